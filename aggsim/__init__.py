@@ -1,0 +1,1 @@
+"""Simulate graph neural networks that run on the network itself."""

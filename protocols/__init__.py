@@ -1,0 +1,1 @@
+"""How neighbors carry out one exchange, and how features reach the sink."""

@@ -1,0 +1,17 @@
+"""A classification task on a graph."""
+
+from dataclasses import dataclass
+
+from aggsim.agents.samples import Samples
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A sample's label is its position in `classes`. No split is empty."""
+
+    classes: tuple[int | str, ...]
+    train: Samples
+    valid: Samples
+    test: Samples
+    # What the user should know about how the samples were read or made.
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""The world: clock, topology, bus, wire format, media, faults and the ledger."""

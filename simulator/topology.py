@@ -1,0 +1,88 @@
+"""Who can talk to whom."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from aggsim.simulator.arrays import Ints, Mask
+from aggsim.simulator.errors import InputError
+
+Label: TypeAlias = int | str
+
+
+class Wiring:
+    """A set of links, sorted by receiver and then by sender.
+
+    `links` holds their numbers in the whole topology, which key their random draws. The links
+    into node i are at positions `starts[i]` up to `starts[i + 1]`.
+    """
+
+    def __init__(self, nodes: int, senders: Ints, receivers: Ints, links: Ints) -> None:
+        self.nodes = nodes
+        self.senders = senders
+        self.receivers = receivers
+        self.links = links
+        self.starts: Ints = np.searchsorted(receivers, np.arange(nodes + 1))
+
+    def only(self, keep: Mask) -> "Wiring":
+        return Wiring(self.nodes, self.senders[keep], self.receivers[keep], self.links[keep])
+
+    @cached_property
+    def out_degrees(self) -> Ints:
+        return np.bincount(self.senders, minlength=self.nodes)
+
+    @cached_property
+    def inward(self) -> list[tuple[list[int], Ints, slice]]:
+        """For each node, its senders as a list and as an array, and where their links are."""
+        bounds = self.starts.tolist()
+        spans = map(slice, bounds, bounds[1:])
+        return [(self.senders[span].tolist(), self.senders[span], span) for span in spans]
+
+    @cached_property
+    def outward(self) -> list[dict[int, int]]:
+        """For each node, the link to each of its receivers."""
+        table: list[dict[int, int]] = [{} for _ in range(self.nodes)]
+        columns = self.senders.tolist(), self.receivers.tolist(), self.links.tolist()
+        for sender, receiver, link in zip(*columns, strict=True):
+            table[sender][receiver] = link
+        return table
+
+
+class Topology(Wiring):
+    """All the nodes, with their labels, and all the links between them."""
+
+    def __init__(self, labels: Sequence[Label], senders: Ints, receivers: Ints) -> None:
+        order = np.lexsort((senders, receivers))
+        super().__init__(
+            len(labels),
+            senders[order].astype(np.int64),
+            receivers[order].astype(np.int64),
+            np.arange(len(order)),
+        )
+        self.labels = tuple(labels)
+
+    @cached_property
+    def index(self) -> dict[Label, int]:
+        return {label: node for node, label in enumerate(self.labels)}
+
+    def find(self, label: Label, key: str) -> int:
+        """The node that a setting names. In a scenario, 7 and "7" are the same node."""
+        for node, known in enumerate(self.labels):
+            if str(known) == str(label):
+                return node
+        some = ", ".join(map(repr, self.labels[:3]))
+        raise InputError(f"{key}: the graph has no node {label!r} (its labels begin {some})")
+
+    def link_numbers(self, senders: Ints, receivers: Ints) -> Ints:
+        """The number of the link from each sender to its receiver, or -1 where there is none."""
+        known = np.append(self.receivers * self.nodes + self.senders, self.nodes**2)
+        wanted = receivers.astype(np.int64) * self.nodes + senders
+        found = np.searchsorted(known, wanted)
+        return np.where(known[found] == wanted, found, -1)
+
+    @cached_property
+    def reverse(self) -> Ints:
+        """For each link, the link that leads back, or -1."""
+        return self.link_numbers(self.receivers, self.senders)

@@ -1,0 +1,1 @@
+"""Reading what people save: encodings, delimited tables and numbers, for every reader."""

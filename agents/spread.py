@@ -1,7 +1,7 @@
 """Selection that covers the graph: its center, then always the node farthest from those chosen."""
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
+from scipy.sparse import csgraph
 
 from aggsim.simulator.arrays import Floats, Ints, Sparse
 from aggsim.simulator.errors import InputError
@@ -20,7 +20,8 @@ def spread(adjacency: Sparse, count: int) -> list[int]:
             f"model.selection: 'spread' stays among nodes that can all reach each other, and the "
             f"largest such group has {len(members)}, fewer than the {count} to select"
         )
-    forward = csr_array(adjacency[members][:, members] != 0, dtype=np.float64)
+    forward = adjacency[members][:, members]
+    forward.data = np.ones(forward.nnz)
     backward = forward.T.tocsr()
     chosen = [_center(forward, backward)]
     distance = _hops(backward, chosen[0])
@@ -55,4 +56,4 @@ def _center(forward: Sparse, backward: Sparse) -> int:
 
 
 def _hops(links: Sparse, start: int, limit: float = np.inf) -> Floats:
-    return csgraph.dijkstra(links, indices=start, limit=limit)
+    return csgraph.dijkstra(links, indices=[start], limit=limit)[0]

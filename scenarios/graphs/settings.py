@@ -11,9 +11,11 @@ from scipy.sparse import coo_array
 from aggsim.scenarios.files.labels import natural_order, typed
 from aggsim.scenarios.files.text import read_text
 from aggsim.scenarios.graphs.edges import Edges
+from aggsim.scenarios.graphs.facebook import FacebookGraph
 from aggsim.scenarios.graphs.generators import BlockModel, Geometric, Grid, Line, Ring
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.source import GraphSource
+from aggsim.scenarios.graphs.word_adjacency import WordAdjacencyGraph
 from aggsim.simulator.errors import InputError
 
 
@@ -58,6 +60,14 @@ class PythonGraph(GraphSource):
 
 
 GraphSettings: TypeAlias = Annotated[
-    BlockModel | Ring | Line | Grid | Geometric | FileGraph | PythonGraph,
+    BlockModel
+    | Ring
+    | Line
+    | Grid
+    | Geometric
+    | FileGraph
+    | PythonGraph
+    | FacebookGraph
+    | WordAdjacencyGraph,
     Field(discriminator="kind"),
 ]

@@ -1,0 +1,93 @@
+"""Files that are fetched once, checked by hash and kept. The cache is itself a data folder."""
+
+import gzip
+import hashlib
+import os
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from aggsim.simulator.errors import InputError
+
+_TIMEOUT_S = 30
+
+
+def cache_folder() -> Path:
+    import pooch  # with requests, it would slow every start
+
+    return Path(os.environ.get("AGGSIM_CACHE") or pooch.os_cache("aggsim")).expanduser()
+
+
+@dataclass(frozen=True)
+class PublishedFile:
+    """`name` is its place in a data folder. For a `.gz` URL, `sha256` is of the unpacked file."""
+
+    name: str
+    url: str
+    sha256: str
+
+    def within(self, folder: Path) -> Path:
+        """The checked file in a user's data folder. Nothing is downloaded or written."""
+        path = folder / self.name
+        try:
+            found = hashlib.sha256(path.read_bytes()).hexdigest()
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. {self._by_hand(path)}") from None
+        if found != self.sha256:
+            raise InputError(
+                f"{path}: this is not the published file (its sha256 is {found}, not "
+                f"{self.sha256}). {self._by_hand(path)}"
+            )
+        return path
+
+    def fetch(self) -> Path:
+        """The checked file in the cache, downloaded if it is missing or damaged."""
+        import pooch
+
+        path = cache_folder() / self.name
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"{path.parent}: cannot make the cache folder ({error.strerror}); "
+                "set AGGSIM_CACHE to a folder that you can write to"
+            ) from None
+        try:
+            # pooch moves a download into place only once it is checked, so workers can race.
+            pooch.retrieve(
+                self.url, f"sha256:{self.sha256}", path.name, path.parent, downloader=_download
+            )
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(
+                f"{self.name}: the download failed ({_cause(error)}). {self._by_hand(path)}"
+            ) from None
+        except ValueError:
+            raise InputError(
+                f"{self.name}: the download is not the published file, whose sha256 is "
+                f"{self.sha256}. {self._by_hand(path)}"
+            ) from None
+        return path
+
+    def _by_hand(self, path: Path) -> str:
+        unpack = ", unpack it" if self.url.endswith(".gz") else ""
+        return f"Get {self.url}{unpack} and save it as {path}"
+
+
+def _download(url: str, target: str, registry: object) -> None:
+    import pooch
+
+    pooch.HTTPDownloader(timeout=_TIMEOUT_S)(url, target, registry)
+    content = Path(target).read_bytes()
+    # By content and not by name: a server that declares the encoding has it undone in transit.
+    if content.startswith(b"\x1f\x8b"):
+        Path(target).write_bytes(gzip.decompress(content))
+
+
+def _cause(error: Exception) -> str:
+    """A few words in place of the nested reprs that requests gives."""
+    response = getattr(error, "response", None)
+    if response is not None:
+        return f"HTTP {response.status_code}"
+    if hasattr(error, "request"):
+        return "no connection"
+    return str(error)

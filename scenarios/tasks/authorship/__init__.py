@@ -1,0 +1,1 @@
+"""Authorship attribution: did this author write this excerpt?"""

@@ -1,12 +1,15 @@
 """Names of nodes and classes, kept as they were written."""
 
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Hashable, Iterable, Sequence
 
 from aggsim.simulator.topology import Label
 
 # Longer numbers stay text: they would not fit the 64 bits of a message or a JSON reader.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_PUNCTUATION = re.compile(r"[\s_.:#-]")
+_ZERO_FRACTION = re.compile(r"(?<=\d)\.0+$")
 _DIGITS = re.compile(r"([0-9]{1,30})")
 
 
@@ -23,6 +26,37 @@ def natural_order(names: Iterable[str]) -> list[str]:
     if all(map(_INTEGER.fullmatch, distinct)):
         return sorted(distinct, key=int)
     return sorted(distinct, key=_natural_key)
+
+
+def caseless(name: str) -> str:
+    """The name without its letter case, and with its accents stored in one way."""
+    return unicodedata.normalize("NFC", name.casefold())
+
+
+def folded(name: str) -> str:
+    """What "Node ID", "node_id" and "nodeId" have in common."""
+    return _PUNCTUATION.sub("", caseless(name))
+
+
+def look_alikes(names: Sequence[Label], plural: str) -> list[str]:
+    """A note if two distinct names are probably one name, typed in two ways."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if isinstance(name, str):
+            other = seen.setdefault(_ZERO_FRACTION.sub("", caseless(name)), name)
+            if other != name:
+                return [f"{brief(other)} and {brief(name)} look alike, but are different {plural}."]
+    return []
+
+
+def repeated(names: Iterable[Hashable]) -> int | None:
+    """The position of the first name that came before."""
+    seen = set()
+    for position, name in enumerate(names):
+        if name in seen:
+            return position
+        seen.add(name)
+    return None
 
 
 def some(labels: Sequence[object], most: int = 3) -> str:

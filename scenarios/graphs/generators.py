@@ -89,7 +89,7 @@ class Line(GraphSource):
 
     def _whole(self, seed: int) -> Graph:
         node = np.arange(self.nodes)
-        positions = np.column_stack([node, np.zeros(self.nodes)])
+        positions = np.column_stack([node, 0 * node]).astype(float)
         return _graph(self.nodes, node[:-1], node[1:], positions, self.directed)
 
 

@@ -32,6 +32,10 @@ class Graph:
     trace: DeliveryTrace | None = None
     # What the user should know about how the graph was read or changed.
     notes: tuple[str, ...] = ()
+    # False where a file named the nodes, so that a user cannot be expected to know their order.
+    ordered: bool = True
+    # The labels before any nodes were dropped, which is what a user's signals follow.
+    original_labels: tuple[Label, ...] | None = None
 
     @property
     def nodes(self) -> int:

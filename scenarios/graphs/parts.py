@@ -78,6 +78,8 @@ def noting_components(graph: Graph) -> Graph:
         labels = some([graph.labels[node] for node in alone[:4]])
         graph = _noted(graph, f"Kept {counted(len(alone), 'isolated node')} ({labels}).")
     sizes = np.bincount(components(graph))
+    if len(sizes) == graph.nodes:
+        return _noted(graph, "The graph has no cycle: no two nodes can reach each other both ways.")
     if len(sizes) > 1:
         graph = _noted(
             graph,
@@ -119,4 +121,5 @@ def _keep(graph: Graph, nodes: Mask, entries: Mask) -> Graph:
         communities=communities,
         link_values={name: values[entries] for name, values in graph.link_values.items()},
         trace=trace,
+        original_labels=graph.original_labels or graph.labels,
     )

@@ -1,0 +1,63 @@
+"""NumPy's .npy and .npz files, read without pickle and with their sizes checked first."""
+
+import io
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any, TypeAlias
+
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from aggsim.scenarios.files.text import MAX_BYTES
+from aggsim.simulator.errors import InputError
+
+AnyArray: TypeAlias = NDArray[Any]
+
+_DAMAGE = (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
+
+
+def is_numpy(data: bytes) -> bool:
+    """Spreadsheets are zip files too, so look at the name of the first member."""
+    first_member = data[30 : 30 + int.from_bytes(data[26:28], "little")]
+    return data.startswith(b"\x93NUMPY") or (data[:2] == b"PK" and first_member.endswith(b".npy"))
+
+
+def read_arrays(data: bytes, path: Path) -> dict[str, AnyArray]:
+    """The arrays by name. The single array of a .npy file is called "array"."""
+    try:
+        if not data.startswith(b"PK"):
+            return {"array": _array(data, str(path))}
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise InputError(
+                    f"{path}: the content is larger than the limit of {MAX_BYTES >> 20} MiB"
+                )
+            return {
+                name[:-4]: _array(archive.read(name), f"{path}, array {name[:-4]!r}")
+                for name in archive.namelist()
+                if name.endswith(".npy")
+            }
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{path}: the NumPy file is cut short or damaged ({error})") from None
+
+
+def _array(data: bytes, place: str) -> AnyArray:
+    stream = io.BytesIO(data)
+    old = npy.read_magic(stream) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+    if dtype.hasobject:
+        raise InputError(
+            f"{place}: it holds Python objects, which are unsafe to load; save numbers or text "
+            "(array.astype(str)), and a sparse matrix with scipy.sparse.save_npz"
+        )
+    if math.prod(shape) * max(dtype.itemsize, 1) > len(data) - stream.tell():
+        raise InputError(
+            f"{place}: the header declares the shape {shape}, but only "
+            f"{len(data) - stream.tell():,} bytes follow; is the file cut short?"
+        )
+    return npy.read_array(io.BytesIO(data), allow_pickle=False)

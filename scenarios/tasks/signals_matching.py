@@ -1,0 +1,99 @@
+"""Which column of a user's signals belongs to which node."""
+
+import difflib
+from collections import Counter
+from collections.abc import Sequence
+
+from aggsim.scenarios.files.labels import brief, caseless, counted, repeated, some
+from aggsim.scenarios.graphs.graph import Graph
+from aggsim.simulator.errors import InputError
+from aggsim.simulator.topology import Label
+
+
+def match_names(names: Sequence[str], graph: Graph, origin: str) -> tuple[list[int], list[str]]:
+    """For each node, the position of its name; and notes."""
+    if (again := repeated(names)) is not None:
+        raise InputError(f"{origin}: there are two columns for {brief(names[again])}")
+    known = _known(graph)
+    if graph.labeled:
+        return _by_label(names, graph, origin)
+    if set(names) in ({str(label) for label in known}, {str(label) for label in graph.labels}):
+        return _by_label(names, graph, origin)
+    # Columns that are numbered keep their meaning when shuffled, whether they count from 0 or 1.
+    for start in (0, 1):
+        numbers = [str(start + node) for node in range(len(known))]
+        if set(names) == set(numbers):
+            position = {name: place for place, name in enumerate(names)}
+            note = f"The graph has no labels, so column {start} was matched to its first node."
+            return _kept([position[number] for number in numbers], graph), [note]
+    return match_positions(len(names), graph, origin, "")
+
+
+def match_positions(count: int, graph: Graph, origin: str, fix: str) -> tuple[list[int], list[str]]:
+    """The same for `count` unnamed columns. `fix` says how the user could name them."""
+    known = _known(graph)
+    if graph.labeled and not graph.ordered and known != tuple(range(len(known))):
+        raise InputError(
+            f"{origin}: the graph's file names its nodes ({some(known)}), so the signals must "
+            f"name them too; {fix}"
+        )
+    if count != len(known):
+        hint = "" if fix else "; list any other columns in task.ignore"
+        raise InputError(
+            f"{origin}: there are signals for {counted(count, 'node')}, "
+            f"but the graph has {len(known):,}{hint}"
+        )
+    if graph.labeled:
+        note = f"Signals were matched to nodes by position, in the order {some(known, 5)}"
+    else:
+        note = "The graph has no labels, so signals were matched to nodes by position"
+    return _kept(list(range(count)), graph), [note if note.endswith(".") else f"{note}."]
+
+
+def is_node(name: str, graph: Graph) -> bool:
+    return any(caseless(str(label)) == caseless(name) for label in _known(graph))
+
+
+def _known(graph: Graph) -> tuple[Label, ...]:
+    return graph.original_labels or graph.labels
+
+
+def _kept(columns: list[int], graph: Graph) -> list[int]:
+    column = dict(zip(_known(graph), columns, strict=True))
+    return [column[label] for label in graph.labels]
+
+
+def _by_label(names: Sequence[str], graph: Graph, origin: str) -> tuple[list[int], list[str]]:
+    exact = {str(label): label for label in _known(graph)}
+    spellings = Counter(map(caseless, exact))
+    loose = {caseless(name): exact[name] for name in exact if spellings[caseless(name)] == 1}
+    column: dict[Label, int] = {}
+    unknown = []
+    for place, name in enumerate(names):
+        label = exact.get(name, loose.get(caseless(name)))
+        if label is None:
+            unknown.append(name)
+        elif column.setdefault(label, place) != place:
+            raise InputError(
+                f"{origin}: the columns {brief(names[column[label]])} and {brief(name)} "
+                f"both name the node {brief(label)}"
+            )
+    lacking = [label for label in graph.labels if label not in column]
+    if unknown:
+        close = difflib.get_close_matches(unknown[0], list(map(str, lacking[:5000])), n=1)
+        hint = f"did you mean {brief(close[0])}?" if close else f"it has {some(graph.labels)}"
+        raise InputError(
+            f"{origin}: the graph has no node {some(unknown)} ({hint}); "
+            "list columns that are not nodes in task.ignore"
+        )
+    if lacking:
+        raise InputError(
+            f"{origin}: there is no signal for {counted(len(lacking), 'node')} of the graph "
+            f"({some(lacking)})"
+        )
+    notes = []
+    if respelled := [name for name in names if name not in exact]:
+        notes.append(f"Matched {some(respelled)} to nodes despite letter case or accent encoding.")
+    if unused := len(column) - graph.nodes:
+        notes.append(f"Left out the signals of {counted(unused, 'dropped node')}.")
+    return [column[label] for label in graph.labels], notes

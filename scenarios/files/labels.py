@@ -20,6 +20,15 @@ def typed(names: Sequence[str]) -> tuple[Label, ...]:
     return tuple(names)
 
 
+def name_of(entry: object) -> str:
+    """An entry of an array as a name. Whole numbers often arrive as floats."""
+    if isinstance(entry, bytes):
+        return entry.decode(errors="replace")
+    if isinstance(entry, float) and entry.is_integer():
+        return str(int(entry))
+    return "" if entry is None else str(entry)
+
+
 def natural_order(names: Iterable[str]) -> list[str]:
     """The distinct names, in an order that puts "n2" before "n10" and ignores how they came."""
     distinct = list(set(names))

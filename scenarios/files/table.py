@@ -8,7 +8,8 @@ import numpy as np
 
 from aggsim.scenarios.files.keys import TableKeys
 from aggsim.scenarios.files.labels import brief, folded, some
-from aggsim.scenarios.files.numbers import parse_numbers
+from aggsim.scenarios.files.numbers import is_number, parse_numbers
+from aggsim.scenarios.files.times import moment_s
 from aggsim.simulator.arrays import Floats, Ints
 from aggsim.simulator.errors import InputError
 
@@ -93,3 +94,17 @@ class Table:
                 f"not {brief(cell) if cell else 'an empty cell'}"
             )
         return values
+
+    def times(self, column: int, fix: str = "") -> Floats:
+        """A column of numbers, or one of dates as seconds. `fix` ends a refusal."""
+        cells = self.columns[column]
+        if is_number(cells[0]):
+            return self.finite([column], "a time")[:, 0]
+        moments = {cell: moment_s(cell) for cell in set(cells)}
+        if None in moments.values():
+            row = next(row for row, cell in enumerate(cells) if moments[cell] is None)
+            raise InputError(
+                f"{self.place(row, column)}: {brief(cells[row])} is not a date such as "
+                f"2024-03-01 08:30{fix}"
+            )
+        return np.array([moments[cell] for cell in cells])

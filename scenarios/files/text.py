@@ -18,6 +18,18 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 )
+_FOREIGN = {
+    b"PK\x03\x04": "a zip archive or spreadsheet workbook",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet workbook",
+    b"PAR1\x15": "Parquet",
+    b"\x89HDF": "HDF5",
+    b"\x89PNG": "a picture",
+    b"\xff\xd8\xff": "a picture",
+    b"%PDF-": "PDF",
+    b"BZh91AY": "a bzip2 archive",
+    b"\xfd7zXZ": "an xz archive",
+    **{bytes([0x80, version]): "a Python pickle" for version in range(2, 6)},
+}
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -68,6 +80,15 @@ def decode(data: bytes, path: Path, encoding: str | None = None, fix: str = "") 
         raise InputError(f"{path}: this is not a text file, or it is damaged (it has zero bytes)")
     # Files that were joined have a mark in the middle, and DOS tools end a file with Ctrl-Z.
     return _newlines(text.replace("\ufeff", "").removesuffix("\x1a"))
+
+
+def foreign_format(data: bytes) -> str | None:
+    """What to call the content, if it is binary."""
+    for opening, name in _FOREIGN.items():
+        if data.startswith(opening):
+            return name
+    wide = data.startswith(tuple(mark for mark, _ in _MARKS)) or _unmarked_utf16(data)
+    return "binary data" if data[:1000].count(0) > 2 and not wide else None
 
 
 def _unmarked_utf16(data: bytes) -> str | None:

@@ -38,8 +38,6 @@ class Edges:
     receivers: Ints
     weights: Floats | None = None
     directed: bool = False
-    # True where an undirected edge is expected in both directions, as in a matrix.
-    mirrored: bool = False
     lines: Ints | None = None
     labeled: bool = True
     positions: Floats | None = None
@@ -50,6 +48,31 @@ class Edges:
 
     def noting(self, *notes: str) -> "Edges":
         return replace(self, notes=self.notes + notes)
+
+    def only(self, keep: Mask | Ints) -> "Edges":
+        """The edges that a mask or a list of positions picks, among all the nodes."""
+        return replace(
+            self,
+            senders=self.senders[keep],
+            receivers=self.receivers[keep],
+            weights=None if self.weights is None else self.weights[keep],
+            lines=None if self.lines is None else self.lines[keep],
+            link_values={name: values[keep] for name, values in self.link_values.items()},
+        )
+
+    def both_ways(self, undirected: Mask) -> "Edges":
+        """A directed graph, in which the `undirected` edges also run backward."""
+        back = np.flatnonzero(undirected & (self.senders != self.receivers))
+        return replace(
+            self.only(np.append(np.arange(len(self.senders)), back)),
+            senders=np.append(self.senders, self.receivers[back]),
+            receivers=np.append(self.receivers, self.senders[back]),
+            directed=True,
+        )
+
+    def oriented(self, directed: bool | None) -> "Edges":
+        """Overrule the source. An edge is then taken as it was listed, from first to second."""
+        return self if directed is None else replace(self, directed=directed)
 
     def place(self, edge: int) -> str:
         """Where an edge is, to begin a message."""
@@ -62,8 +85,8 @@ class Edges:
         nodes = len(self.labels)
         if not nodes:
             raise InputError(f"{self.origin}: the graph is empty")
-        check_size(self.origin, nodes, len(self.senders) * (2 - (self.directed or self.mirrored)))
-        self._check_values()
+        check_size(self.origin, nodes, len(self.senders) * (1 if self.directed else 2))
+        self.check_values()
         copies = _Copies(self)
         senders, receivers = np.divmod(copies.pairs, nodes)
         listed = np.ones(len(self.senders)) if self.weights is None else self.weights
@@ -96,7 +119,7 @@ class Edges:
             notes=tuple(notes),
         )
 
-    def _check_values(self) -> None:
+    def check_values(self) -> None:
         if self.weights is not None:
             for edge in np.flatnonzero(~np.isfinite(self.weights))[:1].tolist():
                 raise InputError(
@@ -156,7 +179,7 @@ class _Copies:
             count = np.add.reduceat(upward, self._starts)
             both = int(np.count_nonzero((count > 0) & (count < self._sizes)))
             extra -= both
-            if both and not edges.mirrored:
+            if both:
                 notes.append(
                     f"Merged the two directions of {counted(both, 'edge')} listed both ways, "
                     "because the graph is undirected."

@@ -1,6 +1,7 @@
 """The components of a graph, and keeping only some of its nodes or links."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -19,9 +20,9 @@ def ends(graph: Graph) -> tuple[Ints, Ints]:
     return senders, graph.adjacency.indices.astype(np.int64)
 
 
-def components(graph: Graph) -> Ints:
-    """Each node's component. Within one, every node can reach every other along the links."""
-    return connected_components(graph.adjacency, connection="strong")[1].astype(np.int64)
+def components(graph: Graph, connection: Literal["strong", "weak"] = "strong") -> Ints:
+    """Each node's component. In a strong one, every node can reach every other along the links."""
+    return connected_components(graph.adjacency, connection=connection)[1].astype(np.int64)
 
 
 def isolated(graph: Graph) -> Mask:

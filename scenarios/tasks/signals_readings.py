@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aggsim.scenarios.files.archives import AnyArray
-from aggsim.scenarios.files.labels import brief
+from aggsim.scenarios.files.labels import brief, name_of
 from aggsim.simulator.arrays import Floats
 from aggsim.simulator.errors import InputError
 
@@ -52,12 +52,4 @@ def texts(source: Any, place: str, count: int | None = None) -> list[str]:
         raise InputError(f"{place}: expected a vector with one entry each, not {found}")
     if count is not None and len(array) != count:
         raise InputError(f"{place}: there are {len(array):,} entries for {count:,} samples")
-    return [_text(entry) for entry in array.tolist()]
-
-
-def _text(entry: object) -> str:
-    if isinstance(entry, bytes):
-        return entry.decode(errors="replace")
-    if isinstance(entry, float) and entry.is_integer():
-        return str(int(entry))
-    return "" if entry is None else str(entry)
+    return [name_of(entry) for entry in array.tolist()]

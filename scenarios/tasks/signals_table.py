@@ -1,11 +1,6 @@
 """Signals from a table with a column for each node and a row for each sample."""
 
-from datetime import UTC, datetime
-
-import numpy as np
-
-from aggsim.scenarios.files.labels import brief, folded, some
-from aggsim.scenarios.files.numbers import is_number
+from aggsim.scenarios.files.labels import folded, some
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.table import Table
 from aggsim.scenarios.graphs.graph import Graph
@@ -62,24 +57,11 @@ def read_table(rows: Rows, graph: Graph, keys: SignalKeys) -> Readings:
 
 
 def _times(table: Table, clocks: list[int]) -> Floats:
-    in_file_order = "to keep the order of the rows, list the column in task.ignore"
     if len(clocks) > 1:
         names = some([(table.header or [])[column] for column in clocks])
         raise InputError(
             f"{table.origin}: the columns {names} may each give the time; name one in task.time "
             "and list the others in task.ignore, or list them all to keep the order of the rows"
         )
-    cells = table.columns[clocks[0]]
-    if is_number(cells[0]):
-        return table.finite(clocks, "a time")[:, 0]
-    times = np.empty(len(cells))
-    for row, cell in enumerate(cells):
-        try:
-            moment = datetime.fromisoformat(cell)
-        except ValueError:
-            raise InputError(
-                f"{table.place(row, clocks[0])}: {brief(cell)} is neither a number nor a date "
-                f"such as 2024-03-01 08:30; {in_file_order}"
-            ) from None
-        times[row] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return times
+    fix = "; to keep the order of the rows, list the column in task.ignore"
+    return table.times(clocks[0], fix)

@@ -1,0 +1,86 @@
+"""How a graph was understood."""
+
+import os
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from aggsim.scenarios.graphs import parts
+from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.graphs.settings import FileGraph, PythonGraph
+from aggsim.simulator.settings import validate
+from aggsim.simulator.topology import Label
+
+
+class GraphDescription(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: str
+    nodes: int
+    # Ordered pairs of distinct neighbors.
+    links: int
+    directed: bool
+    # Strongly connected ones, if the graph is directed.
+    components: int
+    largest_component: int
+    isolated_nodes: int
+    self_loops: int
+    one_way_links: int
+    # How many nodes one node hears, at the least and the most.
+    degree_range: tuple[int, int]
+    weight_range: tuple[float, float]
+    labeled: bool
+    first_labels: tuple[Label, ...]
+    positions: bool
+    communities: int | None
+    # The range of each of latency (s), loss and bandwidth (bit/s) that the graph gives.
+    link_values: dict[str, tuple[float, float]]
+    trace_rows: int | None
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, graph: Graph, format: str) -> Self:
+        senders, receivers = parts.ends(graph)
+        degrees = np.bincount(receivers[senders != receivers], minlength=graph.nodes)
+        sizes = np.bincount(parts.components(graph))
+        return cls(
+            format=format,
+            nodes=graph.nodes,
+            links=graph.links,
+            directed=graph.directed,
+            components=len(sizes),
+            largest_component=sizes.max(),
+            isolated_nodes=parts.isolated(graph).sum(),
+            self_loops=len(senders) - graph.links,
+            one_way_links=parts.one_way(graph).sum(),
+            degree_range=(degrees.min(), degrees.max()),
+            weight_range=(graph.adjacency.data.min(), graph.adjacency.data.max()),
+            labeled=graph.labeled,
+            first_labels=graph.labels[:5],
+            positions=graph.positions is not None,
+            communities=None if graph.communities is None else graph.communities.max() + 1,
+            link_values={
+                name: (np.nanmin(values), np.nanmax(values))
+                for name, values in sorted(graph.link_values.items())
+                if not np.isnan(values).all()
+            },
+            trace_rows=None if graph.trace is None else len(graph.trace.ratios),
+            notes=graph.notes,
+        )
+
+
+def load_graph(source: object, **keys: object) -> tuple[str, Graph]:
+    """The name of the source's format, and its graph. `keys` are those of `[graph]`."""
+    if isinstance(source, str | os.PathLike):
+        return validate(FileGraph, keys | {"path": os.fspath(source)}, "graph").read()
+    return type(source).__name__, validate(PythonGraph, keys, "graph").adopt(source)
+
+
+def describe_graph(source: object, **keys: object) -> GraphDescription:
+    """Describe a graph file, a networkx graph or an adjacency matrix, as a run would see it.
+
+    `keys` are those of a scenario's `[graph]` table, such as `radius=6.2` or `directed=True`.
+    """
+    format, graph = load_graph(source, **keys)
+    return GraphDescription.of(graph, format)

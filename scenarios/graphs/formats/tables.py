@@ -1,0 +1,116 @@
+"""Whether a table holds edges, a matrix or positions. In doubt, the user is asked."""
+
+from aggsim.scenarios.files.keys import TableKeys
+from aggsim.scenarios.files.labels import repeated
+from aggsim.scenarios.files.numbers import is_number, is_word
+from aggsim.scenarios.files.rows import Rows
+from aggsim.scenarios.files.table import Table
+from aggsim.scenarios.graphs.edges import Edges
+from aggsim.scenarios.graphs.formats import edge_list, matrix_table, positions
+from aggsim.scenarios.graphs.formats.declarations import Declarations
+from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys
+from aggsim.simulator.errors import InputError
+
+_SHARED = (*TableKeys.model_fields, "format", "header", "directed")
+_KEYS = {
+    "edges": ("an edge list", (*_SHARED, *EdgeKeys.model_fields, "source", "target")),
+    "matrix": ("a matrix", (*_SHARED, *EdgeKeys.model_fields)),
+    "positions": ("positions", (*_SHARED, "labels", "radius", "neighbors")),
+}
+
+
+def read_table(rows: Rows, keys: FileKeys) -> tuple[str, Edges]:
+    """The name of the format, and the edges."""
+    declared = Declarations.read(rows.preamble, rows.origin)
+    layout, table = _layout(rows, keys, declared)
+    keys.allow(rows.origin, *_KEYS[layout])
+    if layout == "edges":
+        return "edge list", edge_list.read_edge_list(table, keys, declared)
+    if layout == "matrix":
+        return "adjacency matrix", matrix_table.read_matrix_table(table, keys)
+    return "positions", positions.read_positions(table, keys)
+
+
+def _layout(rows: Rows, keys: FileKeys, declared: Declarations) -> tuple[str, Table]:
+    layout: str | None = keys.format
+    if layout is None and keys.source is not None:
+        layout = "edges"
+    for name, reader in ("edges", edge_list), ("positions", positions):
+        if layout in (None, name) and (table := reader.named_table(rows, keys)):
+            # The nodes of a matrix can have any name, x and y included.
+            is_matrix = layout is None and matrix_table.label_column(table) is not None
+            return "matrix" if is_matrix else name, table
+
+    first = rows.after_title()
+    if layout in (None, "matrix") and (table := _labeled_matrix(rows, first, keys)):
+        return "matrix", table
+    if keys.wants_positions:
+        layout = "positions"
+    elif layout is None and declared.lists_edges:
+        layout = "edges"
+    # R leaves the corner out of a header.
+    if len(rows[first]) == rows.width - 1 and all(map(is_word, rows[first])) and len(rows) > 1:
+        headed = rows.table(first, header=True)
+        return layout or _guess(headed, keys), headed
+    bare = rows.table(first, header=False)
+    layout = layout or _guess(bare, keys)
+    if layout == "edges":
+        header = edge_list.has_header(bare, keys, rows.gap_after(first))
+    else:
+        header = (matrix_table if layout == "matrix" else positions).has_header(bare, keys)
+    return layout, rows.table(first, header=True) if header else bare
+
+
+def _labeled_matrix(rows: Rows, first: int, keys: FileKeys) -> Table | None:
+    """The table, if it has the same labels across and down."""
+    count = len(rows) - first - 1
+    if keys.header is False or not 2 <= count < rows.width or len(rows[first]) < count:
+        return None
+    header = rows[first]
+    all_numbers = len(header) == rows.width and all(map(is_number, header))
+    if all_numbers and not keys.header:
+        return None
+    table = rows.table(first, header=True)
+    return table if matrix_table.label_column(table) is not None else None
+
+
+def _guess(table: Table, keys: FileKeys) -> str:
+    """Decide by the cells alone. The first row may be a header."""
+    count, width = len(table), len(table.columns)
+    first = table.header or [column[0] for column in table.columns]
+    body = [column[0 if table.header else 1 :] for column in table.columns]
+    wordy = [any(map(is_word, column[:1000])) for column in body]
+    headed = bool(keys.header or table.header) or any(map(is_word, first[2:]))
+    if width == 1:
+        raise InputError(f"{table.origin}: a graph has two columns or more, and this has one")
+    if wordy[1] or (count == 1 and is_word(first[1]) and width <= 3):
+        return "edges"
+    fractions = any(any(map(positions.is_fraction, column)) for column in body[:2])
+    if width == 2 and not fractions:
+        return "edges"
+    if not any(wordy[1:]):
+        if width > 3 and (abs(count - width) <= 1 or wordy[0] or not first[0]):
+            return "matrix"
+        if width == 3 and count == 4 and all(map(is_word, first)) and not wordy[0]:
+            raise _ask(table, matrix=True, places=False)
+    # A position file names each node once.
+    repeats = repeated(table.columns[0]) is not None
+    could_be_matrix = abs(count - width) <= (1 if keys.header else 0) or count < width > 3
+    if not fractions and not could_be_matrix and (headed or (width == 3 and repeats)):
+        return "edges"
+    raise _ask(table, could_be_matrix, places=width <= 4 and (fractions or not repeats))
+
+
+def _ask(table: Table, matrix: bool, places: bool) -> InputError:
+    count, width = len(table), len(table.columns)
+    ways = ['if they are edges, set graph.format = "edges"']
+    if places:
+        ways.append(f"if they are positions, {positions.HOW_TO_LINK}")
+    if matrix and count >= width:
+        ways.append('if they are a matrix, set graph.format = "matrix"')
+    elif width > 3:
+        ways.append("if they are a matrix, it is not square and may be cut short")
+    return InputError(
+        f"{table.origin}: nothing in the file says what its {count:,} rows of {width:,} columns "
+        f"are: {'; '.join(ways)}"
+    )

@@ -6,11 +6,13 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 
 from aggsim.scenarios.graphs.adoption import adopted_edges
+from aggsim.scenarios.graphs.facebook import FacebookGraph
 from aggsim.scenarios.graphs.formats.reading import read_graph
 from aggsim.scenarios.graphs.generators import BlockModel, Geometric, Grid, Line, Ring
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys
 from aggsim.scenarios.graphs.source import GraphSource
+from aggsim.scenarios.graphs.word_adjacency import WordAdjacencyGraph
 from aggsim.simulator.errors import InputError
 
 
@@ -44,6 +46,14 @@ class PythonGraph(EdgeKeys, GraphSource):
 
 
 GraphSettings: TypeAlias = Annotated[
-    BlockModel | Ring | Line | Grid | Geometric | FileGraph | PythonGraph,
+    BlockModel
+    | Ring
+    | Line
+    | Grid
+    | Geometric
+    | FileGraph
+    | PythonGraph
+    | FacebookGraph
+    | WordAdjacencyGraph,
     Field(discriminator="kind"),
 ]

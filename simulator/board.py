@@ -1,0 +1,160 @@
+"""The fast path: one tag, broadcast once by each node and gathered once by each node.
+
+Where a message's fate follows from its link and tag alone, no event per message is needed. A
+broadcast is decoded once and pinned to the board with its time. A gather wakes once, when its
+last message has arrived, and sees only what has arrived by then. The ledger is written at the end.
+
+Any other use of the tag `close`s the board, which hands what is pinned to it over to the
+mailboxes. Protocols cannot tell the two paths apart, and neither can the ledger.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aggsim.simulator.arrays import Floats, Ints
+from aggsim.simulator.clock import NEVER, TIMEOUT, Signal
+from aggsim.simulator.gathered import Gathered
+from aggsim.simulator.topology import Wiring
+from aggsim.simulator.wire import Packet, Tag
+
+if TYPE_CHECKING:
+    from aggsim.simulator.bus import Bus
+
+# A gather that is waiting for a sender: receiver, senders not yet looked at, signal, deadline.
+_Watcher = tuple[int, Iterator[int], Signal, int]
+
+
+class Board:
+    def __init__(self, bus: "Bus", tag: Tag, wiring: Wiring) -> None:
+        self.open = True
+        self.wiring = wiring
+        self._bus = bus
+        self._clock = bus.clock
+        self._tag = tag
+        self._inward = wiring.inward
+        self._labels = bus.network.topology.labels
+        # Per link. A lost message never arrives.
+        self._delays_ns = bus.links.first_delays_ns(wiring.links, tag)
+        if bus.links.lossy:
+            self._delays_ns[bus.links.first_losses(wiring.links, tag)] = NEVER
+        # Per sender.
+        self._payloads: list[bytes | None] = [None] * wiring.nodes
+        self._sent_ns = np.full(wiring.nodes, NEVER)
+        self._values: Floats = np.zeros((wiring.nodes, 0))
+        self._watchers: list[list[_Watcher] | None] = [None] * wiring.nodes
+        # Per receiver: its gather if under way, when its last message arrives, when it took them.
+        self._signals: dict[int, Signal] = {}
+        self._complete_ns = [NEVER] * wiring.nodes
+        self._taken_ns = [-1] * wiring.nodes
+
+    def pin(self, sender: int, payload: bytes, body: Any) -> bool:
+        """Take a broadcast, as sent and as decoded. False if it does not fit this path."""
+        if type(body) is not np.ndarray or body.dtype.kind != "f" or self._payloads[sender]:
+            return False
+        if body.shape != self._values.shape[1:] or not body.size:
+            if body.ndim != 1 or self._values.size or not body.size:
+                return False
+            self._values = np.zeros((self.wiring.nodes, len(body)))
+        self._values[sender] = body
+        self._payloads[sender] = payload
+        self._sent_ns[sender] = self._clock.now_ns
+        watchers = self._watchers[sender]
+        if watchers:
+            self._watchers[sender] = None
+            for watcher in watchers:
+                self._watch(watcher)
+        return True
+
+    def wait(self, receiver: int, deadline_ns: int) -> Signal | None:
+        """Begin a gather, and return what it should await. None if it does not fit this path."""
+        if self._taken_ns[receiver] >= 0 or receiver in self._signals:
+            return None
+        signal = self._signals[receiver] = Signal(self._clock)
+        watcher = receiver, iter(self._inward[receiver][0]), signal, deadline_ns
+        if not self._watch(watcher) and deadline_ns < NEVER:
+            signal.fire(deadline_ns - self._clock.now_ns, TIMEOUT)
+        return signal
+
+    def _watch(self, watcher: _Watcher) -> bool:
+        """Wait for the next sender that has not sent, or set the wake-up and return True."""
+        receiver, unseen, signal, deadline_ns = watcher
+        payloads = self._payloads
+        for sender in unseen:
+            if payloads[sender] is None:
+                watchers = self._watchers[sender]
+                if watchers is None:
+                    self._watchers[sender] = [watcher]
+                else:
+                    watchers.append(watcher)
+                return False
+        arrivals = self._arrivals_ns(receiver)
+        last_ns = arrivals.item(arrivals.argmax()) if len(arrivals) else 0  # max() is slower
+        if last_ns > deadline_ns or last_ns >= NEVER:
+            return False
+        self._complete_ns[receiver] = last_ns
+        signal.fire(max(0, last_ns - self._clock.now_ns))
+        return True
+
+    def _arrivals_ns(self, receiver: int) -> Ints:
+        _, senders, span = self._inward[receiver]
+        return self._sent_ns[senders] + self._delays_ns[span]
+
+    def take(self, receiver: int) -> Gathered:
+        """End a gather."""
+        now_ns = self._taken_ns[receiver] = self._clock.now_ns
+        del self._signals[receiver]
+        senders, indices, _ = self._inward[receiver]
+        rows, arrived = self._values.take(indices, 0), None
+        if self._complete_ns[receiver] > now_ns:
+            arrived = self._arrivals_ns(receiver) <= now_ns
+            rows[~arrived] = 0
+        return Gathered(self._labels, senders, rows, arrived)
+
+    def missing(self, receiver: int, until_ns: int) -> list[int]:
+        senders = self._inward[receiver][1]
+        return senders[self._arrivals_ns(receiver) > until_ns].tolist()
+
+    def settle(self, until_ns: int) -> tuple[Ints, Ints]:
+        """Count all that has happened by `until_ns`.
+
+        Returns each link's time of arrival, and the positions of the messages still on their way.
+        """
+        bus, wiring, ledger = self._bus, self.wiring, self._bus.ledger
+        sizes = np.array([len(payload or b"") for payload in self._payloads])
+        bus.count_frames(wiring.out_degrees * (sizes > 0), sizes)
+        sent_ns = self._sent_ns[wiring.senders]
+        sent, lost = sent_ns < NEVER, self._delays_ns >= NEVER
+        arrivals_ns = sent_ns + self._delays_ns
+        delivered = arrivals_ns <= until_ns
+        closed_ns = np.array([host.closed_ns.get(self._tag, NEVER) for host in bus.hosts])
+        ledger.messages += int(np.count_nonzero(sent))
+        ledger.drop("loss", int(np.count_nonzero(sent & lost)))
+        ledger.delivered += int(np.count_nonzero(delivered))
+        ledger.late += int(
+            np.count_nonzero(delivered & (arrivals_ns > closed_ns[wiring.receivers]))
+        )
+        return arrivals_ns, np.flatnonzero(sent & ~lost & ~delivered)
+
+    def close(self) -> None:
+        """Put every unread message where the ordinary path would have it by now."""
+        self.open = False
+        bus, wiring, now_ns = self._bus, self.wiring, self._clock.now_ns
+        arrivals_ns, _ = self.settle(now_ns)
+        packets = {
+            sender: Packet(bus.wire, sender, self._tag, payload, self._sent_ns.item(sender))
+            for sender, payload in enumerate(self._payloads)
+            if payload
+        }
+        sent = np.flatnonzero(self._sent_ns[wiring.senders] < NEVER)
+        for place in sent[np.argsort(arrivals_ns[sent], kind="stable")].tolist():
+            link, receiver = wiring.links.item(place), wiring.receivers.item(place)
+            packet, arrival_ns = packets[wiring.senders.item(place)], arrivals_ns.item(place)
+            bus.use("link", self._tag, link)
+            if now_ns < arrival_ns < NEVER:
+                bus.fly(packet, receiver, link, arrival_ns - now_ns)
+            elif self._taken_ns[receiver] < arrival_ns <= now_ns:
+                bus.hosts[receiver].mailbox.put(packet, arrival_ns)
+        for signal in self._signals.values():
+            signal.fire()

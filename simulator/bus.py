@@ -1,0 +1,197 @@
+"""The bus: takes what nodes send, has the medium carry it, and delivers or drops it."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from aggsim.simulator.arrays import Ints
+from aggsim.simulator.board import Board
+from aggsim.simulator.clock import DELIVERY, NEVER, WAKE, Clock
+from aggsim.simulator.csma import Csma
+from aggsim.simulator.draws import Draws
+from aggsim.simulator.host import Host
+from aggsim.simulator.journal import Fate, Journal
+from aggsim.simulator.ledger import Ledger
+from aggsim.simulator.links import Links
+from aggsim.simulator.media import CsmaSettings, TdmaSettings
+from aggsim.simulator.medium import Medium
+from aggsim.simulator.network import Network
+from aggsim.simulator.point_to_point import PointToPoint
+from aggsim.simulator.tdma import Tdma
+from aggsim.simulator.topology import Wiring
+from aggsim.simulator.wire import Packet, Tag, Wire
+
+
+class Bus:
+    """The state of one inference. Each send waits a random time within `spread_ns` first."""
+
+    def __init__(
+        self, network: Network, wire: Wire, draws: Draws, spread_ns: int, journal: Journal | None
+    ) -> None:
+        self.network = network
+        self.wire = wire
+        self.draws = draws
+        self.journal = journal
+        self.clock = Clock()
+        self.ledger = Ledger()
+        self.links = Links(network.links, draws)
+        self.hosts: list[Host] = []
+        # The nodes that have crashed, and the links that are cut.
+        self.down: set[int] = set()
+        self.cut: set[int] = set()
+        # When something last happened. The clock runs on past that, over timeouts that idle.
+        self.active_ns = 0
+        # [nodes, 2]: the frames and bytes that each has sent.
+        self.load = np.zeros((network.topology.nodes, 2), np.int64)
+        self._frames = [0] * network.topology.nodes
+        self._payload_bytes = [0] * network.topology.nodes
+        self._spread_ns = spread_ns
+        self._uses: dict[tuple[str, Tag, int], int] = {}
+        self._on_the_way = 0
+        # None marks a tag that takes the ordinary path.
+        self._boards: dict[Tag, Board | None] = {}
+        self._fast = network.complication is None and not spread_ns and journal is None
+        self.medium = self._make_medium()
+
+    def _make_medium(self) -> Medium:
+        settings, cycle_ns = self.network.settings, self.network.cycle_ns
+        if isinstance(settings, CsmaSettings):
+            return Csma(self, settings)
+        if isinstance(settings, TdmaSettings) and cycle_ns is not None:
+            return Tdma(self, settings, cycle_ns)
+        return PointToPoint(self)
+
+    # What nodes call.
+
+    def broadcast(self, host: Host, tag: Tag, body: Any) -> None:
+        payload = self.wire.encode(tag, body, host.round)
+        board = self.board(tag, host.wiring)
+        if board is None or not board.pin(host.index, payload, self.wire.decode(payload)):
+            self._send(host, tag, payload, host.wiring.outward[host.index])
+
+    def send(self, host: Host, tag: Tag, body: Any, receiver: int, link: int) -> None:
+        self._send(host, tag, self.wire.encode(tag, body, host.round), {receiver: link})
+
+    def board(self, tag: Tag, wiring: Wiring) -> Board | None:
+        """The fast path for a tag, if it has one."""
+        if not self._fast:
+            return None
+        if tag not in self._boards:
+            self._boards[tag] = Board(self, tag, wiring)
+        board = self._boards[tag]
+        if board is None or board.wiring is wiring:
+            return board
+        self.leave_fast_path((tag,))
+        return None
+
+    def leave_fast_path(self, tags: Collection[Tag] | None) -> None:
+        """From now on, messages under these tags, or under all, go through the mailboxes."""
+        if not self._fast:
+            return
+        for tag in list(self._boards) if tags is None else tags:
+            board = self._boards.get(tag)
+            self._boards[tag] = None
+            if board is not None:
+                board.close()
+        self._fast = tags is not None
+
+    def _send(self, host: Host, tag: Tag, payload: bytes, links: dict[int, int]) -> None:
+        if not links:
+            return
+        if self._fast and self._boards.get(tag, True) is not None:
+            self.leave_fast_path((tag,))
+        self.ledger.messages += len(links)
+        packet = Packet(self.wire, host.index, tag, payload, self.clock.now_ns)
+        if not self._spread_ns:
+            self.medium.transmit(packet, links)
+            return
+        share = self.draws.one("spread", host.index, tag, self.use("spread", tag, host.index))
+        self._on_the_way += len(links)
+        self.clock.call(int(share * self._spread_ns), WAKE, self._release, host, packet, links)
+
+    def _release(self, host: Host, packet: Packet, links: dict[int, int]) -> None:
+        self._on_the_way -= len(links)
+        if host.alive:
+            self.medium.transmit(packet, links)
+        else:
+            for receiver in links:
+                self.drop(packet, receiver, "crash")
+
+    # What media call.
+
+    def use(self, scope: str, tag: Tag, place: int) -> int:
+        """Note a use of a tag on a link or at a node, and return how many came before."""
+        key = scope, tag, place
+        nth = self._uses.get(key, 0)
+        self._uses[key] = nth + 1
+        return nth
+
+    def count_frame(self, sender: int, payload_bytes: int) -> None:
+        self._frames[sender] += 1
+        self._payload_bytes[sender] += payload_bytes
+
+    def count_frames(self, frames: Ints, payload_bytes: Ints) -> None:
+        """For every node at once: so many frames, of so many bytes each."""
+        self.load[:, 0] += frames
+        self.load[:, 1] += frames * payload_bytes
+
+    def drop(self, packet: Packet, receiver: int, cause: str) -> None:
+        self.ledger.dropped[cause] += 1
+        if self.journal is not None:
+            self.journal.fates.append(Fate(packet, receiver, self.clock.now_ns, cause))
+
+    def land(self, packet: Packet, receiver: int, link: int, nth: int) -> None:
+        """A message has crossed the medium, and now has the link's latency ahead of it."""
+        if link in self.cut:
+            self.drop(packet, receiver, "cut")
+            return
+        links, tag = self.links, packet.tag
+        self.fly(packet, receiver, link, links.delay_ns(link, tag, nth))
+        if links.duplicates(link, tag, nth):
+            self.ledger.messages += 1
+            self.fly(packet, receiver, link, links.delay_ns(link, tag, nth, "delay of the copy"))
+
+    def land_all(self, packet: Packet, links: dict[int, int], nth: int) -> None:
+        """`land` for each receiver of a frame, without an event apiece where nothing delays it."""
+        if self.network.links.instant:
+            for receiver, link in links.items():
+                self._arrive(packet, receiver, link, 0)
+        else:
+            for receiver, link in links.items():
+                self.land(packet, receiver, link, nth)
+
+    def fly(self, packet: Packet, receiver: int, link: int, delay_ns: int) -> None:
+        self._on_the_way += 1
+        self.clock.call(delay_ns, DELIVERY, self._arrive, packet, receiver, link, 1)
+
+    def _arrive(self, packet: Packet, receiver: int, link: int, flying: int) -> None:
+        self._on_the_way -= flying
+        host = self.hosts[receiver]
+        now_ns = self.active_ns = self.clock.now_ns
+        if link in self.cut or not host.alive:
+            self.drop(packet, receiver, "cut" if link in self.cut else "crash")
+            return
+        self.ledger.delivered += 1
+        if host.closed_ns.get(packet.tag, NEVER) < now_ns:
+            self.ledger.late += 1
+        if self.journal is not None:
+            self.journal.fates.append(Fate(packet, receiver, now_ns, None))
+        host.mailbox.put(packet, now_ns)
+        if host.listeners:
+            host.notify(packet)
+
+    # What the world calls.
+
+    def settle(self, limit_ns: int) -> None:
+        """Complete the ledger and the load, once the inference is over."""
+        ledger, header_bytes = self.ledger, self.network.settings.header_bytes
+        ledger.in_flight = self._on_the_way + self.medium.held
+        for board in self._boards.values():
+            if board is not None:
+                ledger.in_flight += len(board.settle(limit_ns)[1])
+        self.load += np.column_stack([self._frames, self._payload_bytes])
+        ledger.frames, ledger.payload_bytes = self.load.sum(axis=0).tolist()
+        ledger.header_bytes = ledger.frames * header_bytes
+        self.load[:, 1] += self.load[:, 0] * header_bytes
+        ledger.check_balance()

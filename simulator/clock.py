@@ -1,0 +1,76 @@
+"""Simulated time: SimPy, counting whole nanoseconds so that sums of durations do not drift.
+
+Events at one instant happen in a fixed order: faults, then deliveries, then nodes waking up,
+then timeouts. So a message that arrives exactly at a deadline counts.
+"""
+
+from collections.abc import Callable, Generator
+from typing import Any
+
+import simpy
+from simpy.events import EventPriority
+
+FAULT = EventPriority(-2)
+DELIVERY = EventPriority(-1)
+WAKE = EventPriority(1)
+TIMEOUT = EventPriority(2)
+
+# Later than any time limit, and small enough that a few of them add up within 64 bits.
+NEVER = 1 << 60
+
+
+class Clock(simpy.Environment):
+    _now: int
+
+    @property
+    def now_ns(self) -> int:
+        return self._now
+
+    def call(
+        self, delay_ns: int, priority: EventPriority, action: Callable[..., object], *args: object
+    ) -> None:
+        """Call `action(*args)` after a delay."""
+        event = Signal(self)
+        event.callbacks.append(lambda _: action(*args))
+        self.schedule(event, priority, delay_ns)
+
+    def run_until_quiet(self, limit_ns: int, most_per_instant: int) -> bool:
+        """Run every event up to `limit_ns`. False means that time stopped advancing."""
+        queue, step = self._queue, self.step
+        while True:
+            before = self._now
+            for _ in range(most_per_instant):
+                if not queue or queue[0][0] > limit_ns:
+                    return True
+                step()
+            if self._now == before:
+                return False
+
+
+class Signal(simpy.Event):
+    """An event that a coroutine can await. Firing it again moves it to the new time."""
+
+    _ok = True
+    _value = None
+    fired = False
+    _stand_in: "Signal | None" = None
+
+    def __init__(self, clock: Clock) -> None:
+        # Event.__init__, inlined for speed.
+        self.env = clock
+        self.callbacks = []
+
+    def __await__(self) -> Generator["Signal", Any, None]:
+        yield self
+
+    def fire(self, delay_ns: int = 0, priority: EventPriority = WAKE) -> None:
+        event = self
+        if self.fired:
+            # SimPy cannot unschedule, so the waiter moves to a new event and the old one idles.
+            old = self._stand_in or self
+            if old.callbacks is None:
+                return
+            event = self._stand_in = Signal(self.env)  # type: ignore[arg-type]
+            event.callbacks, old.callbacks = old.callbacks, []
+        self.fired = True
+        self.env.schedule(event, priority, delay_ns)

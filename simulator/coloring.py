@@ -1,0 +1,25 @@
+"""Slots in which no two transmissions can meet."""
+
+from itertools import count
+
+from aggsim.simulator.topology import Topology
+
+
+def two_hop_coloring(topology: Topology) -> list[int]:
+    """Colors from 0 that differ between nodes one or two hops apart, whichever way links point.
+
+    Greedy, by falling degree. It tracks the colors around each node rather than squaring the
+    graph, which a hub would make quadratic in memory.
+    """
+    around = [
+        {node, *senders, *topology.outward[node]}
+        for node, (senders, _, _) in enumerate(topology.inward)
+    ]
+    seen_at: list[set[int]] = [set() for _ in around]
+    colors = [0] * topology.nodes
+    for node in sorted(range(topology.nodes), key=lambda node: -len(around[node])):
+        taken = set().union(*(seen_at[other] for other in around[node]))
+        colors[node] = next(color for color in count() if color not in taken)
+        for other in around[node]:
+            seen_at[other].add(colors[node])
+    return colors

@@ -1,0 +1,62 @@
+"""What `gather` returns on the fast path."""
+
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+from aggsim.simulator.arrays import Floats, Mask
+from aggsim.simulator.topology import Label
+
+
+class Gathered(MutableMapping[Label, Any]):
+    """A dict from sender to vector that is only built if somebody looks into it.
+
+    Most protocols pass it straight on, and the agent then reads `rows`: the receiver's own copy,
+    with a row for each of `senders`, zero where `arrived` is false. `arrived` is None if all came.
+    """
+
+    __slots__ = ("_labels", "arrived", "built", "rows", "senders")
+
+    def __init__(
+        self, labels: Sequence[Label], senders: list[int], rows: Floats, arrived: Mask | None
+    ) -> None:
+        self._labels = labels
+        self.senders = senders
+        self.rows = rows
+        self.arrived = arrived
+        self.built: dict[Label, Any] | None = None
+
+    def _dict(self) -> dict[Label, Any]:
+        if self.built is None:
+            self.built = {
+                self._labels[sender]: self.rows[place]
+                for place, sender in enumerate(self.senders)
+                if self.arrived is None or self.arrived[place]
+            }
+        return self.built
+
+    def __getitem__(self, sender: Label) -> Any:
+        return self._dict()[sender]
+
+    def __setitem__(self, sender: Label, body: Any) -> None:
+        self._dict()[sender] = body
+
+    def __delitem__(self, sender: Label) -> None:
+        del self._dict()[sender]
+
+    def __iter__(self) -> Iterator[Label]:
+        return iter(self._dict())
+
+    def __len__(self) -> int:
+        return len(self._dict())
+
+    def __or__(self, other: Mapping[Label, Any]) -> dict[Label, Any]:
+        return {**self, **other}
+
+    def __ror__(self, other: Mapping[Label, Any]) -> dict[Label, Any]:
+        return {**other, **self}
+
+    def __repr__(self) -> str:
+        return repr(self._dict())
+
+    def copy(self) -> dict[Label, Any]:
+        return dict(self)

@@ -1,0 +1,114 @@
+"""The machine under a node: its SimPy processes and its mailbox, for one life."""
+
+import traceback
+from collections.abc import Callable, Collection, Coroutine, Generator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from aggsim.simulator.clock import Signal
+from aggsim.simulator.errors import InputError, ProtocolError
+from aggsim.simulator.journal import Activity
+from aggsim.simulator.mailbox import Mailbox
+from aggsim.simulator.topology import Wiring
+from aggsim.simulator.wire import Packet, Tag
+
+if TYPE_CHECKING:
+    from aggsim.simulator.bus import Bus
+
+Task = Coroutine[Any, Any, Any]
+
+# Where the frames of a traceback are of no use to the author of a protocol.
+_OURS = [Path(__file__).resolve().parents[1] / layer for layer in ("simulator", "agents")]
+
+
+class Host:
+    """A crash ends a host for good. A restart makes a new one, so no state can survive it."""
+
+    __slots__ = (
+        "alive",
+        "awaited",
+        "bus",
+        "closed_ns",
+        "index",
+        "life",
+        "listeners",
+        "mailbox",
+        "program",
+        "round",
+        "slowdown",
+        "tasks",
+        "wiring",
+    )
+
+    def __init__(self, bus: "Bus", index: int, life: int, round: int, slowdown: float) -> None:
+        self.bus = bus
+        self.index = index
+        self.life = life
+        self.slowdown = slowdown
+        self.alive = True
+        # The program sets these two as it goes. A restarted node begins at a later round.
+        self.round = round
+        self.wiring: Wiring = bus.network.topology
+        # When it stopped waiting for each tag. What comes after that is late.
+        self.closed_ns: dict[Tag, int] = {}
+        self.mailbox = Mailbox()
+        self.listeners: list[tuple[Collection[Tag] | None, Callable[[Packet], object]]] = []
+        # The main task, and all unfinished ones, each with the signal that it waits for.
+        self.program: Task | None = None
+        self.tasks: dict[Task, Signal | None] = {}
+        # The tag of its latest gather on the fast path.
+        self.awaited: Tag | None = None
+
+    def start(self, task: Task) -> None:
+        self.tasks[task] = None
+        self.bus.clock.process(self._drive(task))
+
+    def _drive(self, task: Task) -> Generator[Signal, None, None]:
+        tasks = self.tasks
+        try:
+            while self.alive:
+                signal = task.send(None)
+                while type(signal) is not Signal:
+                    signal = task.throw(TypeError("a protocol can only await its node's methods"))
+                tasks[task] = signal
+                yield signal
+        except StopIteration:
+            del tasks[task]
+            if task is self.program:
+                self.program = None
+                self.bus.active_ns = self.bus.clock.now_ns
+        except Exception as error:
+            raise self.blame(error) from error
+
+    def notify(self, packet: Packet) -> None:
+        for tags, listener in self.listeners:
+            if tags is None or packet.tag in tags:
+                try:
+                    listener(packet)
+                except Exception as error:
+                    raise self.blame(error) from error
+
+    def stop(self) -> None:
+        """Close the tasks. An exception thrown into them could be swallowed; closing cannot."""
+        self.alive = False
+        for task in self.tasks:
+            with suppress(Exception):
+                task.close()
+
+    def note(self, name: str, start_ns: int) -> None:
+        """Put an activity that ends now in the journal."""
+        if self.bus.journal is not None:
+            activity = Activity(self.index, name, start_ns, self.bus.clock.now_ns)
+            self.bus.journal.activities.append(activity)
+
+    def blame(self, error: Exception) -> Exception:
+        """An error that names this node, the time, and the lines of the user's own code."""
+        if isinstance(error, InputError):
+            return InputError(str(error))
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if Path(frame.filename).resolve().parent not in _OURS]
+        label, now_s = self.bus.network.topology.labels[self.index], self.bus.clock.now_ns / 1e9
+        kind = "" if isinstance(error, ProtocolError) else f"{type(error).__name__}: "
+        lines = "".join(traceback.format_list(theirs))
+        return ProtocolError(f"node {label!r} at {now_s:.9g} s: {kind}{error}\n{lines}".rstrip())

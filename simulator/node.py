@@ -1,0 +1,190 @@
+"""The node handle: all that a protocol can reach."""
+
+import inspect
+import math
+from collections.abc import Callable, Collection, Iterable, MutableMapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aggsim.simulator.clock import NEVER, TIMEOUT, Signal
+from aggsim.simulator.errors import ProtocolError
+from aggsim.simulator.host import Host, Task
+from aggsim.simulator.mailbox import Wait
+from aggsim.simulator.plan import Plan
+from aggsim.simulator.topology import Label
+from aggsim.simulator.wire import Packet, Tag
+
+Tags = Tag | Iterable[Tag] | None
+
+
+class Message(NamedTuple):
+    sender: Label
+    tag: Tag
+    body: Any
+
+
+class Node:
+    """One node's view of the network. Times are in seconds."""
+
+    def __init__(self, host: Host, plan: Plan) -> None:
+        self._host = host
+        self._bus = host.bus
+        self._clock = host.bus.clock
+        self._labels = host.bus.network.topology.labels
+        self.id = self._labels[host.index]
+        self.plan = plan
+        # The longest timeout that it has given to `gather`; infinite once it gave none.
+        self.patience = 0.0
+
+    @property
+    def now(self) -> float:
+        return self._clock.now_ns / 1e9
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """Seeded by the scenario's seed, the inference and this node."""
+        return self._bus.draws.generator(self._host.index, self._host.life)
+
+    @property
+    def in_neighbors(self) -> tuple[Label, ...]:
+        """Whom it hears in this round."""
+        return tuple([self._labels[node] for node in self._host.wiring.inward[self._host.index][0]])
+
+    @property
+    def out_neighbors(self) -> tuple[Label, ...]:
+        """Who hears it in this round."""
+        return tuple([self._labels[node] for node in self._host.wiring.outward[self._host.index]])
+
+    def send(self, to: Label, tag: Tag, body: Any) -> None:
+        """Send over any link of this node, whether or not this round uses it."""
+        host, topology = self._host, self._bus.network.topology
+        receiver = topology.index.get(to, -1)
+        link = topology.outward[host.index].get(receiver)
+        if link is None:
+            known = [self._labels[node] for node in topology.outward[host.index]]
+            raise ProtocolError(f"it has no link to {to!r}; its links lead to {known!r:.200}")
+        if host.alive:
+            self._bus.send(host, tag if type(tag) is int else _tag(tag), body, receiver, link)
+
+    def broadcast(self, tag: Tag, body: Any) -> None:
+        """Send to all of `out_neighbors`."""
+        if self._host.alive:
+            self._bus.broadcast(self._host, tag if type(tag) is int else _tag(tag), body)
+
+    async def gather(self, tag: Tag, timeout: float | None = None) -> MutableMapping[Label, Any]:
+        """The first body under `tag` from each in-neighbor, once all have come or time is up."""
+        host, wiring = self._host, self._host.wiring
+        tag = tag if type(tag) is int else _tag(tag)
+        deadline_ns = NEVER if timeout is None else self._deadline_ns(timeout)
+        self.patience = math.inf if timeout is None else max(self.patience, timeout)
+        gathered: MutableMapping[Label, Any] | None = None
+        board = self._bus.board(tag, wiring)
+        if board is not None:
+            signal = board.wait(host.index, deadline_ns)
+            if signal is None:
+                self._bus.leave_fast_path((tag,))
+            else:
+                host.awaited = tag
+                await signal
+                if board.open:
+                    gathered = board.take(host.index)
+        if gathered is None:
+            gathered = await self._gather_mail(tag, wiring.inward[host.index][0], deadline_ns)
+        host.closed_ns[tag] = self._clock.now_ns
+        return gathered
+
+    async def _gather_mail(
+        self, tag: Tag, senders: list[int], deadline_ns: int
+    ) -> dict[Label, Any]:
+        mailbox = self._host.mailbox
+        self._host.closed_ns.pop(tag, None)
+        while missing := mailbox.missing(tag, senders):
+            if not await self._wait((tag,), missing, deadline_ns):
+                break
+        taken = mailbox.take_first_of_each(tag, senders)
+        return {self._labels[sender]: taken[sender].body() for sender in senders if sender in taken}
+
+    async def recv(self, tags: Tags = None, timeout: float | None = None) -> Message | None:
+        """The next message under one of `tags`, or under any tag. None when the time is up."""
+        wanted = _tags(tags)
+        self._bus.leave_fast_path(wanted)
+        deadline_ns = NEVER if timeout is None else self._deadline_ns(timeout)
+        while (packet := self._host.mailbox.take_next(wanted)) is None:
+            if not await self._wait(wanted, None, deadline_ns):
+                return None
+        return self._open(packet)
+
+    def listen(self, listener: Callable[[Message], object], tags: Tags = None) -> None:
+        """Show `listener` a copy of each message as it arrives. The message stays unread."""
+        if inspect.iscoroutinefunction(listener):
+            raise ProtocolError("a listener cannot be async; let it spawn a task instead")
+        wanted = _tags(tags)
+        self._bus.leave_fast_path(wanted)
+        self._host.listeners.append((wanted, lambda packet: listener(self._open(packet))))
+
+    async def sleep(self, seconds: float) -> None:
+        signal = Signal(self._clock)
+        signal.fire(self._deadline_ns(seconds) - self._clock.now_ns)
+        await signal
+
+    def spawn(self, coroutine: Task) -> None:
+        """Run a task beside the rounds, until it returns, the inference ends or the node crashes."""
+        if not inspect.iscoroutine(coroutine):
+            raise ProtocolError(f"spawn takes a call such as spawn(self.task()), not {coroutine!r}")
+        if self._host.alive:
+            self._host.start(coroutine)
+        else:
+            coroutine.close()
+
+    def count(self, name: str, amount: float = 1) -> None:
+        """Add to a counter of the protocol's own. Results give its mean total per inference."""
+        if not isinstance(name, str) or not math.isfinite(amount):
+            raise ProtocolError(f"count takes a name and a finite number, not {name!r}, {amount!r}")
+        if self._host.alive:
+            counters = self._bus.ledger.counters
+            counters[name] = counters.get(name, 0.0) + float(amount)
+
+    async def _wait(
+        self, tags: Collection[Tag] | None, missing: set[int] | None, deadline_ns: int
+    ) -> bool:
+        """False if the time ran out first."""
+        wait = Wait(Signal(self._clock), tags, missing)
+        if deadline_ns < NEVER:
+            wait.signal.fire(deadline_ns - self._clock.now_ns, TIMEOUT)
+        waits = self._host.mailbox.waits
+        waits.append(wait)
+        await wait.signal
+        waits.remove(wait)
+        return wait.over
+
+    def _deadline_ns(self, seconds: float) -> int:
+        if math.isnan(seconds):
+            raise ProtocolError("a duration cannot be NaN")
+        if seconds >= NEVER / 2e9:
+            return NEVER
+        return self._clock.now_ns + round(max(seconds, 0) * 1e9)
+
+    def _open(self, packet: Packet) -> Message:
+        return Message(self._labels[packet.sender], packet.tag, packet.body())
+
+
+def _tag(tag: object) -> Tag:
+    if isinstance(tag, str):
+        return str(tag)
+    if isinstance(tag, int | np.integer) and not isinstance(tag, bool):
+        return int(tag)
+    raise ProtocolError(f"a tag is an int or a string, not {tag!r}")
+
+
+def _tags(tags: Tags) -> Collection[Tag] | None:
+    if tags is None:
+        return None
+    if isinstance(tags, str) or not isinstance(tags, Iterable):
+        return (_tag(tags),)
+    if isinstance(tags, MappingProxyType):  # from a plan, where it may be large
+        return tags
+    # A dict and not a set: the order of a set of strings differs from one process to the next.
+    return dict.fromkeys([tag if type(tag) is int else _tag(tag) for tag in tags])

@@ -1,0 +1,140 @@
+"""The wire format: a message is the msgpack array `[tag, body]`.
+
+Arrays travel as msgpack extensions. A short float vector carries its length in the extension's
+type code, so that one float32 under a small integer tag takes 8 bytes in all.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import msgpack
+import numpy as np
+
+from aggsim.simulator.codecs import Codec, FloatCodec, Span
+
+Tag: TypeAlias = int | str
+
+_LONGEST_VECTOR = 125  # type codes up to this one are the length of a float vector
+_FLOATS = 126  # any other float array: [shape, span number or nil, coded bytes]
+_EXACT = 127  # an array of integers or booleans: [shape, dtype, bytes]
+
+_new_tuple = tuple.__new__
+
+
+class Wire:
+    """Encodes and decodes with one codec.
+
+    `spans[k]` is the span of round k, and the last one is that of the readout. A float array is
+    coded with the span of the round that its integer tag names, or the readout's if its tag is
+    among `readout_tags`. Under any other tag it takes the span of the sender's current round,
+    and the message has to say which that was.
+    """
+
+    def __init__(
+        self, codec: Codec, spans: Sequence[Span], readout_tags: frozenset[Tag] = frozenset()
+    ) -> None:
+        self.codec = codec
+        self.spans = spans
+        self._readout_tags = readout_tags
+        self._needs_span = not isinstance(codec, FloatCodec)
+        self._pack = msgpack.Packer().pack
+
+    def encode(self, tag: Tag, body: Any, round: int) -> bytes:
+        if type(body) is np.ndarray:
+            return self._pack([tag, self._extension(body, tag, round)])
+        return msgpack.packb([tag, body], default=lambda part: self._plain(part, tag, round))
+
+    def decode(self, payload: bytes) -> Any:
+        """The body, as new objects that nobody else holds."""
+        tag, body = msgpack.unpackb(payload, strict_map_key=False, object_pairs_hook=_mapping)
+        if type(body) is msgpack.ExtType and body.code <= _LONGEST_VECTOR:
+            return self._floats(body.data, body.code, self._span_number(tag))
+        return self._restore(body, tag)
+
+    def _span_number(self, tag: Tag) -> int:
+        """The span that a tag names, or 0 if it names none."""
+        if isinstance(tag, int):
+            return tag if 0 <= tag < len(self.spans) else 0
+        return len(self.spans) - 1 if tag in self._readout_tags else 0
+
+    def _extension(self, array: Any, tag: Tag, round: int) -> msgpack.ExtType:
+        kind = array.dtype.kind
+        if kind in "iub":
+            return _array(_EXACT, array.shape, array.dtype.str, array.tobytes())
+        if kind != "f":
+            raise TypeError(f"cannot send an array of {array.dtype}; send numbers or booleans")
+        named = 0 <= tag <= round if isinstance(tag, int) else tag in self._readout_tags
+        stated = round if self._needs_span and not named else None
+        number = self._span_number(tag) if stated is None else stated
+        data = self.codec.encode(array.astype(np.float64).ravel(), self.spans[number])
+        if stated is None and array.ndim == 1 and len(array) <= _LONGEST_VECTOR:
+            # ExtType's own constructor repeats these checks, at twice the cost of packing.
+            return _new_tuple(msgpack.ExtType, (len(array), data))
+        return _array(_FLOATS, array.shape, stated, data)
+
+    def _plain(self, part: Any, tag: Tag, round: int) -> Any:
+        if isinstance(part, np.ndarray):
+            return self._extension(part, tag, round)
+        if isinstance(part, np.floating):
+            return float(part)
+        if isinstance(part, np.integer | np.bool_):
+            return part.item()
+        if isinstance(part, Mapping):
+            return dict(part)
+        raise TypeError(
+            f"cannot send {part!r:.60}, a {type(part).__name__}; a body is made of numbers, "
+            "strings, bytes, None, lists, dicts and NumPy arrays"
+        )
+
+    def _restore(self, part: Any, tag: Tag) -> Any:
+        if type(part) is list:
+            return [self._restore(item, tag) for item in part]
+        if type(part) is dict:
+            return {key: self._restore(item, tag) for key, item in part.items()}
+        if type(part) is not msgpack.ExtType:
+            return part
+        if part.code <= _LONGEST_VECTOR:
+            return self._floats(part.data, part.code, self._span_number(tag))
+        shape, detail, data = msgpack.unpackb(part.data)
+        if part.code == _EXACT:
+            return np.frombuffer(data, detail).reshape(shape).copy()
+        number = self._span_number(tag) if detail is None else detail
+        return self._floats(data, int(np.prod(shape)), number).reshape(shape)
+
+    def _floats(self, data: bytes, count: int, span_number: int) -> Any:
+        values = self.codec.decode(data, count, self.spans[span_number])
+        if self._needs_span:  # a user's codec may return a list, or an array that it keeps
+            return np.array(values, dtype=np.float64).reshape(count)
+        return values
+
+
+class Packet:
+    """One encoded `[tag, body]`, shared by all the messages of a broadcast."""
+
+    __slots__ = ("_array", "_wire", "payload", "sender", "sent_ns", "tag")
+
+    def __init__(self, wire: Wire, sender: int, tag: Tag, payload: bytes, sent_ns: int) -> None:
+        self._wire = wire
+        self._array: Any = None
+        self.sender = sender
+        self.tag = tag
+        self.payload = payload
+        self.sent_ns = sent_ns
+
+    def body(self) -> Any:
+        """A private copy of the body. An array is decoded once and then copied."""
+        if self._array is None:
+            body = self._wire.decode(self.payload)
+            if type(body) is not np.ndarray:
+                return body
+            self._array = body
+        return self._array.copy()
+
+
+def _array(code: int, shape: tuple[int, ...], detail: object, data: bytes) -> msgpack.ExtType:
+    return msgpack.ExtType(code, msgpack.packb([shape, detail, data]))
+
+
+def _mapping(pairs: Any) -> dict[Any, Any]:
+    # msgpack returns a tuple as a list, which cannot be a key.
+    return {tuple(key) if type(key) is list else key: value for key, value in pairs}

@@ -1,0 +1,178 @@
+"""One inference, from time 0 until the network is quiet or the time limit."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from aggsim.simulator.arrays import Floats, Ints
+from aggsim.simulator.bus import Bus
+from aggsim.simulator.clock import FAULT, NEVER
+from aggsim.simulator.draws import Draws
+from aggsim.simulator.errors import ProtocolError
+from aggsim.simulator.host import Host, Task
+from aggsim.simulator.journal import Activity, Journal
+from aggsim.simulator.ledger import Ledger
+from aggsim.simulator.media import RadioSettings
+from aggsim.simulator.network import Network
+from aggsim.simulator.radio import Radio
+from aggsim.simulator.settings import to_ns
+from aggsim.simulator.wire import Tag, Wire
+
+# What a node runs from the start of each of its lives.
+Program = Callable[[Host], Task]
+
+
+class Stuck(NamedTuple):
+    """A node whose program had not finished when the inference ended."""
+
+    round: int
+    node: int
+    # It waited for these senders, or else for any message under these tags (None: any tag).
+    # Both are empty if it was still asleep.
+    senders: list[int]
+    tags: list[Tag] | None
+    # The tags under which anything has come.
+    heard: frozenset[Tag] = frozenset()
+
+
+@dataclass(frozen=True)
+class Ending:
+    ledger: Ledger
+    # [nodes, 2]: frames and bytes sent.
+    load: Ints
+    # [nodes, 3]: joules for transmitting, receiving and idle listening. Only on a radio.
+    energy_j: Floats | None
+    # Of the nodes that are stuck, the first in the earliest round.
+    stuck: Stuck | None
+    down: frozenset[int]
+    # Whether anything was still to happen at the time limit.
+    cut_short: bool
+
+
+def simulate(
+    network: Network,
+    wire: Wire,
+    draws: Draws,
+    program: Program,
+    spread_ns: int = 0,
+    journal: Journal | None = None,
+) -> Ending:
+    with _collector_paused(), np.errstate(over="ignore", invalid="ignore"):
+        return _World(Bus(network, wire, draws, spread_ns, journal), program).run()
+
+
+class _World:
+    def __init__(self, bus: Bus, program: Program) -> None:
+        self._bus = bus
+        self._program = program
+        self._faults = bus.network.faults.draw(bus.draws)
+        self._limit_ns = to_ns(bus.network.settings.time_limit)
+
+    def run(self) -> Ending:
+        bus, topology = self._bus, self._bus.network.topology
+        try:
+            bus.hosts = [self._boot(node, life=0, round=0) for node in range(topology.nodes)]
+            self._schedule_faults()
+            most = 200_000 + 50 * (len(topology.links) + topology.nodes)
+            if not bus.clock.run_until_quiet(self._limit_ns, most):
+                raise ProtocolError(
+                    f"time stands still at {bus.clock.now_ns / 1e9:.9g} s after {most:,} events; "
+                    "does a loop wait with a timeout of 0?"
+                )
+            return self._ending()
+        finally:
+            for host in bus.hosts:
+                host.stop()
+
+    def _boot(self, node: int, life: int, round: int) -> Host:
+        host = Host(self._bus, node, life, round, self._faults.slowdown.get(node, 1.0))
+        host.program = self._program(host)
+        host.start(host.program)
+        return host
+
+    def _schedule_faults(self) -> None:
+        clock, cut = self._bus.clock, self._bus.cut
+        for outages, fail, recover in (
+            (self._faults.crashes, self._crash, self._restart),
+            (self._faults.cuts, cut.add, cut.remove),
+        ):
+            for place, start_ns, end_ns in outages:
+                clock.call(start_ns, FAULT, fail, place)
+                if end_ns < NEVER:
+                    clock.call(end_ns, FAULT, recover, place)
+
+    def _crash(self, node: int) -> None:
+        self._bus.hosts[node].stop()
+        self._bus.down.add(node)
+        self._bus.medium.crash(node)
+
+    def _restart(self, node: int) -> None:
+        """Rejoin at the earliest round that a live neighbor is in, as if it had been overheard."""
+        bus, topology = self._bus, self._bus.network.topology
+        old = bus.hosts[node]
+        neighbors = [bus.hosts[n] for n in (*topology.inward[node][0], *topology.outward[node])]
+        round = min((host.round for host in neighbors if host.alive), default=old.round)
+        bus.down.remove(node)
+        bus.hosts[node] = self._boot(node, old.life + 1, round)
+
+    def _ending(self) -> Ending:
+        bus = self._bus
+        stuck = [host for host in bus.hosts if host.alive and host.program]
+        first = self._why_stuck(min(stuck, key=lambda host: host.round)) if stuck else None
+        bus.settle(self._limit_ns)
+        if bus.journal is not None:
+            bus.journal.activities += [
+                Activity(node, "crashed", start_ns, max(start_ns, min(end_ns, bus.active_ns)))
+                for node, start_ns, end_ns in self._faults.crashes
+                if start_ns <= self._limit_ns
+            ]
+        signals = [signal for host in bus.hosts if host.alive for signal in host.tasks.values()]
+        cut_short = bus.ledger.in_flight > 0 or any(signal and signal.fired for signal in signals)
+        energy_j = self._energy(self._limit_ns if cut_short else bus.active_ns)
+        return Ending(bus.ledger, bus.load, energy_j, first, frozenset(bus.down), cut_short)
+
+    def _why_stuck(self, host: Host) -> Stuck:
+        signal = host.program and host.tasks[host.program]
+        for wait in host.mailbox.waits:
+            if wait.signal is signal:
+                tags = None if wait.tags is None else list(wait.tags)
+                senders = sorted(wait.missing or ())
+                return Stuck(host.round, host.index, senders, tags, host.mailbox.tags)
+        if host.awaited is not None and host.awaited not in host.closed_ns:
+            board = self._bus.board(host.awaited, host.wiring)
+            if board is not None:
+                senders = board.missing(host.index, self._limit_ns)
+                return Stuck(host.round, host.index, senders, [host.awaited])
+        return Stuck(host.round, host.index, [], [])
+
+    def _energy(self, end_ns: int) -> Floats | None:
+        """Every radio is on from time 0 until the last thing happens, except while crashed."""
+        bus, radio, settings = self._bus, self._bus.medium, self._bus.network.settings
+        if not (isinstance(radio, Radio) and isinstance(settings, RadioSettings)):
+            return None
+        up_ns = np.full(len(bus.hosts), end_ns)
+        for node, start_ns, stop_ns in self._faults.crashes:
+            up_ns[node] -= min(stop_ns, end_ns) - min(start_ns, end_ns)
+        energy_j = settings.energy.joules(
+            up_ns, np.array(radio.transmit_ns), np.array(radio.receive_ns)
+        )
+        bus.ledger.airtime_s = sum(radio.transmit_ns) / 1e9
+        bus.ledger.energy_j = float(energy_j.sum())
+        bus.ledger.worst_node_energy_j = float(energy_j.sum(axis=1).max())
+        return energy_j
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's cycle collector would walk every live node again and again, to free nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

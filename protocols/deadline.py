@@ -1,0 +1,43 @@
+from collections.abc import Mapping
+from typing import Literal
+
+from aggsim.protocols.courier import Courier, Retries
+from aggsim.protocols.protocol import Protocol
+from aggsim.simulator.arrays import Floats
+from aggsim.simulator.settings import PositiveDuration
+from aggsim.simulator.topology import Label
+
+
+class Deadline(Protocol):
+    """End each round on a fixed grid of `timeout` seconds, or sooner once all are heard.
+
+    With `retries`, each hop of the readout is acknowledged and repeated. The rounds never are.
+    """
+
+    timeout: PositiveDuration = 0.05
+    retries: Retries = 0
+
+    @property
+    def acknowledges(self) -> Literal["nothing", "readout", "everything"]:
+        return "readout" if self.retries else "nothing"
+
+    def start(self) -> None:
+        plan = self.node.plan
+        if self.retries:
+            tags = [*plan.origins, plan.readout_tag] if plan.readout_tag else [*plan.origins]
+            self._courier = Courier(self.node, self.timeout, self.retries, tags)
+
+    async def exchange(self, round: int, value: Floats) -> Mapping[Label, Floats]:
+        self.node.broadcast(round, value)
+        return await self.node.gather(round, self.time_left(round))
+
+    def time_left(self, round: int) -> float:
+        return self.node.plan.deadline(round, self.timeout) - self.node.now
+
+    def forward(self, tag: str, features: Floats) -> None:
+        super().forward(tag, features)
+        if self.retries:
+            self._courier.insist([self.node.plan.next_hop], tag, features)
+
+    def readout_deadline(self) -> float:
+        return self.node.plan.readout_deadline(self.timeout, (self.retries + 1) * self.timeout)

@@ -1,0 +1,45 @@
+"""What stands in for a neighbor's value that did not come."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from aggsim.simulator.arrays import Floats, Mask
+
+
+class FillRule:
+    """Turns an arrival mask into weights. The agents, the batch engine and training share it.
+
+    Override `gain` where one factor on the whole sum is enough, or else `weights`.
+    """
+
+    # Whether a missing value is replaced by that neighbor's last one in this stage, not by zero.
+    holds: ClassVar[bool] = False
+
+    def gain(self, total: Floats, received: Floats) -> Floats:
+        """The factor on a node's sum, from the total and the received weight of its neighbors."""
+        return np.ones_like(received)
+
+    def weights(self, weights: Floats, arrived: Mask) -> Floats:
+        """The weights to use for one node's neighbors, when some of their values are missing."""
+        return weights * self.gain(weights.sum(), weights @ arrived)
+
+
+class Zero(FillRule):
+    """A missing value counts as zero."""
+
+
+class Hold(FillRule):
+    """A missing value counts as the last one that came from that neighbor in this stage."""
+
+    holds = True
+
+
+class Renormalize(FillRule):
+    """Scale what came up to the total weight. If nothing came, the sum is zero."""
+
+    def gain(self, total: Floats, received: Floats) -> Floats:
+        return total / np.where(received == 0, np.inf, received)
+
+
+FILLS: dict[str, FillRule] = {"renormalize": Renormalize(), "zero": Zero(), "hold": Hold()}

@@ -1,0 +1,90 @@
+"""Finding a user's class by file, by module path or by entry point."""
+
+import hashlib
+import importlib
+import inspect
+import sys
+import traceback
+from collections.abc import Iterable
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from aggsim.simulator.errors import InputError
+
+
+def split_file(reference: str) -> tuple[Path, str] | None:
+    """The file and class of "file.py:Class"; None for any other kind of reference."""
+    where, _, name = reference.rpartition(":")
+    return (Path(where), name) if where.endswith(".py") else None
+
+
+def reference_to(cls: type) -> str:
+    """How a stored scenario names a class that was passed from Python."""
+    module = sys.modules.get(cls.__module__)
+    file = getattr(module, "__file__", None)
+    by_file = file and (cls.__module__ == "__main__" or cls.__module__.startswith("_aggsim_"))
+    return f"{Path(str(file)).resolve() if by_file else cls.__module__}:{cls.__qualname__}"
+
+
+def find(reference: str | type, base: type, key: str, group: str, built_in: Iterable[str]) -> Any:
+    """The subclass of `base` that `reference` names. `key` is the setting, for messages."""
+    found = reference if isinstance(reference, type) else _load(reference, key, group, built_in)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{key}: {reference} is not a subclass of aggsim.{base.__name__}")
+    if inspect.isabstract(found):
+        missing = " and ".join(sorted(found.__abstractmethods__))  # type: ignore[attr-defined]
+        raise InputError(f"{key}: {found.__name__} does not define {missing}")
+    return found
+
+
+def _load(reference: str, key: str, group: str, built_in: Iterable[str]) -> object:
+    if ":" not in reference:
+        installed = entry_points(group=group)
+        if reference not in installed.names:
+            names = ", ".join([*built_in, *sorted(installed.names)])
+            raise InputError(
+                f'{key}: {reference!r} is not one of {names}, nor "file.py:Class" or "module:Class"'
+            )
+        point = installed[reference]
+        reference = f"{point.module}:{point.attr}"
+    where, _, name = reference.rpartition(":")
+    if split_file(reference) and not Path(where).is_file():
+        raise InputError(f"{key}: there is no file {where}")
+    try:
+        found: object = _run_file(Path(where)) if split_file(reference) else _import(where)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f"line {f.lineno}: " for f in frames if f.filename == str(Path(where).resolve())]
+        cause = f"{''.join(lines[-1:])}{type(error).__name__}: {error}"
+        raise InputError(f"{key}: cannot load {where}: {cause}") from error
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise InputError(f"{key}: {where} has no class {name}")
+        found = getattr(found, part)
+    return found
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Named by its content, so that it shadows no module and an edited file is loaded anew."""
+    path, source = path.resolve(), path.read_bytes()
+    name = f"_aggsim_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _import(name: str) -> ModuleType:
+    """As `python -m` would, look in the current folder too, but last."""
+    sys.path.append(str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    finally:
+        sys.path.remove(str(Path.cwd()))

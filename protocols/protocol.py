@@ -1,0 +1,82 @@
+"""The interface that every protocol implements."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Literal
+
+from aggsim.simulator.arrays import Floats
+from aggsim.simulator.node import Node
+from aggsim.simulator.topology import Label
+
+
+class Protocol(ABC):
+    """How neighbors carry out one exchange, and how features reach the sink.
+
+    Each node has its own instance for each inference, and can reach nothing but `self.node`.
+    Annotated class attributes are parameters, which a scenario sets and validates. The four
+    properties below are declarations; a subclass overrides them with plain class attributes.
+    """
+
+    node: Node
+
+    @property
+    def approximate(self) -> bool:
+        """Whether it departs from the matrix form even on a perfect network."""
+        return False
+
+    @property
+    def tolerates_loss(self) -> bool:
+        """Whether it is meant to finish when messages are lost."""
+        return True
+
+    @property
+    def fill(self) -> str | None:
+        """The fill rule that it depends on, if it depends on one."""
+        return None
+
+    @property
+    def acknowledges(self) -> Literal["nothing", "readout", "everything"]:
+        """Which messages it answers over the reverse link, which must then exist."""
+        return "nothing"
+
+    def start(self) -> None:  # noqa: B027
+        """Called when the node boots: the place to set up state, listen and spawn."""
+
+    @abstractmethod
+    async def exchange(self, round: int, value: Floats) -> Mapping[Label, Floats]:
+        """Offer `value` to the out-neighbors, and return the in-neighbors' values by sender.
+
+        The agent weights them, and its fill rule stands in for any that are missing.
+        """
+
+    async def readout(self, features: Floats | None) -> Mapping[Label, Floats]:
+        """Pass features toward the sink, and there return the others' features by origin.
+
+        It runs on every node after the last stage. `features` is None on a node that has none.
+        """
+        node, plan = self.node, self.node.plan
+        if features is not None and plan.readout_tag is not None and not plan.is_sink:
+            self.forward(plan.readout_tag, features)
+        deadline = self.readout_deadline()
+        heard: dict[Label, Floats] = {}
+        while len(heard) < len(plan.origins):
+            message = await node.recv(plan.origins, deadline - node.now)
+            if message is None:
+                break
+            origin = plan.origins[str(message.tag)]
+            if origin not in heard:
+                heard[origin] = message.body
+                if not plan.is_sink:
+                    self.forward(str(message.tag), message.body)
+        return heard
+
+    def forward(self, tag: str, features: Floats) -> None:
+        """Carry one origin's features one hop toward the sink."""
+        if self.node.plan.next_hop is not None:
+            self.node.send(self.node.plan.next_hop, tag, features)
+
+    def readout_deadline(self) -> float:
+        """When the readout gives up. By default it is as patient as `gather` was in the rounds."""
+        patience = self.node.patience
+        return self.node.plan.readout_deadline(patience) if 0 < patience < math.inf else math.inf

@@ -1,0 +1,145 @@
+"""The `[protocol]` table of a scenario, and the classes that it names."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, ClassVar, get_origin, get_type_hints
+
+from pydantic import ConfigDict, PydanticUserError, create_model, field_serializer
+
+from aggsim.protocols import plugins
+from aggsim.protocols.deadline import Deadline
+from aggsim.protocols.fill import FILLS, FillRule
+from aggsim.protocols.gossip import Gossip
+from aggsim.protocols.protocol import Protocol
+from aggsim.protocols.reliable import Reliable
+from aggsim.protocols.sync import Sync
+from aggsim.protocols.triggered import Triggered
+from aggsim.simulator.codecs import CODECS, Codec
+from aggsim.simulator.errors import InputError
+from aggsim.simulator.settings import Duration, Settings, validate
+
+PROTOCOLS: dict[str, type[Protocol]] = {
+    "sync": Sync,
+    "deadline": Deadline,
+    "reliable": Reliable,
+    "gossip": Gossip,
+    "triggered": Triggered,
+}
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A protocol with its parameters, and the codec and fill rule that go with it."""
+
+    protocol: type[Protocol]
+    parameters: Mapping[str, Any]
+    codec: Codec
+    fill: FillRule
+    prune: bool
+    spread_s: float
+
+    def instance(self) -> Protocol:
+        """A new instance with its parameters set. It has no node yet."""
+        protocol = self.protocol()
+        for name, value in self.parameters.items():
+            shared = isinstance(value, int | float | str)
+            setattr(protocol, name, value if shared else copy.deepcopy(value))
+        return protocol
+
+
+class ProtocolSettings(Settings):
+    """Any key not listed here is a parameter of the protocol. Build one with `of`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str | type = "sync"
+    codec: str | type = "float32"
+    fill: str | type = "renormalize"
+    prune: bool = False
+    spread: Duration = 0.0
+
+    @classmethod
+    def of(cls, table: Mapping[str, Any]) -> "ProtocolSettings":
+        """Validate a table, and add the defaults that the protocol itself declares."""
+        given = validate(cls, table, "protocol")
+        stack = given.stack()
+        declared = stack.instance().fill
+        if declared is not None and table.get("fill", declared) != declared:
+            raise InputError(
+                f"protocol.fill: {stack.protocol.__name__} works only with {declared!r}, which "
+                "it sets itself"
+            )
+        return validate(cls, {**table, **stack.parameters, "fill": declared or given.fill})
+
+    @classmethod
+    def keys_for(cls, table: Mapping[str, Any]) -> list[str]:
+        """The keys that go with the protocol that a table names."""
+        name = validate(cls, {"name": table.get("name", "sync")}, "protocol").name
+        return [*cls.model_fields, *_parameters(_protocol(name)).model_fields]
+
+    def stack(self) -> Stack:
+        protocol = _protocol(self.name)
+        given = validate(_parameters(protocol), self.model_extra or {}, "protocol")
+        codec = _instance(self.codec, Codec, "codec", CODECS)
+        fill = _instance(self.fill, FillRule, "fill", FILLS)
+        return Stack(protocol, dict(given), codec, fill, self.prune, self.spread)
+
+    @field_serializer("name", "codec", "fill", when_used="json")
+    def _by_reference(self, value: str | type) -> str:
+        return value if isinstance(value, str) else plugins.reference_to(value)
+
+
+def _protocol(name: str | type) -> type[Protocol]:
+    if isinstance(name, str) and name in PROTOCOLS:
+        return PROTOCOLS[name]
+    protocol = plugins.find(name, Protocol, "protocol.name", "aggsim.protocols", PROTOCOLS)
+    for method in ("exchange", "readout", "start"):
+        if inspect.iscoroutinefunction(getattr(protocol, method)) == (method == "start"):
+            kind = "a plain def" if method == "start" else "an async def"
+            raise InputError(f"protocol.name: {protocol.__name__}.{method} must be {kind}")
+    return protocol
+
+
+def _instance(name: str | type, base: type, key: str, built_in: Mapping[str, Any]) -> Any:
+    if isinstance(name, str) and name in built_in:
+        return built_in[name]
+    return _construct(plugins.find(name, base, f"protocol.{key}", f"aggsim.{key}s", built_in), key)
+
+
+def _construct(cls: type, key: str) -> Any:
+    try:
+        return cls()
+    except Exception as error:
+        raise InputError(
+            f"protocol.{key}: {cls.__name__}() raised {type(error).__name__}: {error}"
+            + ("; set up state in start(), where self.node exists" if key == "name" else "")
+        ) from error
+
+
+@lru_cache(maxsize=64)
+def _parameters(protocol: type[Protocol]) -> type[Settings]:
+    """A settings record with a field for each annotated attribute of the class."""
+    _construct(protocol, "name")
+    try:
+        fields: dict[str, Any] = {
+            name: (hint, getattr(protocol, name, ...))
+            for name, hint in get_type_hints(protocol, include_extras=True).items()
+            if not (name.startswith("_") or name == "node" or hasattr(Protocol, name))
+            and ClassVar not in (hint, get_origin(hint))
+        }
+        record = create_model(protocol.__name__, __base__=_Parameters, **fields)
+    except (NameError, PydanticUserError) as error:
+        raise InputError(
+            f"protocol.name: an annotated attribute of {protocol.__name__} cannot be a parameter "
+            f"({str(error).split('. ')[0]}); begin its name with an underscore if it is state"
+        ) from error
+    if taken := set(fields) & set(ProtocolSettings.model_fields):
+        raise InputError(f"protocol.name: {protocol.__name__} cannot name a parameter {min(taken)}")
+    return record
+
+
+class _Parameters(Settings):
+    model_config = ConfigDict(validate_default=True)

@@ -1,0 +1,67 @@
+"""`Protocol.readout`, with `Deadline`'s retries, for many inferences at once."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from aggsim.agents.batch_traffic import Traffic
+from aggsim.protocols.courier import ack_tag
+from aggsim.simulator.arrays import Ints, Mask
+from aggsim.simulator.clock import NEVER
+from aggsim.simulator.settings import to_ns
+from aggsim.simulator.wire import Wire
+
+
+def read_out(traffic: Traffic, wire: Wire, ready_ns: Ints, width: int) -> tuple[Ints, Mask]:
+    """When the sink decides (NEVER: it does not), and which origins [inferences, origins] it heard.
+
+    `ready_ns` [inferences, nodes] is when each node begins its readout.
+    """
+    deployment, parameters = traffic.deployment, traffic.deployment.stack.parameters
+    deadline_ns = NEVER
+    if timeout_s := parameters.get("timeout"):
+        hop_s = (parameters["retries"] + 1) * timeout_s
+        deadline_ns = min(NEVER, to_ns(traffic.plan.readout_deadline(timeout_s, hop_s)))
+    read_ns = []
+    for origin, tag in deployment.readout_tags.items():
+        size = len(wire.encode(tag, np.zeros(width), len(deployment.rounds)))
+        time_ns = ready_ns[:, origin]
+        for sender, receiver in pairwise(deployment.route(origin)):
+            arrival_ns = _hop(traffic, wire, (sender, receiver), tag, size, time_ns)
+            # A relay reads its mail once it is ready, and until the deadline.
+            time_ns = np.maximum(arrival_ns, ready_ns[:, receiver])
+            given_up_ns = np.minimum(
+                np.maximum(deadline_ns, ready_ns[:, receiver]), traffic.limit_ns
+            )
+            time_ns[time_ns > given_up_ns] = NEVER
+        read_ns.append(time_ns)
+    times_ns = np.column_stack(read_ns)
+    given_up_ns = np.maximum(deadline_ns, ready_ns[:, deployment.sink])
+    decided_ns = np.minimum(times_ns.max(axis=1), given_up_ns)
+    return np.where(decided_ns > traffic.limit_ns, NEVER, decided_ns), times_ns < NEVER
+
+
+def _hop(
+    traffic: Traffic, wire: Wire, ends: tuple[int, int], tag: str, size: int, start_ns: Ints
+) -> Ints:
+    """Count one hop that begins at `start_ns`, and return when its first copy arrives."""
+    parameters, limit_ns = traffic.deployment.stack.parameters, traffic.limit_ns
+    link, back = traffic.deployment.topology.link_numbers(np.array(ends), np.array(ends[::-1]))
+    attempts = parameters.get("retries", 0) + 1
+    sent_ns = start_ns[:, None] + np.arange(attempts) * to_ns(parameters.get("timeout", 0))
+    arrivals_ns = sent_ns + traffic.delays_ns(link, tag, attempts)
+    sent = sent_ns <= limit_ns
+    if attempts > 1:
+        # The nth acknowledgment answers the nth copy to arrive. Supposing that every attempt is
+        # made gives the right first one, as the attempts that it prevents come after it.
+        ack_delays_ns = traffic.delays_ns(back, ack_tag(tag), attempts)
+        acked_ns = (np.sort(arrivals_ns, axis=1) + ack_delays_ns).min(axis=1)
+        sent[:, 1:] &= sent_ns[:, 1:] < acked_ns[:, None]
+        copies_ns = np.sort(np.where(sent, arrivals_ns, NEVER), axis=1)
+        answered = copies_ns <= limit_ns
+        ack_size = len(wire.encode(ack_tag(tag), None, 0))
+        traffic.add_messages(ends[1], answered, copies_ns + ack_delays_ns, ack_size)
+        traffic.counters["acks"] += answered.sum(axis=1)
+        traffic.counters["retries"] += sent[:, 1:].sum(axis=1)
+    traffic.add_messages(ends[0], sent, arrivals_ns, size)
+    return np.where(sent, arrivals_ns, NEVER).min(axis=1)

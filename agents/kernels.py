@@ -1,0 +1,146 @@
+"""The inner loops of the batch engine, compiled by Numba.
+
+Arrays have the inference as their first axis. Links are in a wiring's order, so those into node
+i are at `starts[i]` up to `starts[i + 1]`. Draws and delays are the simulator's own functions.
+"""
+
+import numpy as np
+from numba import njit
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from aggsim.simulator.arrays import Floats, Ints, Mask
+from aggsim.simulator.clock import NEVER
+from aggsim.simulator.draws import mix, uniform
+from aggsim.simulator.links import delay_ns
+
+Keys = NDArray[np.uint64]
+
+for _shared in (mix, uniform, delay_ns):
+    register_jitable(_shared)
+
+# The columns of `counts`.
+SENT, LOST, IN_FLIGHT, LATE, FILLED = range(5)
+
+
+@njit(cache=True)  # type: ignore[untyped-decorator]
+def draw_delays(
+    links: Keys,
+    latency_ns: Ints,
+    jitter_ns: int,
+    loss: Floats,
+    delay_key: np.uint64,
+    loss_key: np.uint64,
+    delays_ns: Ints,
+) -> None:
+    """One inference's delay on each link, or NEVER where the message is lost."""
+    for e in range(len(links)):
+        multiple = uniform(delay_key, links[e]) if jitter_ns else 0.0
+        delays_ns[e] = delay_ns(latency_ns[e], jitter_ns, multiple)
+    if loss.any():
+        for e in range(len(links)):
+            delays_ns[e] = NEVER if uniform(loss_key, links[e]) < loss[e] else delays_ns[e]
+
+
+@njit(cache=True)  # type: ignore[untyped-decorator]
+def time_round(
+    starts: Ints,
+    senders: Keys,
+    links: Keys,
+    latency_ns: Ints,
+    jitter_ns: int,
+    loss: Floats,
+    delay_keys: Keys,
+    loss_keys: Keys,
+    begin_ns: Ints,
+    deadline_ns: int,
+    limit_ns: int,
+) -> tuple[Ints, Mask, Ints]:
+    """When each node ends a round that it begins at `begin_ns` (NEVER: it does not get there).
+
+    Also returns which messages came in time, and the counts.
+    """
+    end_ns = np.empty_like(begin_ns)
+    arrived = np.ones((len(begin_ns), len(links)), np.bool_)
+    counts = np.zeros((len(begin_ns), 5), np.int64)
+    delays_ns = np.empty(len(links), np.int64)
+    for b in range(len(begin_ns)):
+        draw_delays(links, latency_ns, jitter_ns, loss, delay_keys[b], loss_keys[b], delays_ns)
+        begin = begin_ns[b]
+        unsent = lost = in_flight = late = filled = 0
+        for node in range(len(begin)):
+            into = range(np.uint64(starts[node]), np.uint64(starts[node + 1]))
+            last = begin[node]
+            for e in into:
+                last = max(last, begin[senders[e]] + delays_ns[e])
+            end = min(last, max(deadline_ns, begin[node]))
+            end_ns[b, node] = end if end <= limit_ns else NEVER
+            if last <= min(end, limit_ns):
+                continue
+            for e in into:
+                arrival = begin[senders[e]] + delays_ns[e]
+                sent = begin[senders[e]] < NEVER
+                in_time = arrival <= min(end, limit_ns)
+                arrived[b, e] = in_time
+                unsent += not sent
+                lost += sent & (delays_ns[e] == NEVER)
+                in_flight += (limit_ns < arrival) & (arrival < NEVER)
+                late += (end < arrival) & (arrival <= limit_ns)
+                filled += (not in_time) & (end <= limit_ns)
+        counts[b] = len(links) - unsent, lost, in_flight, late, filled
+    return end_ns, arrived, counts
+
+
+@njit(cache=True)  # type: ignore[untyped-decorator]
+def survive(links: Keys, loss: Floats, factors: Floats, keys: Keys) -> Mask:
+    """Which messages get through, where inference b loses `factors[b] * loss` on each link."""
+    arrived = np.empty((len(keys), len(links)), np.bool_)
+    for b in range(len(keys)):
+        for e in range(len(links)):
+            arrived[b, e] = uniform(keys[b], links[e]) >= factors[b] * loss[e]
+    return arrived
+
+
+@njit(cache=True)  # type: ignore[untyped-decorator]
+def weigh(
+    starts: Ints,
+    senders: Keys,
+    links: Keys,
+    weights: Floats,
+    values: Floats,
+    arrived: Mask,
+    held: Floats,
+) -> tuple[Floats, Floats, Ints]:
+    """Each node's weighted sum of the `values` [inferences, nodes, width] that arrived.
+
+    Also returns the weight and the number of its messages that arrived. `held` is empty, or has
+    the last value on every link of the topology, which then stands in for a missing one.
+    """
+    inferences, nodes, width = values.shape
+    sums = np.zeros_like(values)
+    received = np.empty((inferences, nodes))
+    heard = np.empty((inferences, nodes), np.int64)
+    for b in range(inferences):
+        for node in range(nodes):
+            into = range(np.uint64(starts[node]), np.uint64(starts[node + 1]))
+            weight, first, count = 0.0, 0.0, 0
+            for e in into:
+                share = weights[e] * arrived[b, e]
+                weight += share
+                count += arrived[b, e]
+                first += share * values[b, senders[e], 0] if arrived[b, e] else 0.0
+            received[b, node], heard[b, node] = weight, count
+            if held.size:
+                for e in into:
+                    for f in range(width):
+                        if arrived[b, e]:
+                            held[b, links[e], f] = values[b, senders[e], f]
+                        sums[b, node, f] += weights[e] * held[b, links[e], f]
+            elif width == 1:
+                sums[b, node, 0] = first
+            else:
+                for e in into:
+                    if arrived[b, e]:
+                        for f in range(width):
+                            sums[b, node, f] += weights[e] * values[b, senders[e], f]
+    return sums, received, heard

@@ -1,0 +1,74 @@
+"""Central training of an Aggregation GNN."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from aggsim.agents import calibration
+from aggsim.agents.cnn import CnnFactory
+from aggsim.agents.deployment import Deployment
+from aggsim.agents.fitting import Forward, fit
+from aggsim.agents.matrix_form import MatrixForm
+from aggsim.agents.model import Model, Sizes
+from aggsim.agents.samples import Samples
+from aggsim.agents.settings import TrainingSettings
+from aggsim.simulator.arrays import Floats
+from aggsim.simulator.draws import digest
+from aggsim.simulator.errors import InputError
+
+
+def train(
+    deployment: Deployment,
+    samples: tuple[Samples, Samples],
+    classes: int,
+    settings: TrainingSettings,
+    seed: int,
+    cnn: CnnFactory | None = None,
+    after_epoch: Callable[[], object] = lambda: None,
+) -> Model:
+    """`samples` is (training, validation). The model comes back in float64."""
+    training, validation = (part.kept() for part in samples)
+    # A user's module draws on torch's global generator, for its weights and for dropout.
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(digest(seed, "torch"))
+        sizes = Sizes(training.nodes, training.features, classes)
+        model = Model(deployment.architecture, deployment.selected, sizes, seed, cnn).eval()
+        form = MatrixForm(model, deployment.shift)
+        registers = _first_registers(form, training)
+        if model.settings.standardize:
+            calibration.standardize(model, registers)
+        if settings.through_network:
+            # Imported here because it compiles with Numba, which other runs need not wait for.
+            from aggsim.agents.rehearsal import Rehearsal
+
+            rehearsal = Rehearsal(deployment, form, settings, seed, training)
+            forward, validate = rehearsal.train, rehearsal.validation(validation)
+            rehearsal.recalibrate()
+
+            def end_epoch() -> None:
+                rehearsal.recalibrate()
+                after_epoch()
+
+        else:
+            forward = _on_registers(form, registers)
+            validate = _on_registers(form, _first_registers(form, validation))
+            end_epoch = after_epoch  # type: ignore[assignment]
+        parts = (forward, training.labels), (validate, validation.labels)
+        fit(model, *parts, settings, seed, end_epoch)
+    model.double()
+    calibration.learn_means(form, registers, training)
+    calibration.learn_spans(form, training)
+    return model
+
+
+def _first_registers(form: MatrixForm, samples: Samples) -> Floats:
+    """They do not depend on the weights, so they are computed once."""
+    registers = form.all_first_registers(samples)
+    if not (np.abs(registers) < 1e150).all():
+        raise InputError("the registers overflow; use the default model.shift, or a smaller q")
+    return registers
+
+
+def _on_registers(form: MatrixForm, registers: Floats) -> Forward:
+    return lambda batch: form.forward(torch.from_numpy(registers[batch]))

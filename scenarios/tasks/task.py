@@ -15,3 +15,5 @@ class Task:
     test: Samples
     # What the user should know about how the samples were read or made.
     notes: tuple[str, ...] = ()
+    # A digest of what the classes stand for, where their names do not say.
+    meaning: str = ""

@@ -1,0 +1,41 @@
+"""The command line: a module for each command, which imports its work only when it runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import aggsim
+from aggsim.cli import run, scenarios
+from aggsim.simulator.errors import InputError, ProtocolError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command("run")(run.command)
+app.command("scenarios")(scenarios.command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"aggsim {aggsim.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _describe(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Simulate graph neural networks that run on the network itself."""
+
+
+def main() -> None:
+    """Bad input ends with status 2, and a failing protocol with status 1. Neither is our bug."""
+    try:
+        app(prog_name="aggsim")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except ProtocolError as error:
+        print(f"protocol error: {error}", file=sys.stderr)
+        sys.exit(1)

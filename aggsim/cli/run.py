@@ -1,0 +1,91 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import aggsim
+from aggsim.cli import options
+from aggsim.cli.display import count, print_table, scaled
+
+if TYPE_CHECKING:
+    from aggsim.scenarios.results import Summary
+
+_MOST_CLASSES = 10
+
+
+def command(
+    scenario: Annotated[
+        str | None, typer.Argument(help="A built-in name or a file. By default, sbm-multinode.")
+    ] = None,
+    settings: options.Set = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, a new folder under runs/.")
+    ] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use this model instead of training.")
+    ] = None,
+    engine: options.Engine = "agents",
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the first inference for Perfetto.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train or load a model, run it on the network, and report accuracy and cost."""
+    from aggsim.scenarios.loading import DEFAULT
+    from aggsim.scenarios.saving import new_run_folder
+
+    with options.results_only():
+        result = aggsim.run(
+            scenario,
+            options.overrides(settings),
+            model=model,
+            engine=engine,
+            out=out or new_run_folder(Path(scenario or DEFAULT).stem),
+            trace=trace,
+            progress=True,
+        )
+    summary = result.summary
+    if as_json:
+        print(summary.model_dump_json())
+    else:
+        print_table(_rows(summary))
+        if result.scenario["task"]["kind"] == "signals" and len(summary.classes) <= _MOST_CLASSES:
+            print()
+            rows = [
+                [name, *row] for name, row in zip(summary.classes, summary.confusion, strict=True)
+            ]
+            print_table(rows, ["true \\ decided", *map(str, summary.classes), "no answer"])
+    for note in summary.notes:
+        typer.echo(f"Note: {note}", err=as_json)
+    for stall, times in summary.stalls.items():
+        typer.echo(f"Stalled in {times} of {summary.inferences}: {stall}", err=as_json)
+    typer.echo(f"Saved in {result.folder}", err=as_json)
+
+
+def _rows(s: "Summary") -> Iterator[tuple[str, str]]:
+    low, high = s.accuracy_ci95
+    error = (
+        "" if s.max_logit_error is None else f" (logits differ by {s.max_logit_error:.2g} at most)"
+    )
+    yield "Graph", f"{s.graph.nodes:,} nodes, {s.graph.links:,} links, sink {s.selected[0]}"
+    yield "Inferences", f"{s.inferences:,} on the {s.engine} engine, {s.answered:.1%} answered"
+    yield "Accuracy", f"{s.accuracy:.1%} (95% interval {low:.1%} to {high:.1%})"
+    yield "  balanced", f"{s.balanced_accuracy:.1%}; the largest class is {s.majority_rate:.1%}"
+    yield "  with no network", f"{s.central_accuracy:.1%}{error}"
+    if s.overlap is not None:
+        yield "  overlap", f"{s.overlap:.1%} of the test samples also occur in training"
+    yield "Rounds", f"{s.rounds}, then {s.readout_hops} hops to the sink"
+    yield "Messages", f"{count(s.messages)} an inference, in {count(s.frames)} frames"
+    fates = {f"dropped: {cause}": amount for cause, amount in s.dropped.items()}
+    fates |= {"in flight": s.in_flight, "late": s.late, "filled in": s.filled} | s.counters
+    yield from ((f"  {name}", count(amount)) for name, amount in fates.items() if amount)
+    if s.readout_complete < 1:
+        yield "  whole readout", f"in {s.readout_complete:.1%} of inferences"
+    yield "Bytes", f"{count(s.payload_bytes)} of payload, {count(s.header_bytes)} of headers"
+    times = (f"{name} {scaled(time_s, 's')}" for name, time_s in s.latency_s or ())
+    yield "Latency", ", ".join(times) or "none answered"
+    if s.airtime_s is not None and s.energy_j is not None:
+        total, worst = scaled(s.energy_j.total, "J"), scaled(s.energy_j.worst_node, "J")
+        yield "Airtime", scaled(s.airtime_s, "s")
+        yield "Energy", f"{total} in all, {worst} at the worst node"

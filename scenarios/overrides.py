@@ -1,0 +1,105 @@
+"""Changing a scenario's table by dotted keys, as `--set` and `--vary` do."""
+
+import copy
+import tomllib
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from aggsim.agents.settings import ModelSettings
+from aggsim.protocols.settings import ProtocolSettings
+from aggsim.scenarios.scenario import Table, record_for, section
+from aggsim.simulator.errors import InputError
+
+# The keys that decide which other keys their table has.
+_SELECTORS = ("graph.kind", "task.kind", "network.medium", "network.mac", "protocol.name")
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value, or else a bare string such as 1ms."""
+    try:
+        table = tomllib.loads(f"value = {text}")
+    except tomllib.TOMLDecodeError as error:
+        if text.lstrip().startswith(("[", "{")):
+            raise InputError(f"cannot read {text}: {error}; is a string not quoted?") from None
+        return text.strip()
+    return table["value"] if len(table) == 1 else text
+
+
+def split_assignment(text: str, flag: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.strip() and value.strip()):
+        raise InputError(f"{flag} takes KEY=VALUE, not {text!r}")
+    return key.strip(), value
+
+
+def plain(value: Any) -> Any:
+    """A copy of a Python value, in the types that TOML would give."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def override(table: Table, changes: Mapping[str, Any]) -> Table:
+    """A changed copy. Whole tables go in first, then kinds, then single values.
+
+    A new kind drops the keys that belonged to the old one alone, so that `graph.kind=ring` works
+    on a scenario that gives an SBM's probabilities. A value of None removes its key.
+    """
+    table = copy.deepcopy(table)
+    if (
+        "graph.path" in changes
+        and "path" not in record_for("graph", section(table, "graph")).model_fields
+    ):
+        changes = {"graph.kind": "file", **changes}
+    for key in sorted(changes, key=lambda key: (key.count("."), key not in _SELECTORS)):
+        name = key.partition(".")[0]
+        before = dict(section(table, name)) if key in _SELECTORS else {}
+        _set(table, key, plain(changes[key]))
+        if before and before != table[name]:
+            own = _own_keys(name, before) - _keys(name, table[name])
+            table[name] = {k: value for k, value in table[name].items() if k not in own}
+    return table
+
+
+def _keys(name: str, part: Table) -> set[str]:
+    if name == "protocol":
+        return set(ProtocolSettings.keys_for(part))
+    return set(record_for(name, part).model_fields)
+
+
+def _own_keys(name: str, part: Table) -> set[str]:
+    try:
+        return _keys(name, part)
+    except InputError:  # the old kind is being replaced, so it need not be valid
+        return set()
+
+
+def _set(table: Table, key: str, value: Any) -> None:
+    parts = key.split(".")
+    if parts[:2] == ["model", "stages"] and len(parts) > 2:
+        stages = ModelSettings().model_dump(exclude_none=True)["stages"]
+        table["model"] = {"stages": stages, **section(table, "model")}
+    place: Any = table
+    for depth, part in enumerate(parts):
+        parent, last = ".".join(parts[:depth]), depth == len(parts) - 1
+        if isinstance(place, list):
+            if not (part.isdecimal() and int(part) < len(place)):
+                raise InputError(f"{key}: {parent} has {len(place)} entries, counted from 0")
+            if last:
+                place[int(part)] = value
+            place = place[int(part)]
+        elif not isinstance(place, dict):
+            raise InputError(f"{key}: {parent} is a value, not a table")
+        elif not last:
+            place = place.setdefault(part, {})
+        elif value is None:
+            place.pop(part, None)
+        else:
+            place[part] = value

@@ -1,0 +1,27 @@
+"""The settings that name files."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from aggsim.protocols.plugins import split_file
+
+_PATHS = ("graph.path", "task.path")
+PLUGINS = ("protocol.name", "protocol.codec", "protocol.fill")
+
+
+def map_paths(value: Any, change: Callable[[Path], object], key: str = "") -> Any:
+    """A copy of a scenario's table, or of its value at a dotted key, with every path changed."""
+    if isinstance(value, dict):
+        prefix = f"{key}." if key else ""
+        return {name: map_paths(item, change, f"{prefix}{name}") for name, item in value.items()}
+    if isinstance(value, str) and key in _PATHS:
+        return str(change(Path(value)))
+    if isinstance(value, str) and key in PLUGINS and (file := split_file(value)):
+        return f"{change(file[0])}:{file[1]}"
+    return value
+
+
+def anchored(value: Any, folder: Path, key: str = "") -> Any:
+    """With every path made absolute, as seen from `folder`."""
+    return map_paths(value, lambda path: (folder / path.expanduser()).resolve(), key)

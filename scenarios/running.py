@@ -1,0 +1,134 @@
+"""`aggsim run`: train or load a model, simulate the test samples, and report."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aggsim.agents.agent_engine import AgentEngine
+from aggsim.agents.cnn import CnnFactory
+from aggsim.agents.fitting import one_thread
+from aggsim.protocols.protocol import Protocol
+from aggsim.scenarios import summarizing
+from aggsim.scenarios.engines import Engine, uses_batch
+from aggsim.scenarios.experiment import Problem, Supplied, deploy, link_notes
+from aggsim.scenarios.loading import DEFAULT, Draft, Source, load
+from aggsim.scenarios.measuring import measure
+from aggsim.scenarios.models import Trained
+from aggsim.scenarios.run_folder import Run, save_run
+from aggsim.scenarios.saving import check_writable, is_taken, unused, write_atomically
+from aggsim.scenarios.scenario import Scenario, section
+from aggsim.scenarios.trace import trace_json
+from aggsim.simulator.errors import InputError
+from aggsim.simulator.journal import Journal
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    scenario: Source | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    graph: Any = None,
+    signals: Any = None,
+    labels: Any = None,
+    protocol: type[Protocol] | str | None = None,
+    cnn: CnnFactory | None = None,
+    model: PathLike | None = None,
+    engine: Engine = "agents",
+    out: PathLike | None = None,
+    trace: PathLike | None = None,
+    progress: bool = False,
+) -> Run:
+    """Run a scenario: a built-in name, a TOML file, or a mapping with the same keys.
+
+    Args:
+        overrides: Values by dotted key, as in `{"network.loss": 0.1}`.
+        graph: A networkx graph or an adjacency matrix, in place of the scenario's graph.
+        signals: With `labels`, samples in place of the scenario's task.
+        protocol: A class or a name, short for the override `protocol.name`.
+        cnn: Called as `cnn(features, q, outputs)` for the torch module of each selected node.
+        model: A saved model to use instead of training one.
+        engine: "agents", "batch", or "auto" for the batch engine with audits where it applies.
+        out: A new or empty folder for the results. Without it nothing is written.
+        trace: A new file for a Perfetto trace of the first inference.
+        progress: Whether to show progress bars on standard error.
+
+    Raises:
+        InputError: A setting or file cannot be used.
+        ProtocolError: The protocol raised or broke its contract.
+    """
+    _check_outputs(out, trace)
+    supplied = Supplied(graph, signals, labels, cnn)
+    changes = {**supplied.overrides(), **(overrides or {})}
+    if protocol is not None:
+        changes["protocol.name"] = protocol
+    draft = load(DEFAULT if scenario is None else scenario)
+    stored = None if model is None else Trained.stored(Path(model), cnn)
+    with draft.named_in_errors():
+        if stored is None:
+            draft = draft.changed(changes)
+        else:
+            draft = _fitted_to(stored, draft, changes, named=scenario is not None)
+        settings = Scenario.of(draft.table)
+    with one_thread():
+        problem = Problem.of(settings, supplied)
+        if stored is not None and model is not None:
+            stored.check_fit(problem, Path(model))
+        deployment = deploy(settings, problem, stored.model.selected if stored else None)
+        uses_batch(engine, deployment)
+        trained = stored or Trained.fresh(settings, problem, deployment, cnn, progress)
+        task = problem.task
+        measured = measure(deployment, trained.model, task.test, settings.seed, engine, 0, progress)
+        if trace is not None:
+            journal, signal = Journal(), task.test.signals(np.array([0]))[0]
+            AgentEngine(deployment, trained.model, settings.seed).infer(signal, 0, journal)
+            text = trace_json(journal, problem.graph.labels, deployment.sink)
+            write_atomically(unused(Path(trace)), text)
+
+    notes = [*problem.graph.notes, *task.notes, *link_notes(problem.graph, settings.network)]
+    same_data = trained.provenance.data == problem.data_digest
+    if not same_data:
+        notes.append("The model was trained on other samples, so the overlap is unknown.")
+    overlap = problem.overlap if same_data else None
+    summary = summarizing.summarize(measured, deployment, task.classes, overlap, notes)
+    result = Run(summary, summarizing.inferences(measured, task.classes), settings.table(), None)
+    if out is None:
+        return result
+    details = summarizing.details(measured, deployment, problem.graph)
+    return replace(result, folder=save_run(result, details, trained.dump(), Path(out)))
+
+
+def _check_outputs(out: PathLike | None, trace: PathLike | None) -> None:
+    if out is not None:
+        check_writable(Path(out))
+        if is_taken(Path(out)):
+            raise InputError(f"{out}: this folder is not empty, and results are never overwritten")
+    if trace is not None:
+        if Path(trace).exists():
+            raise InputError(f"{trace}: this file exists, and results are never overwritten")
+        check_writable(Path(trace))
+
+
+def _fitted_to(stored: Trained, draft: Draft, changes: Mapping[str, Any], named: bool) -> Draft:
+    """The model's own settings fill the scenario. One that contradicts them is an error.
+
+    How the scenario would have trained does not count, unless an override insists on it.
+    """
+    own = {"model": stored.model.settings, "training": stored.provenance.training}
+    tables = {name: settings.model_dump(exclude_none=True) for name, settings in own.items()}
+    if named:
+        tables["model"] |= section(draft.table, "model")
+    draft = replace(draft, table=draft.table | tables).changed(changes)
+    scenario = Scenario.of(draft.table)
+    for name, settings in own.items():
+        for key, value in getattr(scenario, name):
+            if value != getattr(settings, key):
+                raise InputError(
+                    f"{name}.{key} differs from the stored model's; leave it out, or run the "
+                    "scenario.toml that was saved beside the model"
+                )
+    return draft

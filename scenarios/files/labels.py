@@ -9,7 +9,6 @@ from aggsim.simulator.topology import Label
 # Longer numbers stay text: they would not fit the 64 bits of a message or a JSON reader.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _PUNCTUATION = re.compile(r"[\s_.:#-]")
-_ZERO_FRACTION = re.compile(r"(?<=\d)\.0+$")
 _DIGITS = re.compile(r"([0-9]{1,30})")
 
 
@@ -47,15 +46,17 @@ def folded(name: str) -> str:
     return _PUNCTUATION.sub("", caseless(name))
 
 
-def look_alikes(names: Sequence[Label], plural: str) -> list[str]:
-    """A note if two distinct names are probably one name, typed in two ways."""
+def look_alikes(names: Sequence[Label]) -> tuple[str, str] | None:
+    """Two distinct names that are probably one name, typed in two ways."""
     seen: dict[str, str] = {}
     for name in names:
         if isinstance(name, str):
-            other = seen.setdefault(_ZERO_FRACTION.sub("", caseless(name)), name)
+            other = seen.setdefault(
+                unicodedata.normalize("NFKC", name).casefold().rstrip("."), name
+            )
             if other != name:
-                return [f"{brief(other)} and {brief(name)} look alike, but are different {plural}."]
-    return []
+                return other, name
+    return None
 
 
 def repeated(names: Iterable[Hashable]) -> int | None:

@@ -21,6 +21,7 @@ MAX_TITLE_ROWS = 30
 
 _SPREADSHEET_HINT = re.compile(r'"?sep=([,;|\t])"?', re.IGNORECASE)
 _SPACED_CELL = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(#\s.*)|(\S+)')
+_TOTALS = ("total", "totals", "grand total")
 _GLUED_COMMENT = re.compile(r"[#%][^\s#%]")
 
 
@@ -97,7 +98,12 @@ class Rows:
 
     def table(self, first: int, header: bool) -> Table:
         """The table that begins at row `first`. The rows above it are its title."""
-        return self._table(first, first + header, self[first] if header else None)
+        if not header:
+            return self._table(first, first, None)
+        names = self[first]
+        if len(names) < self.width <= self._sizes[first]:
+            names += [""] * (self.width - len(names))
+        return self._table(first, first + 1, names)
 
     def _table(self, title_rows: int, first: int, header: list[str] | None) -> Table:
         if first == len(self):
@@ -113,6 +119,7 @@ class Rows:
             columns = [[self._cells[at] for at in (starts + k).tolist()] for k in range(width)]
         used = [k for k in range(width) if (header and header[k]) or any(columns[k])]
         self._check_comments(columns[used[0]], width)
+        self._check_totals(columns, header or [])
 
         notes = []
         if title_rows:
@@ -182,6 +189,11 @@ class Rows:
 
     def _is_unlike(self, row: int) -> bool:
         cells = self[row]
+        # A header with one name left out, such as a matrix's corner.
+        if len(cells) == self.width - 1 > 1 and (
+            self._sizes[row] >= self.width > 3 or set(cells) == set(self._first_cells(row + 1))
+        ):
+            return False
         return any(map(is_word, cells)) and (len(cells) != self.width or _count(cells) == 1)
 
     def _is_prose(self, row: int) -> bool:
@@ -218,6 +230,15 @@ class Rows:
                 f"{self.origin}, line {self.lines[row]}: this line has "
                 f"{counted(int(size), 'cell')}, but {others} {width}{hint}"
             )
+
+    def _check_totals(self, columns: list[list[str]], header: list[str]) -> None:
+        for cells in columns:
+            name = cells[-1]
+            if name.lower() in _TOTALS and name not in header and cells.count(name) == 1:
+                raise InputError(
+                    f"{self.origin}, line {self.lines[-1]}: this looks like a row of totals "
+                    f"({name!r}); remove it, or move it up if it is data"
+                )
 
     def _check_comments(self, first_column: list[str], width: int) -> None:
         """Among names, "#ai,#ml" may be a row."""

@@ -30,7 +30,7 @@ def matrix_edges(
     check_size(origin, nodes, int(np.count_nonzero(matrix)) if dense else matrix.nnz)
     if not dense:
         # In SciPy, entries at one place stand for their sum.
-        entries = coo_array(matrix, dtype=float, copy=True)
+        entries: Any = coo_array(matrix, dtype=float, copy=True)
         entries.sum_duplicates()
         entries.eliminate_zeros()
         (rows, columns), weights = entries.coords, entries.data

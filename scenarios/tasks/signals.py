@@ -98,7 +98,7 @@ class SignalsTask(SignalKeys):
         if len(set(labels[parts[2]].tolist())) == 1:
             notes.append("All test samples have the same class.")
         train, valid, test = (Samples.of(values[part], labels[part]) for part in parts)
-        notes = [*readings.notes, *look_alikes(classes, "classes"), *notes]
+        notes = [*readings.notes, *notes]
         return Task(classes, train, valid, test, tuple(notes))
 
     def _usable(self, readings: Readings, absent: Mask) -> Ints:
@@ -130,6 +130,12 @@ def _classes(readings: Readings, used: Ints) -> tuple[tuple[int | str, ...], Int
     names = natural_order(written[sample] for sample in used.tolist())
     if len(names) < 2:
         raise InputError(f"{readings.origin}: every sample has the class {some(names)}")
+    # Single letters are often classes in both cases.
+    if alike := look_alikes([name for name in names if len(name) > 1]):
+        raise InputError(
+            f"{readings.sample_place(written.index(min(alike, key=written.count)))}: the classes "
+            f"{alike[0]!a} and {alike[1]!a} look alike; spell them the same, or more differently"
+        )
     fractional = sum(is_number(name) and not name.lstrip("-").isdigit() for name in names)
     if len(names) > MAX_CLASSES or fractional > MAX_FRACTIONAL_CLASSES:
         raise InputError(

@@ -30,9 +30,10 @@ _BANNER = re.compile(
 def read_matrix_market(text: str, origin: str, keys: FileKeys) -> Edges:
     banner = _BANNER.match(text)
     if not banner:
+        opening = text.lstrip().partition("\n")[0]
         raise InputError(
-            f"{origin}: only real, integer and pattern matrices that are general or symmetric "
-            f"are read, not {brief(text.split(maxsplit=5)[1:5])}"
+            f"{origin}: expected the banner of a real, integer or pattern matrix that is general "
+            f"or symmetric, and then its sizes, not {brief(opening)}"
         )
     dense, symmetric = banner[1].lower() == "array", banner[2].lower() == "symmetric"
     line = banner[0].count("\n") + 1

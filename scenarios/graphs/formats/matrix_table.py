@@ -10,6 +10,7 @@ from aggsim.scenarios.files.table import Table
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import FileKeys
 from aggsim.scenarios.graphs.matrices import matrix_edges
+from aggsim.simulator.arrays import Floats
 from aggsim.simulator.errors import InputError
 
 
@@ -53,6 +54,8 @@ def read_matrix_table(table: Table, keys: FileKeys) -> Edges:
     side = label_column(table)
     if not table.header and width == len(table) + 1 and any(map(is_word, table.columns[0])):
         side = 0
+    if side is None and table.header and all(map(is_word, table.columns[0])):
+        raise InputError(f"{table.origin}: {_why_not_square(table)}")
     columns = [column for column in range(width) if column != side]
     if len(columns) != len(table):
         raise InputError(f"{table.origin}: {_why_not_square(table)}")
@@ -74,11 +77,26 @@ def read_matrix_table(table: Table, keys: FileKeys) -> Edges:
         across = [spelling[caseless(name)] for name in across]
     order = natural_order(down)
     places = [{name: place for place, name in enumerate(names)} for names in (down, across or down)]
-    matrix = matrix[np.ix_(*([place[name] for name in order] for place in places))]
+    rows, columns = ([place[name] for name in order] for place in places)
+    if side is None or not across:
+        _check_one_order(matrix, matrix[:, columns] if across else matrix[rows], table.origin)
+    matrix = matrix[np.ix_(rows, columns)]
     edges = matrix_edges(matrix, table.origin, keys, typed(order))
     if side is None or not across:
         edges = edges.noting("Only one side is labeled, so rows and columns share its order.")
     return _noting(edges, table)
+
+
+def _check_one_order(matrix: Floats, resorted: Floats, origin: str) -> None:
+    """Refuse a matrix that makes more sense with its labeled side sorted and the other not."""
+    loops = matrix.diagonal().any() and not matrix.diagonal().all()
+    if (loops and not resorted.diagonal().any()) or (
+        not np.array_equal(matrix, matrix.T) and np.array_equal(resorted, resorted.T)
+    ):
+        raise InputError(
+            f"{origin}: only one side of the matrix is labeled, and the other seems to be in "
+            "another order; label both the rows and the columns"
+        )
 
 
 def _noting(edges: Edges, table: Table) -> Edges:
@@ -93,7 +111,8 @@ def _why_not_square(table: Table) -> str:
         if (again := repeated(first)) is not None:
             return f"the matrix has two rows {brief(first[again])}"
         lacking = [name for name in header[1:] if name not in first]
-        return f"the matrix has a column {some(lacking)}, but no such row; is the file cut short?"
+        if lacking:
+            return f"the matrix has a column {some(lacking)}, but no such row; is it cut short?"
     return (
         f"a matrix is square, but this one has {len(table):,} rows of {len(table.columns):,} "
         "columns; is the file cut short?"

@@ -29,7 +29,7 @@ _JSON = re.compile(r"\s*(?:\{\s*(?:[\"'}/]|\w+:|$)|\[\s*[\[{\]])")
 # Text formats that would otherwise pass for a table.
 _OTHERS = {
     "Pajek": r"^\*(?:vertices|network)\b",
-    "Graphviz DOT": r"^\s*(?:strict\s+)?(?:di)?graph\b[^\n\[]*\s*\{",
+    "Graphviz DOT": r"^\s*(?:strict\s+)?(?:di)?graph\b[^\n\[{]*\n?\{",
     "UCINET DL": r"\A\s*dl[\s,]+n\s*=",
     "DIMACS": r"^p\s+[a-z]+\s+\d+\s+\d+\s*$",
     "GDF": r"\A\s*nodedef>",
@@ -59,9 +59,13 @@ def _read(path: Path, keys: FileKeys) -> tuple[str, Edges]:
         keys = keys.changed(encoding=declared[1].decode())
     text = keys.text(data, path)
     del data
+    if not text.strip():
+        raise InputError(f"{path}: the file is empty")
     head = text[:100_000]
+    # A damaged file goes to the reader that its name promises, which can say what is wrong.
+    suffix = "" if keys.format else Path(path.name.lower().removesuffix(".gz")).suffix
 
-    if _XML.match(head):
+    if _XML.match(head) or suffix == ".graphml":
         keys.allow(origin, "GraphML", (*_EDGE_KEYS, "labels"))
         if edges := read_graphml(text, origin, keys):
             return "GraphML", edges
@@ -69,35 +73,34 @@ def _read(path: Path, keys: FileKeys) -> tuple[str, Edges]:
     if k7.OPENING.match(head):
         keys.allow(origin, "a K7 trace", ("encoding", "decimal", "min_delivery"))
         return "K7 trace", k7.read_k7(text, origin, keys)
-    if _JSON.match(head):
+    if _JSON.match(head) or suffix == ".json":
         keys.allow(origin, "node-link JSON", (*_EDGE_KEYS, "labels"))
         if edges := read_node_link(text, origin, keys):
             return "node-link JSON", edges
         raise _unknown(path, 'JSON with no list of "nodes"')
-    if matrix_market.OPENING.match(head):
+    if matrix_market.OPENING.match(head) or suffix == ".mtx":
         keys.allow(origin, "Matrix Market", (*_EDGE_KEYS, "decimal"))
         return "Matrix Market", matrix_market.read_matrix_market(text, origin, keys)
-    if gml.OPENING.search(head) and not re.search(_OTHERS["Graphviz DOT"], head[:2000], re.M):
+    if not keys.format:
+        _refuse_others(path, suffix, head[:2000])
+    if gml.OPENING.search(head) or suffix == ".gml":
         keys.allow(origin, "GML", (*_EDGE_KEYS, "labels"))
         return "GML", gml.read_gml(text, origin, keys)
     if edge_dicts.OPENING.match(head):
         keys.allow(origin, "a networkx edge list", (*_EDGE_KEYS, "format"))
         return "edge list", edge_dicts.read_edge_dicts(text, origin, keys)
-    if not keys.format:
-        _refuse_others(path, head[:2000])
     rows = Rows(text, origin, keys)
     if rows.width == 1:
         raise _unknown(path, "text with one column")
     return read_table(rows, keys)
 
 
-def _refuse_others(path: Path, head: str) -> None:
+def _refuse_others(path: Path, suffix: str, head: str) -> None:
     for name, opening in _OTHERS.items():
         if re.search(opening, head, re.IGNORECASE | re.MULTILINE):
             raise _unknown(path, name)
-    for suffix in path.suffixes:
-        if suffix.lower() in _OTHER_SUFFIXES:
-            raise _unknown(path, f"the {_OTHER_SUFFIXES[suffix.lower()]} format")
+    if suffix in _OTHER_SUFFIXES:
+        raise _unknown(path, f"the {_OTHER_SUFFIXES[suffix]} format")
 
 
 def _unknown(path: Path, what: str) -> InputError:

@@ -6,8 +6,9 @@ from aggsim.scenarios.files.numbers import is_number, is_word
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.table import Table
 from aggsim.scenarios.graphs.edges import Edges
-from aggsim.scenarios.graphs.formats import edge_list, matrix_table, positions
+from aggsim.scenarios.graphs.formats import edge_columns, matrix_table, positions
 from aggsim.scenarios.graphs.formats.declarations import Declarations
+from aggsim.scenarios.graphs.formats.edge_list import read_edge_list
 from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys
 from aggsim.simulator.errors import InputError
 
@@ -25,7 +26,7 @@ def read_table(rows: Rows, keys: FileKeys) -> tuple[str, Edges]:
     layout, table = _layout(rows, keys, declared)
     keys.allow(rows.origin, *_KEYS[layout])
     if layout == "edges":
-        return "edge list", edge_list.read_edge_list(table, keys, declared)
+        return "edge list", read_edge_list(table, keys, declared)
     if layout == "matrix":
         return "adjacency matrix", matrix_table.read_matrix_table(table, keys)
     return "positions", positions.read_positions(table, keys)
@@ -35,7 +36,7 @@ def _layout(rows: Rows, keys: FileKeys, declared: Declarations) -> tuple[str, Ta
     layout: str | None = keys.format
     if layout is None and keys.source is not None:
         layout = "edges"
-    for name, reader in ("edges", edge_list), ("positions", positions):
+    for name, reader in ("edges", edge_columns), ("positions", positions):
         if layout in (None, name) and (table := reader.named_table(rows, keys)):
             # The nodes of a matrix can have any name, x and y included.
             is_matrix = layout is None and matrix_table.label_column(table) is not None
@@ -49,13 +50,13 @@ def _layout(rows: Rows, keys: FileKeys, declared: Declarations) -> tuple[str, Ta
     elif layout is None and declared.lists_edges:
         layout = "edges"
     # R leaves the corner out of a header.
-    if len(rows[first]) == rows.width - 1 and all(map(is_word, rows[first])) and len(rows) > 1:
+    if len(rows[first]) == rows.width - 1 and all(map(is_word, rows[first])):
         headed = rows.table(first, header=True)
         return layout or _guess(headed, keys), headed
     bare = rows.table(first, header=False)
     layout = layout or _guess(bare, keys)
     if layout == "edges":
-        header = edge_list.has_header(bare, keys, rows.gap_after(first))
+        header = edge_columns.has_header(bare, keys, rows.gap_after(first))
     else:
         header = (matrix_table if layout == "matrix" else positions).has_header(bare, keys)
     return layout, rows.table(first, header=True) if header else bare
@@ -89,7 +90,8 @@ def _guess(table: Table, keys: FileKeys) -> str:
     if width == 2 and not fractions:
         return "edges"
     if not any(wordy[1:]):
-        if width > 3 and (abs(count - width) <= 1 or wordy[0] or not first[0]):
+        labeled = wordy[0] or not first[0] or (count < width and all(map(is_word, first)))
+        if width > 3 and (abs(count - width) <= 1 or labeled):
             return "matrix"
         if width == 3 and count == 4 and all(map(is_word, first)) and not wordy[0]:
             raise _ask(table, matrix=True, places=False)

@@ -108,7 +108,7 @@ class Rows:
     def _table(self, title_rows: int, first: int, header: list[str] | None) -> Table:
         if first == len(self):
             raise InputError(f"{self.origin}: there is a header, but no rows under it")
-        if header and len(header) == self.width - 1 and self._has_row_names(first, header):
+        if header and self.has_row_names(first, header):
             header = ["", *header]
         width = len(header) if header else self.width
         self._check_widths(first, width, "the header has" if header else "most lines have")
@@ -209,8 +209,10 @@ class Rows:
     def _first_cells(self, first: int) -> list[str]:
         return [self._cells[start] for start in self._starts[first:].tolist()]
 
-    def _has_row_names(self, first: int, header: list[str]) -> bool:
+    def has_row_names(self, first: int, header: list[str]) -> bool:
         """R leaves the corner out of the header, over row numbers or a matrix's labels."""
+        if len(header) != self.width - 1:
+            return False
         names = self._first_cells(first)
         return set(names) == set(header) or names == [str(k + 1) for k in range(len(names))]
 

@@ -78,8 +78,10 @@ def has_header(bare: Table, keys: FileKeys, set_apart: bool) -> bool:
     if not strangers:
         return False
     numbered = not any(map(is_word, others))
-    if len(first) > 2 and not any(map(is_word, bare.columns[2][1:50])):
-        return is_word(first[2])
+    # A column of numbers beside the names settles it.
+    numeric = [column for column in bare.columns[::-1] if not any(map(is_word, column[1:50]))]
+    if len(first) > 2 and numeric:
+        return is_word(numeric[0][0])
     if len(strangers) == 2 and (numbered or tuple(map(folded, first[:2])) in _SHORT_ENDS):
         return True
     shapes = {_DIGITS.sub("0", name) for name in others}

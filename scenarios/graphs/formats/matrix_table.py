@@ -41,7 +41,12 @@ def has_header(bare: Table, keys: FileKeys) -> bool:
     # Numbered labels over a matrix that lost a row, or around one, are square as well.
     rows = ([column[row] for column in bare.columns] for row in range(min(len(bare), 20)))
     distinct = [all(map(str.isdigit, row[1:])) and repeated(row[1:]) is None for row in rows]
-    if len(first) > 3 and distinct[0] and not any(distinct[1:]):
+    around = set(first[1:]) == set(bare.columns[0][1:])
+    if (
+        len(first) > 3
+        and distinct[0]
+        and (around or not (first[0] in first[1:] or any(distinct[1:])))
+    ):
         raise InputError(
             f"{bare.origin}, line {bare.lines[0]}: {some(first, 4)} may be labels or weights; "
             "set graph.header to true or false"

@@ -49,8 +49,7 @@ def _layout(rows: Rows, keys: FileKeys, declared: Declarations) -> tuple[str, Ta
         layout = "positions"
     elif layout is None and declared.lists_edges:
         layout = "edges"
-    # R leaves the corner out of a header.
-    if len(rows[first]) == rows.width - 1 and all(map(is_word, rows[first])):
+    if rows.has_row_names(first + 1, rows[first]):
         headed = rows.table(first, header=True)
         return layout or _guess(headed, keys), headed
     bare = rows.table(first, header=False)

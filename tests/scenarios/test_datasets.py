@@ -15,6 +15,8 @@ from aggsim.scenarios.datasets import books
 from aggsim.scenarios.datasets.download import PublishedFile
 from aggsim.scenarios.graphs import facebook
 from aggsim.scenarios.graphs.facebook import FacebookGraph
+from aggsim.scenarios.loading import load
+from aggsim.scenarios.scenario import Scenario
 from aggsim.scenarios.tasks.authorship.corpus import find_texts
 from aggsim.simulator.errors import InputError
 
@@ -161,3 +163,12 @@ def test_offline_the_books_message_points_to_the_list(offline, monkeypatch):
     monkeypatch.setattr(books, "published_books", lambda: listed)
     with pytest.raises(InputError, match=r"(?s)baskervilles.*books\.toml.*task\.path"):
         find_texts(None)
+
+
+@pytest.mark.parametrize("model", ["single", "multinode"])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("facebook", "facebook"), ("authorship", "word-adjacency")]
+)
+def test_the_built_in_scenarios_validate_without_their_data(name, kind, model, cache):
+    assert Scenario.of(load(f"{name}-{model}").table).graph.kind == kind
+    assert not cache.exists()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from aggsim.protocols.fill import FillRule as FillRule
     from aggsim.protocols.protocol import Protocol as Protocol
+    from aggsim.scenarios.graphs.describe import describe_graph as describe_graph
     from aggsim.scenarios.results import Summary as Summary
     from aggsim.scenarios.run_folder import Run as Run
     from aggsim.scenarios.running import run as run
@@ -27,6 +28,7 @@ _HOMES = {
     "ProtocolError": "simulator.errors",
     "Run": "scenarios.run_folder",
     "Summary": "scenarios.results",
+    "describe_graph": "scenarios.graphs.describe",
     "run": "scenarios.running",
 }
 

@@ -70,14 +70,14 @@ class GraphDescription(BaseModel):
         )
 
 
-def load_graph(source: object, **keys: object) -> tuple[str, Graph]:
+def load_graph(source: object, /, **keys: object) -> tuple[str, Graph]:
     """The name of the source's format, and its graph. `keys` are those of `[graph]`."""
     if isinstance(source, str | os.PathLike):
         return validate(FileGraph, keys | {"path": os.fspath(source)}, "graph").read()
     return type(source).__name__, validate(PythonGraph, keys, "graph").adopt(source)
 
 
-def describe_graph(source: object, **keys: object) -> GraphDescription:
+def describe_graph(source: object, /, **keys: object) -> GraphDescription:
     """Describe a graph file, a networkx graph or an adjacency matrix, as a run would see it.
 
     `keys` are those of a scenario's `[graph]` table, such as `radius=6.2` or `directed=True`.

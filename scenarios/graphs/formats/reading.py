@@ -10,9 +10,10 @@ from aggsim.scenarios.files.text import foreign_format, read_bytes
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.formats import edge_dicts, gml, k7, matrix_market
 from aggsim.scenarios.graphs.formats.graphml import read_graphml
+from aggsim.scenarios.graphs.formats.matlab import read_matlab
 from aggsim.scenarios.graphs.formats.node_link import read_node_link
 from aggsim.scenarios.graphs.formats.tables import read_table
-from aggsim.scenarios.graphs.formats.variables import read_matlab, read_numpy
+from aggsim.scenarios.graphs.formats.variables import read_numpy
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys
 from aggsim.simulator.errors import InputError

@@ -70,7 +70,10 @@ def _labeled_matrix(rows: Rows, first: int, keys: FileKeys) -> Table | None:
     all_numbers = len(header) == rows.width and all(map(is_number, header))
     if all_numbers and not keys.header:
         return None
-    table = rows.table(first, header=True)
+    try:
+        table = rows.table(first, header=True)
+    except InputError:
+        return None  # ragged, and reported again without calling the first row a header
     return table if matrix_table.label_column(table) is not None else None
 
 

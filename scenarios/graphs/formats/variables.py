@@ -1,9 +1,6 @@
-"""Files of named arrays: NumPy's, SciPy's sparse ones, and MATLAB's."""
+"""Graphs among named arrays, such as those of a NumPy or SciPy sparse file."""
 
 import io
-import math
-import warnings
-import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +8,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.io import loadmat, whosmat
 
 from aggsim.scenarios.files.archives import read_arrays
 from aggsim.scenarios.files.labels import brief, name_of, repeated, some, typed
-from aggsim.scenarios.files.text import MAX_BYTES
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.formats.positions import link_points
 from aggsim.scenarios.graphs.keys import FileKeys
@@ -32,71 +27,28 @@ def read_numpy(data: bytes, path: Path, keys: FileKeys) -> Edges:
     arrays: dict[str, Any] = read_arrays(data, path)
     if {"format", "shape", "data"} <= arrays.keys():
         arrays = {"matrix": _sparse(arrays, data, str(path))}
-    return _edges(arrays, str(path), keys, first=0)
-
-
-def read_matlab(data: bytes, origin: str, keys: FileKeys) -> Edges:
-    """Nodes count from 1, as they do in MATLAB."""
-    if data.startswith(b"MATLAB 7.3"):
-        raise InputError(f"{origin}: MATLAB 7.3 files are not read; save it with the option -v7")
-    stream: Any = io.BytesIO(data)
-    try:
-        _check_unpacked_size(data, origin)
-        for name, shape, kind in whosmat(stream):
-            check_size(f"{origin}, variable {name!r}", max(shape, default=0))
-            if kind != "sparse" and math.prod(shape) > MAX_BYTES:
-                raise InputError(f"{origin}: the variable {name!r} of shape {shape} is too large")
-        with warnings.catch_warnings(action="ignore"):
-            loaded: dict[str, Any] = loadmat(stream, simplify_cells=True)
-        variables: dict[str, Any] = {}
-        for name, value in loaded.items():
-            if isinstance(value, dict):  # a struct, such as SuiteSparse's Problem.A
-                variables |= {f"{name}.{field}": part for field, part in value.items()}
-            elif not name.startswith("__"):
-                variables[name] = value
-        for matrix in filter(sparse.issparse, variables.values()):
-            _check_indices(matrix)
-    except InputError:
-        raise
-    except Exception as error:  # SciPy's reader fails in many ways on a damaged file
-        raise InputError(f"{origin}: the MATLAB file is cut short or damaged ({error})") from None
-    return _edges(variables, origin, keys, first=1)
-
-
-def _check_unpacked_size(data: bytes, origin: str) -> None:
-    """Walk the top-level elements: a type and a length, then the body. Type 15 is compressed."""
-    big_endian = data[126:128] == b"MI"
-    start, room = 128, MAX_BYTES
-    while start + 8 <= len(data):
-        kind, length = np.frombuffer(data, ">u4" if big_endian else "<u4", 2, start).tolist()
-        body, start = data[start + 8 : start + 8 + length], start + 8 + length
-        if len(body) < length:
-            raise EOFError("a variable ends early")
-        room -= len(zlib.decompressobj().decompress(body, room + 1)) if kind == 15 else length
-        if room < 0:
-            raise InputError(
-                f"{origin}: the content is larger than the limit of {MAX_BYTES >> 20} MiB"
-            )
+    return variable_edges(arrays, str(path), keys, first=0)
 
 
 def _sparse(arrays: Mapping[str, Any], data: bytes, origin: str) -> Any:
     try:
         check_size(origin, float(np.max(arrays["shape"])))
-        return _check_indices(sparse.load_npz(io.BytesIO(data)))
+        return check_indices(sparse.load_npz(io.BytesIO(data)))
     except InputError:
         raise
     except (KeyError, NotImplementedError, TypeError, ValueError) as error:
         raise InputError(f"{origin}: the sparse matrix is damaged ({error})") from None
 
 
-def _check_indices(matrix: Any) -> Any:
+def check_indices(matrix: Any) -> Any:
     """SciPy trusts the indices of a matrix that it loads, and would write out of bounds."""
     if hasattr(matrix, "check_format"):
         matrix.check_format(full_check=True)
     return matrix
 
 
-def _edges(variables: Mapping[str, Any], origin: str, keys: FileKeys, first: int) -> Edges:
+def variable_edges(variables: Mapping[str, Any], origin: str, keys: FileKeys, first: int) -> Edges:
+    """Nodes without labels count from `first`."""
     if keys.format == "edges":
         raise InputError(f"{origin}: edge lists are read from text; an array is a matrix or points")
     if keys.wants_positions:
@@ -127,7 +79,9 @@ def _are_points(value: Any) -> bool:
 
 
 def _choose(variables: Mapping[str, Any], origin: str, keys: FileKeys) -> str:
-    shapes = {name: value.shape for name, value in variables.items() if np.ndim(value) == 2}
+    shapes = {
+        name: value.shape for name, value in variables.items() if getattr(value, "ndim", 0) == 2
+    }
     listing = ", ".join(f"{name} {shape}" for name, shape in list(shapes.items())[:8]) or "none"
     if keys.variable is not None:
         if keys.variable not in shapes:

@@ -85,7 +85,10 @@ def _convolve(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return functional.conv2d(image, weight[0, :, :, None], bias[0]).permute(2, 0, 3, 1)
     # For many short registers, one batched product is several times faster than grouped conv1d.
     length = h.shape[2] - taps + 1
-    windows = torch.cat([h[:, :, tap : tap + length] for tap in range(taps)], dim=3)
+    if inputs == 1:
+        windows = h.squeeze(3).unfold(2, taps, 1)
+    else:  # the gradient of unfold is slow
+        windows = torch.cat([h[:, :, tap : tap + length] for tap in range(taps)], dim=3)
     kernels = weight.permute(0, 3, 2, 1).flatten(1, 2)
     flat = torch.baddbmm(bias[:, None], windows.flatten(1, 2), kernels)
     return flat.view(nodes, -1, length, outputs)

@@ -1,4 +1,4 @@
-"""The fast path: one tag, broadcast once by each node and gathered once by each node.
+"""The fast path: a round's vector, broadcast once and gathered once by each node.
 
 Where a message's fate follows from its link and tag alone, no event per message is needed. A
 broadcast is decoded once and pinned to the board with its time. A gather wakes once, when its
@@ -9,7 +9,7 @@ mailboxes. Protocols cannot tell the two paths apart, and neither can the ledger
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -42,6 +42,7 @@ class Board:
         # Per sender.
         self._payloads: list[bytes | None] = [None] * wiring.nodes
         self._sent_ns = np.full(wiring.nodes, NEVER)
+        self._width: int | None = None
         self._values: Floats = np.zeros((wiring.nodes, 0))
         self._watchers: list[list[_Watcher] | None] = [None] * wiring.nodes
         # Per receiver: its gather if under way, when its last message arrives, when it took them.
@@ -49,15 +50,15 @@ class Board:
         self._complete_ns = [NEVER] * wiring.nodes
         self._taken_ns = [-1] * wiring.nodes
 
-    def pin(self, sender: int, payload: bytes, body: Any) -> bool:
+    def pin(self, sender: int, payload: bytes, vector: Floats | None) -> bool:
         """Take a broadcast, as sent and as decoded. False if it does not fit this path."""
-        if type(body) is not np.ndarray or body.dtype.kind != "f" or self._payloads[sender]:
+        if vector is None or self._payloads[sender]:
             return False
-        if body.shape != self._values.shape[1:] or not body.size:
-            if body.ndim != 1 or self._values.size or not body.size:
+        if len(vector) != self._width:
+            if self._width is not None:
                 return False
-            self._values = np.zeros((self.wiring.nodes, len(body)))
-        self._values[sender] = body
+            self._width, self._values = len(vector), np.zeros((self.wiring.nodes, len(vector)))
+        self._values[sender] = vector
         self._payloads[sender] = payload
         self._sent_ns[sender] = self._clock.now_ns
         watchers = self._watchers[sender]

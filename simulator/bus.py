@@ -65,21 +65,18 @@ class Bus:
     # What nodes call.
 
     def broadcast(self, host: Host, tag: Tag, body: Any) -> None:
-        payload = self.wire.encode(tag, body, host.round)
         board = self.board(tag, host.wiring)
-        if board is None or not board.pin(host.index, payload, self.wire.decode(payload)):
-            self._send(host, tag, payload, host.wiring.outward[host.index])
-
-    def send(self, host: Host, tag: Tag, body: Any, receiver: int, link: int) -> None:
-        self._send(host, tag, self.wire.encode(tag, body, host.round), {receiver: link})
+        if board is None or not board.pin(host.index, *self.wire.vector(tag, body, host.round)):
+            self.send(host, tag, body, host.wiring.outward[host.index])
 
     def board(self, tag: Tag, wiring: Wiring) -> Board | None:
         """The fast path for a tag, if it has one."""
         if not self._fast:
             return None
-        if tag not in self._boards:
-            self._boards[tag] = Board(self, tag, wiring)
-        board = self._boards[tag]
+        try:
+            board = self._boards[tag]
+        except KeyError:
+            board = self._boards[tag] = Board(self, tag, wiring)
         if board is None or board.wiring is wiring:
             return board
         self.leave_fast_path((tag,))
@@ -96,13 +93,15 @@ class Bus:
                 board.close()
         self._fast = tags is not None
 
-    def _send(self, host: Host, tag: Tag, payload: bytes, links: dict[int, int]) -> None:
+    def send(self, host: Host, tag: Tag, body: Any, links: dict[int, int]) -> None:
+        """`links` maps each receiver to its link."""
+        payload, vector = self.wire.vector(tag, body, host.round)
         if not links:
             return
         if self._fast and self._boards.get(tag, True) is not None:
             self.leave_fast_path((tag,))
         self.ledger.messages += len(links)
-        packet = Packet(self.wire, host.index, tag, payload, self.clock.now_ns)
+        packet = Packet(self.wire, host.index, tag, payload, self.clock.now_ns, vector)
         if not self._spread_ns:
             self.medium.transmit(packet, links)
             return
@@ -148,7 +147,7 @@ class Bus:
             return
         links, tag = self.links, packet.tag
         self.fly(packet, receiver, link, links.delay_ns(link, tag, nth))
-        if links.duplicates(link, tag, nth):
+        if links.duplicating and links.duplicates(link, tag, nth):
             self.ledger.messages += 1
             self.fly(packet, receiver, link, links.delay_ns(link, tag, nth, "delay of the copy"))
 
@@ -177,9 +176,12 @@ class Bus:
             self.ledger.late += 1
         if self.journal is not None:
             self.journal.fates.append(Fate(packet, receiver, now_ns, None))
-        host.mailbox.put(packet, now_ns)
         if host.listeners:
             host.notify(packet)
+        mailbox = host.mailbox
+        mailbox.put(packet, now_ns)
+        if mailbox.waits:
+            mailbox.wake(packet)
 
     # What the world calls.
 

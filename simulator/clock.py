@@ -1,10 +1,12 @@
 """Simulated time: SimPy, counting whole nanoseconds so that sums of durations do not drift.
 
-Events at one instant happen in a fixed order: faults, then deliveries, then nodes waking up,
+Events at one instant happen in a fixed order: faults, then deliveries, then sleepers waking up,
 then timeouts. So a message that arrives exactly at a deadline counts.
 """
 
 from collections.abc import Callable, Generator
+from heapq import heappush
+from operator import attrgetter
 from typing import Any
 
 import simpy
@@ -21,18 +23,16 @@ NEVER = 1 << 60
 
 class Clock(simpy.Environment):
     _now: int
-
-    @property
-    def now_ns(self) -> int:
-        return self._now
+    now_ns: int = property(attrgetter("_now"))  # type: ignore[assignment]
 
     def call(
         self, delay_ns: int, priority: EventPriority, action: Callable[..., object], *args: object
     ) -> None:
         """Call `action(*args)` after a delay."""
-        event = Signal(self)
-        event.callbacks.append(lambda _: action(*args))
-        self.schedule(event, priority, delay_ns)
+        # Environment.schedule, inlined for speed.
+        event = _Call()
+        event.action, event.args = action, args
+        heappush(self._queue, (self._now + delay_ns, priority, next(self._eid), event))  # type: ignore[misc]
 
     def run_until_quiet(self, limit_ns: int, most_per_instant: int) -> bool:
         """Run every event up to `limit_ns`. False means that time stopped advancing."""
@@ -45,6 +45,19 @@ class Clock(simpy.Environment):
                 step()
             if self._now == before:
                 return False
+
+
+class _Call:
+    """The least that SimPy needs of an event."""
+
+    _ok = True
+    action: Callable[..., object]
+    args: tuple[object, ...]
+
+    def _perform(self) -> None:
+        self.action(*self.args)
+
+    callbacks = (_perform,)
 
 
 class Signal(simpy.Event):
@@ -74,3 +87,10 @@ class Signal(simpy.Event):
             event.callbacks, old.callbacks = old.callbacks, []
         self.fired = True
         self.env.schedule(event, priority, delay_ns)
+
+    def fire_at_once(self) -> None:
+        """Resume the waiter within the current event, which saves one event for each message."""
+        event = self._stand_in or self
+        callbacks, event.callbacks = event.callbacks, []
+        for callback in callbacks:
+            callback(event)

@@ -97,6 +97,8 @@ class Links:
         self._draws = draws
         self._ratios = None if model.replay is None else model.replay.ratios(draws)
         self._bursts: dict[int, tuple[int, bool]] = {}
+        self._first_delays: dict[Tag, list[int] | int] = {}
+        self.duplicating = model.settings.duplicate > 0
         self.lossy = model.lossy or model.replay is not None
 
     def loses(self, link: int, tag: Tag, nth: int, fragment: int = 0) -> bool:
@@ -115,12 +117,21 @@ class Links:
         model = self._model
         if not model.jitter_ns:
             return model.latency_ns.item(link)
+        if nth == 0 and purpose == "delay":
+            # Once a tag has been drawn for on enough links, draw for all of them in one block.
+            known = self._first_delays.get(tag, 0)
+            if isinstance(known, list):
+                return known[link]
+            count = len(model.latency_ns)
+            plenty = known > 8 + count // 100
+            self._first_delays[tag] = (
+                self.first_delays_ns(np.arange(count), tag).tolist() if plenty else known + 1
+            )
         multiple = model.jitter_multiple(self._draws.one(purpose, link, tag, nth))
         return int(delay_ns(model.latency_ns[link], model.jitter_ns, multiple))
 
     def duplicates(self, link: int, tag: Tag, nth: int) -> bool:
-        chance = self._model.settings.duplicate
-        return chance > 0 and self._draws.one("duplicate", link, tag, nth) < chance
+        return self._draws.one("duplicate", link, tag, nth) < self._model.settings.duplicate
 
     def first_losses(self, links: Ints, tag: Tag) -> Mask:
         """`loses` for the first use of a tag on many links, where there is no burst or replay."""

@@ -24,7 +24,7 @@ class Mailbox:
     def __init__(self) -> None:
         # A queue for each tag, so that a backlog under one tag does not slow down another.
         self._queues: dict[Tag, deque[tuple[int, int, Packet]]] = {}
-        self._emptied: list[Tag] = []
+        self._emptied: set[Tag] = set()
         self._received = 0
         self.waits: list[Wait] = []
 
@@ -35,30 +35,31 @@ class Mailbox:
             queue = self._queues[tag] = deque()
         self._received += 1
         queue.append((arrival_ns, self._received, packet))
-        for wait in self.waits:
-            if not wait.over and (wait.tags is None or tag in wait.tags):
+
+    def wake(self, packet: Packet) -> None:
+        """Resume the tasks that were waiting for a packet that has just been put in."""
+        for wait in tuple(self.waits):
+            if wait.tags is None or packet.tag in wait.tags:
                 if wait.missing:
                     wait.missing.discard(packet.sender)
                 if not wait.missing:
                     wait.over = True
-                    wait.signal.fire()
+                    wait.signal.fire_at_once()
 
     def take_next(self, tags: Collection[Tag] | None) -> Packet | None:
         """The earliest message under one of `tags`, or under any tag."""
-        queues = self._queues
-        if tags is None:
-            candidates = list(queues.values())
-        elif len(tags) < len(queues):
-            candidates = [queues[tag] for tag in tags if tag in queues]
-        else:
-            candidates = [queue for tag, queue in queues.items() if tag in tags]
-        if not candidates:
+        queues, earliest = self._queues, None
+        for tag in tags if tags is not None and len(tags) < len(queues) else queues:
+            if tag in queues and (tags is None or tag in tags):
+                queue = queues[tag]
+                if earliest is None or queue[0] < earliest[0]:
+                    earliest = queue
+        if earliest is None:
             return None
-        queue = candidates[0] if len(candidates) == 1 else min(candidates, key=lambda q: q[0])
-        packet = queue.popleft()[2]
-        if not queue:
+        packet = earliest.popleft()[2]
+        if not earliest:
             del queues[packet.tag]
-            self._emptied.append(packet.tag)
+            self._emptied.add(packet.tag)
         return packet
 
     @property

@@ -67,7 +67,7 @@ class Node:
             known = [self._labels[node] for node in topology.outward[host.index]]
             raise ProtocolError(f"it has no link to {to!r}; its links lead to {known!r:.200}")
         if host.alive:
-            self._bus.send(host, tag if type(tag) is int else _tag(tag), body, receiver, link)
+            self._bus.send(host, tag if type(tag) is int else _tag(tag), body, {receiver: link})
 
     def broadcast(self, tag: Tag, body: Any) -> None:
         """Send to all of `out_neighbors`."""
@@ -79,7 +79,8 @@ class Node:
         host, wiring = self._host, self._host.wiring
         tag = tag if type(tag) is int else _tag(tag)
         deadline_ns = NEVER if timeout is None else self._deadline_ns(timeout)
-        self.patience = math.inf if timeout is None else max(self.patience, timeout)
+        if timeout is None or timeout > self.patience:
+            self.patience = math.inf if timeout is None else timeout
         gathered: MutableMapping[Label, Any] | None = None
         board = self._bus.board(tag, wiring)
         if board is not None:
@@ -109,7 +110,7 @@ class Node:
 
     async def recv(self, tags: Tags = None, timeout: float | None = None) -> Message | None:
         """The next message under one of `tags`, or under any tag. None when the time is up."""
-        wanted = _tags(tags)
+        wanted = (tags,) if type(tags) is int else _tags(tags)
         self._bus.leave_fast_path(wanted)
         deadline_ns = NEVER if timeout is None else self._deadline_ns(timeout)
         while (packet := self._host.mailbox.take_next(wanted)) is None:

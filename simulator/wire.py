@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import msgpack
 import numpy as np
 
+from aggsim.simulator.arrays import Floats
 from aggsim.simulator.codecs import Codec, FloatCodec, Span
 
 Tag: TypeAlias = int | str
@@ -18,7 +19,7 @@ _LONGEST_VECTOR = 125  # type codes up to this one are the length of a float vec
 _FLOATS = 126  # any other float array: [shape, span number or nil, coded bytes]
 _EXACT = 127  # an array of integers or booleans: [shape, dtype, bytes]
 
-_new_tuple = tuple.__new__
+_FLOAT64 = np.dtype(np.float64)
 
 
 class Wire:
@@ -37,18 +38,41 @@ class Wire:
         self.spans = spans
         self._readout_tags = readout_tags
         self._needs_span = not isinstance(codec, FloatCodec)
-        self._pack = msgpack.Packer().pack
+        self._frames: dict[tuple[int, int, int], bytes] = {}
+        self._latest: tuple[bytes, int, tuple[bytes, Floats | None]] = b"", -1, (b"", None)
+
+    def vector(self, tag: Tag, body: Any, round: int) -> tuple[bytes, Floats | None]:
+        """`encode`, and for the common case, a round's own vector, what `decode` would return.
+
+        All such messages of one size begin with the same bytes, so msgpack frames only the first.
+        The vector is shared, and must be copied before a protocol sees it.
+        """
+        if not (
+            type(body) is np.ndarray
+            and body.dtype is _FLOAT64
+            and body.ndim == 1
+            and type(tag) is int
+            and 0 <= tag <= round
+        ):
+            return self.encode(tag, body, round), None
+        raw = body.tobytes()
+        # A protocol that sends one value to each neighbor in turn need not pay for each.
+        if raw != self._latest[0] or tag != self._latest[1]:
+            span, count = self.spans[tag], len(body)
+            data = self.codec.encode(body.copy() if self._needs_span else body, span)
+            frame = self._frames.get((tag, count, len(data)))
+            if frame is None:
+                payload = self.encode(tag, body, round)
+                frame = self._frames[tag, count, len(data)] = payload[: len(payload) - len(data)]
+            self._latest = raw, tag, (frame + data, self._floats(data, count, tag))
+        return self._latest[2]
 
     def encode(self, tag: Tag, body: Any, round: int) -> bytes:
-        if type(body) is np.ndarray:
-            return self._pack([tag, self._extension(body, tag, round)])
         return msgpack.packb([tag, body], default=lambda part: self._plain(part, tag, round))
 
     def decode(self, payload: bytes) -> Any:
         """The body, as new objects that nobody else holds."""
         tag, body = msgpack.unpackb(payload, strict_map_key=False, object_pairs_hook=_mapping)
-        if type(body) is msgpack.ExtType and body.code <= _LONGEST_VECTOR:
-            return self._floats(body.data, body.code, self._span_number(tag))
         return self._restore(body, tag)
 
     def _span_number(self, tag: Tag) -> int:
@@ -68,8 +92,7 @@ class Wire:
         number = self._span_number(tag) if stated is None else stated
         data = self.codec.encode(array.astype(np.float64).ravel(), self.spans[number])
         if stated is None and array.ndim == 1 and len(array) <= _LONGEST_VECTOR:
-            # ExtType's own constructor repeats these checks, at twice the cost of packing.
-            return _new_tuple(msgpack.ExtType, (len(array), data))
+            return msgpack.ExtType(len(array), data)
         return _array(_FLOATS, array.shape, stated, data)
 
     def _plain(self, part: Any, tag: Tag, round: int) -> Any:
@@ -113,9 +136,11 @@ class Packet:
 
     __slots__ = ("_array", "_wire", "payload", "sender", "sent_ns", "tag")
 
-    def __init__(self, wire: Wire, sender: int, tag: Tag, payload: bytes, sent_ns: int) -> None:
+    def __init__(
+        self, wire: Wire, sender: int, tag: Tag, payload: bytes, sent_ns: int, array: Any = None
+    ) -> None:
         self._wire = wire
-        self._array: Any = None
+        self._array = array
         self.sender = sender
         self.tag = tag
         self.payload = payload

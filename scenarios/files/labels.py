@@ -3,7 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import count
 
+import numpy as np
+
+from aggsim.simulator.arrays import Ints
 from aggsim.simulator.topology import Label
 
 # Longer numbers stay text: they would not fit the 64 bits of a message or a JSON reader.
@@ -69,6 +73,17 @@ def repeated(names: Iterable[Hashable]) -> int | None:
     return None
 
 
+def numbered(names: Sequence[str]) -> tuple[list[str], Ints]:
+    """The distinct names in natural order, and the place of each of `names` among them."""
+    # One look-up for each name: with millions, each is a miss in the processor's cache.
+    first: dict[str, int] = {}
+    firsts = np.fromiter(map(first.setdefault, names, count()), np.int64, len(names))
+    distinct = natural_order(first)
+    places = np.empty(len(names), dtype=np.int64)
+    places[[first[name] for name in distinct]] = np.arange(len(distinct))
+    return distinct, places[firsts]
+
+
 def some(labels: Sequence[object], most: int = 3) -> str:
     """The first few labels, for a message."""
     return ", ".join(map(brief, labels[:most])) + (", ..." if len(labels) > most else "")
@@ -79,8 +94,8 @@ def brief(value: object) -> str:
     return text if len(text) <= 60 else f"{text[:56]} ..."
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
 def _natural_key(name: str) -> tuple[list[int | str], str]:

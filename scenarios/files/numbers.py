@@ -39,6 +39,11 @@ def is_word(cell: str) -> bool:
     return not is_number(cell) and cell.lower().lstrip("+-") not in MISSING | {"inf", "infinity"}
 
 
+def has_fractions(cells: Sequence[str]) -> bool:
+    """Whether any cell is a number with a decimal mark, which a node's id seldom is."""
+    return any(map(is_number, (cell for cell in cells if "." in cell or "," in cell)))
+
+
 def parse_numbers(
     cells: Sequence[str],
     place: Callable[[int], str],

@@ -67,9 +67,12 @@ def has_header(bare: Table, keys: FileKeys, set_apart: bool) -> bool:
     if keys.header is not None or len(bare) == 1:
         return bool(keys.header)
     first = [column[0] for column in bare.columns]
+    counts_rows = len(bare) > 10 and first[-1] == str(len(bare) - 1)
+    if not counts_rows and not any(map(is_word, first[:2])):
+        return False
     others = {name for column in bare.columns[:2] for name in column[1:]}
     # Some programs begin with the numbers of nodes and edges.
-    if len(bare) > 10 and (first[0], first[-1]) == (str(len(others)), str(len(bare) - 1)):
+    if counts_rows and first[0] == str(len(others)):
         raise InputError(
             f"{bare.origin}, line {bare.lines[0]}: this may count the nodes and edges; set "
             f"graph.skip_lines = {bare.lines[0]} if so, or graph.header = false if it is an edge"

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from aggsim.scenarios.files.labels import brief, look_alikes, natural_order, some, typed
+from aggsim.scenarios.files.labels import brief, look_alikes, numbered, some, typed
 from aggsim.scenarios.files.numbers import is_number, is_word
 from aggsim.scenarios.files.table import Table
 from aggsim.scenarios.graphs.edges import Edges
@@ -21,13 +21,9 @@ _RESPELLED = re.compile(r"\d+[.,]0+|\d(?:[.,]\d+)?[eE][-+]\d\d")
 
 def read_edge_list(table: Table, keys: FileKeys, declared: Declarations) -> Edges:
     source, target, notes = end_columns(table, keys)
-    sources, targets = table.names(source), table.names(target)
-    names = natural_order(sources + targets)
+    names, ends = numbered(table.names(source) + table.names(target))
+    senders, receivers = ends.reshape(2, -1)
     notes += _check_names(names, table.origin)
-    index = {name: node for node, name in enumerate(names)}
-    senders, receivers = (
-        np.fromiter(map(index.__getitem__, end), np.int64, len(table)) for end in (sources, targets)
-    )
     labels = typed(names)
     notes += declared.check(len(table), len(names))
 
@@ -82,6 +78,8 @@ def _directed_by_row(edges: Edges, words: list[str], table: Table, column: int) 
 def _check_names(names: list[str], origin: str) -> list[str]:
     """A name that is typed in two ways splits a node in two."""
     odd = [name for name in names if not (name.isascii() and name.isdigit())]
+    if not odd:
+        return []
     plain = set(names).difference(odd)
     for name in odd:
         number = float(name.replace(",", ".")) if _RESPELLED.fullmatch(name) else 0.5
@@ -89,7 +87,7 @@ def _check_names(names: list[str], origin: str) -> list[str]:
             raise InputError(f"{origin}: the node {int(number)} is also written as {name!r}")
     if alike := look_alikes(names):
         return [f"{brief(alike[0])} and {brief(alike[1])} look alike, but are different nodes."]
-    if 0 < len(odd) < len(plain) and (words := [name for name in odd if not is_number(name)]):
+    if len(odd) < len(plain) and (words := [name for name in odd if not is_number(name)]):
         for name in words:
             if not is_word(name) or name.startswith("#"):
                 raise InputError(f"{origin}: among numbered nodes, {name!r} is a missing value")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from aggsim.scenarios.files.labels import counted, natural_order, typed
+from aggsim.scenarios.files.labels import counted, numbered, typed
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.times import moment_s
 from aggsim.scenarios.graphs.edges import Edges
@@ -40,10 +40,8 @@ def read_k7(text: str, origin: str, keys: FileKeys) -> Edges:
     start = moment_s(str(header.get("start_date")))
     times -= times.min() if start is None else min(start, times.min())
 
-    sources, targets = table.names(source), table.names(target)
-    names = natural_order(sources + targets)
-    index = {name: node for node, name in enumerate(names)}
-    senders, receivers = (np.array([index[name] for name in end]) for end in (sources, targets))
+    names, ends = numbered(table.names(source) + table.names(target))
+    senders, receivers = ends.reshape(2, -1)
     pairs, pair = np.unique(senders * len(names) + receivers, return_inverse=True)
     means = np.bincount(pair, ratios) / np.bincount(pair)
     # The allowance lets a mean of exactly the minimum pass, however its sum rounds.

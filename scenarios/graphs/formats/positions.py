@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from aggsim.scenarios.files.labels import brief, folded, natural_order, repeated, some, typed
-from aggsim.scenarios.files.numbers import is_number, is_word
+from aggsim.scenarios.files.numbers import has_fractions, is_word
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.table import Table
 from aggsim.scenarios.graphs.edges import Edges
@@ -150,7 +150,7 @@ def _axes(table: Table, keys: FileKeys) -> tuple[list[int], bool]:
     columns = list(range(len(table.columns)))
     if keys.labels is not None:
         columns.remove(table.chosen(keys.labels, "graph.labels"))
-    elif len(columns) == 4 or (len(columns) == 3 and not any(map(is_fraction, table.columns[0]))):
+    elif len(columns) == 4 or (len(columns) == 3 and not has_fractions(table.columns[0])):
         del columns[0]
     if len(columns) not in (2, 3):
         raise InputError(
@@ -158,11 +158,6 @@ def _axes(table: Table, keys: FileKeys) -> tuple[list[int], bool]:
             f"but there are {len(table.columns)} columns"
         )
     return columns, False
-
-
-def is_fraction(cell: str) -> bool:
-    """Whether a cell is a number with a decimal mark, which a node's id seldom is."""
-    return ("." in cell or "," in cell) and is_number(cell)
 
 
 def _name_column(table: Table, keys: FileKeys, axes: list[int]) -> int | None:

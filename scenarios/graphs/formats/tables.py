@@ -2,7 +2,7 @@
 
 from aggsim.scenarios.files.keys import TableKeys
 from aggsim.scenarios.files.labels import repeated
-from aggsim.scenarios.files.numbers import is_number, is_word
+from aggsim.scenarios.files.numbers import has_fractions, is_number, is_word
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.table import Table
 from aggsim.scenarios.graphs.edges import Edges
@@ -88,7 +88,7 @@ def _guess(table: Table, keys: FileKeys) -> str:
         raise InputError(f"{table.origin}: a graph has two columns or more, and this has one")
     if wordy[1] or (count == 1 and is_word(first[1]) and width <= 3):
         return "edges"
-    fractions = any(any(map(positions.is_fraction, column)) for column in body[:2])
+    fractions = any(map(has_fractions, body[:2]))
     if width == 2 and not fractions:
         return "edges"
     if not any(wordy[1:]):

@@ -49,10 +49,7 @@ def learn_spans(form: MatrixForm, samples: Samples, budget: int = _SPAN_BUDGET) 
     def widen(row: int, values: Floats) -> None:
         spans[row] = min(spans[row, 0], values.min()), max(spans[row, 1], values.max())
 
-    # Evenly spaced, since the samples may be in order of time or class.
-    chosen = np.unique(np.linspace(0, len(samples) - 1, min(count, len(samples))).astype(np.int64))
-    for start in range(0, len(chosen), step):
-        signals = samples.signals(chosen[start : start + step])
+    for _, signals in samples.spaced(count).chunks(step):
         features = form.run(torch.from_numpy(form.first_registers(signals)))[1]
         widen(-1, signals)
         widen(-2, features[-1].numpy())

@@ -1,7 +1,7 @@
 """Labeled graph signals, made on demand so that samples x nodes is never held for a large graph."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,8 +28,10 @@ class Samples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def first(self, count: int) -> "Samples":
-        return Samples(self.labels[:count], self.signals, self.nodes, self.features)
+    def spaced(self, count: int) -> "Samples":
+        """At most `count` of them, evenly spaced, as they may be in order of time or class."""
+        chosen = np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(np.int64)
+        return replace(self, labels=self.labels[chosen], signals=lambda i: self.signals(chosen[i]))
 
     def chunks(self, size: int | None = None) -> Iterator[tuple[Ints, Floats]]:
         """Yield (indices, signals), at most `size` samples or one chunk's worth at a time."""

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from aggsim.scenarios.results import Summary as Summary
     from aggsim.scenarios.run_folder import Run as Run
     from aggsim.scenarios.running import run as run
+    from aggsim.scenarios.sweeps.outcome import Sweep as Sweep
+    from aggsim.scenarios.sweeps.sweeping import sweep as sweep
     from aggsim.simulator.codecs import Codec as Codec
     from aggsim.simulator.errors import InputError as InputError
     from aggsim.simulator.errors import ProtocolError as ProtocolError
@@ -29,7 +31,9 @@ _HOMES = {
     "Run": "scenarios.run_folder",
     "Summary": "scenarios.results",
     "describe_graph": "scenarios.graphs.describe",
+    "Sweep": "scenarios.sweeps.outcome",
     "run": "scenarios.running",
+    "sweep": "scenarios.sweeps.sweeping",
 }
 
 __all__ = [*_HOMES]

@@ -1,0 +1,1 @@
+"""Many runs of one scenario: crossed settings, repeated over seeds, resumable."""

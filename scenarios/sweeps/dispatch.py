@@ -1,0 +1,112 @@
+"""Handing trials to workers, and saving each as it ends."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from aggsim.scenarios.engines import Engine
+from aggsim.scenarios.experiment import Supplied
+from aggsim.scenarios.files.text import read_bytes
+from aggsim.scenarios.paths import map_paths
+from aggsim.scenarios.saving import write_atomically
+from aggsim.scenarios.sweeps.identity import (
+    files_under,
+    is_installed,
+    model_key,
+    plugin_classes,
+    source_file,
+)
+from aggsim.scenarios.sweeps.jobs import Done, Job
+from aggsim.scenarios.sweeps.points import COARSENING, Point
+from aggsim.scenarios.sweeps.records import Trial
+from aggsim.scenarios.sweeps.store import Store
+from aggsim.scenarios.sweeps.workers import Workers
+from aggsim.simulator.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class _Due:
+    point: Point
+    seed: int
+    # Where its model is or will be; None if it has no use for one.
+    model: Path | None
+
+
+class Dispatcher:
+    def __init__(
+        self, store: Store, supplied: Supplied, engine: Engine, digests: dict[Path, str]
+    ) -> None:
+        self._store = store
+        self._supplied = supplied
+        self._engine = engine
+        self._digests = digests
+        self._contents = cache(_contents)
+
+    def run(
+        self, trials: Sequence[tuple[Point, int]], workers: Workers, advance: Callable[[], None]
+    ) -> None:
+        """The first trial that needs a model trains it, and the others wait for that one."""
+        waiting = [_Due(point, seed, self._model_path(point, seed)) for point, seed in trials]
+        if not workers.share_our_disk:  # read every file now, so that an edit cannot get in later
+            for point in {id(due.point): due.point for due in waiting}.values():
+                self._job(_Due(point, 0, None), workers)
+        running: dict[Future[Done], _Due] = {}
+        while waiting or running:
+            for _ in range(workers.capacity() - len(running)):
+                training = {d.model for d in running.values() if d.model and not d.model.exists()}
+                due = next((due for due in waiting if due.model not in training), None)
+                if due is None:
+                    break
+                waiting.remove(due)
+                running[workers.submit(self._job(due, workers))] = due
+            for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
+                self._save(running.pop(future), future)
+                advance()
+
+    def _model_path(self, point: Point, seed: int) -> Path | None:
+        if point.record.baseline == COARSENING:
+            return None
+        return self._store.model_path(model_key(point.record.identity, seed))
+
+    def _job(self, due: _Due, workers: Workers) -> Job:
+        point, table = due.point, due.point.table | {"seed": due.seed}
+        files: dict[str, dict[str, bytes]] = {}
+        if not workers.share_our_disk:
+            # A module of the user's own is not installed there, so it goes as a file.
+            for key, cls in plugin_classes(point.scenario).items():
+                file = source_file(cls)
+                if file and "." not in cls.__module__ and not is_installed(file):
+                    table["protocol"] = table["protocol"] | {key: f"{file}:{cls.__qualname__}"}
+            map_paths(table, lambda path: files.setdefault(str(path), self._contents(path)))
+        return Job(
+            point.record.id,
+            table,
+            self._supplied,
+            # The baselines are ours, and the batch engine does not cover them all.
+            "auto" if point.record.baseline and self._engine == "batch" else self._engine,
+            point.record.baseline == COARSENING,
+            due.model.read_bytes() if due.model and due.model.exists() else None,
+            self._digests if workers.share_our_disk else {},
+            files,
+        )
+
+    def _save(self, due: _Due, future: Future[Done]) -> None:
+        try:
+            done = future.result()
+        except BrokenExecutor:
+            raise InputError(
+                "a worker was killed, perhaps for lack of memory. Finished trials are saved; run "
+                "the same command again, with fewer workers"
+            ) from None
+        except Exception as error:  # the cluster gave up on it
+            text = f"{type(error).__name__}: {error}"
+            done = Done(Trial(point=due.point.record.id, seed=due.seed, error=text))
+        if done.model is not None and due.model is not None:
+            write_atomically(due.model, done.model)
+        self._store.save_trial(done.trial)
+
+
+def _contents(path: Path) -> dict[str, bytes]:
+    return {file.relative_to(path).as_posix(): read_bytes(file) for file in files_under(path)}

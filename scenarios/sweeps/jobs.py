@@ -1,0 +1,105 @@
+"""One trial, with all that a worker needs to run it. A worker may have no disk in common with us."""
+
+import threading
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from aggsim.agents.fitting import one_thread
+from aggsim.scenarios.central_baseline import coarsening_accuracy
+from aggsim.scenarios.engines import Engine
+from aggsim.scenarios.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.measuring import measure
+from aggsim.scenarios.models import Trained
+from aggsim.scenarios.paths import map_paths
+from aggsim.scenarios.scenario import Scenario, Table
+from aggsim.scenarios.summarizing import summarize
+from aggsim.scenarios.sweeps.identity import content_digest
+from aggsim.scenarios.sweeps.records import Trial
+from aggsim.simulator.errors import InputError, ProtocolError
+
+# Validation samples are numbered from here, so that they meet other draws than test samples do.
+_FIRST_VALIDATION = 1 << 32
+
+# torch's thread count and generator belong to the process, and a Dask worker may have threads.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Job:
+    point: str
+    table: Table
+    supplied: Supplied
+    engine: Engine
+    coarsening: bool
+    # A saved model, or None to train one.
+    model: bytes | None
+    # For a worker on our disk, what each file must still be. For any other, the files: by the
+    # path in the scenario, then by the path within that if it is a folder.
+    digests: dict[Path, str]
+    files: dict[str, dict[str, bytes]]
+
+
+@dataclass
+class Done:
+    trial: Trial
+    # The model, if this job trained it. It is kept even if the trial then failed.
+    model: bytes | None = None
+
+
+def perform(job: Job) -> Done:
+    done = Done(Trial(point=job.point, seed=job.table["seed"]))
+    with _ONE_AT_A_TIME, one_thread(), TemporaryDirectory(prefix="aggsim-") as scratch:
+        copies = _unpack(job.files, Path(scratch))
+        try:
+            table = map_paths(job.table, lambda path: copies.get(str(path), path))
+            _check_unchanged(job.digests)
+            _run(job, Scenario.of(table), Path(scratch), done)
+        except Exception as error:
+            known = isinstance(error, InputError | ProtocolError)
+            text = str(error) if known else "".join(traceback.format_exception(error, limit=-3))
+            for original, copy in copies.items():
+                text = text.replace(str(copy), original)
+            done.trial = Trial(point=job.point, seed=job.table["seed"], error=text.strip())
+    return done
+
+
+def _unpack(files: dict[str, dict[str, bytes]], scratch: Path) -> dict[str, Path]:
+    copies = {path: scratch / str(n) / Path(path).name for n, path in enumerate(files)}
+    for path, contents in files.items():
+        for name, content in contents.items():
+            (copies[path] / name).parent.mkdir(parents=True, exist_ok=True)
+            (copies[path] / name).write_bytes(content)
+    return copies
+
+
+def _check_unchanged(digests: dict[Path, str]) -> None:
+    for path, digest in digests.items():
+        if content_digest(path) != digest:
+            raise InputError(f"{path}: it was changed while the sweep was running")
+
+
+def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
+    problem, seed = Problem.of(scenario, job.supplied), scenario.seed
+    if job.coarsening:
+        accuracy = coarsening_accuracy(problem, scenario.training, seed)
+        done.trial = Trial(point=job.point, seed=seed, central_accuracy=accuracy)
+        return
+    if job.model is None:
+        deployment = deploy(scenario, problem)
+        trained = Trained.fresh(scenario, problem, deployment, job.supplied.cnn, progress=False)
+        done.model = trained.dump()
+    else:
+        (scratch / "model.safetensors").write_bytes(job.model)
+        trained = Trained.stored(scratch, job.supplied.cnn)
+        trained.check_fit(problem, Path("the sweep's stored model"))
+        deployment = deploy(scenario, problem, trained.model.selected)
+    task, model = problem.task, trained.model
+    tested = measure(deployment, model, task.test, seed, job.engine)
+    # As many as there are test samples, which bounds the extra cost. The test's audit stands.
+    valid = task.valid.spaced(len(task.test))
+    validated = measure(deployment, model, valid, seed, job.engine, _FIRST_VALIDATION, audits=0)
+    test = summarize(tested, deployment, task.classes, problem.overlap, ())
+    validation = summarize(validated, deployment, task.classes, None, ())
+    done.trial = Trial(point=job.point, seed=seed, test=test, validation=validation)

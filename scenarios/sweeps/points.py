@@ -1,0 +1,89 @@
+"""From a scenario and its axes to validated points."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from aggsim.scenarios.engines import Engine, uses_batch
+from aggsim.scenarios.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.overrides import override
+from aggsim.scenarios.scenario import Scenario, Table
+from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
+from aggsim.scenarios.sweeps.identity import Identities
+from aggsim.scenarios.sweeps.records import PointRecord
+from aggsim.simulator.errors import InputError
+
+NO_EXCHANGE, COLLECT, COARSENING = "no exchange", "collect", "coarsening"
+
+
+@dataclass(frozen=True)
+class Point:
+    record: PointRecord
+    table: Table
+    scenario: Scenario
+
+
+class Planner:
+    def __init__(self, base: Table, supplied: Supplied, engine: Engine) -> None:
+        self._base = base
+        self._supplied = supplied
+        self._engine = engine
+        self._problem: tuple[object, Problem] | None = None
+        self.identities = Identities(supplied)
+
+    def crossed(self, axes: Mapping[str, Axis], seeds: int) -> list[Point]:
+        if math.prod(map(len, axes.values())) * seeds > MOST_TRIALS:
+            raise InputError(f"a sweep can have at most {MOST_TRIALS:,} trials")
+        return [self._point(values, changes, None) for values, changes in _combinations(axes)]
+
+    def baselines(self, names: Sequence[str], axes: Mapping[str, Axis]) -> list[Point]:
+        """They start from the scenario as written, and follow only the keys that change the task.
+
+        One that this scenario cannot run is left out.
+        """
+        followed = {key: axis for key, axis in axes.items() if key.startswith(("graph", "task"))}
+        points = []
+        for name, (values, changes) in product(names, _combinations(followed)):
+            try:
+                points.append(self._point(values, changes | self._baseline_changes(name), name))
+            except InputError:
+                if name == COARSENING:
+                    raise
+        return points
+
+    def _baseline_changes(self, name: str) -> dict[str, Any]:
+        if name == NO_EXCHANGE:
+            stages = range(len(Scenario.of(self._base).model.stages))
+            return {f"model.stages.{n}.q": 1 for n in stages} | {"model.padding": "causal"}
+        return {"role": "collect"} if name == COLLECT else {}
+
+    def _point(
+        self, values: dict[str, Name], changes: dict[str, Any], baseline: str | None
+    ) -> Point:
+        record = PointRecord(values=values, baseline=baseline, identity={})
+        try:
+            table = override(self._base, changes)
+            scenario = Scenario.of(table)
+            deployment = deploy(scenario, self._problem_of(scenario))
+            if baseline is None:
+                uses_batch(self._engine, deployment)
+        except InputError as error:
+            raise InputError(f"at {record.title}: {error}" if values else str(error)) from None
+        identity = self.identities.of(scenario)
+        return Point(
+            PointRecord(values=values, baseline=baseline, identity=identity), table, scenario
+        )
+
+    def _problem_of(self, scenario: Scenario) -> Problem:
+        key = scenario.graph, scenario.task
+        if self._problem is None or self._problem[0] != key:
+            self._problem = key, Problem.of(scenario, self._supplied)
+        return self._problem[1]
+
+
+def _combinations(axes: Mapping[str, Axis]) -> Iterator[tuple[dict[str, Name], dict[str, Any]]]:
+    for names in product(*axes.values()):
+        values = dict(zip(axes, names, strict=True))
+        yield values, {key: axes[key][name] for key, name in values.items()}

@@ -1,0 +1,60 @@
+"""What a sweep's folder stores."""
+
+import hashlib
+import json
+from typing import Any
+
+from aggsim.scenarios.results import FORMAT, Record, Summary
+from aggsim.scenarios.sweeps.axes import Name
+
+
+def short_digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class PointRecord(Record):
+    """One combination of the varied values, or a baseline."""
+
+    values: dict[str, Name]
+    baseline: str | None
+    # Every setting but the seed, by dotted key, with a digest of its content in place of a file.
+    identity: dict[str, Any]
+
+    @property
+    def id(self) -> str:
+        return short_digest([self.values, self.baseline])
+
+    @property
+    def title(self) -> str:
+        values = [f"{key}={_written(name)}" for key, name in self.values.items()]
+        return ", ".join([self.baseline, *values] if self.baseline else values) or "the scenario"
+
+
+class Manifest(Record):
+    """sweep.json"""
+
+    format: int = FORMAT
+    name: str
+    # The scenario as it is before any value is varied.
+    scenario: dict[str, Any]
+    # For each varied key, its (name, value) pairs.
+    axes: dict[str, list[tuple[Name, Any]]]
+    seeds: list[int]
+    points: list[PointRecord]
+    versions: dict[str, str]
+
+
+class Trial(Record):
+    """One point with one seed. The coarsening baseline has no network, so only an accuracy."""
+
+    format: int = FORMAT
+    point: str
+    seed: int
+    test: Summary | None = None
+    validation: Summary | None = None
+    central_accuracy: float | None = None
+    error: str | None = None
+
+
+def _written(name: Name) -> str:
+    return str(name).lower() if isinstance(name, bool) else str(name)

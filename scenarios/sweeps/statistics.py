@@ -1,0 +1,67 @@
+"""A trial's figures as one flat row, and their means and intervals over seeds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import mean, stdev
+
+from scipy.special import stdtrit
+
+from aggsim.scenarios.results import Summary
+from aggsim.scenarios.sweeps.records import Trial
+
+# A figure under one of these that a trial lacks did not occur there, so it is zero.
+TALLIES = ("dropped.", "counters.")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over `n` seeds, and its 95% interval by Student's t. One seed gives no interval."""
+
+    mean: float
+    n: int
+    sd: float | None
+    low: float | None
+    high: float | None
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Estimate":
+        middle, n = float(mean(values)), len(values)
+        if n == 1:
+            return cls(middle, n, None, None, None)
+        sd = stdev(values)
+        half = float(stdtrit(n - 1, 0.975)) * sd / math.sqrt(n)
+        return cls(middle, n, sd, middle - half, middle + half)
+
+
+def summary_figures(summary: Summary) -> dict[str, float]:
+    """Its numbers by dotted name, with two sums that sweeps compare points by."""
+    figures: dict[str, float] = {}
+    for name, value in summary.model_dump(exclude={"format", "stalls", "graph"}).items():
+        if isinstance(value, dict):
+            figures |= {f"{name}.{part}": amount for part, amount in value.items()}
+        elif isinstance(value, int | float):
+            figures[name] = value
+    return figures | {
+        "rounds_with_readout": summary.rounds + summary.readout_hops,
+        "bytes": summary.payload_bytes + summary.header_bytes,
+        "nodes": summary.graph.nodes,
+        "links": summary.graph.links,
+    }
+
+
+def trial_figures(trial: Trial) -> dict[str, float]:
+    if trial.test is None or trial.validation is None:
+        return {} if trial.central_accuracy is None else {"accuracy": trial.central_accuracy}
+    return summary_figures(trial.test) | {"valid_accuracy": trial.validation.accuracy}
+
+
+def estimates(rows: Sequence[dict[str, float]]) -> dict[str, Estimate]:
+    """A figure that some seeds lack, such as the latency of no answer, has a smaller `n`."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {
+        name: Estimate.of(
+            [row.get(name, 0) for row in rows if name in row or name.startswith(TALLIES)]
+        )
+        for name in names
+    }

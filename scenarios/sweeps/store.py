@@ -1,0 +1,58 @@
+"""A sweep's folder: sweep.json, a file for each trial and model, and the tables."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from aggsim.scenarios.run_folder import read_record
+from aggsim.scenarios.saving import check_writable, write_atomically
+from aggsim.scenarios.sweeps.records import Manifest, Trial
+from aggsim.simulator.errors import InputError
+
+MANIFEST = "sweep.json"
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def manifest(self) -> Manifest | None:
+        """None if the folder is new. One that holds anything else is refused."""
+        check_writable(self.folder)
+        if (self.folder / MANIFEST).exists():
+            return read_record(Manifest, self.folder / MANIFEST)
+        if any(not path.name.startswith(".") for path in self.folder.glob("*")):
+            raise InputError(f"{self.folder}: this folder holds something other than a sweep")
+        return None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its process ends, however it ends."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"{self.folder}: another sweep is running in this folder") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        write_atomically(self.folder / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
+
+    def trial(self, point: str, seed: int) -> Trial | None:
+        path = self._trial_path(point, seed)
+        return read_record(Trial, path) if path.exists() else None
+
+    def save_trial(self, trial: Trial) -> None:
+        write_atomically(self._trial_path(trial.point, trial.seed), trial.model_dump_json() + "\n")
+
+    def _trial_path(self, point: str, seed: int) -> Path:
+        return self.folder / "trials" / f"{point}-{seed}.json"
+
+    def model_path(self, key: str) -> Path:
+        return self.folder / "models" / f"{key}.safetensors"

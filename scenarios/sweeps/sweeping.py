@@ -1,0 +1,187 @@
+"""`aggsim sweep`: run every point with every seed, going on from whatever the folder holds."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from aggsim.agents.cnn import CnnFactory
+from aggsim.protocols.plugins import reference_to
+from aggsim.scenarios.engines import Engine
+from aggsim.scenarios.experiment import Supplied
+from aggsim.scenarios.loading import Draft, Source, load
+from aggsim.scenarios.progress import bar
+from aggsim.scenarios.saving import versions
+from aggsim.scenarios.sweeps.axes import Axis, merged, read_axes
+from aggsim.scenarios.sweeps.dispatch import Dispatcher
+from aggsim.scenarios.sweeps.outcome import Sweep
+from aggsim.scenarios.sweeps.points import COLLECT, NO_EXCHANGE, Planner, Point
+from aggsim.scenarios.sweeps.records import Manifest
+from aggsim.scenarios.sweeps.store import Store
+from aggsim.scenarios.sweeps.tables import write_tables
+from aggsim.scenarios.sweeps.workers import start_workers
+from aggsim.simulator.errors import InputError
+from aggsim.simulator.settings import Count, Settings, validate
+
+
+class SweepSettings(Settings):
+    """The `[sweep]` table of a scenario."""
+
+    seeds: Count = 1
+    baselines: bool = True
+    vary: dict[str, Any] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How trials are run. None of it changes a result."""
+
+    engine: Engine = "auto"
+    workers: int | None = None
+    cluster: str | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and (self.cluster is not None or self.workers < 1):
+            raise InputError("workers is at least 1, and cannot be set together with a cluster")
+
+
+def sweep(
+    scenario: Source,
+    vary: Mapping[str, Any] | None = None,
+    *,
+    out: str | os.PathLike[str],
+    seeds: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    graph: Any = None,
+    signals: Any = None,
+    labels: Any = None,
+    cnn: CnnFactory | None = None,
+    engine: Engine = "auto",
+    workers: int | None = None,
+    cluster: str | None = None,
+    progress: bool = False,
+) -> Sweep:
+    """Run a scenario for every combination of the varied values, and for every seed.
+
+    Args:
+        vary: The values of each dotted key: a list, a range, or tables by name. They add to the
+            scenario's own `[sweep.vary]`, and replace its values for the same key.
+        out: The sweep's folder. If it holds this sweep already, only what is missing is run.
+        seeds: How many seeds, counting from the scenario's.
+        workers: How many local processes. By default, one for each core.
+        cluster: The address of a Dask scheduler, to run there instead.
+
+    The other arguments are those of `run`. A trial that fails is listed in `Sweep.failures`.
+    """
+    execution = Execution(engine, workers, cluster, progress)
+    supplied = Supplied(graph, signals, labels, cnn)
+    changes = {**supplied.overrides(), **(overrides or {})}
+    draft = load(scenario)
+    with draft.named_in_errors():
+        draft = draft.changed(changes if seeds is None else changes | {"sweep.seeds": seeds})
+        if not isinstance(draft.sweep, dict):
+            raise InputError("sweep: should be a table")
+        settings = validate(SweepSettings, draft.sweep, "sweep")
+        axes = read_axes(settings.vary, draft.folder, {})
+    axes |= read_axes(vary or {}, Path(), axes)
+    for key in changes:
+        if varied := next((axis for axis in axes if f"{key}.".startswith(f"{axis}.")), None):
+            raise InputError(f"setting {key} has no effect, as {varied} is varied; vary it instead")
+    baselines = (NO_EXCHANGE, COLLECT) if settings.baselines else ()
+    return run_sweep(draft, axes, settings.seeds, baselines, supplied, Path(out), execution)
+
+
+def run_sweep(
+    draft: Draft,
+    axes: dict[str, Axis],
+    seeds: int,
+    baselines: Sequence[str],
+    supplied: Supplied,
+    folder: Path,
+    execution: Execution,
+) -> Sweep:
+    store = Store(folder)
+    stored = store.manifest()
+    if stored is not None:
+        if set(stored.axes) != set(axes):
+            raise _other_sweep(folder, f"it varies {', '.join(stored.axes) or 'nothing'}")
+        axes = {key: merged(dict(old), axes[key]) for key, old in stored.axes.items()}
+        baselines = [
+            *dict.fromkeys([*(p.baseline for p in stored.points if p.baseline), *baselines])
+        ]
+    axes = {key: merged({}, axis) for key, axis in axes.items()}
+    planner = Planner(draft.table, supplied, execution.engine)
+    with draft.named_in_errors():
+        points = planner.crossed(axes, seeds) + planner.baselines(baselines, axes)
+    first = points[0].scenario.seed
+    manifest = Manifest(
+        name=draft.name,
+        scenario=_storable(draft.table),
+        axes={key: _storable([*axis.items()]) for key, axis in axes.items()},
+        seeds=sorted({*range(first, first + seeds), *(stored.seeds if stored else ())}),
+        points=[point.record for point in points],
+        versions=versions(),
+    )
+    with store.locked():
+        if store.manifest() != stored:
+            raise InputError(f"{folder}: another sweep has just changed this folder")
+        if stored is not None:
+            _check_same(stored, manifest, folder)
+        store.save_manifest(manifest)
+        try:
+            dispatcher = Dispatcher(store, supplied, execution.engine, planner.identities.digests)
+            _run_missing(store, points, manifest.seeds, dispatcher, execution)
+        finally:
+            result = Sweep.read(store, manifest)
+            write_tables(result)
+    return result
+
+
+def _run_missing(
+    store: Store,
+    points: list[Point],
+    seeds: list[int],
+    dispatcher: Dispatcher,
+    execution: Execution,
+) -> None:
+    """Seed by seed, so that an interrupted sweep has every point. A failed trial is tried again."""
+    trials = [(point, seed) for seed in seeds for point in points]
+    ended = (store.trial(point.record.id, seed) for point, seed in trials)
+    missing = [due for due, trial in zip(trials, ended, strict=True) if not trial or trial.error]
+    if not missing:
+        return
+    with (
+        start_workers(execution.workers, execution.cluster, len(missing)) as workers,
+        bar("Trials", len(trials), execution.progress, len(trials) - len(missing)) as advance,
+    ):
+        dispatcher.run(missing, workers, advance)
+
+
+def _check_same(stored: Manifest, wanted: Manifest, folder: Path) -> None:
+    now = {point.id: point.identity for point in wanted.points}
+    for point in stored.points:
+        # Keys that only a later release has are at their defaults, which change no result.
+        for key, before in point.identity.items():
+            after = now.get(point.id, {}).get(key)
+            if after == before:
+                continue
+            if key.endswith((".path", ".object", ".cnn")) or _is_same_class(before, after):
+                raise _other_sweep(folder, f"what {key} names has been edited since")
+            raise _other_sweep(folder, f"{key} was {before!r} and is now {after!r}")
+
+
+def _is_same_class(before: object, after: object) -> bool:
+    return isinstance(before, str) and str(after).partition(" ")[0] == before.partition(" ")[0]
+
+
+def _other_sweep(folder: Path, difference: str) -> InputError:
+    return InputError(f"{folder}: this folder holds another sweep ({difference}); use a new one")
+
+
+def _storable(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=reference_to))

@@ -1,0 +1,56 @@
+"""results.csv, baselines.csv and points.csv."""
+
+from collections.abc import Sequence
+
+from aggsim.scenarios.saving import csv_text, write_atomically
+from aggsim.scenarios.sweeps.outcome import PointResult, Sweep
+from aggsim.scenarios.sweeps.statistics import TALLIES, trial_figures
+
+
+def write_tables(sweep: Sweep) -> None:
+    write_atomically(sweep.folder / "results.csv", _trials(sweep.points, ["seed", *sweep.keys]))
+    if sweep.baselines:
+        leading = ["seed", "baseline", *sweep.baselines[0].values]
+        write_atomically(sweep.folder / "baselines.csv", _trials(sweep.baselines, leading))
+    write_atomically(sweep.folder / "points.csv", _points(sweep))
+
+
+def _figure_names(points: Sequence[PointResult]) -> list[str]:
+    names = dict.fromkeys(name for point in points for name in point.figures)
+    return sorted(names, key=lambda name: name if name.startswith(TALLIES) else "")
+
+
+def _trials(points: Sequence[PointResult], leading: list[str]) -> str:
+    names, rows = _figure_names(points), []
+    zeros = {name: 0.0 for name in names if name.startswith(TALLIES)}
+    for point in points:
+        for trial in point.trials:
+            row: dict[str, object] = {"seed": trial.seed, "baseline": point.baseline}
+            if trial.test is not None:
+                low, high = trial.test.accuracy_ci95
+                row |= {"accuracy_ci95.low": low, "accuracy_ci95.high": high}
+                row |= zeros | {"engine": trial.test.engine}
+            rows.append(row | point.values | trial_figures(trial) | {"error": trial.error})
+    trailing = ["accuracy_ci95.low", "accuracy_ci95.high", "engine", "error"]
+    return csv_text([*leading, *names, *trailing], rows)
+
+
+def _points(sweep: Sweep) -> str:
+    points = sweep.points + sweep.baselines
+    rows = []
+    for point in points:
+        row: dict[str, object] = {
+            **point.values,
+            "baseline": point.baseline,
+            "n": point.n,
+            "failed": len(point.trials) - point.n,
+            "interval": "95% over seeds" if point.n > 1 else "none: fewer than two seeds",
+        }
+        for name, estimate in point.figures.items():
+            row |= {name: estimate.mean, f"{name}.low": estimate.low, f"{name}.high": estimate.high}
+        row["latency_s.n"] = getattr(point.figures.get("latency_s.mean"), "n", 0)
+        rows.append(row)
+    figures = [f"{name}{end}" for name in _figure_names(points) for end in ("", ".low", ".high")]
+    return csv_text(
+        [*sweep.keys, "baseline", "n", "failed", "interval", *figures, "latency_s.n"], rows
+    )

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from aggsim.protocols.fill import FillRule as FillRule
     from aggsim.protocols.protocol import Protocol as Protocol
     from aggsim.scenarios.graphs.describe import describe_graph as describe_graph
+    from aggsim.scenarios.reproduction import reproduce as reproduce
     from aggsim.scenarios.results import Summary as Summary
     from aggsim.scenarios.run_folder import Run as Run
     from aggsim.scenarios.running import run as run
@@ -32,6 +33,7 @@ _HOMES = {
     "Summary": "scenarios.results",
     "describe_graph": "scenarios.graphs.describe",
     "Sweep": "scenarios.sweeps.outcome",
+    "reproduce": "scenarios.reproduction",
     "run": "scenarios.running",
     "sweep": "scenarios.sweeps.sweeping",
 }

@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 
 import aggsim
-from aggsim.cli import graph, run, scenarios, sweep
+from aggsim.cli import graph, reproduce, run, scenarios, sweep
 from aggsim.simulator.errors import InputError, ProtocolError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("run")(run.command)
 app.command("scenarios")(scenarios.command)
 app.command("sweep")(sweep.command)
+app.command("reproduce")(reproduce.command)
 app.command("graph")(graph.command)
 
 

@@ -1,0 +1,80 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+import aggsim
+from aggsim.cli import options
+from aggsim.cli.display import count, print_table, scaled
+from aggsim.cli.sweep import exit_if_failed, resumable
+
+if TYPE_CHECKING:
+    from aggsim.scenarios.reproduction import Row
+    from aggsim.scenarios.sweeps.statistics import Estimate
+
+_COUNTS = ("rounds", "readout_hops", "messages", "bytes")
+
+
+def command(
+    experiment: Annotated[Literal["sbm", "facebook", "authorship"], typer.Argument()],
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Take the data from here, not a download.")
+    ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="As many realizations as the paper.")
+    ] = False,
+    seeds: Annotated[int | None, typer.Option(min=1, help="So many realizations instead.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, runs/reproduce-NAME.")
+    ] = None,
+    settings: options.Set = None,
+    workers: options.Workers = None,
+    cluster: options.Cluster = None,
+) -> None:
+    """Print one of the paper's tables beside ours, with its cost. Run it again to resume."""
+    with options.results_only(), resumable():
+        result = aggsim.reproduce(
+            experiment,
+            out=out or Path("runs") / f"reproduce-{experiment}{'-full' * full}",
+            data=data,
+            full=full,
+            seeds=seeds,
+            overrides=options.overrides(settings),
+            workers=workers,
+            cluster=cluster,
+            progress=True,
+        )
+    both = experiment == "sbm"
+    header = ["model", "published", "ours", "n", *["authors' settings"] * both]
+    costs = ["rounds", "hops", "messages", "bytes", "latency"]
+    print_table((_cells(row, both) for row in result.rows), header + costs)
+    print("± is the standard deviation over n realizations. Costs are means per inference.")
+    if overlap := result.rows[0].figures.get("overlap"):
+        print(f"{overlap.mean:.1%} of the test samples also occur in training.")
+    if experiment == "authorship":
+        print("The corpus is not the paper's, so the two accuracies are not like for like.")
+    if settings:
+        print(f"Not the paper's settings: {', '.join(settings)}.")
+    print(f"Results in {result.sweep.folder}")
+    exit_if_failed(result.sweep)
+
+
+def _cells(row: "Row", both: bool) -> list[object]:
+    accuracy = row.figures.get("accuracy")
+    cells = [
+        f"{row.architecture}, {row.selection or 'run centrally'}",
+        f"{row.published:.1%} ± {100 * row.published_spread:.1f}",
+        _with_spread(accuracy),
+        accuracy.n if accuracy else 0,
+        *[_with_spread(row.authors_settings)] * both,
+    ]
+    if "latency_s.mean" not in row.figures:
+        return cells
+    latency = scaled(row.figures["latency_s.mean"].mean, "s")
+    return [*cells, *(count(row.figures[name].mean) for name in _COUNTS), latency]
+
+
+def _with_spread(estimate: "Estimate | None") -> str:
+    if estimate is None:
+        return ""
+    return f"{estimate.mean:.1%}" + ("" if estimate.sd is None else f" ± {100 * estimate.sd:.1f}")

@@ -1,3 +1,4 @@
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -35,7 +36,7 @@ def command(
         draw_graph(graph, draw)
     description = GraphDescription.of(graph, format)
     if as_json:
-        print(description.model_dump_json())
+        print(json.dumps(description.model_dump(mode="json")))
     else:
         print_table(_rows(description))
         for note in description.notes:

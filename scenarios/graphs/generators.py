@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from aggsim.scenarios.graphs import parts
@@ -83,14 +84,29 @@ class Ring(GraphSource):
 
 class Line(GraphSource):
     kind: Literal["line"] = "line"
-    nodes: Nodes = 100
+    nodes: Annotated[int, Field(ge=1, le=MAX_NODES)] = 100
     # Node i sends to node i + 1 only.
     directed: bool = False
 
     def _whole(self, seed: int) -> Graph:
         node = np.arange(self.nodes)
         positions = np.column_stack([node, 0 * node]).astype(float)
+        if self.nodes == 1:  # for checking protocols; any other graph without links is a mistake
+            return Graph((0,), csr_array((1, 1)), positions=positions)
         return _graph(self.nodes, node[:-1], node[1:], positions, self.directed)
+
+
+class Star(GraphSource):
+    """Node 0 is linked to every other."""
+
+    kind: Literal["star"] = "star"
+    nodes: Nodes = 100
+
+    def _whole(self, seed: int) -> Graph:
+        leaves = np.arange(1, self.nodes)
+        angles = 2 * np.pi * leaves / max(1, len(leaves))
+        positions = np.vstack([[0, 0], np.column_stack([np.cos(angles), np.sin(angles)])])
+        return _graph(self.nodes, 0 * leaves, leaves, positions, False)
 
 
 class Grid(GraphSource):

@@ -8,7 +8,7 @@ from pydantic import Field
 from aggsim.scenarios.graphs.adoption import adopted_edges
 from aggsim.scenarios.graphs.facebook import FacebookGraph
 from aggsim.scenarios.graphs.formats.reading import read_graph
-from aggsim.scenarios.graphs.generators import BlockModel, Geometric, Grid, Line, Ring
+from aggsim.scenarios.graphs.generators import BlockModel, Geometric, Grid, Line, Ring, Star
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys
 from aggsim.scenarios.graphs.source import GraphSource
@@ -49,6 +49,7 @@ GraphSettings: TypeAlias = Annotated[
     BlockModel
     | Ring
     | Line
+    | Star
     | Grid
     | Geometric
     | FileGraph

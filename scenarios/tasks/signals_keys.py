@@ -2,18 +2,18 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from aggsim.scenarios.files.keys import TableKeys
 
 
-def _count_or_share(size: int | float) -> int | float:
-    if size <= 0 or (isinstance(size, float) and size >= 1):
-        raise ValueError(f"should be a whole number of samples or a share below 1, not {size}")
-    return size
+def _count_or_share(size: object) -> object:
+    if (type(size) is int and size > 0) or (isinstance(size, float) and 0 < size < 1):
+        return size
+    raise ValueError(f"should be a whole number of samples or a share below 1, not {size!r}")
 
 
-Size = Annotated[int | float, AfterValidator(_count_or_share)]
+Size = Annotated[int | float, BeforeValidator(_count_or_share)]
 
 
 class SignalKeys(TableKeys):

@@ -38,7 +38,8 @@ def match_positions(count: int, graph: Graph, origin: str, fix: str) -> tuple[li
             f"name them too; {fix}"
         )
     if count != len(known):
-        hint = "" if fix else "; list any other columns in task.ignore"
+        hint = ", counting those that are dropped" if graph.nodes < len(known) else ""
+        hint += "" if fix else "; list any other columns in task.ignore"
         raise InputError(
             f"{origin}: there are signals for {counted(count, 'node')}, "
             f"but the graph has {len(known):,}{hint}"

@@ -59,10 +59,9 @@ def read_positions(table: Table, keys: FileKeys) -> Edges:
         row_of = {name: row for row, name in enumerate(names)}
         order = natural_order(names)
         labels, points = typed(order), points[[row_of[name] for name in order]]
-    shown = ", ".join(map(table.name, axes))
-    note = f"Read columns {shown} as " + (
-        "degrees, and distances as meters." if on_earth else "coordinates."
-    )
+    meaning = "degrees (distances are in meters)" if on_earth else "coordinates"
+    naming = "" if name is None else f", and column {table.name(name)} as labels"
+    note = f"Read columns {', '.join(map(table.name, axes))} as {meaning}{naming}."
     edges = link_points(points, table.origin, keys, labels, on_earth)
     return replace(edges, notes=(*table.notes, note, *edges.notes))
 

@@ -152,3 +152,10 @@ REFUSALS = [
 def test_damage_is_refused(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_a_matlab_file_with_a_wrong_byte_cannot_crash_the_process(read):
+    content = bytearray(saved(lambda file: savemat(file, {"A": MATRIX})))
+    content[-MATRIX.nbytes - 8] = 14  # the type of the values
+    with pytest.raises(InputError, match="damaged"):
+        read(bytes(content))

@@ -8,6 +8,7 @@ from aggsim.agents.settings import ModelSettings, TrainingSettings
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios.graphs.settings import GraphSettings
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
+from aggsim.scenarios.tasks.random_signals import RandomTask
 from aggsim.scenarios.tasks.signals import SignalsTask
 from aggsim.scenarios.tasks.source_localization import SourceLocalization
 from aggsim.simulator.errors import InputError
@@ -17,7 +18,7 @@ from aggsim.simulator.settings import Seed, Settings, validate
 FORMAT = 1
 
 Table = dict[str, Any]
-TaskSettings = SourceLocalization | SignalsTask | AuthorshipTask
+TaskSettings = SourceLocalization | SignalsTask | AuthorshipTask | RandomTask
 
 # For each table that comes in kinds: its records, and the kind without and with a path.
 _KINDS = {

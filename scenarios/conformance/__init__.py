@@ -1,0 +1,1 @@
+"""`aggsim check-protocol`: small scenarios that show up a protocol's faults."""

@@ -1,0 +1,197 @@
+"""Running the cases, and the verdict."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from aggsim.agents.agent_engine import AgentEngine
+from aggsim.agents.audit import difference
+from aggsim.agents.fitting import one_thread
+from aggsim.agents.matrix_form import MatrixForm
+from aggsim.agents.outcome import Outcome
+from aggsim.agents.solo import sink_alone
+from aggsim.protocols.protocol import Protocol
+from aggsim.protocols.settings import ProtocolSettings
+from aggsim.scenarios.conformance.cases import DUPLICATION, PERFECT, REORDERING, Case, cases
+from aggsim.scenarios.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.loading import load
+from aggsim.scenarios.models import Trained
+from aggsim.scenarios.overrides import override
+from aggsim.scenarios.scenario import Scenario
+from aggsim.simulator.arrays import Floats
+from aggsim.simulator.errors import InputError, ProtocolError
+from aggsim.simulator.journal import Journal
+
+FINISHES = "finishes"
+DETERMINISTIC = "is deterministic"
+EXACT = "is exact on a perfect network"
+UNDISTURBED = "is undisturbed by reordering, duplicates and pruning"
+ISOLATED = "passes values only over the bus"
+
+_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class Failure:
+    check: str
+    case: str
+    detail: str
+    # A scenario file that shows it.
+    scenario: str
+
+    def __str__(self) -> str:
+        return f"Failed: {self.check}, on {self.case}.\n{self.detail}\n\n{self.scenario}"
+
+
+@dataclass(frozen=True)
+class Conformance:
+    """True if the protocol passed. `checks` has None for those that did not apply."""
+
+    checks: dict[str, bool | None]
+    # The first failure of each check.
+    failures: list[Failure]
+    notes: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        verdicts = {True: "yes", False: "NO", None: "not checked"}
+        lines = [f"{verdicts[held]:12}{check}" for check, held in self.checks.items()]
+        return "\n\n".join(["\n".join(lines + self.notes), *map(str, self.failures)])
+
+
+def check_protocol(protocol: type[Protocol] | str, **parameters: Any) -> Conformance:
+    """Run a protocol on small graphs under jitter, reordering, duplication and loss.
+
+    In a test, write `result = check_protocol(Mine)` and then `assert result, str(result)`.
+    """
+    if fixed := {"name", "codec", "prune", "spread"} & set(parameters):
+        raise InputError(f"protocol.{min(fixed)}: the checks set this themselves")
+    settings = load({"protocol": {"name": protocol, **parameters}}).table["protocol"]
+    declared = ProtocolSettings.of(settings).stack().instance()
+    checks: dict[str, bool | None] = dict.fromkeys(
+        [FINISHES, DETERMINISTIC, EXACT, UNDISTURBED, ISOLATED]
+    )
+    failures: list[Failure] = []
+    on_perfect: dict[str, list[Outcome]] = {}
+    with one_thread():
+        for case in cases(declared, settings):
+            for check, fault in _examine(case, declared.approximate, on_perfect):
+                if checks[check] is not False:
+                    checks[check] = fault is None
+                    if fault is not None:
+                        failures.append(_failure(check, case, fault))
+    excuses = {
+        "It declares itself approximate.": declared.approximate,
+        "It declares itself unfit for loss, so no message was lost.": not declared.tolerates_loss,
+        "It needs two-way links, so no graph was directed.": declared.acknowledges == "everything",
+    }
+    return Conformance(checks, failures, [note for note, holds in excuses.items() if holds])
+
+
+def _examine(
+    case: Case, approximate: bool, on_perfect: dict[str, list[Outcome]]
+) -> Iterator[tuple[str, str | None]]:
+    """Each check that applies to a case, with its fault if it has one."""
+    try:
+        # A short limit first, or a task that runs for ever would make every case slow.
+        bench = _Bench(override(case.table, {"network.time_limit": 2.0}))
+        if any("time_limit" in (outcome.stall or "") for outcome in bench.outcomes):
+            bench = _Bench(case.table)
+        again = bench.run()
+    except (ProtocolError, InputError) as error:
+        yield FINISHES, str(error)
+        return
+    stall = next((outcome.stall for outcome in bench.outcomes if outcome.stall), None)
+    yield FINISHES, stall and _with_hint(stall, case)
+    repeats = all(difference(a, b, 0) is None for a, b in zip(bench.outcomes, again, strict=True))
+    fault = "Two runs with one seed differ. Draw from self.node.rng, and keep state on self."
+    yield DETERMINISTIC, None if repeats else fault
+    if stall is not None:
+        return
+    if case.network == PERFECT:
+        on_perfect[case.graph] = bench.outcomes
+    if case.timely and not approximate:
+        check = EXACT if case.network == PERFECT else UNDISTURBED
+        yield check, _departure(bench.outcomes, bench.central(), "the matrix form's")
+    elif case.network == DUPLICATION and case.graph in on_perfect and repeats:
+        expected = np.array([outcome.logits for outcome in on_perfect[case.graph]])
+        yield UNDISTURBED, _departure(bench.outcomes, expected, "those without duplicates")
+    if case.network == REORDERING and repeats:
+        yield ISOLATED, bench.leak()
+
+
+def _with_hint(stall: str, case: Case) -> str:
+    hint = " If it is not meant to survive this, declare tolerates_loss = False."
+    return f"The sink never decided: {stall}." + hint * (not case.timely)
+
+
+def _departure(outcomes: list[Outcome], expected: Floats, what: str) -> str | None:
+    error = np.abs(np.array([outcome.logits for outcome in outcomes]) - expected).max()
+    if error <= _TOLERANCE:
+        return None
+    filled = sum(outcome.ledger.filled for outcome in outcomes)
+    cause = (
+        f"{filled} values were missing" if filled else "no value was missing, so some were wrong"
+    )
+    return f"The logits differ from {what} by {error:.2g}. Nothing was lost, and {cause}."
+
+
+def _failure(check: str, case: Case, detail: str) -> Failure:
+    protocol = Scenario.of(case.table).table()["protocol"]
+    text = tomli_w.dumps(case.table | {"protocol": protocol})
+    header = (
+        "# Save this as a file, and give it to aggsim run (with --trace, to see the messages).\n"
+    )
+    return Failure(check, f"{case.graph} with {case.network}", detail, header + text)
+
+
+class _Bench:
+    """One case, set up as `aggsim run` would, and the outcomes of its first run."""
+
+    def __init__(self, table: dict[str, Any]) -> None:
+        scenario = Scenario.of(table)
+        problem = Problem.of(scenario, Supplied())
+        self._samples, self._seed = problem.task.test.kept(), scenario.seed
+        self._signals = self._samples.signals(np.arange(len(self._samples)))
+        self._deployment = deploy(scenario, problem)
+        self._model = Trained.fresh(scenario, problem, self._deployment, None, False).model
+        self._engine = AgentEngine(self._deployment, self._model, self._seed)
+        self.outcomes = self.run()
+
+    def run(self) -> list[Outcome]:
+        return list(self._engine.run(self._samples))
+
+    def central(self) -> Floats:
+        return MatrixForm(self._model, self._deployment.shift).logits(self._signals)
+
+    def leak(self) -> str | None:
+        """Given the same messages at the same times, the sink must decide the same on its own."""
+        journal = Journal()
+        try:
+            together = self._engine.infer(self._signals[0], 0, journal).outcome.logits
+            # Any shared state now holds another inference's values.
+            self._engine.infer(self._signals[1], 1)
+            alone = sink_alone(self._deployment, self._model, self._seed, self._signals[0], journal)
+        except ProtocolError as error:
+            found = f"failed: {error}"
+        else:
+            if (
+                alone is not None
+                and together is not None
+                and np.allclose(alone, together, 0, 1e-12)
+            ):
+                return None
+            found = "decided otherwise, or not at all."
+        return (
+            "Nodes share a class attribute or a global. Run alone, and given the very messages "
+            f"that it had received, the sink {found}"
+        )

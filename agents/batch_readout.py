@@ -52,12 +52,15 @@ def _hop(
     arrivals_ns = sent_ns + traffic.delays_ns(link, tag, attempts)
     sent = sent_ns <= limit_ns
     if attempts > 1:
-        # The nth acknowledgment answers the nth copy to arrive. Supposing that every attempt is
-        # made gives the right first one, as the attempts that it prevents come after it.
+        # The nth acknowledgment answers the nth copy to arrive, whichever attempt that was.
         ack_delays_ns = traffic.delays_ns(back, ack_tag(tag), attempts)
-        acked_ns = (np.sort(arrivals_ns, axis=1) + ack_delays_ns).min(axis=1)
-        sent[:, 1:] &= sent_ns[:, 1:] < acked_ns[:, None]
-        copies_ns = np.sort(np.where(sent, arrivals_ns, NEVER), axis=1)
+        for made in range(1, attempts + 1):
+            so_far = sent & (np.arange(attempts) < made)
+            copies_ns = np.sort(np.where(so_far, arrivals_ns, NEVER), axis=1)
+            acked_ns = (copies_ns + ack_delays_ns).min(axis=1)
+            sent[:, made:] &= sent_ns[:, made:] < acked_ns[:, None]
+            if not sent[:, made:].any():
+                break
         answered = copies_ns <= limit_ns
         ack_size = len(wire.encode(ack_tag(tag), None, 0))
         traffic.add_messages(ends[1], answered, copies_ns + ack_delays_ns, ack_size)

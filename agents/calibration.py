@@ -17,6 +17,8 @@ _SCALE_FLOOR = 1e-3
 _SPAN_BUDGET = 5 * 10**8
 _FEWEST_SAMPLES = 16
 
+_BATCH = 100
+
 
 def standardize(model: Model, registers: Floats) -> None:
     """`registers` is the first stage's, [samples, selected, features, q]."""
@@ -28,9 +30,10 @@ def standardize(model: Model, registers: Floats) -> None:
 
 @torch.no_grad()
 def learn_means(form: MatrixForm, registers: Floats, samples: Samples) -> None:
-    batches = torch.from_numpy(registers).split(500)
-    total = torch.stack([form.run(batch)[1][-1].sum(dim=0) for batch in batches]).sum(dim=0)
-    form.model.mean_features.copy_(total / len(registers))
+    if form.model.readout is not None:  # a lone last node cannot go missing
+        batches = torch.from_numpy(registers).split(_BATCH)
+        total = torch.stack([form.run(batch)[1][-1].sum(dim=0) for batch in batches]).sum(dim=0)
+        form.model.mean_features.copy_(total / len(registers))
     readings = np.zeros((samples.nodes, samples.features))
     for _, signals in samples.chunks():
         readings += signals.sum(axis=0)
@@ -49,7 +52,7 @@ def learn_spans(form: MatrixForm, samples: Samples, budget: int = _SPAN_BUDGET) 
     def widen(row: int, values: Floats) -> None:
         spans[row] = min(spans[row, 0], values.min()), max(spans[row, 1], values.max())
 
-    for _, signals in samples.spaced(count).chunks(step):
+    for _, signals in samples.spaced(count).chunks(min(step, _BATCH)):
         features = form.run(torch.from_numpy(form.first_registers(signals)))[1]
         widen(-1, signals)
         widen(-2, features[-1].numpy())

@@ -68,10 +68,10 @@ class GroupedCnn(nn.Module):
             weight, bias = layer.of(at)
             if self._causal:
                 h = functional.pad(h, (0, 0, weight.shape[3] - 1, 0))
-            h = _convolve(h, weight, bias).permute(0, 3, 1, 2)
+            images = _convolve(h, weight, bias).flatten(0, 1)[:, :, None].permute(0, 3, 1, 2)
             # Pooling commutes with ReLU, and going first leaves it less to do.
-            h = functional.max_pool2d(h, (1, pool), ceil_mode=self._causal)
-            h = h.relu().permute(0, 2, 3, 1)
+            pooled = functional.max_pool2d(images, (pool, 1), ceil_mode=self._causal).relu()
+            h = pooled.squeeze(3).mT.unflatten(0, h.shape[:2])
         weight, bias = self.linear.of(at)
         flat = h.transpose(2, 3).flatten(2)  # channel-major
         return torch.baddbmm(bias[:, None], flat, weight.mT).transpose(0, 1)

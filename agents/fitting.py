@@ -41,10 +41,13 @@ def fit(
 
     `train` and `valid` each pair a forward function with the labels.
     """
+    module.eval()
+    if not settings.epochs:  # making an optimizer takes seconds the first time
+        return
     forward, labels = train
     optimizer = torch.optim.Adam(module.parameters(), settings.learning_rate, fused=True)
     shuffle = stream(seed, "batches")
-    best_score, best_state = None, None
+    best_score, best_state = None, module.state_dict()
     for epoch in range(settings.epochs):
         module.train()
         order = shuffle.permutation(len(labels))
@@ -64,9 +67,7 @@ def fit(
         if best_score is None or score > best_score:
             best_score, best_state = score, copy.deepcopy(module.state_dict())
         after_epoch()
-    module.eval()
-    if best_state is not None:
-        module.load_state_dict(best_state)
+    module.load_state_dict(best_state)
 
 
 @torch.no_grad()

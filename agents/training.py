@@ -13,7 +13,7 @@ from aggsim.agents.matrix_form import MatrixForm
 from aggsim.agents.model import Model, Sizes
 from aggsim.agents.samples import Samples
 from aggsim.agents.settings import TrainingSettings
-from aggsim.simulator.arrays import Floats
+from aggsim.simulator.arrays import Floats, Ints
 from aggsim.simulator.draws import digest
 from aggsim.simulator.errors import InputError
 
@@ -71,4 +71,14 @@ def _first_registers(form: MatrixForm, samples: Samples) -> Floats:
 
 
 def _on_registers(form: MatrixForm, registers: Floats) -> Forward:
-    return lambda batch: form.forward(torch.from_numpy(registers[batch]))
+    """Samples that are alike, as most are in the paper's task, share one pass through the model."""
+    distinct, which = np.unique(registers, axis=0, return_inverse=True)
+    # A user's module may have dropout or batch statistics, and then each copy counts.
+    if len(distinct) > len(registers) // 2 or form.model.has_user_cnn:
+        return lambda batch: form.forward(torch.from_numpy(registers[batch]))
+
+    def forward(batch: Ints) -> torch.Tensor:
+        needed, places = np.unique(which[batch], return_inverse=True)
+        return form.forward(torch.from_numpy(distinct[needed]))[torch.from_numpy(places)]
+
+    return forward

@@ -68,7 +68,7 @@ def measure(
                     "a bug in aggsim; the agents are the reference"
                 )
     form = MatrixForm(model, deployment.shift)
-    central = np.concatenate([form.logits(signals) for _, signals in samples.chunks(500)])
+    central = np.concatenate([form.logits(signals) for _, signals in samples.chunks(100)])
     return Measurement(
         "batch" if batched else "agents",
         outcomes,

@@ -1,0 +1,167 @@
+import os
+
+import networkx as nx
+import numpy as np
+import pytest
+from rigs import pick, random_graph, random_stages, rig
+from scripts import PAIR, network_of, play
+
+from aggsim import InputError
+from aggsim.agents.audit import difference
+from aggsim.simulator.draws import Draws
+from aggsim.simulator.journal import Journal
+
+DEADLINE = {"name": "deadline", "timeout": "10ms", "fill": "zero"}
+
+
+def test_a_crash_cannot_be_swallowed_and_a_dead_node_sends_nothing():
+    async def script(node):
+        while node.now < 3:
+            try:
+                await node.sleep(1)
+            except Exception:
+                pass
+            finally:
+                node.broadcast(0, None)
+        return "finished"
+
+    returned, ending = play(PAIR, script, faults={"crashes": [{"node": 1, "at": 1.5}]})
+    assert returned == {0: "finished"}
+    assert (ending.ledger.messages, ending.ledger.dropped) == (4, {"crash": 2})
+
+
+def test_a_crash_empties_the_queues():
+    async def script(node):
+        for _ in range(3 * (node.id == 0)):
+            node.send(1, 0, b"6bytes")
+
+    faults = {"crashes": [{"node": 0, "at": 1.5}]}
+    ledger = play(PAIR, script, bandwidth=80.0, faults=faults)[1].ledger
+    assert (ledger.frames, ledger.delivered, ledger.dropped) == (2, 1, {"crash": 2})
+
+
+def test_a_cut_link_drops_both_ways_until_it_is_repaired():
+    async def script(node):
+        for second in range(4):
+            node.broadcast(second, None)
+            await node.sleep(1)
+        return [(await node.recv()).tag for _ in range(2)]
+
+    returned, ending = play(
+        PAIR, script, faults={"cuts": [{"link": [1, 0], "at": 0.5, "repair": 3.0}]}
+    )
+    assert returned == {0: [0, 3], 1: [0, 3]}
+    assert ending.ledger.dropped == {"cut": 4}
+
+
+def test_a_restarted_node_reads_its_sensor_again_and_rejoins_at_the_current_round():
+    """Node 1 misses round 0, and is back at 15 ms, while node 0 waits in round 1."""
+    faults = {"crashes": [{"node": 1, "restart": "15ms"}]}
+    model = {"selection": [0], "shift": "adjacency"}
+    r = rig(PAIR, [(1, 3)], model=model, network={"faults": faults}, protocol=DEADLINE)
+    register = r.infer(signal=np.array([[2.0], [7.0]])).outcome.register
+    assert register.values.tolist() == [[2, 0, 7]]
+    assert register.times_ns == [0, 10**7, 16 * 10**6]
+
+
+def test_a_sink_that_stays_down_gives_no_answer_and_one_that_restarts_has_lost_its_register():
+    def outcome(**crash):
+        faults = {"crashes": [{"node": "sink", "at": "1.5ms"} | crash]}
+        return rig(nx.cycle_graph(4), network={"faults": faults}, protocol=DEADLINE).outcome()
+
+    assert (outcome().logits, outcome().stall) == (None, "the sink, node 0, crashed")
+    back = outcome(restart="5ms")
+    assert back.logits is not None
+    assert back.register.values[0, 1] == 0
+
+
+def test_a_slow_node_takes_its_factor_longer():
+    network = {"compute": "2ms", "faults": {"slow": [{"node": 0, "factor": 5.0}]}}
+    assert rig(nx.cycle_graph(4), network=network).outcome().latency_ns == 13 * 10**6
+
+
+def test_random_faults_strike_at_their_rates():
+    faults = {"crash_probability": 0.1, "cut_probability": 0.3, "slow_probability": 0.5}
+    network = network_of(
+        nx.cycle_graph(4000), compute=1.0, faults=faults | {"window": 2.0, "downtime": 1.0}
+    )
+    drawn = network.faults.draw(Draws(0, 0))
+    shares = len(drawn.crashes) / 4000, len(drawn.cuts) / 8000, len(drawn.slowdown) / 4000
+    assert shares == pytest.approx((0.1, 0.3, 0.5), abs=0.025)
+    assert np.mean([crash.start_ns for crash in drawn.crashes]) == pytest.approx(1e9, rel=0.1)
+    cuts = {cut.place: cut.start_ns for cut in drawn.cuts}
+    assert all(cuts[network.topology.reverse[link]] == start for link, start in cuts.items())
+
+
+@pytest.mark.parametrize(
+    ("faults", "complaint"),
+    [
+        ({"crashes": [{"node": 9}]}, "no node 9"),
+        ({"cuts": [{"link": [0, 2]}]}, "no link"),
+        ({"crashes": [{"node": 0, "at": 2.0, "restart": 1.0}]}, "must come after"),
+        ({"slow_probability": 0.5}, "set network.compute"),
+    ],
+)
+def test_a_fault_that_cannot_apply_is_refused(faults, complaint):
+    with pytest.raises(InputError, match=complaint):
+        network_of(nx.path_graph(3), faults=faults)
+
+
+def random_mix(seed):
+    rng = np.random.default_rng(seed)
+    name = pick(rng, "sync", "deadline", "reliable", "gossip", "triggered")
+    protocol = {
+        "name": name,
+        "prune": pick(rng, True, False),
+        "codec": pick(rng, "float32", "int4"),
+    }
+    protocol["spread"] = pick(rng, 0.0, 0.0, 0.01)
+    if name != "sync":
+        protocol |= {"timeout": 0.06, "retries": pick(rng, 0, 2)}
+    if name not in ("gossip", "triggered"):
+        protocol["fill"] = pick(rng, "zero", "hold", "renormalize")
+    graph = random_graph(
+        rng, directed=False if name == "reliable" or protocol.get("retries") else None
+    )
+    span = pick(rng, 0.005, 0.1)
+    faults = {
+        "crash_probability": pick(rng, 0.0, 0.3),
+        "cut_probability": pick(rng, 0.0, 0.3),
+        "slow_probability": pick(rng, 0.0, 0.3),
+        "window": span,
+        "downtime": pick(rng, None, 0.0005, span),
+        "crashes": pick(rng, [], [{"node": "sink", "at": span / 2, "restart": span}]),
+    }
+    network = pick(
+        rng,
+        {},
+        {"bandwidth": "50kbps"},
+        {"medium": "radio", "max_payload": pick(rng, 5, 116)},
+        {"medium": "radio", "mac": "tdma", "max_payload": pick(rng, 5, 116)},
+    ) | {
+        "faults": faults,
+        "compute": 0.002,
+        "jitter": pick(rng, 0.0, 0.003),
+        "jitter_distribution": pick(rng, "uniform", "exponential"),
+        "loss": pick(rng, 0.0, 0.2),
+        "burst": pick(rng, None, 3.0),
+        "duplicate": pick(rng, 0.0, 0.2),
+        "time_limit": pick(rng, 300.0, 300.0, span),
+    }
+    role = pick(rng, "aggregate", "aggregate", "aggregate", "collect")
+    return rig(graph, random_stages(rng), seed=seed, role=role, network=network, protocol=protocol)
+
+
+def test_every_mix_of_media_faults_and_protocols_ends_balances_and_repeats():
+    """Set AGGSIM_MIXES for a longer run."""
+    causes = set()
+    for seed in range(int(os.environ.get("AGGSIM_MIXES", 120))):
+        journal = Journal()
+        outcome = random_mix(seed).infer(journal=journal).outcome
+        ledger = outcome.ledger
+        assert ledger.messages == ledger.delivered + ledger.dropped.total() + ledger.in_flight, seed
+        assert len(journal.fates) == ledger.messages - ledger.in_flight, seed
+        assert (outcome.logits is None) == (outcome.stall is not None), seed
+        assert difference(outcome, random_mix(seed).outcome(), 0) is None, seed
+        causes |= set(ledger.dropped)
+    assert causes == {"loss", "collision", "half-duplex", "channel-access", "crash", "cut"}

@@ -1,0 +1,36 @@
+"""Running a script on bare nodes, with no model."""
+
+import networkx as nx
+import numpy as np
+
+from aggsim.simulator.codecs import CODECS
+from aggsim.simulator.draws import Draws
+from aggsim.simulator.media import medium_settings
+from aggsim.simulator.network import Network
+from aggsim.simulator.node import Node
+from aggsim.simulator.settings import validate
+from aggsim.simulator.topology import Topology
+from aggsim.simulator.wire import Wire
+from aggsim.simulator.world import simulate
+
+PAIR = nx.path_graph(2)
+
+
+def network_of(graph, trace=None, **settings):
+    """The graph's nodes are 0..N-1."""
+    senders, receivers = np.array(graph.to_directed().edges, dtype=int).reshape(-1, 2).T
+    topology = Topology(range(len(graph)), senders, receivers)
+    return Network(topology, validate(medium_settings(settings), settings), trace=trace)
+
+
+def play(graph, script, *, seed=0, inference=0, journal=None, spread_ns=0, **settings):
+    """Run `async def script(node)` on every node. Returns what each returned, and the ending."""
+    network = graph if isinstance(graph, Network) else network_of(graph, **settings)
+    returned = {}
+
+    async def program(host):
+        host.round = 99  # so that small integer tags name rounds
+        returned[host.index] = await script(Node(host, None))
+
+    wire = Wire(CODECS["float32"], [(0.0, 0.0)] * 100)
+    return returned, simulate(network, wire, Draws(seed, inference), program, spread_ns, journal)

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from aggsim.protocols.fill import FillRule as FillRule
     from aggsim.protocols.protocol import Protocol as Protocol
     from aggsim.scenarios.graphs.describe import describe_graph as describe_graph
+    from aggsim.scenarios.conformance.checking import check_protocol as check_protocol
     from aggsim.scenarios.reproduction import reproduce as reproduce
+    from aggsim.scenarios.report.reporting import report as report
     from aggsim.scenarios.results import Summary as Summary
     from aggsim.scenarios.run_folder import Run as Run
     from aggsim.scenarios.running import run as run
@@ -33,7 +35,9 @@ _HOMES = {
     "Summary": "scenarios.results",
     "describe_graph": "scenarios.graphs.describe",
     "Sweep": "scenarios.sweeps.outcome",
+    "check_protocol": "scenarios.conformance.checking",
     "reproduce": "scenarios.reproduction",
+    "report": "scenarios.report.reporting",
     "run": "scenarios.running",
     "sweep": "scenarios.sweeps.sweeping",
 }

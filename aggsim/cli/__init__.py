@@ -6,13 +6,15 @@ from typing import Annotated
 import typer
 
 import aggsim
-from aggsim.cli import graph, reproduce, run, scenarios, sweep
+from aggsim.cli import check_protocol, graph, report, reproduce, run, scenarios, sweep
 from aggsim.simulator.errors import InputError, ProtocolError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("run")(run.command)
 app.command("scenarios")(scenarios.command)
+app.command("check-protocol")(check_protocol.command)
 app.command("sweep")(sweep.command)
+app.command("report")(report.command)
 app.command("reproduce")(reproduce.command)
 app.command("graph")(graph.command)
 

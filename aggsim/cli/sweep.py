@@ -59,7 +59,7 @@ def command(
             progress=True,
         )
     _print_points(result)
-    print(f"\nResults in {result.folder}")
+    print(f"\nResults in {result.folder}; the report is {result.folder / 'report.html'}")
     if target_accuracy is not None:
         print(_decision(result, target_accuracy, by))
     exit_if_failed(result)

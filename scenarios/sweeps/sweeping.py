@@ -15,6 +15,7 @@ from aggsim.scenarios.engines import Engine
 from aggsim.scenarios.experiment import Supplied
 from aggsim.scenarios.loading import Draft, Source, load
 from aggsim.scenarios.progress import bar
+from aggsim.scenarios.report.reporting import report
 from aggsim.scenarios.saving import versions
 from aggsim.scenarios.sweeps.axes import Axis, merged, read_axes
 from aggsim.scenarios.sweeps.dispatch import Dispatcher
@@ -93,7 +94,9 @@ def sweep(
         if varied := next((axis for axis in axes if f"{key}.".startswith(f"{axis}.")), None):
             raise InputError(f"setting {key} has no effect, as {varied} is varied; vary it instead")
     baselines = (NO_EXCHANGE, COLLECT) if settings.baselines else ()
-    return run_sweep(draft, axes, settings.seeds, baselines, supplied, Path(out), execution)
+    result = run_sweep(draft, axes, settings.seeds, baselines, supplied, Path(out), execution)
+    report(result.folder)
+    return result
 
 
 def run_sweep(

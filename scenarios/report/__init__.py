@@ -1,0 +1,1 @@
+"""The report: a page and its figures, drawn from stored results alone."""

@@ -1,0 +1,186 @@
+"""Which of a sweep's points share a line, and which share a figure."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from aggsim.scenarios.files.labels import counted
+from aggsim.scenarios.report.chart import COLORS
+from aggsim.scenarios.report.wording import short_names, written
+from aggsim.scenarios.sweeps.axes import Name
+from aggsim.scenarios.sweeps.outcome import PointResult, Sweep
+from aggsim.scenarios.sweeps.records import Manifest
+
+MOST_PARTS = 12
+_DURATIONS = (
+    "compute",
+    "downtime",
+    "jitter",
+    "latency",
+    "spread",
+    "time_limit",
+    "timeout",
+    "window",
+)
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    points: list[PointResult]
+    # Its color and marker, which are the same in every part.
+    style: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one figure shows."""
+
+    title: str
+    series: list[Series]
+    baselines: list[Series]
+    # All points on this graph and task, here or in other parts. Empty if the part mixes tasks.
+    rivals: list[PointResult]
+
+
+def changes_task(key: str) -> bool:
+    return key.startswith(("graph", "task"))
+
+
+class Arrangement:
+    def __init__(self, sweep: Sweep, manifest: Manifest) -> None:
+        self.sweep = sweep
+        self.names = {key: [name for name, _ in axis] for key, axis in manifest.axes.items()}
+        self.varied = [key for key, names in self.names.items() if len(names) > 1]
+        self.short = short_names(self.varied)
+        self._records = manifest.points
+        # For each numeric key, the number that each of its values stands for.
+        self.numbers = {key: found for key in self.varied if (found := self._numbers(key))}
+        self.most_seeds = max(point.n for point in sweep.points + sweep.baselines)
+
+    def _numbers(self, key: str) -> dict[Name, float] | None:
+        """A value such as "5ms" is a number among the point's validated settings."""
+        found = {}
+        for record in self._records:
+            if record.baseline is None:
+                name = record.values[key]
+                value = record.identity.get(key) if isinstance(name, str) else name
+                if isinstance(value, bool) or not isinstance(value, int | float):
+                    return None
+                found[name] = float(value)
+        return found
+
+    @property
+    def along(self) -> str | None:
+        """The key whose values a line joins in the figures of cost."""
+        return max(
+            self.numbers,
+            key=lambda key: (not changes_task(key), key.endswith(".q"), len(self.names[key])),
+            default=None,
+        )
+
+    def describe(self, point: PointResult, keys: Sequence[str], legend: bool = False) -> str:
+        """In a legend a name such as multinode speaks for itself, and a number needs its key."""
+
+        def one(key: str) -> str:
+            name = point.values[key]
+            bare = isinstance(name, str) and name[:1].isalpha() and key not in self.numbers
+            return written(name) if bare and legend else f"{self.short[key]} = {written(name)}"
+
+        return ", ".join(map(one, keys))
+
+    def parts(self, along: str | None) -> list[Part]:
+        """Tasks are kept apart, as accuracies on two of them do not compete. So are crowds."""
+        others = [key for key in self.varied if key != along]
+        task_keys = [key for key in others if changes_task(key)]
+        lines = [key for key in others if not changes_task(key)]
+        apart = [*task_keys]
+        while len(lines) > 1 and math.prod(len(self.names[key]) for key in lines) > len(COLORS):
+            apart.append(min(lines, key=lambda key: len(self.names[key])))
+            lines.remove(apart[-1])
+
+        parts = []
+        for points in grouped(self.sweep.points, apart):
+            task = _values(points[0], task_keys)
+            same = [p for p in self.sweep.points if _values(p, task_keys) == task]
+            rivals = [] if along and changes_task(along) else same
+            baselines = self._baselines(
+                [p for p in self.sweep.baselines if _values(p, task_keys) == task], along
+            )
+            series = [
+                Series(
+                    self.describe(group[0], lines, legend=True) or self.sweep.name,
+                    self._ordered(group, along),
+                    place % len(COLORS),
+                )
+                for place, group in enumerate(grouped(points, lines))
+            ]
+            for start in range(0, len(series), len(COLORS)):
+                shown = series[start : start + len(COLORS)]
+                if any(point.n for line in shown for point in line.points):
+                    parts.append(Part(self.describe(points[0], apart), shown, baselines, rivals))
+        return parts
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether some figure has more parts than are drawn."""
+        sizes = sorted(len(self.names[key]) for key in self.varied)
+        counts = [len(self.parts(along)) for along in self.numbers or [None]]
+        return max(*counts, math.prod(sizes[:-2])) > MOST_PARTS
+
+    def _ordered(self, points: list[PointResult], along: str | None) -> list[PointResult]:
+        if along is None or along not in points[0].values:
+            return points
+        return sorted(points, key=lambda point: self.numbers[along][point.values[along]])
+
+    def _baselines(self, points: list[PointResult], along: str | None) -> list[Series]:
+        names = dict.fromkeys(point.baseline for point in self.sweep.baselines)
+        groups = [[point for point in points if point.baseline == name] for name in names]
+        return [
+            Series(self._baseline_label(done[0]), self._ordered(group, along), style)
+            for style, group in enumerate(groups)
+            if (done := [point for point in group if point.n])
+        ]
+
+    def _baseline_label(self, point: PointResult) -> str:
+        """A baseline does not follow a varied model or network, and must not seem to."""
+        differences = []
+        sizes = {_selected(other) for other in [point, *self.sweep.points] if other.n}
+        if point.baseline == "no exchange" and len(sizes) > 1:
+            differences.append(counted(_selected(point), "selected node"))
+        keys = [key for key in self.names if key.startswith("network")]
+        if keys and "frames" in point.figures:
+            differences.append(self._network_of(point, keys))
+        return str(point.baseline) + f" ({', '.join(differences)})" * bool(differences)
+
+    def _network_of(self, baseline: PointResult, keys: list[str]) -> str:
+        identity = next(r.identity for r in self._records if r.baseline == baseline.baseline)
+        value = identity.get(keys[0])
+        if len(keys) > 1 or not isinstance(value, str | int | float):
+            return "network as written"
+        text = f"{value:g}" if isinstance(value, float) else written(value)
+        unit = self.unit(keys[0]) if isinstance(value, float) and value else ""
+        return f"{self.short.get(keys[0], keys[0])} = {text} {unit}".rstrip()
+
+    def unit(self, key: str) -> str:
+        last = key.rpartition(".")[2]
+        if last == "bandwidth":
+            return "bit/s"
+        # A protocol's own duration shows only by how its values were written.
+        timed = key in self.numbers and any(str(name).endswith("s") for name in self.names[key])
+        return "s" if timed or last in _DURATIONS else ""
+
+
+def grouped(points: Iterable[PointResult], keys: Sequence[str]) -> list[list[PointResult]]:
+    groups: dict[tuple[Name, ...], list[PointResult]] = {}
+    for point in points:
+        groups.setdefault(_values(point, keys), []).append(point)
+    return list(groups.values())
+
+
+def _values(point: PointResult, keys: Sequence[str]) -> tuple[Name, ...]:
+    return tuple(point.values[key] for key in keys)
+
+
+def _selected(point: PointResult) -> int:
+    return next((len(trial.test.selected) for trial in point.trials if trial.test), 0)

@@ -1,0 +1,217 @@
+"""One figure of accuracy against something: lines, intervals, baselines and the Pareto front."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from aggsim.scenarios.files.labels import counted
+from aggsim.scenarios.report import chart
+from aggsim.scenarios.report.arrangement import Arrangement, Part, Series
+from aggsim.scenarios.report.labeling import Tag, place_tags
+from aggsim.scenarios.report.pareto import pareto_front
+from aggsim.scenarios.report.scales import scale_percent, scale_x
+from aggsim.scenarios.report.wording import fitted, share_interval, written
+from aggsim.scenarios.sweeps.outcome import PointResult
+from aggsim.scenarios.sweeps.statistics import Estimate
+
+# Baselines are black and open, so that a point in the same place shows through.
+_BASELINES = (("D", (0, (1, 2))), ("h", (0, (5, 3))), ("p", (0, (6, 2, 1, 2))))
+_MOST_TAGS = 40
+
+
+@dataclass(frozen=True)
+class Abscissa:
+    label: str
+    # Where a point lies, in the label's unit. None if it has no such figure.
+    of: Callable[[PointResult], Estimate | None]
+    # The key whose values a line joins.
+    along: str | None
+    is_cost: bool = False
+    is_latency: bool = False
+
+
+def draw_curves(arrangement: Arrangement, part: Part, x: Abscissa) -> Figure:
+    points = [point for line in part.series + part.baselines for point in line.points if point.n]
+    shares = [point.figures["answered"].mean for point in points if "answered" in point.figures]
+    unanswered = x.is_latency and min(shares) < 1
+    figure = chart.new_figure(4.7 if unanswered else 3.6)
+    ratios = [2.4, 1][: 1 + unanswered]
+    panels = figure.subplots(len(ratios), sharex=True, squeeze=False, height_ratios=ratios)[:, 0]
+    axes = panels[0]
+    _set_scales(list(panels), arrangement, x)
+    axes.set_title(fitted(part.title, 70, 2), loc="left")
+
+    entries: list[tuple[Artist, str]] = []
+    for panel, name in zip(panels, ("accuracy", "answered"), strict=False):
+        pen = _Pen(panel, x, name, arrangement.most_seeds)
+        # Later markers are smaller, so that those beneath them show.
+        sizes = np.linspace(min(5 + 0.9 * len(part.series), 7.5), 5, len(part.series))
+        drawn = [(pen.series(s, size), s.label) for s, size in zip(part.series, sizes, strict=True)]
+        drawn += [(pen.baseline(line), line.label) for line in part.baselines]
+        entries = entries or [*drawn]
+    notes = list(_notes(arrangement, part, x, points))
+    if x.is_cost and (front := _draw_front(axes, part.rivals, x)):
+        entries.append((front, "Pareto front"))
+        notes += _front_notes(arrangement, part)
+    chart.add_legend(figure, entries)
+
+    if x.is_latency and not unanswered:
+        notes.append("Every inference was answered.")
+    if x.is_cost and x.along:
+        notes.insert(0, f"Along a line, {_key_name(arrangement, x.along)} varies.")
+    chart.add_footnote(figure, notes)
+    chart.settle(figure)
+    place_tags(axes, list(_tags(arrangement, part, x)))
+    return figure
+
+
+def _set_scales(panels: Sequence[Axes], arrangement: Arrangement, x: Abscissa) -> None:
+    """From the whole sweep, so that the parts of a figure can be compared."""
+    every = [point for point in arrangement.sweep.points + arrangement.sweep.baselines if point.n]
+    places = [place for point in every if (place := x.of(point))]
+    ends = [place.high for place in places if place.high is not None]
+    scale_x(panels[-1], x.label, [place.mean for place in places], ends, from_zero=x.is_cost)
+    accuracies = [point.figures["accuracy"] for point in every]
+    lowest = min((share_interval(accuracy) or [accuracy.mean])[0] for accuracy in accuracies)
+    scale_percent(panels[0], "Test accuracy", 100 * lowest)
+    for panel in panels[1:]:
+        scale_percent(panel, "Answered")
+        panel.set_yticks([0, 50, 100])
+        panel.set_ylim(-10, 110)
+
+
+@dataclass(frozen=True)
+class _Pen:
+    """Draws the share called `name`."""
+
+    axes: Axes
+    x: Abscissa
+    name: str
+    most_seeds: int
+
+    def series(self, line: Series, size: float) -> Line2D:
+        color, marker = chart.COLORS[line.style], chart.MARKERS[line.style]
+        look: dict[str, Any] = {"color": color, "marker": marker, "markersize": size, "zorder": 4}
+        dashes: Literal["-", "none"] = "-" if self.x.along else "none"
+        fewer = [at is not None and at[0].n < self.most_seeds for at in map(self._at, line.points)]
+        filled = self._line(line, linestyle=dashes, markevery=[not few for few in fewer], **look)
+        if any(fewer):
+            self.axes.plot(*filled.get_data(), ls="none", mfc="none", markevery=fewer, **look)
+        return Line2D([], [], linestyle=dashes, **look)
+
+    def baseline(self, line: Series) -> Line2D:
+        marker, dashes = _BASELINES[line.style % len(_BASELINES)]
+        look: dict[str, Any] = {"color": chart.INK, "linestyle": dashes, "linewidth": 0.9}
+        placed = any(map(self._at, line.points))
+        if placed:
+            look |= {"marker": marker, "markersize": 9 + line.style, "markerfacecolor": "none"}
+            self._line(line, zorder=3, **look)
+        # A baseline that follows the key along the line has no one level, unless it has no cost.
+        for point in line.points if len(line.points) == 1 or not placed else ():
+            if share := point.figures.get(self.name):
+                level = self.axes.axhline(100 * share.mean, label=f"level of {line.label}", **look)
+                level.set_marker("None")
+        return Line2D([], [], **look)
+
+    def _at(self, point: PointResult) -> tuple[Estimate, Estimate] | None:
+        x, y = self.x.of(point), point.figures.get(self.name)
+        return None if x is None or y is None else (x, y)
+
+    def _place(self, point: PointResult) -> tuple[float, float]:
+        """NaN breaks the line at a point with no result, where joining up would invent one."""
+        at = self._at(point)
+        return (at[0].mean, 100 * at[1].mean) if at else (math.nan, math.nan)
+
+    def _line(self, line: Series, **look: Any) -> Line2D:
+        xs, ys = zip(*map(self._place, line.points), strict=True)
+        (handle,) = self.axes.plot(xs, ys, label=line.label, **look)
+        upright: list[tuple[float, float]] = []
+        level: list[tuple[float, float]] = []
+        gap = math.nan, math.nan
+        for x, y in filter(None, map(self._at, line.points)):
+            if interval := share_interval(y):
+                upright += [(x.mean, 100 * interval[0]), (x.mean, 100 * interval[1]), gap]
+            if x.low is not None and x.high is not None and x.low < x.high:
+                level += [(max(x.low, 0), 100 * y.mean), (x.high, 100 * y.mean), gap]
+        # The caps tell apart the bars of lines that share a place.
+        for ends, cap, what in ((upright, "_", self.name), (level, "|", "cost")):
+            if ends:
+                (bars,) = self.axes.plot(*zip(*ends, strict=True), color=look["color"], marker=cap)
+                bars.set(ms=4, lw=0.9, alpha=0.55, label=f"{what} intervals of {line.label}")
+        return handle
+
+
+def _draw_front(axes: Axes, rivals: list[PointResult], x: Abscissa) -> Line2D | None:
+    pairs = [(at.mean, 100 * p.figures["accuracy"].mean) for p in rivals if (at := x.of(p))]
+    if len(pairs) < 2:
+        return None
+    front = pareto_front(pairs)
+    # Steps, because nothing was measured between two points.
+    xs, ys = zip(*front, (axes.get_xlim()[1], front[-1][1]), strict=True)
+    look: dict[str, Any] = {"color": "#dcdcdc", "linewidth": 4.5, "solid_capstyle": "round"}
+    return axes.plot(xs, ys, drawstyle="steps-post", zorder=1, gid="front", **look)[0]
+
+
+def _front_notes(arrangement: Arrangement, part: Part) -> Iterator[str]:
+    spanned = [
+        arrangement.short[key]
+        for key in arrangement.varied
+        if key.startswith("network") and len({point.values[key] for point in part.rivals}) > 1
+    ]
+    if len(part.rivals) > sum(len(line.points) for line in part.series):
+        yield "The front includes points in this figure's other parts."
+    if spanned:
+        yield f"The front mixes all values of {', '.join(spanned)}."
+    if part.baselines:
+        yield "The Pareto front leaves out the baselines."
+
+
+def _key_name(arrangement: Arrangement, key: str) -> str:
+    name = arrangement.short[key]
+    return "the register length q" if name == "q" and key.startswith("model") else fitted(name, 40)
+
+
+def _tags(arrangement: Arrangement, part: Part, x: Abscissa) -> Iterator[Tag]:
+    if not x.is_cost or not x.along or sum(len(line.points) for line in part.series) > _MOST_TAGS:
+        return
+    for line in part.series:
+        for point in line.points:
+            if at := x.of(point):
+                text, y = written(point.values[x.along]), 100 * point.figures["accuracy"].mean
+                prefix = f"{fitted(arrangement.short[x.along], 12)} = " * (point is line.points[-1])
+                yield Tag(at.mean, y, fitted(text, 12), chart.COLORS[line.style], prefix)
+
+
+def _notes(
+    arrangement: Arrangement, part: Part, x: Abscissa, points: list[PointResult]
+) -> Iterator[str]:
+    most = arrangement.most_seeds
+    yield seeds_note(most, "bars")
+    own = [point for line in part.series for point in line.points]
+    places = [x.of(point) for point in own if point.n]
+    if any(place and place.n < most for place in places):
+        yield "Open colored markers have fewer seeds" + " with an answer" * x.is_latency + "."
+    if any(point.baseline and point.n < most for point in points):
+        yield "A baseline has fewer seeds."
+    if missing := sum(not point.n for point in own):
+        yield f"Not drawn: {counted(missing, 'point')} with no result."
+    if lacking := places.count(None):
+        what = "answer" if x.is_latency else "radio"
+        lines = [
+            line.label for line in part.series if any(p.n and not x.of(p) for p in line.points)
+        ]
+        names = f" ({fitted('; '.join(lines), 80)})" if len(part.series) > 1 else ""
+        yield f"Not drawn: {counted(lacking, 'point')} with no {what}{names}."
+
+
+def seeds_note(seeds: int, shown_as: str) -> str:
+    if seeds == 1:
+        return "One seed, so there are no intervals."
+    return f"Means of {seeds} seeds; {shown_as} are 95% intervals."

@@ -1,0 +1,132 @@
+"""A single run's graph, with its selected nodes and what each node spends."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from scipy.sparse import csr_array
+
+from aggsim.scenarios.graphs.drawing import MAX_DRAWN_LINKS, layout
+from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.report import chart
+from aggsim.scenarios.report.chart import Chart
+from aggsim.scenarios.report.labeling import Tag, place_tags
+from aggsim.scenarios.report.wording import fitted, prefixed
+from aggsim.scenarios.results import Details
+from aggsim.simulator.arrays import Floats
+
+_MOST_NAMED = 15
+# More nodes or links than this become pixels within the SVG, which would otherwise be huge.
+_MOST_SHAPES = 3000
+
+
+def load_charts(details: Details) -> Iterator[Chart]:
+    points = _positions(details)
+    loads = [("load", "Load", "Bytes sent per inference", np.array(details.bytes))]
+    if details.energy_j is not None:
+        unit, size = prefixed(max(details.energy_j), "J")
+        joules = np.array(details.energy_j) / size
+        loads.append(("energy", "Energy", f"Energy per inference ({unit})", joules))
+    for name, title, label, load in loads:
+        if points is None:
+            figure = _ranking(details, load, label)
+            caption = "The graph has no positions, and too many links to draw."
+        else:
+            figure = _map(details, points, load, label)
+            own = details.positions is not None
+            caption = (
+                "Nodes are at their positions." if own else "Distances resemble those in hops."
+            )
+        yield Chart(f"node-{name}", f"{title} per node", caption, figure)
+
+
+def _positions(details: Details) -> Floats | None:
+    nodes = len(details.labels)
+    if details.positions is not None:
+        return np.array(details.positions)
+    if not details.edges or nodes > MAX_DRAWN_LINKS:
+        return None
+    senders, receivers = np.array(details.edges).T
+    one_way = csr_array((np.ones(len(senders)), (senders, receivers)), shape=(nodes, nodes))
+    return layout(Graph(tuple(details.labels), csr_array(one_way + one_way.T)))
+
+
+def _map(details: Details, points: Floats, load: Floats, label: str) -> Figure:
+    figure = chart.new_figure(4.6)
+    axes = figure.subplots()
+    if details.edges:
+        links = LineCollection(
+            list(points[np.array(details.edges)]),
+            colors="#c4c4c4",
+            linewidths=float(np.clip(14 / np.sqrt(len(details.edges)), 0.1, 0.8)),
+            zorder=1,
+            rasterized=len(details.edges) > _MOST_SHAPES,
+        )
+        axes.add_collection(links)
+    else:
+        chart.add_footnote(figure, ["The links are too many to draw."])
+    # The busiest last, so that no other node hides them.
+    order = np.argsort(load, kind="stable")
+    dots = axes.scatter(
+        points[order, 0],
+        points[order, 1],
+        float(np.clip(6000 / len(load), 1.5, 36)),
+        load[order],
+        cmap="viridis_r",
+        vmin=0,
+        vmax=load.max() or 1,
+        edgecolors=chart.MUTED,
+        linewidths=0.3 if len(load) <= 500 else 0,
+        zorder=2,
+        rasterized=len(load) > _MOST_SHAPES,
+    )
+    figure.colorbar(dots, label=label, shrink=0.8)
+    _mark_selected(figure, axes, details, points)
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.margins(0.07)
+    axes.set_axis_off()
+    chart.settle(figure)
+    axes.apply_aspect()
+    tags = [
+        Tag(points[node, 0], points[node, 1], fitted(details.labels[node], 20), chart.INK)
+        for node in details.stages[0][: _MOST_NAMED if len(details.stages[0]) <= _MOST_NAMED else 1]
+    ]
+    place_tags(axes, tags, gap=7, dots=points)
+    return figure
+
+
+def _ranking(details: Details, load: Floats, label: str) -> Figure:
+    figure = chart.new_figure(3.4)
+    axes = figure.subplots()
+    order = np.argsort(-load, kind="stable")
+    ranks = np.argsort(order) + 1
+    axes.plot(ranks[order], load[order], color=chart.COLORS[0])
+    _mark_selected(figure, axes, details, np.column_stack([ranks, load]))
+    axes.set(xlabel="Nodes, from the busiest to the quietest", ylabel=label)
+    axes.set_ylim(0, 1.1 * load.max() or 1)
+    axes.grid(axis="y")
+    return figure
+
+
+def _mark_selected(figure: Figure, axes: Axes, details: Details, points: Floats) -> None:
+    """With open shapes, through which a node's color shows."""
+    sink, *last = details.stages[-1]
+    earlier = sorted(set(details.stages[0]) - {sink, *last})
+    kinds: list[tuple[str, Sequence[int], str, float, str]] = [
+        ("sink", [sink], "D", 12, chart.COLORS[1]),
+        ("selected in every stage" if earlier else "selected", last, "o", 11, chart.INK),
+        ("selected in earlier stages only", earlier, "s", 10, chart.INK),
+    ]
+    entries: list[tuple[Artist, str]] = []
+    for label, nodes, marker, size, color in kinds:
+        if nodes:
+            look: dict[str, Any] = {"marker": marker, "ms": size, "color": color, "mfc": "none"}
+            look |= {"linestyle": "none", "markeredgewidth": 2 if label == "sink" else 1.1}
+            axes.plot(*points[nodes].T, label=label, zorder=5 if label == "sink" else 4, **look)
+            entries.append((Line2D([], [], **look), label))
+    chart.add_legend(figure, entries)

@@ -1,0 +1,134 @@
+"""A single run's figures of time, drops and decisions."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.ticker import MaxNLocator
+
+from aggsim.scenarios.files.labels import counted
+from aggsim.scenarios.report import chart
+from aggsim.scenarios.report.chart import COLORS, MARKERS, Chart
+from aggsim.scenarios.report.scales import scale_percent, scale_x
+from aggsim.scenarios.report.wording import fitted, number, percent, prefixed
+from aggsim.scenarios.results import Details, Summary
+
+MOST_CLASSES = 12
+_MOST_FEATURES = 4
+
+
+class Answer(NamedTuple):
+    latency_s: float
+    correct: bool
+
+
+def run_charts(summary: Summary, details: Details, answers: Sequence[Answer]) -> Iterator[Chart]:
+    if answers:
+        yield _deadlines(summary, answers)
+    if details.register_values and details.register_times_s:
+        yield _register(details.register_values, details.register_times_s)
+    if any(summary.dropped.values()):
+        yield _drops(summary)
+    if len(summary.classes) <= MOST_CLASSES:
+        yield _confusion(summary)
+
+
+def _deadlines(summary: Summary, answers: Sequence[Answer]) -> Chart:
+    figure = chart.new_figure(3.4)
+    axes = figure.subplots()
+    last_s = max(answer.latency_s for answer in answers)
+    unit, size = prefixed(last_s, "s")
+    end = 1.1 * last_s / size or 1
+    scale_x(axes, f"Deadline ({unit})", [0, end])
+    scale_percent(axes, "Share of all inferences")
+    entries: list[tuple[Artist, str]] = []
+    for label, counting, color, width in (
+        ("answered", answers, COLORS[4], 3.5),
+        ("answered correctly", [a for a in answers if a.correct], COLORS[0], 1.5),
+    ):
+        times, counts = np.unique([a.latency_s / size for a in counting], return_counts=True)
+        shares = 100 * np.cumsum([0, *counts, 0]) / summary.inferences
+        (line,) = axes.step(
+            [0, *times, end], shares, where="post", color=color, lw=width, label=label
+        )
+        entries.append((line, label))
+    central = axes.axhline(100 * summary.central_accuracy, color=chart.INK, lw=0.9, ls=(0, (5, 3)))
+    chart.add_legend(figure, [*entries, (central, "accuracy with no network")])
+    chart.add_footnote(figure, [f"{counted(summary.inferences, 'inference')} with one seed."])
+    caption = (
+        "The share of all inferences that the sink had decided, and decided correctly, by then."
+    )
+    return Chart("deadlines", "Correct by each deadline", caption, figure)
+
+
+def _register(values: list[list[float]], times_s: list[float]) -> Chart:
+    figure = chart.new_figure(3.8)
+    filled, held = figure.subplots(2, sharex=True, height_ratios=[1, 1.5])
+    unit, size = prefixed(max(times_s), "s")
+    times = np.array(times_s) / size
+    scale_x(held, f"Time ({unit})", [0, max(times)])
+    small = 5 if len(times) <= 30 else 2.5
+    entries = np.arange(1, len(times) + 1)
+    filled.step(times, entries, where="post", color=chart.INK, marker=".", markersize=small)
+    filled.set_ylabel("Entries filled")
+    filled.set_ylim(0, 1.1 * len(times))
+    filled.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    held.axhline(0, color="#bbbbbb", linewidth=0.8)
+    lines = [
+        held.plot(times, row, color=color, marker=marker, ms=small, ls=":", lw=0.8)[0]
+        for row, color, marker in zip(values[:_MOST_FEATURES], COLORS, MARKERS, strict=False)
+    ]
+    held.set_ylabel("Value of the new entry")
+    figure.align_ylabels()
+    if len(values) > 1:
+        chart.add_legend(figure, [(line, f"feature {n}") for n, line in enumerate(lines)])
+    if len(values) > _MOST_FEATURES:
+        chart.add_footnote(figure, [f"The first {_MOST_FEATURES} of {len(values)} features."])
+    caption = (
+        "Its first stage, in the first inference that filled it. The first entry is the sink's own "
+        "reading, and each round adds one."
+    )
+    return Chart("register", "The sink's register", caption, figure)
+
+
+def _drops(summary: Summary) -> Chart:
+    causes = sorted(summary.dropped, key=summary.dropped.__getitem__, reverse=True)
+    amounts = [summary.dropped[cause] for cause in causes]
+    figure = chart.new_figure(1.1 + 0.4 * len(causes))
+    axes = figure.subplots()
+    bars = axes.barh(range(len(causes)), amounts, height=0.6, color=COLORS[0])
+    labels = [f"{number(n)} ({percent(n / summary.messages)})" for n in amounts]
+    axes.bar_label(bars, labels, padding=4, fontsize=8.5)
+    axes.set_yticks(range(len(causes)), [fitted(cause, 20, 2) for cause in causes])
+    axes.set_ylim(len(causes) - 0.4, -0.6)
+    axes.set_xlim(0, 1.35 * max(amounts))
+    axes.set_xlabel("Messages dropped per inference")
+    chart.add_footnote(figure, [f"Shares are of all {number(summary.messages)} messages."])
+    caption = "A message is one intended reception, so a broadcast can be dropped several times."
+    return Chart("drops", "Drops by cause", caption, figure)
+
+
+def _confusion(summary: Summary) -> Chart:
+    names = [fitted(name, 20) for name in summary.classes]
+    counts = np.array(summary.confusion)
+    shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    slanted = max(map(len, names)) * (len(names) + 1) > 36 or len(names) > 5
+    figure = chart.new_figure(max(3.2, 1.4 + 0.3 * len(names)) + 0.7 * slanted)
+    axes = figure.subplots()
+    edges = [np.arange(length + 1) - 0.5 for length in reversed(counts.shape)]
+    mesh = axes.pcolormesh(*edges, shares, cmap="Blues", vmin=0, vmax=100, ec="white", lw=0.8)
+    figure.colorbar(mesh, label="Share of the true class (%)")
+    for (row, column), count in np.ndenumerate(counts):
+        color = "white" if shares[row, column] > 60 else "black"
+        axes.text(column, row, str(count), color=color, ha="center", va="center", fontsize=8)
+    axes.set_xticks(range(len(names) + 1), [*names, "no answer"])
+    if slanted:
+        for label in axes.get_xticklabels():
+            label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(names)), names)
+    axes.invert_yaxis()
+    axes.set(xlabel="Decided class", ylabel="True class")
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return Chart("confusion", "Confusion matrix", "Each cell counts inferences.", figure)

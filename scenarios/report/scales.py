@@ -1,0 +1,75 @@
+"""Axes that suit their values."""
+
+import math
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullLocator
+
+# Values that span a greater ratio than this get a logarithmic axis.
+_LINEAR_RATIO = 40
+
+
+def scale_x(
+    axes: Axes,
+    label: str,
+    values: Sequence[float],
+    ends: Sequence[float] = (),
+    from_zero: bool = True,
+) -> None:
+    """Show all `values`, zero included, and the `ends` of their intervals."""
+    positive = [value for value in values if value > 0]
+    low, high = min([*values, *ends]), max([*values, *ends])
+    plain = FuncFormatter(lambda value, _: f"{value:,.10g}")
+    formatter = EngFormatter(sep="") if high >= 10_000 and min(positive, default=0) >= 1 else plain
+    if min(values) < 0 or not positive or max(positive) <= _LINEAR_RATIO * min(positive):
+        low = min(low, 0) if from_zero else low
+        span = high - low or 1
+        axes.set_xlim(low - 0.04 * span, low + 1.05 * span)
+        whole = all(float(value).is_integer() for value in values)
+        # Fewer where the numbers are long.
+        most = 11 if 1 <= high < 100 else 7
+        axes.xaxis.set_major_locator(MaxNLocator(most, integer=whole, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(formatter)
+        axes.set_xlabel(label)
+        return
+
+    first, last = math.floor(math.log10(min(positive))), math.ceil(math.log10(high))
+    ticks = [10.0**power for power in range(first, last + 1, 1 + (last - first) // 9)]
+    right = high * (high / ticks[0]) ** 0.05
+    if min(values) > 0:
+        axes.set_xscale("log")
+        axes.set_xlim(ticks[0] / (high / ticks[0]) ** 0.03, right)
+    else:
+        # Zero has no logarithm, so it gets a short linear stretch, marked as a break in the axis.
+        axes.set_xscale("symlog", linthresh=ticks[0], linscale=0.12 * (last - first))
+        axes.set_xlim(-0.3 * ticks[0], right)
+        axes.plot(
+            [0.44 * ticks[0], 0.56 * ticks[0]],
+            [0, 0],
+            transform=axes.get_xaxis_transform(),
+            marker=(2, 0, -25),
+            markersize=8,
+            color="black",
+            linestyle="none",
+            clip_on=False,
+        )
+        axes.xaxis.set_minor_locator(NullLocator())
+        ticks.insert(0, 0)
+    axes.set_xticks([tick for tick in ticks if tick <= right])
+    axes.xaxis.set_major_formatter(formatter)
+    axes.tick_params(axis="x", which="minor", labelbottom=False)
+    axes.set_xlabel(f"{label}, log scale")
+
+
+def scale_percent(axes: Axes, label: str, lowest: float = 0) -> None:
+    """From a round figure below `lowest` percent up to 100."""
+    bottom = min(10 * math.floor(lowest / 10), 90)
+    bottom = 0 if bottom <= 20 else bottom
+    margin = 0.05 * (100 - bottom)
+    axes.set_ylim(bottom - margin, 100 + margin)
+    step = 20 if bottom == 0 else 10 if bottom < 80 else 5
+    axes.set_yticks(range(bottom, 101, step))
+    axes.spines["left"].set_bounds(bottom - margin, 100)
+    axes.set_ylabel(f"{label} (%)")
+    axes.grid(axis="y")

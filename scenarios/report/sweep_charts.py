@@ -1,0 +1,121 @@
+"""Which figures a sweep gets."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from matplotlib.figure import Figure
+
+from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement
+from aggsim.scenarios.report.chart import Chart
+from aggsim.scenarios.report.curves import Abscissa, draw_curves
+from aggsim.scenarios.report.heat_map import heat_maps
+from aggsim.scenarios.report.wording import fitted, prefixed
+from aggsim.scenarios.sweeps.outcome import COSTS, Cost, PointResult
+from aggsim.scenarios.sweeps.statistics import Estimate
+
+# Each cost's label, unit and caption.
+_COSTS: dict[Cost, tuple[str, str, str]] = {
+    "rounds": (
+        "Rounds of exchange + readout hops",
+        "",
+        "A stage with registers of length q takes q - 1 rounds. The hops are those of the longest "
+        "route to the sink.",
+    ),
+    "frames": (
+        "Frames per inference",
+        "",
+        "Transmissions by all nodes, with the readout, acknowledgments and retries.",
+    ),
+    "bytes": ("Bytes per inference", "", "Payload and headers, over all frames."),
+    "latency": (
+        "Mean latency of answered inferences",
+        "s",
+        "The time until the sink decides. An unanswered inference has no latency, and counts as "
+        "wrong.",
+    ),
+    "airtime": ("Airtime per inference", "s", "The time spent transmitting, summed over nodes."),
+    "energy": (
+        "Energy per inference, all nodes",
+        "J",
+        "For transmitting, receiving and idle listening.",
+    ),
+}
+_KEY_LABELS = {"q": "Register length q", "loss": "Link loss probability"}
+
+
+def sweep_charts(arrangement: Arrangement) -> Iterator[Chart]:
+    """Costs lead where the rounds vary. Otherwise the varied keys say the most."""
+    costs = (chart for cost in _COSTS for chart in _cost_charts(arrangement, cost))
+    keys = _key_charts(arrangement)
+    rounds = {p.figures["rounds"].mean for p in arrangement.sweep.points if p.n}
+    for charts in (costs, keys) if len(rounds) > 1 else (keys, costs):
+        yield from charts
+    caption = "The colors span 0% to 100% in every map."
+    yield from _numbered("heat-map", "Accuracy by setting", caption, heat_maps(arrangement))
+
+
+def _cost_charts(arrangement: Arrangement, cost: Cost) -> Iterator[Chart]:
+    label, unit, caption = _COSTS[cost]
+    name, size = COSTS[cost], 1.0
+    means = [
+        point.figures[name].mean for point in arrangement.sweep.points if name in point.figures
+    ]
+    if not means:
+        return
+    if unit:
+        unit, size = prefixed(max(means), unit)
+        label = f"{label} ({unit})"
+
+    def place(point: PointResult) -> Estimate | None:
+        at = point.figures.get(name)
+        if at is None:
+            return None
+        low, high = (None if end is None else end / size for end in (at.low, at.high))
+        return replace(at, mean=at.mean / size, low=low, high=high)
+
+    x = Abscissa(label, place, arrangement.along, is_cost=True, is_latency=cost == "latency")
+    yield from _numbered(
+        f"accuracy-{cost}", f"Accuracy against {cost}", caption, _parts(arrangement, x)
+    )
+
+
+def _key_charts(arrangement: Arrangement) -> Iterator[Chart]:
+    for number, key in enumerate(arrangement.numbers):
+        # A protocol's parameter can be any identifier, and not every file system takes those.
+        name = re.sub(r"\W", "-", key) if key.isascii() else f"key-{number}"
+        title = f"Accuracy against {arrangement.short[key]}"
+        caption = f"Each line joins points that differ only in {key}."
+        figures = _parts(arrangement, _key_axis(arrangement, key))
+        yield from _numbered(f"accuracy-by-{name}", title, caption, figures)
+
+
+def _key_axis(arrangement: Arrangement, key: str) -> Abscissa:
+    numbers, short, size = arrangement.numbers[key], arrangement.short[key], 1.0
+    label = _KEY_LABELS.get(short, "") if key.startswith(("model", "network")) else ""
+    label = label or fitted(key, 50)
+    if unit := arrangement.unit(key):
+        unit, size = prefixed(max(numbers.values()), unit)
+        label = f"{label} ({unit})"
+
+    def place(point: PointResult) -> Estimate | None:
+        if key not in point.values:
+            return None
+        return Estimate(numbers[point.values[key]] / size, point.n, None, None, None)
+
+    return Abscissa(label, place, key)
+
+
+def _parts(arrangement: Arrangement, x: Abscissa) -> Iterator[tuple[str, Figure]]:
+    for part in arrangement.parts(x.along)[:MOST_PARTS]:
+        if any(x.of(point) for line in part.series for point in line.points):
+            yield part.title, draw_curves(arrangement, part, x)
+
+
+def _numbered(
+    name: str, title: str, caption: str, parts: Iterable[tuple[str, Figure]]
+) -> Iterator[Chart]:
+    figures = list(parts)
+    for number, (subtitle, figure) in enumerate(figures, 1):
+        suffix = f"-part{number}" if len(figures) > 1 else ""
+        yield Chart(name + suffix, f"{title}: {subtitle}" if subtitle else title, caption, figure)

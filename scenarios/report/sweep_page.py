@@ -1,0 +1,158 @@
+"""The page of a sweep."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from aggsim.scenarios.files.labels import counted
+from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement
+from aggsim.scenarios.report.page import Listing, Page
+from aggsim.scenarios.report.sweep_charts import sweep_charts
+from aggsim.scenarios.report.wording import (
+    dotted,
+    number,
+    percent,
+    quantity,
+    share_interval,
+    written,
+)
+from aggsim.scenarios.run_folder import read_record
+from aggsim.scenarios.sweeps.outcome import PointResult, Sweep
+from aggsim.scenarios.sweeps.records import Manifest
+from aggsim.scenarios.sweeps.store import MANIFEST, Store
+
+_MOST_ROWS = 2000
+# The table's further columns: a figure, its heading and its unit.
+_COLUMNS = (
+    ("answered", "Answered", "%"),
+    ("rounds", "Rounds", ""),
+    ("readout_hops", "Hops", ""),
+    ("messages", "Messages", ""),
+    ("frames", "Frames", ""),
+    ("bytes", "Bytes", ""),
+    ("latency_s.mean", "Latency", "s"),
+    ("airtime_s", "Airtime", "s"),
+    ("energy_j.total", "Energy", "J"),
+)
+_BASELINES = {
+    "no exchange": "In “no exchange” every q is 1, so only the readout travels.",
+    "collect": "In “collect” the readings travel to the sink, which runs the whole model.",
+    "coarsening": "“Coarsening” is a central model with no network, so it has only an accuracy.",
+}
+
+
+def sweep_page(folder: Path) -> Page:
+    manifest = read_record(Manifest, folder / MANIFEST)
+    sweep = Sweep.read(Store(folder), manifest)
+    arrangement = Arrangement(sweep, manifest)
+    varied = [
+        [key, written(name), "" if value == name else written(value)]
+        for key, axis in manifest.axes.items()
+        for name, value in axis
+    ]
+    first, *others = (point.identity for point in manifest.points if point.baseline is None)
+    shared = {key: v for key, v in first.items() if all(o.get(key) == v for o in others)}
+    return Page(
+        title=f"Sweep: {sweep.name}",
+        subtitle=f"{counted(len(sweep.points), 'point')}, each with "
+        f"{counted(len(sweep.seeds), 'seed')}. Varied: {', '.join(sweep.keys) or 'nothing'}.",
+        notices=list(_notices(arrangement)),
+        above=[],
+        charts=sweep_charts(arrangement),
+        legend=list(_legend(sweep)),
+        below=[
+            _points(arrangement),
+            _failures(sweep),
+            Listing(
+                "The scenario as written",
+                [*dotted(manifest.scenario), ("seeds", ", ".join(map(str, sweep.seeds)))],
+            ),
+            Listing("Varied values", varied, text_columns=3, folded=True),
+            Listing(
+                "Settings that all points share, with defaults", [*dotted(shared)], folded=True
+            ),
+            Listing("Versions", [*manifest.versions.items()]),
+        ],
+    )
+
+
+def _notices(arrangement: Arrangement) -> Iterator[str]:
+    sweep = arrangement.sweep
+    every, done = sweep.points + sweep.baselines, [point for point in sweep.points if point.n]
+    planned, ended = len(every) * len(sweep.seeds), sum(len(point.trials) for point in every)
+    if ended < planned:
+        yield f"This sweep is unfinished: {ended:,} of {planned:,} trials have ended."
+    if sweep.failures:
+        yield f"{counted(len(sweep.failures), 'trial')} failed. Means leave failed trials out."
+    if not done:
+        yield "No point has a result, so there are no figures."
+        return
+    if arrangement.most_seeds == 1:
+        yield "With one seed there is no interval, and a difference between points may be chance."
+    if not any("latency_s.mean" in point.figures for point in done):
+        yield "No inference was answered at any point, so there is no figure of latency."
+    overlaps = [point.figures["overlap"].mean for point in done if "overlap" in point.figures]
+    if overlap := max(overlaps, default=0):
+        yield (
+            f"Up to {percent(overlap)} of the test samples also occur in training, so these "
+            "accuracies may not hold for new signals."
+        )
+    if arrangement.is_crowded:
+        yield f"Only the first {MOST_PARTS} parts of a figure are drawn; see points.csv."
+
+
+def _legend(sweep: Sweep) -> Iterator[str]:
+    yield (
+        "Accuracy is on the test samples, and an unanswered inference is wrong. Intervals are by "
+        "Student's t over seeds, and are cut off at 0% and 100%. The Pareto front is the best "
+        "mean accuracy that any point reaches at or below each cost, on the same graph and task. "
+        "It leaves the baselines out, and it compares points even if their networks differ."
+    )
+    names = dict.fromkeys(str(point.baseline) for point in sweep.baselines)
+    if names:
+        yield " ".join(
+            [
+                "Baselines run the scenario as written, but for varied graph and task keys.",
+                *(_BASELINES.get(name, "") for name in names),
+            ]
+        )
+
+
+def _points(arrangement: Arrangement) -> Listing:
+    sweep = arrangement.sweep
+    shown = sweep.points[:_MOST_ROWS] + sweep.baselines[:_MOST_ROWS]
+    columns = [column for column in _COLUMNS if any(column[0] in p.figures for p in shown)]
+    names = [arrangement.short.get(key, key) for key in sweep.keys]
+    leading = [*names, *["Baseline"] * bool(sweep.baselines)]
+
+    def row(point: PointResult) -> list[str]:
+        cells = [written(point.values.get(key, "")) for key in sweep.keys]
+        cells += [point.baseline or ""] * bool(sweep.baselines)
+        accuracy = point.figures.get("accuracy")
+        interval = share_interval(accuracy) if accuracy else None
+        cells += [str(point.n), _mean(point, "accuracy", "%")]
+        cells.append(" to ".join(map(percent, interval)) if interval else "none")
+        return cells + [_mean(point, name, unit) for name, _, unit in columns]
+
+    note = "Means over n seeds. Costs are per inference. points.csv has every figure and interval."
+    if len(sweep.points) > _MOST_ROWS:
+        note += f" These are the first {_MOST_ROWS:,} points."
+    header = [*leading, "n", "Accuracy", "95% interval", *(column[1] for column in columns)]
+    return Listing("Points", [*map(row, shown)], header, len(leading), note)
+
+
+def _mean(point: PointResult, name: str, unit: str) -> str:
+    estimate = point.figures.get(name)
+    if estimate is None:
+        return ""
+    if unit == "%":
+        return percent(estimate.mean)
+    text = quantity(estimate.mean, unit) if unit else number(estimate.mean)
+    return text if estimate.n == point.n else f"{text} (n = {estimate.n})"
+
+
+def _failures(sweep: Sweep) -> Listing:
+    seeds: dict[tuple[str, str], list[int]] = {}
+    for point, trial in sweep.failures:
+        seeds.setdefault((point.title, str(trial.error)), []).append(trial.seed)
+    rows = [[title, ", ".join(map(str, found)), error] for (title, error), found in seeds.items()]
+    return Listing("Failed trials", rows[:_MOST_ROWS], ["Point", "Seeds", "Error"], 3)

@@ -1,0 +1,81 @@
+"""Numbers, keys and users' names, as the page and the figures write them."""
+
+import json
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from aggsim.scenarios.sweeps.statistics import Estimate
+
+_PREFIXES = (("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0), ("m", 1e-3), ("µ", 1e-6))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def prefixed(value: float, unit: str) -> tuple[str, float]:
+    """The unit in which `value` reads best, such as ms, and its size. Seconds stop at s."""
+    prefixes = _PREFIXES[3:] if unit in ("s", "J") else _PREFIXES[:4]
+    prefix, size = next((p for p in prefixes if (value or 1) >= p[1]), prefixes[-1])
+    return prefix + unit, size
+
+
+def quantity(value: float, unit: str) -> str:
+    name, size = prefixed(value, unit)
+    return f"{number(value / size)} {name}"
+
+
+def percent(share: float) -> str:
+    """Rounding never turns most into all, or some into none."""
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}"
+
+
+def share_interval(estimate: Estimate) -> tuple[float, float] | None:
+    """Student's t knows nothing of a share's bounds."""
+    if estimate.low is None or estimate.high is None:
+        return None
+    return max(estimate.low, 0), min(estimate.high, 1)
+
+
+def written(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def fitted(text: object, width: int, lines: int = 1) -> str:
+    """A user's text for a figure. A long one loses its middle, as names differ at the ends."""
+    plain = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    if len(plain) > width * lines:
+        half = (width * lines - 1) // 2
+        plain = f"{plain[:half]}…{plain[-half:]}"
+    return textwrap.fill(plain, width)
+
+
+def short_names(keys: Sequence[str]) -> dict[str, str]:
+    """The shortest ending that tells each key from the others: q for model.stages.0.q."""
+
+    def shortest(key: str) -> str:
+        parts = key.split(".")
+        if parts[1:] in (["name"], ["kind"], ["path"]):
+            return key if any(o.startswith(parts[0]) for o in keys if o != key) else parts[0]
+        for start in reversed(range(len(parts))):
+            ending = ".".join(parts[start:])
+            shared = any(f".{other}".endswith(f".{ending}") for other in keys if other != key)
+            if not shared and not parts[start].isdecimal():
+                return ending
+        return key
+
+    return {key: shortest(key) for key in keys}
+
+
+def dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each setting under the key that `--set` takes."""
+    for name, value in table.items():
+        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+            value = dict(enumerate(value))
+        if isinstance(value, dict) and value:
+            yield from dotted(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", written(value)

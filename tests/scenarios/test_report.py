@@ -1,0 +1,303 @@
+import csv
+import re
+import subprocess
+import sys
+from base64 import b64decode
+from itertools import product
+from statistics import fmean
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.image import imread
+from stored_results import AXES, store_run, store_sweep, summary
+from typer.testing import CliRunner
+
+import aggsim
+from aggsim.cli import app
+from aggsim.scenarios.report.chart import house_style
+from aggsim.scenarios.report.pareto import pareto_front
+from aggsim.scenarios.report.publishing import publish
+from aggsim.scenarios.report.run_page import run_page
+from aggsim.scenarios.report.sweep_page import sweep_page
+from aggsim.scenarios.report.wording import percent, short_names
+
+Q = "model.stages.0.q"
+HOSTILE = ["<script>alert(1)</script>", "=1+1", "$x^$", "_a\x07b"]
+
+
+def figures(page, *names):
+    """Those named, or else all. Later ones are never drawn, which saves time."""
+    found = {}
+    with house_style():
+        for chart in page.charts:
+            found[chart.name] = chart.figure
+            if names and set(names) <= set(found):
+                return [found[name] for name in names]
+    assert not names, f"there are only {list(found)}"
+    return found
+
+
+def plotted(figure, label, panel=0):
+    lines = figure.axes[panel].lines
+    (line,) = (line for line in lines if label in (line.get_label(), line.get_gid()))
+    return line.get_xydata()
+
+
+def footnote(figure):
+    return figure.get_supxlabel().replace("\n", " ")
+
+
+def test_the_front_keeps_only_points_that_buy_accuracy():
+    points = [(3, 90), (1, 50), (1, 60), (2, 60), (2, 55), (5, 90), (4, 95), (3, 90)]
+    assert pareto_front(points) == [(1, 60), (3, 90), (4, 95)]
+
+
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6))))
+def test_the_front_is_what_brute_force_finds(points):
+    beaten = {p for p, o in product(points, points) if o != p and o[0] <= p[0] and o[1] >= p[1]}
+    assert pareto_front(points) == sorted(set(points) - beaten)
+
+
+def test_names_are_short_and_distinct():
+    keys = [Q, "model.stages.1.q", "network.loss", "protocol.name", "task.steps.1"]
+    assert [*short_names(keys).values()] == [
+        "stages.0.q",
+        "stages.1.q",
+        "loss",
+        "protocol",
+        "steps.1",
+    ]
+    assert short_names([Q, "model"]) == {Q: "q", "model": "model"}
+
+
+def test_rounding_never_claims_all_or_none():
+    assert [*map(percent, (0, 1e-4, 0.5, 0.9999, 1))] == [
+        "0.0%",
+        "<0.1%",
+        "50.0%",
+        ">99.9%",
+        "100.0%",
+    ]
+
+
+def test_a_real_sweep_draws_what_its_csv_holds(tmp_path):
+    tiny = {"graph.nodes": 30, "training.epochs": 1, "sweep.baselines": False}
+    tiny |= {"task.train": 100, "task.valid": 10, "task.test": 10}
+    vary = {Q: [1, 3]}
+    aggsim.sweep(
+        "sbm-single", vary, out=tmp_path, seeds=2, overrides=tiny, workers=1, engine="agents"
+    )
+    costs = {"rounds": "rounds_with_readout", "frames": "frames", "bytes": "bytes"}
+    costs |= {"latency": "latency_s.mean", "by-model-stages-0-q": Q}
+    made = {path.name for path in (tmp_path / "figures").iterdir()}
+    assert made == {f"accuracy-{cost}.{kind}" for cost in costs for kind in ("svg", "png")}
+    assert imread(tmp_path / "figures" / "accuracy-rounds.png").shape[1] == 1500
+    links = re.findall(r'(?:src|href)="([^"]*)"', (tmp_path / "report.html").read_text("utf-8"))
+    assert len(links) == 15 and all(link.startswith(("data:", "figures/")) for link in links)
+
+    rows = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
+    drawn = figures(sweep_page(tmp_path))
+    for cost, column in costs.items():
+        means = [
+            [
+                fmean(float(row[name]) for row in rows if row[Q] == q)
+                for name in (column, "accuracy")
+            ]
+            for q in "13"
+        ]
+        expected = np.array(means) * [1000 if cost == "latency" else 1, 100]
+        assert plotted(drawn[f"accuracy-{cost}"], "sbm-single") == pytest.approx(expected)
+
+
+def test_lines_intervals_front_and_baselines_match_arithmetic(tmp_path):
+    def outcome(values, baseline, seed):
+        if baseline:
+            return summary(0.99, readout_hops=2, frames=50)
+        q, many = values[Q], values["model"] == "multinode"
+        middle = {1: 0.02, 2: 0.6, 4: 0.5}[q] if not many else {1: 0.4, 2: 0.9, 4: 0.98}[q]
+        frames = 1000 * (q - 1) + 10 * many
+        return summary(
+            middle + 0.02 * (seed - 1), rounds=q - 1, readout_hops=2 * many, frames=frames
+        )
+
+    store_sweep(tmp_path, AXES, outcome, seeds=3, baselines=["collect"])
+    rounds, frames, heat = figures(
+        sweep_page(tmp_path), "accuracy-rounds", "accuracy-frames", "heat-map"
+    )
+    assert plotted(rounds, "multinode") == pytest.approx(np.array([(2, 40), (3, 90), (5, 98)]))
+    assert plotted(rounds, "collect").tolist() == [[2, 99]]
+    assert plotted(rounds, "front")[:-1] == pytest.approx(
+        np.array([(0, 2), (1, 60), (3, 90), (5, 98)])
+    )
+    # The standard deviation is 2 points, and t is 4.3027 with two degrees of freedom.
+    half = 4.3027 * 2 / 3**0.5
+    low, high, _ = plotted(rounds, "accuracy intervals of multinode")[:, 1].reshape(3, 3).T
+    assert low == pytest.approx([40 - half, 90 - half, 98 - half], abs=1e-3)
+    assert high == pytest.approx([40 + half, 90 + half, 100], abs=1e-3)
+    assert plotted(rounds, "accuracy intervals of single-node")[0, 1] == 0
+
+    axes = frames.axes[0]
+    assert "log scale" in axes.get_xlabel() and 0 in axes.get_xticks()
+    assert axes.bbox.contains(*axes.transData.transform(plotted(frames, "single-node")[0]))
+    cells = heat.axes[0].collections[0].get_array()
+    assert cells.data == pytest.approx(np.array([[2, 60, 50], [40, 90, 98]]))
+
+
+def test_each_task_has_its_own_front_and_baseline(tmp_path):
+    def outcome(values, baseline, seed):
+        q = values.get(Q, 0)
+        return summary((1 + q) / 2 / values["task.communities"], rounds=q)
+
+    store_sweep(tmp_path, {Q: [1, 2], "task.communities": [2, 5]}, outcome, baselines=["collect"])
+    easy, hard = figures(sweep_page(tmp_path), "accuracy-rounds-part1", "accuracy-rounds-part2")
+    assert hard.axes[0].get_title("left") == "communities = 5"
+    assert plotted(hard, "front")[:-1] == pytest.approx(np.array([(1, 20), (2, 30)]))
+    assert [plotted(figure, "collect")[0, 1] for figure in (easy, hard)] == pytest.approx([25, 10])
+    assert "One seed, so there are no intervals." in footnote(easy)
+
+
+def test_a_crowd_is_split_and_no_line_is_lost(tmp_path):
+    names = [f"p{n}" for n in range(10)]
+    axes = {"protocol": names, Q: [1, 2]}
+    store_sweep(tmp_path, axes, lambda values, *_: summary(0.5, rounds=values[Q]))
+    parts = figures(sweep_page(tmp_path), "accuracy-rounds-part1", "accuracy-rounds-part2")
+    legends = [[text.get_text() for text in part.legends[0].texts[:-1]] for part in parts]
+    assert legends == [names[:8], names[8:]]
+
+
+def test_unanswered_failed_and_missing_trials_show(tmp_path):
+    def outcome(values, baseline, seed):
+        if baseline:
+            return 0.75 if baseline == "coarsening" else summary(0.9)
+        return {
+            "10ms": [summary(0, answered=0)] * 2,
+            "1ms": [summary(0.8)] * 2,
+            "2ms": ["it <b>broke</b>", None],
+            "5ms": [summary(0.4, answered=0.5), summary(0, answered=0)],
+        }[values["network.jitter"]][seed]
+
+    axes = {"network.jitter": ["10ms", "1ms", "2ms", "5ms"]}
+    store_sweep(tmp_path, axes, outcome, seeds=2, baselines=["collect", "coarsening"])
+    page = sweep_page(tmp_path)
+    assert "11 of 12 trials" in page.notices[0] and "1 trial failed" in page.notices[1]
+    assert page.below[1].rows == [["network.jitter=2ms", "0", "it <b>broke</b>"]]
+    by_key, latency = figures(page, "accuracy-by-network-jitter", "accuracy-latency")
+    assert by_key.axes[0].get_xlabel() == "network.jitter (ms)"
+    expected = [(1, 80), (np.nan, np.nan), (5, 20), (10, 0)]
+    np.testing.assert_allclose(plotted(by_key, "study"), expected)
+    assert plotted(by_key, "level of coarsening")[0, 1] == 75
+    assert plotted(by_key, "level of collect (jitter = 0)")[0, 1] == 90
+    np.testing.assert_allclose(plotted(latency, "study", panel=1)[:, 1], [100, np.nan, 25, np.nan])
+    assert "1 point with no result" in footnote(latency)
+    assert "1 point with no answer" in footnote(latency)
+
+
+def test_a_radio_with_no_answer_and_no_varied_key(tmp_path):
+    energy = {"total": 0.25, "transmit": 0.05, "receive": 0.1, "idle": 0.1, "worst_node": 0.1}
+    store_sweep(tmp_path, {}, lambda *_: summary(0, answered=0, airtime_s=2, energy_j=energy))
+    drawn = figures(sweep_page(tmp_path))
+    assert [*drawn] == [f"accuracy-{c}" for c in ("rounds", "frames", "bytes", "airtime", "energy")]
+    assert plotted(drawn["accuracy-energy"], "study").tolist() == [[250, 0]]
+    assert drawn["accuracy-energy"].axes[0].get_xlabel().endswith("(mJ)")
+
+
+def test_a_sweep_with_no_result_is_reported_without_torch(tmp_path):
+    store_sweep(tmp_path, AXES, lambda *_: None)
+    code = "import aggsim, sys; aggsim.report(sys.argv[1]); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+    assert "No point has a result" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_run_draws_its_stored_figures(tmp_path):
+    store_run(tmp_path, ["a", "b", "c", "d"])
+    drawn = figures(run_page(tmp_path))
+    assert [*drawn] == ["node-load", "deadlines", "register", "drops", "confusion"]
+    correct = plotted(drawn["deadlines"], "answered correctly")
+    assert correct[:-1].tolist() == [[0, 0], [2, 25], [8, 50]]
+    assert plotted(drawn["deadlines"], "answered")[-1, 1] == 75
+    dots = drawn["node-load"].axes[0].collections[1]
+    places = dict(zip(dots.get_array(), dots.get_offsets().tolist(), strict=True))
+    assert places == {40: [0, 0], 10: [1, 0], 30: [0, 1], 20: [1, 1]}
+    assert plotted(drawn["node-load"], "sink").tolist() == [[0, 1]]
+    assert drawn["register"].axes[1].lines[-1].get_xydata().tolist() == [[0, 1], [1, -2], [3, 0.5]]
+    assert [text.get_text() for text in drawn["drops"].axes[0].texts] == ["3 (30.0%)", "1 (10.0%)"]
+
+
+def test_a_graph_too_large_to_draw_still_shows_its_load(tmp_path):
+    store_run(tmp_path, ["a", "b", "c", "d"], positions=None, edges=None)
+    (figure,) = figures(run_page(tmp_path), "node-load")
+    assert figure.axes[0].lines[0].get_ydata().tolist() == [40, 30, 20, 10]
+    assert plotted(figure, "sink").tolist() == [[2, 30]]
+
+
+@pytest.mark.parametrize("kind", ["run", "sweep"])
+def test_users_text_stays_text(tmp_path, kind):
+    if kind == "run":
+        store_run(tmp_path, HOSTILE, positions=None)
+    else:
+        store_sweep(
+            tmp_path, {"model": HOSTILE}, lambda *_: summary(0, answered=0), name=HOSTILE[0]
+        )
+    result = CliRunner().invoke(app, ["report", str(tmp_path)])
+    assert result.output == f"Report in {tmp_path / 'report.html'}\n"
+    html = (tmp_path / "report.html").read_text("utf-8")
+    assert "<script" not in html and "&lt;script&gt;alert(1)&lt;/script&gt;" in html
+    inlined = [b64decode(data) for data in re.findall(r'base64,([^"]*)', html)]
+    saved = [path.read_bytes() for path in tmp_path.glob("figures/*.svg")]
+    for svgs in (inlined, saved):
+        elements = [element for svg in svgs for element in ElementTree.fromstring(svg).iter()]
+        assert not any(element.tag.endswith("script") for element in elements)
+        words = " ".join(e.text or "" for e in elements if e.tag.endswith("text"))
+        assert all(text in words for text in ("<script>", "=1+1", "$x^$", "_a b"))
+
+
+def test_only_its_own_files_are_replaced_or_removed(tmp_path):
+    content = b"at least twelve bytes"
+    publish(
+        tmp_path, {f"figures/{n}": content for n in ("a.svg", "a.png", "b.svg", "b.png", "c.svg")}
+    )
+    folder = tmp_path / "figures"
+    (folder / "mine.png").write_bytes(b"mine")
+    (folder / "copy.svg").write_bytes((folder / "b.svg").read_bytes())
+    edited = (folder / "c.svg").read_bytes().replace(b"twelve", b"eleven")
+    (folder / "c.svg").write_bytes(edited)
+    publish(tmp_path, {"figures/a.svg": b"new"})
+    assert {path.name for path in folder.iterdir()} == {"a.svg", "c.svg", "copy.svg", "mine.png"}
+
+    with pytest.raises(aggsim.InputError, match=r"c\.svg: .* edited"):
+        publish(tmp_path, {"figures/a.svg": b"newer", "figures/c.svg": content})
+    assert (folder / "c.svg").read_bytes() == edited
+    assert (folder / "a.svg").read_bytes().startswith(b"new<!--")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "complaint"),
+    [
+        ("summary.json", None, "neither a sweep"),
+        ("details.json", None, "details.json: there is no such file"),
+        ("details.json", "{", "details.json: damaged"),
+        ("versions.json", "[]", "versions.json: damaged"),
+        ("inferences.csv", "a,b\n1,2\n", "needs the columns"),
+        ("inferences.csv", "correct,latency_s\ntrue,1\n", "does not agree"),
+        ("sweep.json", '{"format": 99}', "upgrade aggsim"),
+    ],
+)
+def test_a_damaged_folder_is_refused(tmp_path, name, content, complaint):
+    store_run(tmp_path, ["a", "b", "c", "d"])
+    (tmp_path / name).unlink(missing_ok=True)
+    if content:
+        (tmp_path / name).write_text(content)
+    with pytest.raises(aggsim.InputError, match=complaint):
+        aggsim.report(tmp_path)
+    assert not (tmp_path / "report.html").exists()
+
+
+def test_what_is_no_folder_is_refused(tmp_path):
+    with pytest.raises(aggsim.InputError, match="no such folder"):
+        aggsim.report(tmp_path / "absent")
+    (tmp_path / "file").touch()
+    with pytest.raises(aggsim.InputError, match="not a folder"):
+        aggsim.report(tmp_path / "file")

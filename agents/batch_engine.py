@@ -69,7 +69,7 @@ class BatchEngine:
         carried = over_the_wire(deployment.stack.codec, features, self._wire.spans[-1])
         carried[:, 0] = features[:, 0]  # the sink's own features cross no link
         logits = model.decide(np.where(heard[:, :, None], carried, model.mean_features.numpy()))
-        complete = heard.all(axis=1).tolist()
+        complete = (heard.sum(axis=1) == heard.shape[1]).tolist()
         for b, (ledger, time_ns) in enumerate(
             zip(traffic.ledgers(), decided_ns.tolist(), strict=True)
         ):

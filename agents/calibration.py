@@ -41,10 +41,10 @@ def learn_means(form: MatrixForm, registers: Floats, samples: Samples) -> None:
 
 
 @torch.no_grad()
-def learn_spans(form: MatrixForm, samples: Samples, budget: int = _SPAN_BUDGET) -> None:
+def learn_spans(form: MatrixForm, samples: Samples) -> None:
     model, shift, stages = form.model, form.shift, form.model.settings.rounds
     work = sum(len(rounds) * width for rounds, width in zip(stages, model.widths, strict=False))
-    count = max(_FEWEST_SAMPLES, budget // max(1, work * shift.nnz))
+    count = max(_FEWEST_SAMPLES, _SPAN_BUDGET // max(1, work * shift.nnz))
     step = max(1, CHUNK_VALUES // (samples.nodes * max(model.widths)))
     # One row for each round, then the readout's, then the readings'.
     spans = np.zeros((len(model.spans) + 1, 2))
@@ -63,6 +63,6 @@ def learn_spans(form: MatrixForm, samples: Samples, budget: int = _SPAN_BUDGET) 
             values = signals.transpose(1, 0, 2).reshape(samples.nodes, -1)
             for round in rounds:
                 widen(round, values)
-                values = shift @ values
+                values = np.asarray(shift @ values)
     model.spans.copy_(torch.from_numpy(spans[:-1]))
     model.input_span.copy_(torch.from_numpy(spans[-1]))

@@ -4,9 +4,10 @@ None of this set-up is counted. Building it also checks that the settings fit to
 scenario that cannot run is refused before anything is trained.
 """
 
+import copy
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 from typing import Literal
@@ -58,21 +59,19 @@ class Deployment:
         self.weights: Floats = (
             shift[topology.receivers, topology.senders] if len(topology.links) else np.zeros(0)
         )
-        self.stages = self._stage_plans()
-        self.rounds = self._schedule()
+        self.stages = self._stage_plans() if role == "aggregate" else (StagePlan(range(0), 0.0),)
+        self.rounds = [Round(topology, self.weights)] * self.stages[-1].rounds.stop
+        if self.rounds and stack.prune:
+            self.rounds = self._pruned_rounds(padding_too=True)
         self._route()
         self._check_fill()
         self._check_timing()
 
     def _stage_plans(self) -> tuple[StagePlan, ...]:
         compute_s = self.network.settings.compute
-        if self.role == "collect":
-            return (StagePlan(range(0), 0.0),)
         return tuple(StagePlan(rounds, compute_s) for rounds in self.architecture.rounds)
 
-    def _schedule(self) -> list[Round]:
-        if self.role == "collect" or not self.stack.prune:
-            return [Round(self.topology, self.weights)] * self.stages[-1].rounds.stop
+    def _pruned_rounds(self, padding_too: bool) -> list[Round]:
         # Under `hold`, a receiver may go on using a value that its sender no longer has.
         keeps = (self.diagonal != 0) | self.stack.fill.holds
         rounds, holders = [], None
@@ -80,7 +79,7 @@ class Deployment:
             selected = self.selected[: stage.nodes]
             for wiring in prune(self.topology, stage.q - 1, selected, holders, keeps):
                 rounds.append(Round(wiring, self.weights[wiring.links]))
-            holders = selected
+            holders = selected if padding_too else None
         return rounds
 
     def _route(self) -> None:
@@ -128,7 +127,7 @@ class Deployment:
 
     def _check_fill(self) -> None:
         receivers, nodes = self.topology.receivers, self.topology.nodes
-        self.total_weight = np.bincount(receivers, self.weights, nodes)
+        self.total_weight: Floats = np.bincount(receivers, self.weights, nodes).astype(float)
         positive, negative = (
             np.bincount(receivers[side], minlength=nodes) > 0
             for side in (self.weights > 0, self.weights < 0)
@@ -158,9 +157,14 @@ class Deployment:
         if self.stack.spread_s >= timeout:
             raise InputError("protocol.spread: sends must be spread over less than the timeout")
 
-    def pruned(self) -> "Deployment":
-        stack = replace(self.stack, prune=True)
-        return Deployment(self.network, self.shift, self.architecture, self.selected, stack)
+    def for_training(self) -> "Deployment":
+        """A copy without the links that no register depends on, which on a large graph are most.
+
+        Zero padding stays unless the scenario prunes it, since `renormalize` reacts to its loss.
+        """
+        lean = copy.copy(self)
+        lean.stages, lean.rounds = self._stage_plans(), self._pruned_rounds(self.stack.prune)
+        return lean
 
     def route(self, origin: int) -> list[int]:
         """The nodes from an origin to the sink, both included."""

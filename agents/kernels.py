@@ -23,7 +23,7 @@ for _shared in (mix, uniform, delay_ns):
 SENT, LOST, IN_FLIGHT, LATE, FILLED = range(5)
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@njit(cache=True)
 def draw_delays(
     links: Keys,
     latency_ns: Ints,
@@ -42,7 +42,7 @@ def draw_delays(
             delays_ns[e] = NEVER if uniform(loss_key, links[e]) < loss[e] else delays_ns[e]
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@njit(cache=True)
 def time_round(
     starts: Ints,
     senders: Keys,
@@ -91,7 +91,7 @@ def time_round(
     return end_ns, arrived, counts
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@njit(cache=True)
 def survive(links: Keys, loss: Floats, factors: Floats, keys: Keys) -> Mask:
     """Which messages get through, where inference b loses `factors[b] * loss` on each link."""
     arrived = np.empty((len(keys), len(links)), np.bool_)
@@ -101,7 +101,7 @@ def survive(links: Keys, loss: Floats, factors: Floats, keys: Keys) -> Mask:
     return arrived
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@njit(cache=True)
 def weigh(
     starts: Ints,
     senders: Keys,

@@ -49,7 +49,7 @@ class MatrixForm:
     def first_registers(self, signals: Floats) -> Floats:
         """[samples, nodes, features] to [samples, selected, features, q]."""
         samples, nodes, features = signals.shape
-        products = self._first @ signals.transpose(1, 0, 2).reshape(nodes, -1)
+        products = np.asarray(self._first @ signals.transpose(1, 0, 2).reshape(nodes, -1))
         registers = products.reshape(-1, len(self.model.selected), samples, features)
         return np.ascontiguousarray(registers.transpose(2, 1, 3, 0))
 

@@ -1,4 +1,4 @@
-"""An Aggregation GNN's weights and constants. The matrix form and both engines run this one model."""
+"""An Aggregation GNN's weights and constants, shared by the matrix form and both engines."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

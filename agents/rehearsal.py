@@ -30,8 +30,7 @@ class Rehearsal:
         seed: int,
         training: Samples,
     ) -> None:
-        # Pruning changes no register, and saves most of the work on a large graph.
-        self._deployment = deployment.pruned()
+        self._deployment = deployment.for_training()
         self._form = form
         self._model = form.model
         self._training = training
@@ -46,12 +45,11 @@ class Rehearsal:
         # float32 and float64 are as exact as training itself.
         self._coded = deployment.stack.codec not in (CODECS["float32"], CODECS["float64"])
 
-    def recalibrate(self) -> None:
-        """The later stages' values move with the weights, and the quantizer's spans must follow."""
-        if isinstance(self._deployment.stack.codec, Quantizer):
-            calibration.learn_spans(self._form, self._training)
-
     def train(self, batch: Ints) -> Tensor:
+        # The later stages' values move with the weights, so each epoch begins with new spans.
+        quantized = isinstance(self._deployment.stack.codec, Quantizer)
+        if quantized and self._used % len(self._training) == 0:
+            calibration.learn_spans(self._form, self._training)
         self._used += len(batch)
         return self._logits(self._training, batch, np.arange(self._used - len(batch), self._used))
 

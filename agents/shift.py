@@ -1,6 +1,6 @@
 """The shift operator S. `S[i, j]` is the weight with which node i hears node j."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array, diags_array
@@ -19,7 +19,7 @@ _LARGEST_DENSE = 300
 
 def shift_operator(adjacency: Sparse, kind: ShiftKind) -> Sparse:
     """`adjacency[i, j]` is the weight of the edge from i to j, so S starts as its transpose."""
-    hears = csr_array(adjacency.T, dtype=np.float64)
+    hears: Any = adjacency.T.tocsr()
     heard, told = hears.sum(axis=1), hears.sum(axis=0)
     if kind in ("normalized-adjacency", "random-walk") and (hears.data < 0).any():
         raise InputError(f"model.shift: {kind} needs weights that are not negative")
@@ -56,10 +56,10 @@ def spectral_radius(matrix: Sparse) -> float:
     places = entries.row[inside], entries.col[inside]
     matrix = csr_array((entries.data[inside], places), shape=matrix.shape)
     positive = bool((matrix.data > 0).all())
-    sums = matrix.sum(axis=1)
+    sums: Floats = matrix.sum(axis=1)
     if positive and np.ptp(sums[sums > 0]) == 0:
         return float(sums.max())
-    symmetric = not (matrix != matrix.T).nnz
+    symmetric = not (matrix - matrix.T).count_nonzero()
     if matrix.shape[0] <= _LARGEST_DENSE:
         solve = np.linalg.eigvalsh if symmetric else np.linalg.eigvals
         return float(np.abs(solve(matrix.toarray())).max())
@@ -69,26 +69,11 @@ def spectral_radius(matrix: Sparse) -> float:
 def _iterated_radius(matrix: Sparse, symmetric: bool, positive: bool) -> float:
     """On a long line or a large grid the top eigenvalues crowd, and four digits must do."""
     start = np.random.default_rng(0).uniform(0.9, 1.1, matrix.shape[0])
+    solve: Any = eigsh if symmetric else eigs
+    which = ("LA" if symmetric else "LR") if positive else "LM"
     for tolerance, restarts in ((1e-12, 60), (1e-4, 1000)):
         try:
-            if symmetric:
-                values, _ = eigsh(
-                    matrix,
-                    1,
-                    which="LA" if positive else "LM",
-                    v0=start,
-                    tol=tolerance,
-                    maxiter=restarts,
-                )
-            else:
-                values, _ = eigs(  # type: ignore[assignment]
-                    matrix,
-                    1,
-                    which="LR" if positive else "LM",
-                    v0=start,
-                    tol=tolerance,
-                    maxiter=restarts,
-                )
+            values, _ = solve(matrix, 1, which=which, v0=start, tol=tolerance, maxiter=restarts)
         except ArpackNoConvergence:
             continue
         return float(np.abs(values[0]))

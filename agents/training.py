@@ -43,19 +43,13 @@ def train(
             from aggsim.agents.rehearsal import Rehearsal
 
             rehearsal = Rehearsal(deployment, form, settings, seed, training)
-            forward, validate = rehearsal.train, rehearsal.validation(validation)
-            rehearsal.recalibrate()
-
-            def end_epoch() -> None:
-                rehearsal.recalibrate()
-                after_epoch()
-
+            forward: Forward = rehearsal.train
+            validate = rehearsal.validation(validation)
         else:
             forward = _on_registers(form, registers)
             validate = _on_registers(form, _first_registers(form, validation))
-            end_epoch = after_epoch  # type: ignore[assignment]
         parts = (forward, training.labels), (validate, validation.labels)
-        fit(model, *parts, settings, seed, end_epoch)
+        fit(model, *parts, settings, seed, after_epoch)
     model.double()
     calibration.learn_means(form, registers, training)
     calibration.learn_spans(form, training)

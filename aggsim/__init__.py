@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from aggsim.protocols.fill import FillRule as FillRule
     from aggsim.protocols.protocol import Protocol as Protocol
-    from aggsim.scenarios.graphs.describe import describe_graph as describe_graph
     from aggsim.scenarios.conformance.checking import check_protocol as check_protocol
-    from aggsim.scenarios.reproduction import reproduce as reproduce
+    from aggsim.scenarios.graphs.describe import describe_graph as describe_graph
     from aggsim.scenarios.report.reporting import report as report
+    from aggsim.scenarios.reproduction import reproduce as reproduce
     from aggsim.scenarios.results import Summary as Summary
     from aggsim.scenarios.run_folder import Run as Run
     from aggsim.scenarios.running import run as run

@@ -72,7 +72,7 @@ class Problem:
         matrix = self.graph.adjacency
         digest = hashlib.sha256(json.dumps([str(label) for label in self.graph.labels]).encode())
         for array, kind in ((matrix.indptr, "<i8"), (matrix.indices, "<i8"), (matrix.data, "<f4")):
-            digest.update(array.astype(kind))
+            digest.update(array.astype(kind).tobytes())
         return digest.hexdigest()
 
     @cached_property

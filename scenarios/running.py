@@ -90,6 +90,9 @@ def run(
             write_atomically(unused(Path(trace)), text)
 
     notes = [*problem.graph.notes, *task.notes, *link_notes(problem.graph, settings.network)]
+    starved = any(outcome.stall and outcome.ledger.dropped for outcome in measured.outcomes)
+    if starved and not deployment.stack.instance().tolerates_loss:
+        notes.append('This protocol waits for ever for a lost message; "deadline" does not.')
     same_data = trained.provenance.data == problem.data_digest
     if not same_data:
         notes.append("The model was trained on other samples, so the overlap is unknown.")

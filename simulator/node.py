@@ -132,7 +132,7 @@ class Node:
         await signal
 
     def spawn(self, coroutine: Task) -> None:
-        """Run a task beside the rounds, until it returns, the inference ends or the node crashes."""
+        """Run a task on the side, until it returns, the inference ends or the node crashes."""
         if not inspect.iscoroutine(coroutine):
             raise ProtocolError(f"spawn takes a call such as spawn(self.task()), not {coroutine!r}")
         if self._host.alive:

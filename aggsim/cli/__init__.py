@@ -1,5 +1,6 @@
 """The command line: a module for each command, which imports its work only when it runs."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -36,6 +37,8 @@ def _describe(
 
 def main() -> None:
     """Bad input ends with status 2, and a failing protocol with status 1. Neither is our bug."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="aggsim")
     except InputError as error:

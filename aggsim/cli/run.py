@@ -1,3 +1,4 @@
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -47,7 +48,7 @@ def command(
         )
     summary = result.summary
     if as_json:
-        print(summary.model_dump_json())
+        print(json.dumps(summary.model_dump(mode="json")))
     else:
         print_table(_rows(summary))
         if result.scenario["task"]["kind"] == "signals" and len(summary.classes) <= _MOST_CLASSES:

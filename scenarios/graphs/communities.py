@@ -52,9 +52,13 @@ def _leading_vectors(weights: Sparse, count: int) -> Floats:
 
 def _bumps(weights: Sparse, count: int) -> Floats:
     """[nodes, count]: functions that fall off with the distance from nodes that are far apart."""
-    nearest, distances = dijkstra(weights, indices=0, unweighted=True), []
+
+    def hops_from(node: int) -> Floats:
+        return dijkstra(weights, indices=[node], unweighted=True)[0]
+
+    nearest, distances = hops_from(0), []
     for _ in range(count):
-        distances.append(dijkstra(weights, indices=int(nearest.argmax()), unweighted=True))
+        distances.append(hops_from(int(nearest.argmax())))
         nearest = np.min(distances, axis=0)
     bumps = np.exp(-np.square(np.array(distances).T / max(1, nearest.max())))
     return bumps / bumps.sum(axis=1, keepdims=True)

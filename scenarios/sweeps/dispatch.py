@@ -11,6 +11,7 @@ from aggsim.scenarios.experiment import Supplied
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.paths import map_paths
 from aggsim.scenarios.saving import write_atomically
+from aggsim.scenarios.scenario import Table
 from aggsim.scenarios.sweeps.identity import (
     files_under,
     is_installed,
@@ -24,6 +25,9 @@ from aggsim.scenarios.sweeps.records import Trial
 from aggsim.scenarios.sweeps.store import Store
 from aggsim.scenarios.sweeps.workers import Workers
 from aggsim.simulator.errors import InputError
+
+# A point's table, and the files that it names, for a worker that does not share our disk.
+_Parcel = tuple[Table, dict[str, dict[str, bytes]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +53,9 @@ class Dispatcher:
     ) -> None:
         """The first trial that needs a model trains it, and the others wait for that one."""
         waiting = [_Due(point, seed, self._model_path(point, seed)) for point, seed in trials]
-        if not workers.share_our_disk:  # read every file now, so that an edit cannot get in later
-            for point in {id(due.point): due.point for due in waiting}.values():
-                self._job(_Due(point, 0, None), workers)
+        # Every file is read now, so that a later edit cannot get in.
+        points = {} if workers.share_our_disk else {p.record.id: p for p, _ in trials}
+        parcels = {name: self._parcel(point) for name, point in points.items()}
         running: dict[Future[Done], _Due] = {}
         while waiting or running:
             for _ in range(workers.capacity() - len(running)):
@@ -60,7 +64,7 @@ class Dispatcher:
                 if due is None:
                     break
                 waiting.remove(due)
-                running[workers.submit(self._job(due, workers))] = due
+                running[workers.submit(self._job(due, parcels.get(due.point.record.id)))] = due
             for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
                 self._save(running.pop(future), future)
                 advance()
@@ -70,25 +74,28 @@ class Dispatcher:
             return None
         return self._store.model_path(model_key(point.record.identity, seed))
 
-    def _job(self, due: _Due, workers: Workers) -> Job:
-        point, table = due.point, due.point.table | {"seed": due.seed}
-        files: dict[str, dict[str, bytes]] = {}
-        if not workers.share_our_disk:
-            # A module of the user's own is not installed there, so it goes as a file.
-            for key, cls in plugin_classes(point.scenario).items():
-                file = source_file(cls)
-                if file and "." not in cls.__module__ and not is_installed(file):
-                    table["protocol"] = table["protocol"] | {key: f"{file}:{cls.__qualname__}"}
-            map_paths(table, lambda path: files.setdefault(str(path), self._contents(path)))
+    def _parcel(self, point: Point) -> _Parcel:
+        table, files = dict(point.table), dict[str, dict[str, bytes]]()
+        # A module of the user's own is not installed on a cluster, so it goes as a file.
+        for key, cls in plugin_classes(point.scenario).items():
+            file = source_file(cls)
+            if file and "." not in cls.__module__ and not is_installed(file):
+                table["protocol"] = table["protocol"] | {key: f"{file}:{cls.__qualname__}"}
+        map_paths(table, lambda path: files.setdefault(str(path), self._contents(path)))
+        return table, files
+
+    def _job(self, due: _Due, parcel: _Parcel | None) -> Job:
+        point = due.point
+        table, files = parcel or (point.table, {})
         return Job(
             point.record.id,
-            table,
+            {**table, "seed": due.seed},
             self._supplied,
             # The baselines are ours, and the batch engine does not cover them all.
             "auto" if point.record.baseline and self._engine == "batch" else self._engine,
             point.record.baseline == COARSENING,
             due.model.read_bytes() if due.model and due.model.exists() else None,
-            self._digests if workers.share_our_disk else {},
+            {} if parcel else self._digests,
             files,
         )
 

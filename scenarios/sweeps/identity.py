@@ -1,4 +1,4 @@
-"""What makes two points the same, so that a folder never mixes results that do not belong together."""
+"""What makes two points the same, so that a folder never mixes results of different scenarios."""
 
 import hashlib
 import inspect
@@ -116,7 +116,7 @@ def model_key(identity: dict[str, Any], seed: int) -> str:
     """The same for points that differ only in what training does not see."""
     seen = ["graph.", "task.", "model.", "training."]
     if through := identity["training.through_network"]:
-        seen += ["protocol.codec", "protocol.fill"]
+        seen += ["protocol.codec", "protocol.fill", "protocol.prune"]
         if through is True:
             seen += ["network.loss", "network.from_graph", "network.replay."]
     return short_digest([seed, {k: v for k, v in identity.items() if k.startswith(tuple(seen))}])

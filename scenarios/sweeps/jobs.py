@@ -1,4 +1,4 @@
-"""One trial, with all that a worker needs to run it. A worker may have no disk in common with us."""
+"""One trial, with all that a worker needs to run it. The worker may not share our disk."""
 
 import threading
 import traceback

@@ -59,12 +59,12 @@ class SourceLocalization(Settings):
         communities, notes = self._communities(graph)
         members = [np.flatnonzero(communities == c) for c in range(communities.max() + 1)]
         pools = zip(*(self._pools(graph, nodes, seed) for nodes in members), strict=True)
-        step = csr_array(graph.adjacency / radius)
+        step = graph.adjacency * (1 / radius)
         train, valid, test = (
             self._samples(step, list(pool), seed, split)
             for split, pool in zip(("train", "valid", "test"), pools, strict=True)
         )
-        meaning = hashlib.sha256(communities.astype("<i8")).hexdigest()[:16]
+        meaning = hashlib.sha256(communities.astype("<i8").tobytes()).hexdigest()[:16]
         return Task(tuple(range(len(members))), train, valid, test, notes, meaning)
 
     def _communities(self, graph: Graph) -> tuple[Ints, tuple[str, ...]]:
@@ -86,7 +86,7 @@ class SourceLocalization(Settings):
         if self.sources == "any":
             return [members] * 3
         if self.sources == "top-degree":
-            degrees = graph.adjacency[members].sum(axis=1)
+            degrees: Floats = graph.adjacency[members].sum(axis=1)
             return [members[[degrees.argmax()]]] * 3
         if len(members) < 3:
             raise InputError(

@@ -151,7 +151,7 @@ def test_a_mistake_names_the_node_the_time_and_the_users_line(mistake, complaint
         await node.sleep(0.25)
         mistake(node)
 
-    with pytest.raises(ProtocolError, match="node 0 at 0.25 s") as caught:
+    with pytest.raises(ProtocolError, match=r"node 0 at 0\.25 s") as caught:
         play(nx.path_graph(3), script)
     assert complaint in str(caught.value)
     assert "mistake(node)" in str(caught.value)

@@ -37,7 +37,11 @@ if __name__ == "__main__":
     for row in ROWS:
         delivered, given_up = measure(row, seeds=5)
         theirs = float(row["delivered"])
-        print(
-            f"| {row['graph']} | {float(row['window_s']) * 1e3:g} | {theirs:.1%} | {delivered:.1%} "
-            f"| {100 * (delivered - theirs):+.1f} | {float(row['access_failures']):.1%} | {given_up:.1%} |"
-        )
+        cells = [
+            row["graph"],
+            f"{float(row['window_s']) * 1e3:g}",
+            f"{theirs:.1%}",
+            f"{delivered:.1%}",
+        ]
+        cells += [f"{100 * (delivered - theirs):+.1f}", f"{float(row['access_failures']):.1%}"]
+        print("|", " | ".join([*cells, f"{given_up:.1%}"]), "|")

@@ -1,0 +1,141 @@
+import networkx as nx
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from rigs import TINY, rig
+from torch import nn
+
+import aggsim
+from aggsim.agents import calibration, training
+from aggsim.agents.cnn import GroupedCnn
+from aggsim.agents.fitting import fit
+from aggsim.agents.matrix_form import MatrixForm
+from aggsim.agents.rehearsal import Rehearsal
+from aggsim.agents.settings import StageSettings, TrainingSettings
+
+
+@given(st.integers(1, 3), st.integers(1, 12), st.integers(1, 4), st.integers(1, 3))
+def test_the_causal_cnn_against_torchs_own_layers(nodes, q, taps, pool):
+    stage = StageSettings(nodes=nodes, q=q, features=[4, 5], taps=[taps, 2], pool=[pool, 2])
+    cnn = GroupedCnn(stage, "causal", 2, 3, torch.Generator().manual_seed(q))
+    registers = torch.randn(6, nodes, 2, q, generator=torch.Generator().manual_seed(0))
+    for p in range(nodes):
+        h = registers[:, p]
+        for layer, size in zip(cnn.conv, stage.pools, strict=True):
+            h = nn.functional.pad(h, (layer.weight.shape[3] - 1, 0))
+            h = nn.functional.conv1d(h, layer.weight[p], layer.bias[p]).relu()
+            h = nn.functional.max_pool1d(h, size, ceil_mode=True)
+        expected = nn.functional.linear(h.flatten(1), cnn.linear.weight[p], cnn.linear.bias[p])
+        torch.testing.assert_close(cnn(registers)[:, p], expected)
+        torch.testing.assert_close(cnn(registers[:, p : p + 1], at=p)[:, 0], expected)
+
+
+def test_fit_keeps_the_best_validation_epoch_and_not_the_last():
+    module, history = nn.Linear(1, 2), []
+    nn.init.zeros_(module.weight), nn.init.zeros_(module.bias)
+
+    def forward(batch):
+        return module(torch.ones(len(batch), 1))
+
+    # Training pulls toward class 0 and validation wants class 1, so every epoch is worse.
+    parts = (forward, np.zeros(4, int)), (forward, np.ones(4, int))
+    fit(
+        module, *parts, TrainingSettings(epochs=5), 0, lambda: history.append(module.bias[0].item())
+    )
+    assert history == pytest.approx([0.001, 0.002, 0.003, 0.004, 0.005], rel=0.01)
+    assert module.bias[0].item() == history[0]
+
+
+def test_sharing_a_pass_between_like_samples_leaves_the_gradient_as_it_is():
+    r = rig(nx.cycle_graph(6), [(2, 3), (2, 2)])
+    form = MatrixForm(r.model, r.deployment.shift)
+    registers = form.all_first_registers(r.samples)[np.arange(30) % 4]
+    batch = np.array([0, 4, 1, 8, 7, 3])
+    outputs = (
+        training._on_registers(form, registers)(batch),
+        form.forward(torch.from_numpy(registers[batch])),
+    )
+    shared, plain = (torch.autograd.grad((out**2).sum(), r.model.parameters()) for out in outputs)
+    torch.testing.assert_close(shared, plain)
+
+
+def test_standardizing_has_a_floor():
+    r = rig(nx.cycle_graph(4), [(1, 3)])
+    calibration.standardize(r.model, np.array([[[[1.0, 5, 0]]], [[[3.0, 5, 0]]]]))
+    assert r.model.center.flatten().tolist() == [2, 5, 0]
+    assert r.model.scale.flatten().tolist() == [1, 0.005, 1]
+
+
+def test_spans_cover_every_node_in_each_round():
+    r = rig(nx.star_graph(3), [(1, 3)], model={"shift": "adjacency"})
+    signals = r.samples.signals(np.arange(8))[:, :, 0]
+    shifted = signals @ nx.to_numpy_array(nx.star_graph(3))
+    expected = [[values.min(), values.max()] for values in (signals, shifted)]
+    np.testing.assert_allclose(r.model.spans[:2], expected)
+
+
+@pytest.mark.parametrize("fill", ["zero", "hold", "renormalize"])
+@pytest.mark.parametrize(
+    ("codec", "prune"), [("float64", False), ("float64", True), ("int5", False)]
+)
+def test_rehearsal_computes_what_the_agents_would_under_the_same_losses(fill, codec, prune):
+    protocol = {"name": "deadline", "fill": fill, "codec": codec, "prune": prune, "retries": 40}
+    r = rig(nx.wheel_graph(7), [(3, 3), (2, 4)], network={"loss": 0.3}, protocol=protocol)
+    form = MatrixForm(r.model, r.deployment.shift)
+    rehearsal = Rehearsal(
+        r.deployment, form, TrainingSettings(through_network=[0.3, 0.3]), 0, r.samples
+    )
+    r.seed = rehearsal._seed
+    first = rehearsal.train(np.arange(8))
+    np.testing.assert_allclose(first.detach(), [r.outcome(n).logits for n in range(8)], atol=1e-9)
+    assert not torch.allclose(first, rehearsal.train(np.arange(8))), "the draws should be fresh"
+    assert torch.autograd.grad(first.sum(), r.model.stages[0].linear.weight)[0].any()
+
+
+def test_rehearsal_draws_loss_rates_from_the_whole_range():
+    r = rig(nx.complete_graph(30), [(30, 2)], network={"loss": 0.2})
+    form = MatrixForm(r.model, r.deployment.shift)
+    for setting, expected in (([0.1, 0.5], [0.14, 0.3, 0.46]), (True, [0.04, 0.2, 0.36])):
+        rehearsal = Rehearsal(
+            r.deployment, form, TrainingSettings(through_network=setting), 0, r.samples
+        )
+        rates = 1 - rehearsal._arrivals(0, np.arange(1000))[0].mean(axis=1)
+        assert np.quantile(rates, [0.1, 0.5, 0.9]) == pytest.approx(expected, abs=0.02)
+
+
+def test_training_through_the_network_helps_on_a_lossy_one():
+    small = {"graph.nodes": 30, "task.communities": 3, "task.train": 1500, "task.valid": 300}
+    small |= {
+        "training.epochs": 12,
+        "protocol.fill": "zero",
+        "model.stages": [{"nodes": 6, "q": 4}],
+    }
+    trained, plain = (
+        aggsim.run("sbm-lossy", small | {"training.through_network": on}, engine="batch").summary
+        for on in (True, False)
+    )
+    assert trained.accuracy > plain.accuracy + 0.1
+
+
+def perceptron(features, q, outputs):
+    return nn.Sequential(
+        nn.Flatten(), nn.Linear(features * q, 8), nn.Dropout(0.2), nn.Linear(8, outputs)
+    )
+
+
+def test_a_cnn_of_ones_own_is_trained_seeded_saved_and_run_by_the_agents(tmp_path):
+    exact = TINY | {"protocol.codec": "float64"}
+    first = aggsim.run(overrides=exact, cnn=perceptron, out=tmp_path / "run")
+    assert first.summary.max_logit_error < 1e-9
+    assert aggsim.run(overrides=exact, cnn=perceptron).inferences == first.inferences
+    assert (
+        aggsim.run(overrides=exact, cnn=perceptron, model=first.folder).inferences
+        == first.inferences
+    )
+    assert aggsim.run(overrides=exact).inferences != first.inferences
+    with pytest.raises(aggsim.InputError, match="pass the same factory"):
+        aggsim.run(overrides=exact, model=first.folder)
+    with pytest.raises(aggsim.InputError, match=r"should map \[samples, 1, 3\] to \[samples, 4\]"):
+        aggsim.run(overrides=exact, cnn=lambda *_: nn.Flatten())

@@ -96,8 +96,9 @@ def survive(links: Keys, loss: Floats, factors: Floats, keys: Keys) -> Mask:
     """Which messages get through, where inference b loses `factors[b] * loss` on each link."""
     arrived = np.empty((len(keys), len(links)), np.bool_)
     for b in range(len(keys)):
+        key, factor, row = keys[b], factors[b], arrived[b]
         for e in range(len(links)):
-            arrived[b, e] = uniform(keys[b], links[e]) >= factors[b] * loss[e]
+            row[e] = uniform(key, links[e]) >= factor * loss[e]
     return arrived
 
 
@@ -121,26 +122,34 @@ def weigh(
     received = np.empty((inferences, nodes))
     heard = np.empty((inferences, nodes), np.int64)
     for b in range(inferences):
+        came, sent, total = arrived[b], values[b], sums[b]
+        firsts = sent[:, 0].copy()
+        # Between stages most nodes hold only zero padding. An overflow must not be multiplied
+        # by a zero share, where it would spread to nodes that never received it.
+        matters = (sent != 0).sum(axis=1) > 0
+        simple = width == 1 and not held.size and np.isfinite(firsts).all()
         for node in range(nodes):
             into = range(np.uint64(starts[node]), np.uint64(starts[node + 1]))
             weight, first, count = 0.0, 0.0, 0
-            for e in into:
-                share = weights[e] * arrived[b, e]
+            for e in into:  # without branches, which random losses would defeat
+                share = weights[e] * came[e]
                 weight += share
-                count += arrived[b, e]
-                first += share * values[b, senders[e], 0] if arrived[b, e] else 0.0
+                count += came[e]
+                first += share * firsts[senders[e]]
             received[b, node], heard[b, node] = weight, count
-            if held.size:
+            if simple:
+                total[node, 0] = first
+            elif held.size:
                 for e in into:
-                    for f in range(width):
-                        if arrived[b, e]:
-                            held[b, links[e], f] = values[b, senders[e], f]
-                        sums[b, node, f] += weights[e] * held[b, links[e], f]
-            elif width == 1:
-                sums[b, node, 0] = first
+                    for f in range(np.uint64(width)):
+                        if came[e]:
+                            held[b, links[e], f] = sent[senders[e], f]
+                        total[node, f] += weights[e] * held[b, links[e], f]
             else:
+                row = total[node]
                 for e in into:
-                    if arrived[b, e]:
-                        for f in range(width):
-                            sums[b, node, f] += weights[e] * values[b, senders[e], f]
+                    sender, share = senders[e], weights[e]
+                    if matters[sender] and came[e]:
+                        for f in range(np.uint64(width)):
+                            row[f] += share * sent[sender, f]
     return sums, received, heard

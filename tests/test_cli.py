@@ -1,0 +1,109 @@
+import json
+import subprocess
+import sys
+import tomllib
+
+import pytest
+from rigs import TINY, as_flags
+
+from aggsim.cli import main
+from aggsim.scenarios.sweeps import sweeping
+
+BROKEN = """
+from aggsim import Protocol
+
+class Broken(Protocol):
+    async def exchange(self, round, value):
+        print("chatter")
+        await self.node.sleep(0.5)
+        return {}[round] if self.fail else {}
+
+    fail: bool = True
+"""
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "broken.py").write_text(BROKEN)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["aggsim", *arguments])
+        with pytest.raises(SystemExit) as exited:
+            main()
+        return exited.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_help_does_not_import_torch():
+    code = "import sys, aggsim, aggsim.cli; aggsim.Protocol; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_json_is_all_that_standard_output_has_and_is_what_was_saved(cli, tmp_path):
+    own = ["--set=protocol.name=broken.py:Broken", "--set=protocol.fail=false"]
+    status, out, err = cli("run", *as_flags(TINY), *own, "--json")
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert (status, "chatter" in err) == (0, True)
+    assert json.loads(out) == json.loads((folder / "summary.json").read_text())
+
+
+def test_each_run_gets_a_new_folder_and_a_stall_is_told(cli, tmp_path):
+    for _ in range(2):
+        status, out, _ = cli("run", *as_flags(TINY), "--set", "network.loss=1")
+    assert (status, len(list((tmp_path / "runs").iterdir()))) == (0, 2)
+    assert "Stalled in 6 of 6: node 0 waited in round 0 for node" in out
+
+
+def test_a_radio_run_prints_airtime_and_energy(cli):
+    out = cli("run", *as_flags(TINY), "--set=network.medium=radio", "--set=protocol.name=deadline")[
+        1
+    ]
+    assert "Airtime" in out and "at the worst node" in out and "dropped: collision" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "sbm-multi"], "did you mean sbm-multinode?"),
+        (["run", "--set", "loss"], "--set takes KEY=VALUE"),
+        (["run", "--set", "model.selection=[a]"], "is a string not quoted?"),
+        (["run", "broken.py"], "broken.py: not valid TOML"),
+        (["run", "--model", "broken.py"], "not a model saved by aggsim"),
+        (["run", "--out", "broken.py/x"], "this is a file, not a folder"),
+        (["run", "--set", "graph.path=absent.csv"], "absent.csv: there is no such file"),
+        (["scenarios", "nope"], "the built-in ones are"),
+        (["sweep", "exchanges", "--vary", "seed=1,2"], "--seeds"),
+        (["sweep", "exchanges", "--target-accuracy", "95"], "a share such as 0.95"),
+        (["sweep", "exchanges", "--set", "model.shift=laplacian"], "as model is varied"),
+        (["check-protocol", "broken.py:Other"], "has no class Other"),
+    ],
+)
+def test_bad_input_is_status_two_and_a_message(cli, tmp_path, arguments, message):
+    status, out, err = cli(*arguments)
+    assert (status, out, (tmp_path / "runs").exists()) == (2, "", False)
+    assert message in err
+
+
+def test_an_exception_in_a_protocol_shows_the_users_line_the_node_and_the_time(cli):
+    status, _, err = cli("run", *as_flags(TINY), "--set", "protocol.name=broken.py:Broken")
+    assert status == 1
+    assert "node 0 at 0.5 s: KeyError: 0" in err and 'broken.py", line 8' in err
+    assert "simulator" not in err
+
+
+def test_scenarios_lists_and_prints(cli):
+    assert "sbm-single" in cli("scenarios")[1]
+    assert tomllib.loads(cli("scenarios", "sbm-single")[1])["model"]["stages"][0]["q"] == 100
+
+
+def test_a_sweep_prints_its_decision_and_exits_with_one_if_a_trial_failed(cli, monkeypatch):
+    monkeypatch.setattr(sweeping, "report", lambda folder: None)
+    flags = [*as_flags(TINY), "--set=protocol.name=broken.py:Broken", "--set=sweep.baselines=false"]
+    flags += ["--workers=1", "--vary=protocol.fail=true,false", "--target-accuracy=0"]
+    status, out, err = cli("sweep", "sbm-multinode", *flags)
+    assert status == 1
+    assert "With one seed there is no interval" in out
+    assert "Cheapest by rounds to reach 0.0%: protocol.fail=false" in out
+    assert "Failed at protocol.fail=true, seed 0" in err

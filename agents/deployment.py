@@ -14,7 +14,7 @@ from typing import Literal
 
 import numpy as np
 
-from aggsim.agents.routes import hops_to, next_hops, prune
+from aggsim.agents.routes import hops_to, prune, routes_to
 from aggsim.agents.settings import ModelSettings
 from aggsim.protocols.fill import Renormalize
 from aggsim.protocols.settings import Stack
@@ -100,8 +100,7 @@ class Deployment:
                     )
                 )
             usable = topology.only(~one_way)
-        self.distance = hops_to(usable, [self.sink])
-        self.next_hop = next_hops(usable, self.distance, self.network.links.mean_loss)
+        self.next_hop, self.distance = routes_to(usable, self.sink, self.network.links.mean_loss)
         self.origins = self._origins()
         for origin in self.origins:
             if np.isinf(self.distance[origin]):

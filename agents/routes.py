@@ -9,24 +9,31 @@ from scipy.sparse.csgraph import dijkstra
 from aggsim.simulator.arrays import Floats, Ints, Mask
 from aggsim.simulator.topology import Wiring
 
+# Keeps the cost of a dead link finite: it is still a route, if there is no other.
+_LEAST_DELIVERY = 1e-6
 
-def hops_to(wiring: Wiring, targets: Sequence[int]) -> Floats:
+
+def hops_to(wiring: Wiring, targets: Sequence[int], costs: Floats | None = None) -> Floats:
     """Each node's distance along links to the nearest target; infinite if there is no way."""
-    shape = wiring.nodes, wiring.nodes
-    backward = csr_array((np.ones(len(wiring.links)), (wiring.receivers, wiring.senders)), shape)
-    return dijkstra(backward, indices=list(targets), unweighted=True, min_only=True)
+    costs = np.ones(len(wiring.links)) if costs is None else costs
+    backward = csr_array((costs, (wiring.receivers, wiring.senders)), (wiring.nodes, wiring.nodes))
+    return dijkstra(backward, indices=list(targets), min_only=True)
 
 
-def next_hops(wiring: Wiring, distance: Floats, loss: Floats) -> Ints:
-    """Each node's first step on a shortest route, or -1. Of equals, the least lossy link wins."""
+def routes_to(wiring: Wiring, sink: int, loss: Floats) -> tuple[Ints, Floats]:
+    """Each node's next hop (or -1) and number of hops (or infinity) on its way to the sink.
+
+    A route takes the fewest expected transmissions, which on like links is the fewest hops.
+    """
     senders, receivers = wiring.senders, wiring.receivers
-    closer = np.isfinite(distance[senders]) & (distance[receivers] == distance[senders] - 1)
-    senders, receivers = senders[closer], receivers[closer]
-    order = np.lexsort((receivers, loss[wiring.links[closer]], senders))
-    routed, best = np.unique(senders[order], return_index=True)
+    costs = 1 / np.maximum(1 - loss[wiring.links], _LEAST_DELIVERY)
+    total = hops_to(wiring, [sink], costs)
+    best = np.isfinite(total[senders]) & (total[receivers] + costs <= total[senders] * (1 + 1e-12))
+    # Links are sorted by receiver, so of equal routes the lowest neighbor comes first.
+    routed, first = np.unique(senders[best], return_index=True)
     steps = np.full(wiring.nodes, -1)
-    steps[routed] = receivers[order[best]]
-    return steps
+    steps[routed] = receivers[best][first]
+    return steps, hops_to(wiring.only(steps[senders] == receivers), [sink])
 
 
 def prune(

@@ -6,6 +6,7 @@ from typing import Any
 
 from aggsim.simulator.journal import Fate, Journal
 from aggsim.simulator.topology import Label
+from aggsim.simulator.wire import Packet
 
 Event = dict[str, Any]
 
@@ -14,31 +15,36 @@ def trace_json(journal: Journal, labels: Sequence[Label], sink: int) -> str:
     """A track for each node, with rounds as slices, messages as arrows, and drops as marks."""
     events: list[Event] = [{"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "nodes"}}]
     for node, label in enumerate(labels):
-        name = f"node {label}" + " (sink)" * (node == sink)
+        name = f"node {label}{' (sink)' * (node == sink)}, track"  # the viewer adds a number
         events.append({"ph": "M", "name": "thread_name", **_at(node, 0), "args": {"name": name}})
     for node, name, start_ns, end_ns in journal.activities:
         duration_us = (end_ns - start_ns) / 1e3
         events.append({"ph": "X", "name": name, **_at(node, start_ns), "dur": duration_us})
-    for number, fate in enumerate(journal.fates):
-        events += _message(number, fate, labels)
+    by_packet: dict[Packet, list[tuple[int, Fate]]] = {}
+    for number, fate in enumerate(journal.fates, start=1):
+        by_packet.setdefault(fate.packet, []).append((number, fate))
+    for packet, fates in by_packet.items():
+        events += _messages(packet, fates, labels)
     return json.dumps({"displayTimeUnit": "ms", "traceEvents": events})
 
 
-def _message(number: int, fate: Fate, labels: Sequence[Label]) -> Iterator[Event]:
-    packet = fate.packet
-    ends = {"from": labels[packet.sender], "to": labels[fate.receiver]}
-    args = ends | {"tag": packet.tag, "bytes": len(packet.payload)}
-    sent, ended = _at(packet.sender, packet.sent_ns), _at(fate.receiver, fate.time_ns)
-    # An arrow needs a slice at each end to hold on to.
+def _messages(
+    packet: Packet, fates: list[tuple[int, Fate]], labels: Sequence[Label]
+) -> Iterator[Event]:
+    """An arrow holds on to the slice before its start and the slice after its end."""
+    args = {"from": labels[packet.sender], "tag": packet.tag, "bytes": len(packet.payload)}
+    sent = _at(packet.sender, packet.sent_ns)
     yield {"ph": "X", "name": f"send {packet.tag}", **sent, "dur": 0, "args": args}
-    if fate.cause is not None:
-        args = args | {"cause": fate.cause}
-        yield {"ph": "i", "s": "t", "name": f"drop: {fate.cause}", **ended, "args": args}
-        return
-    arrow = {"name": "message", "cat": "message", "id": number + 1}
-    yield {"ph": "s", **arrow, **sent}
-    yield {"ph": "f", **arrow, **ended}
-    yield {"ph": "X", "name": f"receive {packet.tag}", **ended, "dur": 0, "args": args}
+    for number, fate in fates:
+        ended = _at(fate.receiver, fate.time_ns)
+        if fate.cause is None:
+            arrow = {"name": "message", "cat": "message", "id": number}
+            yield {"ph": "s", **arrow, **sent}
+            yield {"ph": "f", **arrow, **ended}
+            yield {"ph": "X", "name": f"receive {packet.tag}", **ended, "dur": 0, "args": args}
+        else:
+            why = args | {"cause": fate.cause}
+            yield {"ph": "i", "s": "t", "name": f"drop: {fate.cause}", **ended, "args": why}
 
 
 def _at(node: int, time_ns: int) -> Event:

@@ -125,15 +125,23 @@ class _World:
         first = self._why_stuck(min(stuck, key=lambda host: host.round)) if stuck else None
         bus.settle(self._limit_ns)
         if bus.journal is not None:
-            bus.journal.activities += [
-                Activity(node, "crashed", start_ns, max(start_ns, min(end_ns, bus.active_ns)))
-                for node, start_ns, end_ns in self._faults.crashes
-                if start_ns <= self._limit_ns
-            ]
+            self._note_idleness(bus.journal.activities, stuck)
         signals = [signal for host in bus.hosts if host.alive for signal in host.tasks.values()]
         cut_short = bus.ledger.in_flight > 0 or any(signal and signal.fired for signal in signals)
         energy_j = self._energy(self._limit_ns if cut_short else bus.active_ns)
         return Ending(bus.ledger, bus.load, energy_j, first, frozenset(bus.down), cut_short)
+
+    def _note_idleness(self, activities: list[Activity], stuck: list[Host]) -> None:
+        last_ns = self._bus.active_ns
+        activities += [
+            Activity(node, "crashed", start_ns, min(end_ns, last_ns))
+            for node, start_ns, end_ns in self._faults.crashes
+            if start_ns <= last_ns
+        ]
+        since_ns = {a.node: a.end_ns for a in sorted(activities, key=lambda a: a.end_ns)}
+        for host in stuck:
+            start_ns = since_ns.get(host.index, 0)
+            activities.append(Activity(host.index, "stuck", start_ns, max(start_ns, last_ns)))
 
     def _why_stuck(self, host: Host) -> Stuck:
         signal = host.program and host.tasks[host.program]

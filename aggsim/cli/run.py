@@ -76,7 +76,10 @@ def _rows(s: "Summary") -> Iterator[tuple[str, str]]:
     yield "  with no network", f"{s.central_accuracy:.1%}{error}"
     if s.overlap is not None:
         yield "  overlap", f"{s.overlap:.1%} of the test samples also occur in training"
-    yield "Rounds", f"{s.rounds}, then {s.readout_hops} hops to the sink"
+    yield (
+        "Rounds",
+        f"{s.rounds}, then {s.readout_hops} hop{'s' * (s.readout_hops != 1)} to the sink",
+    )
     yield "Messages", f"{count(s.messages)} an inference, in {count(s.frames)} frames"
     fates = {f"dropped: {cause}": amount for cause, amount in s.dropped.items()}
     fates |= {"in flight": s.in_flight, "late": s.late, "filled in": s.filled} | s.counters

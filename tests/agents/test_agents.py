@@ -105,6 +105,13 @@ def test_the_readout_travels_hop_by_hop():
     assert (outcome.ledger.messages, outcome.latency_ns) == (4 + 1, 11_000_000)
 
 
+@pytest.mark.parametrize(("loss", "route"), [(0.4, [2, 0]), (0.6, [2, 1, 0])])
+def test_a_route_takes_the_fewest_expected_transmissions(loss, route):
+    graph = nx.Graph([(0, 1), (1, 2), (0, 2, {"loss": loss})])
+    deployment = rig(graph, [(2, 1)], model={"selection": [0, 2]}).deployment
+    assert (deployment.route(2), deployment.readout_hops) == (route, len(route) - 1)
+
+
 def test_a_selected_node_with_no_route_to_the_sink_is_refused():
     with pytest.raises(InputError, match="node 2 has no route to the sink"):
         rig(nx.Graph([(0, 1), (2, 3)]), [(2, 2)], model={"selection": [0, 2]})

@@ -90,18 +90,22 @@ class Agent:
         weigher = Weigher(deployment, host.index, len(value), host.bus.ledger)
         own_weight, tracing = deployment.diagonal.item(host.index), host.bus.journal is not None
         rounds = deployment.stages[number].rounds
+        # After a restart, some of the stage's rounds may be over.
+        missed = min(host.round, rounds.stop) - rounds.start
         if selected:
-            register, times_ns = np.zeros((len(value), stage.q)), [clock.now_ns] * stage.q
-            register[:, 0] = value
-        for round in range(max(rounds.start, host.round), rounds.stop):
+            register, times_ns = self._blank_register(number, value), [clock.now_ns] * stage.q
+            host.bus.ledger.filled += missed
+        for round in rounds[missed:]:
             links, start_ns = deployment.rounds[round], clock.now_ns
             host.round, host.wiring = round, links.wiring
+            if host.bus.wire.needs_span:
+                host.offered[id(value)] = round, value
             # Before the protocol has a chance to change `value`.
             own = own_weight * value if own_weight else None
             value = weigher.sum(links, await exchange(round, value))
             if own is not None:
                 value += own
-            host.closed_ns.setdefault(round, clock.now_ns)
+            host.ended_ns[round] = clock.now_ns
             if selected:
                 entry = round - rounds.start + 1
                 register[:, entry], times_ns[entry] = value, clock.now_ns
@@ -110,9 +114,19 @@ class Agent:
         host.round = max(host.round, rounds.stop)
         if not selected or place is None:
             return None
+        if rounds and missed == len(rounds) and host.index != deployment.sink:
+            return None  # it has heard nothing, so it has nothing to tell
         self._seen.registers[number, place] = Register(register, times_ns)
         await self._compute(1)
         return self._model.run_stage(number, register[None, None], at=place)[0, 0]
+
+    def _blank_register(self, stage: int, value: Floats) -> Floats:
+        """An entry that never comes stays at what the CNN takes for zero."""
+        register = np.zeros((len(value), self._model.settings.stages[stage].q))
+        if stage == 0:
+            register += self._model.center[self._place].numpy()
+        register[:, 0] = value
+        return register
 
     async def _compute(self, cnns: int) -> None:
         host = self._host

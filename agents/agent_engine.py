@@ -59,7 +59,15 @@ class AgentEngine:
             return agent.collect(reading, self._form) if self._form else agent.aggregate(reading)
 
         draws, spread_ns = Draws(self._seed, number), to_ns(deployment.stack.spread_s)
-        ending = simulate(deployment.network, self._wire, draws, program, spread_ns, journal)
+        ending = simulate(
+            deployment.network,
+            self._wire,
+            draws,
+            program,
+            spread_ns,
+            journal,
+            lambda: seen.logits is not None,
+        )
         stall = self._stall(ending) if seen.logits is None else None
         register = seen.registers.get((0, 0))
         outcome = Outcome(

@@ -30,7 +30,6 @@ def check_rehearsal(deployment: Deployment) -> None:
     reasons = {
         "a codec of your own": stack.codec not in CODECS.values(),
         "a fill rule that overrides weights": type(stack.fill).weights is not FillRule.weights,
-        f"{stack.protocol.__name__}, which sets its own fill rule": stack.instance().fill,
     }
     for reason, holds in reasons.items():
         if holds:

@@ -145,6 +145,11 @@ class Deployment:
             )
 
     def _check_timing(self) -> None:
+        for node in self.network.faults.slowdown.keys() - set(self.selected):
+            raise InputError(
+                f"network.faults.slow: node {self.topology.labels[node]!r} is not selected, so it "
+                "computes nothing"
+            )
         timeout, cycle_ns = self.stack.parameters.get("timeout"), self.network.cycle_ns
         if not isinstance(timeout, int | float):
             return

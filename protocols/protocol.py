@@ -77,6 +77,12 @@ class Protocol(ABC):
             self.node.send(self.node.plan.next_hop, tag, features)
 
     def readout_deadline(self) -> float:
-        """When the readout gives up. By default it is as patient as `gather` was in the rounds."""
-        patience = self.node.patience
-        return self.node.plan.readout_deadline(patience) if 0 < patience < math.inf else math.inf
+        """When the readout gives up. By default, a hop may take as long as a round could."""
+        node, plan = self.node, self.node.plan
+        period = node.patience if plan.rounds else getattr(self, "timeout", None)
+        if not isinstance(period, int | float) or period == math.inf:
+            return math.inf
+        # A protocol that sleeps or polls takes longer over a round than any one of its timeouts.
+        computed = sum(stage.compute_s for stage in plan.stages)
+        pace = (node.now - computed) / plan.rounds if plan.rounds else 0
+        return plan.readout_deadline(max(period, pace))

@@ -75,10 +75,12 @@ class ProtocolSettings(Settings):
         return validate(cls, {**table, **stack.parameters, "fill": declared or given.fill})
 
     @classmethod
-    def keys_for(cls, table: Mapping[str, Any]) -> list[str]:
-        """The keys that go with the protocol that a table names."""
-        name = validate(cls, {"name": table.get("name", "sync")}, "protocol").name
-        return [*cls.model_fields, *_parameters(_protocol(name)).model_fields]
+    def defaults_for(cls, table: Mapping[str, Any]) -> dict[str, Any]:
+        """The keys that go with the protocol that a table names, each with its default."""
+        protocol = _protocol(validate(cls, {"name": table.get("name", "sync")}, "protocol").name)
+        fields = cls.model_fields | _parameters(protocol).model_fields
+        defaults = {key: field.default for key, field in fields.items()}
+        return defaults | {"fill": protocol().fill or defaults["fill"]}
 
     def stack(self) -> Stack:
         protocol = _protocol(self.name)

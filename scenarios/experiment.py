@@ -93,7 +93,7 @@ class Problem:
 
 def deploy(scenario: Scenario, problem: Problem, selected: list[int] | None = None) -> Deployment:
     """`selected` is given where a stored model has made the choice already."""
-    graph, architecture = problem.graph, scenario.model
+    graph, architecture, to_be_trained = problem.graph, scenario.model, selected is None
     architecture.outputs(len(problem.task.classes))
     shift = shift_operator(graph.adjacency, architecture.shift)
     entries = coo_array(graph.adjacency)
@@ -111,7 +111,7 @@ def deploy(scenario: Scenario, problem: Problem, selected: list[int] | None = No
     network = Network(topology, scenario.network, own, graph.trace, {"sink": selected[0]})
     stack = scenario.protocol.stack()
     deployment = Deployment(network, shift, architecture, selected, stack, scenario.role)
-    if scenario.training.through_network:
+    if to_be_trained and scenario.training.through_network:
         check_rehearsal(deployment)
     return deployment
 

@@ -49,8 +49,8 @@ def plain(value: Any) -> Any:
 def override(table: Table, changes: Mapping[str, Any]) -> Table:
     """A changed copy. Whole tables go in first, then kinds, then single values.
 
-    A new kind drops the keys that belonged to the old one alone, so that `graph.kind=ring` works
-    on a scenario that gives an SBM's probabilities. A value of None removes its key.
+    A new kind drops the old one's own keys and defaults, so that `graph.kind=ring` works on a
+    scenario that gives an SBM's probabilities. A value of None removes its key.
     """
     table = copy.deepcopy(table)
     if (
@@ -63,22 +63,30 @@ def override(table: Table, changes: Mapping[str, Any]) -> Table:
         before = dict(section(table, name)) if key in _SELECTORS else {}
         _set(table, key, plain(changes[key]))
         if before and before != table[name]:
-            own = _own_keys(name, before) - _keys(name, table[name])
-            table[name] = {k: value for k, value in table[name].items() if k not in own}
+            table[name] = _carried_over(name, before, table[name], key.partition(".")[2])
     return table
 
 
-def _keys(name: str, part: Table) -> set[str]:
-    if name == "protocol":
-        return set(ProtocolSettings.keys_for(part))
-    return set(record_for(name, part).model_fields)
-
-
-def _own_keys(name: str, part: Table) -> set[str]:
+def _carried_over(name: str, before: Table, after: Table, selector: str) -> Table:
+    """A saved scenario spells out the old kind's defaults, which are not the new kind's."""
+    known = _defaults(name, after)
     try:
-        return _keys(name, part)
+        old = _defaults(name, before)
     except InputError:  # the old kind is being replaced, so it need not be valid
-        return set()
+        return after
+    return {
+        key: value
+        for key, value in after.items()
+        if key not in old or (key in known and (key == selector or value != old[key]))
+    }
+
+
+def _defaults(name: str, part: Table) -> Table:
+    if name == "protocol":
+        return ProtocolSettings.defaults_for(part)
+    fields = record_for(name, part).model_fields
+    # A radio stays a radio when its MAC changes, though that is its record's default.
+    return {key: None if key == "medium" else field.default for key, field in fields.items()}
 
 
 def _set(table: Table, key: str, value: Any) -> None:

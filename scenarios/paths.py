@@ -1,5 +1,6 @@
 """The settings that name files."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,4 +25,5 @@ def map_paths(value: Any, change: Callable[[Path], object], key: str = "") -> An
 
 def anchored(value: Any, folder: Path, key: str = "") -> Any:
     """With every path made absolute, as seen from `folder`."""
-    return map_paths(value, lambda path: (folder / path.expanduser()).resolve(), key)
+    # Path.expanduser raises for an unknown user, where this leaves a file that is not found.
+    return map_paths(value, lambda path: (folder / os.path.expanduser(path)).resolve(), key)  # noqa: PTH111

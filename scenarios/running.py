@@ -11,6 +11,7 @@ import numpy as np
 from aggsim.agents.agent_engine import AgentEngine
 from aggsim.agents.cnn import CnnFactory
 from aggsim.agents.fitting import one_thread
+from aggsim.agents.outcome import Outcome
 from aggsim.protocols.protocol import Protocol
 from aggsim.scenarios import summarizing
 from aggsim.scenarios.engines import Engine, uses_batch
@@ -66,6 +67,9 @@ def run(
     changes = {**supplied.overrides(), **(overrides or {})}
     if protocol is not None:
         changes["protocol.name"] = protocol
+    for key in changes:
+        if key.partition(".")[0] == "sweep":
+            raise InputError(f"{key}: applies to a sweep, not to a single run")
     draft = load(DEFAULT if scenario is None else scenario)
     stored = None if model is None else Trained.stored(Path(model), cnn)
     with draft.named_in_errors():
@@ -83,26 +87,34 @@ def run(
         trained = stored or Trained.fresh(settings, problem, deployment, cnn, progress)
         task = problem.task
         measured = measure(deployment, trained.model, task.test, settings.seed, engine, 0, progress)
+        journal = Journal()
         if trace is not None:
-            journal, signal = Journal(), task.test.signals(np.array([0]))[0]
+            signal = task.test.signals(np.array([0]))[0]
             AgentEngine(deployment, trained.model, settings.seed).infer(signal, 0, journal)
-            text = trace_json(journal, problem.graph.labels, deployment.sink)
-            write_atomically(unused(Path(trace)), text)
 
     notes = [*problem.graph.notes, *task.notes, *link_notes(problem.graph, settings.network)]
     starved = any(outcome.stall and outcome.ledger.dropped for outcome in measured.outcomes)
     if starved and not deployment.stack.instance().tolerates_loss:
         notes.append('This protocol waits for ever for a lost message; "deadline" does not.')
+    if any(_gave_up_early(outcome) for outcome in measured.outcomes):
+        notes.append("The sink decided without features that were not lost, only slow to come.")
     same_data = trained.provenance.data == problem.data_digest
     if not same_data:
         notes.append("The model was trained on other samples, so the overlap is unknown.")
     overlap = problem.overlap if same_data else None
     summary = summarizing.summarize(measured, deployment, task.classes, overlap, notes)
     result = Run(summary, summarizing.inferences(measured, task.classes), settings.table(), None)
-    if out is None:
-        return result
-    details = summarizing.details(measured, deployment, problem.graph)
-    return replace(result, folder=save_run(result, details, trained.dump(), Path(out)))
+    if out is not None:
+        details = summarizing.details(measured, deployment, problem.graph)
+        result = replace(result, folder=save_run(result, details, trained.dump(), Path(out)))
+    if trace is not None:  # last, as it may be meant to go into the run's folder
+        text = trace_json(journal, problem.graph.labels, deployment.sink)
+        write_atomically(unused(Path(trace)), text)
+    return result
+
+
+def _gave_up_early(outcome: Outcome) -> bool:
+    return outcome.logits is not None and not (outcome.readout_complete or outcome.ledger.dropped)
 
 
 def _check_outputs(out: PathLike | None, trace: PathLike | None) -> None:

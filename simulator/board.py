@@ -1,4 +1,4 @@
-"""The fast path: a round's vector, broadcast once and gathered once by each node.
+"""The fast path: a round's vector, under its number, broadcast and gathered once by each node.
 
 Where a message's fate follows from its link and tag alone, no event per message is needed. A
 broadcast is decoded once and pinned to the board with its time. A gather wakes once, when its
@@ -17,7 +17,7 @@ from aggsim.simulator.arrays import Floats, Ints
 from aggsim.simulator.clock import NEVER, TIMEOUT, Signal
 from aggsim.simulator.gathered import Gathered
 from aggsim.simulator.topology import Wiring
-from aggsim.simulator.wire import Packet, Tag
+from aggsim.simulator.wire import Packet
 
 if TYPE_CHECKING:
     from aggsim.simulator.bus import Bus
@@ -27,7 +27,7 @@ _Watcher = tuple[int, Iterator[int], Signal, int]
 
 
 class Board:
-    def __init__(self, bus: "Bus", tag: Tag, wiring: Wiring) -> None:
+    def __init__(self, bus: "Bus", tag: int, wiring: Wiring) -> None:
         self.open = True
         self.wiring = wiring
         self._bus = bus
@@ -129,13 +129,11 @@ class Board:
         sent, lost = sent_ns < NEVER, self._delays_ns >= NEVER
         arrivals_ns = sent_ns + self._delays_ns
         delivered = arrivals_ns <= until_ns
-        closed_ns = np.array([host.closed_ns.get(self._tag, NEVER) for host in bus.hosts])
+        due_ns = np.array([host.due_ns(self._tag, self._tag) for host in bus.hosts])
         ledger.messages += int(np.count_nonzero(sent))
         ledger.drop("loss", int(np.count_nonzero(sent & lost)))
         ledger.delivered += int(np.count_nonzero(delivered))
-        ledger.late += int(
-            np.count_nonzero(delivered & (arrivals_ns > closed_ns[wiring.receivers]))
-        )
+        ledger.late += int(np.count_nonzero(delivered & (arrivals_ns > due_ns[wiring.receivers])))
         return arrivals_ns, np.flatnonzero(sent & ~lost & ~delivered)
 
     def close(self) -> None:
@@ -143,8 +141,9 @@ class Board:
         self.open = False
         bus, wiring, now_ns = self._bus, self.wiring, self._clock.now_ns
         arrivals_ns, _ = self.settle(now_ns)
+        tag = self._tag
         packets = {
-            sender: Packet(bus.wire, sender, self._tag, payload, self._sent_ns.item(sender))
+            sender: Packet(bus.wire, sender, tag, payload, tag, self._sent_ns.item(sender))
             for sender, payload in enumerate(self._payloads)
             if payload
         }

@@ -7,9 +7,10 @@ import numpy as np
 
 from aggsim.simulator.arrays import Ints
 from aggsim.simulator.board import Board
-from aggsim.simulator.clock import DELIVERY, NEVER, WAKE, Clock
+from aggsim.simulator.clock import DELIVERY, WAKE, Clock
 from aggsim.simulator.csma import Csma
 from aggsim.simulator.draws import Draws
+from aggsim.simulator.errors import ProtocolError
 from aggsim.simulator.host import Host
 from aggsim.simulator.journal import Fate, Journal
 from aggsim.simulator.ledger import Ledger
@@ -49,6 +50,7 @@ class Bus:
         self._spread_ns = spread_ns
         self._uses: dict[tuple[str, Tag, int], int] = {}
         self._on_the_way = 0
+        self._most_under_way = 300_000 + 20 * len(network.topology.links)
         # None marks a tag that takes the ordinary path.
         self._boards: dict[Tag, Board | None] = {}
         self._fast = network.complication is None and not spread_ns and journal is None
@@ -65,13 +67,15 @@ class Bus:
     # What nodes call.
 
     def broadcast(self, host: Host, tag: Tag, body: Any) -> None:
-        board = self.board(tag, host.wiring)
-        if board is None or not board.pin(host.index, *self.wire.vector(tag, body, host.round)):
+        board = self.board(tag, host.wiring) if tag == host.round else None
+        if board is None or not board.pin(
+            host.index, *self.wire.vector(tag, body, host.round, host.offered)
+        ):
             self.send(host, tag, body, host.wiring.outward[host.index])
 
     def board(self, tag: Tag, wiring: Wiring) -> Board | None:
         """The fast path for a tag, if it has one."""
-        if not self._fast:
+        if not self._fast or type(tag) is not int:
             return None
         try:
             board = self._boards[tag]
@@ -95,13 +99,18 @@ class Bus:
 
     def send(self, host: Host, tag: Tag, body: Any, links: dict[int, int]) -> None:
         """`links` maps each receiver to its link."""
-        payload, vector = self.wire.vector(tag, body, host.round)
+        payload, vector = self.wire.vector(tag, body, host.round, host.offered)
         if not links:
             return
         if self._fast and self._boards.get(tag, True) is not None:
             self.leave_fast_path((tag,))
         self.ledger.messages += len(links)
-        packet = Packet(self.wire, host.index, tag, payload, self.clock.now_ns, vector)
+        if self._on_the_way + self.medium.held > self._most_under_way:
+            raise ProtocolError(
+                f"over {self._most_under_way:,} messages are under way at once; does a loop send "
+                "without ever waiting?"
+            )
+        packet = Packet(self.wire, host.index, tag, payload, host.round, self.clock.now_ns, vector)
         if not self._spread_ns:
             self.medium.transmit(packet, links)
             return
@@ -172,7 +181,7 @@ class Bus:
             self.drop(packet, receiver, "cut" if link in self.cut else "crash")
             return
         self.ledger.delivered += 1
-        if host.closed_ns.get(packet.tag, NEVER) < now_ns:
+        if host.due_ns(packet.tag, packet.round) < now_ns:
             self.ledger.late += 1
         if self.journal is not None:
             self.journal.fates.append(Fate(packet, receiver, now_ns, None))
@@ -184,6 +193,13 @@ class Bus:
             mailbox.wake(packet)
 
     # What the world calls.
+
+    @property
+    def busy(self) -> bool:
+        """Whether a message is under way, or a task is going to wake up."""
+        signals = (signal for host in self.hosts if host.alive for signal in host.tasks.values())
+        under_way = self._on_the_way + self.medium.held > 0
+        return under_way or any(signal is None or signal.fired for signal in signals)
 
     def settle(self, limit_ns: int) -> None:
         """Complete the ledger and the load, once the inference is over."""

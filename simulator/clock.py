@@ -12,10 +12,11 @@ from typing import Any
 import simpy
 from simpy.events import EventPriority
 
-FAULT = EventPriority(-2)
-DELIVERY = EventPriority(-1)
-WAKE = EventPriority(1)
-TIMEOUT = EventPriority(2)
+FAULT = EventPriority(-1)
+# SimPy starts new processes at 0, so a node has booted before anything can reach it.
+DELIVERY = EventPriority(1)
+WAKE = EventPriority(2)
+TIMEOUT = EventPriority(3)
 
 # Later than any time limit, and small enough that a few of them add up within 64 bits.
 NEVER = 1 << 60

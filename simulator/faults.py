@@ -59,6 +59,15 @@ class FaultSettings(Settings):
     slow_probability: Probability = 0.0
     slow_factor: Factor = 10.0
 
+    @model_validator(mode="after")
+    def _settings_apply(self) -> Self:
+        given, random = self.model_fields_set, {"crash_probability", "cut_probability"}
+        if given & {"window", "downtime"} and not given & random:
+            raise ValueError("window and downtime go with crash_probability or cut_probability")
+        if "slow_factor" in given and "slow_probability" not in given:
+            raise ValueError("slow_factor goes with slow_probability")
+        return self
+
     @property
     def breaks_things(self) -> bool:
         return bool(self.crashes or self.cuts or self.crash_probability or self.cut_probability)
@@ -98,7 +107,7 @@ class FaultModel:
             _outage(find(crash.node, "crashes"), crash.at, crash.restart)
             for crash in settings.crashes
         ]
-        self._slowdown = {find(slow.node, "slow"): slow.factor for slow in settings.slow}
+        self.slowdown = {find(slow.node, "slow"): slow.factor for slow in settings.slow}
         self._cuts: list[Outage] = []
         for cut in settings.cuts:
             ends = np.array([find(label, "cuts") for label in cut.link])
@@ -121,7 +130,7 @@ class FaultModel:
         if settings.slow_probability:
             struck = np.flatnonzero(draws.block("slow", nodes) < settings.slow_probability)
             slowdown = dict.fromkeys(struck.tolist(), settings.slow_factor)
-        return Faults(_merged(crashes), _merged(cuts), slowdown | self._slowdown)
+        return Faults(_merged(crashes), _merged(cuts), slowdown | self.slowdown)
 
     def _random(self, draws: Draws, purpose: str, keys: np.ndarray, chance: float) -> list[Outage]:
         struck = np.flatnonzero(draws.block(purpose, keys) < chance)

@@ -1,12 +1,13 @@
 """The machine under a node: its SimPy processes and its mailbox, for one life."""
 
+import inspect
 import traceback
 from collections.abc import Callable, Collection, Coroutine, Generator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aggsim.simulator.clock import Signal
+from aggsim.simulator.clock import NEVER, Signal
 from aggsim.simulator.errors import InputError, ProtocolError
 from aggsim.simulator.journal import Activity
 from aggsim.simulator.mailbox import Mailbox
@@ -29,11 +30,14 @@ class Host:
         "alive",
         "awaited",
         "bus",
-        "closed_ns",
+        "ended_ns",
+        "gathered",
         "index",
         "life",
         "listeners",
         "mailbox",
+        "nap",
+        "offered",
         "program",
         "round",
         "slowdown",
@@ -50,14 +54,19 @@ class Host:
         # The program sets these two as it goes. A restarted node begins at a later round.
         self.round = round
         self.wiring: Wiring = bus.network.topology
-        # When it stopped waiting for each tag. What comes after that is late.
-        self.closed_ns: dict[Tag, int] = {}
+        # When each round ended, and (by `id`, for a codec with spans) what it offered in each.
+        self.ended_ns: dict[int, int] = {}
+        self.offered: dict[int, tuple[int, object]] = {}
+        # The round in which it gathered each tag; None if it did so in several.
+        self.gathered: dict[Tag, int | None] = {}
+        # Its latest call of `sleep`, with the file and line of the call.
+        self.nap: tuple[Task, str, int] | None = None
         self.mailbox = Mailbox()
         self.listeners: list[tuple[Collection[Tag] | None, Callable[[Packet], object]]] = []
         # The main task, and all unfinished ones, each with the signal that it waits for.
         self.program: Task | None = None
         self.tasks: dict[Task, Signal | None] = {}
-        # The tag of its latest gather on the fast path.
+        # The tag of a gather that is waiting on the fast path.
         self.awaited: Tag | None = None
 
     def start(self, task: Task) -> None:
@@ -72,6 +81,8 @@ class Host:
                 while type(signal) is not Signal:
                     signal = task.throw(TypeError("a protocol can only await its node's methods"))
                 tasks[task] = signal
+                if self.nap is not None:
+                    self.check_awaited()
                 yield signal
         except StopIteration:
             del tasks[task]
@@ -80,6 +91,23 @@ class Host:
                 self.bus.active_ns = self.bus.clock.now_ns
         except Exception as error:
             raise self.blame(error) from error
+
+    def check_awaited(self) -> None:
+        if self.nap is not None:
+            (nap, file, line), self.nap = self.nap, None
+            if inspect.getcoroutinestate(nap) == inspect.CORO_CREATED and nap not in self.tasks:
+                nap.close()
+                raise ProtocolError(f'sleep was called without await\n  File "{file}", line {line}')
+
+    def due_ns(self, tag: Tag, sent_in: int) -> int:
+        """When a message becomes late: the end of the round whose value it carries, if it is one.
+
+        That is the round in which this node gathers the tag, or else the one in which it was sent.
+        """
+        if tag not in self.gathered and tag != sent_in:
+            return NEVER
+        round = self.gathered.get(tag)
+        return self.ended_ns.get(sent_in if round is None else round, NEVER)
 
     def notify(self, packet: Packet) -> None:
         for tags, listener in self.listeners:

@@ -58,6 +58,12 @@ class LinkModel:
         self.replay = None if trace is None else Replay(trace, settings.replay, topology)
         self.lossy = bool(self.loss.any())
         self.instant = not (self.latency_ns.any() or self.jitter_ns or settings.duplicate)
+        if (
+            settings.burst is not None
+            and not self.lossy
+            and "loss" not in settings.model_fields_set
+        ):
+            raise InputError("network.burst has no effect without network.loss")
         worst = float(self.loss[self.loss < 1].max(initial=0))
         if settings.burst is not None and settings.burst * (1 - worst) < worst - 1e-12:
             raise InputError(

@@ -46,11 +46,11 @@ class Mailbox:
                     wait.over = True
                     wait.signal.fire_at_once()
 
-    def take_next(self, tags: Collection[Tag] | None) -> Packet | None:
-        """The earliest message under one of `tags`, or under any tag."""
+    def take_next(self, tags: Collection[Tag] | None, reserved: Collection[Tag]) -> Packet | None:
+        """The earliest message under one of `tags`, or under any tag that is not `reserved`."""
         queues, earliest = self._queues, None
         for tag in tags if tags is not None and len(tags) < len(queues) else queues:
-            if tag in queues and (tags is None or tag in tags):
+            if tag in queues and (tag not in reserved if tags is None else tag in tags):
                 queue = queues[tag]
                 if earliest is None or queue[0] < earliest[0]:
                     earliest = queue

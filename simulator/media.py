@@ -51,6 +51,9 @@ class _Links(Settings):
         shaped = self.jitter_distribution in ("lognormal", "pareto")
         if shaped != (self.jitter_shape is not None):
             raise ValueError("jitter_shape goes with, and only with, lognormal and pareto jitter")
+        # An explicit zero is allowed, so that a sweep can start from it.
+        if self.jitter_distribution != "uniform" and "jitter" not in self.model_fields_set:
+            raise ValueError("jitter_distribution has no effect without jitter")
         if self.faults.slows_things and not self.compute:
             raise ValueError("slow nodes change nothing while compute is 0; set network.compute")
         return self

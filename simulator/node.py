@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Collection, Iterable, MutableMapping
 from functools import cached_property
 from types import MappingProxyType
@@ -36,8 +37,8 @@ class Node:
         self._labels = host.bus.network.topology.labels
         self.id = self._labels[host.index]
         self.plan = plan
-        # The longest timeout that it has given to `gather`; infinite once it gave none.
-        self.patience = 0.0
+        # The timeout that it first gave to `gather`; infinite once it has given none.
+        self.patience: float | None = None
 
     @property
     def now(self) -> float:
@@ -79,9 +80,11 @@ class Node:
         host, wiring = self._host, self._host.wiring
         tag = tag if type(tag) is int else _tag(tag)
         deadline_ns = NEVER if timeout is None else self._deadline_ns(timeout)
-        if timeout is None or timeout > self.patience:
+        if timeout is None or self.patience is None:
             self.patience = math.inf if timeout is None else timeout
-        gathered: MutableMapping[Label, Any] | None = None
+        host.gathered[tag] = (
+            host.round if host.gathered.get(tag, host.round) == host.round else None
+        )
         board = self._bus.board(tag, wiring)
         if board is not None:
             signal = board.wait(host.index, deadline_ns)
@@ -90,18 +93,15 @@ class Node:
             else:
                 host.awaited = tag
                 await signal
+                host.awaited = None
                 if board.open:
-                    gathered = board.take(host.index)
-        if gathered is None:
-            gathered = await self._gather_mail(tag, wiring.inward[host.index][0], deadline_ns)
-        host.closed_ns[tag] = self._clock.now_ns
-        return gathered
+                    return board.take(host.index)
+        return await self._gather_mail(tag, wiring.inward[host.index][0], deadline_ns)
 
     async def _gather_mail(
         self, tag: Tag, senders: list[int], deadline_ns: int
     ) -> dict[Label, Any]:
         mailbox = self._host.mailbox
-        self._host.closed_ns.pop(tag, None)
         while missing := mailbox.missing(tag, senders):
             if not await self._wait((tag,), missing, deadline_ns):
                 break
@@ -109,11 +109,14 @@ class Node:
         return {self._labels[sender]: taken[sender].body() for sender in senders if sender in taken}
 
     async def recv(self, tags: Tags = None, timeout: float | None = None) -> Message | None:
-        """The next message under one of `tags`, or under any tag. None when the time is up."""
+        """The next message under one of `tags`, or under any tag. None when the time is up.
+
+        The readout's messages must be asked for by tag, so that no round can swallow one.
+        """
         wanted = (tags,) if type(tags) is int else _tags(tags)
         self._bus.leave_fast_path(wanted)
         deadline_ns = NEVER if timeout is None else self._deadline_ns(timeout)
-        while (packet := self._host.mailbox.take_next(wanted)) is None:
+        while (packet := self._host.mailbox.take_next(wanted, self.plan.origins)) is None:
             if not await self._wait(wanted, None, deadline_ns):
                 return None
         return self._open(packet)
@@ -126,7 +129,14 @@ class Node:
         self._bus.leave_fast_path(wanted)
         self._host.listeners.append((wanted, lambda packet: listener(self._open(packet))))
 
-    async def sleep(self, seconds: float) -> None:
+    def sleep(self, seconds: float) -> Task:
+        # A sleep that nobody awaits would quietly take no time, so the host checks that one does.
+        self._host.check_awaited()
+        nap, caller = self._sleep(seconds), sys._getframe(1)
+        self._host.nap = nap, caller.f_code.co_filename, caller.f_lineno
+        return nap
+
+    async def _sleep(self, seconds: float) -> None:
         signal = Signal(self._clock)
         signal.fire(self._deadline_ns(seconds) - self._clock.now_ns)
         await signal

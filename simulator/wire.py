@@ -14,6 +14,10 @@ from aggsim.simulator.arrays import Floats
 from aggsim.simulator.codecs import Codec, FloatCodec, Span
 
 Tag: TypeAlias = int | str
+# By the `id` of an array: the round whose value it was, and the array, which keeps that id taken.
+Offered: TypeAlias = Mapping[int, tuple[int, object]]
+
+_NOTHING: Offered = {}
 
 _LONGEST_VECTOR = 125  # type codes up to this one are the length of a float vector
 _FLOATS = 126  # any other float array: [shape, span number or nil, coded bytes]
@@ -25,10 +29,10 @@ _FLOAT64 = np.dtype(np.float64)
 class Wire:
     """Encodes and decodes with one codec.
 
-    `spans[k]` is the span of round k, and the last one is that of the readout. A float array is
-    coded with the span of the round that its integer tag names, or the readout's if its tag is
-    among `readout_tags`. Under any other tag it takes the span of the sender's current round,
-    and the message has to say which that was.
+    `spans[k]` is the span of round k, and the last one is that of the readout. Under one of
+    `readout_tags` a float array is coded with the readout's span. Otherwise it takes that of the
+    round in which the sender `offered` it, or else of the sender's current round. Unless the tag
+    is that round's number, the message has to say which it was.
     """
 
     def __init__(
@@ -37,11 +41,13 @@ class Wire:
         self.codec = codec
         self.spans = spans
         self._readout_tags = readout_tags
-        self._needs_span = not isinstance(codec, FloatCodec)
+        self.needs_span = not isinstance(codec, FloatCodec)
         self._frames: dict[tuple[int, int, int], bytes] = {}
         self._latest: tuple[bytes, int, tuple[bytes, Floats | None]] = b"", -1, (b"", None)
 
-    def vector(self, tag: Tag, body: Any, round: int) -> tuple[bytes, Floats | None]:
+    def vector(
+        self, tag: Tag, body: Any, round: int, offered: Offered = _NOTHING
+    ) -> tuple[bytes, Floats | None]:
         """`encode`, and for the common case, a round's own vector, what `decode` would return.
 
         All such messages of one size begin with the same bytes, so msgpack frames only the first.
@@ -52,23 +58,26 @@ class Wire:
             and body.dtype is _FLOAT64
             and body.ndim == 1
             and type(tag) is int
-            and 0 <= tag <= round
+            and tag == (offered[id(body)][0] if id(body) in offered else round)
         ):
-            return self.encode(tag, body, round), None
+            return self.encode(tag, body, round, offered), None
         raw = body.tobytes()
         # A protocol that sends one value to each neighbor in turn need not pay for each.
         if raw != self._latest[0] or tag != self._latest[1]:
             span, count = self.spans[tag], len(body)
-            data = self.codec.encode(body.copy() if self._needs_span else body, span)
+            data = self.codec.encode(body.copy() if self.needs_span else body, span)
             frame = self._frames.get((tag, count, len(data)))
             if frame is None:
-                payload = self.encode(tag, body, round)
+                payload = self.encode(tag, body, round, offered)
                 frame = self._frames[tag, count, len(data)] = payload[: len(payload) - len(data)]
             self._latest = raw, tag, (frame + data, self._floats(data, count, tag))
         return self._latest[2]
 
-    def encode(self, tag: Tag, body: Any, round: int) -> bytes:
-        return msgpack.packb([tag, body], default=lambda part: self._plain(part, tag, round))
+    def encode(self, tag: Tag, body: Any, round: int, offered: Offered = _NOTHING) -> bytes:
+        def plain(part: Any) -> Any:
+            return self._plain(part, tag, offered[id(part)][0] if id(part) in offered else round)
+
+        return msgpack.packb([tag, body], default=plain)
 
     def decode(self, payload: bytes) -> Any:
         """The body, as new objects that nobody else holds."""
@@ -87,8 +96,8 @@ class Wire:
             return _array(_EXACT, array.shape, array.dtype.str, array.tobytes())
         if kind != "f":
             raise TypeError(f"cannot send an array of {array.dtype}; send numbers or booleans")
-        named = 0 <= tag <= round if isinstance(tag, int) else tag in self._readout_tags
-        stated = round if self._needs_span and not named else None
+        named = tag == round or tag in self._readout_tags
+        stated = round if self.needs_span and not named else None
         number = self._span_number(tag) if stated is None else stated
         data = self.codec.encode(array.astype(np.float64).ravel(), self.spans[number])
         if stated is None and array.ndim == 1 and len(array) <= _LONGEST_VECTOR:
@@ -126,7 +135,7 @@ class Wire:
 
     def _floats(self, data: bytes, count: int, span_number: int) -> Any:
         values = self.codec.decode(data, count, self.spans[span_number])
-        if self._needs_span:  # a user's codec may return a list, or an array that it keeps
+        if self.needs_span:  # a user's codec may return a list, or an array that it keeps
             return np.array(values, dtype=np.float64).reshape(count)
         return values
 
@@ -134,16 +143,25 @@ class Wire:
 class Packet:
     """One encoded `[tag, body]`, shared by all the messages of a broadcast."""
 
-    __slots__ = ("_array", "_wire", "payload", "sender", "sent_ns", "tag")
+    __slots__ = ("_array", "_wire", "payload", "round", "sender", "sent_ns", "tag")
 
     def __init__(
-        self, wire: Wire, sender: int, tag: Tag, payload: bytes, sent_ns: int, array: Any = None
+        self,
+        wire: Wire,
+        sender: int,
+        tag: Tag,
+        payload: bytes,
+        round: int,
+        sent_ns: int,
+        array: Any = None,
     ) -> None:
         self._wire = wire
         self._array = array
         self.sender = sender
         self.tag = tag
         self.payload = payload
+        # The round that the sender was in, and the time. Neither is on the wire.
+        self.round = round
         self.sent_ns = sent_ns
 
     def body(self) -> Any:

@@ -60,13 +60,16 @@ def simulate(
     program: Program,
     spread_ns: int = 0,
     journal: Journal | None = None,
+    decided: Callable[[], bool] = lambda: False,
 ) -> Ending:
+    """Once `decided()` holds and the network is quiet, a restart still to come is no part of it."""
     with _collector_paused(), np.errstate(over="ignore", invalid="ignore"):
-        return _World(Bus(network, wire, draws, spread_ns, journal), program).run()
+        return _World(Bus(network, wire, draws, spread_ns, journal), program, decided).run()
 
 
 class _World:
-    def __init__(self, bus: Bus, program: Program) -> None:
+    def __init__(self, bus: Bus, program: Program, decided: Callable[[], bool]) -> None:
+        self._decided = decided
         self._bus = bus
         self._program = program
         self._faults = bus.network.faults.draw(bus.draws)
@@ -113,10 +116,12 @@ class _World:
     def _restart(self, node: int) -> None:
         """Rejoin at the earliest round that a live neighbor is in, as if it had been overheard."""
         bus, topology = self._bus, self._bus.network.topology
+        if self._decided() and not bus.busy:
+            return
         old = bus.hosts[node]
         neighbors = [bus.hosts[n] for n in (*topology.inward[node][0], *topology.outward[node])]
         round = min((host.round for host in neighbors if host.alive), default=old.round)
-        bus.down.remove(node)
+        bus.down.discard(node)
         bus.hosts[node] = self._boot(node, old.life + 1, round)
 
     def _ending(self) -> Ending:
@@ -126,8 +131,7 @@ class _World:
         bus.settle(self._limit_ns)
         if bus.journal is not None:
             self._note_idleness(bus.journal.activities, stuck)
-        signals = [signal for host in bus.hosts if host.alive for signal in host.tasks.values()]
-        cut_short = bus.ledger.in_flight > 0 or any(signal and signal.fired for signal in signals)
+        cut_short = bus.ledger.in_flight > 0 or bus.busy
         energy_j = self._energy(self._limit_ns if cut_short else bus.active_ns)
         return Ending(bus.ledger, bus.load, energy_j, first, frozenset(bus.down), cut_short)
 
@@ -150,7 +154,7 @@ class _World:
                 tags = None if wait.tags is None else list(wait.tags)
                 senders = sorted(wait.missing or ())
                 return Stuck(host.round, host.index, senders, tags, host.mailbox.tags)
-        if host.awaited is not None and host.awaited not in host.closed_ns:
+        if host.awaited is not None:
             board = self._bus.board(host.awaited, host.wiring)
             if board is not None:
                 senders = board.missing(host.index, self._limit_ns)

@@ -8,6 +8,7 @@ import typer
 import aggsim
 from aggsim.cli import options
 from aggsim.cli.display import count, print_table, scaled
+from aggsim.simulator.errors import InputError
 
 if TYPE_CHECKING:
     from aggsim.scenarios.sweeps.outcome import Cost, PointResult, Sweep
@@ -43,6 +44,8 @@ def command(
     from aggsim.scenarios.sweeps.outcome import check_target
 
     check_target(target_accuracy or 0, by)
+    if target_accuracy is None and by != "rounds":
+        raise InputError("--by goes with --target-accuracy")
     varied: dict[str, list[object]] = {}
     for key, text in (split_assignment(text, "--vary") for text in vary or ()):
         varied.setdefault(key, []).extend(split_values(text))
@@ -75,6 +78,8 @@ def resumable() -> Iterator[None]:
 
 
 def exit_if_failed(result: "Sweep") -> None:
+    for note in result.notes[:_MOST_FAILURES]:
+        typer.echo(f"Note: {note}", err=True)
     for point, trial in result.failures[:_MOST_FAILURES]:
         typer.echo(f"Failed at {point.title}, seed {trial.seed}: {trial.error}", err=True)
     if result.failures:
@@ -85,11 +90,13 @@ def exit_if_failed(result: "Sweep") -> None:
 
 
 def _print_points(result: "Sweep") -> None:
+    from aggsim.scenarios.report.wording import written
+
     header = ["n", "accuracy", "answered", "rounds", "hops", "messages", "bytes", "latency"]
     radio = any("energy_j.total" in point.figures for point in result.points)
     rows = []
     for point in result.points + result.baselines:
-        names = [str(point.values.get(key, "")) for key in result.keys] or [""]
+        names = [written(point.values.get(key, "")) for key in result.keys] or [""]
         names[0] = " ".join(filter(None, [point.baseline and f"({point.baseline})", names[0]]))
         means = {name: estimate.mean for name, estimate in point.figures.items()}
         cells = [*names, point.n]

@@ -68,7 +68,7 @@ class Conformance:
         return "\n\n".join(["\n".join(lines + self.notes), *map(str, self.failures)])
 
 
-def check_protocol(protocol: type[Protocol] | str, **parameters: Any) -> Conformance:
+def check_protocol(protocol: type[Protocol] | str, /, **parameters: Any) -> Conformance:
     """Run a protocol on small graphs under jitter, reordering, duplication and loss.
 
     In a test, write `result = check_protocol(Mine)` and then `assert result, str(result)`.

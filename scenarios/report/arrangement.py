@@ -104,9 +104,7 @@ class Arrangement:
             task = _values(points[0], task_keys)
             same = [p for p in self.sweep.points if _values(p, task_keys) == task]
             rivals = [] if along and changes_task(along) else same
-            baselines = self._baselines(
-                [p for p in self.sweep.baselines if _values(p, task_keys) == task], along
-            )
+            baselines = self._baselines(points[0], apart, lines, along)
             series = [
                 Series(
                     self.describe(group[0], lines, legend=True) or self.sweep.name,
@@ -133,34 +131,32 @@ class Arrangement:
             return points
         return sorted(points, key=lambda point: self.numbers[along][point.values[along]])
 
-    def _baselines(self, points: list[PointResult], along: str | None) -> list[Series]:
-        names = dict.fromkeys(point.baseline for point in self.sweep.baselines)
-        groups = [[point for point in points if point.baseline == name] for name in names]
-        return [
-            Series(self._baseline_label(done[0]), self._ordered(group, along), style)
-            for style, group in enumerate(groups)
-            if (done := [point for point in group if point.n])
-        ]
+    def _baselines(
+        self, example: PointResult, apart: list[str], lines: list[str], along: str | None
+    ) -> list[Series]:
+        """Of each baseline's variants, such as one for each protocol, the most accurate."""
+        series = []
+        for style, name in enumerate(dict.fromkeys(p.baseline for p in self.sweep.baselines)):
+            here = [
+                point
+                for point in self.sweep.baselines
+                if point.baseline == name
+                and all(point.values.get(k, example.values[k]) == example.values[k] for k in apart)
+            ]
+            if any(point.n for point in here):
+                keys = [key for key in lines if key in here[0].values]
+                best = max(grouped(here, keys), key=_total_accuracy)
+                label = self._baseline_label(next(point for point in best if point.n), keys)
+                series.append(Series(label, self._ordered(best, along), style))
+        return series
 
-    def _baseline_label(self, point: PointResult) -> str:
-        """A baseline does not follow a varied model or network, and must not seem to."""
-        differences = []
+    def _baseline_label(self, point: PointResult, keys: list[str]) -> str:
+        """A baseline does not follow a varied model, and must not seem to."""
+        details = [self.describe(point, keys, legend=True)] if keys else []
         sizes = {_selected(other) for other in [point, *self.sweep.points] if other.n}
         if point.baseline == "no exchange" and len(sizes) > 1:
-            differences.append(counted(_selected(point), "selected node"))
-        keys = [key for key in self.names if key.startswith("network")]
-        if keys and "frames" in point.figures:
-            differences.append(self._network_of(point, keys))
-        return str(point.baseline) + f" ({', '.join(differences)})" * bool(differences)
-
-    def _network_of(self, baseline: PointResult, keys: list[str]) -> str:
-        identity = next(r.identity for r in self._records if r.baseline == baseline.baseline)
-        value = identity.get(keys[0])
-        if len(keys) > 1 or not isinstance(value, str | int | float):
-            return "network as written"
-        text = f"{value:g}" if isinstance(value, float) else written(value)
-        unit = self.unit(keys[0]) if isinstance(value, float) and value else ""
-        return f"{self.short.get(keys[0], keys[0])} = {text} {unit}".rstrip()
+            details.append(counted(_selected(point), "selected node"))
+        return str(point.baseline) + f" ({', '.join(details)})" * bool(details)
 
     def unit(self, key: str) -> str:
         last = key.rpartition(".")[2]
@@ -169,6 +165,10 @@ class Arrangement:
         # A protocol's own duration shows only by how its values were written.
         timed = key in self.numbers and any(str(name).endswith("s") for name in self.names[key])
         return "s" if timed or last in _DURATIONS else ""
+
+
+def _total_accuracy(points: list[PointResult]) -> tuple[float, int]:
+    return sum(p.figures["accuracy"].mean for p in points if p.n), sum(p.n for p in points)
 
 
 def grouped(points: Iterable[PointResult], keys: Sequence[str]) -> list[list[PointResult]]:

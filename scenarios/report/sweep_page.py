@@ -111,7 +111,8 @@ def _legend(sweep: Sweep) -> Iterator[str]:
     if names:
         yield " ".join(
             [
-                "Baselines run the scenario as written, but for varied graph and task keys.",
+                "Baselines keep the scenario's model and follow the other varied keys. A figure "
+                "shows the most accurate variant of each.",
                 *(_BASELINES.get(name, "") for name in names),
             ]
         )

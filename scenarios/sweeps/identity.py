@@ -5,12 +5,13 @@ import inspect
 import sys
 import sysconfig
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
 import joblib
+import numpy as np
 
 from aggsim.scenarios.experiment import Supplied
 from aggsim.scenarios.files.text import read_bytes
@@ -39,7 +40,7 @@ def plugin_classes(scenario: Scenario) -> dict[str, type]:
 
 def source_file(cls: Any) -> Path | None:
     """The file of the module that defines something. A script or notebook does not count."""
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    file = getattr(sys.modules.get(getattr(cls, "__module__", "")), "__file__", None)
     return Path(file) if file and cls.__module__ != "__main__" and Path(file).is_file() else None
 
 
@@ -81,27 +82,50 @@ class Identities:
         return self.digests[path]
 
     def _code(self, thing: Any) -> str:
-        """A digest of the file that defines a class or function, or else of its bytecode."""
-        if file := source_file(thing):
-            return self._digest(file)
-        members = vars(thing) if inspect.isclass(thing) else {"": thing}
-        return short_digest(
-            [
-                [name, _described(member)]
-                for name, member in members.items()
-                if callable(member) or not name.startswith(("__", "_abc"))
-            ]
-        )
+        """A digest of a class or function, and of the file that defines it."""
+        file = source_file(getattr(thing, "func", thing))
+        return short_digest([file and self._digest(file), _described(thing, set())])
 
 
 _STOCK = ("aggsim", "abc", "builtins")
 
 
-def _described(thing: Any) -> Any:
-    code = getattr(getattr(thing, "fget", thing), "__code__", thing)
-    if isinstance(code, CodeType):
-        return [code.co_code.hex(), code.co_names, [*map(_described, code.co_consts)]]
-    return repr(code) if isinstance(code, int | float | str | tuple | list | dict | None) else ""
+def _described(thing: Any, seen: set[int]) -> Any:
+    """Its code and the values that the code can see, as far as a file's digest does not cover them.
+
+    Dicts and lists are left out: they are where a protocol logs, and change as it runs.
+    """
+    if isinstance(thing, int | float | str | bytes | None):
+        return repr(thing)
+    if isinstance(thing, CodeType):
+        return [thing.co_code.hex(), thing.co_names, _described(thing.co_consts, seen)]
+    if isinstance(thing, np.ndarray | np.generic):
+        return joblib.hash(thing)
+    if isinstance(thing, tuple):
+        return [_described(item, seen) for item in thing]
+    if isinstance(thing, partial):
+        return _described((thing.func, thing.args, *sorted(thing.keywords.items())), seen)
+    thing = getattr(thing, "fget", thing)
+    if id(thing) in seen or not (inspect.isclass(thing) or inspect.isfunction(thing)):
+        return None
+    seen.add(id(thing))
+    file = source_file(thing)
+    if thing.__module__.partition(".")[0] in _STOCK or (file and is_installed(file)):
+        return thing.__qualname__
+    if inspect.isclass(thing):
+        members = {k: v for k, v in vars(thing).items() if callable(v) or not k.startswith("__")}
+    else:
+        names = sorted(_global_names(thing.__code__) & thing.__globals__.keys())
+        members = {name: thing.__globals__[name] for name in names} | (thing.__kwdefaults__ or {})
+        members |= inspect.getclosurevars(thing).nonlocals
+        # Bytecode differs between versions of Python, so a file speaks for it where there is one.
+        members |= {"<code>": None if file else thing.__code__, "<defaults>": thing.__defaults__}
+    return [thing.__qualname__, _described(tuple(members.items()), seen)]
+
+
+def _global_names(code: CodeType) -> set[str]:
+    inner = (_global_names(const) for const in code.co_consts if isinstance(const, CodeType))
+    return set(code.co_names).union(*inner)
 
 
 def _flat(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -57,13 +57,22 @@ class Sweep:
     seeds: list[int]
     points: list[PointResult]
     baselines: list[PointResult]
+    notes: list[str]
 
     @classmethod
     def read(cls, store: Store, manifest: Manifest) -> "Sweep":
         results = [_result(store, point, manifest.seeds) for point in manifest.points]
         points = [result for result in results if result.baseline is None]
         baselines = [result for result in results if result.baseline is not None]
-        return cls(store.folder, manifest.name, [*manifest.axes], manifest.seeds, points, baselines)
+        return cls(
+            store.folder,
+            manifest.name,
+            [*manifest.axes],
+            manifest.seeds,
+            points,
+            baselines,
+            manifest.notes,
+        )
 
     @property
     def failures(self) -> list[tuple[PointResult, Trial]]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from aggsim.agents.settings import ModelSettings
 from aggsim.scenarios.engines import Engine, uses_batch
 from aggsim.scenarios.experiment import Problem, Supplied, deploy
 from aggsim.scenarios.overrides import override
-from aggsim.scenarios.scenario import Scenario, Table
+from aggsim.scenarios.scenario import Scenario, Table, section
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
 from aggsim.scenarios.sweeps.identity import Identities
 from aggsim.scenarios.sweeps.records import PointRecord
@@ -32,6 +33,7 @@ class Planner:
         self._engine = engine
         self._problem: tuple[object, Problem] | None = None
         self.identities = Identities(supplied)
+        self.left_out: list[str] = []
 
     def crossed(self, axes: Mapping[str, Axis], seeds: int) -> list[Point]:
         if math.prod(map(len, axes.values())) * seeds > MOST_TRIALS:
@@ -39,23 +41,24 @@ class Planner:
         return [self._point(values, changes, None) for values, changes in _combinations(axes)]
 
     def baselines(self, names: Sequence[str], axes: Mapping[str, Axis]) -> list[Point]:
-        """They start from the scenario as written, and follow only the keys that change the task.
+        """They keep the scenario's model, and follow the other varied keys.
 
-        One that this scenario cannot run is left out.
+        One that cannot run there is left out, with the reason in `left_out`.
         """
-        followed = {key: axis for key, axis in axes.items() if key.startswith(("graph", "task"))}
+        own = ("model", "training", "role")
+        followed = {key: axis for key, axis in axes.items() if not key.startswith(own)}
         points = []
         for name, (values, changes) in product(names, _combinations(followed)):
             try:
                 points.append(self._point(values, changes | self._baseline_changes(name), name))
-            except InputError:
-                if name == COARSENING:
-                    raise
+            except InputError as error:
+                self.left_out.append(f"The {name} baseline is left out: {error}")
         return points
 
     def _baseline_changes(self, name: str) -> dict[str, Any]:
         if name == NO_EXCHANGE:
-            stages = range(len(Scenario.of(self._base).model.stages))
+            model = section(self._base, "model")
+            stages = range(len(model.get("stages", ModelSettings().stages)))
             return {f"model.stages.{n}.q": 1 for n in stages} | {"model.padding": "causal"}
         return {"role": "collect"} if name == COLLECT else {}
 

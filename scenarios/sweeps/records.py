@@ -4,6 +4,8 @@ import hashlib
 import json
 from typing import Any
 
+from pydantic import Field
+
 from aggsim.scenarios.results import FORMAT, Record, Summary
 from aggsim.scenarios.sweeps.axes import Name
 
@@ -41,7 +43,9 @@ class Manifest(Record):
     axes: dict[str, list[tuple[Name, Any]]]
     seeds: list[int]
     points: list[PointRecord]
+    # Every version of each library that has run trials here.
     versions: dict[str, str]
+    notes: list[str] = Field(default_factory=list)
 
 
 class Trial(Record):

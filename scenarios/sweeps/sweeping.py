@@ -128,7 +128,8 @@ def run_sweep(
         axes={key: _storable([*axis.items()]) for key, axis in axes.items()},
         seeds=sorted({*range(first, first + seeds), *(stored.seeds if stored else ())}),
         points=[point.record for point in points],
-        versions=versions(),
+        versions=_all_versions(stored),
+        notes=planner.left_out,
     )
     with store.locked():
         if store.manifest() != stored:
@@ -163,6 +164,14 @@ def _run_missing(
         bar("Trials", len(trials), execution.progress, len(trials) - len(missing)) as advance,
     ):
         dispatcher.run(missing, workers, advance)
+
+
+def _all_versions(stored: Manifest | None) -> dict[str, str]:
+    before = stored.versions if stored else {}
+    return {
+        name: ", ".join(dict.fromkeys([*before.get(name, now).split(", "), now]))
+        for name, now in versions().items()
+    }
 
 
 def _check_same(stored: Manifest, wanted: Manifest, folder: Path) -> None:

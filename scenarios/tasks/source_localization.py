@@ -38,9 +38,11 @@ class SourceLocalization(Settings):
     # t is uniform from the first to the second, both included.
     steps: Annotated[list[Annotated[int, Field(ge=0, le=10_000)]], Pair] = Field(default=[0, 24])
     sources: Literal["top-degree", "any", "held-out"] = "top-degree"
-    amplitude: Annotated[list[float], Pair] = Field(default=[1.0, 1.0])
+    amplitude: Annotated[list[Annotated[float, Field(ge=-1e12, le=1e12)]], Pair] = Field(
+        default=[1.0, 1.0]
+    )
     # The standard deviation of Gaussian noise on every reading.
-    noise: Annotated[float, Field(ge=0)] = 0.0
+    noise: Annotated[float, Field(ge=0, le=1e12)] = 0.0
 
     @model_validator(mode="after")
     def _ranges_rise(self) -> Self:

@@ -64,6 +64,74 @@ class Impatient(Protocol):
         return await self.node.gather(round, timeout=0.05)
 
 
+class Paced(Impatient):
+    async def exchange(self, round, value):
+        await self.node.sleep(0.1)
+        return await super().exchange(round, value)
+
+
+class OneTag(Protocol):
+    """Takes whatever comes, under a tag that looks like a round's number."""
+
+    def start(self):
+        self._heard = {}
+
+    async def exchange(self, round, value):
+        self.node.broadcast(0, [round, value])
+        while len(self._heard.setdefault(round, {})) < len(self.node.in_neighbors):
+            sender, _, (theirs, body) = await self.node.recv()
+            self._heard.setdefault(theirs, {})[sender] = body
+        return self._heard[round]
+
+
+class OnTheGrid(Protocol):
+    async def exchange(self, round, value):
+        self.node.broadcast(round, value)
+        return await self.node.gather(round, self.node.plan.deadline(round, 0.05) - self.node.now)
+
+
+@pytest.mark.parametrize("protocol", [Paced, OneTag])
+def test_unusual_protocols_keep_their_readout_and_are_counted_and_quantized_alike(protocol):
+    theirs, plain = (
+        rig(
+            RING,
+            [(3, 5)],
+            model=PLAIN,
+            network={"jitter": "9ms"},
+            protocol={"name": name, "codec": "int8"},
+        )
+        for name in (protocol, "sync")
+    )
+    for number in range(8):
+        outcome = theirs.outcome(number)
+        assert (outcome.readout_complete, outcome.ledger.late) == (True, 0)
+        np.testing.assert_allclose(outcome.logits, plain.outcome(number).logits)
+
+
+def test_the_default_readout_of_a_protocol_on_the_grid_is_deadlines():
+    mine, theirs = (
+        rig(RING, [(3, 5)], network={"loss": 0.3}, protocol={"name": name})
+        for name in (OnTheGrid, "deadline")
+    )
+    assert [mine.outcome(n).latency_ns for n in range(20)] == [
+        theirs.outcome(n).latency_ns for n in range(20)
+    ]
+
+
+def test_a_repeated_value_is_quantized_as_it_was_the_first_time():
+    protocol = {"name": "reliable", "retries": 40, "codec": "int8"}
+    lossy, clean = (
+        rig(RING, [(2, 6)], model=PLAIN, network={"loss": loss}, protocol=protocol)
+        for loss in (0.4, 0.0)
+    )
+    np.testing.assert_allclose(lossy.outcome().logits, clean.outcome().logits)
+
+
+def test_with_no_latency_every_node_is_up_before_the_first_message_comes():
+    ledger = rig(RING, network={"latency": 0.0}, protocol={"name": "reliable"}).outcome().ledger
+    assert (ledger.messages, ledger.counters) == (96, {"acks": 48})
+
+
 def test_the_default_readout_is_as_patient_as_the_exchange():
     r = rig(RING, [(2, 3)], network={"loss": 1.0}, protocol={"name": Impatient})
     assert r.outcome().latency_ns == (2 + 1) * 50_000_000

@@ -182,14 +182,14 @@ def test_unanswered_failed_and_missing_trials_show(tmp_path):
     axes = {"network.jitter": ["10ms", "1ms", "2ms", "5ms"]}
     store_sweep(tmp_path, axes, outcome, seeds=2, baselines=["collect", "coarsening"])
     page = sweep_page(tmp_path)
-    assert "11 of 12 trials" in page.notices[0] and "1 trial failed" in page.notices[1]
+    assert "23 of 24 trials" in page.notices[0] and "1 trial failed" in page.notices[1]
     assert page.below[1].rows == [["network.jitter=2ms", "0", "it <b>broke</b>"]]
     by_key, latency = figures(page, "accuracy-by-network-jitter", "accuracy-latency")
     assert by_key.axes[0].get_xlabel() == "network.jitter (ms)"
     expected = [(1, 80), (np.nan, np.nan), (5, 20), (10, 0)]
     np.testing.assert_allclose(plotted(by_key, "study"), expected)
-    assert plotted(by_key, "level of coarsening")[0, 1] == 75
-    assert plotted(by_key, "level of collect (jitter = 0)")[0, 1] == 90
+    np.testing.assert_allclose(plotted(by_key, "collect"), [(1, 90), (2, 90), (5, 90), (10, 90)])
+    assert plotted(by_key, "coarsening")[:, 1].tolist() == [75] * 4
     np.testing.assert_allclose(plotted(latency, "study", panel=1)[:, 1], [100, np.nan, 25, np.nan])
     assert "1 point with no result" in footnote(latency)
     assert "1 point with no answer" in footnote(latency)

@@ -182,7 +182,8 @@ def test_a_codec_and_a_fill_rule_of_ones_own():
 
 def test_the_trace_has_a_track_for_each_node_and_every_messages_fate(tmp_path):
     changes = {"protocol.name": "deadline", "network.loss": 0.2, "network.compute": "1ms"}
-    run = aggsim.run(overrides=TINY | changes, trace=tmp_path / "trace.json")
+    run = aggsim.run(overrides=TINY | changes, out=tmp_path, trace=tmp_path / "trace.json")
+    assert run.folder == tmp_path
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     phases, names = (Counter(event[key] for event in events) for key in ("ph", "name"))
     first = run.inferences[0]

@@ -65,6 +65,14 @@ def test_a_new_kind_drops_the_old_kinds_own_keys_only():
     assert scenario({"network.medium": "point-to-point"}, "radio-tdma").network.latency == 0.001
 
 
+def test_a_saved_scenario_does_not_hand_its_defaults_to_a_new_kind():
+    saved = scenario({"protocol.name": "gossip", "protocol.timeout": "7ms"}).table()
+    changes = {"protocol.name": "reliable", "network.medium": "radio"}
+    assert scenario(changes, saved) == scenario(changes | {"protocol.timeout": "7ms"})
+    radio = scenario({}, "radio-csma").table()
+    assert scenario({"network.mac": "tdma"}, radio).network.mac == "tdma"
+
+
 def test_the_block_model_plants_the_tasks_communities():
     assert scenario({"task.communities": 2}).graph.communities == 2
 
@@ -80,6 +88,7 @@ def test_the_block_model_plants_the_tasks_communities():
         ({"network.mac": "tdma"}, 'network.mac: applies only with medium = "radio"'),
         ({"network.medium": "radio", "network.slot": "5ms"}, "unknown key 'slot'"),
         ({"network.jitter_shape": 2.0}, "jitter_shape goes with"),
+        ({"network.jitter_distribution": "normal"}, "no effect without jitter"),
         ({"graph.kind": "torus"}, "graph.kind: should be one of sbm, ring"),
         ({"graph.kind": "ring", "graph.p_in": 0.5}, "unknown key 'p_in'"),
         ({"model.stages.0.q": 0}, "model.stages.0.q: should be greater than or equal to 1"),

@@ -34,7 +34,9 @@ class Mine(Protocol):
             raise KeyError("planted")
         time.sleep(float(os.environ.get("DAWDLE", 0)))
         self.node.broadcast(round, value)
-        return await self.node.gather(round, 0.01)
+        return await self.node.gather(round, WAIT)
+
+WAIT = 0.01
 """
 BASE = TINY | {"sweep.baselines": False, "protocol.name": "deadline"}
 LOSS = {"network.loss": [0.0, 0.1, 0.2]}
@@ -110,7 +112,10 @@ def test_a_trial_is_a_run_and_points_share_a_model_unless_training_differs(tmp_p
     assert (len(rows), len(list(tmp_path.glob("models/*")))) == (12, 4)
     last = rows[-1]
     assert (last["seed"], last["network.loss"], last["model.standardize"]) == ("1", "0.2", "false")
-    run = aggsim.run(overrides=BASE | {"seed": 1, "network.loss": 0.2, "model.standardize": False})
+    run = aggsim.run(
+        overrides=TINY
+        | {"protocol.name": "deadline", "seed": 1, "network.loss": 0.2, "model.standardize": False}
+    )
     assert last["engine"] == "batch"
     for name in ("accuracy", "messages", "filled", "max_logit_error"):
         assert float(last[name]) == pytest.approx(getattr(run.summary, name))
@@ -260,6 +265,31 @@ def test_the_baselines_exchange_nothing_and_collect_everything(tmp_path):
     assert collect.figures["messages"].mean >= 14
     assert collect.figures["accuracy"] == result.points[0].figures["accuracy"]
     assert len(rows_of(tmp_path / "results.csv")) == 1
+
+
+def test_the_baselines_follow_the_network(tmp_path):
+    result = sweep(tmp_path, {"network.latency": ["10ms", "20ms"]}, {"sweep.baselines": True})
+    collect = [point.figures for point in result.baselines if point.baseline == "collect"]
+    per_hop_s = [
+        figures["latency_s.mean"].mean / figures["readout_hops"].mean for figures in collect
+    ]
+    assert per_hop_s == pytest.approx([0.01, 0.02])
+
+
+def test_factories_and_classes_that_look_alike_are_told_apart(tmp_path):
+    from torch import nn
+
+    def factory(bias):
+        return lambda features, q, out: nn.Sequential(
+            nn.Flatten(), nn.Linear(features * q, out, bias)
+        )
+
+    sweep(tmp_path, {}, cnn=factory(True))
+    assert sweep(tmp_path, {}, cnn=factory(True)).points[0].n == 1
+    with pytest.raises(InputError, match=r"model\.cnn names has been edited"):
+        sweep(tmp_path, {}, cnn=factory(False))
+    with pytest.raises(InputError, match="both called Mine"):
+        read_axes({"protocol.name": [type("Mine", (), {}), type("Mine", (), {})]}, Path(), {})
 
 
 def test_the_decision_is_made_on_validation_samples(tmp_path):

@@ -75,6 +75,23 @@ def test_a_sink_that_stays_down_gives_no_answer_and_one_that_restarts_has_lost_i
     assert back.register.values[0, 1] == 0
 
 
+def test_a_node_that_restarts_after_its_stage_has_no_features_to_send():
+    faults = {"crashes": [{"node": 2, "at": "2.5ms", "restart": "4ms"}]}
+    model = {"selection": [0, 2]}
+    outcome = rig(
+        nx.cycle_graph(4), [(2, 4)], model=model, network={"faults": faults}, protocol=DEADLINE
+    ).outcome()
+    assert (outcome.readout_complete, outcome.ledger.filled) == (False, 3)
+
+
+def test_a_restart_after_the_end_costs_no_energy():
+    def energy_j(*crashes):
+        network = {"medium": "radio", "mac": "tdma", "faults": {"crashes": list(crashes)}}
+        return rig(nx.cycle_graph(8), network=network).outcome().ledger.energy_j
+
+    assert energy_j({"node": 4, "at": "10s", "restart": "60s"}) == energy_j()
+
+
 def test_a_slow_node_takes_its_factor_longer():
     network = {"compute": "2ms", "faults": {"slow": [{"node": 0, "factor": 5.0}]}}
     assert rig(nx.cycle_graph(4), network=network).outcome().latency_ns == 13 * 10**6
@@ -100,6 +117,7 @@ def test_random_faults_strike_at_their_rates():
         ({"cuts": [{"link": [0, 2]}]}, "no link"),
         ({"crashes": [{"node": 0, "at": 2.0, "restart": 1.0}]}, "must come after"),
         ({"slow_probability": 0.5}, "set network.compute"),
+        ({"downtime": 1.0}, "go with crash_probability"),
     ],
 )
 def test_a_fault_that_cannot_apply_is_refused(faults, complaint):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rigs import pick, random_graph
-from scripts import PAIR, play
+from scripts import PAIR, end_round, play
 
 from aggsim import ProtocolError
 from aggsim.simulator.journal import Journal
@@ -20,7 +20,9 @@ both_paths = pytest.mark.parametrize("journal", [lambda: None, Journal], ids=["f
 def test_a_message_exactly_at_the_deadline_counts(journal, timeout, heard):
     async def script(node):
         node.broadcast(0, ONE)
-        return len(await node.gather(0, timeout)), node.now
+        heard = await node.gather(0, timeout)
+        end_round(node)
+        return len(heard), node.now
 
     returned, ending = play(PAIR, script, latency="10ms", journal=journal())
     assert returned[0] == (heard, timeout)
@@ -100,6 +102,7 @@ def test_no_script_can_tell_the_fast_path_from_the_ordinary_one(seed):
                     case 4:
                         log.append(str(await node.gather(other, 0.001)))
             log.append((str(await node.gather(tag, 0.004)), node.now))
+            end_round(node)
         return log
 
     network = {"jitter": "5ms", "loss": pick(rng, 0.0, 0.2), "time_limit": pick(rng, 1.0, 0.012)}
@@ -155,6 +158,24 @@ def test_a_mistake_names_the_node_the_time_and_the_users_line(mistake, complaint
         play(nx.path_graph(3), script)
     assert complaint in str(caught.value)
     assert "mistake(node)" in str(caught.value)
+
+
+def test_a_sleep_without_await_is_an_error():
+    async def script(node):
+        node.sleep(1)
+        await node.recv(timeout=1)
+
+    with pytest.raises(ProtocolError, match=r'without await\n  File ".*test_node\.py"'):
+        play(PAIR, script)
+
+
+def test_a_loop_that_sends_without_waiting_is_stopped():
+    async def script(node):
+        while True:
+            node.broadcast("x", None)
+
+    with pytest.raises(ProtocolError, match="messages are under way at once"):
+        play(nx.complete_graph(30), script)
 
 
 def test_awaiting_asyncio_is_an_error():

@@ -74,9 +74,9 @@ def test_four_bits_by_hand():
 
 @pytest.mark.parametrize(
     ("tag", "round", "top"),
-    [(0, 0, 1), (0, 1, 1), ("@1", 0, 1000), ("mine", 0, 1), ("mine", 2, 1000), (2, 0, 1)],
+    [(0, 0, 1), (0, 2, 1000), ("@1", 0, 1000), ("mine", 0, 1), ("mine", 2, 1000), (2, 0, 1)],
 )
-def test_the_span_comes_from_the_tag_or_else_the_senders_round(tag, round, top):
+def test_the_span_is_the_readouts_or_that_of_the_senders_round(tag, round, top):
     coded = wire("int8")
     assert coded.decode(coded.encode(tag, np.array([1e9]), round)) == pytest.approx([top])
 

@@ -8,6 +8,7 @@ from aggsim.simulator.draws import Draws
 from aggsim.simulator.media import medium_settings
 from aggsim.simulator.network import Network
 from aggsim.simulator.node import Node
+from aggsim.simulator.plan import Plan
 from aggsim.simulator.settings import validate
 from aggsim.simulator.topology import Topology
 from aggsim.simulator.wire import Wire
@@ -23,14 +24,20 @@ def network_of(graph, trace=None, **settings):
     return Network(topology, validate(medium_settings(settings), settings), trace=trace)
 
 
+def end_round(node):
+    """As an agent does when `exchange` returns."""
+    host = node._host
+    host.ended_ns[host.round] = host.bus.clock.now_ns
+    host.round += 1
+
+
 def play(graph, script, *, seed=0, inference=0, journal=None, spread_ns=0, **settings):
     """Run `async def script(node)` on every node. Returns what each returned, and the ending."""
     network = graph if isinstance(graph, Network) else network_of(graph, **settings)
     returned = {}
 
     async def program(host):
-        host.round = 99  # so that small integer tags name rounds
-        returned[host.index] = await script(Node(host, None))
+        returned[host.index] = await script(Node(host, Plan((), 0, None, None, None, {})))
 
     wire = Wire(CODECS["float32"], [(0.0, 0.0)] * 100)
     return returned, simulate(network, wire, Draws(seed, inference), program, spread_ns, journal)

@@ -39,7 +39,9 @@ def summary(accuracy, answered=1, **changes):
 
 def store_sweep(folder, axes, outcome, seeds=1, baselines=(), name="study"):
     """`outcome(values, baseline, seed)` is a summary, a central accuracy, an error, or None."""
-    followed = {key: axis for key, axis in axes.items() if key.startswith(("graph", "task"))}
+    followed = {
+        key: axis for key, axis in axes.items() if not key.startswith(("model", "training"))
+    }
     points = []
     for baseline in (None, *baselines):
         keys = followed if baseline else axes

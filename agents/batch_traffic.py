@@ -36,9 +36,11 @@ class Traffic:
     def keys(self, purpose: str, tag: Tag, nth: int = 0) -> Keys:
         return keys(self._seed, self._numbers, purpose, tag, nth)
 
-    def delays_ns(self, link: int, tag: Tag, uses: int) -> Ints:
-        """[inferences, uses]: the delay of each use of a tag on one link; NEVER if it is lost."""
-        links, place = self.deployment.network.links, np.array([link], np.uint64)
+    def delays_ns(self, senders: Ints, receivers: Ints, tag: Tag, uses: int) -> Ints:
+        """[links, inferences, uses]: the delay of each use of a tag; NEVER if it is lost."""
+        links = self.deployment.network.links
+        link = self.deployment.topology.link_numbers(senders, receivers)[:, None, None]
+        place = link.astype(np.uint64)
         delay, loss = (
             uniform(np.column_stack([self.keys(purpose, tag, n) for n in range(uses)]), place)
             for purpose in ("delay", "loss")

@@ -77,10 +77,14 @@ class Topology(Wiring):
 
     def link_numbers(self, senders: Ints, receivers: Ints) -> Ints:
         """The number of the link from each sender to its receiver, or -1 where there is none."""
-        known = np.append(self.receivers * self.nodes + self.senders, self.nodes**2)
         wanted = receivers.astype(np.int64) * self.nodes + senders
-        found = np.searchsorted(known, wanted)
-        return np.where(known[found] == wanted, found, -1)
+        found = np.searchsorted(self._codes, wanted)
+        return np.where(self._codes[found] == wanted, found, -1)
+
+    @cached_property
+    def _codes(self) -> Ints:
+        """A rising number for each link, and one more that no link has."""
+        return np.append(self.receivers * self.nodes + self.senders, self.nodes**2)
 
     @cached_property
     def reverse(self) -> Ints:

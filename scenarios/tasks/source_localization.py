@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from aggsim.agents.samples import Samples
 from aggsim.agents.shift import spectral_radius
@@ -24,6 +24,8 @@ Pair = Field(min_length=2, max_length=2)
 _USUAL_COMMUNITIES = 5
 # With held-out sources, validation and test each get this share of every community.
 _HELD_OUT = 0.2
+# The distinct diffusions of a split are kept, as sparse rows, if they span no more values.
+_KEPT_VALUES = 1 << 24
 
 
 class SourceLocalization(Settings):
@@ -109,9 +111,15 @@ class SourceLocalization(Settings):
         steps = self.steps[0] + (draws[2] * (self.steps[1] - self.steps[0] + 1)).astype(np.int64)
         amplitudes = self.amplitude[0] + draws[3] * (self.amplitude[1] - self.amplitude[0])
         noise = partial(stream, seed, "noise", split)
+        pairs, which = np.unique(np.stack([sources, steps]), axis=1, return_inverse=True)
+        few = pairs.shape[1] * step.shape[0] <= _KEPT_VALUES
+        kept = _diffuse(step, *pairs) if few else None
 
         def signals(indices: Ints) -> Floats:
-            values = _diffuse(step, sources[indices], steps[indices])
+            if kept is None:
+                values = _diffuse(step, sources[indices], steps[indices]).toarray()
+            else:
+                values = kept[which[indices]].toarray()
             values *= amplitudes[indices, None]
             if self.noise:
                 for row, index in zip(values, indices.tolist(), strict=True):
@@ -121,16 +129,16 @@ class SourceLocalization(Settings):
         return Samples(labels, signals, step.shape[0], 1)
 
 
-def _diffuse(step: Sparse, sources: Ints, steps: Ints) -> Floats:
+def _diffuse(step: Sparse, sources: Ints, steps: Ints) -> Sparse:
     """[samples, nodes]. Each distinct source is diffused once, and only as far as it reaches."""
     distinct, which = np.unique(sources, return_inverse=True)
     rows = np.arange(len(distinct) + 1, dtype=step.indices.dtype)
     unit = np.ones(len(distinct)), distinct.astype(rows.dtype), rows
     front = csr_array(unit, shape=(len(distinct), step.shape[0]))
-    values = np.zeros((len(sources), step.shape[0]))
+    parts = []
     for t in range(steps.max(initial=0) + 1):
         if t:
             front = front @ step
         if (now := steps == t).any():
-            values[now] = front[which[now]].toarray()
-    return values
+            parts.append(front[which[now]])
+    return csr_array(vstack(parts))[np.argsort(np.argsort(steps, kind="stable"))]

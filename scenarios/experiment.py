@@ -18,7 +18,7 @@ from aggsim.scenarios.graphs.settings import PythonGraph
 from aggsim.scenarios.scenario import Scenario
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
 from aggsim.scenarios.tasks.overlap import fingerprints
-from aggsim.scenarios.tasks.signals import SignalsTask
+from aggsim.scenarios.tasks.signals.settings import SignalsTask
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.errors import InputError
 from aggsim.simulator.media import NetworkSettings

@@ -9,7 +9,7 @@ from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios.graphs.settings import GraphSettings
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
 from aggsim.scenarios.tasks.random_signals import RandomTask
-from aggsim.scenarios.tasks.signals import SignalsTask
+from aggsim.scenarios.tasks.signals.settings import SignalsTask
 from aggsim.scenarios.tasks.source_localization import SourceLocalization
 from aggsim.simulator.errors import InputError
 from aggsim.simulator.media import NetworkSettings, medium_settings

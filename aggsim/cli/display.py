@@ -1,4 +1,4 @@
-"""Printing tables and figures for people."""
+"""Printing tables for people."""
 
 from collections.abc import Iterable, Sequence
 
@@ -21,17 +21,3 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] | None =
     with console.capture() as capture:
         console.print(table)
     print("\n".join(line.rstrip() for line in capture.get().strip("\n ").splitlines()))
-
-
-def count(value: float) -> str:
-    if abs(value) >= 1000 or value == round(value):
-        return f"{value:,.0f}"
-    return f"{value:.4g}"
-
-
-def scaled(value: float, unit: str) -> str:
-    """With a prefix, as in 12.5 ms."""
-    for prefix, factor in (("", 1.0), ("m", 1e-3)):
-        if value >= factor or value == 0:
-            return f"{value / factor:.4g} {prefix}{unit}"
-    return f"{value * 1e6:.4g} u{unit}"

@@ -5,8 +5,9 @@ import typer
 
 import aggsim
 from aggsim.cli import options
-from aggsim.cli.display import count, print_table, scaled
+from aggsim.cli.display import print_table
 from aggsim.cli.sweep import exit_if_failed, resumable
+from aggsim.scenarios.numerals import number, percent, quantity
 
 if TYPE_CHECKING:
     from aggsim.scenarios.reproduction import Row
@@ -50,7 +51,7 @@ def command(
     print_table((_cells(row, both) for row in result.rows), header + costs)
     print("± is the standard deviation over n realizations. Costs are means per inference.")
     if overlap := result.rows[0].figures.get("overlap"):
-        print(f"{overlap.mean:.1%} of the test samples also occur in training.")
+        print(f"{percent(overlap.mean)} of the test samples also occur in training.")
     if experiment == "authorship":
         print("The corpus is not the paper's, so the two accuracies are not like for like.")
     if settings:
@@ -63,18 +64,18 @@ def _cells(row: "Row", both: bool) -> list[object]:
     accuracy = row.figures.get("accuracy")
     cells = [
         f"{row.architecture}, {row.selection or 'run centrally'}",
-        f"{row.published:.1%} ± {100 * row.published_spread:.1f}",
+        f"{percent(row.published)} ± {100 * row.published_spread:.1f}",
         _with_spread(accuracy),
         accuracy.n if accuracy else 0,
         *[_with_spread(row.authors_settings)] * both,
     ]
     if "latency_s.mean" not in row.figures:
         return cells
-    latency = scaled(row.figures["latency_s.mean"].mean, "s")
-    return [*cells, *(count(row.figures[name].mean) for name in _COUNTS), latency]
+    latency = quantity(row.figures["latency_s.mean"].mean, "s")
+    return [*cells, *(number(row.figures[name].mean) for name in _COUNTS), latency]
 
 
 def _with_spread(estimate: "Estimate | None") -> str:
     if estimate is None:
         return ""
-    return f"{estimate.mean:.1%}" + ("" if estimate.sd is None else f" ± {100 * estimate.sd:.1f}")
+    return percent(estimate.mean) + ("" if estimate.sd is None else f" ± {100 * estimate.sd:.1f}")

@@ -7,7 +7,8 @@ import typer
 
 import aggsim
 from aggsim.cli import options
-from aggsim.cli.display import count, print_table, scaled
+from aggsim.cli.display import print_table
+from aggsim.scenarios.numerals import number, percent, quantity
 
 if TYPE_CHECKING:
     from aggsim.scenarios.results import Summary
@@ -70,26 +71,29 @@ def _rows(s: "Summary") -> Iterator[tuple[str, str]]:
         "" if s.max_logit_error is None else f" (logits differ by {s.max_logit_error:.2g} at most)"
     )
     yield "Graph", f"{s.graph.nodes:,} nodes, {s.graph.links:,} links, sink {s.selected[0]}"
-    yield "Inferences", f"{s.inferences:,} on the {s.engine} engine, {s.answered:.1%} answered"
-    yield "Accuracy", f"{s.accuracy:.1%} (95% interval {low:.1%} to {high:.1%})"
-    yield "  balanced", f"{s.balanced_accuracy:.1%}; the largest class is {s.majority_rate:.1%}"
-    yield "  with no network", f"{s.central_accuracy:.1%}{error}"
+    yield "Inferences", f"{s.inferences:,} on the {s.engine} engine, {percent(s.answered)} answered"
+    yield "Accuracy", f"{percent(s.accuracy)} (95% interval {percent(low)} to {percent(high)})"
+    yield (
+        "  balanced",
+        f"{percent(s.balanced_accuracy)}; the largest class is {percent(s.majority_rate)}",
+    )
+    yield "  with no network", f"{percent(s.central_accuracy)}{error}"
     if s.overlap is not None:
-        yield "  overlap", f"{s.overlap:.1%} of the test samples also occur in training"
+        yield "  overlap", f"{percent(s.overlap)} of the test samples also occur in training"
     yield (
         "Rounds",
         f"{s.rounds}, then {s.readout_hops} hop{'s' * (s.readout_hops != 1)} to the sink",
     )
-    yield "Messages", f"{count(s.messages)} an inference, in {count(s.frames)} frames"
+    yield "Messages", f"{number(s.messages)} an inference, in {number(s.frames)} frames"
     fates = {f"dropped: {cause}": amount for cause, amount in s.dropped.items()}
     fates |= {"in flight": s.in_flight, "late": s.late, "filled in": s.filled} | s.counters
-    yield from ((f"  {name}", count(amount)) for name, amount in fates.items() if amount)
+    yield from ((f"  {name}", number(amount)) for name, amount in fates.items() if amount)
     if s.readout_complete < 1:
-        yield "  whole readout", f"in {s.readout_complete:.1%} of inferences"
-    yield "Bytes", f"{count(s.payload_bytes)} of payload, {count(s.header_bytes)} of headers"
-    times = (f"{name} {scaled(time_s, 's')}" for name, time_s in s.latency_s or ())
+        yield "  whole readout", f"in {percent(s.readout_complete)} of inferences"
+    yield "Bytes", f"{number(s.payload_bytes)} of payload, {number(s.header_bytes)} of headers"
+    times = (f"{name} {quantity(time_s, 's')}" for name, time_s in s.latency_s or ())
     yield "Latency", ", ".join(times) or "none answered"
     if s.airtime_s is not None and s.energy_j is not None:
-        total, worst = scaled(s.energy_j.total, "J"), scaled(s.energy_j.worst_node, "J")
-        yield "Airtime", scaled(s.airtime_s, "s")
+        total, worst = quantity(s.energy_j.total, "J"), quantity(s.energy_j.worst_node, "J")
+        yield "Airtime", quantity(s.airtime_s, "s")
         yield "Energy", f"{total} in all, {worst} at the worst node"

@@ -7,7 +7,8 @@ import typer
 
 import aggsim
 from aggsim.cli import options
-from aggsim.cli.display import count, print_table, scaled
+from aggsim.cli.display import print_table
+from aggsim.scenarios.numerals import number, percent, quantity
 from aggsim.simulator.errors import InputError
 
 if TYPE_CHECKING:
@@ -101,12 +102,12 @@ def _print_points(result: "Sweep") -> None:
         means = {name: estimate.mean for name, estimate in point.figures.items()}
         cells = [*names, point.n]
         if point.n:
-            cells += [_accuracy(point), f"{means['answered']:.1%}"]
+            cells += [_accuracy(point), percent(means["answered"])]
             cells += [
-                count(means[name]) for name in ("rounds", "readout_hops", "messages", "bytes")
+                number(means[name]) for name in ("rounds", "readout_hops", "messages", "bytes")
             ]
             for name, unit in (("latency_s.mean", "s"), ("energy_j.total", "J"))[: 1 + radio]:
-                cells.append(scaled(means[name], unit) if name in means else "")
+                cells.append(quantity(means[name], unit) if name in means else "")
         rows.append(cells)
     print_table(rows, [*(result.keys or [""]), *header, *["energy"] * radio])
     one = len(result.seeds) == 1
@@ -116,7 +117,7 @@ def _print_points(result: "Sweep") -> None:
 def _accuracy(point: "PointResult") -> str:
     estimate = point.figures["accuracy"]
     spread = "" if estimate.high is None else f" ± {100 * (estimate.high - estimate.mean):.1f}"
-    return f"{estimate.mean:.1%}{spread}"
+    return f"{percent(estimate.mean)}{spread}"
 
 
 def _decision(result: "Sweep", target: float, by: "Cost") -> str:
@@ -124,10 +125,10 @@ def _decision(result: "Sweep", target: float, by: "Cost") -> str:
 
     point = result.cheapest(target, by)
     if point is None:
-        return f"No point reaches {target:.1%} on the validation samples."
+        return f"No point reaches {percent(target)} on the validation samples."
     cost = point.figures.get(COSTS[by], point.validation[COSTS[by]]).mean
     return (
-        f"Cheapest by {by} to reach {target:.1%}: {point.title}. It was chosen for "
-        f"{point.validation['accuracy'].mean:.1%} on validation samples, and scores "
-        f"{_accuracy(point)} on the test samples, with {COSTS[by]} = {count(cost)}."
+        f"Cheapest by {by} to reach {percent(target)}: {point.title}. It was chosen for "
+        f"{percent(point.validation['accuracy'].mean)} on validation samples, and scores "
+        f"{_accuracy(point)} on the test samples, with {COSTS[by]} = {number(cost)}."
     )

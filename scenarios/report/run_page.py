@@ -10,10 +10,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.files.text import read_text
+from aggsim.scenarios.numerals import number, percent, quantity
 from aggsim.scenarios.report.load_charts import load_charts
 from aggsim.scenarios.report.page import Listing, Page
 from aggsim.scenarios.report.run_charts import MOST_CLASSES, Answer, run_charts
-from aggsim.scenarios.report.wording import dotted, number, percent, quantity
+from aggsim.scenarios.report.wording import dotted
 from aggsim.scenarios.results import Details, Summary
 from aggsim.scenarios.run_folder import read_record, read_scenario
 from aggsim.simulator.errors import InputError

@@ -4,17 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from aggsim.scenarios.files.labels import counted
+from aggsim.scenarios.numerals import number, percent, quantity
 from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement
 from aggsim.scenarios.report.page import Listing, Page
 from aggsim.scenarios.report.sweep_charts import sweep_charts
-from aggsim.scenarios.report.wording import (
-    dotted,
-    number,
-    percent,
-    quantity,
-    share_interval,
-    written,
-)
+from aggsim.scenarios.report.wording import dotted, share_interval, written
 from aggsim.scenarios.run_folder import read_record
 from aggsim.scenarios.sweeps.outcome import PointResult, Sweep
 from aggsim.scenarios.sweeps.records import Manifest

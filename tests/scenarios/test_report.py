@@ -17,12 +17,13 @@ from typer.testing import CliRunner
 
 import aggsim
 from aggsim.cli import app
+from aggsim.scenarios.numerals import percent
 from aggsim.scenarios.report.chart import house_style
 from aggsim.scenarios.report.pareto import pareto_front
 from aggsim.scenarios.report.publishing import publish
 from aggsim.scenarios.report.run_page import run_page
 from aggsim.scenarios.report.sweep_page import sweep_page
-from aggsim.scenarios.report.wording import percent, short_names
+from aggsim.scenarios.report.wording import short_names
 
 Q = "model.stages.0.q"
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$x^$", "_a\x07b"]

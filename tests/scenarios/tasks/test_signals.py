@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from aggsim.scenarios.graphs.describe import load_graph
 from aggsim.scenarios.graphs.settings import PythonGraph
-from aggsim.scenarios.tasks.signals import SignalsTask
+from aggsim.scenarios.tasks.signals.settings import SignalsTask
 from aggsim.simulator.errors import InputError
 from aggsim.simulator.settings import validate
 

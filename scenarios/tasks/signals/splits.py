@@ -3,8 +3,8 @@
 import numpy as np
 
 from aggsim.scenarios.files.labels import brief, counted
-from aggsim.scenarios.tasks.signals_keys import SignalKeys
-from aggsim.scenarios.tasks.signals_readings import Readings
+from aggsim.scenarios.tasks.signals.keys import SignalKeys
+from aggsim.scenarios.tasks.signals.readings import Readings
 from aggsim.simulator import draws
 from aggsim.simulator.arrays import Ints
 from aggsim.simulator.errors import InputError

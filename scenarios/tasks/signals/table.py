@@ -4,9 +4,9 @@ from aggsim.scenarios.files.labels import folded, some
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.table import Table
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.tasks.signals_keys import SignalKeys
-from aggsim.scenarios.tasks.signals_matching import is_node, match_names
-from aggsim.scenarios.tasks.signals_readings import Readings
+from aggsim.scenarios.tasks.signals.keys import SignalKeys
+from aggsim.scenarios.tasks.signals.matching import is_node, match_names
+from aggsim.scenarios.tasks.signals.readings import Readings
 from aggsim.simulator.arrays import Floats
 from aggsim.simulator.errors import InputError
 

@@ -14,11 +14,11 @@ from aggsim.scenarios.files.numbers import is_number
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.text import foreign_format, read_bytes
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.tasks.signals_arrays import adopt_arrays, read_archive
-from aggsim.scenarios.tasks.signals_keys import SignalKeys
-from aggsim.scenarios.tasks.signals_readings import Readings
-from aggsim.scenarios.tasks.signals_splits import split
-from aggsim.scenarios.tasks.signals_table import read_table
+from aggsim.scenarios.tasks.signals.arrays import adopt_arrays, read_archive
+from aggsim.scenarios.tasks.signals.keys import SignalKeys
+from aggsim.scenarios.tasks.signals.readings import Readings
+from aggsim.scenarios.tasks.signals.splits import split
+from aggsim.scenarios.tasks.signals.table import read_table
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.arrays import Floats, Ints, Mask
 from aggsim.simulator.errors import InputError

@@ -9,9 +9,9 @@ import numpy as np
 from aggsim.scenarios.files.archives import AnyArray
 from aggsim.scenarios.files.labels import brief, some
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.tasks.signals_keys import SignalKeys
-from aggsim.scenarios.tasks.signals_matching import match_names, match_positions
-from aggsim.scenarios.tasks.signals_readings import Readings, real_array, texts
+from aggsim.scenarios.tasks.signals.keys import SignalKeys
+from aggsim.scenarios.tasks.signals.matching import match_names, match_positions
+from aggsim.scenarios.tasks.signals.readings import Readings, real_array, texts
 from aggsim.simulator.arrays import Floats
 from aggsim.simulator.errors import InputError
 

@@ -1,0 +1,1 @@
+"""The task of the user's own measurements."""

@@ -6,13 +6,17 @@ import shutil
 from pathlib import Path
 
 import pytest
+from stored_cnn import perceptron
 
 import aggsim
+
+STORED = Path(__file__).parent / "data" / "stored"
+RUNS = sorted(path.name for path in (STORED / "runs").iterdir())
 
 
 @pytest.fixture
 def stored(tmp_path):
-    return Path(shutil.copytree(Path(__file__).parent / "data" / "stored", tmp_path / "stored"))
+    return Path(shutil.copytree(STORED, tmp_path / "stored"))
 
 
 def rows(path):
@@ -53,3 +57,49 @@ def test_a_sweep_is_extended_with_its_trials_and_models_kept(stored):
     assert holds_all(new, old)
     assert {path: path.stat().st_mtime_ns for path in times} == times
     assert set(folder.glob("models/*")) <= set(times)
+
+
+def assert_holds(new, old, where="summary"):
+    """`new` may have more keys. Counts are exact, and the rest may round another way."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert_holds(new[key], value, f"{where}.{key}")
+    elif isinstance(old, float):
+        assert new == pytest.approx(old, rel=1e-9, abs=1e-12), where
+    else:
+        assert new == old, where
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_pinned_run_gives_its_stored_results(name, tmp_path):
+    folder = STORED / "runs" / name
+    cnn = perceptron if name == "own-cnn" else None
+    run = aggsim.run(folder / "scenario.toml", model=folder, cnn=cnn, out=tmp_path)
+    for file in ("summary.json", "details.json"):
+        new, old = (json.loads((place / file).read_text()) for place in (tmp_path, folder))
+        # A note may have been added, or made longer.
+        for note in old.pop("notes", ()):
+            assert any(now.startswith(note) for now in new["notes"])
+        assert_holds(new, old, file)
+        for tally in ("dropped", "counters", "stalls"):
+            assert new.get(tally, {}).keys() == old.get(tally, {}).keys()
+    new, old = (rows(place / "inferences.csv") for place in (tmp_path, folder))
+    assert [{key: row[key] for key in old[0]} for row in new] == old
+    logits = json.loads((folder / "logits.json").read_text())
+    for inference, expected in zip(run.inferences, logits, strict=True):
+        assert inference.logits == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_sweep_with_a_plug_in_is_recognized_elsewhere_and_its_trials_repeat(stored):
+    study, folder = stored / "plug-in", stored / "plug-in" / "sweep"
+    old = {name: rows(folder / name) for name in ("results.csv", "baselines.csv")}
+    models = set(folder.glob("models/*"))
+    for trial in folder.glob("trials/*"):
+        trial.unlink()
+    aggsim.sweep(study / "scenario.toml", out=folder, workers=1)
+    assert set(folder.glob("models/*")) == models
+    for name, before in old.items():
+        after = rows(folder / name)
+        for row in (*before, *after):
+            row["max_logit_error"] = f"{float(row['max_logit_error']):.6f}"
+        assert len(after) == len(before) and holds_all(after, before)

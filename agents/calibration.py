@@ -4,12 +4,11 @@ import numpy as np
 import torch
 
 from aggsim.agents.matrix_form import MatrixForm
-from aggsim.agents.model import Model
 from aggsim.agents.samples import CHUNK_VALUES, Samples
 from aggsim.simulator.arrays import Floats
 
-# No scale is below this share of the entry's typical size. An entry that hardly varies in
-# training would otherwise turn rounding on the wire into a large input.
+# Where the readings cancel in an entry, rounding on the wire would become a large input. So no
+# scale is below this share of what the entry would vary by if the readings were independent.
 _SCALE_FLOOR = 1e-3
 
 # Spans need every node's value in every round. They use as many samples as this many
@@ -20,12 +19,28 @@ _FEWEST_SAMPLES = 16
 _BATCH = 100
 
 
-def standardize(model: Model, registers: Floats) -> None:
-    """`registers` is the first stage's, [samples, selected, features, q]."""
-    size = np.sqrt((registers**2).mean(axis=0)).max(axis=0)
-    scale = np.maximum(registers.std(axis=0), np.where(size > 0, _SCALE_FLOOR * size, 1))
-    model.center.copy_(torch.from_numpy(registers.mean(axis=0)))
-    model.scale.copy_(torch.from_numpy(scale))
+def standardize(form: MatrixForm, registers: Floats, samples: Samples) -> None:
+    """`registers` is the first stage's, [samples, selected, features, q].
+
+    Each entry is judged on its own, so that neither a unit nor an offset matters. One that never
+    varies in training has nothing to teach and no unit to go by: an infinite scale mutes it.
+    """
+    floor = _SCALE_FLOOR * np.sqrt(form.independent_variances(_variances(samples)))
+    scale = np.maximum(registers.std(axis=0), floor)
+    scale[(np.ptp(registers, axis=0) == 0) | (scale == 0)] = np.inf
+    form.model.center.copy_(torch.from_numpy(registers.mean(axis=0)))
+    form.model.scale.copy_(torch.from_numpy(scale))
+
+
+def _variances(samples: Samples) -> Floats:
+    """[nodes, features]. Taken from the first sample, as a large offset would swamp the squares."""
+    first = samples.signals(np.array([0]))
+    sums, squares = np.zeros((2, samples.nodes, samples.features))
+    for _, signals in samples.chunks():
+        offsets = signals - first
+        sums += offsets.sum(axis=0)
+        squares += np.einsum("snf,snf->nf", offsets, offsets)
+    return np.maximum(squares / len(samples) - (sums / len(samples)) ** 2, 0)
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""The model with no network: registers by matrix products. Training and the baselines use it."""
+"""The model run centrally: registers by matrix products. Training and the baselines use it."""
 
 from collections.abc import Sequence
 
@@ -52,6 +52,11 @@ class MatrixForm:
         products = np.asarray(self._first @ signals.transpose(1, 0, 2).reshape(nodes, -1))
         registers = products.reshape(-1, len(self.model.selected), samples, features)
         return np.ascontiguousarray(registers.transpose(2, 1, 3, 0))
+
+    def independent_variances(self, variances: Floats) -> Floats:
+        """Those of the first registers [selected, features, q], from [nodes, features]."""
+        products = np.asarray(self._first.power(2) @ variances)
+        return products.reshape(-1, len(self.model.selected), variances.shape[1]).transpose(1, 2, 0)
 
     def all_first_registers(self, samples: Samples) -> Floats:
         return np.concatenate([self.first_registers(signals) for _, signals in samples.chunks()])

@@ -37,7 +37,7 @@ def train(
         form = MatrixForm(model, deployment.shift)
         registers = _first_registers(form, training)
         if model.settings.standardize:
-            calibration.standardize(model, registers)
+            calibration.standardize(form, registers, training)
         if settings.through_network:
             # Imported here because it compiles with Numba, which other runs need not wait for.
             from aggsim.agents.rehearsal import Rehearsal

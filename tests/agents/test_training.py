@@ -13,6 +13,7 @@ from aggsim.agents.cnn import GroupedCnn
 from aggsim.agents.fitting import fit
 from aggsim.agents.matrix_form import MatrixForm
 from aggsim.agents.rehearsal import Rehearsal
+from aggsim.agents.samples import Samples
 from aggsim.agents.settings import StageSettings, TrainingSettings
 
 
@@ -61,11 +62,32 @@ def test_sharing_a_pass_between_like_samples_leaves_the_gradient_as_it_is():
     torch.testing.assert_close(shared, plain)
 
 
-def test_standardizing_has_a_floor():
-    r = rig(nx.cycle_graph(4), [(1, 3)])
-    calibration.standardize(r.model, np.array([[[[1.0, 5, 0]]], [[[3.0, 5, 0]]]]))
-    assert r.model.center.flatten().tolist() == [2, 5, 0]
-    assert r.model.scale.flatten().tolist() == [1, 0.005, 1]
+def test_standardizing_has_a_floor_where_readings_cancel_and_mutes_what_is_constant():
+    r = rig(nx.star_graph(2), [(1, 2)], features=2, model={"shift": "adjacency"})
+    # The leaves' first features vary by 3 and cancel to within 1e-9. The hub's second is constant.
+    signals = np.array([[[1, 5], [3, 0], [-3, 0]], [[3, 5], [-3, 4], [3 + 2e-9, 4]]])
+    samples = Samples.of(signals, np.arange(2))
+    form = MatrixForm(r.model, r.deployment.shift)
+    calibration.standardize(form, form.all_first_registers(samples), samples)
+    np.testing.assert_allclose(r.model.center[0], [[2, 1e-9], [5, 4]], rtol=1e-6)
+    np.testing.assert_allclose(r.model.scale[0], [[1, 1e-3 * np.hypot(3, 3)], [np.inf, 4]])
+
+
+@pytest.mark.parametrize(
+    ("offset", "unit", "neighbor"),
+    [(0, 1, 1), (1e6, 1, 1), (48.1, 1e-4, 1), (0, 1e-12, 1e-12), (0, 1, 1e5)],
+)
+def test_units_and_offsets_do_not_matter(offset, unit, neighbor):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=400)
+    signals = neighbor * rng.normal(1, 0.1, size=(400, 4))
+    signals[:, 0] = offset + unit * (2 * labels - 1 + rng.normal(0, 0.1, 400))
+    scenario = {
+        "model": {"selection": [0, 2], "stages": [{"nodes": 2, "q": 1}]},
+        "training": {"epochs": 15, "learning_rate": 0.01},
+    }
+    run = aggsim.run(scenario, graph=nx.path_graph(4), signals=signals, labels=labels)
+    assert run.summary.accuracy == 1
 
 
 def test_spans_cover_every_node_in_each_round():

@@ -18,6 +18,7 @@ from aggsim.protocols.protocol import Protocol
 from aggsim.simulator.arrays import Floats
 from aggsim.simulator.host import Host
 from aggsim.simulator.node import Node
+from aggsim.simulator.settings import to_ns
 
 
 @dataclass
@@ -133,7 +134,7 @@ class Agent:
         compute_s = self._deployment.network.settings.compute
         if compute_s:
             start_ns = host.bus.clock.now_ns
-            await self._protocol.node.sleep(cnns * compute_s * host.slowdown)
+            await self._protocol.node.sleep(to_ns(cnns * compute_s * host.slowdown) / 1e9)
             host.note("compute", start_ns)
 
     async def _readout(self, features: Floats | None) -> dict[int, Floats]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from aggsim.agents.deployment import Deployment
-from aggsim.agents.kernels import IN_FLIGHT, LOST, SENT, Keys
+from aggsim.agents.kernels import DELIVERED, IN_FLIGHT, LOST, SENT, Keys
 from aggsim.simulator.arrays import Ints, Mask
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.draws import keys, uniform
@@ -30,7 +30,7 @@ class Traffic:
         self._load = load
         self._seed = seed
         self._numbers = numbers.astype(np.uint64)
-        self._counts = np.zeros((len(numbers), 5), np.int64)
+        self._counts = np.zeros((len(numbers), 6), np.int64)
         self._payload_bytes = np.zeros(len(numbers), np.int64)
 
     def keys(self, purpose: str, tag: Tag, nth: int = 0) -> Keys:
@@ -60,22 +60,26 @@ class Traffic:
         counts = np.zeros_like(self._counts)
         counts[:, SENT] = sent.sum(axis=1)
         counts[:, LOST] = (sent & (arrivals_ns >= NEVER)).sum(axis=1)
-        counts[:, IN_FLIGHT] = (sent & (arrivals_ns > self.limit_ns)).sum(axis=1) - counts[:, LOST]
+        counts[:, DELIVERED] = (sent & (arrivals_ns <= self.limit_ns)).sum(axis=1)
+        flying = (self.limit_ns < arrivals_ns) & (arrivals_ns < NEVER)
+        counts[:, IN_FLIGHT] = (sent & flying).sum(axis=1)
         self.add(counts, payload_bytes, sender, sent.sum())
 
     def ledgers(self) -> Iterator[Ledger]:
         header_bytes = self.deployment.network.settings.header_bytes
-        for b, (sent, lost, in_flight, late, filled) in enumerate(self._counts.tolist()):
+        for b, counts in enumerate(self._counts.tolist()):
+            sent, delivered, lost, in_flight, late, filled = counts
             ledger = Ledger(
                 messages=sent,
                 frames=sent,
                 payload_bytes=self._payload_bytes.item(b),
                 header_bytes=sent * header_bytes,
-                delivered=sent - lost - in_flight,
+                delivered=delivered,
                 in_flight=in_flight,
                 late=late,
                 filled=filled,
                 counters={name: float(n[b]) for name, n in self.counters.items() if n[b]},
             )
             ledger.drop("loss", lost)
+            ledger.check_balance()
             yield ledger

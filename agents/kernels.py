@@ -5,10 +5,9 @@ i are at `starts[i]` up to `starts[i + 1]`. Draws and delays are the simulator's
 """
 
 import numpy as np
-from numba import njit
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from aggsim.agents.compiling import compiler
 from aggsim.simulator.arrays import Floats, Ints, Mask
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.draws import mix, uniform
@@ -16,14 +15,13 @@ from aggsim.simulator.links import delay_ns
 
 Keys = NDArray[np.uint64]
 
-for _shared in (mix, uniform, delay_ns):
-    register_jitable(_shared)
+compiled = compiler(mix, uniform, delay_ns, constants=[NEVER])
 
 # The columns of `counts`.
-SENT, LOST, IN_FLIGHT, LATE, FILLED = range(5)
+SENT, DELIVERED, LOST, IN_FLIGHT, LATE, FILLED = range(6)
 
 
-@njit(cache=True)
+@compiled
 def draw_delays(
     links: Keys,
     latency_ns: Ints,
@@ -42,7 +40,7 @@ def draw_delays(
             delays_ns[e] = NEVER if uniform(loss_key, links[e]) < loss[e] else delays_ns[e]
 
 
-@njit(cache=True)
+@compiled
 def time_round(
     starts: Ints,
     senders: Keys,
@@ -62,12 +60,12 @@ def time_round(
     """
     end_ns = np.empty_like(begin_ns)
     arrived = np.ones((len(begin_ns), len(links)), np.bool_)
-    counts = np.zeros((len(begin_ns), 5), np.int64)
+    counts = np.zeros((len(begin_ns), 6), np.int64)
     delays_ns = np.empty(len(links), np.int64)
     for b in range(len(begin_ns)):
         draw_delays(links, latency_ns, jitter_ns, loss, delay_keys[b], loss_keys[b], delays_ns)
         begin = begin_ns[b]
-        unsent = lost = in_flight = late = filled = 0
+        unsent = delivered = lost = in_flight = late = filled = 0
         for node in range(len(begin)):
             into = range(np.uint64(starts[node]), np.uint64(starts[node + 1]))
             last = begin[node]
@@ -76,6 +74,7 @@ def time_round(
             end = min(last, max(deadline_ns, begin[node]))
             end_ns[b, node] = end if end <= limit_ns else NEVER
             if last <= min(end, limit_ns):
+                delivered += starts[node + 1] - starts[node]
                 continue
             for e in into:
                 arrival = begin[senders[e]] + delays_ns[e]
@@ -83,15 +82,16 @@ def time_round(
                 in_time = arrival <= min(end, limit_ns)
                 arrived[b, e] = in_time
                 unsent += not sent
+                delivered += arrival <= limit_ns
                 lost += sent & (delays_ns[e] == NEVER)
                 in_flight += (limit_ns < arrival) & (arrival < NEVER)
                 late += (end < arrival) & (arrival <= limit_ns)
                 filled += (not in_time) & (end <= limit_ns)
-        counts[b] = len(links) - unsent, lost, in_flight, late, filled
+        counts[b] = len(links) - unsent, delivered, lost, in_flight, late, filled
     return end_ns, arrived, counts
 
 
-@njit(cache=True)
+@compiled
 def survive(links: Keys, loss: Floats, factors: Floats, keys: Keys) -> Mask:
     """Which messages get through, where inference b loses `factors[b] * loss` on each link."""
     arrived = np.empty((len(keys), len(links)), np.bool_)
@@ -102,7 +102,7 @@ def survive(links: Keys, loss: Floats, factors: Floats, keys: Keys) -> Mask:
     return arrived
 
 
-@njit(cache=True)
+@compiled
 def weigh(
     starts: Ints,
     senders: Keys,

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.errors import USER_ERRORS, InputError
 
 
 def split_file(reference: str) -> tuple[Path, str] | None:
@@ -54,7 +54,7 @@ def _load(reference: str, key: str, group: str, built_in: Iterable[str]) -> obje
         raise InputError(f"{key}: there is no file {where}")
     try:
         found: object = _run_file(Path(where)) if split_file(reference) else _import(where)
-    except Exception as error:
+    except USER_ERRORS as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f"line {f.lineno}: " for f in frames if f.filename == str(Path(where).resolve())]
         cause = f"{''.join(lines[-1:])}{type(error).__name__}: {error}"

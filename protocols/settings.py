@@ -18,7 +18,7 @@ from aggsim.protocols.reliable import Reliable
 from aggsim.protocols.sync import Sync
 from aggsim.protocols.triggered import Triggered
 from aggsim.simulator.codecs import CODECS, Codec
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.errors import USER_ERRORS, InputError
 from aggsim.simulator.settings import Duration, Settings, validate
 
 PROTOCOLS: dict[str, type[Protocol]] = {
@@ -114,7 +114,7 @@ def _instance(name: str | type, base: type, key: str, built_in: Mapping[str, Any
 def _construct(cls: type, key: str) -> Any:
     try:
         return cls()
-    except Exception as error:
+    except USER_ERRORS as error:
         raise InputError(
             f"protocol.{key}: {cls.__name__}() raised {type(error).__name__}: {error}"
             + ("; set up state in start(), where self.node exists" if key == "name" else "")

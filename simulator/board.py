@@ -117,30 +117,31 @@ class Board:
         senders = self._inward[receiver][1]
         return senders[self._arrivals_ns(receiver) > until_ns].tolist()
 
-    def settle(self, until_ns: int) -> tuple[Ints, Ints]:
-        """Count all that has happened by `until_ns`.
+    def settle(self, limit_ns: int) -> None:
+        """Count everything, once the inference is over."""
+        arrivals_ns, ledger = self._count(limit_ns), self._bus.ledger
+        due_ns = np.array([host.due_ns(self._tag, self._tag) for host in self._bus.hosts])
+        late = (due_ns[self.wiring.receivers] < arrivals_ns) & (arrivals_ns <= limit_ns)
+        ledger.late += int(np.count_nonzero(late))
+        ledger.in_flight += int(np.count_nonzero((limit_ns < arrivals_ns) & (arrivals_ns < NEVER)))
 
-        Returns each link's time of arrival, and the positions of the messages still on their way.
-        """
+    def _count(self, until_ns: int) -> Ints:
+        """Count what was sent, lost and delivered by then. Returns each link's time of arrival."""
         bus, wiring, ledger = self._bus, self.wiring, self._bus.ledger
         sizes = np.array([len(payload or b"") for payload in self._payloads])
         bus.count_frames(wiring.out_degrees * (sizes > 0), sizes)
         sent_ns = self._sent_ns[wiring.senders]
-        sent, lost = sent_ns < NEVER, self._delays_ns >= NEVER
-        arrivals_ns = sent_ns + self._delays_ns
-        delivered = arrivals_ns <= until_ns
-        due_ns = np.array([host.due_ns(self._tag, self._tag) for host in bus.hosts])
+        sent, arrivals_ns = sent_ns < NEVER, sent_ns + self._delays_ns
         ledger.messages += int(np.count_nonzero(sent))
-        ledger.drop("loss", int(np.count_nonzero(sent & lost)))
-        ledger.delivered += int(np.count_nonzero(delivered))
-        ledger.late += int(np.count_nonzero(delivered & (arrivals_ns > due_ns[wiring.receivers])))
-        return arrivals_ns, np.flatnonzero(sent & ~lost & ~delivered)
+        ledger.drop("loss", int(np.count_nonzero(sent & (self._delays_ns >= NEVER))))
+        ledger.delivered += int(np.count_nonzero(arrivals_ns <= until_ns))
+        return arrivals_ns
 
     def close(self) -> None:
         """Put every unread message where the ordinary path would have it by now."""
         self.open = False
         bus, wiring, now_ns = self._bus, self.wiring, self._clock.now_ns
-        arrivals_ns, _ = self.settle(now_ns)
+        arrivals_ns = self._count(now_ns)
         tag = self._tag
         packets = {
             sender: Packet(bus.wire, sender, tag, payload, tag, self._sent_ns.item(sender))
@@ -154,7 +155,9 @@ class Board:
             bus.use("link", self._tag, link)
             if now_ns < arrival_ns < NEVER:
                 bus.fly(packet, receiver, link, arrival_ns - now_ns)
-            elif self._taken_ns[receiver] < arrival_ns <= now_ns:
-                bus.hosts[receiver].mailbox.put(packet, arrival_ns)
+            elif arrival_ns <= now_ns:
+                bus.hosts[receiver].note_arrival(tag, tag, arrival_ns)
+                if self._taken_ns[receiver] < arrival_ns:
+                    bus.hosts[receiver].mailbox.put(packet, arrival_ns)
         for signal in self._signals.values():
             signal.fire()

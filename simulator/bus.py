@@ -43,6 +43,8 @@ class Bus:
         self.cut: set[int] = set()
         # When something last happened. The clock runs on past that, over timeouts that idle.
         self.active_ns = 0
+        # Once time stands still, the complaint for the next task or listener that does anything.
+        self.standstill = ""
         # [nodes, 2]: the frames and bytes that each has sent.
         self.load = np.zeros((network.topology.nodes, 2), np.int64)
         self._frames = [0] * network.topology.nodes
@@ -99,6 +101,8 @@ class Bus:
 
     def send(self, host: Host, tag: Tag, body: Any, links: dict[int, int]) -> None:
         """`links` maps each receiver to its link."""
+        if self.standstill:
+            raise ProtocolError(self.standstill)
         payload, vector = self.wire.vector(tag, body, host.round, host.offered)
         if not links:
             return
@@ -181,8 +185,7 @@ class Bus:
             self.drop(packet, receiver, "cut" if link in self.cut else "crash")
             return
         self.ledger.delivered += 1
-        if host.due_ns(packet.tag, packet.round) < now_ns:
-            self.ledger.late += 1
+        host.note_arrival(packet.tag, packet.round, now_ns)
         if self.journal is not None:
             self.journal.fates.append(Fate(packet, receiver, now_ns, None))
         if host.listeners:
@@ -198,16 +201,24 @@ class Bus:
     def busy(self) -> bool:
         """Whether a message is under way, or a task is going to wake up."""
         signals = (signal for host in self.hosts if host.alive for signal in host.tasks.values())
-        under_way = self._on_the_way + self.medium.held > 0
+        under_way = self._on_the_way > 0 or self.medium.busy
         return under_way or any(signal is None or signal.fired for signal in signals)
+
+    @property
+    def progress(self) -> int:
+        """Rounds ended and readout hops taken, of which an inference has only so many."""
+        hops = sum(tag in self.wire.readout_tags for _, tag, _ in self._uses)
+        return hops + sum(len(host.ended_ns) for host in self.hosts)
 
     def settle(self, limit_ns: int) -> None:
         """Complete the ledger and the load, once the inference is over."""
         ledger, header_bytes = self.ledger, self.network.settings.header_bytes
         ledger.in_flight = self._on_the_way + self.medium.held
+        ledger.late += sum(host.count_late() for host in self.hosts)
+        self.medium.stop(limit_ns)
         for board in self._boards.values():
             if board is not None:
-                ledger.in_flight += len(board.settle(limit_ns)[1])
+                board.settle(limit_ns)
         self.load += np.column_stack([self._frames, self._payload_bytes])
         ledger.frames, ledger.payload_bytes = self.load.sum(axis=0).tolist()
         ledger.header_bytes = ledger.frames * header_bytes

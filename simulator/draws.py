@@ -50,20 +50,20 @@ class Draws:
 
     def __init__(self, seed: int, inference: int) -> None:
         self._seed = seed
-        self._inference = inference
+        self.inference = inference
         self._keys: dict[tuple[str, int | str, int], int] = {}
 
     def one(self, purpose: str, place: int, tag: int | str = 0, nth: int = 0) -> float:
         key = self._keys.get((purpose, tag, nth))
         if key is None:
-            key = keys(self._seed, self._inference, purpose, tag, nth)
+            key = keys(self._seed, self.inference, purpose, tag, nth)
             self._keys[purpose, tag, nth] = key
         return uniform(key, place)
 
     def block(self, purpose: str, places: Ints, tag: int | str = 0, nth: int = 0) -> Floats:
         """What `one` would give for each of `places`."""
-        key = keys(self._seed, self._inference, purpose, tag, nth)
+        key = keys(self._seed, self.inference, purpose, tag, nth)
         return uniform(key, places.view(np.uint64))
 
     def generator(self, node: int, life: int) -> np.random.Generator:
-        return np.random.default_rng([self._seed, self._inference, node, life])
+        return np.random.default_rng([self._seed, self.inference, node, life])

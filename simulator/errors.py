@@ -1,5 +1,8 @@
 """The two ways in which a user can be wrong."""
 
+# What a user's code can raise. A call of `sys.exit` in it must not pass for a finished run.
+USER_ERRORS = (Exception, SystemExit)
+
 
 class InputError(ValueError):
     """A setting or file cannot be used. The message names the place and the cause."""
@@ -7,3 +10,6 @@ class InputError(ValueError):
 
 class ProtocolError(RuntimeError):
     """A protocol raised or broke its contract. The message names the line, node and time."""
+
+    # The number of the inference in which it did so.
+    inference = 0

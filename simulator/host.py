@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aggsim.simulator.clock import NEVER, Signal
-from aggsim.simulator.errors import InputError, ProtocolError
+from aggsim.simulator.errors import USER_ERRORS, InputError, ProtocolError
 from aggsim.simulator.journal import Activity
 from aggsim.simulator.mailbox import Mailbox
 from aggsim.simulator.topology import Wiring
@@ -27,6 +27,7 @@ class Host:
     """A crash ends a host for good. A restart makes a new one, so no state can survive it."""
 
     __slots__ = (
+        "_arrivals",
         "alive",
         "awaited",
         "bus",
@@ -59,6 +60,8 @@ class Host:
         self.offered: dict[int, tuple[int, object]] = {}
         # The round in which it gathered each tag; None if it did so in several.
         self.gathered: dict[Tag, int | None] = {}
+        # The tag, the sender's round and the time of each delivery that may prove to be late.
+        self._arrivals: list[tuple[Tag, int, int]] = []
         # Its latest call of `sleep`, with the file and line of the call.
         self.nap: tuple[Task, str, int] | None = None
         self.mailbox = Mailbox()
@@ -74,10 +77,13 @@ class Host:
         self.bus.clock.process(self._drive(task))
 
     def _drive(self, task: Task) -> Generator[Signal, None, None]:
-        tasks = self.tasks
+        tasks, bus = self.tasks, self.bus
         try:
             while self.alive:
-                signal = task.send(None)
+                if bus.standstill:
+                    signal = task.throw(ProtocolError(bus.standstill))
+                else:
+                    signal = task.send(None)
                 while type(signal) is not Signal:
                     signal = task.throw(TypeError("a protocol can only await its node's methods"))
                 tasks[task] = signal
@@ -88,9 +94,14 @@ class Host:
             del tasks[task]
             if task is self.program:
                 self.program = None
-                self.bus.active_ns = self.bus.clock.now_ns
-        except Exception as error:
+                bus.active_ns = bus.clock.now_ns
+        except USER_ERRORS as error:
             raise self.blame(error) from error
+
+    @property
+    def in_program(self) -> bool:
+        """Whether the main task is the one that is running."""
+        return bool(self.program and inspect.getcoroutinestate(self.program) == "CORO_RUNNING")
 
     def check_awaited(self) -> None:
         if self.nap is not None:
@@ -109,19 +120,28 @@ class Host:
         round = self.gathered.get(tag)
         return self.ended_ns.get(sent_in if round is None else round, NEVER)
 
+    def note_arrival(self, tag: Tag, sent_in: int, arrival_ns: int) -> None:
+        """Whether it is late can only be told at the end, as a later round may yet gather it."""
+        ended_ns = self.ended_ns
+        if sent_in in ended_ns or self.gathered.get(tag) in ended_ns:
+            self._arrivals.append((tag, sent_in, arrival_ns))
+
+    def count_late(self) -> int:
+        return sum(self.due_ns(tag, sent_in) < time_ns for tag, sent_in, time_ns in self._arrivals)
+
     def notify(self, packet: Packet) -> None:
         for tags, listener in self.listeners:
             if tags is None or packet.tag in tags:
                 try:
                     listener(packet)
-                except Exception as error:
+                except USER_ERRORS as error:
                     raise self.blame(error) from error
 
     def stop(self) -> None:
         """Close the tasks. An exception thrown into them could be swallowed; closing cannot."""
         self.alive = False
         for task in self.tasks:
-            with suppress(Exception):
+            with suppress(*USER_ERRORS):
                 task.close()
 
     def note(self, name: str, start_ns: int) -> None:
@@ -130,10 +150,11 @@ class Host:
             activity = Activity(self.index, name, start_ns, self.bus.clock.now_ns)
             self.bus.journal.activities.append(activity)
 
-    def blame(self, error: Exception) -> Exception:
+    def blame(self, error: BaseException) -> Exception:
         """An error that names this node, the time, and the lines of the user's own code."""
         if isinstance(error, InputError):
             return InputError(str(error))
+        self.note("error", self.bus.clock.now_ns)
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if Path(frame.filename).resolve().parent not in _OURS]
         label, now_s = self.bus.network.topology.labels[self.index], self.bus.clock.now_ns / 1e9

@@ -19,6 +19,13 @@ class Medium(ABC):
         self.bus = bus
         self.held = 0
 
+    @property
+    def busy(self) -> bool:
+        return self.held > 0
+
+    def stop(self, end_ns: int) -> None:  # noqa: B027
+        """The inference is over, whatever is still being sent."""
+
     @abstractmethod
     def transmit(self, packet: Packet, links: dict[int, int]) -> None:
         """Carry a packet to each receiver in `links`, a mapping from receiver to link."""

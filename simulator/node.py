@@ -20,6 +20,8 @@ from aggsim.simulator.wire import Packet, Tag
 
 Tags = Tag | Iterable[Tag] | None
 
+_MOST_IDLE_GATHERS = 1000
+
 
 class Message(NamedTuple):
     sender: Label
@@ -39,6 +41,8 @@ class Node:
         self.plan = plan
         # The timeout that it first gave to `gather`; infinite once it has given none.
         self.patience: float | None = None
+        # The time and round of its latest gathers that had nobody to wait for, and their tags.
+        self._idle: tuple[tuple[int, int], list[Tag]] | None = None
 
     @property
     def now(self) -> float:
@@ -85,6 +89,9 @@ class Node:
         host.gathered[tag] = (
             host.round if host.gathered.get(tag, host.round) == host.round else None
         )
+        senders = wiring.inward[host.index][0]
+        if not senders:
+            return await self._gather_nothing(tag, deadline_ns)
         board = self._bus.board(tag, wiring)
         if board is not None:
             signal = board.wait(host.index, deadline_ns)
@@ -96,7 +103,19 @@ class Node:
                 host.awaited = None
                 if board.open:
                     return board.take(host.index)
-        return await self._gather_mail(tag, wiring.inward[host.index][0], deadline_ns)
+        return await self._gather_mail(tag, senders, deadline_ns)
+
+    async def _gather_nothing(self, tag: Tag, deadline_ns: int) -> dict[Label, Any]:
+        """With no in-neighbor all have come at once. A loop of that would spin, so it waits."""
+        host = self._host
+        instant = self._clock.now_ns, host.round
+        tags = self._idle[1] if self._idle and self._idle[0] == instant else []
+        if len(tags) >= _MOST_IDLE_GATHERS or (tag in tags and not host.in_program):
+            await self._wait((), None, deadline_ns)
+        else:
+            tags.append(tag)
+        self._idle = (self._clock.now_ns, host.round), tags
+        return {}
 
     async def _gather_mail(
         self, tag: Tag, senders: list[int], deadline_ns: int
@@ -176,7 +195,8 @@ class Node:
             raise ProtocolError("a duration cannot be NaN")
         if seconds >= NEVER / 2e9:
             return NEVER
-        return self._clock.now_ns + round(max(seconds, 0) * 1e9)
+        # However short, a wait takes time. Or else a loop that waits out a remainder never ends.
+        return self._clock.now_ns + (max(1, round(seconds * 1e9)) if seconds > 0 else 0)
 
     def _open(self, packet: Packet) -> Message:
         return Message(self._labels[packet.sender], packet.tag, packet.body())

@@ -44,9 +44,15 @@ class Plan:
         would give up on neighbors that are merely waiting, and misses would cascade.
         """
         computed = sum(stage.compute_s for stage in self.stages if stage.rounds.stop <= round)
-        return (round + 1) * period + computed
+        return _on_the_clock((round + 1) * period + computed)
 
     def readout_deadline(self, period: float, hop_period: float | None = None) -> float:
         """When the readout ends on that grid, allowing `hop_period` (or `period`) for each hop."""
         computed = sum(stage.compute_s for stage in self.stages)
-        return self.rounds * period + computed + self.readout_hops * (hop_period or period)
+        hops = self.readout_hops * (hop_period or period)
+        return _on_the_clock(self.rounds * period + computed + hops)
+
+
+def _on_the_clock(time_s: float) -> float:
+    """In whole nanoseconds, so that it is the same instant whenever a node begins to wait."""
+    return round(time_s, 9)

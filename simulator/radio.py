@@ -48,6 +48,8 @@ class Transfer:
     nth: int
     fragment: int = 0
     abandoned: bool = False
+    # When the fragment that is on the air began, and when it will end.
+    on_air_ns: tuple[int, int] | None = None
     # Why a receiver is not getting the fragment on the air.
     missed: dict[int, str] = field(default_factory=dict)
 
@@ -84,14 +86,36 @@ class Radio(Medium):
         if len(queue) == 1:
             self._contend(queue[0])
 
+    @property
+    def busy(self) -> bool:
+        return any(self._queues)
+
     def crash(self, node: int) -> None:
-        while self._queues[node]:
-            self._abandon(self._queues[node].popleft(), "crash")
+        """A frame that the node is sending breaks off."""
+        queue, now_ns = self._queues[node], self.bus.clock.now_ns
+        if queue and queue[0].on_air_ns:
+            self.bus.active_ns = now_ns
+            self._leave_air(queue[0], now_ns)
+            for hearer in self._audience[node]:
+                self._quiet_ns[hearer] = max([now_ns, *self._audible_ends_ns(hearer)])
+        while queue:
+            self._abandon(queue.popleft(), "crash")
         self._unlock(node, "crash")
+        self._listening_ns[node] = now_ns
+
+    def stop(self, end_ns: int) -> None:
+        for queue in self._queues:
+            if queue and queue[0].on_air_ns:
+                self._leave_air(queue[0], end_ns)
+
+    def _audible_ends_ns(self, node: int) -> list[int]:
+        queues = (self._queues[sender] for sender in self.bus.network.topology.inward[node][0])
+        return [queue[0].on_air_ns[1] for queue in queues if queue and queue[0].on_air_ns]
 
     def _unlock(self, node: int, cause: str) -> None:
         transfer = self._locked[node]
-        if transfer is not None:
+        if transfer is not None and transfer.on_air_ns:
+            self.receive_ns[node] += self.bus.clock.now_ns - transfer.on_air_ns[0]
             transfer.missed[node] = cause
             self._locked[node] = None
 
@@ -113,6 +137,7 @@ class Radio(Medium):
         bus, sender, size = self.bus, transfer.packet.sender, self._fragment_bytes(transfer)
         now_ns, airtime_ns = bus.clock.now_ns, self._radio.airtime_ns(size)
         end_ns = now_ns + airtime_ns
+        transfer.on_air_ns = now_ns, end_ns
         bus.count_frame(sender, size)
         audible, locked, quiet_ns, down = self._audible, self._locked, self._quiet_ns, bus.down
         missed = transfer.missed = {}
@@ -131,7 +156,7 @@ class Radio(Medium):
             audible[node] += 1
             if quiet_ns[node] < end_ns:
                 quiet_ns[node] = end_ns
-        bus.clock.call(airtime_ns, DELIVERY, self._end, transfer, airtime_ns)
+        bus.clock.call(airtime_ns, DELIVERY, self._end, transfer)
 
     def _assess(self, node: int, now_ns: int) -> None:
         """Add up the damage to a node's frame, before the number of interferers changes."""
@@ -140,9 +165,16 @@ class Radio(Medium):
             self._damage[node] += bits * _damage_per_bit(self._audible[node] - 1)
         self._assessed_ns[node] = now_ns
 
-    def _end(self, transfer: Transfer, airtime_ns: int) -> None:
+    def _end(self, transfer: Transfer) -> None:
+        if not transfer.abandoned:
+            now_ns = self.bus.active_ns = self.bus.clock.now_ns
+            self._leave_air(transfer, now_ns)
+            self._judge(transfer)
+
+    def _leave_air(self, transfer: Transfer, now_ns: int) -> None:
+        assert transfer.on_air_ns
         sender, audible, locked = transfer.packet.sender, self._audible, self._locked
-        now_ns = self.bus.active_ns = self.bus.clock.now_ns
+        airtime_ns, transfer.on_air_ns = now_ns - transfer.on_air_ns[0], None
         self.transmit_ns[sender] += airtime_ns
         for node in self._audience[sender]:
             if audible[node] > 1 and locked[node] is not None:
@@ -151,8 +183,6 @@ class Radio(Medium):
             if locked[node] is transfer:
                 locked[node] = None
                 self.receive_ns[node] += airtime_ns
-        if not transfer.abandoned:
-            self._judge(transfer)
 
     def _judge(self, transfer: Transfer) -> None:
         """Settle who got the fragment that just ended, and go on to the next."""

@@ -40,7 +40,7 @@ class Wire:
     ) -> None:
         self.codec = codec
         self.spans = spans
-        self._readout_tags = readout_tags
+        self.readout_tags = readout_tags
         self.needs_span = not isinstance(codec, FloatCodec)
         self._frames: dict[tuple[int, int, int], bytes] = {}
         self._latest: tuple[bytes, int, tuple[bytes, Floats | None]] = b"", -1, (b"", None)
@@ -88,7 +88,7 @@ class Wire:
         """The span that a tag names, or 0 if it names none."""
         if isinstance(tag, int):
             return tag if 0 <= tag < len(self.spans) else 0
-        return len(self.spans) - 1 if tag in self._readout_tags else 0
+        return len(self.spans) - 1 if tag in self.readout_tags else 0
 
     def _extension(self, array: Any, tag: Tag, round: int) -> msgpack.ExtType:
         kind = array.dtype.kind
@@ -96,7 +96,7 @@ class Wire:
             return _array(_EXACT, array.shape, array.dtype.str, array.tobytes())
         if kind != "f":
             raise TypeError(f"cannot send an array of {array.dtype}; send numbers or booleans")
-        named = tag == round or tag in self._readout_tags
+        named = tag == round or tag in self.readout_tags
         stated = round if self.needs_span and not named else None
         number = self._span_number(tag) if stated is None else stated
         data = self.codec.encode(array.astype(np.float64).ravel(), self.spans[number])

@@ -25,6 +25,9 @@ from aggsim.simulator.wire import Tag, Wire
 # What a node runs from the start of each of its lives.
 Program = Callable[[Host], Task]
 
+# So many events may pass at one instant with no round ending, and more for each link and node.
+_IDLE_EVENTS, _MORE_FOR_EACH = 200_000, 50
+
 
 class Stuck(NamedTuple):
     """A node whose program had not finished when the inference ended."""
@@ -64,7 +67,11 @@ def simulate(
 ) -> Ending:
     """Once `decided()` holds and the network is quiet, a restart still to come is no part of it."""
     with _collector_paused(), np.errstate(over="ignore", invalid="ignore"):
-        return _World(Bus(network, wire, draws, spread_ns, journal), program, decided).run()
+        try:
+            return _World(Bus(network, wire, draws, spread_ns, journal), program, decided).run()
+        except ProtocolError as error:
+            error.inference = draws.inference
+            raise
 
 
 class _World:
@@ -80,16 +87,26 @@ class _World:
         try:
             bus.hosts = [self._boot(node, life=0, round=0) for node in range(topology.nodes)]
             self._schedule_faults()
-            most = 200_000 + 50 * (len(topology.links) + topology.nodes)
-            if not bus.clock.run_until_quiet(self._limit_ns, most):
-                raise ProtocolError(
-                    f"time stands still at {bus.clock.now_ns / 1e9:.9g} s after {most:,} events; "
-                    "does a loop wait with a timeout of 0?"
-                )
+            self._run_events()
             return self._ending()
         finally:
             for host in bus.hosts:
                 host.stop()
+
+    def _run_events(self) -> None:
+        """With no latency a whole inference may be one instant. That is fine while it gets on."""
+        bus, topology = self._bus, self._bus.network.topology
+        most, progress = _IDLE_EVENTS + _MORE_FOR_EACH * (len(topology.links) + topology.nodes), 0
+        while not bus.clock.run_until_quiet(self._limit_ns, most):
+            before, progress = progress, bus.progress
+            if progress == before:
+                bus.standstill = (
+                    f"time stands still, and no round has ended in {most:,} events; does a loop "
+                    "wait with a timeout of 0, or answer every message over links with no latency?"
+                )
+                # Run on, so that the error is raised at the line that loops.
+                bus.clock.run_until_quiet(self._limit_ns, 3 * most)
+                raise ProtocolError(bus.standstill)
 
     def _boot(self, node: int, life: int, round: int) -> Host:
         host = Host(self._bus, node, life, round, self._faults.slowdown.get(node, 1.0))
@@ -122,6 +139,7 @@ class _World:
         neighbors = [bus.hosts[n] for n in (*topology.inward[node][0], *topology.outward[node])]
         round = min((host.round for host in neighbors if host.alive), default=old.round)
         bus.down.discard(node)
+        bus.ledger.late += old.count_late()
         bus.hosts[node] = self._boot(node, old.life + 1, round)
 
     def _ending(self) -> Ending:

@@ -17,7 +17,7 @@ from aggsim.scenarios.scenario import Scenario, Table
 from aggsim.scenarios.summarizing import summarize
 from aggsim.scenarios.sweeps.identity import content_digest
 from aggsim.scenarios.sweeps.records import Trial
-from aggsim.simulator.errors import InputError, ProtocolError
+from aggsim.simulator.errors import USER_ERRORS, InputError, ProtocolError
 
 # Validation samples are numbered from here, so that they meet other draws than test samples do.
 _FIRST_VALIDATION = 1 << 32
@@ -56,7 +56,7 @@ def perform(job: Job) -> Done:
             table = map_paths(job.table, lambda path: copies.get(str(path), path))
             _check_unchanged(job.digests)
             _run(job, Scenario.of(table), Path(scratch), done)
-        except Exception as error:
+        except USER_ERRORS as error:
             known = isinstance(error, InputError | ProtocolError)
             text = str(error) if known else "".join(traceback.format_exception(error, limit=-3))
             for original, copy in copies.items():

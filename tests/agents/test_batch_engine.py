@@ -26,7 +26,7 @@ def random_rig(seed, codec):
         retries = 0 if graph.is_directed() else pick(rng, 0, 1, 4)
         protocol |= {
             "name": "deadline",
-            "timeout": pick(rng, 0.001, 0.002, 0.01),
+            "timeout": pick(rng, 0.001, 0.002, 0.01, 1 / 1024),
             "retries": retries,
         }
     if rng.random() < 0.3:
@@ -36,7 +36,7 @@ def random_rig(seed, codec):
         "latency": pick(rng, 0.0, 0.001, 0.003),
         "jitter": pick(rng, 0.0, 0.001, 0.01),
         "loss": pick(rng, 0.0, 0.02, 0.3),
-        "compute": pick(rng, 0.0, 0.0015),
+        "compute": pick(rng, 0.0, 0.0015, 3 / 1024),
         "header_bytes": pick(rng, 0, 20),
         "time_limit": pick(rng, 300.0, 300.0, 0.012),
     }
@@ -88,6 +88,13 @@ def test_the_engines_agree_inference_by_inference(seed):
 @given(st.integers(0, 2**32), st.sampled_from(["float32", "float16", "int8", "int3"]))
 def test_the_engines_agree_on_narrow_codecs(seed, codec):
     assert_engines_agree(random_rig(seed, codec), 1e-5)
+
+
+@pytest.mark.parametrize("timeout", [1 / 1024, 3 / 2048, 1 / 3000])
+def test_the_engines_agree_on_deadlines_between_two_nanoseconds(timeout):
+    protocol = {"name": "deadline", "timeout": timeout, "retries": 1}
+    network = {"loss": 0.3, "latency": "0.1ms", "jitter": "0.3ms"}
+    assert_engines_agree(rig(nx.wheel_graph(7), [(3, 6)], network=network, protocol=protocol), 1e-9)
 
 
 def test_the_size_of_a_chunk_changes_nothing(monkeypatch):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from rigs import random_graph, random_stages, rig
 
 from aggsim import InputError, Protocol
+from aggsim.simulator import world
 from aggsim.simulator.journal import Journal
 
 RING, STAR = nx.cycle_graph(8), nx.star_graph(4)
@@ -252,3 +253,21 @@ def test_spread_delays_each_send_within_its_window():
     r = rig(nx.path_graph(2), [(1, 2)], protocol={"spread": "10ms"})
     extra_ms = np.array([r.outcome(number).latency_ns for number in range(100)]) / 1e6 - 1
     assert 0 <= extra_ms.min() < 1 and 9 < extra_ms.max() < 10
+
+
+@pytest.mark.parametrize(
+    ("graph", "stages", "tables"),
+    [
+        (nx.complete_graph(6), [(1, 160)], {"protocol": {"name": "reliable"}}),
+        (nx.complete_graph(6), [(1, 160)], {"network": {"duplicate": 1.0}}),
+        (nx.path_graph(150), [(1, 2)], {"role": "collect"}),
+    ],
+    ids=["reliable", "duplicates", "collect"],
+)
+def test_with_no_latency_a_whole_inference_is_one_instant(graph, stages, tables, monkeypatch):
+    monkeypatch.setattr(world, "_IDLE_EVENTS", 1000)
+    monkeypatch.setattr(world, "_MORE_FOR_EACH", 0)
+    r = rig(graph, stages, **tables | {"network": tables.get("network", {}) | {"latency": 0.0}})
+    outcome = r.outcome()
+    assert (outcome.latency_ns, outcome.ledger.messages > 5000) == (0, True)
+    np.testing.assert_allclose(outcome.logits, r.central(), atol=1e-9)

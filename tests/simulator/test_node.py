@@ -1,4 +1,6 @@
 import asyncio
+import contextlib
+import sys
 
 import networkx as nx
 import numpy as np
@@ -9,6 +11,7 @@ from rigs import pick, random_graph
 from scripts import PAIR, end_round, play
 
 from aggsim import ProtocolError
+from aggsim.simulator import world
 from aggsim.simulator.journal import Journal
 
 ONE = np.ones(1)
@@ -81,7 +84,7 @@ def test_no_script_can_tell_the_fast_path_from_the_ordinary_one(seed):
     rng = np.random.default_rng(seed)
     graph = random_graph(rng)
     graph.remove_edges_from(list(nx.selfloop_edges(graph)))
-    oddity = pick(rng, 0.0, 0.02, 0.2)
+    oddity, lag = pick(rng, 0.0, 0.02, 0.2), pick(rng, 0, 0, 1)
 
     async def script(node):
         log = []
@@ -101,7 +104,7 @@ def test_no_script_can_tell_the_fast_path_from_the_ordinary_one(seed):
                         log.append(str(await node.recv(timeout=0.001)))
                     case 4:
                         log.append(str(await node.gather(other, 0.001)))
-            log.append((str(await node.gather(tag, 0.004)), node.now))
+            log.append((str(await node.gather(tag - lag, 0.004)), node.now))
             end_round(node)
         return log
 
@@ -193,3 +196,102 @@ def test_a_loop_that_takes_no_time_is_stopped():
 
     with pytest.raises(ProtocolError, match="time stands still"):
         play(PAIR, script)
+
+
+@pytest.mark.parametrize("loop", ["recv", "spawn", "listen"])
+def test_the_node_and_the_line_that_stop_time_are_named(loop):
+    async def script(node):
+        async def again():
+            node.spawn(again())
+
+        def echo(message):
+            node.send(message.sender, "x", None)
+
+        if loop == "listen":
+            node.listen(echo)
+            node.broadcast("x", None)
+        elif node.id == 1 and loop == "spawn":
+            node.spawn(again())
+        elif node.id == 1:
+            while True:
+                await node.recv(timeout=0)
+
+    with pytest.raises(ProtocolError, match=r"node \d at 0 s: time stands still") as caught:
+        play(PAIR, script, latency=0.0)
+    line = {"recv": "recv(timeout=0)", "spawn": "in again", "listen": "node.send(message.sender"}
+    assert line[loop] in str(caught.value)
+    assert loop == "listen" or "node 1" in str(caught.value)
+
+
+def test_a_loop_that_swallows_errors_is_stopped_too(monkeypatch):
+    monkeypatch.setattr(world, "_IDLE_EVENTS", 100)
+
+    async def script(node):
+        while True:
+            with contextlib.suppress(ProtocolError):
+                await node.recv(timeout=0)
+
+    with pytest.raises(ProtocolError, match="time stands still"):
+        play(PAIR, script)
+
+
+def test_a_loop_that_waits_out_a_remainder_ends():
+    async def script(node):
+        await node.sleep(0.1)
+        end = node.now + 0.2
+        while node.now < end:
+            await node.recv(timeout=end - node.now)
+        return node.now
+
+    assert play(PAIR, script)[0][0] == pytest.approx(0.3, abs=1.1e-9)
+
+
+def test_a_loop_of_gathers_waits_though_there_is_nobody_to_hear():
+    async def script(node):
+        async def watch():
+            while True:
+                await node.gather("beat", 1.0)
+                node.count(f"turns of {node.id}")
+
+        node.spawn(watch())
+
+    ledger = play(nx.DiGraph([(0, 1)]), script, time_limit=5.0)[1].ledger
+    assert ledger.counters == {"turns of 0": 6, "turns of 1": 5}
+
+
+def test_a_few_gathers_of_nothing_take_no_time_and_a_loop_of_them_does():
+    async def script(node):
+        await node.gather(0, 1), await node.gather(0, 1)
+        after_two = node.now
+        while node.now < 4:
+            await node.gather(1, 4 - node.now)
+        return after_two, node.now
+
+    assert play(nx.DiGraph([(0, 1)]), script)[0] == {0: (0, 4), 1: (2, 4)}
+
+
+@pytest.mark.parametrize("where", ["task", "listener"])
+def test_sys_exit_is_an_error_like_any_other(where):
+    async def script(node):
+        node.listen(lambda message: sys.exit())
+        node.broadcast(0, None) if where == "listener" else sys.exit()
+
+    with pytest.raises(ProtocolError, match=r"(?s)SystemExit.*sys\.exit\(\)"):
+        play(PAIR, script)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"faults": {"crashes": [{"node": 0, "at": 100.0}]}}, {"journal": Journal()}],
+    ids=["fast", "idle fault", "trace"],
+)
+def test_a_message_that_a_later_round_gathers_is_not_late(settings):
+    async def script(node):
+        for round in range(5):
+            node.broadcast(round, ONE)
+            if round:
+                await node.gather(round - 1)
+            end_round(node)
+
+    # Only the last round's messages are never gathered, and they come after it has ended.
+    assert play(nx.cycle_graph(4), script, **settings)[1].ledger.late == 8

@@ -126,3 +126,40 @@ def test_a_crashed_radio_draws_nothing_and_idle_timers_cost_nothing():
 def test_a_timeout_shorter_than_a_tdma_cycle_is_refused():
     with pytest.raises(InputError, match=r"shorter than one cycle of TDMA slots, 13\.344 ms"):
         rig(nx.path_graph(3), network=TDMA, protocol={"name": "deadline", "timeout": "13ms"})
+
+
+# A frame of 104 + 17 bytes, which is on the air from 320 us until 4,192 us.
+LONG, BEGIN_S = {0: b"x" * 100}, 320e-6
+WATTS = 3 * np.array([17.4e-3, 18.8e-3])
+
+
+@pytest.mark.parametrize(
+    "cut", [{"faults": {"crashes": [{"node": 0, "at": 0.001}]}}, {"time_limit": 0.001}]
+)
+def test_a_frame_that_breaks_off_costs_its_time_on_the_air(cut):
+    ending = play(PAIR, sends(LONG), **NO_BACKOFF, **cut)[1]
+    assert ending.ledger.airtime_s == pytest.approx(0.001 - BEGIN_S)
+    np.testing.assert_allclose(ending.energy_j[:, :2], np.diag(WATTS * (0.001 - BEGIN_S)))
+
+
+def test_a_receiver_that_crashes_pays_for_what_it_had_heard():
+    faults = {"crashes": [{"node": 1, "at": 0.001}]}
+    energy_j = play(PAIR, sends(LONG), **NO_BACKOFF, faults=faults)[1].energy_j
+    np.testing.assert_allclose(energy_j[1], [0, WATTS[1] * (0.001 - BEGIN_S), WATTS[1] * BEGIN_S])
+
+
+def test_a_frame_that_broke_off_leaves_the_channel_clear():
+    faults = {"crashes": [{"node": 0, "at": 0.001}]}
+    script = sends(LONG | {1: b"6bytes"}, at={1: 0.001})
+    returned, _ = play(nx.complete_graph(3), script, **NO_BACKOFF, faults=faults)
+    assert returned[2] == (1, pytest.approx(0.001 + BEGIN_S + 27 * BYTE_S))
+
+
+def test_a_fragment_that_nobody_waits_for_is_paid_until_the_time_limit():
+    async def script(node):
+        if node.id == 0:
+            node.broadcast(0, b"x" * 200)
+
+    ending = play(PAIR, script, **NO_BACKOFF, loss=1.0, time_limit=0.006)[1]
+    assert ending.ledger.airtime_s == pytest.approx(0.006 - 2 * BEGIN_S - 192e-6)
+    assert ending.energy_j[1].sum() == pytest.approx(WATTS[1] * 0.006)

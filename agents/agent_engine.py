@@ -70,9 +70,9 @@ class AgentEngine:
         )
         stall = self._stall(ending) if seen.logits is None else None
         register = seen.registers.get((0, 0))
-        outcome = Outcome(
-            seen.logits, seen.latency_ns, seen.readout_complete, ending.ledger, stall, register
-        )
+        complete, ledger = seen.readout_complete, ending.ledger
+        hasty = not (stall or complete) and (ending.slow_readout or not ledger.dropped)
+        outcome = Outcome(seen.logits, seen.latency_ns, complete, ledger, stall, register, hasty)
         return Inference(outcome, seen, ending)
 
     def _stall(self, ending: Ending) -> str:

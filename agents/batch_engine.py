@@ -74,7 +74,8 @@ class BatchEngine:
             zip(traffic.ledgers(), decided_ns.tolist(), strict=True)
         ):
             if time_ns < NEVER:
-                yield Outcome(logits[b], time_ns, complete[b], ledger, None, firsts[b])
+                hasty = not complete[b] and (traffic.slow_readout.item(b) or not ledger.dropped)
+                yield Outcome(logits[b], time_ns, complete[b], ledger, None, firsts[b], hasty)
             else:
                 yield Outcome(
                     None, None, False, ledger, self._stall(traffic, b, heard[b]), firsts[b]

@@ -44,6 +44,7 @@ def read_out(traffic: Traffic, wire: Wire, ready_ns: Ints, width: int) -> tuple[
             given_up_ns = np.minimum(
                 np.maximum(deadline_ns, ready_ns[:, receiver]), traffic.limit_ns
             )
+            traffic.slow_readout |= (given_up_ns < time_ns) & (time_ns < NEVER)
             time_ns[time_ns > given_up_ns] = NEVER
         read_ns.append(time_ns)
     times_ns = np.column_stack(read_ns)

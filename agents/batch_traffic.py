@@ -27,6 +27,8 @@ class Traffic:
         self.counters = {name: np.zeros(len(numbers), np.int64) for name in ("acks", "retries")}
         # When the sink began each round, by inference.
         self.sink_ready_ns = [np.zeros(len(numbers), np.int64)]
+        # Whether a message of the readout came after its receiver had given up, by inference.
+        self.slow_readout = np.zeros(len(numbers), bool)
         self._load = load
         self._seed = seed
         self._numbers = numbers.astype(np.uint64)

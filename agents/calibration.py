@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from aggsim.agents.matrix_form import MatrixForm
+from aggsim.agents.memory import CALIBRATION_BATCH
 from aggsim.agents.samples import CHUNK_VALUES, Samples
 from aggsim.simulator.arrays import Floats
 
@@ -15,8 +16,6 @@ _SCALE_FLOOR = 1e-3
 # multiplications allow, and at least `_FEWEST_SAMPLES`.
 _SPAN_BUDGET = 5 * 10**8
 _FEWEST_SAMPLES = 16
-
-_BATCH = 100
 
 
 def standardize(form: MatrixForm, registers: Floats, samples: Samples) -> None:
@@ -46,7 +45,7 @@ def _variances(samples: Samples) -> Floats:
 @torch.no_grad()
 def learn_means(form: MatrixForm, registers: Floats, samples: Samples) -> None:
     if form.model.readout is not None:  # a lone last node cannot go missing
-        batches = torch.from_numpy(registers).split(_BATCH)
+        batches = torch.from_numpy(registers).split(CALIBRATION_BATCH)
         total = torch.stack([form.run(batch)[1][-1].sum(dim=0) for batch in batches]).sum(dim=0)
         form.model.mean_features.copy_(total / len(registers))
     readings = np.zeros((samples.nodes, samples.features))
@@ -67,7 +66,7 @@ def learn_spans(form: MatrixForm, samples: Samples) -> None:
     def widen(row: int, values: Floats) -> None:
         spans[row] = min(spans[row, 0], values.min()), max(spans[row, 1], values.max())
 
-    for _, signals in samples.spaced(count).chunks(min(step, _BATCH)):
+    for _, signals in samples.spaced(count).chunks(min(step, CALIBRATION_BATCH)):
         features = form.run(torch.from_numpy(form.first_registers(signals)))[1]
         widen(-1, signals)
         widen(-2, features[-1].numpy())

@@ -34,6 +34,8 @@ class Outcome:
     ledger: Ledger
     stall: str | None
     register: Register | None
+    # Whether the sink decided without features that were not lost, only slow.
+    hasty: bool = False
 
     def __post_init__(self) -> None:
         if self.logits is not None and not np.isfinite(self.logits).all():

@@ -9,10 +9,9 @@ import safetensors.torch
 from aggsim.agents.cnn import CnnFactory
 from aggsim.agents.model import Model, Sizes
 from aggsim.agents.settings import ModelSettings, TrainingSettings
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.errors import DamagedError, InputError
+from aggsim.simulator.formats import FORMAT, check_format
 from aggsim.simulator.settings import Count, Settings, validate
-
-FORMAT = 1
 
 
 class Provenance(Settings):
@@ -47,7 +46,7 @@ def dump_model(model: Model, provenance: Provenance) -> bytes:
     )
     # Copies, since safetensors takes neither shared nor non-contiguous storage.
     tensors = {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items()}
-    return safetensors.torch.save(tensors, {"aggsim": record.model_dump_json()})
+    return safetensors.torch.save(tensors, {"aggsim": json.dumps(record.model_dump())})
 
 
 def load_model(path: Path, cnn: CnnFactory | None = None) -> tuple[Model, Provenance]:
@@ -59,10 +58,12 @@ def load_model(path: Path, cnn: CnnFactory | None = None) -> tuple[Model, Proven
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file") from None
     except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
-        raise InputError(f"{path}: not a model saved by aggsim, or damaged ({error})") from None
-    if stored_format != FORMAT:
-        raise InputError(f"{path}: its format is {stored_format}; upgrade aggsim to read it")
-    record = validate(_Record, table, str(path))
+        raise DamagedError(f"{path}: not a model saved by aggsim, or damaged ({error})") from None
+    check_format(stored_format, path)
+    try:
+        record = validate(_Record, table, str(path))
+    except InputError as error:
+        raise DamagedError(str(error)) from None
     if record.user_cnn != (cnn is not None):
         raise InputError(
             f"{path}: it was trained with a CNN of your own; pass the same factory as cnn="
@@ -74,5 +75,5 @@ def load_model(path: Path, cnn: CnnFactory | None = None) -> tuple[Model, Proven
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:
-        raise InputError(f"{path}: its weights do not fit the model: {error}") from None
+        raise DamagedError(f"{path}: its weights do not fit the model: {error}") from None
     return model, record.provenance

@@ -10,6 +10,7 @@ from aggsim.agents.cnn import CnnFactory
 from aggsim.agents.deployment import Deployment
 from aggsim.agents.fitting import Forward, fit
 from aggsim.agents.matrix_form import MatrixForm
+from aggsim.agents.memory import check_memory
 from aggsim.agents.model import Model, Sizes
 from aggsim.agents.samples import Samples
 from aggsim.agents.settings import TrainingSettings
@@ -28,6 +29,7 @@ def train(
     after_epoch: Callable[[], object] = lambda: None,
 ) -> Model:
     """`samples` is (training, validation). The model comes back in float64."""
+    check_memory(deployment.architecture, settings, samples[0], classes, cnn is not None)
     training, validation = (part.kept() for part in samples)
     # A user's module draws on torch's global generator, for its weights and for dropout.
     with torch.random.fork_rng(devices=[]):

@@ -82,9 +82,14 @@ class ProtocolSettings(Settings):
         defaults = {key: field.default for key, field in fields.items()}
         return defaults | {"fill": protocol().fill or defaults["fill"]}
 
+    def later_defaults(self) -> dict[str, Any]:
+        return super().later_defaults() | self._given().later_defaults()
+
+    def _given(self) -> Settings:
+        return validate(_parameters(_protocol(self.name)), self.model_extra or {}, "protocol")
+
     def stack(self) -> Stack:
-        protocol = _protocol(self.name)
-        given = validate(_parameters(protocol), self.model_extra or {}, "protocol")
+        protocol, given = _protocol(self.name), self._given()
         codec = _instance(self.codec, Codec, "codec", CODECS)
         fill = _instance(self.fill, FillRule, "fill", FILLS)
         return Stack(protocol, dict(given), codec, fill, self.prune, self.spread)

@@ -21,7 +21,6 @@ from aggsim.scenarios.tasks.overlap import fingerprints
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.errors import InputError
-from aggsim.simulator.media import NetworkSettings
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import Topology
 
@@ -114,12 +113,3 @@ def deploy(scenario: Scenario, problem: Problem, selected: list[int] | None = No
     if to_be_trained and scenario.training.through_network:
         check_rehearsal(deployment)
     return deployment
-
-
-def link_notes(graph: Graph, settings: NetworkSettings) -> list[str]:
-    if not settings.from_graph:
-        return []
-    notes = [
-        f"Links take their {key} from the graph where it has one." for key in graph.link_values
-    ]
-    return notes + ["Links replay the graph's measured trace."] * (graph.trace is not None)

@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -42,13 +42,15 @@ class Draft:
     sweep: Any
     folder: Path
     file: Path | None = None
+    # The keys that have been changed since it was loaded.
+    chosen: frozenset[str] = frozenset()
 
     def changed(self, changes: Mapping[str, Any]) -> "Draft":
         """Paths in `changes` start from the current folder."""
         absolute = {key: anchored(plain(value), Path(), key) for key, value in changes.items()}
-        table = override({**self.table, "sweep": self.sweep}, absolute)
+        table = override({**self.table, "sweep": self.sweep}, absolute, self.chosen)
         sweep = table.pop("sweep", {})
-        return Draft(self.name, table, sweep, self.folder, self.file)
+        return replace(self, table=table, sweep=sweep, chosen=self.chosen.union(changes))
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:

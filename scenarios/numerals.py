@@ -24,3 +24,12 @@ def percent(share: float) -> str:
     if 0 < share < 0.0005:
         return "<0.1%"
     return ">99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}"
+
+
+def with_spread(share: float, spread: float | None) -> str:
+    """A percentage and so many points either way. A spread of zero is not claimed."""
+    if spread is None:
+        return percent(share)
+    if spread == 0:
+        return f"{percent(share)} (all equal)"
+    return f"{percent(share)} ± {'<0.1' if spread < 0.0005 else f'{100 * spread:.1f}'}"

@@ -2,7 +2,7 @@
 
 import copy
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -46,11 +46,12 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, PurePath) else value
 
 
-def override(table: Table, changes: Mapping[str, Any]) -> Table:
+def override(table: Table, changes: Mapping[str, Any], chosen: Collection[str] = ()) -> Table:
     """A changed copy. Whole tables go in first, then kinds, then single values.
 
     A new kind drops the old one's own keys and defaults, so that `graph.kind=ring` works on a
-    scenario that gives an SBM's probabilities. A value of None removes its key.
+    scenario that gives an SBM's probabilities. The keys in `chosen` were set on purpose, so their
+    values never count as defaults. A value of None removes its key.
     """
     table = copy.deepcopy(table)
     if (
@@ -63,11 +64,11 @@ def override(table: Table, changes: Mapping[str, Any]) -> Table:
         before = dict(section(table, name)) if key in _SELECTORS else {}
         _set(table, key, plain(changes[key]))
         if before and before != table[name]:
-            table[name] = _carried_over(name, before, table[name], key.partition(".")[2])
+            table[name] = _carried_over(name, before, table[name], {key, *chosen})
     return table
 
 
-def _carried_over(name: str, before: Table, after: Table, selector: str) -> Table:
+def _carried_over(name: str, before: Table, after: Table, chosen: set[str]) -> Table:
     """A saved scenario spells out the old kind's defaults, which are not the new kind's."""
     known = _defaults(name, after)
     try:
@@ -77,7 +78,7 @@ def _carried_over(name: str, before: Table, after: Table, selector: str) -> Tabl
     return {
         key: value
         for key, value in after.items()
-        if key not in old or (key in known and (key == selector or value != old[key]))
+        if key not in old or (key in known and (f"{name}.{key}" in chosen or value != old[key]))
     }
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from aggsim.protocols.plugins import split_file
 
@@ -25,5 +26,19 @@ def map_paths(value: Any, change: Callable[[Path], object], key: str = "") -> An
 
 def anchored(value: Any, folder: Path, key: str = "") -> Any:
     """With every path made absolute, as seen from `folder`."""
+    return map_paths(value, lambda path: (folder / _expanded(path)).resolve(), key)
+
+
+def as_text(path: Path) -> str:
+    """TOML cannot hold a name that is not UTF-8, but it can hold its URI."""
+    try:
+        return str(path).encode().decode()
+    except UnicodeEncodeError:
+        return path.as_uri()
+
+
+def _expanded(path: Path) -> str:
+    if path.parts[:1] == ("file:",):
+        return unquote(str(path).removeprefix("file:"), errors="surrogateescape")
     # Path.expanduser raises for an unknown user, where this leaves a file that is not found.
-    return map_paths(value, lambda path: (folder / os.path.expanduser(path)).resolve(), key)  # noqa: PTH111
+    return os.path.expanduser(path)  # noqa: PTH111

@@ -10,10 +10,11 @@ from typing import Any
 from aggsim.scenarios.experiment import Supplied
 from aggsim.scenarios.loading import load
 from aggsim.scenarios.sweeps.axes import Axis
+from aggsim.scenarios.sweeps.execution import Execution
 from aggsim.scenarios.sweeps.outcome import PointResult, Sweep
 from aggsim.scenarios.sweeps.points import COARSENING
 from aggsim.scenarios.sweeps.statistics import Estimate, estimates, trial_figures
-from aggsim.scenarios.sweeps.sweeping import Execution, run_sweep
+from aggsim.scenarios.sweeps.sweeping import run_sweep
 from aggsim.simulator.errors import InputError
 
 _ARCHITECTURES = ("single", "multinode")

@@ -4,15 +4,20 @@ They ignore keys that they do not know, and a key added later must have a defaul
 results stay readable.
 """
 
+import json
+
 from pydantic import BaseModel, ConfigDict
 
+from aggsim.simulator.formats import FORMAT
 from aggsim.simulator.topology import Label
-
-FORMAT = 1
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+    def json_text(self, indent: int | None = None) -> str:
+        """Unlike pydantic's own, it can hold the name of a file that is not UTF-8."""
+        return json.dumps(self.model_dump(), indent=indent, ensure_ascii=False) + "\n"
 
 
 class Latency(Record):

@@ -6,25 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from aggsim.agents.agent_engine import AgentEngine
 from aggsim.agents.cnn import CnnFactory
 from aggsim.agents.fitting import one_thread
-from aggsim.agents.outcome import Outcome
 from aggsim.protocols.protocol import Protocol
 from aggsim.scenarios import summarizing
 from aggsim.scenarios.engines import Engine, uses_batch
-from aggsim.scenarios.experiment import Problem, Supplied, deploy, link_notes
+from aggsim.scenarios.experiment import Problem, Supplied, deploy
 from aggsim.scenarios.loading import DEFAULT, Draft, Source, load
 from aggsim.scenarios.measuring import measure
 from aggsim.scenarios.models import Trained
-from aggsim.scenarios.run_folder import Run, save_run
-from aggsim.scenarios.saving import check_writable, is_taken, unused, write_atomically
+from aggsim.scenarios.notes import notes
+from aggsim.scenarios.run_folder import NotSavedError, Run, save_run
+from aggsim.scenarios.saving import check_writable, is_taken
 from aggsim.scenarios.scenario import Scenario, section
-from aggsim.scenarios.trace import trace_json
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.journal import Journal
+from aggsim.scenarios.trace import Tracer
+from aggsim.simulator.errors import InputError, ProtocolError
 
 PathLike = str | os.PathLike[str]
 
@@ -55,11 +51,13 @@ def run(
         model: A saved model to use instead of training one.
         engine: "agents", "batch", or "auto" for the batch engine with audits where it applies.
         out: A new or empty folder for the results. Without it nothing is written.
-        trace: A new file for a Perfetto trace of the first inference.
+        trace: A new file for a Perfetto trace of the first inference, or of the one in which
+            the protocol raised.
         progress: Whether to show progress bars on standard error.
 
     Raises:
-        InputError: A setting or file cannot be used.
+        InputError: A setting or file cannot be used. If only the saving failed, as on a full
+            disk, the error's `run` has the results.
         ProtocolError: The protocol raised or broke its contract.
     """
     _check_outputs(out, trace)
@@ -85,36 +83,35 @@ def run(
         deployment = deploy(settings, problem, stored.model.selected if stored else None)
         uses_batch(engine, deployment)
         trained = stored or Trained.fresh(settings, problem, deployment, cnn, progress)
-        task = problem.task
-        measured = measure(deployment, trained.model, task.test, settings.seed, engine, 0, progress)
-        journal = Journal()
-        if trace is not None:
-            signal = task.test.signals(np.array([0]))[0]
-            AgentEngine(deployment, trained.model, settings.seed).infer(signal, 0, journal)
+        task, seed = problem.task, settings.seed
+        tracer = Tracer(deployment, trained.model, task.test, seed)
+        try:
+            measured = measure(deployment, trained.model, task.test, seed, engine, 0, progress)
+        except ProtocolError as error:
+            if trace is not None:
+                tracer.write(error.inference, Path(trace))
+            raise
 
-    notes = [*problem.graph.notes, *task.notes, *link_notes(problem.graph, settings.network)]
-    starved = any(outcome.stall and outcome.ledger.dropped for outcome in measured.outcomes)
-    if starved and not deployment.stack.instance().tolerates_loss:
-        notes.append('This protocol waits for ever for a lost message; "deadline" does not.')
-    if any(_gave_up_early(outcome) for outcome in measured.outcomes):
-        notes.append("The sink decided without features that were not lost, only slow to come.")
-    same_data = trained.provenance.data == problem.data_digest
-    if not same_data:
-        notes.append("The model was trained on other samples, so the overlap is unknown.")
-    overlap = problem.overlap if same_data else None
-    summary = summarizing.summarize(measured, deployment, task.classes, overlap, notes)
-    result = Run(summary, summarizing.inferences(measured, task.classes), settings.table(), None)
-    if out is not None:
-        details = summarizing.details(measured, deployment, problem.graph)
-        result = replace(result, folder=save_run(result, details, trained.dump(), Path(out)))
-    if trace is not None:  # last, as it may be meant to go into the run's folder
-        text = trace_json(journal, problem.graph.labels, deployment.sink)
-        write_atomically(unused(Path(trace)), text)
+        found = notes(settings, problem, deployment, measured)
+        same_data = trained.provenance.data == problem.data_digest
+        if not same_data:
+            found.append("The model was trained on other samples, so the overlap is unknown.")
+        overlap = problem.overlap if same_data else None
+        summary = summarizing.summarize(measured, deployment, task.classes, overlap, found)
+        inferences = summarizing.inferences(measured, task.classes)
+        result = Run(summary, inferences, settings.table(), None)
+        try:
+            if out is not None:
+                details = summarizing.details(measured, deployment, problem.graph)
+                folder = save_run(result, details, trained.dump(), Path(out))
+                result = replace(result, folder=folder)
+            if trace is not None:  # last, as it may be meant to go into the run's folder
+                tracer.write(0, Path(trace))
+        except (InputError, OSError) as error:
+            unsaved = NotSavedError(str(error))
+            unsaved.run = result
+            raise unsaved from None
     return result
-
-
-def _gave_up_early(outcome: Outcome) -> bool:
-    return outcome.logits is not None and not (outcome.readout_complete or outcome.ledger.dropped)
 
 
 def _check_outputs(out: PathLike | None, trace: PathLike | None) -> None:

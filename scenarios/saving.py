@@ -4,26 +4,23 @@ import csv
 import io
 import json
 import os
-import platform
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 
 from aggsim.simulator.errors import InputError
 
-_PACKAGES = ("aggsim", "msgpack", "networkx", "numba", "numpy", "scipy", "simpy", "torch")
-
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     """A reader finds the old file or the new one, even if this process is killed."""
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -57,16 +54,15 @@ def new_run_folder(name: str) -> Path:
     return unused(Path("runs") / f"{datetime.now():%Y%m%d-%H%M%S}-{name}")
 
 
-def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
-
-
 def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+    return "".join(map(_line, [columns, *([row.get(name) for name in columns] for row in rows)]))
+
+
+def _line(values: Sequence[object]) -> str:
+    # The writer quotes a carriage return only if its own lines end in one.
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    return text.getvalue()
+    csv.writer(text, lineterminator="\r\n").writerow(map(_cell, values))
+    return text.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _cell(value: object) -> object:

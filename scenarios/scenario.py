@@ -7,15 +7,15 @@ from aggsim.agents.deployment import Role
 from aggsim.agents.settings import ModelSettings, TrainingSettings
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios.graphs.settings import GraphSettings
+from aggsim.scenarios.paths import as_text, map_paths
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
 from aggsim.scenarios.tasks.random_signals import RandomTask
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
 from aggsim.scenarios.tasks.source_localization import SourceLocalization
 from aggsim.simulator.errors import InputError
+from aggsim.simulator.formats import FORMAT, check_format
 from aggsim.simulator.media import NetworkSettings, medium_settings
 from aggsim.simulator.settings import Seed, Settings, validate
-
-FORMAT = 1
 
 Table = dict[str, Any]
 TaskSettings = SourceLocalization | SignalsTask | AuthorshipTask | RandomTask
@@ -42,8 +42,7 @@ class Scenario(Settings):
 
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> "Scenario":
-        if table.get("format", FORMAT) != FORMAT:
-            raise InputError(f"format: this aggsim reads format {FORMAT}, not {table['format']!r}")
+        check_format(table.get("format", FORMAT), "format")
         parts = {name: section(table, name) for name in ("graph", "task", "network", "protocol")}
         records = {name: record_for(name, parts[name]) for name in ("graph", "task", "network")}
         task = validate(records["task"], parts["task"], "task")
@@ -65,7 +64,8 @@ class Scenario(Settings):
 
     def table(self) -> Table:
         """Every setting, defaults included, as a scenario file would hold it."""
-        return self.model_dump(mode="json", exclude_none=True, serialize_as_any=True)
+        table = self.model_dump(mode="json", exclude_none=True, serialize_as_any=True)
+        return map_paths(table, as_text)
 
 
 def section(table: Mapping[str, Any], name: str) -> Table:

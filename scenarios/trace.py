@@ -2,8 +2,19 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from aggsim.agents.agent_engine import AgentEngine
+from aggsim.agents.deployment import Deployment
+from aggsim.agents.model import Model
+from aggsim.agents.samples import Samples
+from aggsim.scenarios.saving import unused, write_atomically
+from aggsim.simulator.errors import ProtocolError
 from aggsim.simulator.journal import Fate, Journal
 from aggsim.simulator.topology import Label
 from aggsim.simulator.wire import Packet
@@ -11,7 +22,24 @@ from aggsim.simulator.wire import Packet
 Event = dict[str, Any]
 
 
-def trace_json(journal: Journal, labels: Sequence[Label], sink: int) -> str:
+@dataclass(frozen=True)
+class Tracer:
+    deployment: Deployment
+    model: Model
+    samples: Samples
+    seed: int
+
+    def write(self, number: int, path: Path) -> None:
+        """Run an inference again. If the protocol raises, the trace shows the way there."""
+        deployment, journal = self.deployment, Journal()
+        signal = self.samples.signals(np.array([number]))[0]
+        with suppress(ProtocolError):
+            AgentEngine(deployment, self.model, self.seed).infer(signal, number, journal)
+        text = _trace_json(journal, deployment.topology.labels, deployment.sink)
+        write_atomically(unused(path), text)
+
+
+def _trace_json(journal: Journal, labels: Sequence[Label], sink: int) -> str:
     """A track for each node, with rounds as slices, messages as arrows, and drops as marks."""
     events: list[Event] = [{"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "nodes"}}]
     for node, label in enumerate(labels):

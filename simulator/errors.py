@@ -1,4 +1,4 @@
-"""The two ways in which a user can be wrong."""
+"""The ways in which a user can be wrong."""
 
 # What a user's code can raise. A call of `sys.exit` in it must not pass for a finished run.
 USER_ERRORS = (Exception, SystemExit)
@@ -6,6 +6,10 @@ USER_ERRORS = (Exception, SystemExit)
 
 class InputError(ValueError):
     """A setting or file cannot be used. The message names the place and the cause."""
+
+
+class DamagedError(InputError):
+    """A file that aggsim stored is no longer what it wrote."""
 
 
 class ProtocolError(RuntimeError):

@@ -19,12 +19,12 @@ class Wait:
 
 
 class Mailbox:
-    __slots__ = ("_emptied", "_queues", "_received", "waits")
+    __slots__ = ("_queues", "_read", "_received", "waits")
 
     def __init__(self) -> None:
         # A queue for each tag, so that a backlog under one tag does not slow down another.
         self._queues: dict[Tag, deque[tuple[int, int, Packet]]] = {}
-        self._emptied: set[Tag] = set()
+        self._read: set[Tag] = set()
         self._received = 0
         self.waits: list[Wait] = []
 
@@ -57,15 +57,19 @@ class Mailbox:
         if earliest is None:
             return None
         packet = earliest.popleft()[2]
+        self._read.add(packet.tag)
         if not earliest:
             del queues[packet.tag]
-            self._emptied.add(packet.tag)
         return packet
 
     @property
     def tags(self) -> frozenset[Tag]:
         """Those that `take_next` has handed out or still could."""
-        return frozenset([*self._emptied, *self._queues])
+        return frozenset([*self._read, *self._queues])
+
+    def has_ignored(self, tags: Collection[Tag]) -> bool:
+        """Whether anything has come under one of these, and none of it was handed out."""
+        return any(tag in tags and tag not in self._read for tag in self._queues)
 
     def missing(self, tag: Tag, senders: Collection[int]) -> set[int]:
         return set(senders).difference(entry[2].sender for entry in self._queues.get(tag, ()))

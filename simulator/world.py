@@ -54,6 +54,8 @@ class Ending:
     down: frozenset[int]
     # Whether anything was still to happen at the time limit.
     cut_short: bool
+    # Whether a message of the readout reached a node that had given up on it.
+    slow_readout: bool
 
 
 def simulate(
@@ -151,7 +153,8 @@ class _World:
             self._note_idleness(bus.journal.activities, stuck)
         cut_short = bus.ledger.in_flight > 0 or bus.busy
         energy_j = self._energy(self._limit_ns if cut_short else bus.active_ns)
-        return Ending(bus.ledger, bus.load, energy_j, first, frozenset(bus.down), cut_short)
+        slow = any(h.alive and h.mailbox.has_ignored(bus.wire.readout_tags) for h in bus.hosts)
+        return Ending(bus.ledger, bus.load, energy_j, first, frozenset(bus.down), cut_short, slow)
 
     def _note_idleness(self, activities: list[Activity], stuck: list[Host]) -> None:
         last_ns = self._bus.active_ns

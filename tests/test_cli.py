@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import subprocess
 import sys
 import tomllib
@@ -107,3 +109,42 @@ def test_a_sweep_prints_its_decision_and_exits_with_one_if_a_trial_failed(cli, m
     assert "With one seed there is no interval" in out
     assert "Cheapest by rounds to reach 0.0%: protocol.fail=false" in out
     assert "Failed at protocol.fail=true, seed 0" in err
+
+
+def test_a_baseline_that_wins_is_named_and_equal_seeds_claim_no_certainty(cli, monkeypatch):
+    monkeypatch.setattr(sweeping, "report", lambda folder: None)
+    flags = [*as_flags(TINY), "--workers=1", "--seeds=2", "--vary=network.loss=1"]
+    _, out, err = cli("sweep", "sbm-multinode", *flags, "--target-accuracy=0", "--by=bytes")
+    assert "Cheapest by bytes to reach 0.0%: the baseline no exchange" in out
+    assert "Of the sweep's own points: network.loss=1" in out
+    assert "0.0% (all equal)" in out and "± 0.0" not in out
+    assert "Note on every point: This protocol waits for ever" in err
+
+
+@pytest.mark.parametrize("place", ["print(", "class Broken"])
+def test_sys_exit_in_a_plug_in_is_not_a_success(cli, tmp_path, place):
+    indent = " " * 8 * (place == "print(")
+    (tmp_path / "quits.py").write_text(BROKEN.replace(place, f"raise SystemExit\n{indent}{place}"))
+    status, _, err = cli("run", *as_flags(TINY), "--set", "protocol.name=quits.py:Broken")
+    assert (status > 0, "SystemExit" in err, "line" in err) == (True, True, True)
+
+
+def test_on_a_full_disk_the_results_are_printed_and_the_same_command_then_works(cli, monkeypatch):
+    def fsync(descriptor):
+        if os.fstat(descriptor).st_size > 2000:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        status, out, err = cli("run", *as_flags(TINY), "--out=out", "--json")
+    assert (status, "No space left on device" in err, "Saved" in err) == (2, True, False)
+    assert cli("run", *as_flags(TINY), "--out=out", "--json")[:2] == (0, out)
+
+
+def test_an_escape_in_a_label_does_not_reach_the_terminal(cli, tmp_path):
+    (tmp_path / "g.csv").write_text("from,to\na\x1b[2J,b\na\x1b[2J,c\nb,c\n")
+    (tmp_path / "s.csv").write_text("a\x1b[2J,b,c,label\n" + "1,2,3,x\x1b[H\n3,2,1,y\n" * 20)
+    flags = ["--set=graph.path=g.csv", "--set=task={path='s.csv'}", "--set=model.stages=[{q=2}]"]
+    for more in ([], ["--set=network.loss=1"], ["--set=model.selection=['\x1b']"], ["\x1b[2J"]):
+        _, out, err = cli("run", *flags, "--set=training.epochs=0", *more)
+        assert "\x1b" not in out + err and r"\x1b" in out + err

@@ -8,6 +8,7 @@ import typer
 
 import aggsim
 from aggsim.cli import check_protocol, graph, report, reproduce, run, scenarios, sweep
+from aggsim.cli.display import say
 from aggsim.simulator.errors import InputError, ProtocolError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -22,7 +23,7 @@ app.command("graph")(graph.command)
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"aggsim {aggsim.__version__}")
+        say(f"aggsim {aggsim.__version__}")
         raise typer.Exit
 
 
@@ -42,8 +43,11 @@ def main() -> None:
     try:
         app(prog_name="aggsim")
     except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        say(f"error: {error}", err=True)
+        sys.exit(2)
+    except MemoryError as error:
+        say(f"error: out of memory; use a smaller graph or model, or fewer samples ({error})", True)
         sys.exit(2)
     except ProtocolError as error:
-        print(f"protocol error: {error}", file=sys.stderr)
+        say(f"protocol error: {error}", err=True)
         sys.exit(1)

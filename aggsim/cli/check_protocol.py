@@ -4,6 +4,7 @@ import typer
 
 import aggsim
 from aggsim.cli import options
+from aggsim.cli.display import say
 
 
 def command(
@@ -15,5 +16,5 @@ def command(
     parameters = {key.removeprefix("protocol."): value for key, value in given.items()}
     with options.results_only():
         result = aggsim.check_protocol(name, **parameters)
-    print(result)
+    say(result)
     raise typer.Exit(0 if result else 1)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from aggsim.cli import options
-from aggsim.cli.display import print_table
+from aggsim.cli.display import print_table, say
 from aggsim.simulator.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,13 +36,13 @@ def command(
         draw_graph(graph, draw)
     description = GraphDescription.of(graph, format)
     if as_json:
-        print(json.dumps(description.model_dump(mode="json")))
+        print(json.dumps(description.model_dump()))
     else:
         print_table(_rows(description))
         for note in description.notes:
-            typer.echo(f"Note: {note}")
+            say(f"Note: {note}")
     if draw is not None:
-        typer.echo(f"Drawn in {draw}", err=as_json)
+        say(f"Drawn in {draw}", err=as_json)
 
 
 def _rows(d: "GraphDescription") -> Iterator[tuple[str, str]]:

@@ -5,9 +5,9 @@ import typer
 
 import aggsim
 from aggsim.cli import options
-from aggsim.cli.display import print_table
+from aggsim.cli.display import print_table, say
 from aggsim.cli.sweep import exit_if_failed, resumable
-from aggsim.scenarios.numerals import number, percent, quantity
+from aggsim.scenarios.numerals import number, percent, quantity, with_spread
 
 if TYPE_CHECKING:
     from aggsim.scenarios.reproduction import Row
@@ -49,14 +49,14 @@ def command(
     header = ["model", "published", "ours", "n", *["authors' settings"] * both]
     costs = ["rounds", "hops", "messages", "bytes", "latency"]
     print_table((_cells(row, both) for row in result.rows), header + costs)
-    print("± is the standard deviation over n realizations. Costs are means per inference.")
+    say("± is the standard deviation over n realizations. Costs are means per inference.")
     if overlap := result.rows[0].figures.get("overlap"):
-        print(f"{percent(overlap.mean)} of the test samples also occur in training.")
+        say(f"{percent(overlap.mean)} of the test samples also occur in training.")
     if experiment == "authorship":
-        print("The corpus is not the paper's, so the two accuracies are not like for like.")
+        say("The corpus is not the paper's, so the two accuracies are not like for like.")
     if settings:
-        print(f"Not the paper's settings: {', '.join(settings)}.")
-    print(f"Results in {result.sweep.folder}")
+        say(f"Not the paper's settings: {', '.join(settings)}.")
+    say(f"Results in {result.sweep.folder}")
     exit_if_failed(result.sweep)
 
 
@@ -76,6 +76,4 @@ def _cells(row: "Row", both: bool) -> list[object]:
 
 
 def _with_spread(estimate: "Estimate | None") -> str:
-    if estimate is None:
-        return ""
-    return percent(estimate.mean) + ("" if estimate.sd is None else f" ± {100 * estimate.sd:.1f}")
+    return "" if estimate is None else with_spread(estimate.mean, estimate.sd)

@@ -7,7 +7,7 @@ import typer
 
 import aggsim
 from aggsim.cli import options
-from aggsim.cli.display import print_table
+from aggsim.cli.display import print_table, say
 from aggsim.scenarios.numerals import number, percent, quantity
 
 if TYPE_CHECKING:
@@ -29,40 +29,50 @@ def command(
     ] = None,
     engine: options.Engine = "agents",
     trace: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the first inference for Perfetto.")
+        Path | None, typer.Option(metavar="FILE", help="Write an inference for Perfetto.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Train or load a model, run it on the network, and report accuracy and cost."""
     from aggsim.scenarios.loading import DEFAULT
+    from aggsim.scenarios.run_folder import NotSavedError
     from aggsim.scenarios.saving import new_run_folder
 
-    with options.results_only():
-        result = aggsim.run(
-            scenario,
-            options.overrides(settings),
-            model=model,
-            engine=engine,
-            out=out or new_run_folder(Path(scenario or DEFAULT).stem),
-            trace=trace,
-            progress=True,
-        )
+    try:
+        with options.results_only():
+            result = aggsim.run(
+                scenario,
+                options.overrides(settings),
+                model=model,
+                engine=engine,
+                out=out or new_run_folder(Path(scenario or DEFAULT).stem),
+                trace=trace,
+                progress=True,
+            )
+    except NotSavedError as error:
+        _print_run(error.run, as_json)
+        raise
+    _print_run(result, as_json)
+
+
+def _print_run(result: "aggsim.Run", as_json: bool) -> None:
     summary = result.summary
     if as_json:
-        print(json.dumps(summary.model_dump(mode="json")))
+        print(json.dumps(summary.model_dump()))
     else:
         print_table(_rows(summary))
         if result.scenario["task"]["kind"] == "signals" and len(summary.classes) <= _MOST_CLASSES:
-            print()
+            say()
             rows = [
                 [name, *row] for name, row in zip(summary.classes, summary.confusion, strict=True)
             ]
             print_table(rows, ["true \\ decided", *map(str, summary.classes), "no answer"])
     for note in summary.notes:
-        typer.echo(f"Note: {note}", err=as_json)
+        say(f"Note: {note}", err=as_json)
     for stall, times in summary.stalls.items():
-        typer.echo(f"Stalled in {times} of {summary.inferences}: {stall}", err=as_json)
-    typer.echo(f"Saved in {result.folder}", err=as_json)
+        say(f"Stalled in {times} of {summary.inferences}: {stall}", err=as_json)
+    if result.folder is not None:
+        say(f"Saved in {result.folder}", err=as_json)
 
 
 def _rows(s: "Summary") -> Iterator[tuple[str, str]]:
@@ -77,7 +87,7 @@ def _rows(s: "Summary") -> Iterator[tuple[str, str]]:
         "  balanced",
         f"{percent(s.balanced_accuracy)}; the largest class is {percent(s.majority_rate)}",
     )
-    yield "  with no network", f"{percent(s.central_accuracy)}{error}"
+    yield "  run centrally", f"{percent(s.central_accuracy)}{error}"
     if s.overlap is not None:
         yield "  overlap", f"{percent(s.overlap)} of the test samples also occur in training"
     yield (

@@ -7,14 +7,14 @@ import typer
 
 import aggsim
 from aggsim.cli import options
-from aggsim.cli.display import print_table
-from aggsim.scenarios.numerals import number, percent, quantity
+from aggsim.cli.display import print_table, say
+from aggsim.scenarios.numerals import number, percent, quantity, with_spread
 from aggsim.simulator.errors import InputError
 
 if TYPE_CHECKING:
     from aggsim.scenarios.sweeps.outcome import Cost, PointResult, Sweep
 
-_MOST_FAILURES = 5
+_MOST_FAILURES, _MOST_NOTES = 5, 10
 
 
 def command(
@@ -63,9 +63,9 @@ def command(
             progress=True,
         )
     _print_points(result)
-    print(f"\nResults in {result.folder}; the report is {result.folder / 'report.html'}")
+    say(f"\nResults in {result.folder}; the report is {result.folder / 'report.html'}")
     if target_accuracy is not None:
-        print(_decision(result, target_accuracy, by))
+        say(_decision(result, target_accuracy, by))
     exit_if_failed(result)
 
 
@@ -74,19 +74,22 @@ def resumable() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        typer.echo("Stopped. Finished trials are saved, and the same command goes on.", err=True)
+        say("Stopped. Finished trials are saved, and the same command goes on.", err=True)
         raise typer.Exit(130) from None
 
 
 def exit_if_failed(result: "Sweep") -> None:
-    for note in result.notes[:_MOST_FAILURES]:
-        typer.echo(f"Note: {note}", err=True)
+    from aggsim.scenarios.sweeps.outcome import point_notes
+
+    notes = [f"Note on {where}: {note}" for where, note in point_notes(result)]
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES:] = [f"The CSV files have {len(notes) - _MOST_NOTES} more notes."]
+    for note in [*(f"Note: {note}" for note in result.notes[:_MOST_NOTES]), *notes]:
+        say(note, err=True)
     for point, trial in result.failures[:_MOST_FAILURES]:
-        typer.echo(f"Failed at {point.title}, seed {trial.seed}: {trial.error}", err=True)
+        say(f"Failed at {point.title}, seed {trial.seed}: {trial.error}", err=True)
     if result.failures:
-        typer.echo(
-            f"{len(result.failures)} trials failed; the CSV files have each error.", err=True
-        )
+        say(f"{len(result.failures)} trials failed; the CSV files have each error.", err=True)
         raise typer.Exit(1)
 
 
@@ -111,24 +114,35 @@ def _print_points(result: "Sweep") -> None:
         rows.append(cells)
     print_table(rows, [*(result.keys or [""]), *header, *["energy"] * radio])
     one = len(result.seeds) == 1
-    print("With one seed there is no interval." if one else "± is the 95% interval over seeds.")
+    say("With one seed there is no interval." if one else "± is the 95% interval over seeds.")
+    if any(p.figures["accuracy"].tied for p in result.points + result.baselines if p.n):
+        say("Equal seeds give no interval, and no certainty: the CSV files have each trial's own.")
 
 
 def _accuracy(point: "PointResult") -> str:
     estimate = point.figures["accuracy"]
-    spread = "" if estimate.high is None else f" ± {100 * (estimate.high - estimate.mean):.1f}"
-    return f"{percent(estimate.mean)}{spread}"
+    return with_spread(estimate.mean, estimate.high and estimate.high - estimate.mean)
 
 
 def _decision(result: "Sweep", target: float, by: "Cost") -> str:
+    winner, own = (result.cheapest(target, by, baselines=both) for both in (True, False))
+    if winner is None:
+        return f"No point or baseline reaches {percent(target)} on the validation samples."
+    kind = "the baseline " if winner.baseline else ""
+    verdict = f"Cheapest by {by} to reach {percent(target)}: {kind}{_choice(winner, by)}"
+    if winner is own:
+        return verdict
+    if own is None:
+        return f"{verdict}\nNo point of the sweep itself reaches it."
+    return f"{verdict}\nOf the sweep's own points: {_choice(own, by)}"
+
+
+def _choice(point: "PointResult", by: "Cost") -> str:
     from aggsim.scenarios.sweeps.outcome import COSTS
 
-    point = result.cheapest(target, by)
-    if point is None:
-        return f"No point reaches {percent(target)} on the validation samples."
     cost = point.figures.get(COSTS[by], point.validation[COSTS[by]]).mean
     return (
-        f"Cheapest by {by} to reach {percent(target)}: {point.title}. It was chosen for "
-        f"{percent(point.validation['accuracy'].mean)} on validation samples, and scores "
-        f"{_accuracy(point)} on the test samples, with {COSTS[by]} = {number(cost)}."
+        f"{point.title}. It was chosen for {percent(point.validation['accuracy'].mean)} on "
+        f"validation samples, and scores {_accuracy(point)} on the test samples, with "
+        f"{COSTS[by]} = {number(cost)}."
     )

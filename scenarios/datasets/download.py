@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import os
+import time
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ from pathlib import Path
 from aggsim.simulator.errors import InputError
 
 _TIMEOUT_S = 30
+# Before each further attempt, where the fault may pass.
+_PAUSES_S = (1, 4)
 
 
 def cache_folder() -> Path:
@@ -59,7 +62,7 @@ class PublishedFile:
             )
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(
-                f"{self.name}: the download failed ({_cause(error)}). {self._by_hand(path)}"
+                f"{self.name}: the download failed ({_diagnosis(error)[0]}). {self._by_hand(path)}"
             ) from None
         except ValueError:
             raise InputError(
@@ -76,18 +79,35 @@ class PublishedFile:
 def _download(url: str, target: str, registry: object) -> None:
     import pooch
 
-    pooch.HTTPDownloader(timeout=_TIMEOUT_S)(url, target, registry)
+    for pause_s in (*_PAUSES_S, None):
+        try:
+            pooch.HTTPDownloader(timeout=_TIMEOUT_S)(url, target, registry)
+            break
+        except OSError as error:
+            if pause_s is None or not _diagnosis(error)[1]:
+                raise
+            time.sleep(pause_s)
     content = Path(target).read_bytes()
     # By content and not by name: a server that declares the encoding has it undone in transit.
     if content.startswith(b"\x1f\x8b"):
         Path(target).write_bytes(gzip.decompress(content))
 
 
-def _cause(error: Exception) -> str:
-    """A few words in place of the nested reprs that requests gives."""
-    response = getattr(error, "response", None)
-    if response is not None:
-        return f"HTTP {response.status_code}"
-    if hasattr(error, "request"):
-        return "no connection"
-    return str(error)
+def _diagnosis(error: Exception) -> tuple[str, bool]:
+    """A few words in place of the nested reprs that requests gives, and whether it may pass."""
+    from requests import exceptions
+
+    if isinstance(error, exceptions.HTTPError) and error.response is not None:
+        status = error.response.status_code
+        return f"HTTP {status}", status in (408, 429) or status >= 500
+    if isinstance(error, exceptions.SSLError):
+        if "CERTIFICATE_VERIFY_FAILED" not in str(error):
+            return "no secure connection could be made", True
+        return "the server's certificate is not trusted; see REQUESTS_CA_BUNDLE", False
+    if isinstance(error, exceptions.Timeout):
+        return f"no answer in {_TIMEOUT_S} s", True
+    if isinstance(error, exceptions.ChunkedEncodingError):
+        return "the connection broke off", True
+    if isinstance(error, exceptions.ConnectionError):
+        return "no connection", True
+    return str(error), False

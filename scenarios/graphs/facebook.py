@@ -26,9 +26,11 @@ class FacebookGraph(GraphSource):
     # A data folder that has SNAP's file. None downloads it.
     path: str | None = None
 
+    def files(self) -> list[Path]:
+        return [FRIENDSHIPS.fetch() if self.path is None else FRIENDSHIPS.within(Path(self.path))]
+
     def _whole(self, seed: int) -> Graph:
-        file = FRIENDSHIPS.fetch() if self.path is None else FRIENDSHIPS.within(Path(self.path))
-        return two_communities(np.loadtxt(file, dtype=np.int64))
+        return two_communities(np.loadtxt(self.files()[0], dtype=np.int64))
 
 
 def two_communities(friendships: Ints) -> Graph:

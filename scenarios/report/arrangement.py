@@ -1,7 +1,7 @@
 """Which of a sweep's points share a line, and which share a figure."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from aggsim.scenarios.files.labels import counted
@@ -39,7 +39,7 @@ class Part:
     title: str
     series: list[Series]
     baselines: list[Series]
-    # All points on this graph and task, here or in other parts. Empty if the part mixes tasks.
+    # All points in the same conditions, here or in other parts. Empty if the part mixes tasks.
     rivals: list[PointResult]
 
 
@@ -89,22 +89,31 @@ class Arrangement:
 
         return ", ".join(map(one, keys))
 
-    def parts(self, along: str | None) -> list[Part]:
-        """Tasks are kept apart, as accuracies on two of them do not compete. So are crowds."""
+    def parts(self, along: str | None, cost: str | None = None) -> list[Part]:
+        """Tasks are kept apart, as accuracies on two of them do not compete. So are crowds.
+
+        And so are networks where there are baselines, which must meet what the lines meet.
+        `cost` names the figure that accuracy is drawn against, if it is a cost.
+        """
         others = [key for key in self.varied if key != along]
-        task_keys = [key for key in others if changes_task(key)]
-        lines = [key for key in others if not changes_task(key)]
-        apart = [*task_keys]
+        followed = {key for point in self.sweep.baselines for key in point.values}
+        conditions = [
+            key
+            for key in others
+            if changes_task(key) or (key.startswith("network") and key in followed)
+        ]
+        lines = [key for key in others if key not in conditions]
+        apart = [*conditions]
         while len(lines) > 1 and math.prod(len(self.names[key]) for key in lines) > len(COLORS):
             apart.append(min(lines, key=lambda key: len(self.names[key])))
             lines.remove(apart[-1])
 
         parts = []
         for points in grouped(self.sweep.points, apart):
-            task = _values(points[0], task_keys)
-            same = [p for p in self.sweep.points if _values(p, task_keys) == task]
+            met = _values(points[0], conditions)
+            same = [p for p in self.sweep.points if _values(p, conditions) == met]
             rivals = [] if along and changes_task(along) else same
-            baselines = self._baselines(points[0], apart, lines, along)
+            baselines = list(self._baselines(points[0], apart, lines, along, cost))
             series = [
                 Series(
                     self.describe(group[0], lines, legend=True) or self.sweep.name,
@@ -132,23 +141,27 @@ class Arrangement:
         return sorted(points, key=lambda point: self.numbers[along][point.values[along]])
 
     def _baselines(
-        self, example: PointResult, apart: list[str], lines: list[str], along: str | None
-    ) -> list[Series]:
-        """Of each baseline's variants, such as one for each protocol, the most accurate."""
-        series = []
-        for style, name in enumerate(dict.fromkeys(p.baseline for p in self.sweep.baselines)):
+        self,
+        example: PointResult,
+        apart: list[str],
+        lines: list[str],
+        along: str | None,
+        cost: str | None,
+    ) -> Iterator[Series]:
+        """Of each baseline's variants, such as one for each protocol, those that none outdoes."""
+        names = dict.fromkeys(point.baseline for point in self.sweep.baselines)
+        for place, name in enumerate(names):
             here = [
                 point
                 for point in self.sweep.baselines
                 if point.baseline == name
                 and all(point.values.get(k, example.values[k]) == example.values[k] for k in apart)
             ]
-            if any(point.n for point in here):
-                keys = [key for key in lines if key in here[0].values]
-                best = max(grouped(here, keys), key=_total_accuracy)
-                label = self._baseline_label(next(point for point in best if point.n), keys)
-                series.append(Series(label, self._ordered(best, along), style))
-        return series
+            keys = [key for key in lines if key in here[0].values] if here else []
+            variants = [self._ordered(v, along) for v in grouped(here, keys) if any(p.n for p in v)]
+            for number, variant in enumerate(_unbeaten(variants, cost)):
+                label = self._baseline_label(next(point for point in variant if point.n), keys)
+                yield Series(label, variant, place + number * len(names))
 
     def _baseline_label(self, point: PointResult, keys: list[str]) -> str:
         """A baseline does not follow a varied model, and must not seem to."""
@@ -167,8 +180,22 @@ class Arrangement:
         return "s" if timed or last in _DURATIONS else ""
 
 
-def _total_accuracy(points: list[PointResult]) -> tuple[float, int]:
-    return sum(p.figures["accuracy"].mean for p in points if p.n), sum(p.n for p in points)
+def _unbeaten(variants: list[list[PointResult]], cost: str | None) -> list[list[PointResult]]:
+    """Without those that another matches in accuracy and cost all along. Of equals, the first."""
+
+    def demerits(point: PointResult) -> tuple[float, float]:
+        accuracy, price = point.figures.get("accuracy"), point.figures.get(cost or "")
+        return -accuracy.mean if accuracy else math.inf, price.mean if price else math.inf
+
+    def matches(one: list[PointResult], other: list[PointResult]) -> bool:
+        pairs = zip(map(demerits, one), map(demerits, other), strict=False)
+        return len(one) >= len(other) and all(a[0] <= b[0] and a[1] <= b[1] for a, b in pairs)
+
+    kept: list[list[PointResult]] = []
+    for variant in variants:
+        if not any(matches(other, variant) for other in kept):
+            kept = [*(other for other in kept if not matches(variant, other)), variant]
+    return kept
 
 
 def grouped(points: Iterable[PointResult], keys: Sequence[str]) -> list[list[PointResult]]:

@@ -18,12 +18,14 @@ from aggsim.scenarios.report.labeling import Tag, place_tags
 from aggsim.scenarios.report.pareto import pareto_front
 from aggsim.scenarios.report.scales import scale_percent, scale_x
 from aggsim.scenarios.report.wording import fitted, share_interval, written
-from aggsim.scenarios.sweeps.outcome import PointResult
+from aggsim.scenarios.sweeps.outcome import COSTS, PointResult
 from aggsim.scenarios.sweeps.statistics import Estimate
 
 # Baselines are black and open, so that a point in the same place shows through.
-_BASELINES = (("D", (0, (1, 2))), ("h", (0, (5, 3))), ("p", (0, (6, 2, 1, 2))))
+_BASELINE_MARKERS = "Dhp*dH8os^v"
+_BASELINE_DASHES = ((1, 2), (5, 3), (6, 2, 1, 2), (10, 2), (3, 1.5), (6, 2, 1, 2, 1, 2))
 _MOST_TAGS = 40
+TIED_NOTE = "Equal seeds give no interval."
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,16 @@ class Abscissa:
     of: Callable[[PointResult], Estimate | None]
     # The key whose values a line joins.
     along: str | None
-    is_cost: bool = False
-    is_latency: bool = False
+    # The name of the figure, if it is a cost.
+    cost: str | None = None
+
+    @property
+    def is_cost(self) -> bool:
+        return self.cost is not None
+
+    @property
+    def is_latency(self) -> bool:
+        return self.cost == COSTS["latency"]
 
 
 def draw_curves(arrangement: Arrangement, part: Part, x: Abscissa) -> Figure:
@@ -107,11 +117,12 @@ class _Pen:
         return Line2D([], [], linestyle=dashes, **look)
 
     def baseline(self, line: Series) -> Line2D:
-        marker, dashes = _BASELINES[line.style % len(_BASELINES)]
+        marker = _BASELINE_MARKERS[line.style % len(_BASELINE_MARKERS)]
+        dashes = 0, _BASELINE_DASHES[line.style % len(_BASELINE_DASHES)]
         look: dict[str, Any] = {"color": chart.INK, "linestyle": dashes, "linewidth": 0.9}
         placed = any(map(self._at, line.points))
         if placed:
-            look |= {"marker": marker, "markersize": 9 + line.style, "markerfacecolor": "none"}
+            look |= {"marker": marker, "markersize": 9 + line.style % 3, "markerfacecolor": "none"}
             self._line(line, zorder=3, **look)
         # A baseline that follows the key along the line has no one level, unless it has no cost.
         for point in line.points if len(line.points) == 1 or not placed else ():
@@ -194,6 +205,8 @@ def _notes(
 ) -> Iterator[str]:
     most = arrangement.most_seeds
     yield seeds_note(most, "bars")
+    if any(point.figures["accuracy"].tied for point in points):
+        yield TIED_NOTE
     own = [point for line in part.series for point in line.points]
     places = [x.of(point) for point in own if point.n]
     if any(place and place.n < most for place in places):

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from aggsim.scenarios.report import chart
 from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement, grouped
-from aggsim.scenarios.report.curves import seeds_note
+from aggsim.scenarios.report.curves import TIED_NOTE, seeds_note
 from aggsim.scenarios.report.wording import fitted, share_interval, written
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.outcome import PointResult
@@ -81,6 +81,8 @@ def _draw(
 
     most = arrangement.most_seeds
     notes = [seeds_note(most, "ranges") if roomy or most == 1 else f"Means of {most} seeds."]
+    if roomy and any(point.figures["accuracy"].tied for point in points if point.n):
+        notes.append(TIED_NOTE)
     if any(0 < point.n < most for point in points):
         notes.append("* marks fewer seeds." if roomy else "Some cells have fewer.")
     if np.isnan(grid).any():

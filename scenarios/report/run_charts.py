@@ -55,7 +55,7 @@ def _deadlines(summary: Summary, answers: Sequence[Answer]) -> Chart:
         )
         entries.append((line, label))
     central = axes.axhline(100 * summary.central_accuracy, color=chart.INK, lw=0.9, ls=(0, (5, 3)))
-    chart.add_legend(figure, [*entries, (central, "accuracy with no network")])
+    chart.add_legend(figure, [*entries, (central, "accuracy when run centrally")])
     chart.add_footnote(figure, [f"{counted(summary.inferences, 'inference')} with one seed."])
     caption = (
         "The share of all inferences that the sink had decided, and decided correctly, by then."

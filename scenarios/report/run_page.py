@@ -101,7 +101,7 @@ def _rows(s: Summary) -> Iterator[tuple[str, str]]:
         "Balanced accuracy",
         f"{percent(s.balanced_accuracy)}; the largest class is {percent(s.majority_rate)}",
     )
-    yield "Accuracy with no network", percent(s.central_accuracy)
+    yield "Accuracy when run centrally", percent(s.central_accuracy)
     if s.max_logit_error is not None:
         yield "Largest difference in a logit", f"{s.max_logit_error:.2g}"
     yield "Answered", f"{percent(s.answered)}; whole readout in {percent(s.readout_complete)}"

@@ -75,7 +75,7 @@ def _cost_charts(arrangement: Arrangement, cost: Cost) -> Iterator[Chart]:
         low, high = (None if end is None else end / size for end in (at.low, at.high))
         return replace(at, mean=at.mean / size, low=low, high=high)
 
-    x = Abscissa(label, place, arrangement.along, is_cost=True, is_latency=cost == "latency")
+    x = Abscissa(label, place, arrangement.along, name)
     yield from _numbered(
         f"accuracy-{cost}", f"Accuracy against {cost}", caption, _parts(arrangement, x)
     )
@@ -108,7 +108,7 @@ def _key_axis(arrangement: Arrangement, key: str) -> Abscissa:
 
 
 def _parts(arrangement: Arrangement, x: Abscissa) -> Iterator[tuple[str, Figure]]:
-    for part in arrangement.parts(x.along)[:MOST_PARTS]:
+    for part in arrangement.parts(x.along, x.cost)[:MOST_PARTS]:
         if any(x.of(point) for line in part.series for point in line.points):
             yield part.title, draw_curves(arrangement, part, x)
 

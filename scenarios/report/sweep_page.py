@@ -10,7 +10,7 @@ from aggsim.scenarios.report.page import Listing, Page
 from aggsim.scenarios.report.sweep_charts import sweep_charts
 from aggsim.scenarios.report.wording import dotted, share_interval, written
 from aggsim.scenarios.run_folder import read_record
-from aggsim.scenarios.sweeps.outcome import PointResult, Sweep
+from aggsim.scenarios.sweeps.outcome import PointResult, Sweep, point_notes
 from aggsim.scenarios.sweeps.records import Manifest
 from aggsim.scenarios.sweeps.store import MANIFEST, Store
 
@@ -50,7 +50,7 @@ def sweep_page(folder: Path) -> Page:
         subtitle=f"{counted(len(sweep.points), 'point')}, each with "
         f"{counted(len(sweep.seeds), 'seed')}. Varied: {', '.join(sweep.keys) or 'nothing'}.",
         notices=list(_notices(arrangement)),
-        above=[],
+        above=[Listing("Notes", point_notes(sweep)[:_MOST_ROWS], ["Points", "Note"])],
         charts=sweep_charts(arrangement),
         legend=list(_legend(sweep)),
         below=[
@@ -73,6 +73,7 @@ def _notices(arrangement: Arrangement) -> Iterator[str]:
     sweep = arrangement.sweep
     every, done = sweep.points + sweep.baselines, [point for point in sweep.points if point.n]
     planned, ended = len(every) * len(sweep.seeds), sum(len(point.trials) for point in every)
+    yield from sweep.notes[:MOST_PARTS]
     if ended < planned:
         yield f"This sweep is unfinished: {ended:,} of {planned:,} trials have ended."
     if sweep.failures:
@@ -99,14 +100,15 @@ def _legend(sweep: Sweep) -> Iterator[str]:
         "Accuracy is on the test samples, and an unanswered inference is wrong. Intervals are by "
         "Student's t over seeds, and are cut off at 0% and 100%. The Pareto front is the best "
         "mean accuracy that any point reaches at or below each cost, on the same graph and task. "
-        "It leaves the baselines out, and it compares points even if their networks differ."
+        "It leaves the baselines out."
     )
     names = dict.fromkeys(str(point.baseline) for point in sweep.baselines)
     if names:
         yield " ".join(
             [
                 "Baselines keep the scenario's model and follow the other varied keys. A figure "
-                "shows the most accurate variant of each.",
+                "shows them on the network of its lines, and leaves out only a variant that "
+                "another matches in both accuracy and cost.",
                 *(_BASELINES.get(name, "") for name in names),
             ]
         )
@@ -125,7 +127,8 @@ def _points(arrangement: Arrangement) -> Listing:
         accuracy = point.figures.get("accuracy")
         interval = share_interval(accuracy) if accuracy else None
         cells += [str(point.n), _mean(point, "accuracy", "%")]
-        cells.append(" to ".join(map(percent, interval)) if interval else "none")
+        lacking = "none: equal seeds" if accuracy and accuracy.tied else "none"
+        cells.append(" to ".join(map(percent, interval)) if interval else lacking)
         return cells + [_mean(point, name, unit) for name, _, unit in columns]
 
     note = "Means over n seeds. Costs are per inference. points.csv has every figure and interval."

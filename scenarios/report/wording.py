@@ -9,8 +9,8 @@ from aggsim.scenarios.sweeps.statistics import Estimate
 
 
 def share_interval(estimate: Estimate) -> tuple[float, float] | None:
-    """Student's t knows nothing of a share's bounds."""
-    if estimate.low is None or estimate.high is None:
+    """Student's t knows nothing of a share's bounds, and nothing at all if the seeds are equal."""
+    if estimate.low is None or estimate.high is None or estimate.tied:
         return None
     return max(estimate.low, 0), min(estimate.high, 1)
 

@@ -1,10 +1,11 @@
 """Handing trials to workers, and saving each as it ends."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from aggsim.scenarios.engines import Engine
 from aggsim.scenarios.experiment import Supplied
@@ -12,18 +13,14 @@ from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.paths import map_paths
 from aggsim.scenarios.saving import write_atomically
 from aggsim.scenarios.scenario import Table
-from aggsim.scenarios.sweeps.identity import (
-    files_under,
-    is_installed,
-    model_key,
-    plugin_classes,
-    source_file,
-)
+from aggsim.scenarios.sweeps.code_digests import is_installed, source_file
+from aggsim.scenarios.sweeps.data_files import files_at
+from aggsim.scenarios.sweeps.execution import Workers
+from aggsim.scenarios.sweeps.identity import plugin_classes
 from aggsim.scenarios.sweeps.jobs import Done, Job
 from aggsim.scenarios.sweeps.points import COARSENING, Point
 from aggsim.scenarios.sweeps.records import Trial
 from aggsim.scenarios.sweeps.store import Store
-from aggsim.scenarios.sweeps.workers import Workers
 from aggsim.simulator.errors import InputError
 
 # A point's table, and the files that it names, for a worker that does not share our disk.
@@ -46,7 +43,9 @@ class Dispatcher:
         self._supplied = supplied
         self._engine = engine
         self._digests = digests
-        self._contents = cache(_contents)
+        self._read = cache(read_bytes)
+        # The libraries of each worker that has run a trial.
+        self.versions: list[dict[str, str]] = []
 
     def run(
         self, trials: Sequence[tuple[Point, int]], workers: Workers, advance: Callable[[], None]
@@ -56,7 +55,7 @@ class Dispatcher:
         # Every file is read now, so that a later edit cannot get in.
         points = {} if workers.share_our_disk else {p.record.id: p for p, _ in trials}
         parcels = {name: self._parcel(point) for name, point in points.items()}
-        running: dict[Future[Done], _Due] = {}
+        running: dict[Future[Any], _Due] = {}
         while waiting or running:
             for _ in range(workers.capacity() - len(running)):
                 training = {d.model for d in running.values() if d.model and not d.model.exists()}
@@ -66,13 +65,13 @@ class Dispatcher:
                 waiting.remove(due)
                 running[workers.submit(self._job(due, parcels.get(due.point.record.id)))] = due
             for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
-                self._save(running.pop(future), future)
+                self._save(running.pop(future), future, workers)
                 advance()
 
     def _model_path(self, point: Point, seed: int) -> Path | None:
         if point.record.baseline == COARSENING:
             return None
-        return self._store.model_path(model_key(point.record.identity, seed))
+        return self._store.model_path(point.identity.model_key(seed))
 
     def _parcel(self, point: Point) -> _Parcel:
         table, files = dict(point.table), dict[str, dict[str, bytes]]()
@@ -81,7 +80,12 @@ class Dispatcher:
             file = source_file(cls)
             if file and "." not in cls.__module__ and not is_installed(file):
                 table["protocol"] = table["protocol"] | {key: f"{file}:{cls.__qualname__}"}
-        map_paths(table, lambda path: files.setdefault(str(path), self._contents(path)))
+
+        def pack(path: Path) -> None:
+            inside = files_at(path, point.scenario)
+            files[str(path)] = {f.relative_to(path).as_posix(): self._read(f) for f in inside}
+
+        map_paths(table, pack)
         return table, files
 
     def _job(self, due: _Due, parcel: _Parcel | None) -> Job:
@@ -99,21 +103,16 @@ class Dispatcher:
             files,
         )
 
-    def _save(self, due: _Due, future: Future[Done]) -> None:
+    def _save(self, due: _Due, future: Future[Any], workers: Workers) -> None:
         try:
-            done = future.result()
-        except BrokenExecutor:
-            raise InputError(
-                "a worker was killed, perhaps for lack of memory. Finished trials are saved; run "
-                "the same command again, with fewer workers"
-            ) from None
+            done = workers.result(future)
+        except InputError:
+            raise
         except Exception as error:  # the cluster gave up on it
             text = f"{type(error).__name__}: {error}"
             done = Done(Trial(point=due.point.record.id, seed=due.seed, error=text))
         if done.model is not None and due.model is not None:
             write_atomically(due.model, done.model)
         self._store.save_trial(done.trial)
-
-
-def _contents(path: Path) -> dict[str, bytes]:
-    return {file.relative_to(path).as_posix(): read_bytes(file) for file in files_under(path)}
+        if done.versions not in self.versions:
+            self.versions.append(done.versions)

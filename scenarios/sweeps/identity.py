@@ -1,34 +1,18 @@
 """What makes two points the same, so that a folder never mixes results of different scenarios."""
 
-import hashlib
-import inspect
-import sys
-import sysconfig
 from collections.abc import Iterator
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
 import joblib
-import numpy as np
 
 from aggsim.scenarios.experiment import Supplied
-from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.scenario import Scenario
-from aggsim.scenarios.sweeps.records import short_digest
-
-
-def files_under(path: Path) -> list[Path]:
-    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-
-
-def content_digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    for file in files_under(path):
-        digest.update(file.relative_to(path).as_posix().encode())
-        digest.update(hashlib.sha256(read_bytes(file)).digest())
-    return digest.hexdigest()[:16]
+from aggsim.scenarios.sweeps import code_digests
+from aggsim.scenarios.sweeps.data_files import content_digest, files_at, whole_folder_digests
+from aggsim.scenarios.sweeps.records import Manifest, PointRecord, short_digest
 
 
 def plugin_classes(scenario: Scenario) -> dict[str, type]:
@@ -38,32 +22,76 @@ def plugin_classes(scenario: Scenario) -> dict[str, type]:
     return {key: cls for key, cls in classes.items() if not cls.__module__.startswith("aggsim.")}
 
 
-def source_file(cls: Any) -> Path | None:
-    """The file of the module that defines something. A script or notebook does not count."""
-    file = getattr(sys.modules.get(getattr(cls, "__module__", "")), "__file__", None)
-    return Path(file) if file and cls.__module__ != "__main__" and Path(file).is_file() else None
+@dataclass(frozen=True)
+class Identity:
+    """Settings by dotted key, with a digest in place of each file, class and object."""
 
+    # All but the later ones that have their defaults, and then all.
+    essential: dict[str, Any]
+    settings: dict[str, Any]
+    reads: dict[str, str]
 
-def is_installed(file: Path) -> bool:
-    return any(file.is_relative_to(sysconfig.get_path(name)) for name in ("purelib", "stdlib"))
+    def model_key(self, seed: int) -> str:
+        """The same for points that differ only in what training does not see."""
+        seen = ["graph.", "task.", "model.", "training."]
+        if through := self.essential["training.through_network"]:
+            seen += ["protocol.codec", "protocol.fill", "protocol.prune"]
+            if through is True:
+                seen += ["network.loss", "network.from_graph", "network.replay."]
+        keys = [key for key in self.essential if key.startswith(tuple(seen))]
+        return short_digest([seed, {key: self.essential[key] for key in keys}])
+
+    def difference(self, stored: PointRecord) -> str | None:
+        for key in stored.identity | self.essential:
+            before, after = stored.identity.get(key), self.settings.get(key)
+            if after == before or key == "format":
+                continue
+            if key.endswith((".path", ".object", ".cnn")) or _is_same_class(before, after):
+                return f"what {key} names has been edited since"
+            was = repr(before) if key in stored.identity else "not set"
+            return f"{key} was {was} and is now {after!r}"
+        for key, digest in stored.reads.items():
+            if self.reads.get(key) != digest:
+                return f"what {key} names has been edited since, or a value that it reads"
+        return None
 
 
 class Identities:
-    def __init__(self, supplied: Supplied) -> None:
+    """`stored` is what the sweep's folder holds already."""
+
+    def __init__(self, supplied: Supplied, stored: Manifest | None) -> None:
         self._supplied = supplied
+        self._stored = stored.points if stored else []
+        self.aliases = dict(stored.aliases) if stored else {}
         # The digest of each file or folder that a point has named.
         self.digests: dict[Path, str] = {}
+        # The same for what each of the user's classes and functions reads.
+        self._reads: dict[int, tuple[Any, str]] = {}
 
-    def of(self, scenario: Scenario) -> dict[str, Any]:
-        identity = dict(_flat(scenario.model_dump(mode="json", serialize_as_any=True), ""))
-        del identity["seed"]
-        for key in ("graph.path", "task.path"):
-            if identity.get(key) is not None:
-                identity[key] = self._digest(Path(identity[key]))
-        for key, cls in plugin_classes(scenario).items():
-            own = [base for base in cls.__mro__ if base.__module__.partition(".")[0] not in _STOCK]
-            identity[f"protocol.{key}"] = f"{cls.__name__} {short_digest([*map(self._code, own)])}"
-        return identity | self._objects
+    def of(self, scenario: Scenario) -> Identity:
+        settings, essential = (
+            dict(
+                _flat(scenario.model_dump(mode="json", serialize_as_any=True, exclude=exclude), "")
+            )
+            for exclude in ({"seed": True}, scenario.later_defaults() | {"seed": True})
+        )
+        digests = dict(self._objects)
+        for name, source in (("graph", scenario.graph), ("task", scenario.task)):
+            if path := getattr(source, "path", None):
+                digests[f"{name}.path"] = self._data(f"{name}.path", Path(path), scenario)
+        codes: dict[str, Any] = {f"protocol.{k}": v for k, v in plugin_classes(scenario).items()}
+        for key, cls in codes.items():
+            own = [base for base in cls.__mro__ if not code_digests.is_stock(base)]
+            digests[key] = f"{cls.__name__} {short_digest([*map(self._code, own)])}"
+        codes["model.cnn"] = self._supplied.cnn
+        reads = {key: self._read_by(code) for key, code in codes.items() if code is not None}
+        return Identity(essential | digests, settings | essential | digests, reads)
+
+    def allow_for_logs(self) -> None:
+        """Call it after the trials. What they wrote into the user's lists and dicts is no edit."""
+        for code, before in self._reads.values():
+            if (after := code_digests.reads_digest(code)) != before:
+                self.aliases[after] = before
 
     @cached_property
     def _objects(self) -> dict[str, str | None]:
@@ -76,56 +104,27 @@ class Identities:
             "model.cnn": None if cnn is None else self._code(cnn),
         }
 
-    def _digest(self, path: Path) -> str:
+    def _data(self, key: str, path: Path, scenario: Scenario) -> str:
         if path not in self.digests:
-            self.digests[path] = content_digest(path)
-        return self.digests[path]
+            digest = self.digests[path] = content_digest(path, files_at(path, scenario))
+            known = {point.identity.get(key) for point in self._stored}
+            if known and path.is_dir() and self.aliases.get(digest, digest) not in known:
+                for old in known.intersection(whole_folder_digests(path)):
+                    self.aliases[digest] = str(old)
+        return self.aliases.get(self.digests[path], self.digests[path])
 
     def _code(self, thing: Any) -> str:
         """A digest of a class or function, and of the file that defines it."""
-        file = source_file(getattr(thing, "func", thing))
-        return short_digest([file and self._digest(file), _described(thing, set())])
+        file = code_digests.source_file(getattr(thing, "func", thing))
+        if file and file not in self.digests:
+            self.digests[file] = content_digest(file, [file])
+        return short_digest([file and self.digests[file], code_digests.code_description(thing)])
 
-
-_STOCK = ("aggsim", "abc", "builtins")
-
-
-def _described(thing: Any, seen: set[int]) -> Any:
-    """Its code and the values that the code can see, as far as a file's digest does not cover them.
-
-    Dicts and lists are left out: they are where a protocol logs, and change as it runs.
-    """
-    if isinstance(thing, int | float | str | bytes | None):
-        return repr(thing)
-    if isinstance(thing, CodeType):
-        return [thing.co_code.hex(), thing.co_names, _described(thing.co_consts, seen)]
-    if isinstance(thing, np.ndarray | np.generic):
-        return joblib.hash(thing)
-    if isinstance(thing, tuple):
-        return [_described(item, seen) for item in thing]
-    if isinstance(thing, partial):
-        return _described((thing.func, thing.args, *sorted(thing.keywords.items())), seen)
-    thing = getattr(thing, "fget", thing)
-    if id(thing) in seen or not (inspect.isclass(thing) or inspect.isfunction(thing)):
-        return None
-    seen.add(id(thing))
-    file = source_file(thing)
-    if thing.__module__.partition(".")[0] in _STOCK or (file and is_installed(file)):
-        return thing.__qualname__
-    if inspect.isclass(thing):
-        members = {k: v for k, v in vars(thing).items() if callable(v) or not k.startswith("__")}
-    else:
-        names = sorted(_global_names(thing.__code__) & thing.__globals__.keys())
-        members = {name: thing.__globals__[name] for name in names} | (thing.__kwdefaults__ or {})
-        members |= inspect.getclosurevars(thing).nonlocals
-        # Bytecode differs between versions of Python, so a file speaks for it where there is one.
-        members |= {"<code>": None if file else thing.__code__, "<defaults>": thing.__defaults__}
-    return [thing.__qualname__, _described(tuple(members.items()), seen)]
-
-
-def _global_names(code: CodeType) -> set[str]:
-    inner = (_global_names(const) for const in code.co_consts if isinstance(const, CodeType))
-    return set(code.co_names).union(*inner)
+    def _read_by(self, code: Any) -> str:
+        if id(code) not in self._reads:
+            digest = code_digests.reads_digest(code)
+            self._reads[id(code)] = code, self.aliases.get(digest, digest)
+        return self._reads[id(code)][1]
 
 
 def _flat(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -136,11 +135,5 @@ def _flat(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
             yield f"{prefix}{key}", value
 
 
-def model_key(identity: dict[str, Any], seed: int) -> str:
-    """The same for points that differ only in what training does not see."""
-    seen = ["graph.", "task.", "model.", "training."]
-    if through := identity["training.through_network"]:
-        seen += ["protocol.codec", "protocol.fill", "protocol.prune"]
-        if through is True:
-            seen += ["network.loss", "network.from_graph", "network.replay."]
-    return short_digest([seed, {k: v for k, v in identity.items() if k.startswith(tuple(seen))}])
+def _is_same_class(before: object, after: object) -> bool:
+    return isinstance(before, str) and str(after).partition(" ")[0] == before.partition(" ")[0]

@@ -1,8 +1,9 @@
 """One trial, with all that a worker needs to run it. The worker may not share our disk."""
 
+import json
 import threading
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,12 +13,14 @@ from aggsim.scenarios.engines import Engine
 from aggsim.scenarios.experiment import Problem, Supplied, deploy
 from aggsim.scenarios.measuring import measure
 from aggsim.scenarios.models import Trained
+from aggsim.scenarios.notes import notes
 from aggsim.scenarios.paths import map_paths
 from aggsim.scenarios.scenario import Scenario, Table
 from aggsim.scenarios.summarizing import summarize
-from aggsim.scenarios.sweeps.identity import content_digest
+from aggsim.scenarios.sweeps.data_files import content_digest, files_at
 from aggsim.scenarios.sweeps.records import Trial
-from aggsim.simulator.errors import USER_ERRORS, InputError, ProtocolError
+from aggsim.scenarios.versions import versions
+from aggsim.simulator.errors import USER_ERRORS, DamagedError, InputError, ProtocolError
 
 # Validation samples are numbered from here, so that they meet other draws than test samples do.
 _FIRST_VALIDATION = 1 << 32
@@ -46,6 +49,7 @@ class Done:
     trial: Trial
     # The model, if this job trained it. It is kept even if the trial then failed.
     model: bytes | None = None
+    versions: dict[str, str] = field(default_factory=versions)
 
 
 def perform(job: Job) -> Done:
@@ -54,14 +58,18 @@ def perform(job: Job) -> Done:
         copies = _unpack(job.files, Path(scratch))
         try:
             table = map_paths(job.table, lambda path: copies.get(str(path), path))
-            _check_unchanged(job.digests)
-            _run(job, Scenario.of(table), Path(scratch), done)
+            scenario = Scenario.of(table)
+            _check_unchanged(job.digests, scenario)
+            _run(job, scenario, Path(scratch), done)
         except USER_ERRORS as error:
             known = isinstance(error, InputError | ProtocolError)
             text = str(error) if known else "".join(traceback.format_exception(error, limit=-3))
-            for original, copy in copies.items():
-                text = text.replace(str(copy), original)
             done.trial = Trial(point=job.point, seed=job.table["seed"], error=text.strip())
+    # Errors and notes name the user's files, and not our copies of them.
+    record = done.trial.json_text()
+    for original, copy in copies.items():
+        record = record.replace(json.dumps(str(copy))[1:-1], json.dumps(original)[1:-1])
+    done.trial = Trial.model_validate(json.loads(record))
     return done
 
 
@@ -74,10 +82,23 @@ def _unpack(files: dict[str, dict[str, bytes]], scratch: Path) -> dict[str, Path
     return copies
 
 
-def _check_unchanged(digests: dict[Path, str]) -> None:
+def _check_unchanged(digests: dict[Path, str], scenario: Scenario) -> None:
     for path, digest in digests.items():
-        if content_digest(path) != digest:
+        files = files_at(path, scenario)
+        anothers = files == [path] and path.is_dir()
+        if not anothers and content_digest(path, files) != digest:
             raise InputError(f"{path}: it was changed while the sweep was running")
+
+
+def _stored_model(job: Job, scratch: Path) -> Trained | None:
+    """A damaged one is as good as none: training gives it again."""
+    if job.model is None:
+        return None
+    (scratch / "model.safetensors").write_bytes(job.model)
+    try:
+        return Trained.stored(scratch, job.supplied.cnn)
+    except DamagedError:
+        return None
 
 
 def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
@@ -86,13 +107,12 @@ def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
         accuracy = coarsening_accuracy(problem, scenario.training, seed)
         done.trial = Trial(point=job.point, seed=seed, central_accuracy=accuracy)
         return
-    if job.model is None:
+    trained = _stored_model(job, scratch)
+    if trained is None:
         deployment = deploy(scenario, problem)
         trained = Trained.fresh(scenario, problem, deployment, job.supplied.cnn, progress=False)
         done.model = trained.dump()
     else:
-        (scratch / "model.safetensors").write_bytes(job.model)
-        trained = Trained.stored(scratch, job.supplied.cnn)
         trained.check_fit(problem, Path("the sweep's stored model"))
         deployment = deploy(scenario, problem, trained.model.selected)
     task, model = problem.task, trained.model
@@ -100,6 +120,7 @@ def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
     # As many as there are test samples, which bounds the extra cost. The test's audit stands.
     valid = task.valid.spaced(len(task.test))
     validated = measure(deployment, model, valid, seed, job.engine, _FIRST_VALIDATION, audits=0)
-    test = summarize(tested, deployment, task.classes, problem.overlap, ())
+    found = notes(scenario, problem, deployment, tested)
+    test = summarize(tested, deployment, task.classes, problem.overlap, found)
     validation = summarize(validated, deployment, task.classes, None, ())
     done.trial = Trial(point=job.point, seed=seed, test=test, validation=validation)

@@ -27,6 +27,7 @@ COSTS: dict[Cost, str] = {
     "airtime": "airtime_s",
     "energy": "energy_j.total",
 }
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ class PointResult:
         """How many seeds gave a result."""
         return sum(trial.error is None for trial in self.trials)
 
+    @property
+    def notes(self) -> list[str]:
+        """What a run of it would have said, with any of the seeds."""
+        return [*dict.fromkeys(n for trial in self.trials if trial.test for n in trial.test.notes)]
+
 
 @dataclass(frozen=True, repr=False)
 class Sweep:
@@ -64,29 +70,29 @@ class Sweep:
         results = [_result(store, point, manifest.seeds) for point in manifest.points]
         points = [result for result in results if result.baseline is None]
         baselines = [result for result in results if result.baseline is not None]
-        return cls(
-            store.folder,
-            manifest.name,
-            [*manifest.axes],
-            manifest.seeds,
-            points,
-            baselines,
-            manifest.notes,
-        )
+        notes = list(manifest.notes)
+        if "," in (releases := manifest.versions.get("aggsim", "")):
+            notes.append(f"Its trials were run by several versions of aggsim: {releases}.")
+        keys = [*manifest.axes]
+        return cls(store.folder, manifest.name, keys, manifest.seeds, points, baselines, notes)
 
     @property
     def failures(self) -> list[tuple[PointResult, Trial]]:
         every = self.points + self.baselines
         return [(point, trial) for point in every for trial in point.trials if trial.error]
 
-    def cheapest(self, accuracy: float, by: Cost = "rounds") -> PointResult | None:
+    def cheapest(
+        self, accuracy: float, by: Cost = "rounds", *, baselines: bool = False
+    ) -> PointResult | None:
         """The cheapest point whose mean accuracy on validation samples reaches `accuracy`.
 
         The test samples have no say, so the point's test figure is a fair one to report. A point
-        counts only if all its seeds gave a result. Of equals, fewer bytes win.
+        counts only if all its seeds gave a result. Of equals, fewer bytes win. With `baselines`,
+        those compete too, and the winner's `baseline` says whether it is one.
         """
         check_target(accuracy, by)
-        whole = [point for point in self.points if point.n == len(self.seeds)]
+        rivals = self.points + self.baselines if baselines else self.points
+        whole = [point for point in rivals if point.validation and point.n == len(self.seeds)]
         good = [point for point in whole if point.validation["accuracy"].mean >= accuracy - 1e-12]
         priced = [point for point in good if COSTS[by] in point.validation]
         if good and not priced:
@@ -99,6 +105,23 @@ class Sweep:
 
     def __repr__(self) -> str:
         return f"Sweep({self.name!r}, points={len(self.points)}, seeds={len(self.seeds)})"
+
+
+def point_notes(sweep: Sweep) -> list[tuple[str, str]]:
+    """Each of the trials' notes, after the points that have it. The most particular come first."""
+    every = sweep.points + sweep.baselines
+    titles: dict[str, list[str]] = {}
+    for point in every:
+        for note in point.notes:
+            titles.setdefault(note, []).append(point.title)
+
+    def where(found: list[str]) -> str:
+        if len(found) == len(every):
+            return "every point"
+        more = len(found) - _MOST_NAMED
+        return "; ".join(found[:_MOST_NAMED]) + f"; and {more} more" * (more > 0)
+
+    return [(where(titles[note]), note) for note in sorted(titles, key=lambda n: len(titles[n]))]
 
 
 def check_target(accuracy: float, by: Cost) -> None:

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from aggsim.agents.memory import check_memory
 from aggsim.agents.settings import ModelSettings
-from aggsim.scenarios.engines import Engine, uses_batch
+from aggsim.scenarios.engines import uses_batch
 from aggsim.scenarios.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.loading import Draft
 from aggsim.scenarios.overrides import override
 from aggsim.scenarios.scenario import Scenario, Table, section
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
-from aggsim.scenarios.sweeps.identity import Identities
+from aggsim.scenarios.sweeps.execution import Execution
+from aggsim.scenarios.sweeps.identity import Identities, Identity
 from aggsim.scenarios.sweeps.records import PointRecord
 from aggsim.simulator.errors import InputError
 
@@ -24,15 +27,19 @@ class Point:
     record: PointRecord
     table: Table
     scenario: Scenario
+    identity: Identity
 
 
 class Planner:
-    def __init__(self, base: Table, supplied: Supplied, engine: Engine) -> None:
-        self._base = base
+    def __init__(
+        self, draft: Draft, supplied: Supplied, execution: Execution, identities: Identities
+    ) -> None:
+        self._base = draft.table
+        self._chosen = draft.chosen
         self._supplied = supplied
-        self._engine = engine
+        self._execution = execution
+        self._identities = identities
         self._problem: tuple[object, Problem] | None = None
-        self.identities = Identities(supplied)
         self.left_out: list[str] = []
 
     def crossed(self, axes: Mapping[str, Axis], seeds: int) -> list[Point]:
@@ -67,17 +74,21 @@ class Planner:
     ) -> Point:
         record = PointRecord(values=values, baseline=baseline, identity={})
         try:
-            table = override(self._base, changes)
+            table = override(self._base, changes, self._chosen)
             scenario = Scenario.of(table)
-            deployment = deploy(scenario, self._problem_of(scenario))
+            problem = self._problem_of(scenario)
+            deployment = deploy(scenario, problem)
             if baseline is None:
-                uses_batch(self._engine, deployment)
+                uses_batch(self._execution.engine, deployment)
+            if self._execution.cluster is None:
+                samples, classes = problem.task.train, len(problem.task.classes)
+                own_cnn = self._supplied.cnn is not None
+                check_memory(scenario.model, scenario.training, samples, classes, own_cnn)
         except InputError as error:
             raise InputError(f"at {record.title}: {error}" if values else str(error)) from None
-        identity = self.identities.of(scenario)
-        return Point(
-            PointRecord(values=values, baseline=baseline, identity=identity), table, scenario
-        )
+        identity = self._identities.of(scenario)
+        record = record.model_copy(update={"identity": identity.settings, "reads": identity.reads})
+        return Point(record, table, scenario, identity)
 
     def _problem_of(self, scenario: Scenario) -> Problem:
         key = scenario.graph, scenario.task

@@ -6,8 +6,9 @@ from typing import Any
 
 from pydantic import Field
 
-from aggsim.scenarios.results import FORMAT, Record, Summary
+from aggsim.scenarios.results import Record, Summary
 from aggsim.scenarios.sweeps.axes import Name
+from aggsim.simulator.formats import FORMAT
 
 
 def short_digest(value: object) -> str:
@@ -21,6 +22,8 @@ class PointRecord(Record):
     baseline: str | None
     # Every setting but the seed, by dotted key, with a digest of its content in place of a file.
     identity: dict[str, Any]
+    # For each key that names the user's code, a digest of the values that the code can read.
+    reads: dict[str, str] = Field(default_factory=dict)
 
     @property
     def id(self) -> str:
@@ -46,6 +49,8 @@ class Manifest(Record):
     # Every version of each library that has run trials here.
     versions: dict[str, str]
     notes: list[str] = Field(default_factory=list)
+    # Digests that stand for the same thing as one in `points`, each with that one.
+    aliases: dict[str, str] = Field(default_factory=dict)
 
 
 class Trial(Record):

@@ -24,6 +24,11 @@ class Estimate:
     low: float | None
     high: float | None
 
+    @property
+    def tied(self) -> bool:
+        """Whether several seeds gave one value. That shows no spread, and is no certainty."""
+        return self.sd == 0
+
     @classmethod
     def of(cls, values: Sequence[float]) -> "Estimate":
         middle, n = float(mean(values)), len(values)

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 from aggsim.scenarios.run_folder import read_record
 from aggsim.scenarios.saving import check_writable, write_atomically
 from aggsim.scenarios.sweeps.records import Manifest, Trial
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.errors import DamagedError, InputError
 
 MANIFEST = "sweep.json"
 
@@ -42,14 +42,24 @@ class Store:
             lock.release()
 
     def save_manifest(self, manifest: Manifest) -> None:
-        write_atomically(self.folder / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
+        write_atomically(self.folder / MANIFEST, manifest.json_text(indent=1))
 
     def trial(self, point: str, seed: int) -> Trial | None:
         path = self._trial_path(point, seed)
         return read_record(Trial, path) if path.exists() else None
 
+    def has_result(self, point: str, seed: int) -> bool:
+        """A damaged trial is set aside, so that it is run again."""
+        try:
+            trial = self.trial(point, seed)
+        except DamagedError:
+            path = self._trial_path(point, seed)
+            path.replace(path.with_suffix(".damaged"))
+            return False
+        return trial is not None and trial.error is None
+
     def save_trial(self, trial: Trial) -> None:
-        write_atomically(self._trial_path(trial.point, trial.seed), trial.model_dump_json() + "\n")
+        write_atomically(self._trial_path(trial.point, trial.seed), trial.json_text())
 
     def _trial_path(self, point: str, seed: int) -> Path:
         return self.folder / "trials" / f"{point}-{seed}.json"

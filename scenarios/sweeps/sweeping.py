@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +15,18 @@ from aggsim.scenarios.experiment import Supplied
 from aggsim.scenarios.loading import Draft, Source, load
 from aggsim.scenarios.progress import bar
 from aggsim.scenarios.report.reporting import report
-from aggsim.scenarios.saving import versions
 from aggsim.scenarios.sweeps.axes import Axis, merged, read_axes
+from aggsim.scenarios.sweeps.cluster import cluster_workers
 from aggsim.scenarios.sweeps.dispatch import Dispatcher
+from aggsim.scenarios.sweeps.execution import Execution
+from aggsim.scenarios.sweeps.identity import Identities
 from aggsim.scenarios.sweeps.outcome import Sweep
 from aggsim.scenarios.sweeps.points import COLLECT, NO_EXCHANGE, Planner, Point
 from aggsim.scenarios.sweeps.records import Manifest
 from aggsim.scenarios.sweeps.store import Store
 from aggsim.scenarios.sweeps.tables import write_tables
-from aggsim.scenarios.sweeps.workers import start_workers
+from aggsim.scenarios.sweeps.workers import local_workers
+from aggsim.scenarios.versions import versions
 from aggsim.simulator.errors import InputError
 from aggsim.simulator.settings import Count, Settings, validate
 
@@ -35,20 +37,6 @@ class SweepSettings(Settings):
     seeds: Count = 1
     baselines: bool = True
     vary: dict[str, Any] = Field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Execution:
-    """How trials are run. None of it changes a result."""
-
-    engine: Engine = "auto"
-    workers: int | None = None
-    cluster: str | None = None
-    progress: bool = False
-
-    def __post_init__(self) -> None:
-        if self.workers is not None and (self.cluster is not None or self.workers < 1):
-            raise InputError("workers is at least 1, and cannot be set together with a cluster")
 
 
 def sweep(
@@ -118,7 +106,8 @@ def run_sweep(
             *dict.fromkeys([*(p.baseline for p in stored.points if p.baseline), *baselines])
         ]
     axes = {key: merged({}, axis) for key, axis in axes.items()}
-    planner = Planner(draft.table, supplied, execution.engine)
+    identities = Identities(supplied, stored)
+    planner = Planner(draft, supplied, execution, identities)
     with draft.named_in_errors():
         points = planner.crossed(axes, seeds) + planner.baselines(baselines, axes)
     first = points[0].scenario.seed
@@ -128,19 +117,24 @@ def run_sweep(
         axes={key: _storable([*axis.items()]) for key, axis in axes.items()},
         seeds=sorted({*range(first, first + seeds), *(stored.seeds if stored else ())}),
         points=[point.record for point in points],
-        versions=_all_versions(stored),
+        versions=stored.versions if stored else versions(),
         notes=planner.left_out,
+        aliases=identities.aliases,
     )
     with store.locked():
         if store.manifest() != stored:
             raise InputError(f"{folder}: another sweep has just changed this folder")
         if stored is not None:
-            _check_same(stored, manifest, folder)
+            _check_same(stored, points, folder)
         store.save_manifest(manifest)
+        dispatcher = Dispatcher(store, supplied, execution.engine, identities.digests)
         try:
-            dispatcher = Dispatcher(store, supplied, execution.engine, planner.identities.digests)
             _run_missing(store, points, manifest.seeds, dispatcher, execution)
         finally:
+            identities.allow_for_logs()
+            used = _joined([manifest.versions, *dispatcher.versions])
+            manifest = manifest.model_copy(update={"versions": used, "aliases": identities.aliases})
+            store.save_manifest(manifest)
             result = Sweep.read(store, manifest)
             write_tables(result)
     return result
@@ -155,40 +149,36 @@ def _run_missing(
 ) -> None:
     """Seed by seed, so that an interrupted sweep has every point. A failed trial is tried again."""
     trials = [(point, seed) for seed in seeds for point in points]
-    ended = (store.trial(point.record.id, seed) for point, seed in trials)
-    missing = [due for due, trial in zip(trials, ended, strict=True) if not trial or trial.error]
+    missing = [
+        (point, seed) for point, seed in trials if not store.has_result(point.record.id, seed)
+    ]
     if not missing:
         return
     with (
-        start_workers(execution.workers, execution.cluster, len(missing)) as workers,
+        cluster_workers(execution.cluster)
+        if execution.cluster is not None
+        else local_workers(execution.workers, len(missing)) as workers,
         bar("Trials", len(trials), execution.progress, len(trials) - len(missing)) as advance,
     ):
         dispatcher.run(missing, workers, advance)
 
 
-def _all_versions(stored: Manifest | None) -> dict[str, str]:
-    before = stored.versions if stored else {}
-    return {
-        name: ", ".join(dict.fromkeys([*before.get(name, now).split(", "), now]))
-        for name, now in versions().items()
-    }
+def _joined(tables: list[dict[str, str]]) -> dict[str, str]:
+    """Every version of each library."""
+    found: dict[str, list[str]] = {}
+    for table in tables:
+        for name, version in table.items():
+            found.setdefault(name, []).extend(version.split(", "))
+    return {name: ", ".join(dict.fromkeys(some)) for name, some in found.items()}
 
 
-def _check_same(stored: Manifest, wanted: Manifest, folder: Path) -> None:
-    now = {point.id: point.identity for point in wanted.points}
+def _check_same(stored: Manifest, points: list[Point], folder: Path) -> None:
+    now = {point.record.id: point.identity for point in points}
     for point in stored.points:
-        # Keys that only a later release has are at their defaults, which change no result.
-        for key, before in point.identity.items():
-            after = now.get(point.id, {}).get(key)
-            if after == before:
-                continue
-            if key.endswith((".path", ".object", ".cnn")) or _is_same_class(before, after):
-                raise _other_sweep(folder, f"what {key} names has been edited since")
-            raise _other_sweep(folder, f"{key} was {before!r} and is now {after!r}")
-
-
-def _is_same_class(before: object, after: object) -> bool:
-    return isinstance(before, str) and str(after).partition(" ")[0] == before.partition(" ")[0]
+        if point.id not in now:
+            raise _other_sweep(folder, f"{point.title} can no longer run")
+        if difference := now[point.id].difference(point):
+            raise _other_sweep(folder, difference)
 
 
 def _other_sweep(folder: Path, difference: str) -> InputError:

@@ -29,10 +29,16 @@ def _trials(points: Sequence[PointResult], leading: list[str]) -> str:
             if trial.test is not None:
                 low, high = trial.test.accuracy_ci95
                 row |= {"accuracy_ci95.low": low, "accuracy_ci95.high": high}
-                row |= zeros | {"engine": trial.test.engine}
+                row |= zeros | {"engine": trial.test.engine, "notes": " ".join(trial.test.notes)}
             rows.append(row | point.values | trial_figures(trial) | {"error": trial.error})
-    trailing = ["accuracy_ci95.low", "accuracy_ci95.high", "engine", "error"]
+    trailing = ["accuracy_ci95.low", "accuracy_ci95.high", "engine", "error", "notes"]
     return csv_text([*leading, *names, *trailing], rows)
+
+
+def _interval(point: PointResult) -> str:
+    if point.n < 2:
+        return "none: fewer than two seeds"
+    return "95% over seeds" + "; none for accuracy: equal seeds" * point.figures["accuracy"].tied
 
 
 def _points(sweep: Sweep) -> str:
@@ -44,7 +50,7 @@ def _points(sweep: Sweep) -> str:
             "baseline": point.baseline,
             "n": point.n,
             "failed": len(point.trials) - point.n,
-            "interval": "95% over seeds" if point.n > 1 else "none: fewer than two seeds",
+            "interval": _interval(point),
         }
         for name, estimate in point.figures.items():
             row |= {name: estimate.mean, f"{name}.low": estimate.low, f"{name}.high": estimate.high}

@@ -2,7 +2,10 @@ import csv
 import gzip
 import hashlib
 import re
+import shutil
 import socket
+import ssl
+import subprocess
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -11,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from aggsim.scenarios.datasets import books
+from aggsim.scenarios.datasets import books, download
 from aggsim.scenarios.datasets.download import PublishedFile
 from aggsim.scenarios.graphs import facebook
 from aggsim.scenarios.graphs.facebook import FacebookGraph
@@ -31,6 +34,7 @@ def published(url, content=CONTENT, name="set/data.txt"):
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("AGGSIM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(download, "_PAUSES_S", (0, 0))
     return tmp_path / "cache"
 
 
@@ -42,12 +46,14 @@ def server():
         def do_GET(self):
             server.asked.append(self.path)
             body = server.files.get(self.path)
-            self.send_response(404 if body is None else 200)
+            self.send_response(
+                server.faults.pop() if server.faults else 404 if body is None else 200
+            )
             self.end_headers()
             self.wfile.write(body or b"")
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.asked = {}, []
+        server.files, server.asked, server.faults = {}, [], []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -85,6 +91,31 @@ def test_a_bad_download_is_refused_and_not_kept(server, cache, body, cause):
     with pytest.raises(InputError, match=cause):
         published(f"{server.url}/data.gz").fetch()
     assert not list((cache / "set").iterdir())
+
+
+@pytest.mark.parametrize(("faults", "asked"), [([503, 429], 3), ([503] * 3, 3), ([403], 1)])
+def test_a_fault_that_may_pass_is_tried_again(server, faults, asked):
+    server.files["/data"], server.faults = CONTENT, list(faults)
+    if len(faults) < asked:
+        assert published(f"{server.url}/data").fetch().read_bytes() == CONTENT
+    else:
+        with pytest.raises(InputError, match=f"HTTP {faults[0]}"):
+            published(f"{server.url}/data").fetch()
+    assert len(server.asked) == asked
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="it makes the certificate")
+def test_a_bad_certificate_is_called_that(tmp_path):
+    pem = tmp_path / "own.pem"
+    flags = ["-x509", "-nodes", "-newkey", "rsa:2048", "-subj", "/CN=test"]
+    subprocess.run(["openssl", "req", *flags, "-keyout", pem, "-out", f"{pem}.crt"], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(f"{pem}.crt", pem)
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(InputError, match="certificate is not trusted"):
+            published(f"https://127.0.0.1:{server.server_port}/data").fetch()
 
 
 def test_offline_the_message_says_what_to_get_and_doing_so_works(offline):

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 import aggsim
 from aggsim.cli import app
-from aggsim.scenarios.numerals import percent
+from aggsim.scenarios.numerals import percent, with_spread
 from aggsim.scenarios.report.chart import house_style
 from aggsim.scenarios.report.pareto import pareto_front
 from aggsim.scenarios.report.publishing import publish
@@ -158,6 +158,48 @@ def test_each_task_has_its_own_front_and_baseline(tmp_path):
     assert plotted(hard, "front")[:-1] == pytest.approx(np.array([(1, 20), (2, 30)]))
     assert [plotted(figure, "collect")[0, 1] for figure in (easy, hard)] == pytest.approx([25, 10])
     assert "One seed, so there are no intervals." in footnote(easy)
+
+
+def test_a_cheaper_variant_of_a_baseline_is_drawn_and_a_beaten_one_is_not(tmp_path):
+    variants = {"reliable": (1.0, 3280), "deadline": (0.96, 586), "gossip": (0.9, 600)}
+
+    def outcome(values, baseline, seed):
+        accuracy, frames = variants[values["protocol.name"]] if baseline else (0.97, 934)
+        return summary(accuracy, frames=frames)
+
+    store_sweep(tmp_path, {"protocol.name": [*variants]}, outcome, baselines=["collect"])
+    (figure,) = figures(sweep_page(tmp_path), "accuracy-frames")
+    assert plotted(figure, "collect (deadline)").tolist() == [[586, 96]]
+    assert plotted(figure, "collect (reliable)").tolist() == [[3280, 100]]
+    assert "collect (gossip)" not in [line.get_label() for line in figure.axes[0].lines]
+
+
+def test_lines_stand_beside_the_baselines_and_the_front_of_their_own_network(tmp_path):
+    def outcome(values, baseline, seed):
+        return summary(1 - values["network.loss"] - 0.1 * (not baseline), rounds=values.get(Q, 0))
+
+    store_sweep(tmp_path, {Q: [1, 2], "network.loss": [0, 0.5]}, outcome, baselines=["collect"])
+    parts = figures(sweep_page(tmp_path), "accuracy-rounds-part1", "accuracy-rounds-part2")
+    for figure, best in zip(parts, (100, 50), strict=True):
+        assert plotted(figure, "collect")[:, 1].tolist() == [best]
+        assert plotted(figure, "front")[0, 1] == pytest.approx(best - 10)
+
+
+def test_equal_seeds_have_no_interval_and_notes_reach_the_page(tmp_path):
+    def outcome(values, baseline, seed):
+        return summary(0.75, notes=["A deadline is short."] * (values[Q] == 4))
+
+    store_sweep(tmp_path, {Q: [1, 4]}, outcome, seeds=2)
+    page = sweep_page(tmp_path)
+    assert page.above[0].rows == [(f"{Q}=4", "A deadline is short.")]
+    assert "none: equal seeds" in page.below[0].rows[0]
+    assert "Equal seeds give no interval" in footnote(figures(page, "accuracy-rounds")[0])
+    assert [with_spread(0.5, s) for s in (None, 0, 1e-5, 0.02)] == [
+        "50.0%",
+        "50.0% (all equal)",
+        "50.0% ± <0.1",
+        "50.0% ± 2.0",
+    ]
 
 
 def test_a_crowd_is_split_and_no_line_is_lost(tmp_path):

@@ -1,5 +1,7 @@
 import csv
 import json
+import os
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -214,3 +216,63 @@ def test_a_model_runs_on_the_grenoble_trace(real_data):
     assert (summary.answered, summary.graph.links) == (1, 477 - 9)
     assert summary.dropped["loss"] > 0
     assert summary.energy_j.total == pytest.approx(50 * summary.energy_j.worst_node, rel=0.01)
+
+
+def test_the_trace_shows_the_inference_in_which_the_protocol_raised(tmp_path):
+    class Fussy(aggsim.Protocol):
+        async def exchange(self, round, value):
+            self.node.broadcast(round, value)
+            heard = await self.node.gather(round, 0.01)
+            assert len(heard) == len(self.node.in_neighbors)
+            return heard
+
+    changes = TINY | {"network.loss": 0.001, "task.test": 50}
+    with pytest.raises(aggsim.ProtocolError) as caught:
+        aggsim.run(overrides=changes, protocol=Fussy, trace=tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert caught.value.inference > 0
+    assert {"drop: loss", "error"} <= {event["name"] for event in events}
+
+
+@pytest.mark.parametrize(
+    ("changes", "what"),
+    [
+        ({"model.stages": [{"nodes": 9, "q": 4096, "features": [4096]}]}, "the weights of"),
+        (
+            {
+                "model.stages.0.q": 4096,
+                "task": {"kind": "random", "features": 512},
+                "task.train": 10**5,
+            },
+            "the training samp",
+        ),
+    ],
+)
+def test_a_model_too_large_for_memory_is_refused(changes, what):
+    with pytest.raises(InputError, match=f"model: {what}.* GB, and this machine has"):
+        aggsim.run(overrides=TINY | changes)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_a_file_whose_name_is_not_utf8_runs_and_runs_again_from_the_saved_scenario(tmp_path):
+    path = tmp_path / os.fsdecode(b"r\xe9seau 100%.edges")
+    path.write_text("# a comment\n0 1\n1 2\n2 3\n3 0\n0 1\n")
+    changes = TINY | {"graph.nodes": None, "graph.path": path, "task.kind": "random"}
+    run = aggsim.run(overrides=changes, out=path.with_suffix(".run"))
+    assert aggsim.run(run.folder / "scenario.toml").inferences == run.inferences
+    assert aggsim.report(run.folder).exists()
+    del changes["graph.path"]
+    for seeds in (1, 2):
+        options = {"overrides": changes, "seeds": seeds, "workers": 1, "out": tmp_path / "sweep"}
+        assert aggsim.sweep({}, {"graph.path": [path]}, **options).points[0].n == seeds
+
+
+@pytest.mark.parametrize("name", ["a\rb", "a\r\nb", 'a"b,\nc'])
+def test_any_class_name_comes_back_from_the_table(tmp_path, name):
+    signals = np.random.default_rng(0).normal(size=(40, 3))
+    given = {"graph": nx.path_graph(3), "signals": signals, "labels": [name, "other"] * 20}
+    scenario = {"model": {"stages": [{"q": 2}]}, "training": {"epochs": 0}}
+    run = aggsim.run(scenario, out=tmp_path, **given)
+    with (tmp_path / "inferences.csv").open(newline="") as file:
+        assert [row["label"] for row in csv.DictReader(file)] == [i.label for i in run.inferences]
+    assert name in {inference.label for inference in run.inferences}

@@ -50,6 +50,9 @@ class AuthorshipTask(Settings):
     valid: Balanced = 136
     test: Balanced = 272
 
+    def files(self) -> list[Path]:
+        return [file for files in find_texts(self.path).values() for file in files]
+
     def build_with_graph(self, seed: int) -> tuple[Graph, Task]:
         """The seed draws the split. The graph knows only the author's training text."""
         files = find_texts(self.path)

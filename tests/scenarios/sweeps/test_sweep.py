@@ -1,86 +1,20 @@
-import csv
 import os
 import signal
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-import networkx as nx
 import numpy as np
 import pytest
 from rigs import TINY, as_flags
 from scipy import stats
+from small_sweeps import BASE, LOSS, own_files, rows_of, stamps, sweep, wait_for_trials
 
 import aggsim
 from aggsim import InputError
-from aggsim.scenarios.sweeps import sweeping
 from aggsim.scenarios.sweeps.axes import read_axes, split_values
 from aggsim.scenarios.sweeps.statistics import Estimate
-from aggsim.scenarios.sweeps.store import Store
-
-# It takes its time if asked to, so that a test can stop a sweep halfway.
-PROTOCOL = """
-import os, time
-from aggsim import Protocol
-
-class Mine(Protocol):
-    fail: bool = False
-
-    async def exchange(self, round, value):
-        if self.fail:
-            raise KeyError("planted")
-        time.sleep(float(os.environ.get("DAWDLE", 0)))
-        self.node.broadcast(round, value)
-        return await self.node.gather(round, WAIT)
-
-WAIT = 0.01
-"""
-BASE = TINY | {"sweep.baselines": False, "protocol.name": "deadline"}
-LOSS = {"network.loss": [0.0, 0.1, 0.2]}
-
-
-@pytest.fixture(autouse=True)
-def no_report(monkeypatch):
-    """Drawing takes longer than these sweeps do, and has tests of its own."""
-    monkeypatch.setattr(sweeping, "report", lambda folder: None)
-
-
-def sweep(out, vary, changes=None, **options):
-    options.setdefault("workers", None if "cluster" in options else 1)
-    return aggsim.sweep("sbm-multinode", vary, out=out, overrides=BASE | (changes or {}), **options)
-
-
-def rows_of(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
-
-
-def stamps(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.glob("trials/*.json")}
-
-
-def own_files(folder):
-    (folder / "mine.py").write_text(PROTOCOL)
-    nx.write_edgelist(nx.wheel_graph(8), folder / "g.edges", data=False)
-    files = {"protocol.name": f"{folder}/mine.py:Mine", "graph.path": str(folder / "g.edges")}
-    return files | {"task.communities": 2, "graph.nodes": None}
-
-
-@pytest.fixture(scope="module")
-def reference(tmp_path_factory):
-    """A sweep with the user's own protocol and graph files, run in this process."""
-    folder = tmp_path_factory.mktemp("reference")
-    changes = own_files(folder)
-    sweep(folder / "out", LOSS, changes, seeds=2)
-    return changes, (folder / "out" / "results.csv").read_text()
-
-
-def wait_for_trials(folder, count, still_running):
-    while len(stamps(folder)) < count:
-        assert still_running(), "the sweep ended too soon"
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(
@@ -175,75 +109,6 @@ def test_a_stopped_sweep_goes_on_and_repeats_no_finished_trial(tmp_path, referen
     assert (tmp_path / "results.csv").read_text() == expected
 
 
-def test_dask_gives_the_same_results_without_our_files_and_with_a_worker_killed(
-    tmp_path, reference
-):
-    from distributed import LocalCluster
-
-    changes, out = own_files(tmp_path), tmp_path / "out"
-    options = {"n_workers": 0, "host": "127.0.0.1", "dashboard_address": None, "processes": True}
-    with LocalCluster(**options) as cluster, ThreadPoolExecutor() as threads:
-        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
-        command += ["--nthreads=1", "--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
-        env = os.environ | {"DAWDLE": "0.002"}
-        workers = [subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) for _ in range(2)]
-        try:
-            cluster.wait_for_workers(2, timeout=120)
-            running = threads.submit(
-                sweep, out, LOSS, changes, seeds=2, cluster=cluster.scheduler_address
-            )
-            wait_for_trials(out, 1, lambda: not running.done())
-            workers[0].kill()
-            (tmp_path / "mine.py").unlink()
-            (tmp_path / "g.edges").unlink()
-            assert len(stamps(out)) < 6
-            assert not running.result(timeout=240).failures
-        finally:
-            for worker in workers:
-                worker.kill()
-                worker.wait()
-    assert (out / "results.csv").read_text() == reference[1]
-
-
-def test_a_folder_refuses_whatever_does_not_belong(tmp_path):
-    changes, out, vary = own_files(tmp_path), tmp_path / "out", {"network.loss": [0.1]}
-    sweep(out, vary, changes)
-    before = (out / "results.csv").read_text()
-    with pytest.raises(InputError, match=r"network\.bandwidth was None and is now 1000\.0"):
-        sweep(out, vary, changes | {"network.bandwidth": 1000})
-    with pytest.raises(InputError, match=r"it varies network\.loss"):
-        sweep(out, {"network.jitter": [0.1]}, changes)
-    with Store(out).locked(), pytest.raises(InputError, match="another sweep is running"):
-        sweep(out, vary, changes)
-    with pytest.raises(InputError, match="something other than a sweep"):
-        sweep(tmp_path, vary, changes)
-    for name, key, line in (
-        ("mine.py", "protocol.name", "# edited"),
-        ("g.edges", "graph.path", "2 5"),
-    ):
-        original = (tmp_path / name).read_text()
-        (tmp_path / name).write_text(f"{original}{line}\n")
-        with pytest.raises(InputError, match=f"what {key} names has been edited"):
-            sweep(out, vary, changes)
-        (tmp_path / name).write_text(original)
-    assert (out / "results.csv").read_text() == before
-
-
-def test_objects_from_a_notebook_are_told_apart_by_what_they_are(tmp_path):
-    def notebook_sweep(source, graph):
-        cell = {"__name__": "__main__"}
-        exec(source, cell)
-        changes = {"protocol.name": cell["Mine"], "task.communities": 2, "graph.nodes": None}
-        return sweep(tmp_path, {"network.loss": [0.1]}, changes, graph=graph)
-
-    first = notebook_sweep(PROTOCOL, nx.wheel_graph(8))
-    assert notebook_sweep(PROTOCOL, nx.wheel_graph(8)).points == first.points
-    with pytest.raises(InputError, match=r"protocol\.name names has been edited"):
-        notebook_sweep(PROTOCOL.replace("0.01", "0.02"), nx.wheel_graph(8))
-    with pytest.raises(InputError, match=r"graph\.object names has been edited"):
-        notebook_sweep(PROTOCOL, nx.wheel_graph(9))
-
-
 def test_every_point_is_validated_before_any_runs(tmp_path):
     with pytest.raises(InputError, match=r"at model\.stages\.0\.nodes=99: .*99 of 15 nodes"):
         sweep(tmp_path / "out", {"model.stages.0.nodes": [3, 99]})
@@ -274,22 +139,6 @@ def test_the_baselines_follow_the_network(tmp_path):
         figures["latency_s.mean"].mean / figures["readout_hops"].mean for figures in collect
     ]
     assert per_hop_s == pytest.approx([0.01, 0.02])
-
-
-def test_factories_and_classes_that_look_alike_are_told_apart(tmp_path):
-    from torch import nn
-
-    def factory(bias):
-        return lambda features, q, out: nn.Sequential(
-            nn.Flatten(), nn.Linear(features * q, out, bias)
-        )
-
-    sweep(tmp_path, {}, cnn=factory(True))
-    assert sweep(tmp_path, {}, cnn=factory(True)).points[0].n == 1
-    with pytest.raises(InputError, match=r"model\.cnn names has been edited"):
-        sweep(tmp_path, {}, cnn=factory(False))
-    with pytest.raises(InputError, match="both called Mine"):
-        read_axes({"protocol.name": [type("Mine", (), {}), type("Mine", (), {})]}, Path(), {})
 
 
 def test_the_decision_is_made_on_validation_samples(tmp_path):
@@ -331,3 +180,63 @@ def test_a_reproduction_has_the_papers_seven_rows(tmp_path):
     assert [row.figures["rounds"].mean for row in rows[:6]] == [99] * 3 + [10] * 3
     assert all(row.authors_settings.n == 1 for row in rows[:6])
     assert (rows[6].architecture, list(rows[6].figures)) == ("coarsening", ["accuracy"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "vary"),
+    [
+        ({"protocol.retries": 0, "network.loss": 0.2}, {"protocol.name": ["deadline", "reliable"]}),
+        ({"network.header_bytes": 0}, {"network.medium": ["point-to-point", "radio"]}),
+        ({"network.latency": 0.001}, {"network.medium": ["point-to-point", "radio"]}),
+    ],
+)
+def test_a_set_value_that_was_the_old_kinds_default_reaches_every_trial(tmp_path, changes, vary):
+    base = {"protocol": {"name": "deadline"}, "sweep": {"baselines": False}}
+    result = aggsim.sweep(base, vary, out=tmp_path, overrides=TINY | changes, workers=1)
+    for point in result.points:
+        run, trial = aggsim.run(base, TINY | changes | point.values).summary, point.trials[0].test
+        for name in ("messages", "header_bytes", "latency_s", "notes"):
+            assert getattr(trial, name) == getattr(run, name)
+
+
+def test_a_set_value_is_still_left_out_where_a_kind_has_no_such_key(tmp_path):
+    base = {"protocol": {"name": "deadline"}, "sweep": {"baselines": False}}
+    vary, changes = {"protocol.name": ["sync"]}, TINY | {"protocol.retries": 0}
+    assert aggsim.sweep(base, vary, out=tmp_path, overrides=changes, workers=1).points[0].n == 1
+
+
+@pytest.mark.parametrize("damage", [b"", b"\0" * 99, b"{\xff", b"[]"])
+def test_damaged_models_and_trials_are_made_again(tmp_path, reference, damage):
+    changes, expected = reference
+    sweep(tmp_path, {"network.loss": [0.0]}, changes, seeds=2)
+    cut, spoiled = sorted(tmp_path.glob("models/*"))
+    whole = cut.read_bytes()
+    cut.write_bytes(whole[:-9])
+    spoiled.write_bytes(damage)
+    next(tmp_path.glob("trials/*")).write_bytes(damage)
+    sweep(tmp_path, LOSS, changes)
+    assert ((tmp_path / "results.csv").read_text(), cut.read_bytes()) == (expected, whole)
+
+
+def test_a_call_of_sys_exit_fails_the_trial_and_not_the_sweep(tmp_path):
+    result = sweep(tmp_path, {}, cnn=lambda *sizes: sys.exit())
+    assert "SystemExit" in result.failures[0][1].error
+
+
+def test_a_model_too_large_for_memory_is_refused_before_any_trial(tmp_path):
+    vary = {"model.stages.0.q": [2, 4096]}
+    with pytest.raises(InputError, match=r"q=4096: model: the weights of model\.stages\.0"):
+        sweep(tmp_path / "out", vary, {"model.stages.0.features": [4096]})
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_baseline_competes_only_if_asked_to(tmp_path):
+    result = sweep(tmp_path, {"model.stages.0.q": [3]}, {"sweep.baselines": True})
+    assert result.cheapest(0, "bytes") is result.points[0]
+    assert result.cheapest(0, "bytes", baselines=True).baseline == "no exchange"
+
+
+def test_a_trials_notes_reach_the_table(tmp_path):
+    result = sweep(tmp_path, {"network.latency": ["1ms", "1s"]})
+    assert [any("Most messages" in note for note in p.notes) for p in result.points] == [0, 1]
+    assert ["Most messages" in row["notes"] for row in rows_of(tmp_path / "results.csv")] == [0, 1]

@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from aggsim.agents.deployment import Deployment
-from aggsim.agents.matrix_form import MatrixForm
-from aggsim.agents.model import Model
-from aggsim.agents.outcome import Register
+from aggsim.agents.engines.outcome import Register
+from aggsim.agents.models.aggregation import Model
+from aggsim.agents.models.matrix_form import MatrixForm
+from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.weighing import Weigher, as_rows, broken
 from aggsim.protocols.protocol import Protocol
-from aggsim.simulator.arrays import Floats
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.host import Host
 from aggsim.simulator.node import Node
-from aggsim.simulator.settings import to_ns
 
 
 @dataclass

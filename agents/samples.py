@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aggsim.simulator.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Floats, Ints
 
 # How many values a chunk of signals may hold: 16 MB.
 CHUNK_VALUES = 1 << 21

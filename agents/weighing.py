@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from aggsim.agents.deployment import Deployment, Round
-from aggsim.simulator.arrays import Floats, Mask
-from aggsim.simulator.errors import ProtocolError
+from aggsim.agents.setup.deployment import Deployment, Round
+from aggsim.simulator.base.arrays import Floats, Mask
+from aggsim.simulator.base.errors import ProtocolError
 from aggsim.simulator.gathered import Gathered
 from aggsim.simulator.ledger import Ledger
 

@@ -13,33 +13,33 @@ if TYPE_CHECKING:
     from aggsim.scenarios.conformance.checking import check_protocol as check_protocol
     from aggsim.scenarios.graphs.describe import describe_graph as describe_graph
     from aggsim.scenarios.report.reporting import report as report
-    from aggsim.scenarios.reproduction import reproduce as reproduce
-    from aggsim.scenarios.results import Summary as Summary
-    from aggsim.scenarios.run_folder import Run as Run
-    from aggsim.scenarios.running import run as run
-    from aggsim.scenarios.sweeps.outcome import Sweep as Sweep
-    from aggsim.scenarios.sweeps.sweeping import sweep as sweep
-    from aggsim.simulator.codecs import Codec as Codec
-    from aggsim.simulator.errors import InputError as InputError
-    from aggsim.simulator.errors import ProtocolError as ProtocolError
-    from aggsim.simulator.settings import Duration as Duration
+    from aggsim.scenarios.runs.results import Summary as Summary
+    from aggsim.scenarios.runs.run_folder import Run as Run
+    from aggsim.scenarios.runs.running import run as run
+    from aggsim.scenarios.studies.reproduction import reproduce as reproduce
+    from aggsim.scenarios.studies.sweep import sweep as sweep
+    from aggsim.scenarios.sweeps.sweep_result import Sweep as Sweep
+    from aggsim.simulator.base.errors import InputError as InputError
+    from aggsim.simulator.base.errors import ProtocolError as ProtocolError
+    from aggsim.simulator.base.settings import Duration as Duration
+    from aggsim.simulator.wire.codecs import Codec as Codec
 
 _HOMES = {
-    "Codec": "simulator.codecs",
-    "Duration": "simulator.settings",
+    "Codec": "simulator.wire.codecs",
+    "Duration": "simulator.base.settings",
     "FillRule": "protocols.fill",
-    "InputError": "simulator.errors",
+    "InputError": "simulator.base.errors",
     "Protocol": "protocols.protocol",
-    "ProtocolError": "simulator.errors",
-    "Run": "scenarios.run_folder",
-    "Summary": "scenarios.results",
+    "ProtocolError": "simulator.base.errors",
+    "Run": "scenarios.runs.run_folder",
+    "Summary": "scenarios.runs.results",
     "describe_graph": "scenarios.graphs.describe",
-    "Sweep": "scenarios.sweeps.outcome",
+    "Sweep": "scenarios.sweeps.sweep_result",
     "check_protocol": "scenarios.conformance.checking",
-    "reproduce": "scenarios.reproduction",
+    "reproduce": "scenarios.studies.reproduction",
     "report": "scenarios.report.reporting",
-    "run": "scenarios.running",
-    "sweep": "scenarios.sweeps.sweeping",
+    "run": "scenarios.runs.running",
+    "sweep": "scenarios.studies.sweep",
 }
 
 __all__ = [*_HOMES]

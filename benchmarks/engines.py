@@ -8,8 +8,8 @@ import numpy as np
 from workload import ROUNDS, plain_simpy, rates, simulation
 
 from aggsim import Protocol
-from aggsim.agents.deployment import Deployment
-from aggsim.agents.fitting import one_thread
+from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.training.fitting import one_thread
 
 
 class OneByOne(Protocol):

@@ -8,7 +8,7 @@ import sys
 import time
 
 import aggsim
-from aggsim.scenarios import running
+from aggsim.scenarios.runs import running
 
 
 def one_run(nodes: int, engine: str, inferences: int) -> dict[str, float]:

@@ -6,13 +6,13 @@ import torch
 from torch import nn
 from workload import rates
 
-from aggsim.agents.deployment import Deployment
-from aggsim.agents.fitting import one_thread
 from aggsim.agents.samples import Samples
-from aggsim.agents.training import train
-from aggsim.scenarios.experiment import Problem, Supplied, deploy
-from aggsim.scenarios.loading import load
-from aggsim.scenarios.scenario import Scenario
+from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.training.fitting import one_thread
+from aggsim.agents.training.training import train
+from aggsim.scenarios.config.loading import load
+from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.runs.experiment import Problem, Supplied, deploy
 
 EPOCHS = 10
 

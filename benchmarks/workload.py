@@ -12,13 +12,13 @@ from typing import Any
 import msgpack
 import simpy
 
-from aggsim.agents.deployment import Deployment
-from aggsim.scenarios.engines import Engine
-from aggsim.scenarios.experiment import Problem, Supplied, deploy
-from aggsim.scenarios.loading import load
-from aggsim.scenarios.measuring import measure
-from aggsim.scenarios.models import Trained
-from aggsim.scenarios.scenario import Scenario
+from aggsim.agents.setup.deployment import Deployment
+from aggsim.scenarios.config.loading import load
+from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.runs.engine_choice import Engine
+from aggsim.scenarios.runs.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.runs.measuring import measure
+from aggsim.scenarios.runs.trained import Trained
 
 ROUNDS = 20
 WORKLOAD = {

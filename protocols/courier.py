@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from aggsim.simulator.node import Message, Node
-from aggsim.simulator.wire import Tag
+from aggsim.simulator.wire.encoding import Tag
 
 Retries = Annotated[int, Field(ge=0, le=1000)]
 

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from aggsim.simulator.arrays import Floats, Mask
+from aggsim.simulator.base.arrays import Floats, Mask
 
 
 class FillRule:

@@ -1,8 +1,8 @@
 from collections.abc import Mapping
 
 from aggsim.protocols.deadline import Deadline
-from aggsim.simulator.arrays import Floats
-from aggsim.simulator.settings import Count
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.settings import Count
 from aggsim.simulator.topology import Label
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from aggsim.simulator.errors import USER_ERRORS, InputError
+from aggsim.simulator.base.errors import USER_ERRORS, InputError
 
 
 def split_file(reference: str) -> tuple[Path, str] | None:

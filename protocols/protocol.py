@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Literal
 
-from aggsim.simulator.arrays import Floats
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.node import Node
 from aggsim.simulator.topology import Label
 

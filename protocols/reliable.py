@@ -2,8 +2,8 @@ from collections.abc import Mapping
 
 from aggsim.protocols.courier import Courier, Retries
 from aggsim.protocols.protocol import Protocol
-from aggsim.simulator.arrays import Floats
-from aggsim.simulator.settings import PositiveDuration
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.settings import PositiveDuration
 from aggsim.simulator.topology import Label
 
 

@@ -17,9 +17,9 @@ from aggsim.protocols.protocol import Protocol
 from aggsim.protocols.reliable import Reliable
 from aggsim.protocols.sync import Sync
 from aggsim.protocols.triggered import Triggered
-from aggsim.simulator.codecs import CODECS, Codec
-from aggsim.simulator.errors import USER_ERRORS, InputError
-from aggsim.simulator.settings import Duration, Settings, validate
+from aggsim.simulator.base.errors import USER_ERRORS, InputError
+from aggsim.simulator.base.settings import Duration, Settings, validate
+from aggsim.simulator.wire.codecs import CODECS, Codec
 
 PROTOCOLS: dict[str, type[Protocol]] = {
     "sync": Sync,

@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 
 from aggsim.protocols.protocol import Protocol
-from aggsim.simulator.arrays import Floats
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.topology import Label
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from pydantic import Field
 
 from aggsim.protocols.deadline import Deadline
-from aggsim.simulator.arrays import Floats
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.topology import Label
 
 

@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aggsim.simulator.arrays import Floats, Ints
-from aggsim.simulator.clock import NEVER, TIMEOUT, Signal
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.clock import NEVER, TIMEOUT, Wakeup
 from aggsim.simulator.gathered import Gathered
 from aggsim.simulator.topology import Wiring
-from aggsim.simulator.wire import Packet
+from aggsim.simulator.wire.encoding import Packet
 
 if TYPE_CHECKING:
     from aggsim.simulator.bus import Bus
 
-# A gather that is waiting for a sender: receiver, senders not yet looked at, signal, deadline.
-_Watcher = tuple[int, Iterator[int], Signal, int]
+# A gather that is waiting for a sender: receiver, senders not yet looked at, wakeup, deadline.
+_Watcher = tuple[int, Iterator[int], Wakeup, int]
 
 
 class Board:
@@ -46,7 +46,7 @@ class Board:
         self._values: Floats = np.zeros((wiring.nodes, 0))
         self._watchers: list[list[_Watcher] | None] = [None] * wiring.nodes
         # Per receiver: its gather if under way, when its last message arrives, when it took them.
-        self._signals: dict[int, Signal] = {}
+        self._wakeups: dict[int, Wakeup] = {}
         self._complete_ns = [NEVER] * wiring.nodes
         self._taken_ns = [-1] * wiring.nodes
 
@@ -68,19 +68,19 @@ class Board:
                 self._watch(watcher)
         return True
 
-    def wait(self, receiver: int, deadline_ns: int) -> Signal | None:
+    def wait(self, receiver: int, deadline_ns: int) -> Wakeup | None:
         """Begin a gather, and return what it should await. None if it does not fit this path."""
-        if self._taken_ns[receiver] >= 0 or receiver in self._signals:
+        if self._taken_ns[receiver] >= 0 or receiver in self._wakeups:
             return None
-        signal = self._signals[receiver] = Signal(self._clock)
-        watcher = receiver, iter(self._inward[receiver][0]), signal, deadline_ns
+        wakeup = self._wakeups[receiver] = Wakeup(self._clock)
+        watcher = receiver, iter(self._inward[receiver][0]), wakeup, deadline_ns
         if not self._watch(watcher) and deadline_ns < NEVER:
-            signal.fire(deadline_ns - self._clock.now_ns, TIMEOUT)
-        return signal
+            wakeup.fire(deadline_ns - self._clock.now_ns, TIMEOUT)
+        return wakeup
 
     def _watch(self, watcher: _Watcher) -> bool:
         """Wait for the next sender that has not sent, or set the wake-up and return True."""
-        receiver, unseen, signal, deadline_ns = watcher
+        receiver, unseen, wakeup, deadline_ns = watcher
         payloads = self._payloads
         for sender in unseen:
             if payloads[sender] is None:
@@ -95,7 +95,7 @@ class Board:
         if last_ns > deadline_ns or last_ns >= NEVER:
             return False
         self._complete_ns[receiver] = last_ns
-        signal.fire(max(0, last_ns - self._clock.now_ns))
+        wakeup.fire(max(0, last_ns - self._clock.now_ns))
         return True
 
     def _arrivals_ns(self, receiver: int) -> Ints:
@@ -105,7 +105,7 @@ class Board:
     def take(self, receiver: int) -> Gathered:
         """End a gather."""
         now_ns = self._taken_ns[receiver] = self._clock.now_ns
-        del self._signals[receiver]
+        del self._wakeups[receiver]
         senders, indices, _ = self._inward[receiver]
         rows, arrived = self._values.take(indices, 0), None
         if self._complete_ns[receiver] > now_ns:
@@ -159,5 +159,5 @@ class Board:
                 bus.hosts[receiver].note_arrival(tag, tag, arrival_ns)
                 if self._taken_ns[receiver] < arrival_ns:
                     bus.hosts[receiver].mailbox.put(packet, arrival_ns)
-        for signal in self._signals.values():
-            signal.fire()
+        for wakeup in self._wakeups.values():
+            wakeup.fire()

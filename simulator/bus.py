@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from aggsim.simulator.arrays import Ints
+from aggsim.simulator.base.arrays import Ints
+from aggsim.simulator.base.errors import ProtocolError
 from aggsim.simulator.board import Board
 from aggsim.simulator.clock import DELIVERY, WAKE, Clock
-from aggsim.simulator.csma import Csma
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.errors import ProtocolError
 from aggsim.simulator.host import Host
 from aggsim.simulator.journal import Fate, Journal
 from aggsim.simulator.ledger import Ledger
-from aggsim.simulator.links import Links
-from aggsim.simulator.media import CsmaSettings, TdmaSettings
-from aggsim.simulator.medium import Medium
+from aggsim.simulator.links.model import Links
+from aggsim.simulator.media.kinds import CsmaSettings, TdmaSettings
+from aggsim.simulator.media.medium import Medium
+from aggsim.simulator.media.point_to_point import PointToPoint
+from aggsim.simulator.media.radio.csma import Csma
+from aggsim.simulator.media.radio.tdma import Tdma
 from aggsim.simulator.network import Network
-from aggsim.simulator.point_to_point import PointToPoint
-from aggsim.simulator.tdma import Tdma
 from aggsim.simulator.topology import Wiring
-from aggsim.simulator.wire import Packet, Tag, Wire
+from aggsim.simulator.wire.encoding import Packet, Tag, Wire
 
 
 class Bus:
@@ -200,9 +200,9 @@ class Bus:
     @property
     def busy(self) -> bool:
         """Whether a message is under way, or a task is going to wake up."""
-        signals = (signal for host in self.hosts if host.alive for signal in host.tasks.values())
+        wakeups = (wakeup for host in self.hosts if host.alive for wakeup in host.tasks.values())
         under_way = self._on_the_way > 0 or self.medium.busy
-        return under_way or any(signal is None or signal.fired for signal in signals)
+        return under_way or any(wakeup is None or wakeup.fired for wakeup in wakeups)
 
     @property
     def progress(self) -> int:

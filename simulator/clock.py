@@ -61,20 +61,20 @@ class _Call:
     callbacks = (_perform,)
 
 
-class Signal(simpy.Event):
+class Wakeup(simpy.Event):
     """An event that a coroutine can await. Firing it again moves it to the new time."""
 
     _ok = True
     _value = None
     fired = False
-    _stand_in: "Signal | None" = None
+    _stand_in: "Wakeup | None" = None
 
     def __init__(self, clock: Clock) -> None:
         # Event.__init__, inlined for speed.
         self.env = clock
         self.callbacks = []
 
-    def __await__(self) -> Generator["Signal", Any, None]:
+    def __await__(self) -> Generator["Wakeup", Any, None]:
         yield self
 
     def fire(self, delay_ns: int = 0, priority: EventPriority = WAKE) -> None:
@@ -84,7 +84,7 @@ class Signal(simpy.Event):
             old = self._stand_in or self
             if old.callbacks is None:
                 return
-            event = self._stand_in = Signal(self.env)  # type: ignore[arg-type]
+            event = self._stand_in = Wakeup(self.env)  # type: ignore[arg-type]
             event.callbacks, old.callbacks = old.callbacks, []
         self.fired = True
         self.env.schedule(event, priority, delay_ns)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from aggsim.simulator.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Floats, Ints
 
 
 def mix(z: Any) -> Any:

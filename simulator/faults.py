@@ -6,10 +6,10 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import Duration, PositiveDuration, Probability, Settings, to_ns
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.settings import Duration, PositiveDuration, Probability, Settings, to_ns
 from aggsim.simulator.topology import Label, Topology
 
 Factor = Annotated[float, Field(ge=1, le=1e6)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
-from aggsim.simulator.arrays import Floats, Mask
+from aggsim.simulator.base.arrays import Floats, Mask
 from aggsim.simulator.topology import Label
 
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aggsim.simulator.clock import NEVER, Signal
-from aggsim.simulator.errors import USER_ERRORS, InputError, ProtocolError
+from aggsim.simulator.base.errors import USER_ERRORS, InputError, ProtocolError
+from aggsim.simulator.clock import NEVER, Wakeup
 from aggsim.simulator.journal import Activity
 from aggsim.simulator.mailbox import Mailbox
 from aggsim.simulator.topology import Wiring
-from aggsim.simulator.wire import Packet, Tag
+from aggsim.simulator.wire.encoding import Packet, Tag
 
 if TYPE_CHECKING:
     from aggsim.simulator.bus import Bus
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Task = Coroutine[Any, Any, Any]
 
 # Where the frames of a traceback are of no use to the author of a protocol.
-_OURS = [Path(__file__).resolve().parents[1] / layer for layer in ("simulator", "agents")]
+_OURS = {Path(__file__).resolve().parents[1] / layer for layer in ("simulator", "agents")}
 
 
 class Host:
@@ -66,9 +66,9 @@ class Host:
         self.nap: tuple[Task, str, int] | None = None
         self.mailbox = Mailbox()
         self.listeners: list[tuple[Collection[Tag] | None, Callable[[Packet], object]]] = []
-        # The main task, and all unfinished ones, each with the signal that it waits for.
+        # The main task, and all unfinished ones, each with the wakeup that it waits for.
         self.program: Task | None = None
-        self.tasks: dict[Task, Signal | None] = {}
+        self.tasks: dict[Task, Wakeup | None] = {}
         # The tag of a gather that is waiting on the fast path.
         self.awaited: Tag | None = None
 
@@ -76,20 +76,20 @@ class Host:
         self.tasks[task] = None
         self.bus.clock.process(self._drive(task))
 
-    def _drive(self, task: Task) -> Generator[Signal, None, None]:
+    def _drive(self, task: Task) -> Generator[Wakeup, None, None]:
         tasks, bus = self.tasks, self.bus
         try:
             while self.alive:
                 if bus.standstill:
-                    signal = task.throw(ProtocolError(bus.standstill))
+                    wakeup = task.throw(ProtocolError(bus.standstill))
                 else:
-                    signal = task.send(None)
-                while type(signal) is not Signal:
-                    signal = task.throw(TypeError("a protocol can only await its node's methods"))
-                tasks[task] = signal
+                    wakeup = task.send(None)
+                while type(wakeup) is not Wakeup:
+                    wakeup = task.throw(TypeError("a protocol can only await its node's methods"))
+                tasks[task] = wakeup
                 if self.nap is not None:
                     self.check_awaited()
-                yield signal
+                yield wakeup
         except StopIteration:
             del tasks[task]
             if task is self.program:
@@ -156,7 +156,9 @@ class Host:
             return InputError(str(error))
         self.note("error", self.bus.clock.now_ns)
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if Path(frame.filename).resolve().parent not in _OURS]
+        theirs = [
+            frame for frame in frames if _OURS.isdisjoint(Path(frame.filename).resolve().parents)
+        ]
         label, now_s = self.bus.network.topology.labels[self.index], self.bus.clock.now_ns / 1e9
         kind = "" if isinstance(error, ProtocolError) else f"{type(error).__name__}: "
         lines = "".join(traceback.format_list(theirs))

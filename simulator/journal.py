@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from aggsim.simulator.wire import Packet
+from aggsim.simulator.wire.encoding import Packet
 
 
 class Activity(NamedTuple):

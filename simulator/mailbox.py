@@ -4,15 +4,15 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from aggsim.simulator.clock import Signal
-from aggsim.simulator.wire import Packet, Tag
+from aggsim.simulator.clock import Wakeup
+from aggsim.simulator.wire.encoding import Packet, Tag
 
 
 @dataclass(slots=True, eq=False)
 class Wait:
     """A task waits for any message under `tags`, or for one from each of the `missing` senders."""
 
-    signal: Signal
+    wakeup: Wakeup
     tags: Collection[Tag] | None
     missing: set[int] | None
     over: bool = False
@@ -44,7 +44,7 @@ class Mailbox:
                     wait.missing.discard(packet.sender)
                 if not wait.missing:
                     wait.over = True
-                    wait.signal.fire_at_once()
+                    wait.wakeup.fire_at_once()
 
     def take_next(self, tags: Collection[Tag] | None, reserved: Collection[Tag]) -> Packet | None:
         """The earliest message under one of `tags`, or under any tag that is not `reserved`."""

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from aggsim.simulator.arrays import Floats
-from aggsim.simulator.coloring import two_hop_coloring
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.faults import FaultModel
-from aggsim.simulator.links import LinkModel
-from aggsim.simulator.measurements import DeliveryTrace
-from aggsim.simulator.media import NetworkSettings, RadioSettings, TdmaSettings
+from aggsim.simulator.links.delivery_trace import DeliveryTrace
+from aggsim.simulator.links.model import LinkModel
+from aggsim.simulator.media.kinds import NetworkSettings, RadioSettings, TdmaSettings
+from aggsim.simulator.media.radio.coloring import two_hop_coloring
 from aggsim.simulator.topology import Topology
 
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aggsim.simulator.clock import NEVER, TIMEOUT, Signal
-from aggsim.simulator.errors import ProtocolError
+from aggsim.protocols.plan import Plan
+from aggsim.simulator.base.errors import ProtocolError
+from aggsim.simulator.clock import NEVER, TIMEOUT, Wakeup
 from aggsim.simulator.host import Host, Task
 from aggsim.simulator.mailbox import Wait
-from aggsim.simulator.plan import Plan
 from aggsim.simulator.topology import Label
-from aggsim.simulator.wire import Packet, Tag
+from aggsim.simulator.wire.encoding import Packet, Tag
 
 Tags = Tag | Iterable[Tag] | None
 
@@ -94,12 +94,12 @@ class Node:
             return await self._gather_nothing(tag, deadline_ns)
         board = self._bus.board(tag, wiring)
         if board is not None:
-            signal = board.wait(host.index, deadline_ns)
-            if signal is None:
+            wakeup = board.wait(host.index, deadline_ns)
+            if wakeup is None:
                 self._bus.leave_fast_path((tag,))
             else:
                 host.awaited = tag
-                await signal
+                await wakeup
                 host.awaited = None
                 if board.open:
                     return board.take(host.index)
@@ -156,9 +156,9 @@ class Node:
         return nap
 
     async def _sleep(self, seconds: float) -> None:
-        signal = Signal(self._clock)
-        signal.fire(self._deadline_ns(seconds) - self._clock.now_ns)
-        await signal
+        wakeup = Wakeup(self._clock)
+        wakeup.fire(self._deadline_ns(seconds) - self._clock.now_ns)
+        await wakeup
 
     def spawn(self, coroutine: Task) -> None:
         """Run a task on the side, until it returns, the inference ends or the node crashes."""
@@ -181,12 +181,12 @@ class Node:
         self, tags: Collection[Tag] | None, missing: set[int] | None, deadline_ns: int
     ) -> bool:
         """False if the time ran out first."""
-        wait = Wait(Signal(self._clock), tags, missing)
+        wait = Wait(Wakeup(self._clock), tags, missing)
         if deadline_ns < NEVER:
-            wait.signal.fire(deadline_ns - self._clock.now_ns, TIMEOUT)
+            wait.wakeup.fire(deadline_ns - self._clock.now_ns, TIMEOUT)
         waits = self._host.mailbox.waits
         waits.append(wait)
-        await wait.signal
+        await wait.wakeup
         waits.remove(wait)
         return wait.over
 

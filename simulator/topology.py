@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from aggsim.simulator.arrays import Ints, Mask
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.arrays import Ints, Mask
+from aggsim.simulator.base.errors import InputError
 
 Label: TypeAlias = int | str
 

@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aggsim.simulator.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.errors import ProtocolError
+from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.bus import Bus
 from aggsim.simulator.clock import FAULT, NEVER
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.errors import ProtocolError
 from aggsim.simulator.host import Host, Task
 from aggsim.simulator.journal import Activity, Journal
 from aggsim.simulator.ledger import Ledger
-from aggsim.simulator.media import RadioSettings
+from aggsim.simulator.media.kinds import RadioSettings
+from aggsim.simulator.media.radio.radio import Radio
 from aggsim.simulator.network import Network
-from aggsim.simulator.radio import Radio
-from aggsim.simulator.settings import to_ns
-from aggsim.simulator.wire import Tag, Wire
+from aggsim.simulator.wire.encoding import Tag, Wire
 
 # What a node runs from the start of each of its lives.
 Program = Callable[[Host], Task]
@@ -169,9 +169,9 @@ class _World:
             activities.append(Activity(host.index, "stuck", start_ns, max(start_ns, last_ns)))
 
     def _why_stuck(self, host: Host) -> Stuck:
-        signal = host.program and host.tasks[host.program]
+        wakeup = host.program and host.tasks[host.program]
         for wait in host.mailbox.waits:
-            if wait.signal is signal:
+            if wait.wakeup is wakeup:
                 tags = None if wait.tags is None else list(wait.tags)
                 senders = sorted(wait.missing or ())
                 return Stuck(host.round, host.index, senders, tags, host.mailbox.tags)

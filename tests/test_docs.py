@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import aggsim
-from aggsim.scenarios.loading import load
-from aggsim.scenarios.scenario import Scenario
+from aggsim.scenarios.config.loading import load
+from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.sweeps.axes import read_axes
 
 ROOT = Path(__file__).parents[1]

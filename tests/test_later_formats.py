@@ -7,14 +7,14 @@ from typing import Annotated, get_args
 import pytest
 
 import aggsim
-from aggsim.agents.settings import ModelSettings, StageSettings
+from aggsim.agents.models.settings import ModelSettings, StageSettings
 from aggsim.protocols.settings import PROTOCOLS, _parameters
-from aggsim.scenarios.results import Summary
-from aggsim.scenarios.run_folder import read_record
-from aggsim.scenarios.scenario import Scenario
+from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.runs.results import Summary
+from aggsim.scenarios.runs.run_folder import read_record
 from aggsim.scenarios.sweeps import points
-from aggsim.simulator import formats
-from aggsim.simulator.settings import LATER, Settings
+from aggsim.simulator.base import formats
+from aggsim.simulator.base.settings import LATER, Settings
 
 STORED = Path(__file__).parent / "data" / "stored"
 

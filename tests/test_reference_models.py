@@ -8,15 +8,15 @@ import pytest
 import torch
 from scipy.sparse import csr_array
 
-from aggsim.agents.agent_engine import AgentEngine
-from aggsim.agents.batch_engine import BatchEngine
-from aggsim.agents.deployment import Deployment
-from aggsim.agents.matrix_form import MatrixForm
-from aggsim.agents.model import Model, Sizes
+from aggsim.agents.engines.agent_engine import AgentEngine
+from aggsim.agents.engines.batch.engine import BatchEngine
+from aggsim.agents.models.aggregation import Model, Sizes
+from aggsim.agents.models.matrix_form import MatrixForm
+from aggsim.agents.models.settings import ModelSettings, StageSettings
 from aggsim.agents.samples import Samples
-from aggsim.agents.settings import ModelSettings, StageSettings
+from aggsim.agents.setup.deployment import Deployment
 from aggsim.protocols.settings import ProtocolSettings
-from aggsim.simulator.media import PointToPointSettings
+from aggsim.simulator.media.kinds import PointToPointSettings
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import Topology
 

@@ -9,7 +9,7 @@ import typer
 import aggsim
 from aggsim.cli import check_protocol, graph, report, reproduce, run, scenarios, sweep
 from aggsim.cli.display import say
-from aggsim.simulator.errors import InputError, ProtocolError
+from aggsim.simulator.base.errors import InputError, ProtocolError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("run")(run.command)

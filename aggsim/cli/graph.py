@@ -7,7 +7,7 @@ import typer
 
 from aggsim.cli import options
 from aggsim.cli.display import print_table, say
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 if TYPE_CHECKING:
     from aggsim.scenarios.graphs.describe import GraphDescription

@@ -25,7 +25,7 @@ Cluster = Annotated[
 
 
 def overrides(assignments: list[str] | None) -> dict[str, Any]:
-    from aggsim.scenarios.overrides import parse_value, split_assignment
+    from aggsim.scenarios.config.overrides import parse_value, split_assignment
 
     pairs = (split_assignment(text, "--set") for text in assignments or ())
     return {key: parse_value(value) for key, value in pairs}

@@ -7,10 +7,10 @@ import aggsim
 from aggsim.cli import options
 from aggsim.cli.display import print_table, say
 from aggsim.cli.sweep import exit_if_failed, resumable
-from aggsim.scenarios.numerals import number, percent, quantity, with_spread
+from aggsim.scenarios.report.numerals import number, percent, plus_minus, quantity
 
 if TYPE_CHECKING:
-    from aggsim.scenarios.reproduction import Row
+    from aggsim.scenarios.studies.reproduction import Row
     from aggsim.scenarios.sweeps.statistics import Estimate
 
 _COUNTS = ("rounds", "readout_hops", "messages", "bytes")
@@ -65,9 +65,9 @@ def _cells(row: "Row", both: bool) -> list[object]:
     cells = [
         f"{row.architecture}, {row.selection or 'run centrally'}",
         f"{percent(row.published)} ± {100 * row.published_spread:.1f}",
-        _with_spread(accuracy),
+        _plus_minus(accuracy),
         accuracy.n if accuracy else 0,
-        *[_with_spread(row.authors_settings)] * both,
+        *[_plus_minus(row.authors_settings)] * both,
     ]
     if "latency_s.mean" not in row.figures:
         return cells
@@ -75,5 +75,5 @@ def _cells(row: "Row", both: bool) -> list[object]:
     return [*cells, *(number(row.figures[name].mean) for name in _COUNTS), latency]
 
 
-def _with_spread(estimate: "Estimate | None") -> str:
-    return "" if estimate is None else with_spread(estimate.mean, estimate.sd)
+def _plus_minus(estimate: "Estimate | None") -> str:
+    return "" if estimate is None else plus_minus(estimate.mean, estimate.sd)

@@ -8,10 +8,10 @@ import typer
 import aggsim
 from aggsim.cli import options
 from aggsim.cli.display import print_table, say
-from aggsim.scenarios.numerals import number, percent, quantity
+from aggsim.scenarios.report.numerals import number, percent, quantity
 
 if TYPE_CHECKING:
-    from aggsim.scenarios.results import Summary
+    from aggsim.scenarios.runs.results import Summary
 
 _MOST_CLASSES = 10
 
@@ -34,9 +34,9 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Train or load a model, run it on the network, and report accuracy and cost."""
-    from aggsim.scenarios.loading import DEFAULT
-    from aggsim.scenarios.run_folder import NotSavedError
-    from aggsim.scenarios.saving import new_run_folder
+    from aggsim.scenarios.config.loading import DEFAULT
+    from aggsim.scenarios.files.saving import new_run_folder
+    from aggsim.scenarios.runs.run_folder import NotSavedError
 
     try:
         with options.results_only():

@@ -3,14 +3,14 @@ from typing import Annotated
 import typer
 
 from aggsim.cli.display import print_table
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 def command(
     name: Annotated[str | None, typer.Argument(help="The scenario to print.")] = None,
 ) -> None:
     """List the built-in scenarios, or print one as TOML to start from."""
-    from aggsim.scenarios.loading import built_in
+    from aggsim.scenarios.config.loading import built_in
 
     texts = built_in()
     if name is None:

@@ -8,11 +8,11 @@ import typer
 import aggsim
 from aggsim.cli import options
 from aggsim.cli.display import print_table, say
-from aggsim.scenarios.numerals import number, percent, quantity, with_spread
-from aggsim.simulator.errors import InputError
+from aggsim.scenarios.report.numerals import number, percent, plus_minus, quantity
+from aggsim.simulator.base.errors import InputError
 
 if TYPE_CHECKING:
-    from aggsim.scenarios.sweeps.outcome import Cost, PointResult, Sweep
+    from aggsim.scenarios.sweeps.sweep_result import Cost, PointResult, Sweep
 
 _MOST_FAILURES, _MOST_NOTES = 5, 10
 
@@ -40,9 +40,9 @@ def command(
     ] = "rounds",
 ) -> None:
     """Run a scenario over many settings and seeds, and write a report. Run it again to resume."""
-    from aggsim.scenarios.overrides import split_assignment
+    from aggsim.scenarios.config.overrides import split_assignment
     from aggsim.scenarios.sweeps.axes import split_values
-    from aggsim.scenarios.sweeps.outcome import check_target
+    from aggsim.scenarios.sweeps.sweep_result import check_target
 
     check_target(target_accuracy or 0, by)
     if target_accuracy is None and by != "rounds":
@@ -79,7 +79,7 @@ def resumable() -> Iterator[None]:
 
 
 def exit_if_failed(result: "Sweep") -> None:
-    from aggsim.scenarios.sweeps.outcome import point_notes
+    from aggsim.scenarios.sweeps.sweep_result import point_notes
 
     notes = [f"Note on {where}: {note}" for where, note in point_notes(result)]
     if len(notes) > _MOST_NOTES:
@@ -121,7 +121,7 @@ def _print_points(result: "Sweep") -> None:
 
 def _accuracy(point: "PointResult") -> str:
     estimate = point.figures["accuracy"]
-    return with_spread(estimate.mean, estimate.high and estimate.high - estimate.mean)
+    return plus_minus(estimate.mean, estimate.high and estimate.high - estimate.mean)
 
 
 def _decision(result: "Sweep", target: float, by: "Cost") -> str:
@@ -138,7 +138,7 @@ def _decision(result: "Sweep", target: float, by: "Cost") -> str:
 
 
 def _choice(point: "PointResult", by: "Cost") -> str:
-    from aggsim.scenarios.sweeps.outcome import COSTS
+    from aggsim.scenarios.sweeps.sweep_result import COSTS
 
     cost = point.figures.get(COSTS[by], point.validation[COSTS[by]]).mean
     return (

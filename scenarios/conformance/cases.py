@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from aggsim.protocols.protocol import Protocol
-from aggsim.scenarios.scenario import Table
+from aggsim.scenarios.config.scenario import Table
 
 PERFECT, REORDERING, DUPLICATION = "a perfect network", "reordering", "duplication"
 

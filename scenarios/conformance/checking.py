@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from aggsim.agents.agent_engine import AgentEngine
-from aggsim.agents.audit import difference
-from aggsim.agents.fitting import one_thread
-from aggsim.agents.matrix_form import MatrixForm
-from aggsim.agents.outcome import Outcome
-from aggsim.agents.solo import sink_alone
+from aggsim.agents.engines.agent_engine import AgentEngine
+from aggsim.agents.engines.audit import difference
+from aggsim.agents.engines.outcome import Outcome
+from aggsim.agents.engines.solo import sink_alone
+from aggsim.agents.models.matrix_form import MatrixForm
+from aggsim.agents.training.fitting import one_thread
 from aggsim.protocols.protocol import Protocol
 from aggsim.protocols.settings import ProtocolSettings
+from aggsim.scenarios.config.loading import load
+from aggsim.scenarios.config.overrides import override
+from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.conformance.cases import DUPLICATION, PERFECT, REORDERING, Case, cases
-from aggsim.scenarios.experiment import Problem, Supplied, deploy
-from aggsim.scenarios.loading import load
-from aggsim.scenarios.models import Trained
-from aggsim.scenarios.overrides import override
-from aggsim.scenarios.scenario import Scenario
-from aggsim.simulator.arrays import Floats
-from aggsim.simulator.errors import InputError, ProtocolError
+from aggsim.scenarios.runs.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.runs.trained import Trained
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.journal import Journal
 
 FINISHES = "finishes"

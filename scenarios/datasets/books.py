@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 
 from aggsim.scenarios.datasets.download import PublishedFile
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 # Where a data folder keeps its subfolder for each author.
 BOOKS_FOLDER = "authorship/books"

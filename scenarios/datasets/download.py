@@ -8,7 +8,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 _TIMEOUT_S = 30
 # Before each further attempt, where the fault may pass.

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from aggsim.scenarios.files.text import MAX_BYTES
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 AnyArray: TypeAlias = NDArray[Any]
 

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from aggsim.scenarios.files.text import decode
-from aggsim.simulator.settings import Settings
+from aggsim.simulator.base.settings import Settings
 
 
 class TableKeys(Settings):

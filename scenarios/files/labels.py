@@ -7,7 +7,7 @@ from itertools import count
 
 import numpy as np
 
-from aggsim.simulator.arrays import Ints
+from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.topology import Label
 
 # Longer numbers stay text: they would not fit the 64 bits of a message or a JSON reader.

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from aggsim.scenarios.files.labels import brief
-from aggsim.simulator.arrays import Floats
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"})
 

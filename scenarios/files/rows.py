@@ -12,9 +12,9 @@ from aggsim.scenarios.files.delimiters import find_delimiter
 from aggsim.scenarios.files.keys import TableKeys
 from aggsim.scenarios.files.labels import brief, counted
 from aggsim.scenarios.files.numbers import is_number, is_word
-from aggsim.scenarios.files.table import Table
-from aggsim.simulator.arrays import Ints
-from aggsim.simulator.errors import InputError
+from aggsim.scenarios.files.sheet import Sheet
+from aggsim.simulator.base.arrays import Ints
+from aggsim.simulator.base.errors import InputError
 
 # How far down a header is looked for.
 MAX_TITLE_ROWS = 30
@@ -71,7 +71,7 @@ class Rows:
     def gap_after(self, row: int) -> bool:
         return row + 1 < len(self) and bool(self.lines[row + 1] > self.lines[row] + 1)
 
-    def headed(self, is_header: Callable[[list[str]], bool]) -> Table | None:
+    def headed(self, is_header: Callable[[list[str]], bool]) -> Sheet | None:
         """The table under the first row that passes the test, or under a comment that does."""
         for row in range(min(len(self), MAX_TITLE_ROWS)):
             # A line of export details may hold the same word as the header, but is narrower.
@@ -96,7 +96,7 @@ class Rows:
             first += 1
         return first
 
-    def table(self, first: int, header: bool) -> Table:
+    def table(self, first: int, header: bool) -> Sheet:
         """The table that begins at row `first`. The rows above it are its title."""
         if not header:
             return self._table(first, first, None)
@@ -105,7 +105,7 @@ class Rows:
             names += [""] * (self.width - len(names))
         return self._table(first, first + 1, names)
 
-    def _table(self, title_rows: int, first: int, header: list[str] | None) -> Table:
+    def _table(self, title_rows: int, first: int, header: list[str] | None) -> Sheet:
         if first == len(self):
             raise InputError(f"{self.origin}: there is a header, but no rows under it")
         if header and self.has_row_names(first, header):
@@ -127,7 +127,7 @@ class Rows:
             notes.append(f"Skipped {counted(title_rows, 'line')} above the table ({title}).")
         if inner := sum(line > self.lines[first] for line in self._comments):
             notes.append(f"Skipped {counted(inner, 'comment line')} among the rows.")
-        return Table(
+        return Sheet(
             self.origin,
             self.keys,
             self.delimiter,

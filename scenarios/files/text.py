@@ -5,7 +5,7 @@ import gzip
 import zlib
 from pathlib import Path
 
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 # Counted after unpacking, so that a small gzip file cannot fill the memory.
 MAX_BYTES = 256 << 20

@@ -11,7 +11,7 @@ from aggsim.scenarios.graphs.attributes import Attributed, label_of
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import EdgeKeys
 from aggsim.scenarios.graphs.matrices import matrix_edges
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 def adopted_edges(source: Any, keys: EdgeKeys) -> Edges:

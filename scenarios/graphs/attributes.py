@@ -12,8 +12,8 @@ from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import EdgeKeys
 from aggsim.scenarios.graphs.limits import check_size
 from aggsim.scenarios.graphs.link_values import link_fields
-from aggsim.simulator.arrays import Floats, Ints
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
 
 Attributes: TypeAlias = Mapping[Any, Any]

@@ -8,8 +8,8 @@ from scipy.sparse import csr_array, diags_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.sparse.linalg import lobpcg
 
-from aggsim.simulator.arrays import Floats, Ints, Sparse
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.arrays import Floats, Ints, Sparse
+from aggsim.simulator.base.errors import InputError
 
 _LARGEST_DENSE = 1000
 _ITERATIONS = 60

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from aggsim.scenarios.graphs import parts
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.settings import FileGraph, PythonGraph
-from aggsim.simulator.settings import validate
+from aggsim.simulator.base.settings import validate
 from aggsim.simulator.topology import Label
 
 

@@ -14,8 +14,8 @@ from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.graphs import parts
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.simulator import draws
-from aggsim.simulator.arrays import Floats, Ints
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.errors import InputError
 
 MAX_DRAWN_LINKS = 1_000_000
 MAX_LABELED_NODES = 100

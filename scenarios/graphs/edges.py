@@ -10,10 +10,10 @@ from scipy.sparse import csr_array
 from aggsim.scenarios.files.labels import brief, counted
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.limits import check_size
-from aggsim.simulator.arrays import Floats, Ints, Mask
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.measurements import DeliveryTrace
-from aggsim.simulator.settings import LONGEST_S
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import LONGEST_S
+from aggsim.simulator.links.delivery_trace import DeliveryTrace
 from aggsim.simulator.topology import Label
 
 Repeats: TypeAlias = Literal["sum", "mean", "min", "max"]

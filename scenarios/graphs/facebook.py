@@ -9,7 +9,7 @@ from aggsim.scenarios.datasets.download import PublishedFile
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.source import GraphSource
-from aggsim.simulator.arrays import Ints
+from aggsim.simulator.base.arrays import Ints
 
 FRIENDSHIPS = PublishedFile(
     "facebook/facebook_combined.txt",

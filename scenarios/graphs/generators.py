@@ -15,9 +15,9 @@ from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.limits import MAX_NODES, check_size
 from aggsim.scenarios.graphs.source import GraphSource
 from aggsim.simulator import draws
-from aggsim.simulator.arrays import Floats, Ints
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.settings import Count, Probability, Seed
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import Count, Probability, Seed
 
 Nodes = Annotated[int, Field(ge=2, le=MAX_NODES)]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from aggsim.simulator.arrays import Floats, Ints, Sparse
-from aggsim.simulator.measurements import DeliveryTrace
+from aggsim.simulator.base.arrays import Floats, Ints, Sparse
+from aggsim.simulator.links.delivery_trace import DeliveryTrace
 from aggsim.simulator.topology import Label
 
 

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from aggsim.scenarios.files.keys import TableKeys
 from aggsim.scenarios.graphs.edges import Repeats
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.settings import Count, Probability, Settings
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import Count, Probability, Settings
 
 
 def _column(choice: object) -> object:

@@ -1,6 +1,6 @@
 """How large a graph may be. Sizes are checked before memory is taken for them."""
 
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 MAX_NODES = 5_000_000
 MAX_LINKS = 20_000_000

@@ -10,9 +10,9 @@ import numpy as np
 
 from aggsim.scenarios.files.labels import brief
 from aggsim.scenarios.files.numbers import MISSING, parse_numbers
-from aggsim.simulator.arrays import Floats
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.settings import bits_per_second, seconds
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import bits_per_second, seconds
 
 _NAME = re.compile(r"(latency|loss|bandwidth)(?:[\s_]*[(\[](.+)[)\]]|[\s_]+(\S+))?", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"(.*[\d.])\s*([^\d\s.,]+)")

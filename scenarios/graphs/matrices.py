@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import EdgeKeys
 from aggsim.scenarios.graphs.limits import check_size
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
 
 

@@ -9,9 +9,9 @@ from scipy.sparse.csgraph import connected_components
 
 from aggsim.scenarios.files.labels import counted, some
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.simulator.arrays import Ints, Mask
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.measurements import DeliveryTrace
+from aggsim.simulator.base.arrays import Ints, Mask
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.links.delivery_trace import DeliveryTrace
 
 
 def ends(graph: Graph) -> tuple[Ints, Ints]:

@@ -13,7 +13,7 @@ from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys
 from aggsim.scenarios.graphs.source import GraphSource
 from aggsim.scenarios.graphs.word_adjacency import WordAdjacencyGraph
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 class FileGraph(FileKeys, GraphSource):

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from aggsim.scenarios.graphs import parts
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.simulator.settings import Settings
+from aggsim.simulator.base.settings import Settings
 
 
 class GraphSource(Settings):

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.settings import Settings
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import Settings
 
 
 class WordAdjacencyGraph(Settings):

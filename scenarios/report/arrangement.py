@@ -8,8 +8,8 @@ from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.report.chart import COLORS
 from aggsim.scenarios.report.wording import short_names, written
 from aggsim.scenarios.sweeps.axes import Name
-from aggsim.scenarios.sweeps.outcome import PointResult, Sweep
 from aggsim.scenarios.sweeps.records import Manifest
+from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep
 
 MOST_PARTS = 12
 _DURATIONS = (

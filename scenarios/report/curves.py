@@ -18,8 +18,8 @@ from aggsim.scenarios.report.labeling import Tag, place_tags
 from aggsim.scenarios.report.pareto import pareto_front
 from aggsim.scenarios.report.scales import scale_percent, scale_x
 from aggsim.scenarios.report.wording import fitted, share_interval, written
-from aggsim.scenarios.sweeps.outcome import COSTS, PointResult
 from aggsim.scenarios.sweeps.statistics import Estimate
+from aggsim.scenarios.sweeps.sweep_result import COSTS, PointResult
 
 # Baselines are black and open, so that a point in the same place shows through.
 _BASELINE_MARKERS = "Dhp*dH8os^v"

@@ -10,7 +10,7 @@ from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement, grouped
 from aggsim.scenarios.report.curves import TIED_NOTE, seeds_note
 from aggsim.scenarios.report.wording import fitted, share_interval, written
 from aggsim.scenarios.sweeps.axes import Name
-from aggsim.scenarios.sweeps.outcome import PointResult
+from aggsim.scenarios.sweeps.sweep_result import PointResult
 
 # Beyond these, cells are too small for their figures.
 _MOST_COLUMNS, _MOST_ROWS = 12, 16

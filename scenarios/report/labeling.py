@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
-from aggsim.simulator.arrays import Floats
+from aggsim.simulator.base.arrays import Floats
 
 _DIRECTIONS = ((-1, 1), (1, -1), (0, 1), (0, -1), (1, 1), (-1, -1), (1, 0), (-1, 0))
 

@@ -13,13 +13,13 @@ from scipy.sparse import csr_array
 
 from aggsim.scenarios.graphs.drawing import MAX_DRAWN_LINKS, layout
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.numerals import prefixed
 from aggsim.scenarios.report import chart
 from aggsim.scenarios.report.chart import Chart
 from aggsim.scenarios.report.labeling import Tag, place_tags
+from aggsim.scenarios.report.numerals import prefixed
 from aggsim.scenarios.report.wording import fitted
-from aggsim.scenarios.results import Details
-from aggsim.simulator.arrays import Floats
+from aggsim.scenarios.runs.results import Details
+from aggsim.simulator.base.arrays import Floats
 
 _MOST_NAMED = 15
 # More nodes or links than this become pixels within the SVG, which would otherwise be huge.

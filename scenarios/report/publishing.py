@@ -9,9 +9,9 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
+from aggsim.scenarios.files.saving import check_writable, write_atomically
 from aggsim.scenarios.report.page import FIGURES
-from aggsim.scenarios.saving import check_writable, write_atomically
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 # A PNG file's closing chunk, which has to stay last.
 _PNG_END = 12

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
+from aggsim.scenarios.files.saving import check_writable
 from aggsim.scenarios.report.page import PAGE
 from aggsim.scenarios.report.publishing import publish
 from aggsim.scenarios.report.run_page import run_page
 from aggsim.scenarios.report.sweep_page import sweep_page
-from aggsim.scenarios.saving import check_writable
 from aggsim.scenarios.sweeps.store import MANIFEST
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 def report(folder: str | os.PathLike[str]) -> Path:

@@ -8,12 +8,12 @@ from matplotlib.artist import Artist
 from matplotlib.ticker import MaxNLocator
 
 from aggsim.scenarios.files.labels import counted
-from aggsim.scenarios.numerals import number, percent, prefixed
 from aggsim.scenarios.report import chart
 from aggsim.scenarios.report.chart import COLORS, MARKERS, Chart
+from aggsim.scenarios.report.numerals import number, percent, prefixed
 from aggsim.scenarios.report.scales import scale_percent, scale_x
 from aggsim.scenarios.report.wording import fitted
-from aggsim.scenarios.results import Details, Summary
+from aggsim.scenarios.runs.results import Details, Summary
 
 MOST_CLASSES = 12
 _MOST_FEATURES = 4

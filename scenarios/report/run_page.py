@@ -10,14 +10,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.files.text import read_text
-from aggsim.scenarios.numerals import number, percent, quantity
 from aggsim.scenarios.report.load_charts import load_charts
+from aggsim.scenarios.report.numerals import number, percent, quantity
 from aggsim.scenarios.report.page import Listing, Page
 from aggsim.scenarios.report.run_charts import MOST_CLASSES, Answer, run_charts
 from aggsim.scenarios.report.wording import dotted
-from aggsim.scenarios.results import Details, Summary
-from aggsim.scenarios.run_folder import read_record, read_scenario
-from aggsim.simulator.errors import InputError
+from aggsim.scenarios.runs.results import Details, Summary
+from aggsim.scenarios.runs.run_folder import read_record, read_scenario
+from aggsim.simulator.base.errors import InputError
 
 _MOST_NAMED = 50
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
-from aggsim.scenarios.numerals import prefixed
 from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement
 from aggsim.scenarios.report.chart import Chart
 from aggsim.scenarios.report.curves import Abscissa, draw_curves
 from aggsim.scenarios.report.heat_map import heat_maps
+from aggsim.scenarios.report.numerals import prefixed
 from aggsim.scenarios.report.wording import fitted
-from aggsim.scenarios.sweeps.outcome import COSTS, Cost, PointResult
 from aggsim.scenarios.sweeps.statistics import Estimate
+from aggsim.scenarios.sweeps.sweep_result import COSTS, Cost, PointResult
 
 # Each cost's label, unit and caption.
 _COSTS: dict[Cost, tuple[str, str, str]] = {

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from aggsim.scenarios.files.labels import counted
-from aggsim.scenarios.numerals import number, percent, quantity
 from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement
+from aggsim.scenarios.report.numerals import number, percent, quantity
 from aggsim.scenarios.report.page import Listing, Page
 from aggsim.scenarios.report.sweep_charts import sweep_charts
 from aggsim.scenarios.report.wording import dotted, share_interval, written
-from aggsim.scenarios.run_folder import read_record
-from aggsim.scenarios.sweeps.outcome import PointResult, Sweep, point_notes
+from aggsim.scenarios.runs.run_folder import read_record
 from aggsim.scenarios.sweeps.records import Manifest
 from aggsim.scenarios.sweeps.store import MANIFEST, Store
+from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, point_notes
 
 _MOST_ROWS = 2000
 # The table's further columns: a figure, its heading and its unit.

@@ -7,9 +7,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from aggsim.scenarios.overrides import parse_value, plain
-from aggsim.scenarios.paths import anchored
-from aggsim.simulator.errors import InputError
+from aggsim.scenarios.config.overrides import parse_value, plain
+from aggsim.scenarios.config.paths import anchored
+from aggsim.simulator.base.errors import InputError
 
 # How a value appears in results: a number or text as it is, and a table by its name.
 Name = bool | int | float | str

@@ -7,10 +7,10 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
+from aggsim.scenarios.runs.versions import build
 from aggsim.scenarios.sweeps.execution import Workers
 from aggsim.scenarios.sweeps.jobs import Done, Job, perform
-from aggsim.scenarios.versions import build
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 _CONNECT_TIMEOUT_S = 10
 
@@ -82,7 +82,7 @@ def _courier() -> Callable[[str, bytes], tuple[str, bytes]]:
 
     def trial(ours: str, parcel: bytes) -> tuple[str, bytes]:
         try:
-            from aggsim.scenarios.versions import build
+            from aggsim.scenarios.runs.versions import build
         except ImportError as error:
             return f"no aggsim, or an older one ({error})", b""
         if build() != ours:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.files.text import read_bytes
-from aggsim.scenarios.scenario import Scenario
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 def files_at(path: Path, scenario: Scenario) -> list[Path]:

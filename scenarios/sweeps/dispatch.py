@@ -7,12 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from aggsim.scenarios.engines import Engine
-from aggsim.scenarios.experiment import Supplied
+from aggsim.scenarios.config.paths import map_paths
+from aggsim.scenarios.config.scenario import Table
+from aggsim.scenarios.files.saving import write_atomically
 from aggsim.scenarios.files.text import read_bytes
-from aggsim.scenarios.paths import map_paths
-from aggsim.scenarios.saving import write_atomically
-from aggsim.scenarios.scenario import Table
+from aggsim.scenarios.runs.engine_choice import Engine
+from aggsim.scenarios.runs.experiment import Supplied
 from aggsim.scenarios.sweeps.code_digests import is_installed, source_file
 from aggsim.scenarios.sweeps.data_files import files_at
 from aggsim.scenarios.sweeps.execution import Workers
@@ -21,7 +21,7 @@ from aggsim.scenarios.sweeps.jobs import Done, Job
 from aggsim.scenarios.sweeps.points import COARSENING, Point
 from aggsim.scenarios.sweeps.records import Trial
 from aggsim.scenarios.sweeps.store import Store
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 # A point's table, and the files that it names, for a worker that does not share our disk.
 _Parcel = tuple[Table, dict[str, dict[str, bytes]]]

@@ -5,9 +5,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from aggsim.scenarios.engines import Engine
+from aggsim.scenarios.runs.engine_choice import Engine
 from aggsim.scenarios.sweeps.jobs import Done, Job
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from aggsim.agents.fitting import one_thread
-from aggsim.scenarios.central_baseline import coarsening_accuracy
-from aggsim.scenarios.engines import Engine
-from aggsim.scenarios.experiment import Problem, Supplied, deploy
-from aggsim.scenarios.measuring import measure
-from aggsim.scenarios.models import Trained
-from aggsim.scenarios.notes import notes
-from aggsim.scenarios.paths import map_paths
-from aggsim.scenarios.scenario import Scenario, Table
-from aggsim.scenarios.summarizing import summarize
+from aggsim.agents.training.fitting import one_thread
+from aggsim.scenarios.config.paths import map_paths
+from aggsim.scenarios.config.scenario import Scenario, Table
+from aggsim.scenarios.runs.coarsening_baseline import coarsening_accuracy
+from aggsim.scenarios.runs.engine_choice import Engine
+from aggsim.scenarios.runs.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.runs.measuring import measure
+from aggsim.scenarios.runs.notes import notes
+from aggsim.scenarios.runs.summarizing import summarize
+from aggsim.scenarios.runs.trained import Trained
+from aggsim.scenarios.runs.versions import versions
 from aggsim.scenarios.sweeps.data_files import content_digest, files_at
 from aggsim.scenarios.sweeps.records import Trial
-from aggsim.scenarios.versions import versions
-from aggsim.simulator.errors import USER_ERRORS, DamagedError, InputError, ProtocolError
+from aggsim.simulator.base.errors import USER_ERRORS, DamagedError, InputError, ProtocolError
 
 # Validation samples are numbered from here, so that they meet other draws than test samples do.
 _FIRST_VALIDATION = 1 << 32

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from aggsim.agents.memory import check_memory
-from aggsim.agents.settings import ModelSettings
-from aggsim.scenarios.engines import uses_batch
-from aggsim.scenarios.experiment import Problem, Supplied, deploy
-from aggsim.scenarios.loading import Draft
-from aggsim.scenarios.overrides import override
-from aggsim.scenarios.scenario import Scenario, Table, section
+from aggsim.agents.models.settings import ModelSettings
+from aggsim.agents.training.memory import check_memory
+from aggsim.scenarios.config.loading import Draft
+from aggsim.scenarios.config.overrides import override
+from aggsim.scenarios.config.scenario import Scenario, Table, section
+from aggsim.scenarios.runs.engine_choice import uses_batch
+from aggsim.scenarios.runs.experiment import Problem, Supplied, deploy
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
 from aggsim.scenarios.sweeps.execution import Execution
 from aggsim.scenarios.sweeps.identity import Identities, Identity
 from aggsim.scenarios.sweeps.records import PointRecord
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 NO_EXCHANGE, COLLECT, COARSENING = "no exchange", "collect", "coarsening"
 

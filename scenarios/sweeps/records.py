@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import Field
 
-from aggsim.scenarios.results import Record, Summary
+from aggsim.scenarios.runs.results import Record, Summary
 from aggsim.scenarios.sweeps.axes import Name
-from aggsim.simulator.formats import FORMAT
+from aggsim.simulator.base.formats import FORMAT
 
 
 def short_digest(value: object) -> str:

@@ -7,7 +7,7 @@ from statistics import mean, stdev
 
 from scipy.special import stdtrit
 
-from aggsim.scenarios.results import Summary
+from aggsim.scenarios.runs.results import Summary
 from aggsim.scenarios.sweeps.records import Trial
 
 # A figure under one of these that a trial lacks did not occur there, so it is zero.

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from aggsim.scenarios.run_folder import read_record
-from aggsim.scenarios.saving import check_writable, write_atomically
+from aggsim.scenarios.files.saving import check_writable, write_atomically
+from aggsim.scenarios.runs.run_folder import read_record
 from aggsim.scenarios.sweeps.records import Manifest, Trial
-from aggsim.simulator.errors import DamagedError, InputError
+from aggsim.simulator.base.errors import DamagedError, InputError
 
 MANIFEST = "sweep.json"
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from aggsim.scenarios.saving import csv_text, write_atomically
-from aggsim.scenarios.sweeps.outcome import PointResult, Sweep
+from aggsim.scenarios.files.saving import csv_text, write_atomically
 from aggsim.scenarios.sweeps.statistics import TALLIES, trial_figures
+from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep
 
 
 def write_tables(sweep: Sweep) -> None:

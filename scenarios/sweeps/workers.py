@@ -12,7 +12,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 from aggsim.scenarios.sweeps.execution import Workers
 from aggsim.scenarios.sweeps.jobs import Done, Job, perform
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 

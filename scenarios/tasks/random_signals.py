@@ -9,9 +9,9 @@ from aggsim.agents.samples import Samples
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.source_localization import Size
 from aggsim.scenarios.tasks.task import Task
-from aggsim.simulator.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.settings import Settings
 from aggsim.simulator.draws import stream
-from aggsim.simulator.settings import Settings
 
 
 class RandomTask(Settings):

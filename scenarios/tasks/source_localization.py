@@ -9,14 +9,14 @@ from pydantic import Field, model_validator
 from scipy.sparse import csr_array, vstack
 
 from aggsim.agents.samples import Samples
-from aggsim.agents.shift import spectral_radius
+from aggsim.agents.setup.shift import spectral_radius
 from aggsim.scenarios.graphs.communities import detect_communities
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.task import Task
-from aggsim.simulator.arrays import Floats, Ints, Sparse
+from aggsim.simulator.base.arrays import Floats, Ints, Sparse
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import Settings
 from aggsim.simulator.draws import stream
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.settings import Settings
 
 Size = Annotated[int, Field(ge=1, le=10**7)]
 Pair = Field(min_length=2, max_length=2)

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from rigs import TINY, pick, random_graph, random_stages, rig
 
 import aggsim
-from aggsim.agents import batch_engine
-from aggsim.agents.agent_engine import AgentEngine
-from aggsim.agents.audit import difference
-from aggsim.agents.batch_engine import BatchEngine
+from aggsim.agents.engines.agent_engine import AgentEngine
+from aggsim.agents.engines.audit import difference
+from aggsim.agents.engines.batch import engine as batch_engine
+from aggsim.agents.engines.batch.engine import BatchEngine
 
 
 def random_rig(seed, codec):

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array, eye_array
 
-from aggsim.agents.clustering import match, merge
-from aggsim.agents.coarsening import MAX_NODES, CoarseningNetwork
-from aggsim.simulator.errors import InputError
+from aggsim.agents.models.clustering import match, merge
+from aggsim.agents.models.coarsening import MAX_NODES, CoarseningNetwork
+from aggsim.simulator.base.errors import InputError
 
 
 def awkward_graph(nodes=15):

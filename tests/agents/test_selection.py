@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array, eye_array
 
-from aggsim.agents import spread
-from aggsim.agents.selection import Rule, select
-from aggsim.agents.spectral import EDS_MAX_NODES, SP_MAX_NODES, resolved_power
-from aggsim.simulator.errors import InputError
+from aggsim.agents.selection import farthest_first as spread
+from aggsim.agents.selection.rules import Rule, select
+from aggsim.agents.selection.spectral import EDS_MAX_NODES, SP_MAX_NODES, resolved_power
+from aggsim.simulator.base.errors import InputError
 
 ORDERINGS = Path(__file__).parents[1] / "data" / "reference_orderings"
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rigs import random_graph
 
 from aggsim import InputError
-from aggsim.agents.shift import shift_operator, spectral_radius
+from aggsim.agents.setup.shift import shift_operator, spectral_radius
 
 
 def adjacency(graph):

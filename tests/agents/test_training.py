@@ -8,13 +8,13 @@ from rigs import TINY, rig
 from torch import nn
 
 import aggsim
-from aggsim.agents import calibration, training
-from aggsim.agents.cnn import GroupedCnn
-from aggsim.agents.fitting import fit
-from aggsim.agents.matrix_form import MatrixForm
-from aggsim.agents.rehearsal import Rehearsal
+from aggsim.agents.models.cnn import GroupedCnn
+from aggsim.agents.models.matrix_form import MatrixForm
+from aggsim.agents.models.settings import StageSettings, TrainingSettings
 from aggsim.agents.samples import Samples
-from aggsim.agents.settings import StageSettings, TrainingSettings
+from aggsim.agents.training import calibration, training
+from aggsim.agents.training.fitting import fit
+from aggsim.agents.training.through_network import Rehearsal
 
 
 @given(st.integers(1, 3), st.integers(1, 12), st.integers(1, 4), st.integers(1, 3))

@@ -11,8 +11,8 @@ from aggsim.scenarios.tasks.authorship import excerpts
 from aggsim.scenarios.tasks.authorship.adjacency import undirected_network, word_adjacency
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
 from aggsim.scenarios.tasks.authorship.words import Passage, function_words, without_boilerplate
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.settings import validate
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import validate
 
 # Ann's book is 20 blocks of 100 words, and block k uses "the" and MARKS[k] alone.
 MARKS = function_words()[:20]

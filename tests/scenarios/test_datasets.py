@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from aggsim.scenarios.config.loading import load
+from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.datasets import books, download
 from aggsim.scenarios.datasets.download import PublishedFile
 from aggsim.scenarios.graphs import facebook
 from aggsim.scenarios.graphs.facebook import FacebookGraph
-from aggsim.scenarios.loading import load
-from aggsim.scenarios.scenario import Scenario
 from aggsim.scenarios.tasks.authorship.corpus import find_texts
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 CONTENT = b"some data\n"
 

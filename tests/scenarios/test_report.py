@@ -17,8 +17,8 @@ from typer.testing import CliRunner
 
 import aggsim
 from aggsim.cli import app
-from aggsim.scenarios.numerals import percent, with_spread
 from aggsim.scenarios.report.chart import house_style
+from aggsim.scenarios.report.numerals import percent, plus_minus
 from aggsim.scenarios.report.pareto import pareto_front
 from aggsim.scenarios.report.publishing import publish
 from aggsim.scenarios.report.run_page import run_page
@@ -194,7 +194,7 @@ def test_equal_seeds_have_no_interval_and_notes_reach_the_page(tmp_path):
     assert page.above[0].rows == [(f"{Q}=4", "A deadline is short.")]
     assert "none: equal seeds" in page.below[0].rows[0]
     assert "Equal seeds give no interval" in footnote(figures(page, "accuracy-rounds")[0])
-    assert [with_spread(0.5, s) for s in (None, 0, 1e-5, 0.02)] == [
+    assert [plus_minus(0.5, s) for s in (None, 0, 1e-5, 0.02)] == [
         "50.0%",
         "50.0% (all equal)",
         "50.0% ± <0.1",

@@ -6,9 +6,9 @@ import pytest
 import tomli_w
 
 from aggsim import Duration, InputError, Protocol
-from aggsim.scenarios.loading import built_in, load
-from aggsim.scenarios.overrides import parse_value
-from aggsim.scenarios.scenario import Scenario
+from aggsim.scenarios.config.loading import built_in, load
+from aggsim.scenarios.config.overrides import parse_value
+from aggsim.scenarios.config.scenario import Scenario
 
 MINE = """
 from aggsim import Protocol

@@ -7,7 +7,7 @@ from rigs import pick, random_graph, random_stages, rig
 from scripts import PAIR, network_of, play
 
 from aggsim import InputError
-from aggsim.agents.audit import difference
+from aggsim.agents.engines.audit import difference
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.journal import Journal
 

@@ -10,8 +10,8 @@ from scripts import PAIR, network_of, play
 from aggsim import InputError
 from aggsim.scenarios.graphs.settings import FileGraph
 from aggsim.simulator.draws import Draws, mix
-from aggsim.simulator.links import Links
-from aggsim.simulator.measurements import DeliveryTrace
+from aggsim.simulator.links.delivery_trace import DeliveryTrace
+from aggsim.simulator.links.model import Links
 
 
 def links_of(inference=0, graph=PAIR, **settings):

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aggsim.simulator.codecs import CODECS
-from aggsim.simulator.wire import Wire
+from aggsim.simulator.wire.codecs import CODECS
+from aggsim.simulator.wire.encoding import Wire
 
 SPANS = [(0.0, 1.0), (-100.0, 100.0), (0.0, 1000.0)]
 vectors = st.lists(st.floats(-100, 100), max_size=200).map(np.array)

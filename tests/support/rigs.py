@@ -6,15 +6,15 @@ import networkx as nx
 import numpy as np
 import tomli_w
 
-from aggsim.agents import calibration
-from aggsim.agents.agent_engine import AgentEngine
-from aggsim.agents.deployment import Deployment
-from aggsim.agents.matrix_form import MatrixForm
-from aggsim.agents.model import Model, Sizes
+from aggsim.agents.engines.agent_engine import AgentEngine
+from aggsim.agents.models.aggregation import Model, Sizes
+from aggsim.agents.models.matrix_form import MatrixForm
 from aggsim.agents.samples import Samples
-from aggsim.scenarios.experiment import Problem, deploy
+from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.training import calibration
+from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.graphs.settings import PythonGraph
-from aggsim.scenarios.scenario import Scenario
+from aggsim.scenarios.runs.experiment import Problem, deploy
 from aggsim.scenarios.tasks.task import Task
 
 # Overrides that make `aggsim.run` take a fraction of a second.

@@ -3,15 +3,15 @@
 import networkx as nx
 import numpy as np
 
-from aggsim.simulator.codecs import CODECS
+from aggsim.protocols.plan import Plan
+from aggsim.simulator.base.settings import validate
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.media import medium_settings
+from aggsim.simulator.media.kinds import medium_settings
 from aggsim.simulator.network import Network
 from aggsim.simulator.node import Node
-from aggsim.simulator.plan import Plan
-from aggsim.simulator.settings import validate
 from aggsim.simulator.topology import Topology
-from aggsim.simulator.wire import Wire
+from aggsim.simulator.wire.codecs import CODECS
+from aggsim.simulator.wire.encoding import Wire
 from aggsim.simulator.world import simulate
 
 PAIR = nx.path_graph(2)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from aggsim.scenarios.files.labels import brief
 from aggsim.scenarios.graphs.limits import check_size
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 _KONECT = re.compile(r"(sym|asym|bip)(?:\s+[a-z]+)?")
 _KONECT_SIZES = re.compile(r"(\d{1,30})\s+(\d{1,30})\s+\d{1,30}")

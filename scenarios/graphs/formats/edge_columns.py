@@ -5,10 +5,10 @@ import re
 from aggsim.scenarios.files.labels import folded, some
 from aggsim.scenarios.files.numbers import is_word
 from aggsim.scenarios.files.rows import Rows
-from aggsim.scenarios.files.table import Table
+from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.keys import FileKeys
 from aggsim.scenarios.graphs.link_values import link_fields
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 # The names of the two ends, the surest first.
 _ENDS = (
@@ -39,7 +39,7 @@ def _named_ends(header: list[str]) -> tuple[int, int] | None:
     return None
 
 
-def named_table(rows: Rows, keys: FileKeys) -> Table | None:
+def named_table(rows: Rows, keys: FileKeys) -> Sheet | None:
     """The table, if its header says that it lists edges."""
     if keys.header is False:
         return None
@@ -62,7 +62,7 @@ def named_table(rows: Rows, keys: FileKeys) -> Table | None:
     return table
 
 
-def has_header(bare: Table, keys: FileKeys, set_apart: bool) -> bool:
+def has_header(bare: Sheet, keys: FileKeys, set_apart: bool) -> bool:
     """Whether the first row names the columns, in words that `_named_ends` does not know."""
     if keys.header is not None or len(bare) == 1:
         return bool(keys.header)
@@ -97,7 +97,7 @@ def has_header(bare: Table, keys: FileKeys, set_apart: bool) -> bool:
     return False
 
 
-def end_columns(table: Table, keys: FileKeys) -> tuple[int, int, list[str]]:
+def end_columns(table: Sheet, keys: FileKeys) -> tuple[int, int, list[str]]:
     """The source, the target, and notes."""
     if keys.source is not None and keys.target is not None:
         source = table.chosen(keys.source, "graph.source")
@@ -130,7 +130,7 @@ def end_columns(table: Table, keys: FileKeys) -> tuple[int, int, list[str]]:
     return source, target, [f"Read edges from {table.name(source)} to {table.name(target)}."]
 
 
-def weight_column(table: Table, keys: FileKeys, ends: set[int]) -> int | None:
+def weight_column(table: Sheet, keys: FileKeys, ends: set[int]) -> int | None:
     if keys.weight is False:
         return None
     if keys.weight is not None:

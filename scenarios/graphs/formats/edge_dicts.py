@@ -12,7 +12,7 @@ from aggsim.scenarios.files.labels import brief, natural_order, typed
 from aggsim.scenarios.graphs.attributes import Attributed
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import FileKeys
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 OPENING = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+[^\n{]+[ \t,;]\{(?:\}|'.*\})[ \t]*(?:\n|$)")
 

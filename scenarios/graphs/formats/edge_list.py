@@ -8,18 +8,18 @@ import numpy as np
 
 from aggsim.scenarios.files.labels import brief, look_alikes, numbered, some, typed
 from aggsim.scenarios.files.numbers import is_number, is_word
-from aggsim.scenarios.files.table import Table
+from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.formats.declarations import Declarations
 from aggsim.scenarios.graphs.formats.edge_columns import end_columns, weight_column
 from aggsim.scenarios.graphs.keys import FileKeys
 from aggsim.scenarios.graphs.link_values import link_fields
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 _RESPELLED = re.compile(r"\d+[.,]0+|\d(?:[.,]\d+)?[eE][-+]\d\d")
 
 
-def read_edge_list(table: Table, keys: FileKeys, declared: Declarations) -> Edges:
+def read_edge_list(table: Sheet, keys: FileKeys, declared: Declarations) -> Edges:
     source, target, notes = end_columns(table, keys)
     names, ends = numbered(table.names(source) + table.names(target))
     senders, receivers = ends.reshape(2, -1)
@@ -65,7 +65,7 @@ def read_edge_list(table: Table, keys: FileKeys, declared: Declarations) -> Edge
     return replace(edges, notes=(*table.notes, *notes))
 
 
-def _directed_by_row(edges: Edges, words: list[str], table: Table, column: int) -> Edges:
+def _directed_by_row(edges: Edges, words: list[str], table: Sheet, column: int) -> Edges:
     for row, word in enumerate(words):
         if word not in ("directed", "undirected", "mutual"):
             raise InputError(

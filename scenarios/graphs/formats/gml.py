@@ -7,7 +7,7 @@ import networkx as nx
 from aggsim.scenarios.graphs.attributes import Attributed
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import FileKeys
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 OPENING = re.compile(r"^[ \t]*graph\s*\[", re.MULTILINE)
 

@@ -13,7 +13,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from aggsim.scenarios.graphs.attributes import Attributed
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import FileKeys
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 def read_graphml(text: str, origin: str, keys: FileKeys) -> Edges | None:

@@ -13,8 +13,8 @@ from aggsim.scenarios.files.times import moment_s
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import FileKeys
 from aggsim.scenarios.graphs.limits import check_size
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.measurements import DeliveryTrace
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.links.delivery_trace import DeliveryTrace
 
 OPENING = re.compile(r"\s*(\{.*\})\s*\n(?=.*\bsrc\b)(?=.*\bpdr\b)", re.IGNORECASE)
 

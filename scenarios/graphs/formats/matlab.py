@@ -17,7 +17,7 @@ from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.formats.variables import check_indices, variable_edges
 from aggsim.scenarios.graphs.keys import FileKeys
 from aggsim.scenarios.graphs.limits import check_size
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 _HEADER_BYTES = 128
 _COMPRESSED = 15

@@ -11,12 +11,12 @@ import numpy as np
 
 from aggsim.scenarios.files.labels import brief
 from aggsim.scenarios.files.rows import Rows
-from aggsim.scenarios.files.table import Table
+from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import FileKeys
 from aggsim.scenarios.graphs.limits import check_size
 from aggsim.scenarios.graphs.matrices import as_entries, matrix_edges
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 OPENING = re.compile(r"\s*%+\s*MatrixMarket", re.IGNORECASE)
 
@@ -66,7 +66,7 @@ def read_matrix_market(text: str, origin: str, keys: FileKeys) -> Edges:
     return matrix_edges(matrix, origin, keys, first=1)
 
 
-def _coordinates(table: Table, nodes: int, symmetric: bool, keys: FileKeys) -> Edges:
+def _coordinates(table: Sheet, nodes: int, symmetric: bool, keys: FileKeys) -> Edges:
     ends = table.finite([0, 1], "an index")
     for row, column in np.argwhere((ends < 1) | (ends > nodes) | (ends % 1 != 0))[:1].tolist():
         raise InputError(

@@ -6,15 +6,15 @@ import numpy as np
 
 from aggsim.scenarios.files.labels import brief, caseless, natural_order, repeated, some, typed
 from aggsim.scenarios.files.numbers import is_word
-from aggsim.scenarios.files.table import Table
+from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import FileKeys
 from aggsim.scenarios.graphs.matrices import matrix_edges
-from aggsim.simulator.arrays import Floats
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
 
 
-def label_column(table: Table) -> int | None:
+def label_column(table: Sheet) -> int | None:
     """The column that repeats the names of all the others, in any order."""
     header = [caseless(name) for name in table.header or ()]
     if len(header) != len(table) + 1:
@@ -28,7 +28,7 @@ def label_column(table: Table) -> int | None:
     return None
 
 
-def has_header(bare: Table, keys: FileKeys) -> bool:
+def has_header(bare: Sheet, keys: FileKeys) -> bool:
     if keys.header is not None:
         return keys.header
     first = [column[0] for column in bare.columns]
@@ -54,7 +54,7 @@ def has_header(bare: Table, keys: FileKeys) -> bool:
     return False
 
 
-def read_matrix_table(table: Table, keys: FileKeys) -> Edges:
+def read_matrix_table(table: Sheet, keys: FileKeys) -> Edges:
     width = len(table.columns)
     side = label_column(table)
     if not table.header and width == len(table) + 1 and any(map(is_word, table.columns[0])):
@@ -104,11 +104,11 @@ def _check_one_order(matrix: Floats, resorted: Floats, origin: str) -> None:
         )
 
 
-def _noting(edges: Edges, table: Table) -> Edges:
+def _noting(edges: Edges, table: Sheet) -> Edges:
     return replace(edges, notes=table.notes + edges.notes)
 
 
-def _why_not_square(table: Table) -> str:
+def _why_not_square(table: Sheet) -> str:
     header, first = table.header or [], table.columns[0]
     if header and (not header[0] or any(map(is_word, first))):
         if strangers := [name for name in first if name not in header[1:]]:

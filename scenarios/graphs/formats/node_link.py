@@ -8,7 +8,7 @@ from aggsim.scenarios.files.labels import brief
 from aggsim.scenarios.graphs.attributes import Attributed
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import FileKeys
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 def read_node_link(text: str, origin: str, keys: FileKeys) -> Edges | None:

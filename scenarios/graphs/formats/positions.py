@@ -8,12 +8,12 @@ from scipy.spatial import KDTree
 from aggsim.scenarios.files.labels import brief, folded, natural_order, repeated, some, typed
 from aggsim.scenarios.files.numbers import has_fractions, is_word
 from aggsim.scenarios.files.rows import Rows
-from aggsim.scenarios.files.table import Table
+from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import FileKeys
 from aggsim.scenarios.graphs.limits import check_size
-from aggsim.simulator.arrays import Floats, Ints
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
 
 EARTH_RADIUS_M = 6_371_008.8
@@ -24,7 +24,7 @@ _LATITUDE, _LONGITUDE = ["lat", "latitude"], ["lon", "lng", "long", "longitude"]
 _IDS = ("id", "nodeid", "sensorid", "moteid", "node", "sensor", "mote", "label", "name")
 
 
-def named_table(rows: Rows, keys: FileKeys) -> Table | None:
+def named_table(rows: Rows, keys: FileKeys) -> Sheet | None:
     """The table, if its header names coordinates."""
 
     def is_header(cells: list[str]) -> bool:
@@ -35,11 +35,11 @@ def named_table(rows: Rows, keys: FileKeys) -> Table | None:
     return None if keys.header is False else rows.headed(is_header)
 
 
-def has_header(bare: Table, keys: FileKeys) -> bool:
+def has_header(bare: Sheet, keys: FileKeys) -> bool:
     return is_word(bare.columns[-1][0]) if keys.header is None else keys.header
 
 
-def read_positions(table: Table, keys: FileKeys) -> Edges:
+def read_positions(table: Sheet, keys: FileKeys) -> Edges:
     if not keys.radius and not keys.neighbors:
         raise InputError(f"{table.origin}: this file gives positions; {HOW_TO_LINK}")
     axes, on_earth = _axes(table, keys)
@@ -135,7 +135,7 @@ def _on_sphere(degrees: Floats) -> Floats:
     return EARTH_RADIUS_M * np.column_stack(unit)
 
 
-def _axes(table: Table, keys: FileKeys) -> tuple[list[int], bool]:
+def _axes(table: Sheet, keys: FileKeys) -> tuple[list[int], bool]:
     """The columns of the coordinates, and whether they are longitude and latitude."""
     if table.header:
         for names, on_earth in ((_X, _Y, _Z), False), ((_LONGITUDE, _LATITUDE), True):
@@ -159,7 +159,7 @@ def _axes(table: Table, keys: FileKeys) -> tuple[list[int], bool]:
     return columns, False
 
 
-def _name_column(table: Table, keys: FileKeys, axes: list[int]) -> int | None:
+def _name_column(table: Sheet, keys: FileKeys, axes: list[int]) -> int | None:
     if keys.labels is not None:
         return table.chosen(keys.labels, "graph.labels")
     for name in _IDS:

@@ -16,7 +16,7 @@ from aggsim.scenarios.graphs.formats.tables import read_table
 from aggsim.scenarios.graphs.formats.variables import read_numpy
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 FORMATS = (
     "edge lists, adjacency matrices (CSV, NumPy, SciPy sparse, Matrix Market, MATLAB), GraphML, "

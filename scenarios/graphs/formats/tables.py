@@ -4,13 +4,13 @@ from aggsim.scenarios.files.keys import TableKeys
 from aggsim.scenarios.files.labels import repeated
 from aggsim.scenarios.files.numbers import has_fractions, is_number, is_word
 from aggsim.scenarios.files.rows import Rows
-from aggsim.scenarios.files.table import Table
+from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.formats import edge_columns, matrix_table, positions
 from aggsim.scenarios.graphs.formats.declarations import Declarations
 from aggsim.scenarios.graphs.formats.edge_list import read_edge_list
 from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 _SHARED = (*TableKeys.model_fields, "format", "header", "directed")
 _KEYS = {
@@ -32,7 +32,7 @@ def read_table(rows: Rows, keys: FileKeys) -> tuple[str, Edges]:
     return "positions", positions.read_positions(table, keys)
 
 
-def _layout(rows: Rows, keys: FileKeys, declared: Declarations) -> tuple[str, Table]:
+def _layout(rows: Rows, keys: FileKeys, declared: Declarations) -> tuple[str, Sheet]:
     layout: str | None = keys.format
     if layout is None and keys.source is not None:
         layout = "edges"
@@ -61,7 +61,7 @@ def _layout(rows: Rows, keys: FileKeys, declared: Declarations) -> tuple[str, Ta
     return layout, rows.table(first, header=True) if header else bare
 
 
-def _labeled_matrix(rows: Rows, first: int, keys: FileKeys) -> Table | None:
+def _labeled_matrix(rows: Rows, first: int, keys: FileKeys) -> Sheet | None:
     """The table, if it has the same labels across and down."""
     count = len(rows) - first - 1
     if keys.header is False or not 2 <= count < rows.width or len(rows[first]) < count:
@@ -77,7 +77,7 @@ def _labeled_matrix(rows: Rows, first: int, keys: FileKeys) -> Table | None:
     return table if matrix_table.label_column(table) is not None else None
 
 
-def _guess(table: Table, keys: FileKeys) -> str:
+def _guess(table: Sheet, keys: FileKeys) -> str:
     """Decide by the cells alone. The first row may be a header."""
     count, width = len(table), len(table.columns)
     first = table.header or [column[0] for column in table.columns]
@@ -105,7 +105,7 @@ def _guess(table: Table, keys: FileKeys) -> str:
     raise _ask(table, could_be_matrix, places=width <= 4 and (fractions or not repeats))
 
 
-def _ask(table: Table, matrix: bool, places: bool) -> InputError:
+def _ask(table: Sheet, matrix: bool, places: bool) -> InputError:
     count, width = len(table), len(table.columns)
     ways = ['if they are edges, set graph.format = "edges"']
     if places:

@@ -16,7 +16,7 @@ from aggsim.scenarios.graphs.formats.positions import link_points
 from aggsim.scenarios.graphs.keys import FileKeys
 from aggsim.scenarios.graphs.limits import check_size
 from aggsim.scenarios.graphs.matrices import matrix_edges
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
 
 _SHARED = ("format", "variable", "labels", "directed")

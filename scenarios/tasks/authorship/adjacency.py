@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.sparse import csr_array
 
-from aggsim.agents.spread import largest_component
+from aggsim.agents.selection.farthest_first import largest_component
 from aggsim.scenarios.tasks.authorship.words import OTHER_WORD, Passage
-from aggsim.simulator.arrays import Floats, Ints, Sparse
+from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 
 REACH = 10
 DECAY = 0.8

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from aggsim.scenarios.datasets.books import BOOKS_FOLDER, fetch_books
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 def find_texts(path: str | None) -> dict[str, list[Path]]:

@@ -20,10 +20,10 @@ from aggsim.scenarios.tasks.authorship.words import (
     without_boilerplate,
 )
 from aggsim.scenarios.tasks.task import Task
-from aggsim.simulator.arrays import Ints
+from aggsim.simulator.base.arrays import Ints
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import Settings
 from aggsim.simulator.draws import stream
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.settings import Settings
 
 
 def _even(count: int) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from aggsim.simulator.arrays import Ints
+from aggsim.simulator.base.arrays import Ints
 
 OTHER_WORD = -1
 _SENTENCE_END = -2

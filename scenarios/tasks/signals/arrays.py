@@ -12,8 +12,8 @@ from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.keys import SignalKeys
 from aggsim.scenarios.tasks.signals.matching import match_names, match_positions
 from aggsim.scenarios.tasks.signals.readings import Readings, real_array, texts
-from aggsim.simulator.arrays import Floats
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
 
 
 def read_archive(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from aggsim.scenarios.files.labels import brief, caseless, counted, repeated, some
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
 
 

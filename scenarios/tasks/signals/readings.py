@@ -8,8 +8,8 @@ import numpy as np
 
 from aggsim.scenarios.files.archives import AnyArray
 from aggsim.scenarios.files.labels import brief, name_of
-from aggsim.simulator.arrays import Floats
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,8 @@ from aggsim.scenarios.tasks.signals.readings import Readings
 from aggsim.scenarios.tasks.signals.splits import split
 from aggsim.scenarios.tasks.signals.table import read_table
 from aggsim.scenarios.tasks.task import Task
-from aggsim.simulator.arrays import Floats, Ints, Mask
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.simulator.base.errors import InputError
 
 MAX_CLASSES = 1000
 # With more distinct fractional values than this, a label column holds measurements.

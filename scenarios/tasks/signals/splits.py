@@ -6,8 +6,8 @@ from aggsim.scenarios.files.labels import brief, counted
 from aggsim.scenarios.tasks.signals.keys import SignalKeys
 from aggsim.scenarios.tasks.signals.readings import Readings
 from aggsim.simulator import draws
-from aggsim.simulator.arrays import Ints
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.arrays import Ints
+from aggsim.simulator.base.errors import InputError
 
 DEFAULT_SHARE = 0.15
 

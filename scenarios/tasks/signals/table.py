@@ -2,13 +2,13 @@
 
 from aggsim.scenarios.files.labels import folded, some
 from aggsim.scenarios.files.rows import Rows
-from aggsim.scenarios.files.table import Table
+from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.keys import SignalKeys
 from aggsim.scenarios.tasks.signals.matching import is_node, match_names
 from aggsim.scenarios.tasks.signals.readings import Readings
-from aggsim.simulator.arrays import Floats
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
 
 _TIME_NAMES = ("time", "timestamp", "date", "datetime")
 
@@ -56,7 +56,7 @@ def read_table(rows: Rows, graph: Graph, keys: SignalKeys) -> Readings:
     )
 
 
-def _times(table: Table, clocks: list[int]) -> Floats:
+def _times(table: Sheet, clocks: list[int]) -> Floats:
     if len(clocks) > 1:
         names = some([(table.header or [])[column] for column in clocks])
         raise InputError(

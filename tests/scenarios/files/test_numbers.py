@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aggsim.scenarios.files.numbers import parse_numbers
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 def parse(*cells, **keys):

@@ -4,7 +4,7 @@ import pytest
 
 from aggsim.scenarios.files import text
 from aggsim.scenarios.files.text import read_text
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 CONTENT = "café = 1\nb = 2\n"
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 from aggsim.scenarios.graphs.settings import PythonGraph
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 def adopt(source, **keys):

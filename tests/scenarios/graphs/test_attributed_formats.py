@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 WRITERS = {
     "gml": lambda graph: "\n".join(nx.generate_gml(graph)),

@@ -4,7 +4,7 @@ import pytest
 
 from aggsim.scenarios.graphs.drawing import draw_graph, layout
 from aggsim.scenarios.graphs.settings import PythonGraph
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 @pytest.mark.parametrize("nodes", [40, 2000])

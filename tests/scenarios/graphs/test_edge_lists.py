@@ -4,7 +4,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 PLAIN = "source,target,weight\nAnn,Bo,1.5\nBo,Zoë,2\nZoë,Ann,0.25\n"
 ONE_WAY = {("Ann", "Bo"): 1.5, ("Bo", "Zoë"): 2, ("Zoë", "Ann"): 0.25}

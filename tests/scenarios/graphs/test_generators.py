@@ -5,8 +5,8 @@ from pydantic import BaseModel
 from scipy.spatial.distance import pdist, squareform
 
 from aggsim.scenarios.graphs.settings import GraphSettings
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.settings import validate
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import validate
 
 
 class Scenario(BaseModel):

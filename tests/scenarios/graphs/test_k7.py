@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 TRACE = """{"start_date": "2020-01-01T00:00:00.0", "node_count": 3}
 datetime,src,dst,channel,mean_rssi,pdr,tx_count

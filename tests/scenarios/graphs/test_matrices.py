@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 from scipy.io import mmwrite, savemat
 
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 MATRIX = np.array([[0, 1.5, 0, 0], [0, 0, 2, 0], [1, 0, 0, 3], [4, 0, 1, 0]])
 BARE = "0,1.5,0,0\n0,0,2,0\n1,0,0,3\n4,0,1,0\n"

@@ -4,7 +4,7 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 POINTS = np.random.default_rng(0).random((30, 3)).round(4)
 

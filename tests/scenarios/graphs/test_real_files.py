@@ -6,7 +6,7 @@ import pytest
 from scipy.io import mmread
 
 from aggsim.scenarios.graphs.describe import describe_graph, load_graph
-from aggsim.simulator.errors import InputError
+from aggsim.simulator.base.errors import InputError
 
 
 def test_published_files_give_their_published_counts(real_data):

@@ -1,13 +1,13 @@
 import pytest
 from small_sweeps import LOSS, own_files, sweep
 
-from aggsim.scenarios.sweeps import sweeping
+from aggsim.scenarios.studies import sweep as study
 
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
     """Drawing takes longer than these sweeps do, and has tests of its own."""
-    monkeypatch.setattr(sweeping, "report", lambda folder: None)
+    monkeypatch.setattr(study, "report", lambda folder: None)
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from aggsim.scenarios.graphs.describe import load_graph
 from aggsim.scenarios.graphs.settings import PythonGraph
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
-from aggsim.simulator.errors import InputError
-from aggsim.simulator.settings import validate
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import validate
 
 GRAPH = PythonGraph().adopt(nx.Graph([("Zoë", "b"), ("b", 7)]))
 UNLABELED = PythonGraph().adopt(np.ones((3, 3)))

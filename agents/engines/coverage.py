@@ -1,0 +1,37 @@
+"""Which scenarios can be run, or trained for, as arrays."""
+
+from aggsim.agents.setup.deployment import Deployment
+from aggsim.protocols.deadline import Deadline
+from aggsim.protocols.fill import FILLS, FillRule
+from aggsim.protocols.sync import Sync
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.wire.codecs import CODECS
+
+
+def beyond_batch(deployment: Deployment) -> str | None:
+    """What keeps a deployment off the batch engine; None if nothing does."""
+    stack, settings = deployment.stack, deployment.network.settings
+    reasons = {
+        f"the protocol {stack.protocol.__name__}": stack.protocol not in (Sync, Deadline),
+        "the collect role": deployment.role == "collect",
+        "a codec of your own": stack.codec not in CODECS.values(),
+        "a fill rule of your own": stack.fill not in FILLS.values(),
+        "spread sends": stack.spread_s > 0,
+        "slow nodes": settings.faults.slows_things,
+        f"{settings.jitter_distribution} jitter": settings.jitter_distribution != "uniform",
+    }
+    found = next((reason for reason, holds in reasons.items() if holds), None)
+    return found or deployment.network.complication
+
+
+def check_rehearsal(deployment: Deployment) -> None:
+    """Raise if a model cannot be trained through this deployment's network."""
+    stack = deployment.stack
+    reasons = {
+        "a codec of your own": stack.codec not in CODECS.values(),
+        "a fill rule that overrides weights": type(stack.fill).weights is not FillRule.weights,
+    }
+    for reason, holds in reasons.items():
+        if holds:
+            raise InputError(f"training.through_network: cannot train through {reason}")
+    deployment.allow_filling()

@@ -1,0 +1,1 @@
+"""What is computed: each model's formula, its weights, and its file."""

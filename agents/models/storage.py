@@ -1,0 +1,79 @@
+"""A model as a safetensors file: its tensors, and a JSON record in the metadata."""
+
+import json
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+
+from aggsim.agents.models.aggregation import Model, Sizes
+from aggsim.agents.models.cnn import CnnFactory
+from aggsim.agents.models.settings import ModelSettings, TrainingSettings
+from aggsim.simulator.base.errors import DamagedError, InputError
+from aggsim.simulator.base.formats import FORMAT, check_format
+from aggsim.simulator.base.settings import Count, Settings, validate
+
+
+class Provenance(Settings):
+    """What a model was made for and from."""
+
+    graph: str  # a digest of the labels, links and weights
+    data: str  # a digest of the training samples
+    classes: list[int | str]
+    meaning: str  # a digest of what the classes stand for, where their names do not say
+    training: TrainingSettings
+
+
+class _Record(Settings):
+    format: int
+    model: ModelSettings
+    selected: list[int]
+    nodes: Count
+    features: Count
+    user_cnn: bool
+    provenance: Provenance
+
+
+def dump_model(model: Model, provenance: Provenance) -> bytes:
+    record = _Record(
+        format=FORMAT,
+        model=model.settings,
+        selected=model.selected,
+        nodes=model.sizes.nodes,
+        features=model.sizes.features,
+        user_cnn=model.has_user_cnn,
+        provenance=provenance,
+    )
+    # Copies, since safetensors takes neither shared nor non-contiguous storage.
+    tensors = {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items()}
+    return safetensors.torch.save(tensors, {"aggsim": json.dumps(record.model_dump())})
+
+
+def load_model(path: Path, cnn: CnnFactory | None = None) -> tuple[Model, Provenance]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            table = json.loads((file.metadata() or {})["aggsim"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        stored_format = table["format"]
+    except FileNotFoundError:
+        raise InputError(f"{path}: there is no such file") from None
+    except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        raise DamagedError(f"{path}: not a model saved by aggsim, or damaged ({error})") from None
+    check_format(stored_format, path)
+    try:
+        record = validate(_Record, table, str(path))
+    except InputError as error:
+        raise DamagedError(str(error)) from None
+    if record.user_cnn != (cnn is not None):
+        raise InputError(
+            f"{path}: it was trained with a CNN of your own; pass the same factory as cnn="
+            if record.user_cnn
+            else f"{path}: it was trained with the built-in CNN, so cnn= cannot apply"
+        )
+    sizes = Sizes(record.nodes, record.features, len(record.provenance.classes))
+    model = Model(record.model, record.selected, sizes, cnn=cnn).double().eval()
+    try:
+        model.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise DamagedError(f"{path}: its weights do not fit the model: {error}") from None
+    return model, record.provenance

@@ -1,0 +1,1 @@
+"""Which nodes keep a register and run a CNN."""

@@ -1,0 +1,1 @@
+"""What is worked out before an inference: the schedule, and each node's briefing."""

@@ -1,0 +1,80 @@
+"""The shift operator S. `S[i, j]` is the weight with which node i hears node j."""
+
+from typing import Any, Literal
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array, diags_array
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import ArpackNoConvergence, eigs, eigsh
+
+from aggsim.simulator.base.arrays import Floats, Sparse
+from aggsim.simulator.base.errors import InputError
+
+ShiftKind = Literal[
+    "scaled-adjacency", "adjacency", "normalized-adjacency", "random-walk", "laplacian"
+]
+
+_LARGEST_DENSE = 300
+
+
+def shift_operator(adjacency: Sparse, kind: ShiftKind) -> Sparse:
+    """`adjacency[i, j]` is the weight of the edge from i to j, so S starts as its transpose."""
+    hears: Any = adjacency.T.tocsr()
+    heard, told = hears.sum(axis=1), hears.sum(axis=0)
+    if kind in ("normalized-adjacency", "random-walk") and (hears.data < 0).any():
+        raise InputError(f"model.shift: {kind} needs weights that are not negative")
+    if kind == "scaled-adjacency" and hears.nnz:
+        radius = spectral_radius(hears)
+        if radius == 0:
+            raise InputError(
+                "the graph has no cycle, so its spectral radius is 0 and cannot scale it; "
+                'set model.shift = "adjacency", or read the graph as undirected'
+            )
+        hears = hears / radius
+    elif kind == "normalized-adjacency":
+        hears = diags_array(_inverse(heard) ** 0.5) @ hears @ diags_array(_inverse(told) ** 0.5)
+    elif kind == "random-walk":
+        hears = diags_array(_inverse(heard)) @ hears
+    elif kind == "laplacian":
+        hears = diags_array(heard) - hears
+    shift = csr_array(hears)
+    shift.sort_indices()
+    return shift
+
+
+def _inverse(degrees: Floats) -> Floats:
+    return 1 / np.where(degrees > 0, degrees, 1)
+
+
+def spectral_radius(matrix: Sparse) -> float:
+    # Links between strong components do not change the spectrum, but they make it ill conditioned.
+    _, component = connected_components(matrix, connection="strong")
+    entries = coo_array(matrix)
+    inside = component[entries.row] == component[entries.col]
+    if not inside.any():
+        return 0.0
+    places = entries.row[inside], entries.col[inside]
+    matrix = csr_array((entries.data[inside], places), shape=matrix.shape)
+    positive = bool((matrix.data > 0).all())
+    sums: Floats = matrix.sum(axis=1)
+    if positive and np.ptp(sums[sums > 0]) == 0:
+        return float(sums.max())
+    symmetric = not (matrix - matrix.T).count_nonzero()
+    if matrix.shape[0] <= _LARGEST_DENSE:
+        solve = np.linalg.eigvalsh if symmetric else np.linalg.eigvals
+        return float(np.abs(solve(matrix.toarray())).max())
+    return _iterated_radius(matrix, symmetric, positive)
+
+
+def _iterated_radius(matrix: Sparse, symmetric: bool, positive: bool) -> float:
+    """On a long line or a large grid the top eigenvalues crowd, and four digits must do."""
+    start = np.random.default_rng(0).uniform(0.9, 1.1, matrix.shape[0])
+    solve: Any = eigsh if symmetric else eigs
+    which = ("LA" if symmetric else "LR") if positive else "LM"
+    for tolerance, restarts in ((1e-12, 60), (1e-4, 1000)):
+        try:
+            values, _ = solve(matrix, 1, which=which, v0=start, tol=tolerance, maxiter=restarts)
+        except ArpackNoConvergence:
+            continue
+        return float(np.abs(values[0]))
+    raise InputError('the spectral radius does not converge; set model.shift = "random-walk"')

@@ -1,0 +1,1 @@
+"""Central training, and the constants that a model takes from its samples."""

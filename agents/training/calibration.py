@@ -1,0 +1,82 @@
+"""The constants that a model learns from its training samples without gradients."""
+
+import numpy as np
+import torch
+
+from aggsim.agents.models.matrix_form import MatrixForm
+from aggsim.agents.samples import CHUNK_VALUES, Samples
+from aggsim.agents.training.memory import CALIBRATION_BATCH
+from aggsim.simulator.base.arrays import Floats
+
+# Where the readings cancel in an entry, rounding on the wire would become a large input. So no
+# scale is below this share of what the entry would vary by if the readings were independent.
+_SCALE_FLOOR = 1e-3
+
+# Spans need every node's value in every round. They use as many samples as this many
+# multiplications allow, and at least `_FEWEST_SAMPLES`.
+_SPAN_BUDGET = 5 * 10**8
+_FEWEST_SAMPLES = 16
+
+
+def standardize(form: MatrixForm, registers: Floats, samples: Samples) -> None:
+    """`registers` is the first stage's, [samples, selected, features, q].
+
+    Each entry is judged on its own, so that neither a unit nor an offset matters. One that never
+    varies in training has nothing to teach and no unit to go by: an infinite scale mutes it.
+    """
+    floor = _SCALE_FLOOR * np.sqrt(form.independent_variances(_variances(samples)))
+    scale = np.maximum(registers.std(axis=0), floor)
+    scale[(np.ptp(registers, axis=0) == 0) | (scale == 0)] = np.inf
+    form.model.center.copy_(torch.from_numpy(registers.mean(axis=0)))
+    form.model.scale.copy_(torch.from_numpy(scale))
+
+
+def _variances(samples: Samples) -> Floats:
+    """[nodes, features]. Taken from the first sample, as a large offset would swamp the squares."""
+    first = samples.signals(np.array([0]))
+    sums, squares = np.zeros((2, samples.nodes, samples.features))
+    for _, signals in samples.chunks():
+        offsets = signals - first
+        sums += offsets.sum(axis=0)
+        squares += np.einsum("snf,snf->nf", offsets, offsets)
+    return np.maximum(squares / len(samples) - (sums / len(samples)) ** 2, 0)
+
+
+@torch.no_grad()
+def learn_means(form: MatrixForm, registers: Floats, samples: Samples) -> None:
+    if form.model.readout is not None:  # a lone last node cannot go missing
+        batches = torch.from_numpy(registers).split(CALIBRATION_BATCH)
+        total = torch.stack([form.run(batch)[1][-1].sum(dim=0) for batch in batches]).sum(dim=0)
+        form.model.mean_features.copy_(total / len(registers))
+    readings = np.zeros((samples.nodes, samples.features))
+    for _, signals in samples.chunks():
+        readings += signals.sum(axis=0)
+    form.model.mean_input.copy_(torch.from_numpy(readings / len(samples)))
+
+
+@torch.no_grad()
+def learn_spans(form: MatrixForm, samples: Samples) -> None:
+    model, shift, stages = form.model, form.shift, form.model.settings.rounds
+    work = sum(len(rounds) * width for rounds, width in zip(stages, model.widths, strict=False))
+    count = max(_FEWEST_SAMPLES, _SPAN_BUDGET // max(1, work * shift.nnz))
+    step = max(1, CHUNK_VALUES // (samples.nodes * max(model.widths)))
+    # One row for each round, then the readout's, then the readings'.
+    spans = np.zeros((len(model.spans) + 1, 2))
+
+    def widen(row: int, values: Floats) -> None:
+        spans[row] = min(spans[row, 0], values.min()), max(spans[row, 1], values.max())
+
+    for _, signals in samples.spaced(count).chunks(min(step, CALIBRATION_BATCH)):
+        features = form.run(torch.from_numpy(form.first_registers(signals)))[1]
+        widen(-1, signals)
+        widen(-2, features[-1].numpy())
+        for stage, rounds in enumerate(stages):
+            if stage:
+                signals = np.zeros((len(signals), samples.nodes, model.widths[stage]))
+                signals[:, model.nodes_of(stage - 1)] = features[stage - 1].numpy()
+            values = signals.transpose(1, 0, 2).reshape(samples.nodes, -1)
+            for round in rounds:
+                widen(round, values)
+                values = np.asarray(shift @ values)
+    model.spans.copy_(torch.from_numpy(spans[:-1]))
+    model.input_span.copy_(torch.from_numpy(spans[-1]))

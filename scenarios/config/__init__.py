@@ -1,0 +1,1 @@
+"""A scenario as users write and change it."""

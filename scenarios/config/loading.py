@@ -1,0 +1,99 @@
+"""From a built-in name, a file or a mapping to a scenario."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from aggsim.scenarios.config.overrides import override, plain
+from aggsim.scenarios.config.paths import anchored
+from aggsim.scenarios.config.scenario import Table
+from aggsim.scenarios.files.text import read_text
+from aggsim.simulator.base.errors import InputError
+
+DEFAULT = "sbm-multinode"
+_LARGEST_BYTES = 10**7
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def built_in() -> dict[str, str]:
+    """The text of each built-in scenario, by name. Its first line says what it is."""
+    entries = sorted((files("aggsim.scenarios") / "builtin").iterdir(), key=lambda e: e.name)
+    return {
+        entry.name.removesuffix(".toml"): entry.read_text("utf-8")
+        for entry in entries
+        if entry.name.endswith(".toml")
+    }
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A scenario's table before validation, with absolute paths."""
+
+    name: str
+    table: Table
+    # Its `[sweep]` table, and the folder that paths in there start from.
+    sweep: Any
+    folder: Path
+    file: Path | None = None
+    # The keys that have been changed since it was loaded.
+    chosen: frozenset[str] = frozenset()
+
+    def changed(self, changes: Mapping[str, Any]) -> "Draft":
+        """Paths in `changes` start from the current folder."""
+        absolute = {key: anchored(plain(value), Path(), key) for key, value in changes.items()}
+        table = override({**self.table, "sweep": self.sweep}, absolute, self.chosen)
+        sweep = table.pop("sweep", {})
+        return replace(self, table=table, sweep=sweep, chosen=self.chosen.union(changes))
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if self.file is None:
+                raise
+            raise InputError(f"{self.file}: {error}") from None
+
+
+def load(source: Source) -> Draft:
+    """A built-in name comes before a file of that name; write ./name for the file."""
+    if isinstance(source, Mapping):
+        return _draft("scenario", plain(source), None)
+    known = built_in()
+    if isinstance(source, str) and source in known:
+        return _draft(source, tomllib.loads(known[source]), None)
+    path = Path(source)
+    if not path.exists():
+        close = difflib.get_close_matches(str(source), known, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"those are {', '.join(known)}"
+        raise InputError(f"{source}: there is no such file or built-in scenario; {hint}")
+    if path.is_file() and path.stat().st_size > _LARGEST_BYTES:
+        raise InputError(f"{path}: a scenario file can have at most {_LARGEST_BYTES:,} bytes")
+    text = read_text(path)
+    try:
+        return _draft(path.stem, tomllib.loads(text), path)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}{_toml_hint(text, error)}") from None
+
+
+def _draft(name: str, table: Table, file: Path | None) -> Draft:
+    folder = Path() if file is None else file.parent
+    sweep = table.pop("sweep", {})
+    return Draft(name, anchored(table, folder), sweep, folder, file)
+
+
+def _toml_hint(text: str, error: Exception) -> str:
+    _, found, rest = str(error).rpartition("at line ")
+    if not found:
+        return ""
+    line = text.split("\n")[int(rest.split(",")[0]) - 1].strip()
+    return (
+        f'\n  {line:.100}\nText goes in straight quotes ("2ms"), and decimals take a point (0.1).'
+    )

@@ -1,0 +1,114 @@
+"""Changing a scenario's table by dotted keys, as `--set` and `--vary` do."""
+
+import copy
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from aggsim.agents.models.settings import ModelSettings
+from aggsim.protocols.settings import ProtocolSettings
+from aggsim.scenarios.config.scenario import Table, record_for, section
+from aggsim.simulator.base.errors import InputError
+
+# The keys that decide which other keys their table has.
+_SELECTORS = ("graph.kind", "task.kind", "network.medium", "network.mac", "protocol.name")
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value, or else a bare string such as 1ms."""
+    try:
+        table = tomllib.loads(f"value = {text}")
+    except tomllib.TOMLDecodeError as error:
+        if text.lstrip().startswith(("[", "{")):
+            raise InputError(f"cannot read {text}: {error}; is a string not quoted?") from None
+        return text.strip()
+    return table["value"] if len(table) == 1 else text
+
+
+def split_assignment(text: str, flag: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.strip() and value.strip()):
+        raise InputError(f"{flag} takes KEY=VALUE, not {text!r}")
+    return key.strip(), value
+
+
+def plain(value: Any) -> Any:
+    """A copy of a Python value, in the types that TOML would give."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def override(table: Table, changes: Mapping[str, Any], chosen: Collection[str] = ()) -> Table:
+    """A changed copy. Whole tables go in first, then kinds, then single values.
+
+    A new kind drops the old one's own keys and defaults, so that `graph.kind=ring` works on a
+    scenario that gives an SBM's probabilities. The keys in `chosen` were set on purpose, so their
+    values never count as defaults. A value of None removes its key.
+    """
+    table = copy.deepcopy(table)
+    if (
+        "graph.path" in changes
+        and "path" not in record_for("graph", section(table, "graph")).model_fields
+    ):
+        changes = {"graph.kind": "file", **changes}
+    for key in sorted(changes, key=lambda key: (key.count("."), key not in _SELECTORS)):
+        name = key.partition(".")[0]
+        before = dict(section(table, name)) if key in _SELECTORS else {}
+        _set(table, key, plain(changes[key]))
+        if before and before != table[name]:
+            table[name] = _carried_over(name, before, table[name], {key, *chosen})
+    return table
+
+
+def _carried_over(name: str, before: Table, after: Table, chosen: set[str]) -> Table:
+    """A saved scenario spells out the old kind's defaults, which are not the new kind's."""
+    known = _defaults(name, after)
+    try:
+        old = _defaults(name, before)
+    except InputError:  # the old kind is being replaced, so it need not be valid
+        return after
+    return {
+        key: value
+        for key, value in after.items()
+        if key not in old or (key in known and (f"{name}.{key}" in chosen or value != old[key]))
+    }
+
+
+def _defaults(name: str, part: Table) -> Table:
+    if name == "protocol":
+        return ProtocolSettings.defaults_for(part)
+    fields = record_for(name, part).model_fields
+    # A radio stays a radio when its MAC changes, though that is its record's default.
+    return {key: None if key == "medium" else field.default for key, field in fields.items()}
+
+
+def _set(table: Table, key: str, value: Any) -> None:
+    parts = key.split(".")
+    if parts[:2] == ["model", "stages"] and len(parts) > 2:
+        stages = ModelSettings().model_dump(exclude_none=True)["stages"]
+        table["model"] = {"stages": stages, **section(table, "model")}
+    place: Any = table
+    for depth, part in enumerate(parts):
+        parent, last = ".".join(parts[:depth]), depth == len(parts) - 1
+        if isinstance(place, list):
+            if not (part.isdecimal() and int(part) < len(place)):
+                raise InputError(f"{key}: {parent} has {len(place)} entries, counted from 0")
+            if last:
+                place[int(part)] = value
+            place = place[int(part)]
+        elif not isinstance(place, dict):
+            raise InputError(f"{key}: {parent} is a value, not a table")
+        elif not last:
+            place = place.setdefault(part, {})
+        elif value is None:
+            place.pop(part, None)
+        else:
+            place[part] = value

@@ -1,0 +1,88 @@
+"""A scenario: everything that decides a run's result."""
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from aggsim.agents.models.settings import ModelSettings, TrainingSettings
+from aggsim.agents.setup.deployment import Role
+from aggsim.protocols.settings import ProtocolSettings
+from aggsim.scenarios.config.paths import as_text, map_paths
+from aggsim.scenarios.graphs.settings import GraphSettings
+from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
+from aggsim.scenarios.tasks.random_signals import RandomTask
+from aggsim.scenarios.tasks.signals.settings import SignalsTask
+from aggsim.scenarios.tasks.source_localization import SourceLocalization
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.formats import FORMAT, check_format
+from aggsim.simulator.base.settings import Seed, Settings, validate
+from aggsim.simulator.media.kinds import NetworkSettings, medium_settings
+
+Table = dict[str, Any]
+TaskSettings = SourceLocalization | SignalsTask | AuthorshipTask | RandomTask
+
+# For each table that comes in kinds: its records, and the kind without and with a path.
+_KINDS = {
+    "graph": (get_args(get_args(GraphSettings)[0]), "sbm", "file"),
+    "task": (get_args(TaskSettings), "source-localization", "signals"),
+}
+
+
+class Scenario(Settings):
+    """Build one with `of`."""
+
+    format: int = FORMAT
+    seed: Seed = 0
+    role: Role = "aggregate"
+    graph: GraphSettings
+    task: TaskSettings
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    network: NetworkSettings
+    protocol: ProtocolSettings
+
+    @classmethod
+    def of(cls, table: Mapping[str, Any]) -> "Scenario":
+        check_format(table.get("format", FORMAT), "format")
+        parts = {name: section(table, name) for name in ("graph", "task", "network", "protocol")}
+        records = {name: record_for(name, parts[name]) for name in ("graph", "task", "network")}
+        task = validate(records["task"], parts["task"], "task")
+        # The block model plants as many communities as the task asks for.
+        wanted = getattr(task, "communities", None)
+        if wanted is not None and "communities" in records["graph"].model_fields:
+            parts["graph"] = {"communities": wanted, **parts["graph"]}
+        if records["network"] is medium_settings({}):
+            for key in set(parts["network"]) - set(records["network"].model_fields):
+                if any(key in record.model_fields for record in get_args(NetworkSettings)):
+                    raise InputError(f'network.{key}: applies only with medium = "radio"')
+        sections = {
+            "graph": validate(records["graph"], parts["graph"], "graph"),
+            "task": task,
+            "network": validate(records["network"], parts["network"], "network"),
+            "protocol": ProtocolSettings.of(parts["protocol"]),
+        }
+        return validate(cls, {**table, **sections})
+
+    def table(self) -> Table:
+        """Every setting, defaults included, as a scenario file would hold it."""
+        table = self.model_dump(mode="json", exclude_none=True, serialize_as_any=True)
+        return map_paths(table, as_text)
+
+
+def section(table: Mapping[str, Any], name: str) -> Table:
+    part = table.get(name, {})
+    if not isinstance(part, dict):
+        example = {"protocol": "name", "network": "medium"}.get(name, "kind")
+        raise InputError(f"{name}: should be a table, not {part!r}; did you mean {name}.{example}?")
+    return part
+
+
+def record_for(name: str, table: Table) -> type[Settings]:
+    """The record that the graph, task or network table asks for."""
+    if name == "network":
+        return medium_settings(table)
+    records, plain, with_path = _KINDS[name]
+    kinds = {record.model_fields["kind"].default: record for record in records}
+    kind = table.get("kind", with_path if "path" in table else plain)
+    if not isinstance(kind, str) or kind not in kinds:
+        raise InputError(f"{name}.kind: should be one of {', '.join(kinds)}, not {kind!r}")
+    return kinds[kind]

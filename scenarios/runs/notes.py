@@ -1,0 +1,72 @@
+"""What a user must know before trusting a result. Runs and the trials of sweeps say the same."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from aggsim.agents.setup.deployment import Deployment
+from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.runs.experiment import Problem
+from aggsim.scenarios.runs.measuring import Measurement
+
+# Rounding on the wire is worth a note once it changes this share of the decisions.
+_ROUNDED_AWAY = 0.05
+
+
+def notes(
+    scenario: Scenario, problem: Problem, deployment: Deployment, measured: Measurement
+) -> list[str]:
+    """They hold no figures of the result, so that a sweep can tell which points share one."""
+    return [
+        *problem.graph.notes,
+        *problem.task.notes,
+        *_on_links(scenario, problem, deployment),
+        *_on_timing(deployment, measured),
+        *_on_rounding(deployment, measured),
+    ]
+
+
+def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> Iterator[str]:
+    if scenario.network.from_graph:
+        for key in problem.graph.link_values:
+            yield f"Links take their {key} from the graph where it has one."
+        if problem.graph.trace is not None:
+            yield "Links replay the graph's measured trace."
+    if scenario.training.through_network is True and not deployment.network.links.mean_loss.any():
+        yield (
+            "training.through_network = true has no loss to rehearse here, as these links lose "
+            "nothing of their own; give a range such as [0, 0.2]."
+        )
+
+
+def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
+    outcomes = measured.outcomes
+    ledgers = [outcome.ledger for outcome in outcomes]
+    starved = any(outcome.stall and outcome.ledger.dropped for outcome in outcomes)
+    if starved and not deployment.stack.instance().tolerates_loss:
+        yield 'This protocol waits for ever for a lost message; "deadline" does not.'
+    if any(outcome.hasty for outcome in outcomes):
+        yield (
+            "The sink decided without features that were not lost, only slow to come. The "
+            "readout's deadline allows a fixed time for each hop and none for queues, so this "
+            "result may say more about the timeout than about the method."
+        )
+    values = sum(ledger.delivered - ledger.counters.get("acks", 0) for ledger in ledgers)
+    if 2 * sum(ledger.late for ledger in ledgers) > values > 0:
+        yield "Most messages came after their round had ended; the timeout is too short for them."
+    # Each retry that was needed answers a drop of its own.
+    if sum(ledger.counters.get("retries", 0) - ledger.dropped.total() for ledger in ledgers) > 0:
+        yield (
+            "Retries fired though nothing was lost, which adds to every cost; the timeout is "
+            "shorter than a message and its acknowledgment take."
+        )
+
+
+def _on_rounding(deployment: Deployment, measured: Measurement) -> Iterator[str]:
+    whole = all(o.readout_complete and not o.ledger.filled for o in measured.outcomes)
+    changed = np.mean(measured.predictions != measured.central_logits.argmax(axis=1))
+    if whole and changed >= _ROUNDED_AWAY and not deployment.stack.instance().approximate:
+        yield (
+            "No value went missing, yet decisions differ from those of the model run centrally; "
+            "protocol.codec may be too coarse for these readings."
+        )

@@ -1,0 +1,80 @@
+"""One inference in the Trace Event Format, which Perfetto opens."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aggsim.agents.engines.agent_engine import AgentEngine
+from aggsim.agents.models.aggregation import Model
+from aggsim.agents.samples import Samples
+from aggsim.agents.setup.deployment import Deployment
+from aggsim.scenarios.files.saving import unused, write_atomically
+from aggsim.simulator.base.errors import ProtocolError
+from aggsim.simulator.journal import Fate, Journal
+from aggsim.simulator.topology import Label
+from aggsim.simulator.wire.encoding import Packet
+
+Event = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Tracer:
+    deployment: Deployment
+    model: Model
+    samples: Samples
+    seed: int
+
+    def write(self, number: int, path: Path) -> None:
+        """Run an inference again. If the protocol raises, the trace shows the way there."""
+        deployment, journal = self.deployment, Journal()
+        signal = self.samples.signals(np.array([number]))[0]
+        with suppress(ProtocolError):
+            AgentEngine(deployment, self.model, self.seed).infer(signal, number, journal)
+        text = _trace_json(journal, deployment.topology.labels, deployment.sink)
+        write_atomically(unused(path), text)
+
+
+def _trace_json(journal: Journal, labels: Sequence[Label], sink: int) -> str:
+    """A track for each node, with rounds as slices, messages as arrows, and drops as marks."""
+    events: list[Event] = [{"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "nodes"}}]
+    for node, label in enumerate(labels):
+        name = f"node {label}{' (sink)' * (node == sink)}, track"  # the viewer adds a number
+        events.append({"ph": "M", "name": "thread_name", **_at(node, 0), "args": {"name": name}})
+    for node, name, start_ns, end_ns in journal.activities:
+        duration_us = (end_ns - start_ns) / 1e3
+        events.append({"ph": "X", "name": name, **_at(node, start_ns), "dur": duration_us})
+    by_packet: dict[Packet, list[tuple[int, Fate]]] = {}
+    for number, fate in enumerate(journal.fates, start=1):
+        by_packet.setdefault(fate.packet, []).append((number, fate))
+    for packet, fates in by_packet.items():
+        events += _messages(packet, fates, labels)
+    return json.dumps({"displayTimeUnit": "ms", "traceEvents": events})
+
+
+def _messages(
+    packet: Packet, fates: list[tuple[int, Fate]], labels: Sequence[Label]
+) -> Iterator[Event]:
+    """An arrow holds on to the slice before its start and the slice after its end."""
+    args = {"from": labels[packet.sender], "tag": packet.tag, "bytes": len(packet.payload)}
+    sent = _at(packet.sender, packet.sent_ns)
+    yield {"ph": "X", "name": f"send {packet.tag}", **sent, "dur": 0, "args": args}
+    for number, fate in fates:
+        ended = _at(fate.receiver, fate.time_ns)
+        if fate.cause is None:
+            arrow = {"name": "message", "cat": "message", "id": number}
+            yield {"ph": "s", **arrow, **sent}
+            yield {"ph": "f", **arrow, **ended}
+            yield {"ph": "X", "name": f"receive {packet.tag}", **ended, "dur": 0, "args": args}
+        else:
+            why = args | {"cause": fate.cause}
+            yield {"ph": "i", "s": "t", "name": f"drop: {fate.cause}", **ended, "args": why}
+
+
+def _at(node: int, time_ns: int) -> Event:
+    # Thread 0 is special to the viewer.
+    return {"pid": 1, "tid": node + 1, "ts": time_ns / 1e3}

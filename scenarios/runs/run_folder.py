@@ -1,0 +1,96 @@
+"""A run's folder: writing it, and reading it back."""
+
+import json
+import tomllib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import tomli_w
+from pydantic import ValidationError
+
+from aggsim.scenarios.config.scenario import Table
+from aggsim.scenarios.files.saving import csv_text, unused, write_atomically
+from aggsim.scenarios.files.text import read_bytes, read_text
+from aggsim.scenarios.runs.results import Details, Inference, Record, Summary
+from aggsim.scenarios.runs.versions import versions
+from aggsim.simulator.base.errors import DamagedError, InputError
+from aggsim.simulator.base.formats import FORMAT, check_format
+
+R = TypeVar("R", bound=Record)
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """The result of `aggsim.run`."""
+
+    summary: Summary
+    inferences: list[Inference]
+    # Every setting, defaults included.
+    scenario: Table
+    # Where it was saved, if it was.
+    folder: Path | None
+
+    def __repr__(self) -> str:
+        return f"Run(accuracy={self.summary.accuracy}, inferences={len(self.inferences)})"
+
+
+class NotSavedError(InputError):
+    """A run has ended, but its files could not be written. `run` has its results."""
+
+    run: Run
+
+
+def save_run(run: Run, details: Details, model: bytes, folder: Path) -> Path:
+    """Returns where it went: beside `folder`, if something else has taken that meanwhile.
+
+    If it fails, it leaves the folder empty, so that the same command can be given again.
+    """
+    columns = [name for name in Inference.model_fields if name != "logits"]
+    contents: dict[str, str | bytes] = {
+        "scenario.toml": tomli_w.dumps(run.scenario),
+        "versions.json": json.dumps(versions(), indent=2) + "\n",
+        "model.safetensors": model,
+        "inferences.csv": csv_text(columns, map(dict, run.inferences)),
+        "details.json": details.json_text(),
+        # Last, so that a folder with a summary is whole.
+        "summary.json": run.summary.json_text(indent=2),
+    }
+    target = _claim(folder)
+    try:
+        for name, content in contents.items():
+            write_atomically(target / name, content)
+    except BaseException:
+        for name in contents:
+            (target / name).unlink(missing_ok=True)
+        raise
+    return target
+
+
+def _claim(folder: Path) -> Path:
+    while True:
+        target = unused(folder)
+        target.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            (target / "scenario.toml").touch(exist_ok=False)
+            return target
+
+
+def read_record(kind: type[R], path: Path) -> R:
+    """Read a stored record, refusing one from a later release."""
+    data = read_bytes(path)
+    try:
+        table = json.loads(data)
+        if isinstance(table, dict):
+            check_format(table.get("format", FORMAT), path)
+        return kind.model_validate(table)
+    except (json.JSONDecodeError, UnicodeError, ValidationError) as error:
+        raise DamagedError(f"{path}: damaged ({str(error).splitlines()[0]})") from None
+
+
+def read_scenario(folder: Path) -> Table:
+    try:
+        return tomllib.loads(read_text(folder / "scenario.toml"))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{folder / 'scenario.toml'}: damaged ({error})") from None

@@ -1,0 +1,65 @@
+"""Getting a model for a scenario: by training, or from a file that fits it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from aggsim.agents.models.aggregation import Model
+from aggsim.agents.models.cnn import CnnFactory
+from aggsim.agents.models.storage import Provenance, dump_model, load_model
+from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.training.training import train
+from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.runs.experiment import Problem
+from aggsim.scenarios.runs.progress import bar
+from aggsim.simulator.base.errors import InputError
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    provenance: Provenance
+
+    @classmethod
+    def fresh(
+        cls,
+        scenario: Scenario,
+        problem: Problem,
+        deployment: Deployment,
+        cnn: CnnFactory | None,
+        progress: bool,
+    ) -> "Trained":
+        task, settings = problem.task, scenario.training
+        with bar("Training", settings.epochs, progress) as advance:
+            samples, classes = (task.train, task.valid), len(task.classes)
+            model = train(deployment, samples, classes, settings, scenario.seed, cnn, advance)
+        provenance = Provenance(
+            graph=problem.graph_digest,
+            data=problem.data_digest,
+            classes=list(task.classes),
+            meaning=task.meaning,
+            training=settings,
+        )
+        return cls(model, provenance)
+
+    @classmethod
+    def stored(cls, path: Path, cnn: CnnFactory | None) -> "Trained":
+        return cls(*load_model(path / "model.safetensors" if path.is_dir() else path, cnn))
+
+    def dump(self) -> bytes:
+        return dump_model(self.model, self.provenance)
+
+    def check_fit(self, problem: Problem, name: Path) -> None:
+        sizes, task = self.model.sizes, problem.task
+        if self.provenance.graph != problem.graph_digest:
+            raise InputError(
+                f"{name}: this model was made for another graph ({sizes.nodes} nodes; the "
+                f"scenario's has {problem.graph.nodes}, and a random graph changes with the seed); "
+                "run it with the scenario.toml that was saved beside it"
+            )
+        if sizes.features != task.test.features:
+            raise InputError(
+                f"{name}: this model takes {sizes.features} features a node, and the task has "
+                f"{task.test.features}"
+            )
+        if (self.provenance.classes, self.provenance.meaning) != ([*task.classes], task.meaning):
+            raise InputError(f"{name}: this model was trained for other classes than the task's")

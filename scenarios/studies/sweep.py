@@ -1,0 +1,77 @@
+"""`aggsim sweep`: from a scenario and what to vary, to results and their report."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from aggsim.agents.models.cnn import CnnFactory
+from aggsim.scenarios.config.loading import Source, load
+from aggsim.scenarios.report.reporting import report
+from aggsim.scenarios.runs.engine_choice import Engine
+from aggsim.scenarios.runs.experiment import Supplied
+from aggsim.scenarios.sweeps.axes import read_axes
+from aggsim.scenarios.sweeps.execution import Execution
+from aggsim.scenarios.sweeps.points import COLLECT, NO_EXCHANGE
+from aggsim.scenarios.sweeps.sweep_result import Sweep
+from aggsim.scenarios.sweeps.sweeping import run_sweep
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import Count, Settings, validate
+
+
+class SweepSettings(Settings):
+    """The `[sweep]` table of a scenario."""
+
+    seeds: Count = 1
+    baselines: bool = True
+    vary: dict[str, Any] = Field(default_factory=dict)
+
+
+def sweep(
+    scenario: Source,
+    vary: Mapping[str, Any] | None = None,
+    *,
+    out: str | os.PathLike[str],
+    seeds: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    graph: Any = None,
+    signals: Any = None,
+    labels: Any = None,
+    cnn: CnnFactory | None = None,
+    engine: Engine = "auto",
+    workers: int | None = None,
+    cluster: str | None = None,
+    progress: bool = False,
+) -> Sweep:
+    """Run a scenario for every combination of the varied values, and for every seed.
+
+    Args:
+        vary: The values of each dotted key: a list, a range, or tables by name. They add to the
+            scenario's own `[sweep.vary]`, and replace its values for the same key.
+        out: The sweep's folder. If it holds this sweep already, only what is missing is run.
+        seeds: How many seeds, counting from the scenario's.
+        workers: How many local processes. By default, one for each core.
+        cluster: The address of a Dask scheduler, to run there instead.
+
+    The other arguments are those of `run`. A trial that fails is listed in `Sweep.failures`.
+    """
+    execution = Execution(engine, workers, cluster, progress)
+    supplied = Supplied(graph, signals, labels, cnn)
+    changes = {**supplied.overrides(), **(overrides or {})}
+    draft = load(scenario)
+    with draft.named_in_errors():
+        draft = draft.changed(changes if seeds is None else changes | {"sweep.seeds": seeds})
+        if not isinstance(draft.sweep, dict):
+            raise InputError("sweep: should be a table")
+        settings = validate(SweepSettings, draft.sweep, "sweep")
+        axes = read_axes(settings.vary, draft.folder, {})
+    axes |= read_axes(vary or {}, Path(), axes)
+    for key in changes:
+        if varied := next((axis for axis in axes if f"{key}.".startswith(f"{axis}.")), None):
+            raise InputError(f"setting {key} has no effect, as {varied} is varied; vary it instead")
+    baselines = (NO_EXCHANGE, COLLECT) if settings.baselines else ()
+    result = run_sweep(draft, axes, settings.seeds, baselines, supplied, Path(out), execution)
+    report(result.folder)
+    return result

@@ -1,0 +1,138 @@
+"""A sweep's results, as read from its folder, and the decision that they support."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from aggsim.scenarios.sweeps.axes import Name
+from aggsim.scenarios.sweeps.records import Manifest, PointRecord, Trial
+from aggsim.scenarios.sweeps.statistics import (
+    Estimate,
+    estimates,
+    summary_figures,
+    trial_figures,
+)
+from aggsim.scenarios.sweeps.store import Store
+from aggsim.simulator.base.errors import InputError
+
+Cost = Literal["rounds", "messages", "frames", "bytes", "latency", "airtime", "energy"]
+
+# The figure that each cost stands for.
+COSTS: dict[Cost, str] = {
+    "rounds": "rounds_with_readout",
+    "messages": "messages",
+    "frames": "frames",
+    "bytes": "bytes",
+    "latency": "latency_s.mean",
+    "airtime": "airtime_s",
+    "energy": "energy_j.total",
+}
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class PointResult:
+    title: str
+    # The varied keys' values here, and the baseline's name if it is one.
+    values: dict[str, Name]
+    baseline: str | None
+    # Those that have ended, failed ones included.
+    trials: list[Trial]
+    # By the names of results.csv: on the test samples, and on validation samples.
+    figures: dict[str, Estimate]
+    validation: dict[str, Estimate]
+
+    @property
+    def n(self) -> int:
+        """How many seeds gave a result."""
+        return sum(trial.error is None for trial in self.trials)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a run of it would have said, with any of the seeds."""
+        return [*dict.fromkeys(n for trial in self.trials if trial.test for n in trial.test.notes)]
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """The result of `aggsim.sweep`."""
+
+    folder: Path
+    name: str
+    keys: list[str]
+    seeds: list[int]
+    points: list[PointResult]
+    baselines: list[PointResult]
+    notes: list[str]
+
+    @classmethod
+    def read(cls, store: Store, manifest: Manifest) -> "Sweep":
+        results = [_result(store, point, manifest.seeds) for point in manifest.points]
+        points = [result for result in results if result.baseline is None]
+        baselines = [result for result in results if result.baseline is not None]
+        notes = list(manifest.notes)
+        if "," in (releases := manifest.versions.get("aggsim", "")):
+            notes.append(f"Its trials were run by several versions of aggsim: {releases}.")
+        keys = [*manifest.axes]
+        return cls(store.folder, manifest.name, keys, manifest.seeds, points, baselines, notes)
+
+    @property
+    def failures(self) -> list[tuple[PointResult, Trial]]:
+        every = self.points + self.baselines
+        return [(point, trial) for point in every for trial in point.trials if trial.error]
+
+    def cheapest(
+        self, accuracy: float, by: Cost = "rounds", *, baselines: bool = False
+    ) -> PointResult | None:
+        """The cheapest point whose mean accuracy on validation samples reaches `accuracy`.
+
+        The test samples have no say, so the point's test figure is a fair one to report. A point
+        counts only if all its seeds gave a result. Of equals, fewer bytes win. With `baselines`,
+        those compete too, and the winner's `baseline` says whether it is one.
+        """
+        check_target(accuracy, by)
+        rivals = self.points + self.baselines if baselines else self.points
+        whole = [point for point in rivals if point.validation and point.n == len(self.seeds)]
+        good = [point for point in whole if point.validation["accuracy"].mean >= accuracy - 1e-12]
+        priced = [point for point in good if COSTS[by] in point.validation]
+        if good and not priced:
+            raise InputError(f"cannot choose by {by}, which only a radio has")
+        return min(
+            priced,
+            key=lambda point: (point.validation[COSTS[by]].mean, point.validation["bytes"].mean),
+            default=None,
+        )
+
+    def __repr__(self) -> str:
+        return f"Sweep({self.name!r}, points={len(self.points)}, seeds={len(self.seeds)})"
+
+
+def point_notes(sweep: Sweep) -> list[tuple[str, str]]:
+    """Each of the trials' notes, after the points that have it. The most particular come first."""
+    every = sweep.points + sweep.baselines
+    titles: dict[str, list[str]] = {}
+    for point in every:
+        for note in point.notes:
+            titles.setdefault(note, []).append(point.title)
+
+    def where(found: list[str]) -> str:
+        if len(found) == len(every):
+            return "every point"
+        more = len(found) - _MOST_NAMED
+        return "; ".join(found[:_MOST_NAMED]) + f"; and {more} more" * (more > 0)
+
+    return [(where(titles[note]), note) for note in sorted(titles, key=lambda n: len(titles[n]))]
+
+
+def check_target(accuracy: float, by: Cost) -> None:
+    if not 0 <= accuracy <= 1:
+        raise InputError(f"a target accuracy is a share such as 0.95, not {accuracy}")
+    if by not in COSTS:
+        raise InputError(f"cannot choose by {by!r}; use one of {', '.join(COSTS)}")
+
+
+def _result(store: Store, point: PointRecord, seeds: list[int]) -> PointResult:
+    trials = [trial for seed in seeds if (trial := store.trial(point.id, seed))]
+    figures = estimates([trial_figures(trial) for trial in trials if trial.error is None])
+    validation = estimates([summary_figures(t.validation) for t in trials if t.validation])
+    return PointResult(point.title, point.values, point.baseline, trials, figures, validation)

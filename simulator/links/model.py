@@ -1,0 +1,164 @@
+"""How a link delays, loses and duplicates. Both engines and every medium use these definitions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import LONGEST_S, to_ns
+from aggsim.simulator.draws import Draws
+from aggsim.simulator.links.delivery_trace import DeliveryTrace
+from aggsim.simulator.links.replay import Replay
+from aggsim.simulator.media.kinds import NetworkSettings, RadioSettings, ReplaySettings
+from aggsim.simulator.topology import Topology
+from aggsim.simulator.wire.encoding import Tag
+
+# Each turns a uniform draw and a shape into a multiple of `jitter`.
+_QUANTILES = {
+    "exponential": lambda u, shape: -np.log1p(-u),
+    "normal": lambda u, shape: -ndtri((1 - u) / 2),
+    "lognormal": lambda u, shape: np.exp(shape * ndtri(u)),
+    "pareto": lambda u, shape: np.expm1(-np.log1p(-u) / shape),
+}
+
+
+def delay_ns(latency_ns: Any, jitter_ns: int, multiple: Any) -> Any:
+    """Runs on scalars, on arrays, and compiled by Numba."""
+    return latency_ns + np.int64(jitter_ns * multiple)
+
+
+class LinkModel:
+    """Every link's parameters: the scenario's, or the graph's own where it has them."""
+
+    def __init__(
+        self,
+        settings: NetworkSettings,
+        topology: Topology,
+        own: Mapping[str, Floats],
+        trace: DeliveryTrace | None,
+    ) -> None:
+        if not settings.from_graph:
+            own, trace = {}, None
+        if trace is None and settings.replay != ReplaySettings():
+            raise InputError("network.replay: needs a K7 trace as the graph, with from_graph on")
+        if "bandwidth" in own and isinstance(settings, RadioSettings):
+            raise InputError(
+                "the graph gives its links a bandwidth, but a radio has one rate for all; "
+                "set network.from_graph = false, or take the attribute out"
+            )
+        self.settings = settings
+        self.jitter_ns = to_ns(settings.jitter)
+        count = len(topology.links)
+        self.latency_ns: Ints = np.rint(self._per_link("latency", own, count) * 1e9).astype(int)
+        self.loss = self._per_link("loss", own, count)
+        self.bandwidth = self._per_link("bandwidth", own, count)
+        self.replay = None if trace is None else Replay(trace, settings.replay, topology)
+        self.lossy = bool(self.loss.any())
+        self.instant = not (self.latency_ns.any() or self.jitter_ns or settings.duplicate)
+        if (
+            settings.burst is not None
+            and not self.lossy
+            and "loss" not in settings.model_fields_set
+        ):
+            raise InputError("network.burst has no effect without network.loss")
+        worst = float(self.loss[self.loss < 1].max(initial=0))
+        if settings.burst is not None and settings.burst * (1 - worst) < worst - 1e-12:
+            raise InputError(
+                f"network.burst: at a loss of {worst:g}, bursts average at least "
+                f"{worst / (1 - worst):.3g} frames"
+            )
+
+    @property
+    def mean_loss(self) -> Floats:
+        """Each link's loss, with a replayed trace's average folded in."""
+        return self.loss if self.replay is None else 1 - (1 - self.loss) * self.replay.mean_ratios
+
+    def _per_link(self, key: str, own: Mapping[str, Floats], count: int) -> Floats:
+        setting = getattr(self.settings, key)
+        values = own.get(key, np.full(count, np.nan))
+        missing = np.isnan(values)
+        default = type(self.settings).model_fields[key].default
+        if key in own and not missing.any() and setting != default:
+            raise InputError(
+                f"network.{key} would have no effect, because the graph gives every link its own; "
+                "leave it out, or set network.from_graph = false"
+            )
+        return np.where(missing, np.inf if setting is None else setting, values)
+
+    def jitter_multiple(self, u: Any) -> Any:
+        if self.settings.jitter_distribution == "uniform":
+            return u
+        multiple = _QUANTILES[self.settings.jitter_distribution](u, self.settings.jitter_shape)
+        return np.minimum(multiple, LONGEST_S / self.settings.jitter)
+
+
+class Links:
+    """The links during one inference. `nth` counts earlier uses of the tag on that link."""
+
+    def __init__(self, model: LinkModel, draws: Draws) -> None:
+        self._model = model
+        self._draws = draws
+        self._ratios = None if model.replay is None else model.replay.ratios(draws)
+        self._bursts: dict[int, tuple[int, bool]] = {}
+        self._first_delays: dict[Tag, list[int] | int] = {}
+        self.duplicating = model.settings.duplicate > 0
+        self.lossy = model.lossy or model.replay is not None
+
+    def loses(self, link: int, tag: Tag, nth: int, fragment: int = 0) -> bool:
+        model, suffix = self._model, f" {fragment}" if fragment else ""
+        if model.settings.burst is not None:
+            lost = self._step_burst(link, model.settings.burst)
+        else:
+            lost = (
+                model.lossy and self._draws.one("loss" + suffix, link, tag, nth) < model.loss[link]
+            )
+        if lost or self._ratios is None:
+            return lost
+        return self._draws.one("replay" + suffix, link, tag, nth) >= self._ratios[link]
+
+    def delay_ns(self, link: int, tag: Tag, nth: int, purpose: str = "delay") -> int:
+        model = self._model
+        if not model.jitter_ns:
+            return model.latency_ns.item(link)
+        if nth == 0 and purpose == "delay":
+            # Once a tag has been drawn for on enough links, draw for all of them in one block.
+            known = self._first_delays.get(tag, 0)
+            if isinstance(known, list):
+                return known[link]
+            count = len(model.latency_ns)
+            plenty = known > 8 + count // 100
+            self._first_delays[tag] = (
+                self.first_delays_ns(np.arange(count), tag).tolist() if plenty else known + 1
+            )
+        multiple = model.jitter_multiple(self._draws.one(purpose, link, tag, nth))
+        return int(delay_ns(model.latency_ns[link], model.jitter_ns, multiple))
+
+    def duplicates(self, link: int, tag: Tag, nth: int) -> bool:
+        return self._draws.one("duplicate", link, tag, nth) < self._model.settings.duplicate
+
+    def first_losses(self, links: Ints, tag: Tag) -> Mask:
+        """`loses` for the first use of a tag on many links, where there is no burst or replay."""
+        return self._draws.block("loss", links, tag) < self._model.loss[links]
+
+    def first_delays_ns(self, links: Ints, tag: Tag) -> Ints:
+        """`delay_ns` for the first use of a tag on many links."""
+        model = self._model
+        if not model.jitter_ns:
+            return model.latency_ns[links]
+        multiples = model.jitter_multiple(self._draws.block("delay", links, tag))
+        return delay_ns(model.latency_ns[links], model.jitter_ns, multiples)
+
+    def _step_burst(self, link: int, burst: float) -> bool:
+        """A Gilbert-Elliott chain that steps once a frame and loses every frame while bad."""
+        loss = self._model.loss.item(link)
+        frames, bad = self._bursts.get(link, (0, False))
+        if frames == 0 or loss == 1:
+            chance = loss  # start in the steady state
+        else:
+            chance = 1 - 1 / burst if bad else loss / (1 - loss) / burst
+        bad = self._draws.one("burst", link, nth=frames) < chance
+        self._bursts[link] = frames + 1, bad
+        return bad

@@ -1,0 +1,50 @@
+"""Replay of measured delivery ratios."""
+
+import numpy as np
+
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.draws import Draws
+from aggsim.simulator.links.delivery_trace import DeliveryTrace
+from aggsim.simulator.media.kinds import ReplaySettings
+from aggsim.simulator.topology import Topology
+
+
+class Replay:
+    """An inference is short beside a trace, so it sees the trace frozen at one moment.
+
+    On each channel a link keeps its latest measurement (before its first, that first one), and
+    a link that was never heard there delivers nothing. Frames hop evenly over the channels.
+    """
+
+    def __init__(self, trace: DeliveryTrace, settings: ReplaySettings, topology: Topology) -> None:
+        channels = np.unique(trace.channels)
+        self._length_s = float(trace.times_s.max())
+        if settings.channel is not None:
+            if settings.channel not in channels:
+                raise InputError(f"network.replay.channel: the trace has {channels.tolist()}")
+            channels = np.array([settings.channel])
+        if settings.at is not None and settings.at > self._length_s:
+            raise InputError(f"network.replay.at: the trace ends after {self._length_s:g} s")
+        links = topology.link_numbers(trace.senders, trace.receivers)
+        rows = np.flatnonzero((links >= 0) & np.isin(trace.channels, channels))
+        series = links[rows] * len(channels) + np.searchsorted(channels, trace.channels[rows])
+        order = np.lexsort((trace.times_s[rows], series))
+        series, self._firsts = np.unique(series[order], return_index=True)
+        self._link_of_series = series // len(channels)
+        self._times_s = trace.times_s[rows[order]]
+        self._ratios = trace.ratios[rows[order]]
+        self._at_s = settings.at
+        self._channels = len(channels)
+        self._links = len(topology.links)
+        counts = np.diff(self._firsts, append=len(rows))
+        self.mean_ratios = self._by_link(np.add.reduceat(self._ratios, self._firsts) / counts)
+
+    def ratios(self, draws: Draws) -> Floats:
+        """Each link's delivery ratio in one inference."""
+        moment_s = draws.one("moment", 0) * self._length_s if self._at_s is None else self._at_s
+        so_far = np.add.reduceat((self._times_s <= moment_s).astype(np.int64), self._firsts)
+        return self._by_link(self._ratios[self._firsts + np.maximum(so_far - 1, 0)])
+
+    def _by_link(self, ratios: Floats) -> Floats:
+        return np.bincount(self._link_of_series, ratios, self._links) / self._channels

@@ -1,0 +1,1 @@
+"""One shared channel, and the MACs that decide when a node may use it."""

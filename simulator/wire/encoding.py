@@ -1,0 +1,183 @@
+"""The wire format: a message is the msgpack array `[tag, body]`.
+
+Arrays travel as msgpack extensions. A short float vector carries its length in the extension's
+type code, so that one float32 under a small integer tag takes 8 bytes in all.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import msgpack
+import numpy as np
+
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.wire.codecs import Codec, FloatCodec, Span
+
+Tag: TypeAlias = int | str
+# By the `id` of an array: the round whose value it was, and the array, which keeps that id taken.
+Offered: TypeAlias = Mapping[int, tuple[int, object]]
+
+_NOTHING: Offered = {}
+
+_LONGEST_VECTOR = 125  # type codes up to this one are the length of a float vector
+_FLOATS = 126  # any other float array: [shape, span number or nil, coded bytes]
+_EXACT = 127  # an array of integers or booleans: [shape, dtype, bytes]
+
+_FLOAT64 = np.dtype(np.float64)
+
+
+class Wire:
+    """Encodes and decodes with one codec.
+
+    `spans[k]` is the span of round k, and the last one is that of the readout. Under one of
+    `readout_tags` a float array is coded with the readout's span. Otherwise it takes that of the
+    round in which the sender `offered` it, or else of the sender's current round. Unless the tag
+    is that round's number, the message has to say which it was.
+    """
+
+    def __init__(
+        self, codec: Codec, spans: Sequence[Span], readout_tags: frozenset[Tag] = frozenset()
+    ) -> None:
+        self.codec = codec
+        self.spans = spans
+        self.readout_tags = readout_tags
+        self.needs_span = not isinstance(codec, FloatCodec)
+        self._frames: dict[tuple[int, int, int], bytes] = {}
+        self._latest: tuple[bytes, int, tuple[bytes, Floats | None]] = b"", -1, (b"", None)
+
+    def vector(
+        self, tag: Tag, body: Any, round: int, offered: Offered = _NOTHING
+    ) -> tuple[bytes, Floats | None]:
+        """`encode`, and for the common case, a round's own vector, what `decode` would return.
+
+        All such messages of one size begin with the same bytes, so msgpack frames only the first.
+        The vector is shared, and must be copied before a protocol sees it.
+        """
+        if not (
+            type(body) is np.ndarray
+            and body.dtype is _FLOAT64
+            and body.ndim == 1
+            and type(tag) is int
+            and tag == (offered[id(body)][0] if id(body) in offered else round)
+        ):
+            return self.encode(tag, body, round, offered), None
+        raw = body.tobytes()
+        # A protocol that sends one value to each neighbor in turn need not pay for each.
+        if raw != self._latest[0] or tag != self._latest[1]:
+            span, count = self.spans[tag], len(body)
+            data = self.codec.encode(body.copy() if self.needs_span else body, span)
+            frame = self._frames.get((tag, count, len(data)))
+            if frame is None:
+                payload = self.encode(tag, body, round, offered)
+                frame = self._frames[tag, count, len(data)] = payload[: len(payload) - len(data)]
+            self._latest = raw, tag, (frame + data, self._floats(data, count, tag))
+        return self._latest[2]
+
+    def encode(self, tag: Tag, body: Any, round: int, offered: Offered = _NOTHING) -> bytes:
+        def plain(part: Any) -> Any:
+            return self._plain(part, tag, offered[id(part)][0] if id(part) in offered else round)
+
+        return msgpack.packb([tag, body], default=plain)
+
+    def decode(self, payload: bytes) -> Any:
+        """The body, as new objects that nobody else holds."""
+        tag, body = msgpack.unpackb(payload, strict_map_key=False, object_pairs_hook=_mapping)
+        return self._restore(body, tag)
+
+    def _span_number(self, tag: Tag) -> int:
+        """The span that a tag names, or 0 if it names none."""
+        if isinstance(tag, int):
+            return tag if 0 <= tag < len(self.spans) else 0
+        return len(self.spans) - 1 if tag in self.readout_tags else 0
+
+    def _extension(self, array: Any, tag: Tag, round: int) -> msgpack.ExtType:
+        kind = array.dtype.kind
+        if kind in "iub":
+            return _array(_EXACT, array.shape, array.dtype.str, array.tobytes())
+        if kind != "f":
+            raise TypeError(f"cannot send an array of {array.dtype}; send numbers or booleans")
+        named = tag == round or tag in self.readout_tags
+        stated = round if self.needs_span and not named else None
+        number = self._span_number(tag) if stated is None else stated
+        data = self.codec.encode(array.astype(np.float64).ravel(), self.spans[number])
+        if stated is None and array.ndim == 1 and len(array) <= _LONGEST_VECTOR:
+            return msgpack.ExtType(len(array), data)
+        return _array(_FLOATS, array.shape, stated, data)
+
+    def _plain(self, part: Any, tag: Tag, round: int) -> Any:
+        if isinstance(part, np.ndarray):
+            return self._extension(part, tag, round)
+        if isinstance(part, np.floating):
+            return float(part)
+        if isinstance(part, np.integer | np.bool_):
+            return part.item()
+        if isinstance(part, Mapping):
+            return dict(part)
+        raise TypeError(
+            f"cannot send {part!r:.60}, a {type(part).__name__}; a body is made of numbers, "
+            "strings, bytes, None, lists, dicts and NumPy arrays"
+        )
+
+    def _restore(self, part: Any, tag: Tag) -> Any:
+        if type(part) is list:
+            return [self._restore(item, tag) for item in part]
+        if type(part) is dict:
+            return {key: self._restore(item, tag) for key, item in part.items()}
+        if type(part) is not msgpack.ExtType:
+            return part
+        if part.code <= _LONGEST_VECTOR:
+            return self._floats(part.data, part.code, self._span_number(tag))
+        shape, detail, data = msgpack.unpackb(part.data)
+        if part.code == _EXACT:
+            return np.frombuffer(data, detail).reshape(shape).copy()
+        number = self._span_number(tag) if detail is None else detail
+        return self._floats(data, int(np.prod(shape)), number).reshape(shape)
+
+    def _floats(self, data: bytes, count: int, span_number: int) -> Any:
+        values = self.codec.decode(data, count, self.spans[span_number])
+        if self.needs_span:  # a user's codec may return a list, or an array that it keeps
+            return np.array(values, dtype=np.float64).reshape(count)
+        return values
+
+
+class Packet:
+    """One encoded `[tag, body]`, shared by all the messages of a broadcast."""
+
+    __slots__ = ("_array", "_wire", "payload", "round", "sender", "sent_ns", "tag")
+
+    def __init__(
+        self,
+        wire: Wire,
+        sender: int,
+        tag: Tag,
+        payload: bytes,
+        round: int,
+        sent_ns: int,
+        array: Any = None,
+    ) -> None:
+        self._wire = wire
+        self._array = array
+        self.sender = sender
+        self.tag = tag
+        self.payload = payload
+        # The round that the sender was in, and the time. Neither is on the wire.
+        self.round = round
+        self.sent_ns = sent_ns
+
+    def body(self) -> Any:
+        """A private copy of the body. An array is decoded once and then copied."""
+        if self._array is None:
+            body = self._wire.decode(self.payload)
+            if type(body) is not np.ndarray:
+                return body
+            self._array = body
+        return self._array.copy()
+
+
+def _array(code: int, shape: tuple[int, ...], detail: object, data: bytes) -> msgpack.ExtType:
+    return msgpack.ExtType(code, msgpack.packb([shape, detail, data]))
+
+
+def _mapping(pairs: Any) -> dict[Any, Any]:
+    # msgpack returns a tuple as a list, which cannot be a key.
+    return {tuple(key) if type(key) is list else key: value for key, value in pairs}

@@ -5,83 +5,77 @@ from typing import Any
 
 import numpy as np
 
-from aggsim.agents.setup.deployment import Deployment, Round
+from aggsim.agents.setup.briefing import Briefing, Neighbors
+from aggsim.protocols.protocol import Protocol
 from aggsim.simulator.base.arrays import Floats, Mask
-from aggsim.simulator.base.errors import ProtocolError
+from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.gathered import Gathered
-from aggsim.simulator.ledger import Ledger
+from aggsim.simulator.topology import Label
 
 
 class Weigher:
     """One node's row of S and its fill rule, for one stage."""
 
-    __slots__ = ("_deployment", "_held", "_ledger", "_node", "_width")
+    __slots__ = ("_briefing", "_held", "_width")
 
-    def __init__(self, deployment: Deployment, node: int, width: int, ledger: Ledger) -> None:
-        self._deployment = deployment
-        self._node = node
-        self._width = width
-        self._ledger = ledger
+    def __init__(self, briefing: Briefing, width: int) -> None:
+        self._briefing, self._width = briefing, width
         # The last value from each of the node's neighbors, if the fill rule wants them.
-        self._held: Floats | None = None
-        if deployment.stack.fill.holds:
-            self._held = np.zeros((len(deployment.topology.inward[node][0]), width))
+        holds = briefing.stack.fill.holds
+        self._held = np.zeros((len(briefing.weights), width)) if holds else None
 
-    def sum(self, round: Round, received: Any) -> Floats:
-        senders, _, span = round.wiring.inward[self._node]
+    def sum(self, round: int, received: Any) -> tuple[Floats, int]:
+        """The weighted sum, and how many of its values were missing."""
+        neighbors = self._briefing.rounds[round]
         if (
             type(received) is Gathered
             and received.built is None
-            and received.senders is senders
+            and received.senders is neighbors.labels
             and received.rows.shape[1] == self._width
         ):
             rows, arrived = received.rows, received.arrived
         else:
-            rows, arrived = self._stack(senders, received)
+            rows, arrived = self._stack(neighbors.labels, received)
         if arrived is None and self._held is None:
-            return round.weights[span].dot(rows)
-        return self._fill(round, span, rows, arrived)
+            return neighbors.weights.dot(rows), 0
+        return self._fill(neighbors, rows, arrived)
 
-    def _stack(self, senders: list[int], received: Any) -> tuple[Floats, Mask | None]:
-        deployment = self._deployment
+    def _stack(self, senders: tuple[Label, ...], received: Any) -> tuple[Floats, Mask | None]:
+        protocol = self._briefing.stack.protocol
         if not isinstance(received, Mapping):
-            raise broken(deployment, f"should return a mapping from sender to value: {received!r}")
-        labels = deployment.topology.labels
-        present = [labels[sender] in received for sender in senders]
-        values = [received[labels[s]] for s, came in zip(senders, present, strict=True) if came]
+            raise broken(protocol, f"should return a mapping from sender to value: {received!r}")
+        values = [received[sender] for sender in senders if sender in received]
         if len(values) < len(received):
-            stranger = next(key for key in received if key not in [labels[s] for s in senders])
-            raise broken(deployment, f"returned a value from {stranger!r}, not an in-neighbor")
-        stacked = as_rows(deployment, values, self._width)
+            stranger = next(key for key in received if key not in senders)
+            raise broken(protocol, f"returned a value from {stranger!r}, not an in-neighbor")
+        stacked = as_rows(protocol, values, self._width)
         if len(values) == len(senders):
             return stacked, None
-        rows, arrived = np.zeros((len(senders), self._width)), np.array(present)
+        rows = np.zeros((len(senders), self._width))
+        arrived = np.array([sender in received for sender in senders])
         rows[arrived] = stacked
         return rows, arrived
 
-    def _fill(self, round: Round, span: slice, rows: Floats, arrived: Mask | None) -> Floats:
+    def _fill(self, neighbors: Neighbors, rows: Floats, arrived: Mask | None) -> tuple[Floats, int]:
         """The rule sees all of the node's links. One that was pruned counts as a received zero."""
-        deployment = self._deployment
-        every = deployment.topology.inward[self._node][2]
-        weights = deployment.weights[every]
-        places = round.wiring.links[span] - every.start
+        briefing, weights = self._briefing, self._briefing.weights
         values, came = np.zeros((len(weights), self._width)), np.ones(len(weights), bool)
-        values[places] = rows
+        values[neighbors.places] = rows
         if arrived is not None:
-            came[places] = arrived
+            came[neighbors.places] = arrived
         if self._held is not None:
             self._held[came] = values[came]
             values = self._held
         missing = len(came) - int(np.count_nonzero(came))
         if missing:
-            deployment.allow_filling()
-            self._ledger.filled += missing
-            weights = deployment.stack.fill.weights(weights.copy(), came)
-        return np.dot(weights, values)
+            if briefing.fill_refusal:
+                raise InputError(briefing.fill_refusal)
+            weights = briefing.stack.fill.weights(weights.copy(), came)
+        return np.dot(weights, values), missing
 
 
 def as_rows(
-    deployment: Deployment, values: list[Any], width: int, method: str = "exchange"
+    protocol: type[Protocol], values: list[Any], width: int, method: str = "exchange"
 ) -> Floats:
     """Stack what a protocol returned, and refuse anything that NumPy would quietly broadcast."""
     try:
@@ -91,12 +85,12 @@ def as_rows(
     except ValueError:
         pass
     odd = next((v for v in values if not (isinstance(v, np.ndarray) and v.shape == (width,))), None)
-    raise broken(deployment, f"should return arrays of shape ({width},), not {odd!r:.80}", method)
+    raise broken(protocol, f"should return arrays of shape ({width},), not {odd!r:.80}", method)
 
 
-def broken(deployment: Deployment, complaint: str, method: str = "exchange") -> ProtocolError:
+def broken(protocol: type[Protocol], complaint: str, method: str = "exchange") -> ProtocolError:
     """No line of the protocol is on the stack by now, so name where the method is defined."""
-    function = getattr(deployment.stack.protocol, method)
+    function = getattr(protocol, method)
     code = getattr(function, "__code__", None)
     where = f'\n  File "{code.co_filename}", line {code.co_firstlineno}' if code else ""
     return ProtocolError(f"{function.__qualname__} {complaint:.300}{where}")

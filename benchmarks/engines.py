@@ -27,10 +27,10 @@ class OneByOne(Protocol):
 
 def bare_products(deployment: Deployment, inferences: int = 200, chunks: int = 100) -> int:
     for _ in range(chunks):
-        values = np.ones((deployment.topology.nodes, inferences))
+        values = np.ones((deployment.network.topology.nodes, inferences))
         for _ in range(ROUNDS):
-            values = deployment.shift @ values
-    return chunks * inferences * ROUNDS * len(deployment.topology.links)
+            values = deployment.weights.shift @ values
+    return chunks * inferences * ROUNDS * len(deployment.network.topology.links)
 
 
 def main() -> None:
@@ -53,7 +53,7 @@ def main() -> None:
     }
     with one_thread():
         found = rates(jobs, repeats)
-    print(f"{len(deployment.topology.links):,} links, {ROUNDS} rounds, median of {repeats}")
+    print(f"{len(deployment.network.topology.links):,} links, {ROUNDS} rounds, median of {repeats}")
     for name, rate in found.items():
         print(f"{name:28} {rate:16,.0f} a second {rate / found['plain SimPy']:10,.1f} times")
 

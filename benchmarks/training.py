@@ -7,12 +7,12 @@ from torch import nn
 from workload import rates
 
 from aggsim.agents.samples import Samples
-from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training.fitting import one_thread
 from aggsim.agents.training.training import train
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.scenario import Scenario
-from aggsim.scenarios.runs.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.problem import Problem, Supplied
 
 EPOCHS = 10
 
@@ -20,11 +20,11 @@ EPOCHS = 10
 class PerNodeLoop(nn.Module):
     """The same architecture in float64, shifting every batch and calling each node's own module."""
 
-    def __init__(self, deployment: Deployment, classes: int) -> None:
+    def __init__(self, experiment: Experiment, classes: int) -> None:
         super().__init__()
-        self.shift = torch.from_numpy(deployment.shift.toarray())
-        self.selected = deployment.selected
-        self.settings = deployment.architecture.stages
+        self.shift = torch.from_numpy(experiment.deployment.weights.shift.toarray())
+        self.selected = experiment.selected
+        self.settings = experiment.scenario.model.stages
         self.stages, width = nn.ModuleList(), 1
         for stage in self.settings:
             (features,), (taps,) = stage.features, stage.taps
@@ -75,12 +75,13 @@ def main() -> None:
     repeats = parser.parse_args().repeats
     scenario = Scenario.of(load("sbm-multinode").changed({"training.epochs": EPOCHS}).table)
     problem = Problem.of(scenario, Supplied())
-    deployment, classes = deploy(scenario, problem), len(problem.task.classes)
+    experiment, classes = Experiment.of(scenario, problem), len(problem.task.classes)
     samples = problem.task.train.kept(), problem.task.valid.kept()
-    module = PerNodeLoop(deployment, classes).double()
+    module = PerNodeLoop(experiment, classes).double()
 
     def ours() -> int:
-        train(deployment, samples, classes, scenario.training, scenario.seed)
+        plan = experiment.deployment, scenario.model, experiment.selected
+        train(*plan, samples, classes, scenario.training, scenario.seed)
         return EPOCHS
 
     with one_thread():

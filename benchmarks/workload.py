@@ -16,8 +16,9 @@ from aggsim.agents.setup.deployment import Deployment
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.engine_choice import Engine
-from aggsim.scenarios.runs.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import measure
+from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.trained import Trained
 
 ROUNDS = 20
@@ -38,19 +39,19 @@ def simulation(engine: Engine, inferences: int, changes: dict[str, Any]) -> tupl
     draft = load("sbm-multinode").changed(WORKLOAD | {"task.test": inferences} | changes)
     scenario = Scenario.of(draft.table)
     problem = Problem.of(scenario, Supplied())
-    deployment = deploy(scenario, problem)
-    model = Trained.fresh(scenario, problem, deployment, None, progress=False).model
+    experiment = Experiment.of(scenario, problem)
+    model = Trained.fresh(experiment).model
 
     def job() -> int:
-        measured = measure(deployment, model, problem.task.test, scenario.seed, engine)
+        measured = measure(experiment, model, problem.task.test, engine)
         return sum(outcome.ledger.delivered for outcome in measured.outcomes)
 
-    return job, deployment
+    return job, experiment.deployment
 
 
 def plain_simpy(deployment: Deployment) -> int:
     """A process for each message, a Store for each node, and msgpack for each message."""
-    topology, weights = deployment.topology, deployment.weights.tolist()
+    topology, weights = deployment.network.topology, deployment.weights.by_link.tolist()
     env, rng = simpy.Environment(), random.Random(0)
     stores = [simpy.Store(env) for _ in range(topology.nodes)]
 

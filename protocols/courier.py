@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from aggsim.protocols.plan import Plan
 from aggsim.simulator.node import Message, Node
 from aggsim.simulator.wire.encoding import Tag
 
@@ -25,7 +26,7 @@ class Courier:
     """
 
     def __init__(
-        self, node: Node, timeout: float, retries: int, tags: list[str] | None = None
+        self, node: Node[Plan], timeout: float, retries: int, tags: list[str] | None = None
     ) -> None:
         self._node = node
         self._timeout = timeout

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Literal
 
+from aggsim.protocols.plan import Plan
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.node import Node
 from aggsim.simulator.topology import Label
@@ -14,11 +15,11 @@ class Protocol(ABC):
     """How neighbors carry out one exchange, and how features reach the sink.
 
     Each node has its own instance for each inference, and can reach nothing but `self.node`.
-    Annotated class attributes are parameters, which a scenario sets and validates. The four
+    Annotated class attributes are parameters, which a scenario sets and validates. The five
     properties below are declarations; a subclass overrides them with plain class attributes.
     """
 
-    node: Node
+    node: Node[Plan]
 
     @property
     def approximate(self) -> bool:
@@ -39,6 +40,12 @@ class Protocol(ABC):
     def acknowledges(self) -> Literal["nothing", "readout", "everything"]:
         """Which messages it answers over the reverse link, which must then exist."""
         return "nothing"
+
+    @property
+    def round_duration(self) -> float | None:
+        """The seconds that it allows a neighbor to be heard in, if it sets a limit."""
+        timeout = getattr(self, "timeout", None)
+        return timeout if isinstance(timeout, int | float) else None
 
     def start(self) -> None:  # noqa: B027
         """Called when the node boots: the place to set up state, listen and spawn."""
@@ -79,8 +86,8 @@ class Protocol(ABC):
     def readout_deadline(self) -> float:
         """When the readout gives up. By default, a hop may take as long as a round could."""
         node, plan = self.node, self.node.plan
-        period = node.patience if plan.rounds else getattr(self, "timeout", None)
-        if not isinstance(period, int | float) or period == math.inf:
+        period = node.patience if plan.rounds else self.round_duration
+        if period is None or period == math.inf:
             return math.inf
         # A protocol that sleeps or polls takes longer over a round than any one of its timeouts.
         computed = sum(stage.compute_s for stage in plan.stages)

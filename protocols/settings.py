@@ -28,6 +28,7 @@ PROTOCOLS: dict[str, type[Protocol]] = {
     "gossip": Gossip,
     "triggered": Triggered,
 }
+_NO_PARAMETERS = {"node", *vars(Protocol)} - {"round_duration"}
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ def _parameters(protocol: type[Protocol]) -> type[Settings]:
         fields: dict[str, Any] = {
             name: (hint, getattr(protocol, name, ...))
             for name, hint in get_type_hints(protocol, include_extras=True).items()
-            if not (name.startswith("_") or name == "node" or hasattr(Protocol, name))
+            if not (name.startswith("_") or name in _NO_PARAMETERS)
             and ClassVar not in (hint, get_origin(hint))
         }
         record = create_model(protocol.__name__, __base__=_Parameters, **fields)

@@ -4,41 +4,49 @@ Where a message's fate follows from its link and tag alone, no event per message
 broadcast is decoded once and pinned to the board with its time. A gather wakes once, when its
 last message has arrived, and sees only what has arrived by then. The ledger is written at the end.
 
-Any other use of the tag `close`s the board, which hands what is pinned to it over to the
+Any other use of the tag `close`s the board, and the bus hands what was pinned to it over to the
 mailboxes. Protocols cannot tell the two paths apart, and neither can the ledger.
 """
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from aggsim.simulator.base.arrays import Floats, Ints
-from aggsim.simulator.clock import NEVER, TIMEOUT, Wakeup
+from aggsim.simulator.clock import NEVER, TIMEOUT, Clock, Wakeup
 from aggsim.simulator.gathered import Gathered
+from aggsim.simulator.ledger import Ledger, Load
+from aggsim.simulator.links.model import Links
 from aggsim.simulator.topology import Wiring
-from aggsim.simulator.wire.encoding import Packet
-
-if TYPE_CHECKING:
-    from aggsim.simulator.bus import Bus
+from aggsim.simulator.wire.encoding import Packet, Wire
 
 # A gather that is waiting for a sender: receiver, senders not yet looked at, wakeup, deadline.
 _Watcher = tuple[int, Iterator[int], Wakeup, int]
 
 
+class Pinned(NamedTuple):
+    """A message on a board. One that is lost never arrives."""
+
+    packet: Packet
+    receiver: int
+    link: int
+    arrival_ns: int
+    read: bool
+
+
 class Board:
-    def __init__(self, bus: "Bus", tag: int, wiring: Wiring) -> None:
+    def __init__(self, clock: Clock, links: Links, tag: int, wiring: Wiring) -> None:
         self.open = True
         self.wiring = wiring
-        self._bus = bus
-        self._clock = bus.clock
-        self._tag = tag
+        self.tag = tag
+        self._clock = clock
         self._inward = wiring.inward
-        self._labels = bus.network.topology.labels
+        self._labels = wiring.in_labels
         # Per link. A lost message never arrives.
-        self._delays_ns = bus.links.first_delays_ns(wiring.links, tag)
-        if bus.links.lossy:
-            self._delays_ns[bus.links.first_losses(wiring.links, tag)] = NEVER
+        self._delays_ns = links.first_delays_ns(wiring.links, tag)
+        if links.lossy:
+            self._delays_ns[links.first_losses(wiring.links, tag)] = NEVER
         # Per sender.
         self._payloads: list[bytes | None] = [None] * wiring.nodes
         self._sent_ns = np.full(wiring.nodes, NEVER)
@@ -106,58 +114,49 @@ class Board:
         """End a gather."""
         now_ns = self._taken_ns[receiver] = self._clock.now_ns
         del self._wakeups[receiver]
-        senders, indices, _ = self._inward[receiver]
-        rows, arrived = self._values.take(indices, 0), None
+        rows, arrived = self._values.take(self._inward[receiver][1], 0), None
         if self._complete_ns[receiver] > now_ns:
             arrived = self._arrivals_ns(receiver) <= now_ns
             rows[~arrived] = 0
-        return Gathered(self._labels, senders, rows, arrived)
+        return Gathered(self._labels[receiver], rows, arrived)
 
     def missing(self, receiver: int, until_ns: int) -> list[int]:
         senders = self._inward[receiver][1]
         return senders[self._arrivals_ns(receiver) > until_ns].tolist()
 
-    def settle(self, limit_ns: int) -> None:
-        """Count everything, once the inference is over."""
-        arrivals_ns, ledger = self._count(limit_ns), self._bus.ledger
-        due_ns = np.array([host.due_ns(self._tag, self._tag) for host in self._bus.hosts])
-        late = (due_ns[self.wiring.receivers] < arrivals_ns) & (arrivals_ns <= limit_ns)
-        ledger.late += int(np.count_nonzero(late))
-        ledger.in_flight += int(np.count_nonzero((limit_ns < arrivals_ns) & (arrivals_ns < NEVER)))
-
-    def _count(self, until_ns: int) -> Ints:
+    def count(self, ledger: Ledger, load: Load, until_ns: int) -> Ints:
         """Count what was sent, lost and delivered by then. Returns each link's time of arrival."""
-        bus, wiring, ledger = self._bus, self.wiring, self._bus.ledger
         sizes = np.array([len(payload or b"") for payload in self._payloads])
-        bus.count_frames(wiring.out_degrees * (sizes > 0), sizes)
-        sent_ns = self._sent_ns[wiring.senders]
+        load.count_frames(self.wiring.out_degrees * (sizes > 0), sizes)
+        sent_ns = self._sent_ns[self.wiring.senders]
         sent, arrivals_ns = sent_ns < NEVER, sent_ns + self._delays_ns
         ledger.messages += int(np.count_nonzero(sent))
         ledger.drop("loss", int(np.count_nonzero(sent & (self._delays_ns >= NEVER))))
         ledger.delivered += int(np.count_nonzero(arrivals_ns <= until_ns))
         return arrivals_ns
 
-    def close(self) -> None:
-        """Put every unread message where the ordinary path would have it by now."""
+    def settle(self, ledger: Ledger, load: Load, limit_ns: int, due_ns: Sequence[int]) -> None:
+        """Count everything, once the inference is over. `due_ns` is by receiver."""
+        arrivals_ns = self.count(ledger, load, limit_ns)
+        late = (np.array(due_ns)[self.wiring.receivers] < arrivals_ns) & (arrivals_ns <= limit_ns)
+        ledger.late += int(np.count_nonzero(late))
+        ledger.in_flight += int(np.count_nonzero((limit_ns < arrivals_ns) & (arrivals_ns < NEVER)))
+
+    def close(self, ledger: Ledger, load: Load, wire: Wire) -> Iterator[Pinned]:
+        """Count what has happened so far, wake the gathers, and give up every message in order."""
         self.open = False
-        bus, wiring, now_ns = self._bus, self.wiring, self._clock.now_ns
-        arrivals_ns = self._count(now_ns)
-        tag = self._tag
+        for wakeup in self._wakeups.values():
+            wakeup.fire()
+        wiring, tag = self.wiring, self.tag
+        arrivals_ns = self.count(ledger, load, self._clock.now_ns)
         packets = {
-            sender: Packet(bus.wire, sender, tag, payload, tag, self._sent_ns.item(sender))
+            sender: Packet(wire, sender, tag, payload, tag, self._sent_ns.item(sender))
             for sender, payload in enumerate(self._payloads)
             if payload
         }
         sent = np.flatnonzero(self._sent_ns[wiring.senders] < NEVER)
-        for place in sent[np.argsort(arrivals_ns[sent], kind="stable")].tolist():
-            link, receiver = wiring.links.item(place), wiring.receivers.item(place)
-            packet, arrival_ns = packets[wiring.senders.item(place)], arrivals_ns.item(place)
-            bus.use("link", self._tag, link)
-            if now_ns < arrival_ns < NEVER:
-                bus.fly(packet, receiver, link, arrival_ns - now_ns)
-            elif arrival_ns <= now_ns:
-                bus.hosts[receiver].note_arrival(tag, tag, arrival_ns)
-                if self._taken_ns[receiver] < arrival_ns:
-                    bus.hosts[receiver].mailbox.put(packet, arrival_ns)
-        for wakeup in self._wakeups.values():
-            wakeup.fire()
+        order = sent[np.argsort(arrivals_ns[sent], kind="stable")]
+        columns = np.column_stack([wiring.senders, wiring.receivers, wiring.links, arrivals_ns])
+        for sender, receiver, link, arrival_ns in columns[order].tolist():
+            read = arrival_ns <= self._taken_ns[receiver]
+            yield Pinned(packets[sender], receiver, link, arrival_ns, read)

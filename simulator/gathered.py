@@ -1,6 +1,6 @@
 """What `gather` returns on the fast path."""
 
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from aggsim.simulator.base.arrays import Floats, Mask
@@ -14,12 +14,9 @@ class Gathered(MutableMapping[Label, Any]):
     with a row for each of `senders`, zero where `arrived` is false. `arrived` is None if all came.
     """
 
-    __slots__ = ("_labels", "arrived", "built", "rows", "senders")
+    __slots__ = ("arrived", "built", "rows", "senders")
 
-    def __init__(
-        self, labels: Sequence[Label], senders: list[int], rows: Floats, arrived: Mask | None
-    ) -> None:
-        self._labels = labels
+    def __init__(self, senders: tuple[Label, ...], rows: Floats, arrived: Mask | None) -> None:
         self.senders = senders
         self.rows = rows
         self.arrived = arrived
@@ -28,7 +25,7 @@ class Gathered(MutableMapping[Label, Any]):
     def _dict(self) -> dict[Label, Any]:
         if self.built is None:
             self.built = {
-                self._labels[sender]: self.rows[place]
+                sender: self.rows[place]
                 for place, sender in enumerate(self.senders)
                 if self.arrived is None or self.arrived[place]
             }

@@ -6,18 +6,18 @@ import sys
 from collections.abc import Callable, Collection, Iterable, MutableMapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from aggsim.protocols.plan import Plan
 from aggsim.simulator.base.errors import ProtocolError
 from aggsim.simulator.clock import NEVER, TIMEOUT, Wakeup
-from aggsim.simulator.host import Host, Task
+from aggsim.simulator.host import Host, Routine
 from aggsim.simulator.mailbox import Wait
 from aggsim.simulator.topology import Label
 from aggsim.simulator.wire.encoding import Packet, Tag
 
+P = TypeVar("P")
 Tags = Tag | Iterable[Tag] | None
 
 _MOST_IDLE_GATHERS = 1000
@@ -29,14 +29,18 @@ class Message(NamedTuple):
     body: Any
 
 
-class Node:
-    """One node's view of the network. Times are in seconds."""
+class Node(Generic[P]):
+    """One node's view of the network. Times are in seconds.
 
-    def __init__(self, host: Host, plan: Plan) -> None:
+    `plan` is what it was told beforehand. Messages under `reserved` tags must be asked for by tag.
+    """
+
+    def __init__(self, host: Host, plan: P, reserved: Collection[Tag] = ()) -> None:
         self._host = host
         self._bus = host.bus
-        self._clock = host.bus.clock
-        self._labels = host.bus.network.topology.labels
+        self._clock = host.clock
+        self._labels = host.wiring.labels
+        self._reserved = reserved
         self.id = self._labels[host.index]
         self.plan = plan
         # The timeout that it first gave to `gather`; infinite once it has given none.
@@ -56,7 +60,7 @@ class Node:
     @property
     def in_neighbors(self) -> tuple[Label, ...]:
         """Whom it hears in this round."""
-        return tuple([self._labels[node] for node in self._host.wiring.inward[self._host.index][0]])
+        return self._host.wiring.in_labels[self._host.index]
 
     @property
     def out_neighbors(self) -> tuple[Label, ...]:
@@ -65,7 +69,7 @@ class Node:
 
     def send(self, to: Label, tag: Tag, body: Any) -> None:
         """Send over any link of this node, whether or not this round uses it."""
-        host, topology = self._host, self._bus.network.topology
+        host, topology = self._host, self._bus.topology
         receiver = topology.index.get(to, -1)
         link = topology.outward[host.index].get(receiver)
         if link is None:
@@ -86,9 +90,7 @@ class Node:
         deadline_ns = NEVER if timeout is None else self._deadline_ns(timeout)
         if timeout is None or self.patience is None:
             self.patience = math.inf if timeout is None else timeout
-        host.gathered[tag] = (
-            host.round if host.gathered.get(tag, host.round) == host.round else None
-        )
+        host.note_gather(tag)
         senders = wiring.inward[host.index][0]
         if not senders:
             return await self._gather_nothing(tag, deadline_ns)
@@ -110,7 +112,7 @@ class Node:
         host = self._host
         instant = self._clock.now_ns, host.round
         tags = self._idle[1] if self._idle and self._idle[0] == instant else []
-        if len(tags) >= _MOST_IDLE_GATHERS or (tag in tags and not host.in_program):
+        if len(tags) >= _MOST_IDLE_GATHERS or (tag in tags and not host.in_main):
             await self._wait((), None, deadline_ns)
         else:
             tags.append(tag)
@@ -135,7 +137,7 @@ class Node:
         wanted = (tags,) if type(tags) is int else _tags(tags)
         self._bus.leave_fast_path(wanted)
         deadline_ns = NEVER if timeout is None else self._deadline_ns(timeout)
-        while (packet := self._host.mailbox.take_next(wanted, self.plan.origins)) is None:
+        while (packet := self._host.mailbox.take_next(wanted, self._reserved)) is None:
             if not await self._wait(wanted, None, deadline_ns):
                 return None
         return self._open(packet)
@@ -146,9 +148,9 @@ class Node:
             raise ProtocolError("a listener cannot be async; let it spawn a task instead")
         wanted = _tags(tags)
         self._bus.leave_fast_path(wanted)
-        self._host.listeners.append((wanted, lambda packet: listener(self._open(packet))))
+        self._host.listen(wanted, lambda packet: listener(self._open(packet)))
 
-    def sleep(self, seconds: float) -> Task:
+    def sleep(self, seconds: float) -> Routine:
         # A sleep that nobody awaits would quietly take no time, so the host checks that one does.
         self._host.check_awaited()
         nap, caller = self._sleep(seconds), sys._getframe(1)
@@ -160,7 +162,7 @@ class Node:
         wakeup.fire(self._deadline_ns(seconds) - self._clock.now_ns)
         await wakeup
 
-    def spawn(self, coroutine: Task) -> None:
+    def spawn(self, coroutine: Routine) -> None:
         """Run a task on the side, until it returns, the inference ends or the node crashes."""
         if not inspect.iscoroutine(coroutine):
             raise ProtocolError(f"spawn takes a call such as spawn(self.task()), not {coroutine!r}")

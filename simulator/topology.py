@@ -19,15 +19,18 @@ class Wiring:
     into node i are at positions `starts[i]` up to `starts[i + 1]`.
     """
 
-    def __init__(self, nodes: int, senders: Ints, receivers: Ints, links: Ints) -> None:
-        self.nodes = nodes
+    def __init__(
+        self, labels: tuple[Label, ...], senders: Ints, receivers: Ints, links: Ints
+    ) -> None:
+        self.labels = labels
+        self.nodes = len(labels)
         self.senders = senders
         self.receivers = receivers
         self.links = links
-        self.starts: Ints = np.searchsorted(receivers, np.arange(nodes + 1))
+        self.starts: Ints = np.searchsorted(receivers, np.arange(self.nodes + 1))
 
     def only(self, keep: Mask) -> "Wiring":
-        return Wiring(self.nodes, self.senders[keep], self.receivers[keep], self.links[keep])
+        return Wiring(self.labels, self.senders[keep], self.receivers[keep], self.links[keep])
 
     @cached_property
     def out_degrees(self) -> Ints:
@@ -39,6 +42,11 @@ class Wiring:
         bounds = self.starts.tolist()
         spans = map(slice, bounds, bounds[1:])
         return [(self.senders[span].tolist(), self.senders[span], span) for span in spans]
+
+    @cached_property
+    def in_labels(self) -> list[tuple[Label, ...]]:
+        """For each node, its senders as protocols know them."""
+        return [tuple([self.labels[node] for node in senders]) for senders, _, _ in self.inward]
 
     @cached_property
     def outward(self) -> list[dict[int, int]]:
@@ -56,12 +64,11 @@ class Topology(Wiring):
     def __init__(self, labels: Sequence[Label], senders: Ints, receivers: Ints) -> None:
         order = np.lexsort((senders, receivers))
         super().__init__(
-            len(labels),
+            tuple(labels),
             senders[order].astype(np.int64),
             receivers[order].astype(np.int64),
             np.arange(len(order)),
         )
-        self.labels = tuple(labels)
 
     @cached_property
     def index(self) -> dict[Label, int]:

@@ -13,24 +13,20 @@ from aggsim.simulator.base.errors import ProtocolError
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.bus import Bus
 from aggsim.simulator.clock import FAULT, NEVER
-from aggsim.simulator.draws import Draws
-from aggsim.simulator.host import Host, Task
-from aggsim.simulator.journal import Activity, Journal
+from aggsim.simulator.host import Host, Routine
+from aggsim.simulator.journal import Activity
 from aggsim.simulator.ledger import Ledger
-from aggsim.simulator.media.kinds import RadioSettings
-from aggsim.simulator.media.radio.radio import Radio
-from aggsim.simulator.network import Network
-from aggsim.simulator.wire.encoding import Tag, Wire
+from aggsim.simulator.wire.encoding import Tag
 
 # What a node runs from the start of each of its lives.
-Program = Callable[[Host], Task]
+Boot = Callable[[Host], Routine]
 
 # So many events may pass at one instant with no round ending, and more for each link and node.
 _IDLE_EVENTS, _MORE_FOR_EACH = 200_000, 50
 
 
 class Stuck(NamedTuple):
-    """A node whose program had not finished when the inference ended."""
+    """A node whose main task had not finished when the inference ended."""
 
     round: int
     node: int
@@ -58,46 +54,37 @@ class Ending:
     slow_readout: bool
 
 
-def simulate(
-    network: Network,
-    wire: Wire,
-    draws: Draws,
-    program: Program,
-    spread_ns: int = 0,
-    journal: Journal | None = None,
-    decided: Callable[[], bool] = lambda: False,
-) -> Ending:
+def simulate(bus: Bus, boot: Boot, decided: Callable[[], bool] = lambda: False) -> Ending:
     """Once `decided()` holds and the network is quiet, a restart still to come is no part of it."""
     with _collector_paused(), np.errstate(over="ignore", invalid="ignore"):
         try:
-            return _World(Bus(network, wire, draws, spread_ns, journal), program, decided).run()
+            return _World(bus, boot, decided).run()
         except ProtocolError as error:
-            error.inference = draws.inference
+            error.inference = bus.draws.inference
             raise
 
 
 class _World:
-    def __init__(self, bus: Bus, program: Program, decided: Callable[[], bool]) -> None:
-        self._decided = decided
-        self._bus = bus
-        self._program = program
+    def __init__(self, bus: Bus, boot: Boot, decided: Callable[[], bool]) -> None:
+        self._bus, self._main_for, self._decided = bus, boot, decided
         self._faults = bus.network.faults.draw(bus.draws)
         self._limit_ns = to_ns(bus.network.settings.time_limit)
+        self._hosts: list[Host] = []
+        bus.endpoints = self._hosts
 
     def run(self) -> Ending:
-        bus, topology = self._bus, self._bus.network.topology
         try:
-            bus.hosts = [self._boot(node, life=0, round=0) for node in range(topology.nodes)]
+            self._hosts += [self._boot(n, life=0, round=0) for n in range(self._bus.topology.nodes)]
             self._schedule_faults()
             self._run_events()
             return self._ending()
         finally:
-            for host in bus.hosts:
+            for host in self._hosts:
                 host.stop()
 
     def _run_events(self) -> None:
         """With no latency a whole inference may be one instant. That is fine while it gets on."""
-        bus, topology = self._bus, self._bus.network.topology
+        bus, topology = self._bus, self._bus.topology
         most, progress = _IDLE_EVENTS + _MORE_FOR_EACH * (len(topology.links) + topology.nodes), 0
         while not bus.clock.run_until_quiet(self._limit_ns, most):
             before, progress = progress, bus.progress
@@ -112,8 +99,8 @@ class _World:
 
     def _boot(self, node: int, life: int, round: int) -> Host:
         host = Host(self._bus, node, life, round, self._faults.slowdown.get(node, 1.0))
-        host.program = self._program(host)
-        host.start(host.program)
+        host.main = self._main_for(host)
+        host.start(host.main)
         return host
 
     def _schedule_faults(self) -> None:
@@ -128,33 +115,37 @@ class _World:
                     clock.call(end_ns, FAULT, recover, place)
 
     def _crash(self, node: int) -> None:
-        self._bus.hosts[node].stop()
+        self._hosts[node].stop()
         self._bus.down.add(node)
         self._bus.medium.crash(node)
 
     def _restart(self, node: int) -> None:
         """Rejoin at the earliest round that a live neighbor is in, as if it had been overheard."""
-        bus, topology = self._bus, self._bus.network.topology
-        if self._decided() and not bus.busy:
+        bus, topology = self._bus, self._bus.topology
+        if self._decided() and not self._busy:
             return
-        old = bus.hosts[node]
-        neighbors = [bus.hosts[n] for n in (*topology.inward[node][0], *topology.outward[node])]
+        old = self._hosts[node]
+        neighbors = [self._hosts[n] for n in (*topology.inward[node][0], *topology.outward[node])]
         round = min((host.round for host in neighbors if host.alive), default=old.round)
         bus.down.discard(node)
         bus.ledger.late += old.count_late()
-        bus.hosts[node] = self._boot(node, old.life + 1, round)
+        self._hosts[node] = self._boot(node, old.life + 1, round)
+
+    @property
+    def _busy(self) -> bool:
+        return self._bus.busy or any(host.will_wake for host in self._hosts)
 
     def _ending(self) -> Ending:
         bus = self._bus
-        stuck = [host for host in bus.hosts if host.alive and host.program]
+        stuck = [host for host in self._hosts if host.alive and host.main]
         first = self._why_stuck(min(stuck, key=lambda host: host.round)) if stuck else None
-        bus.settle(self._limit_ns)
+        load = bus.settle(self._limit_ns)
         if bus.journal is not None:
             self._note_idleness(bus.journal.activities, stuck)
-        cut_short = bus.ledger.in_flight > 0 or bus.busy
+        cut_short = bus.ledger.in_flight > 0 or self._busy
         energy_j = self._energy(self._limit_ns if cut_short else bus.active_ns)
-        slow = any(h.alive and h.mailbox.has_ignored(bus.wire.readout_tags) for h in bus.hosts)
-        return Ending(bus.ledger, bus.load, energy_j, first, frozenset(bus.down), cut_short, slow)
+        slow = any(h.alive and h.mailbox.has_ignored(bus.wire.readout_tags) for h in self._hosts)
+        return Ending(bus.ledger, load, energy_j, first, frozenset(bus.down), cut_short, slow)
 
     def _note_idleness(self, activities: list[Activity], stuck: list[Host]) -> None:
         last_ns = self._bus.active_ns
@@ -169,7 +160,7 @@ class _World:
             activities.append(Activity(host.index, "stuck", start_ns, max(start_ns, last_ns)))
 
     def _why_stuck(self, host: Host) -> Stuck:
-        wakeup = host.program and host.tasks[host.program]
+        wakeup = host.main and host.tasks[host.main]
         for wait in host.mailbox.waits:
             if wait.wakeup is wakeup:
                 tags = None if wait.tags is None else list(wait.tags)
@@ -183,19 +174,16 @@ class _World:
         return Stuck(host.round, host.index, [], [])
 
     def _energy(self, end_ns: int) -> Floats | None:
-        """Every radio is on from time 0 until the last thing happens, except while crashed."""
-        bus, radio, settings = self._bus, self._bus.medium, self._bus.network.settings
-        if not (isinstance(radio, Radio) and isinstance(settings, RadioSettings)):
-            return None
-        up_ns = np.full(len(bus.hosts), end_ns)
+        """Every node is up from time 0 until the last thing happens, except while crashed."""
+        up_ns, ledger = np.full(len(self._hosts), end_ns), self._bus.ledger
         for node, start_ns, stop_ns in self._faults.crashes:
             up_ns[node] -= min(stop_ns, end_ns) - min(start_ns, end_ns)
-        energy_j = settings.energy.joules(
-            up_ns, np.array(radio.transmit_ns), np.array(radio.receive_ns)
-        )
-        bus.ledger.airtime_s = sum(radio.transmit_ns) / 1e9
-        bus.ledger.energy_j = float(energy_j.sum())
-        bus.ledger.worst_node_energy_j = float(energy_j.sum(axis=1).max())
+        spent = self._bus.medium.close(end_ns, up_ns)
+        if spent is None:
+            return None
+        ledger.airtime_s, energy_j = spent
+        ledger.energy_j = float(energy_j.sum())
+        ledger.worst_node_energy_j = float(energy_j.sum(axis=1).max())
         return energy_j
 
 

@@ -10,13 +10,15 @@ from scipy.sparse import csr_array
 
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.batch.engine import BatchEngine
-from aggsim.agents.models.aggregation import Model, Sizes
+from aggsim.agents.fabric import at_once
+from aggsim.agents.models.aggregation_gnn import AggregationGnn, Sizes
 from aggsim.agents.models.matrix_form import MatrixForm
 from aggsim.agents.models.settings import ModelSettings, StageSettings
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.training.calibration import sent_signals
 from aggsim.protocols.settings import ProtocolSettings
-from aggsim.simulator.media.kinds import PointToPointSettings
+from aggsim.simulator.media.point_to_point import PointToPointSettings
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import Topology
 
@@ -44,7 +46,7 @@ def load_model(case):
         stages[-1] = stages[-1].changed(outputs=classes)
     settings = ModelSettings(stages=stages, padding="valid", standardize=False)
     sizes = Sizes(case["num_nodes"], len(case["inputs"][0]), classes)
-    model = Model(settings, case["stages"][0]["nodes"], sizes).double()
+    model = AggregationGnn(settings, case["stages"][0]["nodes"], sizes).double()
     if fold:
         # A lone last node puts out the logits here, so the two linear maps become one.
         (last,), weight = linears[-1], np.array(readout["weight"])
@@ -70,7 +72,9 @@ def deployed(case, model, prune):
     topology = Topology(range(len(shift)), senders, receivers)
     network = Network(topology, PointToPointSettings(jitter=0.003))
     stack = ProtocolSettings.of({"codec": "float64", "prune": prune}).stack()
-    return Deployment(network, csr_array(shift), model.settings, model.selected, stack)
+    return Deployment.of(
+        network, stack, csr_array(shift), model.selected[0], lambda _: model.phases
+    )
 
 
 def assert_close(found, expected):
@@ -90,8 +94,9 @@ def test_the_folder_is_not_empty():
 def test_the_matrix_form_gives_the_authors_registers_features_and_logits(case):
     model, folded = load_model(case)
     form = MatrixForm(model, csr_array(np.array(case["S"])))
-    with torch.no_grad():
-        registers, features = form.run(torch.from_numpy(form.first_registers(case["signals"])))
+    sent = sent_signals(form, case["signals"])
+    registers = [at_once(form.diffuse(phase, x, 0.0)) for phase, x in enumerate(sent[:-1])]
+    features = sent[1:]
     for stage, register, output in zip(case["stages"], registers, features, strict=True):
         assert_close(register, stage["expected_registers"])
         if not (folded and stage is case["stages"][-1]):
@@ -106,7 +111,7 @@ def test_the_agents_give_the_authors_registers_and_logits(case, prune):
     for number, signal in enumerate(case["signals"]):
         inference = engine.infer(signal, number)
         for s, stage in enumerate(case["stages"]):
-            found = [inference.seen.registers[s, p].values for p in range(len(stage["nodes"]))]
+            found = [inference.seen.registers[s, node].values for node in stage["nodes"]]
             assert_close(found, stage["expected_registers"][number])
         assert_close(inference.outcome.logits, case["expected_logits"][number])
 

@@ -2,27 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from aggsim.agents.agent import Agent, Observations
+from aggsim.agents.agent import agent
 from aggsim.agents.engines.outcome import Outcome, node_list, waited_for, wire_for
-from aggsim.agents.models.aggregation import Model
-from aggsim.agents.models.matrix_form import MatrixForm
+from aggsim.agents.fabric import Model
+from aggsim.agents.observations import Observations
 from aggsim.agents.samples import Samples
+from aggsim.agents.setup.briefing import Briefing, briefings
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.settings import to_ns
+from aggsim.simulator.bus import Bus
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.host import Host, Task
+from aggsim.simulator.host import Host, Routine
 from aggsim.simulator.journal import Journal
 from aggsim.simulator.world import Ending, simulate
 
 
 @dataclass(frozen=True)
-class Inference:
-    """An outcome, with the detail that only the agents have."""
-
+class DetailedOutcome:
     outcome: Outcome
     seen: Observations
     ending: Ending
@@ -30,15 +31,15 @@ class Inference:
 
 class AgentEngine:
     def __init__(self, deployment: Deployment, model: Model, seed: int) -> None:
-        self._deployment = deployment
-        self._model = model
-        self._seed = seed
-        self._wire = wire_for(deployment, model)
-        self._places = {node: place for place, node in enumerate(model.selected)}
-        self._form = MatrixForm(model, deployment.shift) if deployment.role == "collect" else None
+        self._deployment, self._model, self._seed = deployment, model, seed
+        self._sink, self._wire = deployment.schedule.sink, wire_for(deployment, model)
         # Totals over `run`, by node: as `Ending.load` and `Ending.energy_j`.
-        self.load = np.zeros((deployment.topology.nodes, 2), np.int64)
-        self.energy_j = np.zeros((deployment.topology.nodes, 3))
+        self.load = np.zeros((deployment.network.topology.nodes, 2), np.int64)
+        self.energy_j = np.zeros((deployment.network.topology.nodes, 3))
+
+    @cached_property
+    def _briefings(self) -> list[Briefing]:
+        return briefings(self._deployment, self._model)
 
     def run(self, samples: Samples, first_number: int = 0) -> Iterator[Outcome]:
         for indices, signals in samples.chunks():
@@ -49,37 +50,44 @@ class AgentEngine:
                     self.energy_j += inference.ending.energy_j
                 yield inference.outcome
 
-    def infer(self, signal: Floats, number: int, journal: Journal | None = None) -> Inference:
+    def infer(self, signal: Floats, number: int, journal: Journal | None = None) -> DetailedOutcome:
         """Run [nodes, features] through the network. `number` keys the random draws."""
-        deployment, seen = self._deployment, Observations()
-
-        def program(host: Host) -> Task:
-            agent = Agent(host, deployment, self._model, self._places.get(host.index), seen)
-            reading = signal[host.index].copy()
-            return agent.collect(reading, self._form) if self._form else agent.aggregate(reading)
-
-        draws, spread_ns = Draws(self._seed, number), to_ns(deployment.stack.spread_s)
+        seen = Observations()
         ending = simulate(
-            deployment.network,
-            self._wire,
-            draws,
-            program,
-            spread_ns,
-            journal,
-            lambda: seen.logits is not None,
+            self._bus(number, journal),
+            lambda host: self._agent(host, signal, seen),
+            lambda: seen.decision is not None,
         )
-        stall = self._stall(ending) if seen.logits is None else None
-        register = seen.registers.get((0, 0))
-        complete, ledger = seen.readout_complete, ending.ledger
-        hasty = not (stall or complete) and (ending.slow_readout or not ledger.dropped)
-        outcome = Outcome(seen.logits, seen.latency_ns, complete, ledger, stall, register, hasty)
-        return Inference(outcome, seen, ending)
+        logits, latency_ns, complete = seen.decision or (None, None, False)
+        stall = None if seen.decision else self._stall(ending)
+        hasty = not (stall or complete) and (ending.slow_readout or not ending.ledger.dropped)
+        register = seen.registers.get((0, self._sink))
+        outcome = Outcome(logits, latency_ns, complete, ending.ledger, stall, register, hasty)
+        return DetailedOutcome(outcome, seen, ending)
+
+    def sink_alone(self, signal: Floats, number: int, recording: Journal) -> Floats | None:
+        """The logits, when no other node runs and the sink's recorded messages come again."""
+        seen, bus, sink = Observations(), self._bus(number, None), self._sink
+        bus.replay(fate for fate in recording.fates if fate.receiver == sink and not fate.cause)
+        simulate(
+            bus, lambda host: self._agent(host, signal, seen) if host.index == sink else _idle()
+        )
+        return seen.decision.logits if seen.decision else None
+
+    def _bus(self, number: int, journal: Journal | None) -> Bus:
+        deployment, draws = self._deployment, Draws(self._seed, number)
+        wirings = [round.wiring for round in deployment.schedule.rounds]
+        spread_ns = to_ns(deployment.stack.spread_s)
+        return Bus(deployment.network, self._wire, draws, wirings, spread_ns, journal)
+
+    def _agent(self, host: Host, signal: Floats, seen: Observations) -> Routine:
+        return agent(host, self._briefings[host.index], signal[host.index].copy(), seen)
 
     def _stall(self, ending: Ending) -> str:
         deployment, stuck = self._deployment, ending.stuck
-        if deployment.sink in ending.down or stuck is None:
-            return f"the sink, {node_list(deployment, [deployment.sink])}, crashed"
-        origins = {tag: origin for origin, tag in deployment.readout_tags.items()}
+        if self._sink in ending.down or stuck is None:
+            return f"the sink, {node_list(deployment, [self._sink])}, crashed"
+        origins = {tag: origin for origin, tag in deployment.schedule.origins.items()}
         if stuck.senders:
             what = node_list(deployment, stuck.senders)
         elif stuck.tags is None:
@@ -93,3 +101,7 @@ class AgentEngine:
             what = f"a message tagged {' or '.join(map(repr, stuck.tags[:5]))}"
         stall = waited_for(deployment, stuck.node, stuck.round, what)
         return stall + (" when network.time_limit was reached" if ending.cut_short else "")
+
+
+async def _idle() -> None:
+    pass

@@ -13,7 +13,8 @@ def beyond_batch(deployment: Deployment) -> str | None:
     stack, settings = deployment.stack, deployment.network.settings
     reasons = {
         f"the protocol {stack.protocol.__name__}": stack.protocol not in (Sync, Deadline),
-        "the collect role": deployment.role == "collect",
+        # It takes a readout hop by hop, which is slow where every node is an origin.
+        "the collect role": len(deployment.schedule.phases) == 1,
         "a codec of your own": stack.codec not in CODECS.values(),
         "a fill rule of your own": stack.fill not in FILLS.values(),
         "spread sends": stack.spread_s > 0,
@@ -24,7 +25,7 @@ def beyond_batch(deployment: Deployment) -> str | None:
     return found or deployment.network.complication
 
 
-def check_rehearsal(deployment: Deployment) -> None:
+def check_lossy_training(deployment: Deployment) -> None:
     """Raise if a model cannot be trained through this deployment's network."""
     stack = deployment.stack
     reasons = {

@@ -2,23 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from aggsim.agents.models.aggregation import Model
+from aggsim.agents.fabric import Model
+from aggsim.agents.observations import Register
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.wire.encoding import Wire
-
-
-class Register(NamedTuple):
-    """A node's register [width, q], and when each entry came."""
-
-    values: Floats
-    times_ns: list[int]
 
 
 @dataclass(frozen=True)
@@ -46,18 +39,17 @@ class Outcome:
 
 
 def wire_for(deployment: Deployment, model: Model) -> Wire:
-    spans = model.input_span[None] if deployment.role == "collect" else model.spans
-    tags = frozenset(deployment.readout_tags.values())
-    return Wire(deployment.stack.codec, [(low, high) for low, high in spans.tolist()], tags)
+    spans = [(low, high) for low, high in model.spans.tolist()]
+    return Wire(deployment.stack.codec, spans, frozenset(deployment.schedule.origins.values()))
 
 
 def waited_for(deployment: Deployment, node: int, round: int, what: str) -> str:
     """Say where a node was stuck. Rounds past the last one are the readout."""
-    where = f"round {round}" if round < len(deployment.rounds) else "the readout"
-    return f"node {deployment.topology.labels[node]!r} waited in {where} for {what}"
+    where = f"round {round}" if round < len(deployment.schedule.rounds) else "the readout"
+    return f"{node_list(deployment, [node])} waited in {where} for {what}"
 
 
 def node_list(deployment: Deployment, nodes: Sequence[int]) -> str:
-    names = ", ".join(repr(deployment.topology.labels[node]) for node in nodes[:5])
+    names = ", ".join(repr(deployment.network.topology.labels[node]) for node in nodes[:5])
     more = f" and {len(nodes) - 5} more" if len(nodes) > 5 else ""
     return f"node{'s' if len(nodes) > 1 else ''} {names}{more}"

@@ -1,9 +1,10 @@
 """The CNNs of one stage: one for each selected node, with weights of its own.
 
-Both kinds map registers [samples, nodes, features, q] to [samples, nodes, outputs]. With
-`at=p`, they run node p's CNN alone, on registers [samples, 1, features, q].
+Both kinds map registers [samples, nodes, features, q] to [samples, nodes, outputs]. `part(p)`
+is node p's CNN alone, which shares its weights and holds no others.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -18,63 +19,58 @@ from aggsim.simulator.base.errors import InputError
 CnnFactory = Callable[[int, int, int], nn.Module]
 
 
-def initial(shape: tuple[int, ...], fan_in: int, generator: torch.Generator) -> nn.Parameter:
-    """As torch's own layers begin, but from a generator that nothing else draws on."""
-    bound = fan_in**-0.5
-    return nn.Parameter(torch.empty(shape).uniform_(-bound, bound, generator=generator))
-
-
 class Affine(nn.Module):
     """`weight[p]` and `bias[p]` belong to node p."""
 
-    def __init__(
-        self, nodes: int, outputs: int, inputs: tuple[int, ...], generator: torch.Generator
-    ) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
-        fan_in = torch.Size(inputs).numel()
-        self.weight = initial((nodes, outputs, *inputs), fan_in, generator)
-        self.bias = initial((nodes, outputs), fan_in, generator)
+        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
 
-    def of(self, at: int | None) -> tuple[Tensor, Tensor]:
-        if at is None:
-            return self.weight, self.bias
-        return self.weight[at : at + 1], self.bias[at : at + 1]
+    @classmethod
+    def fresh(cls, shape: tuple[int, ...], generator: torch.Generator) -> "Affine":
+        """[nodes, outputs, *inputs], as torch's own layers begin, but from our own generator."""
+        bound = math.prod(shape[2:]) ** -0.5
+        sizes = shape, shape[:2]
+        return cls(*(torch.empty(s).uniform_(-bound, bound, generator=generator) for s in sizes))
+
+    def part(self, p: int) -> "Affine":
+        return Affine(self.weight[p : p + 1], self.bias[p : p + 1])
 
 
 class GroupedCnn(nn.Module):
     """Convolution, ReLU and max-pooling in each layer, then a linear layer; all nodes at once."""
 
-    def __init__(
-        self,
-        stage: StageSettings,
-        padding: str,
-        inputs: int,
-        outputs: int,
-        generator: torch.Generator,
-    ) -> None:
+    def __init__(self, conv: list[Affine], linear: Affine, pools: list[int], causal: bool) -> None:
         super().__init__()
-        self._causal = padding == "causal"
-        self._pools = stage.pools
-        sizes = zip([inputs, *stage.features], stage.features, stage.taps, strict=False)
-        layers = [Affine(stage.nodes, out, (into, taps), generator) for into, out, taps in sizes]
-        self.conv = nn.ModuleList(layers)
-        self._layers = layers
-        flat = stage.features[-1] * stage.pooled_length(padding)
-        self.linear = Affine(stage.nodes, outputs, (flat,), generator)
+        self.conv, self.linear = nn.ModuleList(conv), linear
+        self._layers, self._pools, self._causal = conv, pools, causal
 
-    def forward(self, registers: Tensor, at: int | None = None) -> Tensor:
+    @classmethod
+    def fresh(
+        cls, stage: StageSettings, padding: str, inputs: int, outputs: int, rng: torch.Generator
+    ) -> "GroupedCnn":
+        shapes = zip(stage.features, [inputs, *stage.features], stage.taps, strict=False)
+        conv = [Affine.fresh((stage.nodes, *shape), rng) for shape in shapes]
+        flat = stage.features[-1] * stage.pooled_length(padding)
+        linear = Affine.fresh((stage.nodes, outputs, flat), rng)
+        return cls(conv, linear, stage.pools, padding == "causal")
+
+    def part(self, p: int) -> "GroupedCnn":
+        conv = [layer.part(p) for layer in self._layers]
+        return GroupedCnn(conv, self.linear.part(p), self._pools, self._causal)
+
+    def forward(self, registers: Tensor) -> Tensor:
         h = registers.permute(1, 0, 3, 2)  # [nodes, samples, length, channels]
         for layer, pool in zip(self._layers, self._pools, strict=True):
-            weight, bias = layer.of(at)
+            weight, bias = layer.weight, layer.bias
             if self._causal:
                 h = functional.pad(h, (0, 0, weight.shape[3] - 1, 0))
             images = _convolve(h, weight, bias).flatten(0, 1)[:, :, None].permute(0, 3, 1, 2)
             # Pooling commutes with ReLU, and going first leaves it less to do.
             pooled = functional.max_pool2d(images, (pool, 1), ceil_mode=self._causal).relu()
             h = pooled.squeeze(3).mT.unflatten(0, h.shape[:2])
-        weight, bias = self.linear.of(at)
         flat = h.transpose(2, 3).flatten(2)  # channel-major
-        return torch.baddbmm(bias[:, None], flat, weight.mT).transpose(0, 1)
+        return torch.baddbmm(self.linear.bias[:, None], flat, self.linear.weight.mT).transpose(0, 1)
 
 
 def _convolve(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -97,10 +93,14 @@ def _convolve(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 class UserCnn(nn.Module):
     """A module from the user's factory at each node."""
 
-    def __init__(
-        self, factory: CnnFactory, stage: StageSettings, inputs: int, outputs: int
-    ) -> None:
+    def __init__(self, modules: list[nn.Module]) -> None:
         super().__init__()
+        self.nodes = nn.ModuleList(modules)
+
+    @classmethod
+    def fresh(
+        cls, factory: CnnFactory, stage: StageSettings, inputs: int, outputs: int
+    ) -> "UserCnn":
         modules = [factory(inputs, stage.q, outputs) for _ in range(stage.nodes)]
         for module in modules:
             if not isinstance(module, nn.Module):
@@ -112,8 +112,10 @@ class UserCnn(nn.Module):
                     f"cnn: the module should map [samples, {inputs}, {stage.q}] to "
                     f"[samples, {outputs}], but for 2 samples it gave {list(shape)}"
                 )
-        self.nodes = nn.ModuleList(modules)
+        return cls(modules)
 
-    def forward(self, registers: Tensor, at: int | None = None) -> Tensor:
-        modules = self.nodes if at is None else [self.nodes[at]]
-        return torch.stack([module(registers[:, p]) for p, module in enumerate(modules)], dim=1)
+    def part(self, p: int) -> "UserCnn":
+        return UserCnn([self.nodes[p]])
+
+    def forward(self, registers: Tensor) -> Tensor:
+        return torch.stack([module(registers[:, p]) for p, module in enumerate(self.nodes)], dim=1)

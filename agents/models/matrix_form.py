@@ -1,22 +1,24 @@
-"""The model run centrally: registers by matrix products. Training and the baselines use it."""
+"""The central fabric: registers by matrix products. Training and the baselines use it."""
 
-from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy.sparse import csr_array, vstack
 from torch import Tensor
 
-from aggsim.agents.models.aggregation import Model
+from aggsim.agents.fabric import Layer, StandIn, at_once
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.samples import Samples
+from aggsim.agents.setup.phases import Phase
 from aggsim.simulator.base.arrays import Floats, Sparse
 
 
-def register_rows(shift: Sparse, nodes: Sequence[int], q: int) -> Sparse:
-    """Row `k * len(nodes) + p` is row `nodes[p]` of S^k. It is as sparse as the neighborhoods."""
-    count = len(nodes)
+def register_rows(shift: Sparse, phase: Phase) -> Sparse:
+    """Row `k * count + p` is the pth receiver's row of S^k, as sparse as the neighborhoods."""
+    nodes, count = phase.receivers, len(phase.receivers)
     powers = [csr_array((np.ones(count), (np.arange(count), nodes)), (count, shift.shape[0]))]
-    for _ in range(q - 1):
+    for _ in phase.rounds:
         powers.append(powers[-1] @ shift)
     return csr_array(vstack(powers))
 
@@ -31,20 +33,44 @@ def relay(operator: Tensor, features: Tensor) -> Tensor:
     return products.unflatten(1, operator.shape[-3:-1]).permute(0, 2, 3, 1)
 
 
+class Diffused(NamedTuple):
+    """Readings that are given as their first registers, which training computes only once."""
+
+    registers: Floats
+
+
 class MatrixForm:
-    def __init__(self, model: Model, shift: Sparse) -> None:
-        self.model = model
-        self.shift = shift
-        stages = model.settings.stages
-        self._first = register_rows(shift, model.nodes_of(0), stages[0].q)
+    """It takes the readings as an array, or `Diffused`. Later signals are tensors."""
+
+    def __init__(self, model: AggregationGnn, shift: Sparse) -> None:
+        self.model, self.shift = model, shift
+        first, *later, _ = model.phases
+        self._first = register_rows(shift, first)
         self._operators = [
-            torch.from_numpy(
-                register_rows(shift, model.nodes_of(number), stage.q)[:, model.nodes_of(number - 1)]
-                .toarray()
-                .reshape(stage.q, stage.nodes, -1)
+            torch.from_numpy(register_rows(shift, p)[:, np.array(p.holders)].toarray()).unflatten(
+                0, (-1, len(p.receivers))
             )
-            for number, stage in enumerate(stages[1:], start=1)
+            for p in later
         ]
+
+    async def diffuse(self, phase: int, x: Any, stand_in: StandIn) -> Tensor:
+        if phase:
+            return relay(self._operators[phase - 1], x)
+        return torch.from_numpy(x.registers if type(x) is Diffused else self.first_registers(x))
+
+    async def read_out(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor:
+        return x
+
+    async def compute(self, phase: int, layer: Layer, x: Tensor) -> Tensor:
+        return layer(x)
+
+    def forward(self, x: Any) -> Tensor:
+        return at_once(self.model.program().run(self, x))
+
+    @torch.inference_mode()
+    def logits(self, signals: Floats) -> Floats:
+        """[samples, nodes, features] to [samples, classes]."""
+        return self.forward(signals).double().numpy()
 
     def first_registers(self, signals: Floats) -> Floats:
         """[samples, nodes, features] to [samples, selected, features, q]."""
@@ -53,26 +79,10 @@ class MatrixForm:
         registers = products.reshape(-1, len(self.model.selected), samples, features)
         return np.ascontiguousarray(registers.transpose(2, 1, 3, 0))
 
+    def all_first_registers(self, samples: Samples) -> Floats:
+        return np.concatenate([self.first_registers(signals) for _, signals in samples.chunks()])
+
     def independent_variances(self, variances: Floats) -> Floats:
         """Those of the first registers [selected, features, q], from [nodes, features]."""
         products = np.asarray(self._first.power(2) @ variances)
         return products.reshape(-1, len(self.model.selected), variances.shape[1]).transpose(1, 2, 0)
-
-    def all_first_registers(self, samples: Samples) -> Floats:
-        return np.concatenate([self.first_registers(signals) for _, signals in samples.chunks()])
-
-    def run(self, first_registers: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """Each stage's registers, and each stage's features."""
-        registers, features = [first_registers], [self.model.features(0, first_registers)]
-        for stage, operator in enumerate(self._operators, start=1):
-            registers.append(relay(operator, features[-1]))
-            features.append(self.model.features(stage, registers[-1]))
-        return registers, features
-
-    def forward(self, first_registers: Tensor) -> Tensor:
-        return self.model.logits(self.run(first_registers)[1][-1])
-
-    @torch.inference_mode()
-    def logits(self, signals: Floats) -> Floats:
-        """[samples, nodes, features] to [samples, classes]."""
-        return self.forward(torch.from_numpy(self.first_registers(signals))).double().numpy()

@@ -1,13 +1,15 @@
-"""The `[model]` and `[training]` tables of a scenario. Reading them does not import torch."""
+"""The `[model]` table of a scenario. Reading it does not import torch."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
 from aggsim.agents.selection.rules import Rule
+from aggsim.agents.setup.phases import Phase
 from aggsim.agents.setup.shift import ShiftKind
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.settings import Count, Probability, Settings
+from aggsim.simulator.base.settings import Count, Settings
 from aggsim.simulator.topology import Label
 
 Size = Annotated[int, Field(ge=1, le=4096)]
@@ -87,14 +89,15 @@ class ModelSettings(Settings):
                 )
         return self
 
-    @property
-    def rounds(self) -> list[range]:
-        """The rounds of each stage, counted from 0 through all of them."""
-        rounds: list[range] = []
-        for stage in self.stages:
-            start = rounds[-1].stop if rounds else 0
-            rounds.append(range(start, start + stage.q - 1))
-        return rounds
+    def phases(self, selected: Sequence[int], features: int, classes: int) -> list[Phase]:
+        """A diffusion for each stage, from the nodes of the one before, and then the readout."""
+        phases, holders, start = [], None, 0
+        *widths, last = features, *self.outputs(classes)
+        for stage, width in zip(self.stages, widths, strict=True):
+            rounds, receivers = range(start, start + stage.q - 1), selected[: stage.nodes]
+            phases.append(Phase(rounds, width, holders, receivers, cnns=1))
+            holders, start = receivers, rounds.stop
+        return [*phases, Phase(range(start, start), last, holders, selected[:1], cnns=0)]
 
     def outputs(self, classes: int) -> list[int]:
         """How many features each stage puts out. A lone last node puts out the logits."""
@@ -107,22 +110,3 @@ class ModelSettings(Settings):
                 f"out one value for each of the {classes} classes; leave outputs out"
             )
         return [*outputs[:-1], classes]
-
-
-class TrainingSettings(Settings):
-    epochs: Annotated[int, Field(ge=0)] = 40
-    batch_size: Count = 100
-    learning_rate: Annotated[float, Field(gt=0)] = 0.001
-    # Train on registers that suffer losses, the fill rule and the codec. Each sample meets a loss
-    # rate from the range [lowest, highest]; `true` means from 0 to twice the network's.
-    through_network: list[Probability] | bool = False
-
-    @field_validator("through_network", mode="before")
-    @classmethod
-    def _switch_or_range(cls, value: object) -> object:
-        match value:
-            case bool():
-                return value
-            case [int() | float() as lowest, int() | float() as highest] if 0 <= lowest <= highest:
-                return value
-        raise ValueError(f"should be true, false, or loss rates such as [0, 0.2], not {value!r}")

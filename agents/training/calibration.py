@@ -1,9 +1,12 @@
 """The constants that a model learns from its training samples without gradients."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
-from aggsim.agents.models.matrix_form import MatrixForm
+from aggsim.agents.fabric import Fabric, StandIn, at_once
+from aggsim.agents.models.matrix_form import Diffused, MatrixForm
 from aggsim.agents.samples import CHUNK_VALUES, Samples
 from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.simulator.base.arrays import Floats
@@ -42,24 +45,45 @@ def _variances(samples: Samples) -> Floats:
     return np.maximum(squares / len(samples) - (sums / len(samples)) ** 2, 0)
 
 
+class Recording:
+    """Another fabric, and the signal that was `sent` in each phase."""
+
+    def __init__(self, fabric: Fabric[Any]) -> None:
+        self._fabric, self.compute = fabric, fabric.compute
+        self.sent: list[Any] = []
+
+    async def diffuse(self, phase: int, x: Any, stand_in: StandIn) -> Any:
+        self.sent.append(x)
+        return await self._fabric.diffuse(phase, x, stand_in)
+
+    async def read_out(self, phase: int, x: Any, stand_in: StandIn) -> Any:
+        self.sent.append(x)
+        return await self._fabric.read_out(phase, x, stand_in)
+
+
 @torch.no_grad()
+def sent_signals(form: MatrixForm, x: Floats | Diffused) -> list[Any]:
+    recording = Recording(form)
+    at_once(form.model.program().run(recording, x))
+    return recording.sent
+
+
 def learn_means(form: MatrixForm, registers: Floats, samples: Samples) -> None:
     if form.model.readout is not None:  # a lone last node cannot go missing
-        batches = torch.from_numpy(registers).split(CALIBRATION_BATCH)
-        total = torch.stack([form.run(batch)[1][-1].sum(dim=0) for batch in batches]).sum(dim=0)
-        form.model.mean_features.copy_(total / len(registers))
+        batches = np.split(registers, range(CALIBRATION_BATCH, len(registers), CALIBRATION_BATCH))
+        sums = [sent_signals(form, Diffused(batch))[-1].sum(dim=0) for batch in batches]
+        form.model.mean_features.copy_(torch.stack(sums).sum(dim=0) / len(registers))
     readings = np.zeros((samples.nodes, samples.features))
     for _, signals in samples.chunks():
         readings += signals.sum(axis=0)
     form.model.mean_input.copy_(torch.from_numpy(readings / len(samples)))
 
 
-@torch.no_grad()
 def learn_spans(form: MatrixForm, samples: Samples) -> None:
-    model, shift, stages = form.model, form.shift, form.model.settings.rounds
-    work = sum(len(rounds) * width for rounds, width in zip(stages, model.widths, strict=False))
+    model, shift, phases = form.model, form.shift, form.model.phases
+    work = sum(len(phase.rounds) * phase.width for phase in phases)
     count = max(_FEWEST_SAMPLES, _SPAN_BUDGET // max(1, work * shift.nnz))
-    step = max(1, CHUNK_VALUES // (samples.nodes * max(model.widths)))
+    step = max(1, CHUNK_VALUES // (samples.nodes * max(phase.width for phase in phases)))
     # One row for each round, then the readout's, then the readings'.
     spans = np.zeros((len(model.spans) + 1, 2))
 
@@ -67,15 +91,12 @@ def learn_spans(form: MatrixForm, samples: Samples) -> None:
         spans[row] = min(spans[row, 0], values.min()), max(spans[row, 1], values.max())
 
     for _, signals in samples.spaced(count).chunks(min(step, CALIBRATION_BATCH)):
-        features = form.run(torch.from_numpy(form.first_registers(signals)))[1]
+        *diffused, features = map(np.asarray, sent_signals(form, signals))
         widen(-1, signals)
-        widen(-2, features[-1].numpy())
-        for stage, rounds in enumerate(stages):
-            if stage:
-                signals = np.zeros((len(signals), samples.nodes, model.widths[stage]))
-                signals[:, model.nodes_of(stage - 1)] = features[stage - 1].numpy()
-            values = signals.transpose(1, 0, 2).reshape(samples.nodes, -1)
-            for round in rounds:
+        widen(-2, features)
+        for phase, x in zip(phases, diffused, strict=False):
+            values = phase.padded(x, samples.nodes).transpose(1, 0, 2).reshape(samples.nodes, -1)
+            for round in phase.rounds:
                 widen(round, values)
                 values = np.asarray(shift @ values)
     model.spans.copy_(torch.from_numpy(spans[:-1]))

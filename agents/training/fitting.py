@@ -8,7 +8,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
-from aggsim.agents.models.settings import TrainingSettings
+from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import stream

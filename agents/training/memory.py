@@ -2,8 +2,9 @@
 
 import psutil
 
-from aggsim.agents.models.settings import ModelSettings, TrainingSettings
+from aggsim.agents.models.settings import ModelSettings
 from aggsim.agents.samples import Samples
+from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.errors import InputError
 
 # Calibration runs so many samples at once, whatever the batch size.

@@ -1,23 +1,27 @@
-"""Training through the network: registers that suffer its losses, fill rule and codec."""
+"""Training through the network: a fabric whose registers suffer its losses, fill rule and codec."""
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from aggsim.agents.engines.batch import kernels
-from aggsim.agents.engines.batch.propagation import fill_registers, over_the_wire, padded
+from aggsim.agents.engines.batch.propagation import Propagation
+from aggsim.agents.fabric import Layer, StandIn, at_once
 from aggsim.agents.models.matrix_form import MatrixForm, relay
-from aggsim.agents.models.settings import TrainingSettings
 from aggsim.agents.samples import CHUNK_VALUES, Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training import calibration
 from aggsim.agents.training.fitting import Forward
+from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.draws import digest, keys, uniform
-from aggsim.simulator.wire.codecs import CODECS, Quantizer
+from aggsim.simulator.wire.codecs import CODECS, Quantizer, Span
 
 
-class Rehearsal:
+class LossyTraining:
     """Each use of a sample draws a loss rate from the range, and then fresh losses at that rate.
 
     The readout is coded but not lost. Lateness, collisions and faults are not rehearsed.
@@ -31,10 +35,13 @@ class Rehearsal:
         seed: int,
         training: Samples,
     ) -> None:
-        self._deployment = deployment.for_training()
-        self._form = form
-        self._model = form.model
-        self._training = training
+        self._form, self._model, self._training = form, form.model, training
+        stack, phases = deployment.stack, form.model.phases
+        # Without the links that no register depends on, which on a large graph are most. Zero
+        # padding stays unless the scenario prunes it, since `renormalize` reacts to its loss.
+        lean = [phase if stack.prune else phase._replace(holders=None) for phase in phases[:-1]]
+        self._rounds = deployment.weights.pruned_rounds(lean, stack.fill.holds)
+        self._propagation = Propagation(deployment.weights, stack, phases, self._rounds)
         # Another seed than the run's, so that no test inference meets losses seen in training.
         self._seed = digest(seed, "rehearsal")
         self._used = 0
@@ -44,12 +51,15 @@ class Rehearsal:
         if isinstance(settings.through_network, list):
             self._loss, self._factors = np.ones_like(self._loss), settings.through_network
         # float32 and float64 are as exact as training itself.
-        self._coded = deployment.stack.codec not in (CODECS["float32"], CODECS["float64"])
+        self._coded = stack.codec not in (CODECS["float32"], CODECS["float64"])
+        self._quantized = isinstance(stack.codec, Quantizer)
+        places = len(self._loss) if stack.fill.holds else training.nodes
+        width = max(len(form.model.selected), *(phase.width for phase in phases[:-1]))
+        self._step = max(1, CHUNK_VALUES // max(1, places * width))
 
     def train(self, batch: Ints) -> Tensor:
         # The later stages' values move with the weights, so each epoch begins with new spans.
-        quantized = isinstance(self._deployment.stack.codec, Quantizer)
-        if quantized and self._used % len(self._training) == 0:
+        if self._quantized and self._used % len(self._training) == 0:
             calibration.learn_spans(self._form, self._training)
         self._used += len(batch)
         return self._logits(self._training, batch, np.arange(self._used - len(batch), self._used))
@@ -59,51 +69,59 @@ class Rehearsal:
         return lambda batch: self._logits(samples, batch, batch + (1 << 62))
 
     def _logits(self, samples: Samples, batch: Ints, numbers: Ints) -> Tensor:
-        topology, model = self._deployment.topology, self._model
-        places = len(topology.links) if self._deployment.stack.fill.holds else topology.nodes
-        step = max(1, CHUNK_VALUES // max(1, places * max(*model.widths[:-1], len(model.selected))))
-        parts = [slice(start, start + step) for start in range(0, len(batch), step)]
-        return torch.cat([self._forward(samples.signals(batch[p]), numbers[p]) for p in parts])
+        spans = self._model.spans.tolist() if self._coded else None
+        program, logits = self._model.program(), []
+        for part in (
+            slice(start, start + self._step) for start in range(0, len(batch), self._step)
+        ):
+            fabric = LossyFabric(self._propagation, self._arrivals(numbers[part]), spans)
+            signals: Any = samples.signals(batch[part])
+            logits.append(at_once(program.run(fabric, signals)))
+        return torch.cat(logits)
 
-    def _forward(self, signals: Floats, numbers: Ints) -> Tensor:
-        deployment, model = self._deployment, self._model
-        spans = [(low, high) for low, high in model.spans.tolist()] if self._coded else None
-        registers = fill_registers(deployment, 0, signals, self._arrivals(0, numbers), spans)
-        features = model.features(0, torch.from_numpy(registers))
-        for stage in range(1, len(deployment.stages)):
-            # Given the losses, a register is linear in the features. Sending unit vectors through
-            # the stage gives that linear map, and gradients flow through it.
-            arrivals = self._arrivals(stage, numbers)
-            units = np.broadcast_to(
-                np.eye(features.shape[1]), (*features.shape[:2], features.shape[1])
-            )
-            operator = fill_registers(deployment, stage, padded(deployment, units), arrivals, None)
-            linear = relay(torch.from_numpy(operator).permute(0, 3, 1, 2), features)
-            if spans is not None:
-                values = padded(deployment, features.detach().numpy())
-                linear = _with_values(
-                    linear, fill_registers(deployment, stage, values, arrivals, spans)
-                )
-            features = model.features(stage, linear)
-        if spans is not None:
-            exact = features.detach().double().numpy()
-            carried = over_the_wire(deployment.stack.codec, exact, spans[-1])
-            carried[:, 0] = exact[:, 0]
-            features = _with_values(features, carried)
-        return model.logits(features)
-
-    def _arrivals(self, stage: int, numbers: Ints) -> list[Mask]:
-        inferences = numbers.astype(np.uint64)
-        low, high = self._factors
+    def _arrivals(self, numbers: Ints) -> list[Mask]:
+        inferences, (low, high) = numbers.astype(np.uint64), self._factors
         factors = low + (high - low) * uniform(keys(self._seed, inferences, "rate"), 0)
-        masks = []
-        for round in self._deployment.stages[stage].rounds:
-            links = self._deployment.rounds[round].wiring.links
-            loss_keys = keys(self._seed, inferences, "loss", round)
-            masks.append(
-                kernels.survive(links.view(np.uint64), self._loss[links], factors, loss_keys)
+        return [
+            kernels.survive(
+                wiring.links.view(np.uint64),
+                self._loss[wiring.links],
+                factors,
+                keys(self._seed, inferences, "loss", round),
             )
-        return masks
+            for round, (wiring, _) in enumerate(self._rounds)
+        ]
+
+
+@dataclass(frozen=True)
+class LossyFabric:
+    """`arrivals` has a mask for each round. With no `spans`, the codec is left out."""
+
+    propagation: Propagation
+    arrivals: list[Mask]
+    spans: list[Span] | None
+
+    async def diffuse(self, phase: int, x: Any, stand_in: StandIn) -> Tensor:
+        def registers(values: Floats, spans: list[Span] | None) -> Floats:
+            return self.propagation.registers(phase, values, self.arrivals.__getitem__, spans)
+
+        if not isinstance(x, Tensor):  # the readings, which need no gradient
+            return torch.from_numpy(registers(x, self.spans))
+        # Given the losses, a register is linear in the features. Sending unit vectors through
+        # the stage gives that linear map, and gradients flow through it.
+        units = np.broadcast_to(np.eye(x.shape[1]), (*x.shape[:2], x.shape[1]))
+        linear = relay(torch.from_numpy(registers(units, None)).permute(0, 3, 1, 2), x)
+        if self.spans is None:
+            return linear
+        return _with_values(linear, registers(x.detach().numpy(), self.spans))
+
+    async def read_out(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor:
+        if self.spans is None:
+            return x
+        return _with_values(x, self.propagation.carried(x.detach().double().numpy(), self.spans))
+
+    async def compute(self, phase: int, layer: Layer, x: Tensor) -> Tensor:
+        return layer(x)
 
 
 def _with_values(tensor: Tensor, values: Floats) -> Tensor:

@@ -1,19 +1,20 @@
 """Central training of an Aggregation GNN."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
-from aggsim.agents.models.aggregation import Model, Sizes
+from aggsim.agents.models.aggregation_gnn import AggregationGnn, Sizes
 from aggsim.agents.models.cnn import CnnFactory
-from aggsim.agents.models.matrix_form import MatrixForm
-from aggsim.agents.models.settings import TrainingSettings
+from aggsim.agents.models.matrix_form import Diffused, MatrixForm
+from aggsim.agents.models.settings import ModelSettings
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training import calibration
 from aggsim.agents.training.fitting import Forward, fit
 from aggsim.agents.training.memory import check_memory
+from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import digest
@@ -21,32 +22,34 @@ from aggsim.simulator.draws import digest
 
 def train(
     deployment: Deployment,
+    architecture: ModelSettings,
+    selected: Sequence[int],
     samples: tuple[Samples, Samples],
     classes: int,
     settings: TrainingSettings,
     seed: int,
     cnn: CnnFactory | None = None,
     after_epoch: Callable[[], object] = lambda: None,
-) -> Model:
+) -> AggregationGnn:
     """`samples` is (training, validation). The model comes back in float64."""
-    check_memory(deployment.architecture, settings, samples[0], classes, cnn is not None)
+    check_memory(architecture, settings, samples[0], classes, cnn is not None)
     training, validation = (part.kept() for part in samples)
     # A user's module draws on torch's global generator, for its weights and for dropout.
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(digest(seed, "torch"))
         sizes = Sizes(training.nodes, training.features, classes)
-        model = Model(deployment.architecture, deployment.selected, sizes, seed, cnn).eval()
-        form = MatrixForm(model, deployment.shift)
+        model = AggregationGnn(architecture, selected, sizes, seed, cnn).eval()
+        form = MatrixForm(model, deployment.weights.shift)
         registers = _first_registers(form, training)
         if model.settings.standardize:
             calibration.standardize(form, registers, training)
         if settings.through_network:
             # Imported here because it compiles with Numba, which other runs need not wait for.
-            from aggsim.agents.training.through_network import Rehearsal
+            from aggsim.agents.training.through_network import LossyTraining
 
-            rehearsal = Rehearsal(deployment, form, settings, seed, training)
-            forward: Forward = rehearsal.train
-            validate = rehearsal.validation(validation)
+            lossy = LossyTraining(deployment, form, settings, seed, training)
+            forward: Forward = lossy.train
+            validate = lossy.validation(validation)
         else:
             forward = _on_registers(form, registers)
             validate = _on_registers(form, _first_registers(form, validation))
@@ -71,10 +74,10 @@ def _on_registers(form: MatrixForm, registers: Floats) -> Forward:
     distinct, which = np.unique(registers, axis=0, return_inverse=True)
     # A user's module may have dropout or batch statistics, and then each copy counts.
     if len(distinct) > len(registers) // 2 or form.model.has_user_cnn:
-        return lambda batch: form.forward(torch.from_numpy(registers[batch]))
+        return lambda batch: form.forward(Diffused(registers[batch]))
 
     def forward(batch: Ints) -> torch.Tensor:
         needed, places = np.unique(which[batch], return_inverse=True)
-        return form.forward(torch.from_numpy(distinct[needed]))[torch.from_numpy(places)]
+        return form.forward(Diffused(distinct[needed]))[torch.from_numpy(places)]
 
     return forward

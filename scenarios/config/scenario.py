@@ -1,10 +1,10 @@
 """A scenario: everything that decides a run's result."""
 
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
-from aggsim.agents.models.settings import ModelSettings, TrainingSettings
-from aggsim.agents.setup.deployment import Role
+from aggsim.agents.models.settings import ModelSettings
+from aggsim.agents.training.settings import TrainingSettings
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios.config.paths import as_text, map_paths
 from aggsim.scenarios.graphs.settings import GraphSettings
@@ -32,7 +32,7 @@ class Scenario(Settings):
 
     format: int = FORMAT
     seed: Seed = 0
-    role: Role = "aggregate"
+    role: Literal["aggregate", "collect"] = "aggregate"
     graph: GraphSettings
     task: TaskSettings
     model: ModelSettings = ModelSettings()

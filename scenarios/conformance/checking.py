@@ -10,8 +10,6 @@ import tomli_w
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.audit import difference
 from aggsim.agents.engines.outcome import Outcome
-from aggsim.agents.engines.solo import sink_alone
-from aggsim.agents.models.matrix_form import MatrixForm
 from aggsim.agents.training.fitting import one_thread
 from aggsim.protocols.protocol import Protocol
 from aggsim.protocols.settings import ProtocolSettings
@@ -19,7 +17,8 @@ from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.overrides import override
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.conformance.cases import DUPLICATION, PERFECT, REORDERING, Case, cases
-from aggsim.scenarios.runs.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError, ProtocolError
@@ -159,19 +158,18 @@ class _Bench:
 
     def __init__(self, table: dict[str, Any]) -> None:
         scenario = Scenario.of(table)
-        problem = Problem.of(scenario, Supplied())
-        self._samples, self._seed = problem.task.test.kept(), scenario.seed
+        experiment = Experiment.of(scenario, Problem.of(scenario, Supplied()))
+        self._samples = experiment.problem.task.test.kept()
         self._signals = self._samples.signals(np.arange(len(self._samples)))
-        self._deployment = deploy(scenario, problem)
-        self._model = Trained.fresh(scenario, problem, self._deployment, None, False).model
-        self._engine = AgentEngine(self._deployment, self._model, self._seed)
+        self._form = experiment.central(Trained.fresh(experiment).model)
+        self._engine = AgentEngine(experiment.deployment, self._form.model, scenario.seed)
         self.outcomes = self.run()
 
     def run(self) -> list[Outcome]:
         return list(self._engine.run(self._samples))
 
     def central(self) -> Floats:
-        return MatrixForm(self._model, self._deployment.shift).logits(self._signals)
+        return self._form.logits(self._signals)
 
     def leak(self) -> str | None:
         """Given the same messages at the same times, the sink must decide the same on its own."""
@@ -180,7 +178,7 @@ class _Bench:
             together = self._engine.infer(self._signals[0], 0, journal).outcome.logits
             # Any shared state now holds another inference's values.
             self._engine.infer(self._signals[1], 1)
-            alone = sink_alone(self._deployment, self._model, self._seed, self._signals[0], journal)
+            alone = self._engine.sink_alone(self._signals[0], 0, journal)
         except ProtocolError as error:
             found = f"failed: {error}"
         else:

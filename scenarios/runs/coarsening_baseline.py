@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from aggsim.agents.models.coarsening import CoarseningNetwork
-from aggsim.agents.models.settings import TrainingSettings
 from aggsim.agents.samples import Samples
 from aggsim.agents.training.fitting import Forward, fit
-from aggsim.scenarios.runs.experiment import Problem
+from aggsim.agents.training.settings import TrainingSettings
+from aggsim.scenarios.runs.problem import Problem
 
 
 def coarsening_accuracy(problem: Problem, settings: TrainingSettings, seed: int) -> float:

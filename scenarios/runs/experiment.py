@@ -1,115 +1,76 @@
-"""A scenario made real: its graph, its samples, and the nodes set up on the network."""
+"""A scenario set up on its problem: the network, the selected nodes, and their role."""
 
-import hashlib
-import json
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse import coo_array
 
-from aggsim.agents.engines.coverage import check_rehearsal
+from aggsim.agents.engines.coverage import check_lossy_training
+from aggsim.agents.fabric import Model
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
+from aggsim.agents.models.collect import Collect, collect_phase
+from aggsim.agents.models.matrix_form import MatrixForm
 from aggsim.agents.selection.rules import select
 from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.setup.phases import Phase
+from aggsim.agents.setup.routes import Routes
 from aggsim.agents.setup.shift import shift_operator
 from aggsim.scenarios.config.scenario import Scenario
-from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.graphs.settings import PythonGraph
-from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
-from aggsim.scenarios.tasks.overlap import fingerprints
-from aggsim.scenarios.tasks.signals.settings import SignalsTask
-from aggsim.scenarios.tasks.task import Task
+from aggsim.scenarios.runs.problem import Problem
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import Topology
 
-if TYPE_CHECKING:
-    from aggsim.agents.models.cnn import CnnFactory
-
-
-@dataclass(frozen=True)
-class Supplied:
-    """What a Python caller passes in place of files and settings."""
-
-    graph: Any = None
-    signals: Any = None
-    labels: Any = None
-    cnn: "CnnFactory | None" = None
-
-    def overrides(self) -> dict[str, str]:
-        """The kinds that stand for these in a scenario."""
-        if (self.signals is None) != (self.labels is None):
-            raise InputError("signals and labels go together: pass both or neither")
-        kinds = {"graph.kind": (self.graph, "python"), "task.kind": (self.signals, "signals")}
-        return {key: kind for key, (given, kind) in kinds.items() if given is not None}
-
 
 @dataclass(frozen=True, eq=False)
-class Problem:
-    """A graph and a task on it."""
-
-    graph: Graph
-    task: Task
+class Experiment:
+    scenario: Scenario
+    problem: Problem
+    selected: list[int]
+    deployment: Deployment
 
     @classmethod
-    def of(cls, scenario: Scenario, supplied: Supplied) -> "Problem":
-        source, task, seed = scenario.graph, scenario.task, scenario.seed
-        if isinstance(task, AuthorshipTask):
-            if source.kind != "word-adjacency":
-                raise InputError('graph.kind: authorship makes its own graph, "word-adjacency"')
-            return cls(*task.build_with_graph(seed))
-        adopted = isinstance(source, PythonGraph) and supplied.graph is not None
-        graph = source.adopt(supplied.graph) if adopted else source.build(seed)  # type: ignore[union-attr]
-        if isinstance(task, SignalsTask) and supplied.signals is not None:
-            return cls(graph, task.adopt(graph, seed, supplied.signals, supplied.labels))
-        return cls(graph, task.build(graph, seed))
+    def of(
+        cls, scenario: Scenario, problem: Problem, selected: list[int] | None = None
+    ) -> "Experiment":
+        """`selected` is given where a stored model has made the choice already."""
+        graph, task, architecture = problem.graph, problem.task, scenario.model
+        to_be_trained, shift = selected is None, shift_operator(graph.adjacency, architecture.shift)
+        entries = coo_array(graph.adjacency)
+        between = entries.row != entries.col
+        senders, receivers = (end[between].astype(np.int64) for end in entries.coords)
+        topology, rule = Topology(graph.labels, senders, receivers), architecture.selection
+        if isinstance(rule, list):
+            selected = selected or [topology.find(label, "model.selection") for label in rule]
+        else:
+            count = architecture.stages[0].nodes
+            selected = selected or select(rule, shift, graph.adjacency, count, scenario.seed)
+        order = np.argsort(topology.link_numbers(senders, receivers))
+        own = {key: values[between][order] for key, values in graph.link_values.items()}
+        network = Network(topology, scenario.network, own, graph.trace, {"sink": selected[0]})
+        for node in network.faults.slowdown.keys() - set(selected):
+            raise InputError(
+                f"network.faults.slow: node {graph.labels[node]!r} is not selected, so it computes "
+                "nothing"
+            )
+        stack = scenario.protocol.stack()
+        phases = architecture.phases(selected, task.test.features, len(task.classes))
 
-    @cached_property
-    def graph_digest(self) -> str:
-        """Of the labels, links and weights."""
-        matrix = self.graph.adjacency
-        digest = hashlib.sha256(json.dumps([str(label) for label in self.graph.labels]).encode())
-        for array, kind in ((matrix.indptr, "<i8"), (matrix.indices, "<i8"), (matrix.data, "<f4")):
-            digest.update(array.astype(kind).tobytes())
-        return digest.hexdigest()
+        def phases_on(routes: Routes) -> list[Phase]:
+            if scenario.role == "collect":
+                return [collect_phase(phases, topology, routes, stack.prune)]
+            return phases
 
-    @cached_property
-    def _training_prints(self) -> Any:
-        return fingerprints(self.task.train)
+        deployment = Deployment.of(network, stack, shift, selected[0], phases_on)
+        if to_be_trained and scenario.training.through_network:
+            check_lossy_training(deployment)
+        return cls(scenario, problem, selected, deployment)
 
-    @property
-    def data_digest(self) -> str:
-        """Of the training samples and their classes."""
-        labels = self.task.train.labels.astype("<i8").tobytes()
-        return hashlib.sha256(self._training_prints.tobytes() + labels).hexdigest()
+    def central(self, gnn: AggregationGnn) -> MatrixForm:
+        return MatrixForm(gnn, self.deployment.weights.shift)
 
-    @cached_property
-    def overlap(self) -> float:
-        """The share of test samples that also occur in training."""
-        return float(np.isin(fingerprints(self.task.test), self._training_prints).mean())
-
-
-def deploy(scenario: Scenario, problem: Problem, selected: list[int] | None = None) -> Deployment:
-    """`selected` is given where a stored model has made the choice already."""
-    graph, architecture, to_be_trained = problem.graph, scenario.model, selected is None
-    architecture.outputs(len(problem.task.classes))
-    shift = shift_operator(graph.adjacency, architecture.shift)
-    entries = coo_array(graph.adjacency)
-    between = entries.row != entries.col
-    senders, receivers = (end[between].astype(np.int64) for end in entries.coords)
-    topology = Topology(graph.labels, senders, receivers)
-    if selected is None and isinstance(architecture.selection, list):
-        selected = [topology.find(label, "model.selection") for label in architecture.selection]
-    elif selected is None and isinstance(architecture.selection, str):
-        count = architecture.stages[0].nodes
-        selected = select(architecture.selection, shift, graph.adjacency, count, scenario.seed)
-    assert selected is not None
-    order = np.argsort(topology.link_numbers(senders, receivers))
-    own = {key: values[between][order] for key, values in graph.link_values.items()}
-    network = Network(topology, scenario.network, own, graph.trace, {"sink": selected[0]})
-    stack = scenario.protocol.stack()
-    deployment = Deployment(network, shift, architecture, selected, stack, scenario.role)
-    if to_be_trained and scenario.training.through_network:
-        check_rehearsal(deployment)
-    return deployment
+    def in_role(self, gnn: AggregationGnn) -> Model:
+        """What the nodes run."""
+        if self.scenario.role == "collect":
+            return Collect(self.central(gnn), self.deployment.schedule.phases[0])
+        return gnn

@@ -8,11 +8,10 @@ import numpy as np
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.audit import difference
 from aggsim.agents.engines.outcome import Outcome
-from aggsim.agents.models.aggregation import Model
-from aggsim.agents.models.matrix_form import MatrixForm
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.samples import Samples
-from aggsim.agents.setup.deployment import Deployment
 from aggsim.scenarios.runs.engine_choice import Engine, uses_batch
+from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.progress import bar
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.wire.codecs import CODECS
@@ -37,16 +36,20 @@ class Measurement:
 
 
 def measure(
-    deployment: Deployment,
-    model: Model,
+    experiment: Experiment,
+    gnn: AggregationGnn,
     samples: Samples,
-    seed: int,
     engine: Engine,
     first_number: int = 0,
     progress: bool = False,
     audits: int = AUDITS,
 ) -> Measurement:
     """Sample i is inference `first_number + i`, which keys its random draws."""
+    deployment, model, seed = (
+        experiment.deployment,
+        experiment.in_role(gnn),
+        experiment.scenario.seed,
+    )
     agents, batched = AgentEngine(deployment, model, seed), uses_batch(engine, deployment)
     if batched:
         # Imported here because loading Numba takes a second that the agents need not wait.
@@ -67,7 +70,7 @@ def measure(
                     f"the engines disagree on inference {first_number + index}: {found}. This is "
                     "a bug in aggsim; the agents are the reference"
                 )
-    form = MatrixForm(model, deployment.shift)
+    form = experiment.central(gnn)
     central = np.concatenate([form.logits(signals) for _, signals in samples.chunks(100)])
     return Measurement(
         "batch" if batched else "agents",

@@ -6,21 +6,21 @@ import numpy as np
 
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.scenarios.config.scenario import Scenario
-from aggsim.scenarios.runs.experiment import Problem
+from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement
+from aggsim.scenarios.runs.problem import Problem
 
 # Rounding on the wire is worth a note once it changes this share of the decisions.
 _ROUNDED_AWAY = 0.05
 
 
-def notes(
-    scenario: Scenario, problem: Problem, deployment: Deployment, measured: Measurement
-) -> list[str]:
+def notes(experiment: Experiment, measured: Measurement) -> list[str]:
     """They hold no figures of the result, so that a sweep can tell which points share one."""
+    problem, deployment = experiment.problem, experiment.deployment
     return [
         *problem.graph.notes,
         *problem.task.notes,
-        *_on_links(scenario, problem, deployment),
+        *_on_links(experiment.scenario, problem, deployment),
         *_on_timing(deployment, measured),
         *_on_rounding(deployment, measured),
     ]

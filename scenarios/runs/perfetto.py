@@ -3,17 +3,15 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from aggsim.agents.engines.agent_engine import AgentEngine
-from aggsim.agents.models.aggregation import Model
-from aggsim.agents.samples import Samples
-from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.scenarios.files.saving import unused, write_atomically
+from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.simulator.base.errors import ProtocolError
 from aggsim.simulator.journal import Fate, Journal
 from aggsim.simulator.topology import Label
@@ -22,21 +20,14 @@ from aggsim.simulator.wire.encoding import Packet
 Event = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Tracer:
-    deployment: Deployment
-    model: Model
-    samples: Samples
-    seed: int
-
-    def write(self, number: int, path: Path) -> None:
-        """Run an inference again. If the protocol raises, the trace shows the way there."""
-        deployment, journal = self.deployment, Journal()
-        signal = self.samples.signals(np.array([number]))[0]
-        with suppress(ProtocolError):
-            AgentEngine(deployment, self.model, self.seed).infer(signal, number, journal)
-        text = _trace_json(journal, deployment.topology.labels, deployment.sink)
-        write_atomically(unused(path), text)
+def write_trace(experiment: Experiment, gnn: AggregationGnn, number: int, path: Path) -> None:
+    """Run an inference again. If the protocol raises, the trace shows the way there."""
+    deployment, problem, journal = experiment.deployment, experiment.problem, Journal()
+    engine = AgentEngine(deployment, experiment.in_role(gnn), experiment.scenario.seed)
+    with suppress(ProtocolError):
+        engine.infer(problem.task.test.signals(np.array([number]))[0], number, journal)
+    text = _trace_json(journal, problem.graph.labels, deployment.schedule.sink)
+    write_atomically(unused(path), text)
 
 
 def _trace_json(journal: Journal, labels: Sequence[Label], sink: int) -> str:

@@ -14,10 +14,11 @@ from aggsim.scenarios.config.scenario import Scenario, section
 from aggsim.scenarios.files.saving import check_writable, is_taken
 from aggsim.scenarios.runs import summarizing
 from aggsim.scenarios.runs.engine_choice import Engine, uses_batch
-from aggsim.scenarios.runs.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.notes import notes
-from aggsim.scenarios.runs.perfetto import Tracer
+from aggsim.scenarios.runs.perfetto import write_trace
+from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.run_folder import NotSavedError, Run, save_run
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.simulator.base.errors import InputError, ProtocolError
@@ -80,33 +81,31 @@ def run(
         problem = Problem.of(settings, supplied)
         if stored is not None and model is not None:
             stored.check_fit(problem, Path(model))
-        deployment = deploy(settings, problem, stored.model.selected if stored else None)
-        uses_batch(engine, deployment)
-        trained = stored or Trained.fresh(settings, problem, deployment, cnn, progress)
-        task, seed = problem.task, settings.seed
-        tracer = Tracer(deployment, trained.model, task.test, seed)
+        experiment = Experiment.of(settings, problem, stored.model.selected if stored else None)
+        uses_batch(engine, experiment.deployment)
+        trained, task = stored or Trained.fresh(experiment, cnn, progress), problem.task
         try:
-            measured = measure(deployment, trained.model, task.test, seed, engine, 0, progress)
+            measured = measure(experiment, trained.model, task.test, engine, 0, progress)
         except ProtocolError as error:
             if trace is not None:
-                tracer.write(error.inference, Path(trace))
+                write_trace(experiment, trained.model, error.inference, Path(trace))
             raise
 
-        found = notes(settings, problem, deployment, measured)
+        found = notes(experiment, measured)
         same_data = trained.provenance.data == problem.data_digest
         if not same_data:
             found.append("The model was trained on other samples, so the overlap is unknown.")
         overlap = problem.overlap if same_data else None
-        summary = summarizing.summarize(measured, deployment, task.classes, overlap, found)
+        summary = summarizing.summarize(measured, experiment, overlap, found)
         inferences = summarizing.inferences(measured, task.classes)
         result = Run(summary, inferences, settings.table(), None)
         try:
             if out is not None:
-                details = summarizing.details(measured, deployment, problem.graph)
+                details = summarizing.details(measured, experiment)
                 folder = save_run(result, details, trained.dump(), Path(out))
                 result = replace(result, folder=folder)
             if trace is not None:  # last, as it may be meant to go into the run's folder
-                tracer.write(0, Path(trace))
+                write_trace(experiment, trained.model, 0, Path(trace))
         except (InputError, OSError) as error:
             unsaved = NotSavedError(str(error))
             unsaved.run = result

@@ -7,8 +7,7 @@ from statistics import NormalDist, fmean
 
 import numpy as np
 
-from aggsim.agents.setup.deployment import Deployment
-from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement
 from aggsim.scenarios.runs.results import Details, Energy, GraphSize, Inference, Latency, Summary
 from aggsim.simulator.topology import Label
@@ -35,12 +34,9 @@ def wilson_interval(right: int, total: int) -> tuple[float, float]:
 
 
 def summarize(
-    measured: Measurement,
-    deployment: Deployment,
-    classes: Sequence[Label],
-    overlap: float | None,
-    notes: Sequence[str],
+    measured: Measurement, experiment: Experiment, overlap: float | None, notes: Sequence[str]
 ) -> Summary:
+    deployment, classes = experiment.deployment, experiment.problem.task.classes
     outcomes, labels, count = measured.outcomes, measured.labels, len(measured.outcomes)
     ledgers = [outcome.ledger for outcome in outcomes]
     confusion = np.zeros((len(classes), len(classes) + 1), np.int64)
@@ -52,7 +48,7 @@ def summarize(
         if outcome.logits is not None
     ]
     on_radio = ledgers[0].airtime_s is not None
-    topology = deployment.topology
+    topology = deployment.network.topology
     return Summary(
         inferences=count,
         answered=len(errors) / count,
@@ -63,8 +59,8 @@ def summarize(
         central_accuracy=np.mean(measured.central_logits.argmax(axis=1) == labels),
         max_logit_error=max(errors, default=None),
         overlap=overlap,
-        rounds=len(deployment.rounds),
-        readout_hops=deployment.readout_hops,
+        rounds=len(deployment.schedule.rounds),
+        readout_hops=deployment.schedule.readout_hops,
         **{name: fmean(getattr(ledger, name) for ledger in ledgers) for name in _COUNTS},
         dropped=_means((ledger.dropped for ledger in ledgers), count),
         readout_complete=fmean(outcome.readout_complete for outcome in outcomes),
@@ -74,7 +70,7 @@ def summarize(
         counters=_means((ledger.counters for ledger in ledgers), count),
         engine=measured.engine,
         graph=GraphSize(nodes=topology.nodes, links=len(topology.links)),
-        selected=[topology.labels[node] for node in deployment.selected],
+        selected=[topology.labels[node] for node in experiment.selected],
         classes=list(classes),
         confusion=confusion.tolist(),
         stalls=dict(Counter(o.stall for o in outcomes if o.stall).most_common(_MOST_STALLS)),
@@ -128,14 +124,14 @@ def inferences(measured: Measurement, classes: Sequence[Label]) -> list[Inferenc
     ]
 
 
-def details(measured: Measurement, deployment: Deployment, graph: Graph) -> Details:
-    topology = deployment.topology
+def details(measured: Measurement, experiment: Experiment) -> Details:
+    graph, topology = experiment.problem.graph, experiment.deployment.network.topology
     once = (topology.senders < topology.receivers) | (topology.reverse < 0)
     edges = np.column_stack([topology.senders, topology.receivers])[once]
     register = next((o.register for o in measured.outcomes if o.register is not None), None)
     return Details(
         labels=list(graph.labels),
-        stages=[deployment.selected[: stage.nodes] for stage in deployment.architecture.stages],
+        stages=[experiment.selected[: stage.nodes] for stage in experiment.scenario.model.stages],
         frames=measured.load[:, 0].tolist(),
         bytes=measured.load[:, 1].tolist(),
         energy_j=measured.energy_j.sum(axis=1).tolist() if measured.energy_j.any() else None,

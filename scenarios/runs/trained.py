@@ -3,35 +3,31 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from aggsim.agents.models.aggregation import Model
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.cnn import CnnFactory
-from aggsim.agents.models.storage import Provenance, dump_model, load_model
-from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.training.storage import Provenance, dump_model, load_model
 from aggsim.agents.training.training import train
-from aggsim.scenarios.config.scenario import Scenario
-from aggsim.scenarios.runs.experiment import Problem
+from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.runs.progress import bar
 from aggsim.simulator.base.errors import InputError
 
 
 @dataclass(frozen=True)
 class Trained:
-    model: Model
+    model: AggregationGnn
     provenance: Provenance
 
     @classmethod
     def fresh(
-        cls,
-        scenario: Scenario,
-        problem: Problem,
-        deployment: Deployment,
-        cnn: CnnFactory | None,
-        progress: bool,
+        cls, experiment: Experiment, cnn: CnnFactory | None = None, progress: bool = False
     ) -> "Trained":
+        scenario, problem = experiment.scenario, experiment.problem
         task, settings = problem.task, scenario.training
         with bar("Training", settings.epochs, progress) as advance:
             samples, classes = (task.train, task.valid), len(task.classes)
-            model = train(deployment, samples, classes, settings, scenario.seed, cnn, advance)
+            plan = experiment.deployment, scenario.model, experiment.selected
+            model = train(*plan, samples, classes, settings, scenario.seed, cnn, advance)
         provenance = Provenance(
             graph=problem.graph_digest,
             data=problem.data_digest,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aggsim.scenarios.config.loading import load
-from aggsim.scenarios.runs.experiment import Supplied
+from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.axes import Axis
 from aggsim.scenarios.sweeps.execution import Execution
 from aggsim.scenarios.sweeps.points import COARSENING

@@ -11,7 +11,7 @@ from aggsim.agents.models.cnn import CnnFactory
 from aggsim.scenarios.config.loading import Source, load
 from aggsim.scenarios.report.reporting import report
 from aggsim.scenarios.runs.engine_choice import Engine
-from aggsim.scenarios.runs.experiment import Supplied
+from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.axes import read_axes
 from aggsim.scenarios.sweeps.execution import Execution
 from aggsim.scenarios.sweeps.points import COLLECT, NO_EXCHANGE

@@ -12,7 +12,7 @@ from aggsim.scenarios.config.scenario import Table
 from aggsim.scenarios.files.saving import write_atomically
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.runs.engine_choice import Engine
-from aggsim.scenarios.runs.experiment import Supplied
+from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.code_digests import is_installed, source_file
 from aggsim.scenarios.sweeps.data_files import files_at
 from aggsim.scenarios.sweeps.execution import Workers

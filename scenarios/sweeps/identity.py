@@ -9,7 +9,7 @@ from typing import Any
 import joblib
 
 from aggsim.scenarios.config.scenario import Scenario
-from aggsim.scenarios.runs.experiment import Supplied
+from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps import code_digests
 from aggsim.scenarios.sweeps.data_files import content_digest, files_at, whole_folder_digests
 from aggsim.scenarios.sweeps.records import Manifest, PointRecord, short_digest

@@ -12,9 +12,10 @@ from aggsim.scenarios.config.paths import map_paths
 from aggsim.scenarios.config.scenario import Scenario, Table
 from aggsim.scenarios.runs.coarsening_baseline import coarsening_accuracy
 from aggsim.scenarios.runs.engine_choice import Engine
-from aggsim.scenarios.runs.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.notes import notes
+from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.summarizing import summarize
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.scenarios.runs.versions import versions
@@ -108,19 +109,17 @@ def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
         done.trial = Trial(point=job.point, seed=seed, central_accuracy=accuracy)
         return
     trained = _stored_model(job, scratch)
-    if trained is None:
-        deployment = deploy(scenario, problem)
-        trained = Trained.fresh(scenario, problem, deployment, job.supplied.cnn, progress=False)
-        done.model = trained.dump()
-    else:
+    if trained is not None:
         trained.check_fit(problem, Path("the sweep's stored model"))
-        deployment = deploy(scenario, problem, trained.model.selected)
+    experiment = Experiment.of(scenario, problem, trained.model.selected if trained else None)
+    if trained is None:
+        trained = Trained.fresh(experiment, job.supplied.cnn)
+        done.model = trained.dump()
     task, model = problem.task, trained.model
-    tested = measure(deployment, model, task.test, seed, job.engine)
+    tested = measure(experiment, model, task.test, job.engine)
     # As many as there are test samples, which bounds the extra cost. The test's audit stands.
     valid = task.valid.spaced(len(task.test))
-    validated = measure(deployment, model, valid, seed, job.engine, _FIRST_VALIDATION, audits=0)
-    found = notes(scenario, problem, deployment, tested)
-    test = summarize(tested, deployment, task.classes, problem.overlap, found)
-    validation = summarize(validated, deployment, task.classes, None, ())
+    validated = measure(experiment, model, valid, job.engine, _FIRST_VALIDATION, audits=0)
+    test = summarize(tested, experiment, problem.overlap, notes(experiment, tested))
+    validation = summarize(validated, experiment, None, ())
     done.trial = Trial(point=job.point, seed=seed, test=test, validation=validation)

@@ -12,7 +12,8 @@ from aggsim.scenarios.config.loading import Draft
 from aggsim.scenarios.config.overrides import override
 from aggsim.scenarios.config.scenario import Scenario, Table, section
 from aggsim.scenarios.runs.engine_choice import uses_batch
-from aggsim.scenarios.runs.experiment import Problem, Supplied, deploy
+from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
 from aggsim.scenarios.sweeps.execution import Execution
 from aggsim.scenarios.sweeps.identity import Identities, Identity
@@ -77,7 +78,7 @@ class Planner:
             table = override(self._base, changes, self._chosen)
             scenario = Scenario.of(table)
             problem = self._problem_of(scenario)
-            deployment = deploy(scenario, problem)
+            deployment = Experiment.of(scenario, problem).deployment
             if baseline is None:
                 uses_batch(self._execution.engine, deployment)
             if self._execution.cluster is None:

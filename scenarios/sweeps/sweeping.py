@@ -7,7 +7,7 @@ from typing import Any
 
 from aggsim.protocols.plugins import reference_to
 from aggsim.scenarios.config.loading import Draft
-from aggsim.scenarios.runs.experiment import Supplied
+from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.runs.progress import bar
 from aggsim.scenarios.runs.versions import versions
 from aggsim.scenarios.sweeps.axes import Axis, merged

@@ -12,7 +12,7 @@ from aggsim.simulator.base.settings import LONGEST_S, to_ns
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.links.delivery_trace import DeliveryTrace
 from aggsim.simulator.links.replay import Replay
-from aggsim.simulator.media.kinds import NetworkSettings, RadioSettings, ReplaySettings
+from aggsim.simulator.links.settings import LinkSettings, ReplaySettings
 from aggsim.simulator.topology import Topology
 from aggsim.simulator.wire.encoding import Tag
 
@@ -35,7 +35,7 @@ class LinkModel:
 
     def __init__(
         self,
-        settings: NetworkSettings,
+        settings: LinkSettings,
         topology: Topology,
         own: Mapping[str, Floats],
         trace: DeliveryTrace | None,
@@ -44,7 +44,7 @@ class LinkModel:
             own, trace = {}, None
         if trace is None and settings.replay != ReplaySettings():
             raise InputError("network.replay: needs a K7 trace as the graph, with from_graph on")
-        if "bandwidth" in own and isinstance(settings, RadioSettings):
+        if "bandwidth" in own and settings.has_one_rate:
             raise InputError(
                 "the graph gives its links a bandwidth, but a radio has one rate for all; "
                 "set network.from_graph = false, or take the attribute out"
@@ -104,6 +104,7 @@ class Links:
         self._ratios = None if model.replay is None else model.replay.ratios(draws)
         self._bursts: dict[int, tuple[int, bool]] = {}
         self._first_delays: dict[Tag, list[int] | int] = {}
+        self.bandwidth, self.instant = model.bandwidth, model.instant
         self.duplicating = model.settings.duplicate > 0
         self.lossy = model.lossy or model.replay is not None
 

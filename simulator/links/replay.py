@@ -6,7 +6,7 @@ from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.links.delivery_trace import DeliveryTrace
-from aggsim.simulator.media.kinds import ReplaySettings
+from aggsim.simulator.links.settings import ReplaySettings
 from aggsim.simulator.topology import Topology
 
 

@@ -2,28 +2,32 @@
 
 import math
 from collections import defaultdict, deque
-from typing import TYPE_CHECKING
+from typing import Literal
 
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import DELIVERY
-from aggsim.simulator.media.medium import Medium
+from aggsim.simulator.media.medium import Medium, MediumSettings, Port
 from aggsim.simulator.wire.encoding import Packet
 
-if TYPE_CHECKING:
-    from aggsim.simulator.bus import Bus
+
+class PointToPointSettings(MediumSettings):
+    medium: Literal["point-to-point"] = "point-to-point"
+
+    def open(self, port: Port) -> Medium:
+        return PointToPoint(port, self.header_bytes)
 
 
 class PointToPoint(Medium):
-    def __init__(self, bus: "Bus") -> None:
-        super().__init__(bus)
-        self._header_bytes = bus.network.settings.header_bytes
-        self._bandwidth = bus.network.links.bandwidth
+    def __init__(self, port: Port, header_bytes: int) -> None:
+        self._port = port
+        self._header_bytes = header_bytes
+        self._bandwidth = port.links.bandwidth
         self._queues: defaultdict[int, deque[Packet]] = defaultdict(deque)
 
     def transmit(self, packet: Packet, links: dict[int, int]) -> None:
         for receiver, link in links.items():
             if self._bandwidth.item(link) == math.inf:
-                self.bus.count_frame(packet.sender, len(packet.payload))
+                self._port.load.count_frame(packet.sender, len(packet.payload))
                 self._cross(packet, receiver, link)
                 continue
             self.held += 1
@@ -33,17 +37,17 @@ class PointToPoint(Medium):
                 self._begin(queue, receiver, link)
 
     def crash(self, node: int) -> None:
-        for receiver, link in self.bus.network.topology.outward[node].items():
+        for receiver, link in self._port.topology.outward[node].items():
             queue = self._queues.pop(link, deque())
             while queue:
                 self.held -= 1
-                self.bus.drop(queue.popleft(), receiver, "crash")
+                self._port.drop(queue.popleft(), receiver, "crash")
 
     def _begin(self, queue: deque[Packet], receiver: int, link: int) -> None:
         size = len(queue[0].payload)
-        self.bus.count_frame(queue[0].sender, size)
+        self._port.load.count_frame(queue[0].sender, size)
         duration_ns = to_ns(8 * (size + self._header_bytes) / self._bandwidth.item(link))
-        self.bus.clock.call(duration_ns, DELIVERY, self._end, queue, receiver, link)
+        self._port.clock.call(duration_ns, DELIVERY, self._end, queue, receiver, link)
 
     def _end(self, queue: deque[Packet], receiver: int, link: int) -> None:
         if not queue:  # the sender crashed
@@ -54,9 +58,9 @@ class PointToPoint(Medium):
             self._begin(queue, receiver, link)
 
     def _cross(self, packet: Packet, receiver: int, link: int) -> None:
-        bus = self.bus
-        nth = bus.use("link", packet.tag, link)
-        if bus.links.lossy and bus.links.loses(link, packet.tag, nth):
-            bus.drop(packet, receiver, "loss")
+        port = self._port
+        nth = port.use("link", packet.tag, link)
+        if port.links.lossy and port.links.loses(link, packet.tag, nth):
+            port.drop(packet, receiver, "loss")
         else:
-            bus.land(packet, receiver, link, nth)
+            port.land(packet, receiver, link, nth)

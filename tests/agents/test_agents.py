@@ -43,7 +43,8 @@ def test_a_register_holds_powers_of_the_transposed_adjacency(seed):
     r = rig(graph, [(1, 4)], model={"shift": "adjacency"})
     shift = nx.to_numpy_array(graph).T
     expected = [
-        (np.linalg.matrix_power(shift, k) @ r.signal())[r.deployment.sink] for k in range(4)
+        (np.linalg.matrix_power(shift, k) @ r.signal())[r.deployment.schedule.sink]
+        for k in range(4)
     ]
     assert_close(r.outcome().register.values.T, expected)
 
@@ -53,7 +54,9 @@ def test_a_signal_affects_a_register_exactly_if_it_is_within_q_minus_one_hops(se
     graph = random_graph(np.random.default_rng(seed))
     r = rig(graph, [(1, q)], seed=seed, network={"jitter": "5ms"})
     before = r.outcome().register.values
-    for node, hops in dict(nx.single_target_shortest_path_length(graph, r.deployment.sink)).items():
+    for node, hops in dict(
+        nx.single_target_shortest_path_length(graph, r.deployment.schedule.sink)
+    ).items():
         signal = r.signal().copy()
         signal[node] += 1000
         after = r.infer(signal=signal).outcome.register.values
@@ -101,7 +104,7 @@ def test_an_overflow_on_the_wire_is_an_error_and_not_a_decision():
 def test_the_readout_travels_hop_by_hop():
     r = rig(nx.path_graph(6), [(3, 1)], model={"selection": [1, 5, 0]}, network={"compute": "7ms"})
     outcome = r.outcome()
-    assert r.deployment.readout_hops == 4
+    assert r.deployment.schedule.readout_hops == 4
     assert (outcome.ledger.messages, outcome.latency_ns) == (4 + 1, 11_000_000)
 
 
@@ -109,7 +112,10 @@ def test_the_readout_travels_hop_by_hop():
 def test_a_route_takes_the_fewest_expected_transmissions(loss, route):
     graph = nx.Graph([(0, 1), (1, 2), (0, 2, {"loss": loss})])
     deployment = rig(graph, [(2, 1)], model={"selection": [0, 2]}).deployment
-    assert (deployment.route(2), deployment.readout_hops) == (route, len(route) - 1)
+    assert (deployment.schedule.routes.path(2), deployment.schedule.readout_hops) == (
+        route,
+        len(route) - 1,
+    )
 
 
 def test_a_selected_node_with_no_route_to_the_sink_is_refused():
@@ -132,7 +138,7 @@ def test_pruning_leaves_out_the_zero_padding():
     )
     sent = [
         {*zip(x.wiring.senders.tolist(), x.wiring.receivers.tolist(), strict=True)}
-        for x in r.deployment.rounds
+        for x in r.deployment.schedule.rounds
     ]
     assert sent == [{(0, 1), (4, 3)}, {(1, 0), (1, 2), (3, 2)}, {(0, 1), (2, 1)}, {(1, 0)}]
 
@@ -169,7 +175,7 @@ def test_pruning_never_changes_a_logit(seed):
 def test_collect_sends_each_reading_along_a_shortest_route(seed):
     graph = random_graph(np.random.default_rng(seed))
     r = rig(graph, [(2, 3), (1, 2)], role="collect", network={"compute": "10ms"})
-    hops = dict(nx.single_target_shortest_path_length(graph, r.deployment.sink)).values()
+    hops = dict(nx.single_target_shortest_path_length(graph, r.deployment.schedule.sink)).values()
     outcome = r.outcome()
     assert outcome.ledger.frames == sum(hops)
     assert outcome.latency_ns == (max(hops) + 3 * 10) * 10**6

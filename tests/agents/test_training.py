@@ -9,18 +9,19 @@ from torch import nn
 
 import aggsim
 from aggsim.agents.models.cnn import GroupedCnn
-from aggsim.agents.models.matrix_form import MatrixForm
-from aggsim.agents.models.settings import StageSettings, TrainingSettings
+from aggsim.agents.models.matrix_form import Diffused
+from aggsim.agents.models.settings import StageSettings
 from aggsim.agents.samples import Samples
 from aggsim.agents.training import calibration, training
 from aggsim.agents.training.fitting import fit
-from aggsim.agents.training.through_network import Rehearsal
+from aggsim.agents.training.settings import TrainingSettings
+from aggsim.agents.training.through_network import LossyTraining
 
 
 @given(st.integers(1, 3), st.integers(1, 12), st.integers(1, 4), st.integers(1, 3))
 def test_the_causal_cnn_against_torchs_own_layers(nodes, q, taps, pool):
     stage = StageSettings(nodes=nodes, q=q, features=[4, 5], taps=[taps, 2], pool=[pool, 2])
-    cnn = GroupedCnn(stage, "causal", 2, 3, torch.Generator().manual_seed(q))
+    cnn = GroupedCnn.fresh(stage, "causal", 2, 3, torch.Generator().manual_seed(q))
     registers = torch.randn(6, nodes, 2, q, generator=torch.Generator().manual_seed(0))
     for p in range(nodes):
         h = registers[:, p]
@@ -30,7 +31,7 @@ def test_the_causal_cnn_against_torchs_own_layers(nodes, q, taps, pool):
             h = nn.functional.max_pool1d(h, size, ceil_mode=True)
         expected = nn.functional.linear(h.flatten(1), cnn.linear.weight[p], cnn.linear.bias[p])
         torch.testing.assert_close(cnn(registers)[:, p], expected)
-        torch.testing.assert_close(cnn(registers[:, p : p + 1], at=p)[:, 0], expected)
+        torch.testing.assert_close(cnn.part(p)(registers[:, p : p + 1])[:, 0], expected)
 
 
 def test_fit_keeps_the_best_validation_epoch_and_not_the_last():
@@ -51,12 +52,12 @@ def test_fit_keeps_the_best_validation_epoch_and_not_the_last():
 
 def test_sharing_a_pass_between_like_samples_leaves_the_gradient_as_it_is():
     r = rig(nx.cycle_graph(6), [(2, 3), (2, 2)])
-    form = MatrixForm(r.model, r.deployment.shift)
+    form = r.form
     registers = form.all_first_registers(r.samples)[np.arange(30) % 4]
     batch = np.array([0, 4, 1, 8, 7, 3])
     outputs = (
         training._on_registers(form, registers)(batch),
-        form.forward(torch.from_numpy(registers[batch])),
+        form.forward(Diffused(registers[batch])),
     )
     shared, plain = (torch.autograd.grad((out**2).sum(), r.model.parameters()) for out in outputs)
     torch.testing.assert_close(shared, plain)
@@ -67,7 +68,7 @@ def test_standardizing_has_a_floor_where_readings_cancel_and_mutes_what_is_const
     # The leaves' first features vary by 3 and cancel to within 1e-9. The hub's second is constant.
     signals = np.array([[[1, 5], [3, 0], [-3, 0]], [[3, 5], [-3, 4], [3 + 2e-9, 4]]])
     samples = Samples.of(signals, np.arange(2))
-    form = MatrixForm(r.model, r.deployment.shift)
+    form = r.form
     calibration.standardize(form, form.all_first_registers(samples), samples)
     np.testing.assert_allclose(r.model.center[0], [[2, 1e-9], [5, 4]], rtol=1e-6)
     np.testing.assert_allclose(r.model.scale[0], [[1, 1e-3 * np.hypot(3, 3)], [np.inf, 4]])
@@ -105,8 +106,8 @@ def test_spans_cover_every_node_in_each_round():
 def test_rehearsal_computes_what_the_agents_would_under_the_same_losses(fill, codec, prune):
     protocol = {"name": "deadline", "fill": fill, "codec": codec, "prune": prune, "retries": 40}
     r = rig(nx.wheel_graph(7), [(3, 3), (2, 4)], network={"loss": 0.3}, protocol=protocol)
-    form = MatrixForm(r.model, r.deployment.shift)
-    rehearsal = Rehearsal(
+    form = r.form
+    rehearsal = LossyTraining(
         r.deployment, form, TrainingSettings(through_network=[0.3, 0.3]), 0, r.samples
     )
     r.seed = rehearsal._seed
@@ -118,12 +119,12 @@ def test_rehearsal_computes_what_the_agents_would_under_the_same_losses(fill, co
 
 def test_rehearsal_draws_loss_rates_from_the_whole_range():
     r = rig(nx.complete_graph(30), [(30, 2)], network={"loss": 0.2})
-    form = MatrixForm(r.model, r.deployment.shift)
+    form = r.form
     for setting, expected in (([0.1, 0.5], [0.14, 0.3, 0.46]), (True, [0.04, 0.2, 0.36])):
-        rehearsal = Rehearsal(
+        rehearsal = LossyTraining(
             r.deployment, form, TrainingSettings(through_network=setting), 0, r.samples
         )
-        rates = 1 - rehearsal._arrivals(0, np.arange(1000))[0].mean(axis=1)
+        rates = 1 - rehearsal._arrivals(np.arange(1000))[0].mean(axis=1)
         assert np.quantile(rates, [0.1, 0.5, 0.9]) == pytest.approx(expected, abs=0.02)
 
 

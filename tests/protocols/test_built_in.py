@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from rigs import random_graph, random_stages, rig
 
 from aggsim import InputError, Protocol
+from aggsim.agents.fabric import on_arrays
 from aggsim.simulator import world
 from aggsim.simulator.journal import Journal
 
@@ -16,7 +17,7 @@ PLAIN = {"shift": "adjacency"}
 def test_a_ring_of_eight_with_q_four_takes_three_rounds():
     r = rig(RING, [(1, 4)], network={"latency": "10ms"}, protocol={"codec": "float32"})
     outcome = r.outcome()
-    assert len(r.deployment.rounds) == 3
+    assert len(r.deployment.schedule.rounds) == 3
     assert (outcome.ledger.messages, outcome.latency_ns) == (48, 30_000_000)
     assert outcome.ledger.payload_bytes == 48 * 8
 
@@ -54,8 +55,9 @@ def test_deadline_ends_a_round_early_when_all_are_heard():
 
 def test_a_missing_origin_takes_its_training_mean():
     r = rig(RING, [(2, 1)], network={"loss": 1.0}, protocol={"name": "deadline"})
-    own = r.model.run_stage(0, r.signal()[None, :2, :, None])[0, 0]
-    expected = r.model.decide(np.array([[own, r.model.mean_features[1]]]))[0]
+    program = r.model.program()
+    own = on_arrays(program.stages[0].layer, r.signal()[None, :2, :, None])[0, 0]
+    expected = on_arrays(program.readout.layer, np.array([[own, r.model.mean_features[1]]]))[0]
     np.testing.assert_allclose(r.outcome().logits, expected)
 
 

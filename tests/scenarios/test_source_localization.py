@@ -7,7 +7,7 @@ from aggsim import InputError
 from aggsim.scenarios.graphs.communities import detect_communities
 from aggsim.scenarios.graphs.generators import BlockModel, Geometric
 from aggsim.scenarios.graphs.settings import FileGraph, PythonGraph
-from aggsim.scenarios.runs.experiment import Problem
+from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.tasks.source_localization import SourceLocalization
 
 SBM = BlockModel().build(0)

@@ -7,14 +7,14 @@ import numpy as np
 import tomli_w
 
 from aggsim.agents.engines.agent_engine import AgentEngine
-from aggsim.agents.models.aggregation import Model, Sizes
-from aggsim.agents.models.matrix_form import MatrixForm
+from aggsim.agents.models.aggregation_gnn import AggregationGnn, Sizes
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training import calibration
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.graphs.settings import PythonGraph
-from aggsim.scenarios.runs.experiment import Problem, deploy
+from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.tasks.task import Task
 
 # Overrides that make `aggsim.run` take a fraction of a second.
@@ -31,22 +31,27 @@ TINY = {
 @dataclass
 class Rig:
     deployment: Deployment
-    model: Model
+    model: AggregationGnn
     samples: Samples
     seed: int
+    experiment: Experiment
+
+    @property
+    def form(self):
+        return self.experiment.central(self.model)
 
     def signal(self, number=0):
         return self.samples.signals(np.array([number % len(self.samples)]))[0]
 
     def infer(self, number=0, signal=None, journal=None):
-        engine = AgentEngine(self.deployment, self.model, self.seed)
+        engine = AgentEngine(self.deployment, self.experiment.in_role(self.model), self.seed)
         return engine.infer(self.signal(number) if signal is None else signal, number, journal)
 
     def outcome(self, number=0):
         return self.infer(number).outcome
 
     def central(self, number=0):
-        return MatrixForm(self.model, self.deployment.shift).logits(self.signal(number)[None])[0]
+        return self.form.logits(self.signal(number)[None])[0]
 
 
 def rig(graph, stages=((1, 4),), *, features=1, seed=0, model=None, **tables):
@@ -58,13 +63,13 @@ def rig(graph, stages=((1, 4),), *, features=1, seed=0, model=None, **tables):
         graph = PythonGraph().adopt(graph)
     signals = np.random.default_rng(seed).normal(size=(8, graph.nodes, features))
     samples = Samples.of(signals, np.arange(8) % 2)
-    deployment = deploy(scenario, Problem(graph, Task((0, 1), samples, samples, samples)))
+    experiment = Experiment.of(scenario, Problem(graph, Task((0, 1), samples, samples, samples)))
     sizes = Sizes(graph.nodes, features, 2)
-    built = Model(scenario.model, deployment.selected, sizes, seed).double().eval()
-    form = MatrixForm(built, deployment.shift)
+    built = AggregationGnn(scenario.model, experiment.selected, sizes, seed).double().eval()
+    form = experiment.central(built)
     calibration.learn_means(form, form.all_first_registers(samples), samples)
     calibration.learn_spans(form, samples)
-    return Rig(deployment, built, samples, seed)
+    return Rig(experiment.deployment, built, samples, seed, experiment)
 
 
 def random_graph(rng, directed=None):

@@ -3,8 +3,8 @@
 import networkx as nx
 import numpy as np
 
-from aggsim.protocols.plan import Plan
 from aggsim.simulator.base.settings import validate
+from aggsim.simulator.bus import Bus
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.media.kinds import medium_settings
 from aggsim.simulator.network import Network
@@ -26,9 +26,7 @@ def network_of(graph, trace=None, **settings):
 
 def end_round(node):
     """As an agent does when `exchange` returns."""
-    host = node._host
-    host.ended_ns[host.round] = host.bus.clock.now_ns
-    host.round += 1
+    node._host.end_round()
 
 
 def play(graph, script, *, seed=0, inference=0, journal=None, spread_ns=0, **settings):
@@ -37,7 +35,9 @@ def play(graph, script, *, seed=0, inference=0, journal=None, spread_ns=0, **set
     returned = {}
 
     async def program(host):
-        returned[host.index] = await script(Node(host, Plan((), 0, None, None, None, {})))
+        returned[host.index] = await script(Node(host, None))
 
     wire = Wire(CODECS["float32"], [(0.0, 0.0)] * 100)
-    return returned, simulate(network, wire, Draws(seed, inference), program, spread_ns, journal)
+    return returned, simulate(
+        Bus(network, wire, Draws(seed, inference), (), spread_ns, journal), program
+    )

@@ -1,63 +1,65 @@
-"""The values of one stage for many inferences at once, given which messages arrive."""
+"""The values of many inferences at once, given which messages arrive."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from aggsim.agents.engines.batch import kernels
-from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.setup.phases import Phase
+from aggsim.agents.setup.weights import Round, Weights
+from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.arrays import Floats, Mask
-from aggsim.simulator.wire.codecs import Codec, Span
+from aggsim.simulator.wire.codecs import Span
 
 
-def over_the_wire(codec: Codec, values: Floats, span: Span) -> Floats:
-    """The built-in codecs treat each value alone, so many messages can be coded as one."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        data = codec.encode(values.ravel(), span)
-    return codec.decode(data, values.size, span).reshape(values.shape)
+@dataclass(frozen=True)
+class Propagation:
+    weights: Weights
+    stack: Stack
+    phases: Sequence[Phase]
+    rounds: Sequence[Round]
 
+    def registers(
+        self, number: int, x: Floats, arrivals: Callable[[int], Mask], spans: Sequence[Span] | None
+    ) -> Floats:
+        """A phase's diffusion. `arrivals(round)` is a mask [inferences, links in use].
 
-def fill_registers(
-    deployment: Deployment,
-    stage: int,
-    values: Floats,
-    arrivals: Iterable[Mask],
-    spans: Sequence[Span] | None,
-) -> Floats:
-    """From every node's `values` [inferences, nodes, width] to [inferences, selected, width, q].
+        With no `spans`, the codec is left out and the result is linear in `x`.
+        """
+        phase, topology, fill = self.phases[number], self.weights.topology, self.stack.fill
+        values = phase.padded(x, topology.nodes)
+        held = np.zeros((len(x), len(topology.links) if fill.holds else 0, x.shape[2]))
+        entries = [values[:, phase.receivers]]
+        for round in phase.rounds:
+            (wiring, weights), arrived = self.rounds[round], arrivals(round)
+            sent = values if spans is None else self._over_the_wire(values, spans[round])
+            senders, links = wiring.senders.view(np.uint64), wiring.links.view(np.uint64)
+            sums, received, heard = kernels.weigh(
+                wiring.starts, senders, links, weights, np.ascontiguousarray(sent), arrived, held
+            )
+            short = heard < np.diff(wiring.starts)
+            if short.any():
+                if wiring is not topology:  # a pruned message counts as received
+                    left_out = np.ones(len(topology.links), bool)
+                    left_out[wiring.links] = False
+                    weights = self.weights.by_link[left_out]
+                    received += np.bincount(topology.receivers[left_out], weights, topology.nodes)
+                sums *= np.where(short, fill.gain(self.weights.totals, received), 1)[:, :, None]
+            if self.weights.own.any():
+                sums += self.weights.own[:, None] * values
+            values = sums
+            entries.append(values[:, phase.receivers])
+        return np.stack(entries, axis=3)
 
-    `arrivals` has a mask [inferences, links in use] for each round. With no `spans`, the codec
-    is left out and the result is linear in the values.
-    """
-    stack, topology = deployment.stack, deployment.topology
-    selected = deployment.selected[: deployment.architecture.stages[stage].nodes]
-    held = np.zeros((len(values), len(topology.links) if stack.fill.holds else 0, values.shape[2]))
-    entries = [values[:, selected]]
-    for round, arrived in zip(deployment.stages[stage].rounds, arrivals, strict=True):
-        wiring, weights = deployment.rounds[round].wiring, deployment.rounds[round].weights
-        sent = values if spans is None else over_the_wire(stack.codec, values, spans[round])
-        senders, links = wiring.senders.view(np.uint64), wiring.links.view(np.uint64)
-        sums, received, heard = kernels.weigh(
-            wiring.starts, senders, links, weights, np.ascontiguousarray(sent), arrived, held
-        )
-        short = heard < np.diff(wiring.starts)
-        if short.any():
-            if wiring is not topology:  # a pruned message counts as received
-                left_out = np.ones(len(topology.links), bool)
-                left_out[wiring.links] = False
-                weights = deployment.weights[left_out]
-                received += np.bincount(topology.receivers[left_out], weights, topology.nodes)
-            gain = stack.fill.gain(deployment.total_weight, received)
-            sums *= np.where(short, gain, 1)[:, :, None]
-        if deployment.diagonal.any():
-            sums += deployment.diagonal[:, None] * values
-        values = sums
-        entries.append(values[:, selected])
-    return np.stack(entries, axis=3)
+    def carried(self, features: Floats, spans: Sequence[Span]) -> Floats:
+        """As the readout delivers them. The first are the sink's own, which cross no link."""
+        carried = self._over_the_wire(features, spans[-1])
+        carried[:, 0] = features[:, 0]
+        return carried
 
-
-def padded(deployment: Deployment, features: Floats) -> Floats:
-    """The next stage's signal: the selected nodes' features, and zero at every other node."""
-    values = np.zeros((len(features), deployment.topology.nodes, features.shape[2]))
-    values[:, deployment.selected[: features.shape[1]]] = features
-    return values
+    def _over_the_wire(self, values: Floats, span: Span) -> Floats:
+        """The built-in codecs treat each value alone, so many messages can be coded as one."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            data = self.stack.codec.encode(values.ravel(), span)
+        return self.stack.codec.decode(data, values.size, span).reshape(values.shape)

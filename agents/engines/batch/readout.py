@@ -17,18 +17,18 @@ def read_out(traffic: Traffic, wire: Wire, ready_ns: Ints, width: int) -> tuple[
 
     `ready_ns` [inferences, nodes] is when each node begins its readout.
     """
-    deployment, parameters = traffic.deployment, traffic.deployment.stack.parameters
+    schedule, parameters = traffic.deployment.schedule, traffic.deployment.stack.parameters
     deadline_ns = NEVER
     if timeout_s := parameters.get("timeout"):
         hop_s = (parameters["retries"] + 1) * timeout_s
-        deadline_ns = min(NEVER, to_ns(traffic.plan.readout_deadline(timeout_s, hop_s)))
+        deadline_ns = min(NEVER, to_ns(schedule.plan.readout_deadline(timeout_s, hop_s)))
     attempts = parameters.get("retries", 0) + 1
     read_ns = []
-    for origin, tag in deployment.readout_tags.items():
-        size = len(wire.encode(tag, np.zeros(width), len(deployment.rounds)))
+    for origin, tag in schedule.origins.items():
+        size = len(wire.encode(tag, np.zeros(width), len(schedule.rounds)))
         ack_size = len(wire.encode(ack_tag(tag), None, 0))
         time_ns = ready_ns[:, origin]
-        route = np.array(deployment.route(origin))
+        route = np.array(schedule.routes.path(origin))
         out_ns = traffic.delays_ns(route[:-1], route[1:], tag, attempts)
         # With one attempt nothing is acknowledged, and the way back need not exist.
         back_ns = (
@@ -48,7 +48,7 @@ def read_out(traffic: Traffic, wire: Wire, ready_ns: Ints, width: int) -> tuple[
             time_ns[time_ns > given_up_ns] = NEVER
         read_ns.append(time_ns)
     times_ns = np.column_stack(read_ns)
-    given_up_ns = np.maximum(deadline_ns, ready_ns[:, deployment.sink])
+    given_up_ns = np.maximum(deadline_ns, ready_ns[:, schedule.sink])
     decided_ns = np.minimum(times_ns.max(axis=1), given_up_ns)
     return np.where(decided_ns > traffic.limit_ns, NEVER, decided_ns), times_ns < NEVER
 

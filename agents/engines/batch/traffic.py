@@ -6,7 +6,6 @@ import numpy as np
 
 from aggsim.agents.engines.batch.kernels import DELIVERED, IN_FLIGHT, LOST, SENT, Keys
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.protocols.plan import Plan
 from aggsim.simulator.base.arrays import Ints, Mask
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import NEVER
@@ -20,13 +19,7 @@ class Traffic:
     def __init__(self, deployment: Deployment, seed: int, numbers: Ints, load: Ints) -> None:
         self.deployment = deployment
         self.limit_ns = to_ns(deployment.network.settings.time_limit)
-        # Deadlines are the same for all nodes, so any node's plan gives them.
-        self.plan = Plan(deployment.stages, deployment.readout_hops, 0, None, None, {})
-        # The first node to get stuck in a round, by inference.
-        self.stalls: dict[int, str] = {}
         self.counters = {name: np.zeros(len(numbers), np.int64) for name in ("acks", "retries")}
-        # When the sink began each round, by inference.
-        self.sink_ready_ns = [np.zeros(len(numbers), np.int64)]
         # Whether a message of the readout came after its receiver had given up, by inference.
         self.slow_readout = np.zeros(len(numbers), bool)
         self._load = load
@@ -41,7 +34,7 @@ class Traffic:
     def delays_ns(self, senders: Ints, receivers: Ints, tag: Tag, uses: int) -> Ints:
         """[links, inferences, uses]: the delay of each use of a tag; NEVER if it is lost."""
         links = self.deployment.network.links
-        link = self.deployment.topology.link_numbers(senders, receivers)[:, None, None]
+        link = self.deployment.network.topology.link_numbers(senders, receivers)[:, None, None]
         place = link.astype(np.uint64)
         delay, loss = (
             uniform(np.column_stack([self.keys(purpose, tag, n) for n in range(uses)]), place)

@@ -1,10 +1,12 @@
 """Slots in which no two transmissions can meet."""
 
+from functools import lru_cache
 from itertools import count
 
 from aggsim.simulator.topology import Topology
 
 
+@lru_cache(maxsize=1)  # every inference of a run asks again
 def two_hop_coloring(topology: Topology) -> list[int]:
     """Colors from 0 that differ between nodes one or two hops apart, whichever way links point.
 

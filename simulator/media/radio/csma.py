@@ -1,41 +1,58 @@
 """Unslotted CSMA/CA, as in IEEE 802.15.4: back off, check the channel, and send if it is clear."""
 
-from typing import TYPE_CHECKING
+from typing import Annotated, Literal, Self
 
-from aggsim.simulator.base.settings import to_ns
+from pydantic import Field, model_validator
+
+from aggsim.simulator.base.settings import PositiveDuration, to_ns
 from aggsim.simulator.clock import DELIVERY, WAKE
-from aggsim.simulator.media.kinds import CsmaSettings
+from aggsim.simulator.media.medium import Medium, Port
 from aggsim.simulator.media.radio.radio import Radio, Transfer
-
-if TYPE_CHECKING:
-    from aggsim.simulator.bus import Bus
+from aggsim.simulator.media.radio.settings import RadioSettings
 
 
-class Csma(Radio):
-    def __init__(self, bus: "Bus", settings: CsmaSettings) -> None:
-        super().__init__(bus, settings)
-        self._csma = settings
+class CsmaSettings(RadioSettings):
+    collides = True
+
+    mac: Literal["csma"] = "csma"
+    backoff_unit: PositiveDuration = 320e-6
+    min_exponent: Annotated[int, Field(ge=0, le=16)] = 3
+    max_exponent: Annotated[int, Field(ge=0, le=16)] = 5
+    max_backoffs: Annotated[int, Field(ge=0, le=1000)] = 4
+    channel_check: PositiveDuration = 128e-6
+
+    def open(self, port: Port) -> Medium:
+        return Radio(port, self, Csma(port, self))
+
+    @model_validator(mode="after")
+    def _exponents_rise(self) -> Self:
+        if self.min_exponent > self.max_exponent:
+            raise ValueError("min_exponent cannot exceed max_exponent")
+        return self
+
+
+class Csma:
+    def __init__(self, port: Port, settings: CsmaSettings) -> None:
+        self._clock, self._draws, self._settings = port.clock, port.draws, settings
         self._unit_ns = to_ns(settings.backoff_unit)
         self._check_ns = to_ns(settings.channel_check)
 
-    def _contend(self, transfer: Transfer, backoffs: int = 0) -> None:
-        bus, packet = self.bus, transfer.packet
-        exponent = min(self._csma.min_exponent + backoffs, self._csma.max_exponent)
+    def contend(self, radio: Radio, transfer: Transfer, backoffs: int = 0) -> None:
+        clock, packet = self._clock, transfer.packet
+        exponent = min(self._settings.min_exponent + backoffs, self._settings.max_exponent)
         purpose = f"backoff {transfer.fragment} {backoffs}"
-        units = int(bus.draws.one(purpose, packet.sender, packet.tag, transfer.nth) * 2**exponent)
-        ready_ns = max(0, self._listening_ns[packet.sender] - bus.clock.now_ns)
-        delay_ns = ready_ns + units * self._unit_ns + self._check_ns
+        units = int(self._draws.one(purpose, packet.sender, packet.tag, transfer.nth) * 2**exponent)
+        delay_ns = radio.ready_in_ns(packet.sender) + units * self._unit_ns + self._check_ns
         # Before any frame that begins just as the check ends, which the check cannot have heard.
-        bus.clock.call(delay_ns, DELIVERY, self._checked, transfer, backoffs)
+        clock.call(delay_ns, DELIVERY, self._checked, radio, transfer, backoffs)
 
-    def _checked(self, transfer: Transfer, backoffs: int) -> None:
+    def _checked(self, radio: Radio, transfer: Transfer, backoffs: int) -> None:
         if transfer.abandoned:
             return
-        clock = self.bus.clock
-        if self._quiet_ns[transfer.packet.sender] <= clock.now_ns - self._check_ns:
-            self._turn_to_transmit(transfer, self._turnaround_ns)
-            clock.call(self._turnaround_ns, WAKE, self._begin, transfer)
-        elif backoffs < self._csma.max_backoffs:
-            self._contend(transfer, backoffs + 1)
+        if radio.was_clear(transfer.packet.sender, self._check_ns):
+            radio.turn_to_transmit(transfer, radio.turnaround_ns)
+            self._clock.call(radio.turnaround_ns, WAKE, radio.begin, transfer)
+        elif backoffs < self._settings.max_backoffs:
+            self.contend(radio, transfer, backoffs + 1)
         else:
-            self._give_up(transfer)
+            radio.give_up(transfer)

@@ -1,28 +1,67 @@
 """TDMA: a node sends one frame in each cycle, at the start of its own slot."""
 
-from typing import TYPE_CHECKING
+from typing import Literal, Self
 
+from pydantic import model_validator
+
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import PositiveDuration, to_ns
 from aggsim.simulator.clock import WAKE
-from aggsim.simulator.media.kinds import TdmaSettings
+from aggsim.simulator.media.medium import Medium, Port
+from aggsim.simulator.media.radio.coloring import two_hop_coloring
 from aggsim.simulator.media.radio.radio import Radio, Transfer
+from aggsim.simulator.media.radio.settings import RadioSettings
+from aggsim.simulator.topology import Topology
 
-if TYPE_CHECKING:
-    from aggsim.simulator.bus import Bus
+
+class TdmaSettings(RadioSettings):
+    mac: Literal["tdma"] = "tdma"
+    slot: PositiveDuration | None = None
+
+    def open(self, port: Port) -> Medium:
+        return Radio(port, self, Tdma(port, self))
+
+    def check_round(self, topology: Topology, duration_s: float, key: str) -> None:
+        if duration_s < (cycle_s := self.cycle_ns(topology) / 1e9) - 0.5e-9:
+            raise InputError(
+                f"{key}: {duration_s * 1e3:g} ms is shorter than one cycle of TDMA slots, "
+                f"{cycle_s * 1e3:g} ms, so some nodes would never be heard in time"
+            )
+
+    def cycle_ns(self, topology: Topology) -> int:
+        return (max(two_hop_coloring(topology)) + 1) * self.slot_ns
+
+    @property
+    def slot_ns(self) -> int:
+        return self._shortest_slot_ns if self.slot is None else to_ns(self.slot)
+
+    @property
+    def _shortest_slot_ns(self) -> int:
+        return self.airtime_ns(self.max_payload) + to_ns(self.turnaround)
+
+    @model_validator(mode="after")
+    def _frames_fit(self) -> Self:
+        if self.slot_ns < self._shortest_slot_ns:
+            raise ValueError(
+                f"a slot must hold a full frame and a turnaround, {self._shortest_slot_ns / 1e6:g} "
+                "ms; lengthen slot or lower max_payload"
+            )
+        return self
 
 
-class Tdma(Radio):
-    def __init__(self, bus: "Bus", settings: TdmaSettings, cycle_ns: int) -> None:
-        super().__init__(bus, settings)
-        self._slot_ns = settings.slot_ns
-        self._cycle_ns = cycle_ns
+class Tdma:
+    def __init__(self, port: Port, settings: TdmaSettings) -> None:
+        self._clock, self._slots = port.clock, two_hop_coloring(port.topology)
+        self._slot_ns, self._cycle_ns = settings.slot_ns, settings.cycle_ns(port.topology)
 
-    def _contend(self, transfer: Transfer) -> None:
-        sender, clock = transfer.packet.sender, self.bus.clock
-        ready_ns = max(clock.now_ns, self._listening_ns[sender])
-        wait_ns = (self.bus.network.slots[sender] * self._slot_ns - ready_ns) % self._cycle_ns
-        clock.call(ready_ns + wait_ns - clock.now_ns, WAKE, self._slot_begins, transfer)
+    def contend(self, radio: Radio, transfer: Transfer) -> None:
+        sender = transfer.packet.sender
+        ready_ns = radio.ready_in_ns(sender)
+        wait_ns = self._slots[sender] * self._slot_ns - self._clock.now_ns - ready_ns
+        self._clock.call(ready_ns + wait_ns % self._cycle_ns, WAKE, _slot_begins, radio, transfer)
 
-    def _slot_begins(self, transfer: Transfer) -> None:
-        if not transfer.abandoned:
-            self._turn_to_transmit(transfer, 0)
-            self._begin(transfer)
+
+def _slot_begins(radio: Radio, transfer: Transfer) -> None:
+    if not transfer.abandoned:
+        radio.turn_to_transmit(transfer, 0)
+        radio.begin(transfer)

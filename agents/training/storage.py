@@ -6,9 +6,10 @@ from pathlib import Path
 import safetensors
 import safetensors.torch
 
-from aggsim.agents.models.aggregation import Model, Sizes
+from aggsim.agents.models.aggregation_gnn import AggregationGnn, Sizes
 from aggsim.agents.models.cnn import CnnFactory
-from aggsim.agents.models.settings import ModelSettings, TrainingSettings
+from aggsim.agents.models.settings import ModelSettings
+from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.errors import DamagedError, InputError
 from aggsim.simulator.base.formats import FORMAT, check_format
 from aggsim.simulator.base.settings import Count, Settings, validate
@@ -34,7 +35,7 @@ class _Record(Settings):
     provenance: Provenance
 
 
-def dump_model(model: Model, provenance: Provenance) -> bytes:
+def dump_model(model: AggregationGnn, provenance: Provenance) -> bytes:
     record = _Record(
         format=FORMAT,
         model=model.settings,
@@ -49,7 +50,7 @@ def dump_model(model: Model, provenance: Provenance) -> bytes:
     return safetensors.torch.save(tensors, {"aggsim": json.dumps(record.model_dump())})
 
 
-def load_model(path: Path, cnn: CnnFactory | None = None) -> tuple[Model, Provenance]:
+def load_model(path: Path, cnn: CnnFactory | None = None) -> tuple[AggregationGnn, Provenance]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             table = json.loads((file.metadata() or {})["aggsim"])
@@ -71,7 +72,7 @@ def load_model(path: Path, cnn: CnnFactory | None = None) -> tuple[Model, Proven
             else f"{path}: it was trained with the built-in CNN, so cnn= cannot apply"
         )
     sizes = Sizes(record.nodes, record.features, len(record.provenance.classes))
-    model = Model(record.model, record.selected, sizes, cnn=cnn).double().eval()
+    model = AggregationGnn(record.model, record.selected, sizes, cnn=cnn).double().eval()
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:

@@ -1,0 +1,77 @@
+"""A model is written once, as an async function over a fabric, and moves no values itself.
+
+The model says what to compute. The fabric says how values travel: over the bus, by matrix
+products, or through drawn losses. Only the fabric of one node ever suspends.
+
+A signal is [samples, nodes, width], with a row for each node that holds a value in its phase, and
+registers are [samples, nodes, width, q]. On one node that is a single row, or None. Phases are
+given by their number in the schedule.
+"""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from aggsim.simulator.base.arrays import Floats
+
+S = TypeVar("S")
+Layer = Callable[[Tensor], Tensor]
+# What takes the place of values that never come. It broadcasts to one sample of them.
+StandIn = Floats | float
+
+
+class Fabric(Protocol[S]):
+    async def diffuse(self, phase: int, x: S, stand_in: StandIn) -> S:
+        """The registers [x, Sx, ..., S^(q-1) x] of the phase's receivers, in q - 1 rounds."""
+
+    async def read_out(self, phase: int, x: S, stand_in: StandIn) -> S:
+        """The signal, carried to the sink."""
+
+    async def compute(self, phase: int, layer: Layer, x: S) -> S:
+        """`layer(x)` at the phase's receivers, which takes their compute time."""
+
+
+class Program(Protocol):
+    async def run(self, fabric: Fabric[S], x: S) -> S: ...
+
+
+class Model(Protocol):
+    """What an engine runs."""
+
+    @property
+    def spans(self) -> Tensor:
+        """[rounds + 1, 2]: the lowest and highest value of each round, and of the readout."""
+
+    def program(self, node: int | None = None) -> Program:
+        """The formula with all the weights, or with those of one node alone."""
+
+
+class Step(NamedTuple):
+    """A program's share of one phase."""
+
+    layer: Layer
+    stand_in: StandIn = 0.0
+
+
+def _elsewhere(x: Tensor) -> Tensor:
+    raise RuntimeError("a node was asked to run another's layer, which is a bug in aggsim")
+
+
+# The step of a node that receives nothing in a phase.
+ELSEWHERE = Step(_elsewhere)
+
+
+def at_once(running: Coroutine[Any, Any, S]) -> S:
+    """The result of a program on a fabric that never suspends. Autograd sees all of it."""
+    try:
+        running.send(None)
+    except StopIteration as done:
+        return done.value
+    raise RuntimeError("this fabric suspends, so it needs a clock")
+
+
+@torch.inference_mode()
+def on_arrays(layer: Layer, x: Floats) -> Floats:
+    return layer(torch.from_numpy(x)).double().numpy()

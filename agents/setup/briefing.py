@@ -1,0 +1,94 @@
+"""All that one node is told, and nothing else. Its arrays are views, or large graphs would pay."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from aggsim.agents.fabric import Model, Program
+from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.setup.weights import Round
+from aggsim.protocols.plan import Plan
+from aggsim.protocols.settings import Stack
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.topology import Label, Topology
+
+
+class Neighbors(NamedTuple):
+    """Those that a node hears in one round, their weights, and their places among all of its."""
+
+    labels: tuple[Label, ...]
+    weights: Floats
+    places: Ints | slice
+
+
+class Duty(NamedTuple):
+    """A phase, as one node sees it."""
+
+    rounds: range
+    width: int
+    receives: bool
+    compute_s: float
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Briefing:
+    program: Program
+    stack: Stack
+    plan: Plan
+    duties: Sequence[Duty]
+    rounds: Sequence[Neighbors]
+    # Its row of S: the diagonal entry, and those of all its neighbors.
+    own_weight: float
+    weights: Floats
+    # Why its fill rule must not be used, if it must not.
+    fill_refusal: str | None
+    # On the sink, whose values it wants, in the order in which its last layer takes them.
+    origins: Sequence[Label]
+
+
+_NOBODY = Neighbors((), np.zeros(0), slice(0))
+
+
+def briefings(deployment: Deployment, model: Model) -> list[Briefing]:
+    schedule, topology = deployment.schedule, deployment.network.topology
+    weights, refusal = deployment.weights, deployment.fill_refusal
+    everyone = _neighbors(Round(topology, weights.by_link), topology)
+    rounds = [
+        everyone if r.wiring is topology else _neighbors(r, topology) for r in schedule.rounds
+    ]
+    receivers = [set(phase.receivers) for phase in schedule.phases]
+
+    @cache
+    def duties(*receives: bool) -> list[Duty]:
+        pairs = zip(schedule.phases, receives, strict=True)
+        return [Duty(p.rounds, p.width, does, p.cnns * schedule.compute_s) for p, does in pairs]
+
+    return [
+        Briefing(
+            model.program(node),
+            deployment.stack,
+            plan,
+            duties(*[node in some for some in receivers]),
+            [by_node[node] for by_node in rounds],
+            weights.own.item(node),
+            everyone[node].weights,
+            refusal,
+            [topology.labels[origin] for origin in schedule.origins] if plan.is_sink else (),
+        )
+        for node, plan in enumerate(schedule.plans(topology.labels))
+    ]
+
+
+def _neighbors(round: Round, topology: Topology) -> list[Neighbors]:
+    """By node."""
+    wiring, every = round.wiring, slice(None)
+    places = wiring.links - topology.starts[wiring.receivers]
+    return [
+        Neighbors(labels, round.weights[span], every if wiring is topology else places[span])
+        if labels
+        else _NOBODY
+        for labels, (_, _, span) in zip(wiring.in_labels, wiring.inward, strict=True)
+    ]

@@ -1,0 +1,32 @@
+"""The steps in which a model moves values."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from aggsim.simulator.base.arrays import Floats
+
+
+class Phase(NamedTuple):
+    """Values of so many floats go from the `holders` to the `receivers`, which then compute.
+
+    A model has any number of diffusions and then one readout, whose only receiver is the sink.
+    """
+
+    # Counted from 0 through all phases. A readout has none.
+    rounds: range
+    width: int
+    # None stands for every node. All others begin a diffusion with zeros.
+    holders: Sequence[int] | None
+    receivers: Sequence[int]
+    # How many times `network.compute` a receiver takes.
+    cnns: int
+
+    def padded(self, x: Floats, nodes: int) -> Floats:
+        """From the holders' signal to [samples, nodes, width]."""
+        if self.holders is None:
+            return x
+        values = np.zeros((len(x), nodes, x.shape[2]))
+        values[:, self.holders] = x
+        return values

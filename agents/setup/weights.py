@@ -1,0 +1,61 @@
+"""S, link by link, and the links that each round uses."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from aggsim.agents.setup.phases import Phase
+from aggsim.agents.setup.routes import hops_to
+from aggsim.simulator.base.arrays import Floats, Mask, Sparse
+from aggsim.simulator.topology import Topology, Wiring
+
+
+class Round(NamedTuple):
+    """The links in use, and their weights in S."""
+
+    wiring: Wiring
+    weights: Floats
+
+
+class Weights:
+    def __init__(self, shift: Sparse, topology: Topology) -> None:
+        self.shift, self.topology = shift, topology
+        receivers, nodes = topology.receivers, topology.nodes
+        # In the topology's order.
+        self.by_link: Floats = shift[receivers, topology.senders] if len(receivers) else np.zeros(0)
+        # By node: its own weight, the sum of its neighbors', and whether those differ in sign.
+        self.own: Floats = shift.diagonal()
+        self.totals: Floats = np.bincount(receivers, self.by_link, nodes).astype(float)
+        positive, negative = (
+            np.bincount(receivers[side], minlength=nodes) > 0
+            for side in (self.by_link > 0, self.by_link < 0)
+        )
+        self.mixed: Mask = positive & negative
+
+    def whole_rounds(self, diffusions: Sequence[Phase]) -> list[Round]:
+        return [Round(self.topology, self.by_link)] * sum(len(p.rounds) for p in diffusions)
+
+    def pruned_rounds(self, diffusions: Sequence[Phase], holds: bool) -> list[Round]:
+        """Under a fill rule that `holds`, a receiver may use a value that its sender has lost."""
+        keeps = (self.own != 0) | holds
+        wirings = (w for phase in diffusions for w in _prune(self.topology, phase, keeps))
+        return [Round(wiring, self.by_link[wiring.links]) for wiring in wirings]
+
+
+def _prune(wiring: Wiring, phase: Phase, keeps: Mask) -> Iterator[Wiring]:
+    """For each round, the links whose message can change a register.
+
+    The receiver must be able to reach one of the phase's in the rounds left, and the sender must
+    hold more than zero padding. A node in `keeps` may hold a value in the round after it held one,
+    without hearing anything.
+    """
+    distance = hops_to(wiring, phase.receivers)
+    holding = np.zeros(wiring.nodes, bool)
+    holding[slice(None) if phase.holders is None else list(phase.holders)] = True
+    for left in reversed(range(len(phase.rounds))):
+        carries = holding[wiring.senders]
+        yield wiring.only(carries & (distance[wiring.receivers] <= left))
+        if phase.holders is not None:
+            holding = holding & keeps
+            holding[wiring.receivers[carries]] = True

@@ -1,0 +1,58 @@
+"""A node as the bus sees it: its mailbox, the round that it is in, and what came too late."""
+
+from collections.abc import Callable, Collection
+
+from aggsim.simulator.clock import NEVER
+from aggsim.simulator.mailbox import Mailbox
+from aggsim.simulator.topology import Wiring
+from aggsim.simulator.wire.encoding import Packet, Tag
+
+
+class Endpoint:
+    def __init__(self, index: int, round: int, wiring: Wiring) -> None:
+        self.index = index
+        self.alive = True
+        self.round = round
+        self.wiring = wiring
+        self.mailbox = Mailbox()
+        self.listeners: list[tuple[Collection[Tag] | None, Callable[[Packet], None]]] = []
+        # When each round ended, and (by `id`, for a codec with spans) what it offered in each.
+        self.ended_ns: dict[int, int] = {}
+        self.offered: dict[int, tuple[int, object]] = {}
+        # The round in which it gathered each tag; None if it did so in several.
+        self._gathered: dict[Tag, int | None] = {}
+        # The tag, the sender's round and the time of each delivery that may prove to be late.
+        self._arrivals: list[tuple[Tag, int, int]] = []
+
+    def receive(self, packet: Packet, now_ns: int) -> None:
+        self.note_arrival(packet.tag, packet.round, now_ns)
+        for tags, listener in self.listeners:
+            if tags is None or packet.tag in tags:
+                listener(packet)
+        mailbox = self.mailbox
+        mailbox.put(packet, now_ns)
+        if mailbox.waits:
+            mailbox.wake(packet)
+
+    def note_gather(self, tag: Tag) -> None:
+        round = self.round
+        self._gathered[tag] = round if self._gathered.get(tag, round) == round else None
+
+    def note_arrival(self, tag: Tag, sent_in: int, arrival_ns: int) -> None:
+        """Whether it is late can only be told at the end, as a later round may yet gather it."""
+        ended_ns = self.ended_ns
+        if sent_in in ended_ns or self._gathered.get(tag) in ended_ns:
+            self._arrivals.append((tag, sent_in, arrival_ns))
+
+    def due_ns(self, tag: Tag, sent_in: int) -> int:
+        """When a message becomes late: the end of the round whose value it carries, if it is one.
+
+        That is the round in which this node gathers the tag, or else the one in which it was sent.
+        """
+        if tag not in self._gathered and tag != sent_in:
+            return NEVER
+        round = self._gathered.get(tag)
+        return self.ended_ns.get(sent_in if round is None else round, NEVER)
+
+    def count_late(self) -> int:
+        return sum(self.due_ns(tag, sent_in) < time_ns for tag, sent_in, time_ns in self._arrivals)

@@ -12,10 +12,10 @@ from typing import Any
 import msgpack
 import simpy
 
+from aggsim.agents.engines.choice import Engine
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.scenario import Scenario
-from aggsim.scenarios.runs.engine_choice import Engine
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.problem import Problem, Supplied

@@ -1,12 +1,13 @@
 """Finding a user's class by file, by module path or by entry point."""
 
 import hashlib
-import importlib
 import inspect
 import sys
 import traceback
 from collections.abc import Iterable
+from importlib import import_module
 from importlib.metadata import entry_points
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -47,23 +48,25 @@ def _load(reference: str, key: str, group: str, built_in: Iterable[str]) -> obje
             raise InputError(
                 f'{key}: {reference!r} is not one of {names}, nor "file.py:Class" or "module:Class"'
             )
-        point = installed[reference]
-        reference = f"{point.module}:{point.attr}"
+        reference = f"{installed[reference].module}:{installed[reference].attr}"
     where, _, name = reference.rpartition(":")
     if split_file(reference) and not Path(where).is_file():
         raise InputError(f"{key}: there is no file {where}")
+    # As `python -m` would, look in the current folder too, but last.
+    sys.path.append(str(Path.cwd()))
     try:
-        found: object = _run_file(Path(where)) if split_file(reference) else _import(where)
+        module = _run_file(Path(where)) if split_file(reference) else import_module(where)
     except USER_ERRORS as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f"line {f.lineno}: " for f in frames if f.filename == str(Path(where).resolve())]
         cause = f"{''.join(lines[-1:])}{type(error).__name__}: {error}"
         raise InputError(f"{key}: cannot load {where}: {cause}") from error
-    for part in name.split("."):
-        if not hasattr(found, part):
-            raise InputError(f"{key}: {where} has no class {name}")
-        found = getattr(found, part)
-    return found
+    finally:
+        sys.path.remove(str(Path.cwd()))
+    try:
+        return attrgetter(name)(module)
+    except AttributeError:
+        raise InputError(f"{key}: {where} has no class {name}") from None
 
 
 def _run_file(path: Path) -> ModuleType:
@@ -79,12 +82,3 @@ def _run_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-def _import(name: str) -> ModuleType:
-    """As `python -m` would, look in the current folder too, but last."""
-    sys.path.append(str(Path.cwd()))
-    try:
-        return importlib.import_module(name)
-    finally:
-        sys.path.remove(str(Path.cwd()))

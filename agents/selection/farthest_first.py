@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csgraph
 
-from aggsim.simulator.base.arrays import Floats, Ints, Sparse
+from aggsim.simulator.base.arrays import Floats, Mask, Sparse
 from aggsim.simulator.base.errors import InputError
 
 # Proving a node central can take a search from every node (on a ring, say), so the hunt stops
@@ -14,7 +14,7 @@ _FEWEST_CANDIDATES = 8
 
 def farthest_first(adjacency: Sparse, count: int) -> list[int]:
     """Distances are hops toward the chosen node. Ties go to the lowest index."""
-    members = largest_component(adjacency)
+    members = np.flatnonzero(in_largest_component(adjacency))
     if count > len(members):
         raise InputError(
             f"model.selection: 'spread' stays among nodes that can all reach each other, and the "
@@ -32,11 +32,11 @@ def farthest_first(adjacency: Sparse, count: int) -> list[int]:
     return members[chosen].tolist()
 
 
-def largest_component(adjacency: Sparse) -> Ints:
+def in_largest_component(adjacency: Sparse) -> Mask:
     """The nodes of the largest strongly connected component; of equals, the earliest node's."""
     _, component = csgraph.connected_components(adjacency, connection="strong")
     sizes = np.bincount(component)[component]
-    return np.flatnonzero(component == component[sizes.argmax()])
+    return component == component[sizes.argmax()]
 
 
 def _center(forward: Sparse, backward: Sparse) -> int:

@@ -38,7 +38,7 @@ class Draft:
 
     name: str
     table: Table
-    # Its `[sweep]` table, and the folder that paths in there start from.
+    # Its `[sweep]` table, whose paths start from `folder`.
     sweep: Any
     folder: Path
     file: Path | None = None

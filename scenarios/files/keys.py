@@ -21,6 +21,6 @@ class TableKeys(Settings):
     comments: bool | None = None
     skip_lines: Annotated[int, Field(ge=0)] = 0
 
-    def text(self, data: bytes, path: Path) -> str:
-        fix = f'set {self.section}.encoding, for example to "cp1252" for Western Windows'
+    def text(self, data: bytes, path: Path, more: str = "") -> str:
+        fix = f'set {self.section}.encoding, for example to "cp1252" for Western Windows{more}'
         return decode(data, path, self.encoding, fix)

@@ -3,12 +3,12 @@
 import warnings
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from scipy.sparse.csgraph import dijkstra
-from scipy.spatial.distance import cdist
 
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.graphs import parts
@@ -39,7 +39,11 @@ def layout(graph: Graph) -> Floats:
     points = _scaled(_hops(graph, pivots[:PIVOTS])) + rng.normal(0, 0.05, (graph.nodes, 2))
     if graph.nodes > MAX_REFINED_NODES:
         return points
-    return _refined(points, _hops(graph, np.arange(graph.nodes)))
+    hops = {
+        node: dict(enumerate(row)) for node, row in enumerate(_hops(graph, np.arange(graph.nodes)))
+    }
+    places = nx.kamada_kawai_layout(nx.empty_graph(graph.nodes), hops, dict(enumerate(points)))
+    return np.array([*places.values()])
 
 
 def draw_graph(graph: Graph, path: Path, overwrite: bool = False) -> None:
@@ -84,18 +88,6 @@ def _scaled(hops: Floats) -> Floats:
     values, vectors = np.linalg.eigh(centered @ centered.T)
     points = centered.T @ vectors[:, [-1, -2]] / np.maximum(values[[-1, -2]], 1e-9) ** 0.25
     return points * hops.max() / max(np.ptp(points), 1e-9)
-
-
-def _refined(points: Floats, hops: Floats) -> Floats:
-    """Stress majorization, in which near pairs count the most."""
-    weights = np.divide(1, hops**2, out=np.zeros_like(hops), where=hops > 0)
-    laplacian = np.diag(weights.sum(axis=1)) - weights
-    solve = np.linalg.inv(laplacian + 1 / len(points))
-    wanted = weights * hops
-    for _ in range(100):
-        pulls = wanted / np.maximum(cdist(points, points), 1e-9)
-        points = solve @ (pulls.sum(axis=1)[:, None] * points - pulls @ points)
-    return points
 
 
 def _draw_links(axes: Axes, graph: Graph, points: Floats) -> None:

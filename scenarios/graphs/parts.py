@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
+from aggsim.agents.selection.farthest_first import in_largest_component
 from aggsim.scenarios.files.labels import counted, some
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.simulator.base.arrays import Ints, Mask
@@ -51,9 +52,7 @@ def two_way_links(graph: Graph) -> Graph:
 
 
 def largest_component(graph: Graph) -> Graph:
-    """Of equally large components, the one with the earliest node is kept."""
-    component = components(graph)
-    inside = component == component[np.argmax(np.bincount(component)[component])]
+    inside = in_largest_component(graph.adjacency)
     if inside.all():
         return graph
     if inside.sum() == 1:

@@ -6,20 +6,35 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import matplotlib.style
+import numpy as np
+import textalloc
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from scipy.spatial.distance import cdist
 
 from aggsim.scenarios.report.wording import fitted
+from aggsim.simulator.base.arrays import Floats
 
 # Okabe and Ito's colors without yellow and black, then two of Tol's.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255")
 MARKERS = ("o", "s", "^", "v", "P", "X", "<", ">")
 INK, MUTED = "#1a1a1a", "#555555"
 WIDTH_INCHES = 6.0
+_MOST_AVOIDED = 300
+_NAME_LOOK: dict[str, Any] = {
+    "textsize": 8,
+    "zorder": 6,
+    "margin": 0.006,
+    "direction": ["northwest", "southeast", "north", "south", "northeast", "southwest"],
+    "draw_lines": False,
+    "draw_all": False,
+}
 
 _LOOK: dict[str, Any] = {
     # Users' names are text, whatever dollar signs they hold.
@@ -89,13 +104,7 @@ def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
 
 def add_footnote(figure: Figure, sentences: Sequence[str]) -> None:
     """What a reader must know even where the figure travels without its caption."""
-    width = int(16.5 * figure.get_figwidth())
-    lines: list[str] = []
-    for sentence in sentences:
-        if lines and len(lines[-1]) + len(sentence) < width:
-            lines[-1] += f" {sentence}"
-        else:
-            lines += textwrap.wrap(sentence, width)
+    lines = textwrap.wrap(" ".join(sentences), int(16.5 * figure.get_figwidth()))
     figure.supxlabel("\n".join(lines), fontsize=7.5, color=MUTED)
     figure.set_figheight(figure.get_figheight() + 0.13 * len(lines))
 
@@ -105,3 +114,37 @@ def settle(figure: Figure) -> None:
     if (engine := figure.get_layout_engine()) is not None:
         engine.execute(figure)
         figure.set_layout_engine(None)
+
+
+class PointName(NamedTuple):
+    x: float
+    y: float
+    text: str
+    color: str
+
+
+def name_points(axes: Axes, names: Sequence[PointName], dots: Floats | None = None) -> None:
+    """Beside each point, clear of the lines and of a graph's `dots`. Call it once settled.
+
+    A name is left out where there is no room, or where it could be taken for another point's.
+    """
+    spots = axes.transData.transform(np.array([name[:2] for name in names]).reshape(-1, 2))
+    alone = (cdist(spots, spots) < 10 * axes.figure.dpi / 72).sum(axis=1) == 1
+    if not alone.any():
+        return
+    xs, ys, texts, colors = map(list, zip(*compress(names, alone), strict=True))
+    lines = [line for line in axes.lines if line.get_linestyle() != "None"]
+    paths = [(ln.get_transform() - axes.transData).transform(ln.get_xydata()) for ln in lines]
+    # Among very many dots a name has to cover some.
+    crowd = dots if dots is not None and len(dots) <= _MOST_AVOIDED else np.column_stack([xs, ys])
+    gap = 0.012 if dots is None else 0.018
+    options: dict[str, Any] = {
+        "x_scatter": crowd[:, 0],
+        "y_scatter": crowd[:, 1],
+        "x_lines": [path[:, 0] for path in paths],
+        "y_lines": [path[:, 1] for path in paths],
+        "min_distance": gap,
+        "max_distance": 1.5 * gap,
+        "bbox": None if dots is None else {"fc": "white", "ec": "none", "alpha": 0.8, "pad": 1},
+    }
+    textalloc.allocate(axes, xs, ys, texts, textcolor=colors, **options, **_NAME_LOOK)

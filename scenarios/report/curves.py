@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.report import chart
 from aggsim.scenarios.report.arrangement import Arrangement, Part, Series
-from aggsim.scenarios.report.labeling import Tag, place_tags
+from aggsim.scenarios.report.chart import PointName, name_points
 from aggsim.scenarios.report.pareto import pareto_front
 from aggsim.scenarios.report.scales import scale_percent, scale_x
 from aggsim.scenarios.report.wording import fitted, share_interval, written
@@ -24,7 +24,7 @@ from aggsim.scenarios.sweeps.sweep_result import COSTS, PointResult
 # Baselines are black and open, so that a point in the same place shows through.
 _BASELINE_MARKERS = "Dhp*dH8os^v"
 _BASELINE_DASHES = ((1, 2), (5, 3), (6, 2, 1, 2), (10, 2), (3, 1.5), (6, 2, 1, 2, 1, 2))
-_MOST_TAGS = 40
+_MOST_NAMED = 40
 TIED_NOTE = "Equal seeds give no interval."
 
 
@@ -78,7 +78,7 @@ def draw_curves(arrangement: Arrangement, part: Part, x: Abscissa) -> Figure:
         notes.insert(0, f"Along a line, {_key_name(arrangement, x.along)} varies.")
     chart.add_footnote(figure, notes)
     chart.settle(figure)
-    place_tags(axes, list(_tags(arrangement, part, x)))
+    name_points(axes, list(_names(arrangement, part, x)))
     return figure
 
 
@@ -189,15 +189,15 @@ def _key_name(arrangement: Arrangement, key: str) -> str:
     return "the register length q" if name == "q" and key.startswith("model") else fitted(name, 40)
 
 
-def _tags(arrangement: Arrangement, part: Part, x: Abscissa) -> Iterator[Tag]:
-    if not x.is_cost or not x.along or sum(len(line.points) for line in part.series) > _MOST_TAGS:
+def _names(arrangement: Arrangement, part: Part, x: Abscissa) -> Iterator[PointName]:
+    if not x.is_cost or not x.along or sum(len(line.points) for line in part.series) > _MOST_NAMED:
         return
     for line in part.series:
         for point in line.points:
             if at := x.of(point):
                 text, y = written(point.values[x.along]), 100 * point.figures["accuracy"].mean
                 prefix = f"{fitted(arrangement.short[x.along], 12)} = " * (point is line.points[-1])
-                yield Tag(at.mean, y, fitted(text, 12), chart.COLORS[line.style], prefix)
+                yield PointName(at.mean, y, prefix + fitted(text, 12), chart.COLORS[line.style])
 
 
 def _notes(

@@ -14,8 +14,7 @@ from scipy.sparse import csr_array
 from aggsim.scenarios.graphs.drawing import MAX_DRAWN_LINKS, layout
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.report import chart
-from aggsim.scenarios.report.chart import Chart
-from aggsim.scenarios.report.labeling import Tag, place_tags
+from aggsim.scenarios.report.chart import Chart, PointName, name_points
 from aggsim.scenarios.report.numerals import prefixed
 from aggsim.scenarios.report.wording import fitted
 from aggsim.scenarios.runs.results import Details
@@ -93,11 +92,11 @@ def _map(details: Details, points: Floats, load: Floats, label: str) -> Figure:
     axes.set_axis_off()
     chart.settle(figure)
     axes.apply_aspect()
-    tags = [
-        Tag(points[node, 0], points[node, 1], fitted(details.labels[node], 20), chart.INK)
+    names = [
+        PointName(points[node, 0], points[node, 1], fitted(details.labels[node], 20), chart.INK)
         for node in details.stages[0][: _MOST_NAMED if len(details.stages[0]) <= _MOST_NAMED else 1]
     ]
-    place_tags(axes, tags, gap=7, dots=points)
+    name_points(axes, names, points)
     return figure
 
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
 # Values that span a greater ratio than this get a logarithmic axis.
 _LINEAR_RATIO = 40
@@ -34,29 +35,19 @@ def scale_x(
         axes.set_xlabel(label)
         return
 
-    first, last = math.floor(math.log10(min(positive))), math.ceil(math.log10(high))
-    ticks = [10.0**power for power in range(first, last + 1, 1 + (last - first) // 9)]
-    right = high * (high / ticks[0]) ** 0.05
+    first = 10.0 ** math.floor(math.log10(min(positive)))
     if min(values) > 0:
         axes.set_xscale("log")
-        axes.set_xlim(ticks[0] / (high / ticks[0]) ** 0.03, right)
+        left = first / (high / first) ** 0.03
     else:
         # Zero has no logarithm, so it gets a short linear stretch, marked as a break in the axis.
-        axes.set_xscale("symlog", linthresh=ticks[0], linscale=0.12 * (last - first))
-        axes.set_xlim(-0.3 * ticks[0], right)
-        axes.plot(
-            [0.44 * ticks[0], 0.56 * ticks[0]],
-            [0, 0],
-            transform=axes.get_xaxis_transform(),
-            marker=(2, 0, -25),
-            markersize=8,
-            color="black",
-            linestyle="none",
-            clip_on=False,
+        axes.set_xscale("symlog", linthresh=first, linscale=0.15 * math.log10(high / first))
+        axes.text(
+            first / 2, 0, "//", transform=axes.get_xaxis_transform(), ha="center", va="center"
         )
-        axes.xaxis.set_minor_locator(NullLocator())
-        ticks.insert(0, 0)
-    axes.set_xticks([tick for tick in ticks if tick <= right])
+        axes.set_xticks([0, *first * 10.0 ** np.arange(math.log10(high / first) + 1e-9)])
+        left = -0.3 * first
+    axes.set_xlim(left, high * (high / first) ** 0.05)
     axes.xaxis.set_major_formatter(formatter)
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.set_xlabel(f"{label}, log scale")

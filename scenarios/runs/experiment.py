@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import coo_array
 
-from aggsim.agents.engines.coverage import check_lossy_training
+from aggsim.agents.engines.choice import check_lossy_training
 from aggsim.agents.fabric import Model
 from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.collect import Collect, collect_phase

@@ -7,10 +7,10 @@ import numpy as np
 
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.audit import difference
+from aggsim.agents.engines.choice import Engine, uses_batch
 from aggsim.agents.engines.outcome import Outcome
 from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.samples import Samples
-from aggsim.scenarios.runs.engine_choice import Engine, uses_batch
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.progress import bar
 from aggsim.simulator.base.arrays import Floats, Ints

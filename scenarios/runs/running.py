@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from aggsim.agents.engines.choice import Engine, uses_batch
 from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.training.fitting import one_thread
 from aggsim.protocols.protocol import Protocol
@@ -13,7 +14,6 @@ from aggsim.scenarios.config.loading import DEFAULT, Draft, Source, load
 from aggsim.scenarios.config.scenario import Scenario, section
 from aggsim.scenarios.files.saving import check_writable, is_taken
 from aggsim.scenarios.runs import summarizing
-from aggsim.scenarios.runs.engine_choice import Engine, uses_batch
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.notes import notes

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
 from statistics import NormalDist, fmean
 
 import numpy as np
@@ -10,23 +11,16 @@ import numpy as np
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement
 from aggsim.scenarios.runs.results import Details, Energy, GraphSize, Inference, Latency, Summary
+from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.topology import Label
 
-_COUNTS = (
-    "messages",
-    "frames",
-    "payload_bytes",
-    "header_bytes",
-    "delivered",
-    "in_flight",
-    "late",
-    "filled",
-)
+_COUNTS = [field.name for field in fields(Ledger) if field.type is int]
 _MOST_STALLS = 5
 _MOST_EDGES = 50_000
 
 
 def wilson_interval(right: int, total: int) -> tuple[float, float]:
+    """SciPy's differs in the last digit, which would change stored results."""
     z = NormalDist().inv_cdf(0.975)
     middle, spread = right + z * z / 2, z * math.sqrt(right * (total - right) / total + z * z / 4)
     low, high = ((middle + sign * spread) / (total + z * z) for sign in (-1, 1))

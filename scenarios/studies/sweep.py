@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import Field
 
+from aggsim.agents.engines.choice import Engine
 from aggsim.agents.models.cnn import CnnFactory
 from aggsim.scenarios.config.loading import Source, load
 from aggsim.scenarios.report.reporting import report
-from aggsim.scenarios.runs.engine_choice import Engine
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.axes import read_axes
 from aggsim.scenarios.sweeps.execution import Execution

@@ -7,11 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from aggsim.agents.engines.choice import Engine
 from aggsim.scenarios.config.paths import map_paths
 from aggsim.scenarios.config.scenario import Table
 from aggsim.scenarios.files.saving import write_atomically
 from aggsim.scenarios.files.text import read_bytes
-from aggsim.scenarios.runs.engine_choice import Engine
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.code_digests import is_installed, source_file
 from aggsim.scenarios.sweeps.data_files import files_at

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from aggsim.scenarios.runs.engine_choice import Engine
+from aggsim.agents.engines.choice import Engine
 from aggsim.scenarios.sweeps.jobs import Done, Job
 from aggsim.simulator.base.errors import InputError
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from aggsim.agents.engines.choice import Engine
 from aggsim.agents.training.fitting import one_thread
 from aggsim.scenarios.config.paths import map_paths
 from aggsim.scenarios.config.scenario import Scenario, Table
 from aggsim.scenarios.runs.coarsening_baseline import coarsening_accuracy
-from aggsim.scenarios.runs.engine_choice import Engine
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.notes import notes

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from aggsim.agents.engines.choice import uses_batch
 from aggsim.agents.models.settings import ModelSettings
 from aggsim.agents.training.memory import check_memory
 from aggsim.scenarios.config.loading import Draft
 from aggsim.scenarios.config.overrides import override
 from aggsim.scenarios.config.scenario import Scenario, Table, section
-from aggsim.scenarios.runs.engine_choice import uses_batch
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name

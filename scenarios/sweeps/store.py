@@ -31,15 +31,12 @@ class Store:
     def locked(self) -> Iterator[None]:
         """The system frees the lock when its process ends, however it ends."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock")
         try:
-            lock.acquire(blocking=False)
+            lock = FileLock(self.folder / ".lock").acquire(blocking=False)
         except Timeout:
             raise InputError(f"{self.folder}: another sweep is running in this folder") from None
-        try:
+        with lock:
             yield
-        finally:
-            lock.release()
 
     def save_manifest(self, manifest: Manifest) -> None:
         write_atomically(self.folder / MANIFEST, manifest.json_text(indent=1))

@@ -5,6 +5,7 @@ type code, so that one float32 under a small integer tag takes 8 bytes in all.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import msgpack
@@ -140,29 +141,18 @@ class Wire:
         return values
 
 
+@dataclass(slots=True, eq=False)
 class Packet:
     """One encoded `[tag, body]`, shared by all the messages of a broadcast."""
 
-    __slots__ = ("_array", "_wire", "payload", "round", "sender", "sent_ns", "tag")
-
-    def __init__(
-        self,
-        wire: Wire,
-        sender: int,
-        tag: Tag,
-        payload: bytes,
-        round: int,
-        sent_ns: int,
-        array: Any = None,
-    ) -> None:
-        self._wire = wire
-        self._array = array
-        self.sender = sender
-        self.tag = tag
-        self.payload = payload
-        # The round that the sender was in, and the time. Neither is on the wire.
-        self.round = round
-        self.sent_ns = sent_ns
+    _wire: Wire
+    sender: int
+    tag: Tag
+    payload: bytes
+    # The round that the sender was in, and the time. Neither is on the wire.
+    round: int
+    sent_ns: int
+    _array: Any = None
 
     def body(self) -> Any:
         """A private copy of the body. An array is decoded once and then copied."""

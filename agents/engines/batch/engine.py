@@ -16,7 +16,7 @@ _CHUNK_BYTES = 1 << 22
 
 
 class BatchEngine:
-    """For deployments that `coverage.beyond_batch` finds nothing against."""
+    """For deployments that `uses_batch` finds it fit for."""
 
     def __init__(self, deployment: Deployment, model: Model, seed: int) -> None:
         self._deployment, self._program, self._seed = deployment, model.program(), seed

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aggsim.scenarios.files.archives import is_numpy
 from aggsim.scenarios.files.rows import Rows
-from aggsim.scenarios.files.text import foreign_format, read_bytes
+from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.formats import edge_dicts, gml, k7, matrix_market
 from aggsim.scenarios.graphs.formats.graphml import read_graphml
@@ -53,12 +53,10 @@ def _read(path: Path, keys: FileKeys) -> tuple[str, Edges]:
         return "NumPy", read_numpy(data, path, keys)
     if data.startswith(b"MATLAB ") and b"MAT-file" in data[:32]:
         return "MATLAB", read_matlab(data, origin, keys)
-    if foreign := foreign_format(data):
-        raise _unknown(path, foreign)
     declared = _XML_ENCODING.match(data)
     if declared and not keys.encoding:
         keys = keys.changed(encoding=declared[1].decode())
-    text = keys.text(data, path)
+    text = keys.text(data, path, f". The formats are {FORMATS}")
     del data
     if not text.strip():
         raise InputError(f"{path}: the file is empty")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.sparse import csr_array
 
-from aggsim.agents.selection.farthest_first import largest_component
+from aggsim.agents.selection.farthest_first import in_largest_component
 from aggsim.scenarios.tasks.authorship.words import OTHER_WORD, Passage
 from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 
@@ -34,5 +34,5 @@ def undirected_network(weights: Floats) -> tuple[Ints, Sparse]:
     totals = weights.sum(axis=1, keepdims=True)
     shares = np.divide(weights, totals, out=np.zeros_like(weights), where=totals > 0)
     symmetric = (shares + shares.T) / 2
-    kept = largest_component(csr_array(symmetric))
+    kept = np.flatnonzero(in_largest_component(csr_array(symmetric)))
     return kept, csr_array(symmetric[np.ix_(kept, kept)])

@@ -12,7 +12,7 @@ from aggsim.scenarios.files.keys import TableKeys
 from aggsim.scenarios.files.labels import counted, look_alikes, natural_order, some, typed
 from aggsim.scenarios.files.numbers import is_number
 from aggsim.scenarios.files.rows import Rows
-from aggsim.scenarios.files.text import foreign_format, read_bytes
+from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.arrays import adopt_arrays, read_archive
 from aggsim.scenarios.tasks.signals.keys import SignalKeys
@@ -48,9 +48,7 @@ class SignalsTask(SignalKeys):
         if is_numpy(data):
             self._refuse_table_keys()
             return self._task(read_archive(read_arrays(data, path), self.path, graph, self), seed)
-        if foreign := foreign_format(data):
-            raise InputError(f"{path}: {foreign} is not read; save the signals as CSV or NPZ")
-        rows = Rows(self.text(data, path), self.path, self)
+        rows = Rows(self.text(data, path, ". Signals are read from CSV or NPZ"), self.path, self)
         return self._task(read_table(rows, graph, self), seed)
 
     def adopt(self, graph: Graph, seed: int, signals: Any, labels: Any) -> Task:

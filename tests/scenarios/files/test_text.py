@@ -46,3 +46,9 @@ def test_the_size_limit_counts_unpacked_bytes(tmp_path, monkeypatch):
     (tmp_path / "file").write_bytes(gzip.compress(b"0" * (3 << 20)))
     with pytest.raises(InputError, match="limit of 1 MiB"):
         read_text(tmp_path / "file")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_with_no_mark_may_begin_with_any_letter(tmp_path, encoding):
+    (tmp_path / "file").write_bytes("Łódź,Kraków\n".encode(encoding))
+    assert read_text(tmp_path / "file") == read_text(tmp_path / "file", encoding) == "Łódź,Kraków\n"

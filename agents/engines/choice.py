@@ -1,5 +1,7 @@
 """Which scenarios can be run, or trained for, as arrays."""
 
+from typing import Literal, get_args
+
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.protocols.deadline import Deadline
 from aggsim.protocols.fill import FILLS, FillRule
@@ -7,8 +9,19 @@ from aggsim.protocols.sync import Sync
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.wire.codecs import CODECS
 
+Engine = Literal["agents", "batch", "auto"]
 
-def beyond_batch(deployment: Deployment) -> str | None:
+
+def uses_batch(engine: Engine, deployment: Deployment) -> bool:
+    if engine not in get_args(Engine):
+        raise InputError(f"engine: should be one of {', '.join(get_args(Engine))}, not {engine!r}")
+    obstacle = _beyond_batch(deployment)
+    if engine == "batch" and obstacle is not None:
+        raise InputError(f"the batch engine does not cover {obstacle}; use the agents, or auto")
+    return engine != "agents" and obstacle is None
+
+
+def _beyond_batch(deployment: Deployment) -> str | None:
     """What keeps a deployment off the batch engine; None if nothing does."""
     stack, settings = deployment.stack, deployment.network.settings
     reasons = {

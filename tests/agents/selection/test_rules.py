@@ -14,7 +14,7 @@ from aggsim.agents.selection.rules import Rule, select
 from aggsim.agents.selection.spectral import EDS_MAX_NODES, SP_MAX_NODES, resolved_power
 from aggsim.simulator.base.errors import InputError
 
-ORDERINGS = Path(__file__).parents[1] / "data" / "reference_orderings"
+ORDERINGS = Path(__file__).parents[2] / "data" / "reference_orderings"
 
 
 def choose(rule, graph, count, seed=0):

@@ -41,10 +41,11 @@ class NodeFabric:
             registers = np.zeros((1, width, len(rounds) + 1)) + stand_in
             registers[0, :, 0], times_ns = value, [host.now_ns] * (len(rounds) + 1)
             host.count_filled(missed)
+        own_weight = briefing.own_weight
         for round in rounds[missed:]:
             host.begin_round(value)
             # Before the protocol has a chance to change `value`.
-            own = briefing.own_weight * value if briefing.own_weight else None
+            own = own_weight * value if own_weight else None
             value, filled = weigher.sum(round, await exchange(round, value))
             if own is not None:
                 value += own

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from aggsim.agents.setup.briefing import Briefing, Neighbors
+from aggsim.agents.setup.briefing import Briefing
 from aggsim.protocols.protocol import Protocol
-from aggsim.simulator.base.arrays import Floats, Mask
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.gathered import Gathered
 from aggsim.simulator.topology import Label
@@ -38,7 +38,7 @@ class Weigher:
             rows, arrived = self._stack(neighbors.labels, received)
         if arrived is None and self._held is None:
             return neighbors.weights.dot(rows), 0
-        return self._fill(neighbors, rows, arrived)
+        return self._fill(neighbors.places, rows, arrived)
 
     def _stack(self, senders: tuple[Label, ...], received: Any) -> tuple[Floats, Mask | None]:
         protocol = self._briefing.stack.protocol
@@ -56,13 +56,13 @@ class Weigher:
         rows[arrived] = stacked
         return rows, arrived
 
-    def _fill(self, neighbors: Neighbors, rows: Floats, arrived: Mask | None) -> tuple[Floats, int]:
+    def _fill(self, places: Ints | slice, rows: Floats, arrived: Mask | None) -> tuple[Floats, int]:
         """The rule sees all of the node's links. One that was pruned counts as a received zero."""
         briefing, weights = self._briefing, self._briefing.weights
         values, came = np.zeros((len(weights), self._width)), np.ones(len(weights), bool)
-        values[neighbors.places] = rows
+        values[places] = rows
         if arrived is not None:
-            came[neighbors.places] = arrived
+            came[places] = arrived
         if self._held is not None:
             self._held[came] = values[came]
             values = self._held

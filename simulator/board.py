@@ -8,13 +8,15 @@ Any other use of the tag `close`s the board, and the bus hands what was pinned t
 mailboxes. Protocols cannot tell the two paths apart, and neither can the ledger.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.clock import NEVER, TIMEOUT, Clock, Wakeup
+from aggsim.simulator.endpoint import Endpoint
 from aggsim.simulator.gathered import Gathered
 from aggsim.simulator.ledger import Ledger, Load
 from aggsim.simulator.links.model import Links
@@ -48,11 +50,11 @@ class Board:
         if links.lossy:
             self._delays_ns[links.first_losses(wiring.links, tag)] = NEVER
         # Per sender.
-        self._payloads: list[bytes | None] = [None] * wiring.nodes
+        self._payloads: list[bytes] = [b""] * wiring.nodes
         self._sent_ns = np.full(wiring.nodes, NEVER)
         self._width: int | None = None
         self._values: Floats = np.zeros((wiring.nodes, 0))
-        self._watchers: list[list[_Watcher] | None] = [None] * wiring.nodes
+        self._watchers: defaultdict[int, list[_Watcher]] = defaultdict(list)
         # Per receiver: its gather if under way, when its last message arrives, when it took them.
         self._wakeups: dict[int, Wakeup] = {}
         self._complete_ns = [NEVER] * wiring.nodes
@@ -69,11 +71,7 @@ class Board:
         self._values[sender] = vector
         self._payloads[sender] = payload
         self._sent_ns[sender] = self._clock.now_ns
-        watchers = self._watchers[sender]
-        if watchers:
-            self._watchers[sender] = None
-            for watcher in watchers:
-                self._watch(watcher)
+        self._watch(self._watchers.pop(sender, ()))
         return True
 
     def wait(self, receiver: int, deadline_ns: int) -> Wakeup | None:
@@ -81,34 +79,30 @@ class Board:
         if self._taken_ns[receiver] >= 0 or receiver in self._wakeups:
             return None
         wakeup = self._wakeups[receiver] = Wakeup(self._clock)
-        watcher = receiver, iter(self._inward[receiver][0]), wakeup, deadline_ns
-        if not self._watch(watcher) and deadline_ns < NEVER:
+        self._watch([(receiver, iter(self._inward[receiver][0]), wakeup, deadline_ns)])
+        if deadline_ns < NEVER and not wakeup.fired:
             wakeup.fire(deadline_ns - self._clock.now_ns, TIMEOUT)
         return wakeup
 
-    def _watch(self, watcher: _Watcher) -> bool:
-        """Wait for the next sender that has not sent, or set the wake-up and return True."""
-        receiver, unseen, wakeup, deadline_ns = watcher
+    def _watch(self, watchers: Iterable[_Watcher]) -> None:
+        """Each waits for its next sender that has not sent. If all have, it gets its wake-up."""
         payloads = self._payloads
-        for sender in unseen:
-            if payloads[sender] is None:
-                watchers = self._watchers[sender]
-                if watchers is None:
-                    self._watchers[sender] = [watcher]
-                else:
-                    watchers.append(watcher)
-                return False
-        arrivals = self._arrivals_ns(receiver)
-        last_ns = arrivals.item(arrivals.argmax()) if len(arrivals) else 0  # max() is slower
-        if last_ns > deadline_ns or last_ns >= NEVER:
-            return False
-        self._complete_ns[receiver] = last_ns
-        wakeup.fire(max(0, last_ns - self._clock.now_ns))
-        return True
+        for watcher in watchers:
+            for sender in watcher[1]:
+                if not payloads[sender]:
+                    self._watchers[sender].append(watcher)
+                    break
+            else:
+                receiver, _, wakeup, deadline_ns = watcher
+                arrivals = self._arrivals_ns(receiver)
+                last_ns = arrivals.item(arrivals.argmax())  # max() is slower
+                if last_ns <= deadline_ns and last_ns < NEVER:
+                    self._complete_ns[receiver] = last_ns
+                    wakeup.fire(max(0, last_ns - self._clock.now_ns))
 
     def _arrivals_ns(self, receiver: int) -> Ints:
         _, senders, span = self._inward[receiver]
-        return self._sent_ns[senders] + self._delays_ns[span]
+        return self._sent_ns.take(senders) + self._delays_ns[span]
 
     def take(self, receiver: int) -> Gathered:
         """End a gather."""
@@ -126,7 +120,7 @@ class Board:
 
     def count(self, ledger: Ledger, load: Load, until_ns: int) -> Ints:
         """Count what was sent, lost and delivered by then. Returns each link's time of arrival."""
-        sizes = np.array([len(payload or b"") for payload in self._payloads])
+        sizes = np.fromiter(map(len, self._payloads), np.int64, self.wiring.nodes)
         load.count_frames(self.wiring.out_degrees * (sizes > 0), sizes)
         sent_ns = self._sent_ns[self.wiring.senders]
         sent, arrivals_ns = sent_ns < NEVER, sent_ns + self._delays_ns
@@ -135,10 +129,13 @@ class Board:
         ledger.delivered += int(np.count_nonzero(arrivals_ns <= until_ns))
         return arrivals_ns
 
-    def settle(self, ledger: Ledger, load: Load, limit_ns: int, due_ns: Sequence[int]) -> None:
-        """Count everything, once the inference is over. `due_ns` is by receiver."""
-        arrivals_ns = self.count(ledger, load, limit_ns)
-        late = (np.array(due_ns)[self.wiring.receivers] < arrivals_ns) & (arrivals_ns <= limit_ns)
+    def settle(self, ledger: Ledger, load: Load, limit_ns: int, nodes: Sequence[Endpoint]) -> None:
+        """Count everything, once the inference is over."""
+        arrivals_ns, due_ns = self.count(ledger, load, limit_ns), np.full(len(nodes), NEVER)
+        # Nothing is late at a node that had all of its messages when it took them.
+        for node in np.flatnonzero(np.greater(self._complete_ns, self._taken_ns)).tolist():
+            due_ns[node] = nodes[node].due_ns(self.tag, self.tag)
+        late = (due_ns[self.wiring.receivers] < arrivals_ns) & (arrivals_ns <= limit_ns)
         ledger.late += int(np.count_nonzero(late))
         ledger.in_flight += int(np.count_nonzero((limit_ns < arrivals_ns) & (arrivals_ns < NEVER)))
 

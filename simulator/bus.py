@@ -101,7 +101,7 @@ class Bus:
             if now_ns < arrival_ns < NEVER:
                 self._fly(packet, receiver, link, arrival_ns - now_ns)
             elif arrival_ns <= now_ns:
-                self.endpoints[receiver].note_arrival(board.tag, board.tag, arrival_ns)
+                self.endpoints[receiver].arrivals.append((board.tag, board.tag, arrival_ns))
                 if not read:
                     self.endpoints[receiver].mailbox.put(packet, arrival_ns)
 
@@ -212,7 +212,6 @@ class Bus:
         ledger.in_flight = self._on_the_way + self.medium.held
         ledger.late += sum(endpoint.count_late() for endpoint in self.endpoints)
         for board in filter(None, self._boards.values()):
-            due_ns = [endpoint.due_ns(board.tag, board.tag) for endpoint in self.endpoints]
-            board.settle(ledger, self.load, limit_ns, due_ns)
+            board.settle(ledger, self.load, limit_ns, self.endpoints)
         ledger.check_balance()
         return self.load.settle(ledger, self.network.settings.header_bytes)

@@ -87,7 +87,8 @@ class Wakeup(simpy.Event):
             event = self._stand_in = Wakeup(self.env)  # type: ignore[arg-type]
             event.callbacks, old.callbacks = old.callbacks, []
         self.fired = True
-        self.env.schedule(event, priority, delay_ns)
+        clock: Any = self.env  # Environment.schedule, inlined for speed
+        heappush(clock._queue, (clock._now + delay_ns, priority, next(clock._eid), event))
 
     def fire_at_once(self) -> None:
         """Resume the waiter within the current event, which saves one event for each message."""

@@ -9,6 +9,19 @@ from aggsim.simulator.wire.encoding import Packet, Tag
 
 
 class Endpoint:
+    __slots__ = (
+        "_gathered",
+        "alive",
+        "arrivals",
+        "ended_ns",
+        "index",
+        "listeners",
+        "mailbox",
+        "offered",
+        "round",
+        "wiring",
+    )
+
     def __init__(self, index: int, round: int, wiring: Wiring) -> None:
         self.index = index
         self.alive = True
@@ -22,13 +35,16 @@ class Endpoint:
         # The round in which it gathered each tag; None if it did so in several.
         self._gathered: dict[Tag, int | None] = {}
         # The tag, the sender's round and the time of each delivery that may prove to be late.
-        self._arrivals: list[tuple[Tag, int, int]] = []
+        self.arrivals: list[tuple[Tag, int, int]] = []
 
     def receive(self, packet: Packet, now_ns: int) -> None:
-        self.note_arrival(packet.tag, packet.round, now_ns)
-        for tags, listener in self.listeners:
-            if tags is None or packet.tag in tags:
-                listener(packet)
+        # Whether it is late can only be told at the end, as a later round may yet gather it.
+        if packet.round in self.ended_ns or self._gathered.get(packet.tag) in self.ended_ns:
+            self.arrivals.append((packet.tag, packet.round, now_ns))
+        if self.listeners:
+            for tags, listener in self.listeners:
+                if tags is None or packet.tag in tags:
+                    listener(packet)
         mailbox = self.mailbox
         mailbox.put(packet, now_ns)
         if mailbox.waits:
@@ -37,12 +53,6 @@ class Endpoint:
     def note_gather(self, tag: Tag) -> None:
         round = self.round
         self._gathered[tag] = round if self._gathered.get(tag, round) == round else None
-
-    def note_arrival(self, tag: Tag, sent_in: int, arrival_ns: int) -> None:
-        """Whether it is late can only be told at the end, as a later round may yet gather it."""
-        ended_ns = self.ended_ns
-        if sent_in in ended_ns or self._gathered.get(tag) in ended_ns:
-            self._arrivals.append((tag, sent_in, arrival_ns))
 
     def due_ns(self, tag: Tag, sent_in: int) -> int:
         """When a message becomes late: the end of the round whose value it carries, if it is one.
@@ -55,4 +65,4 @@ class Endpoint:
         return self.ended_ns.get(sent_in if round is None else round, NEVER)
 
     def count_late(self) -> int:
-        return sum(self.due_ns(tag, sent_in) < time_ns for tag, sent_in, time_ns in self._arrivals)
+        return sum(self.due_ns(tag, sent_in) < time_ns for tag, sent_in, time_ns in self.arrivals)

@@ -24,6 +24,18 @@ _OURS = {Path(__file__).resolve().parents[1] / layer for layer in ("simulator", 
 class Host(Endpoint):
     """A crash ends a host for good. A restart makes a new one, so no state can survive it."""
 
+    __slots__ = (
+        "_since_ns",
+        "_slowdown",
+        "awaited",
+        "bus",
+        "clock",
+        "life",
+        "main",
+        "nap",
+        "tasks",
+    )
+
     def __init__(self, bus: Bus, index: int, life: int, round: int, slowdown: float) -> None:
         super().__init__(index, round, bus.topology)
         self.bus = bus
@@ -47,8 +59,11 @@ class Host(Endpoint):
 
     def begin_round(self, value: object) -> None:
         """Use this round's links. A quantizer must know which round's `value` it is given."""
-        self.wiring, self._since_ns = self.bus.wirings[self.round], self.clock.now_ns
-        if self.bus.quantizes:
+        bus = self.bus
+        self.wiring = bus.wirings[self.round]
+        if bus.journal is not None:
+            self._since_ns = self.clock.now_ns
+        if bus.quantizes:
             self.offered[id(value)] = self.round, value
 
     def end_round(self, filled: int = 0) -> None:

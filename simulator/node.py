@@ -100,9 +100,11 @@ class Node(Generic[P]):
             if wakeup is None:
                 self._bus.leave_fast_path((tag,))
             else:
-                host.awaited = tag
+                host.awaited, round = tag, host.round
                 await wakeup
                 host.awaited = None
+                if host.round != round:  # a task on the side, whose messages may have been late
+                    self._bus.leave_fast_path((tag,))
                 if board.open:
                     return board.take(host.index)
         return await self._gather_mail(tag, senders, deadline_ns)

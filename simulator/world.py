@@ -1,8 +1,6 @@
 """One inference, from time 0 until the network is quiet or the time limit."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,7 +54,7 @@ class Ending:
 
 def simulate(bus: Bus, boot: Boot, decided: Callable[[], bool] = lambda: False) -> Ending:
     """Once `decided()` holds and the network is quiet, a restart still to come is no part of it."""
-    with _collector_paused(), np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         try:
             return _World(bus, boot, decided).run()
         except ProtocolError as error:
@@ -185,15 +183,3 @@ class _World:
         ledger.energy_j = float(energy_j.sum())
         ledger.worst_node_energy_j = float(energy_j.sum(axis=1).max())
         return energy_j
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Python's cycle collector would walk every live node again and again, to free nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

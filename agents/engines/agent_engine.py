@@ -1,6 +1,8 @@
 """The reference engine: a SimPy process for each node, one inference at a time."""
 
+import gc
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,6 +31,21 @@ class DetailedOutcome:
     ending: Ending
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's cycle collector would walk every live node again and again, to free nothing.
+
+    It must come back only once nothing holds the bus, or the bus would outlive the next inference.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class AgentEngine:
     def __init__(self, deployment: Deployment, model: Model, seed: int) -> None:
         self._deployment, self._model, self._seed = deployment, model, seed
@@ -50,6 +67,7 @@ class AgentEngine:
                     self.energy_j += inference.ending.energy_j
                 yield inference.outcome
 
+    @_collector_paused()
     def infer(self, signal: Floats, number: int, journal: Journal | None = None) -> DetailedOutcome:
         """Run [nodes, features] through the network. `number` keys the random draws."""
         seen = Observations()

@@ -16,7 +16,8 @@ from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.topology import Label, Topology
 
 
-class Neighbors(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Neighbors:
     """Those that a node hears in one round, their weights, and their places among all of its."""
 
     labels: tuple[Label, ...]

@@ -52,7 +52,7 @@ class Wire:
         """`encode`, and for the common case, a round's own vector, what `decode` would return.
 
         All such messages of one size begin with the same bytes, so msgpack frames only the first.
-        The vector is shared, and must be copied before a protocol sees it.
+        The vector is shared and may be narrow: a protocol must get a float64 copy.
         """
         if not (
             type(body) is np.ndarray
@@ -65,13 +65,18 @@ class Wire:
         raw = body.tobytes()
         # A protocol that sends one value to each neighbor in turn need not pay for each.
         if raw != self._latest[0] or tag != self._latest[1]:
-            span, count = self.spans[tag], len(body)
-            data = self.codec.encode(body.copy() if self.needs_span else body, span)
+            codec, count = self.codec, len(body)
+            if type(codec) is FloatCodec:
+                vector = codec.narrowed(body)
+                data = vector.tobytes()
+            else:
+                data = codec.encode(body.copy(), self.spans[tag])
+                vector = self._floats(data, count, tag)
             frame = self._frames.get((tag, count, len(data)))
             if frame is None:
                 payload = self.encode(tag, body, round, offered)
                 frame = self._frames[tag, count, len(data)] = payload[: len(payload) - len(data)]
-            self._latest = raw, tag, (frame + data, self._floats(data, count, tag))
+            self._latest = raw, tag, (frame + data, vector)
         return self._latest[2]
 
     def encode(self, tag: Tag, body: Any, round: int, offered: Offered = _NOTHING) -> bytes:
@@ -155,13 +160,13 @@ class Packet:
     _array: Any = None
 
     def body(self) -> Any:
-        """A private copy of the body. An array is decoded once and then copied."""
+        """A private copy of the body. A float array is decoded once and then copied."""
         if self._array is None:
             body = self._wire.decode(self.payload)
-            if type(body) is not np.ndarray:
+            if type(body) is not np.ndarray or body.dtype is not _FLOAT64:
                 return body
             self._array = body
-        return self._array.copy()
+        return self._array.astype(_FLOAT64)
 
 
 def _array(code: int, shape: tuple[int, ...], detail: object, data: bytes) -> msgpack.ExtType:

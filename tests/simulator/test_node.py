@@ -295,3 +295,14 @@ def test_a_message_that_a_later_round_gathers_is_not_late(settings):
 
     # Only the last round's messages are never gathered, and they come after it has ended.
     assert play(nx.cycle_graph(4), script, **settings)[1].ledger.late == 8
+
+
+@both_paths
+def test_what_a_spawned_task_gathers_after_the_round_is_late(journal):
+    async def script(node):
+        node.broadcast(0, ONE)
+        node.spawn(node.gather(0))
+        await node.sleep(0.0005)
+        end_round(node)
+
+    assert play(PAIR, script, journal=journal())[1].ledger.late == 2

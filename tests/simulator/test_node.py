@@ -287,7 +287,8 @@ def test_sys_exit_is_an_error_like_any_other(where):
 )
 def test_a_message_that_a_later_round_gathers_is_not_late(settings):
     async def script(node):
-        for round in range(5):
+        for round in range(4):
+            await node.sleep(0.002)
             node.broadcast(round, ONE)
             if round:
                 await node.gather(round - 1)

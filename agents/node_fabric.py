@@ -77,11 +77,8 @@ class NodeFabric:
 
     def _by_origin(self, heard: object, own: Floats | None, stand_ins: Floats) -> Floats:
         """A row for each origin: what came from it, or else its stand-in."""
-        origins, protocol, sink = (
-            self._briefing.origins,
-            type(self._protocol),
-            self._protocol.node.id,
-        )
+        origins, protocol = self._briefing.origins, type(self._protocol)
+        sink = self._protocol.node.id
         if not isinstance(heard, Mapping):
             complaint = f"should return a mapping from origin to features: {heard!r}"
             raise broken(protocol, complaint, "readout")

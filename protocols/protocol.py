@@ -15,8 +15,9 @@ class Protocol(ABC):
     """How neighbors carry out one exchange, and how features reach the sink.
 
     Each node has its own instance for each inference, and can reach nothing but `self.node`.
-    Annotated class attributes are parameters, which a scenario sets and validates. The five
+    Annotated class attributes are parameters, which a scenario sets and validates. The four
     properties below are declarations; a subclass overrides them with plain class attributes.
+    It may also declare a `round_duration`, if a parameter `timeout` does not give that.
     """
 
     node: Node[Plan]
@@ -40,12 +41,6 @@ class Protocol(ABC):
     def acknowledges(self) -> Literal["nothing", "readout", "everything"]:
         """Which messages it answers over the reverse link, which must then exist."""
         return "nothing"
-
-    @property
-    def round_duration(self) -> float | None:
-        """The seconds that it allows a neighbor to be heard in, if it sets a limit."""
-        timeout = getattr(self, "timeout", None)
-        return timeout if isinstance(timeout, int | float) else None
 
     def start(self) -> None:  # noqa: B027
         """Called when the node boots: the place to set up state, listen and spawn."""
@@ -86,10 +81,19 @@ class Protocol(ABC):
     def readout_deadline(self) -> float:
         """When the readout gives up. By default, a hop may take as long as a round could."""
         node, plan = self.node, self.node.plan
-        period = node.patience if plan.rounds else self.round_duration
+        period = node.patience if plan.rounds else round_duration(self)
         if period is None or period == math.inf:
             return math.inf
         # A protocol that sleeps or polls takes longer over a round than any one of its timeouts.
         computed = sum(stage.compute_s for stage in plan.stages)
         pace = (node.now - computed) / plan.rounds if plan.rounds else 0
         return plan.readout_deadline(max(period, pace))
+
+
+def round_duration(protocol: Protocol) -> float | None:
+    """The seconds that it allows a neighbor to be heard in, if it sets a limit.
+
+    It is no member of `Protocol`, as protocols of users may have that name for something else.
+    """
+    declared = (getattr(protocol, name, None) for name in ("round_duration", "timeout"))
+    return next((value for value in declared if isinstance(value, int | float)), None)

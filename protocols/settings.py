@@ -28,7 +28,6 @@ PROTOCOLS: dict[str, type[Protocol]] = {
     "gossip": Gossip,
     "triggered": Triggered,
 }
-_NO_PARAMETERS = {"node", *vars(Protocol)} - {"round_duration"}
 
 
 @dataclass(frozen=True)
@@ -135,7 +134,7 @@ def _parameters(protocol: type[Protocol]) -> type[Settings]:
         fields: dict[str, Any] = {
             name: (hint, getattr(protocol, name, ...))
             for name, hint in get_type_hints(protocol, include_extras=True).items()
-            if not (name.startswith("_") or name in _NO_PARAMETERS)
+            if not (name.startswith("_") or name == "node" or hasattr(Protocol, name))
             and ClassVar not in (hint, get_origin(hint))
         }
         record = create_model(protocol.__name__, __base__=_Parameters, **fields)

@@ -47,6 +47,8 @@ class Node(Generic[P]):
         self.patience: float | None = None
         # The time and round of its latest gathers that had nobody to wait for, and their tags.
         self._idle: tuple[tuple[int, int], list[Tag]] | None = None
+        # When it last waited for less than a nanosecond, and how often in a row.
+        self._remainders = 0, 0
 
     @property
     def now(self) -> float:
@@ -199,8 +201,19 @@ class Node(Generic[P]):
             raise ProtocolError("a duration cannot be NaN")
         if seconds >= NEVER / 2e9:
             return NEVER
-        # However short, a wait takes time. Or else a loop that waits out a remainder never ends.
-        return self._clock.now_ns + (max(1, round(seconds * 1e9)) if seconds > 0 else 0)
+        if 0 < seconds <= 0.5e-9:
+            return self._after_remainder()
+        return self._clock.now_ns + round(max(seconds, 0) * 1e9)
+
+    def _after_remainder(self) -> int:
+        """What rounding leaves of a wait takes no time, but a loop that waits it out must end.
+
+        So once a node has had more such waits than neighbors, one of them takes a nanosecond.
+        """
+        now_ns, (instant_ns, waits) = self._clock.now_ns, self._remainders
+        waits = waits + 1 if now_ns - instant_ns <= 1 else 1
+        self._remainders = now_ns, waits
+        return now_ns + (waits == len(self._bus.topology.inward[self._host.index][0]) + 8)
 
     def _open(self, packet: Packet) -> Message:
         return Message(self._labels[packet.sender], packet.tag, packet.body())

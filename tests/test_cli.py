@@ -148,3 +148,11 @@ def test_an_escape_in_a_label_does_not_reach_the_terminal(cli, tmp_path):
     for more in ([], ["--set=network.loss=1"], ["--set=model.selection=['\x1b']"], ["\x1b[2J"]):
         _, out, err = cli("run", *flags, "--set=training.epochs=0", *more)
         assert "\x1b" not in out + err and r"\x1b" in out + err
+
+
+def test_sys_exit_in_a_declaration_is_not_a_success_either(cli, tmp_path):
+    (tmp_path / "quits.py").write_text(
+        BROKEN + "    fill = property(lambda self: __import__('sys').exit(0))\n"
+    )
+    status, _, err = cli("run", *as_flags(TINY), "--set", "protocol.name=quits.py:Broken")
+    assert (status, "sys.exit was called" in err) == (1, True)

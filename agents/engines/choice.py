@@ -27,7 +27,7 @@ def _beyond_batch(deployment: Deployment) -> str | None:
     reasons = {
         f"the protocol {stack.protocol.__name__}": stack.protocol not in (Sync, Deadline),
         # It takes a readout hop by hop, which is slow where every node is an origin.
-        "the collect role": len(deployment.schedule.phases) == 1,
+        "a readout alone, as in the collect role": len(deployment.schedule.phases) == 1,
         "a codec of your own": stack.codec not in CODECS.values(),
         "a fill rule of your own": stack.fill not in FILLS.values(),
         "spread sends": stack.spread_s > 0,
@@ -48,4 +48,4 @@ def check_lossy_training(deployment: Deployment) -> None:
     for reason, holds in reasons.items():
         if holds:
             raise InputError(f"training.through_network: cannot train through {reason}")
-    deployment.allow_filling()
+    deployment.check_fill()

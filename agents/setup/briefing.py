@@ -9,7 +9,7 @@ import numpy as np
 
 from aggsim.agents.fabric import Model, Program
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.agents.setup.weights import Round
+from aggsim.agents.setup.weights import RoundLinks
 from aggsim.protocols.plan import Plan
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.arrays import Floats, Ints
@@ -56,7 +56,7 @@ _NOBODY = Neighbors((), np.zeros(0), slice(0))
 def briefings(deployment: Deployment, model: Model) -> list[Briefing]:
     schedule, topology = deployment.schedule, deployment.network.topology
     weights, refusal = deployment.weights, deployment.fill_refusal
-    everyone = _neighbors(Round(topology, weights.by_link), topology)
+    everyone = _neighbors(RoundLinks(topology, weights.by_link), topology)
     rounds = [
         everyone if r.wiring is topology else _neighbors(r, topology) for r in schedule.rounds
     ]
@@ -83,7 +83,7 @@ def briefings(deployment: Deployment, model: Model) -> list[Briefing]:
     ]
 
 
-def _neighbors(round: Round, topology: Topology) -> list[Neighbors]:
+def _neighbors(round: RoundLinks, topology: Topology) -> list[Neighbors]:
     """By node."""
     wiring, every = round.wiring, slice(None)
     places = wiring.links - topology.starts[wiring.receivers]

@@ -12,9 +12,9 @@ import numpy as np
 from aggsim.agents.setup.phases import Phase
 from aggsim.agents.setup.routes import Routes
 from aggsim.agents.setup.schedule import Schedule
-from aggsim.agents.setup.weights import Weights
+from aggsim.agents.setup.weights import LinkWeights
 from aggsim.protocols.fill import Renormalize
-from aggsim.protocols.protocol import Protocol
+from aggsim.protocols.protocol import Protocol, round_duration
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.arrays import Sparse
 from aggsim.simulator.base.errors import InputError
@@ -25,7 +25,7 @@ from aggsim.simulator.network import Network
 class Deployment:
     network: Network
     stack: Stack
-    weights: Weights
+    weights: LinkWeights
     schedule: Schedule
 
     @classmethod
@@ -38,7 +38,7 @@ class Deployment:
         phases_on: Callable[[Routes], Sequence[Phase]],
     ) -> "Deployment":
         """The phases may depend on which nodes have a route to the sink."""
-        protocol, weights = stack.instance(), Weights(shift, network.topology)
+        protocol, weights = stack.instance(), LinkWeights(shift, network.topology)
         phases, routes = _routed(network, protocol, sink, phases_on)
         if stack.prune:
             rounds = weights.pruned_rounds(phases[:-1], stack.fill.holds)
@@ -47,8 +47,8 @@ class Deployment:
         schedule = Schedule(phases, rounds, routes, network.settings.compute)
         deployment = cls(network, stack, weights, schedule)
         if rounds and network.can_drop and protocol.tolerates_loss:
-            deployment.allow_filling()
-        if (duration_s := protocol.round_duration) is not None:
+            deployment.check_fill()
+        if (duration_s := round_duration(protocol)) is not None:
             key = "timeout" if duration_s == stack.parameters.get("timeout") else "round_duration"
             network.settings.check_round(network.topology, duration_s, f"protocol.{key}")
             if stack.spread_s >= duration_s:
@@ -66,7 +66,7 @@ class Deployment:
             f'as the neighbors of node {label!r} have weights of mixed signs; use "zero" or "hold"'
         )
 
-    def allow_filling(self) -> None:
+    def check_fill(self) -> None:
         if refusal := self.fill_refusal:
             raise InputError(refusal)
 

@@ -8,14 +8,18 @@ import numpy as np
 
 from aggsim.agents.setup.phases import Phase
 from aggsim.agents.setup.routes import Routes
-from aggsim.agents.setup.weights import Round
+from aggsim.agents.setup.weights import RoundLinks
 from aggsim.protocols.plan import Plan, StagePlan
 from aggsim.simulator.topology import Label
 
 
 class Schedule:
     def __init__(
-        self, phases: Sequence[Phase], rounds: Sequence[Round], routes: Routes, compute_s: float
+        self,
+        phases: Sequence[Phase],
+        rounds: Sequence[RoundLinks],
+        routes: Routes,
+        compute_s: float,
     ) -> None:
         self.phases, self.rounds, self.routes, self.compute_s = phases, rounds, routes, compute_s
         self.sink = routes.sink

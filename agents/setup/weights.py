@@ -11,14 +11,14 @@ from aggsim.simulator.base.arrays import Floats, Mask, Sparse
 from aggsim.simulator.topology import Topology, Wiring
 
 
-class Round(NamedTuple):
+class RoundLinks(NamedTuple):
     """The links in use, and their weights in S."""
 
     wiring: Wiring
     weights: Floats
 
 
-class Weights:
+class LinkWeights:
     def __init__(self, shift: Sparse, topology: Topology) -> None:
         self.shift, self.topology = shift, topology
         receivers, nodes = topology.receivers, topology.nodes
@@ -33,14 +33,14 @@ class Weights:
         )
         self.mixed: Mask = positive & negative
 
-    def whole_rounds(self, diffusions: Sequence[Phase]) -> list[Round]:
-        return [Round(self.topology, self.by_link)] * sum(len(p.rounds) for p in diffusions)
+    def whole_rounds(self, diffusions: Sequence[Phase]) -> list[RoundLinks]:
+        return [RoundLinks(self.topology, self.by_link)] * sum(len(p.rounds) for p in diffusions)
 
-    def pruned_rounds(self, diffusions: Sequence[Phase], holds: bool) -> list[Round]:
+    def pruned_rounds(self, diffusions: Sequence[Phase], holds: bool) -> list[RoundLinks]:
         """Under a fill rule that `holds`, a receiver may use a value that its sender has lost."""
         keeps = (self.own != 0) | holds
         wirings = (w for phase in diffusions for w in _prune(self.topology, phase, keeps))
-        return [Round(wiring, self.by_link[wiring.links]) for wiring in wirings]
+        return [RoundLinks(wiring, self.by_link[wiring.links]) for wiring in wirings]
 
 
 def _prune(wiring: Wiring, phase: Phase, keeps: Mask) -> Iterator[Wiring]:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from aggsim.agents.fabric import Fabric, StandIn, at_once
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.matrix_form import Diffused, MatrixForm
 from aggsim.agents.samples import CHUNK_VALUES, Samples
 from aggsim.agents.training.memory import CALIBRATION_BATCH
@@ -32,6 +33,12 @@ def standardize(form: MatrixForm, registers: Floats, samples: Samples) -> None:
     scale[(np.ptp(registers, axis=0) == 0) | (scale == 0)] = np.inf
     form.model.center.copy_(torch.from_numpy(registers.mean(axis=0)))
     form.model.scale.copy_(torch.from_numpy(scale))
+
+
+def has_shared_floor(model: AggregationGnn) -> bool:
+    """Whether aggsim 0.1 weakened an entry, by a floor that followed the largest of all nodes."""
+    floor = _SCALE_FLOOR * torch.hypot(model.center, model.scale).amax(dim=0)
+    return bool((model.scale / floor - 1).abs().lt(1e-5).any())
 
 
 def _variances(samples: Samples) -> Floats:

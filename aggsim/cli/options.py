@@ -1,11 +1,14 @@
 """The options that several commands have."""
 
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Annotated, Any, Literal
 
 import typer
+
+from aggsim.simulator.base.errors import ProtocolError
 
 Set = Annotated[
     list[str] | None,
@@ -35,4 +38,8 @@ def overrides(assignments: list[str] | None) -> dict[str, Any]:
 def results_only() -> Iterator[None]:
     """Keep what a user's protocol prints out of standard output, which may be parsed."""
     with redirect_stdout(sys.stderr):
-        yield
+        try:
+            yield
+        except SystemExit as error:  # wherever in a plug-in, it must not pass for a finished run
+            where = traceback.format_tb(error.__traceback__)[-1].rstrip()
+            raise ProtocolError(f"sys.exit was called\n{where}") from None

@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from aggsim.scenarios.config.overrides import override, plain
+from aggsim.scenarios.config.overrides import keys_set_by, override, plain
 from aggsim.scenarios.config.paths import anchored
 from aggsim.scenarios.config.scenario import Table
 from aggsim.scenarios.files.text import read_text
@@ -50,7 +50,7 @@ class Draft:
         absolute = {key: anchored(plain(value), Path(), key) for key, value in changes.items()}
         table = override({**self.table, "sweep": self.sweep}, absolute, self.chosen)
         sweep = table.pop("sweep", {})
-        return replace(self, table=table, sweep=sweep, chosen=self.chosen.union(changes))
+        return replace(self, table=table, sweep=sweep, chosen=self.chosen | keys_set_by(changes))
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:

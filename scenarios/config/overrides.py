@@ -64,8 +64,14 @@ def override(table: Table, changes: Mapping[str, Any], chosen: Collection[str] =
         before = dict(section(table, name)) if key in _SELECTORS else {}
         _set(table, key, plain(changes[key]))
         if before and before != table[name]:
-            table[name] = _carried_over(name, before, table[name], {key, *chosen})
+            table[name] = _carried_over(name, before, table[name], {*chosen, *keys_set_by(changes)})
     return table
+
+
+def keys_set_by(changes: Mapping[str, Any]) -> set[str]:
+    """With the keys within each whole table."""
+    tables = {key: value for key, value in changes.items() if isinstance(value, Mapping)}
+    return {*changes, *(f"{key}.{inner}" for key, table in tables.items() for inner in table)}
 
 
 def _carried_over(name: str, before: Table, after: Table, chosen: set[str]) -> Table:

@@ -44,8 +44,9 @@ def decode(data: bytes, path: Path, encoding: str | None = None, fix: str = "") 
     """
     detected = json.detect_encoding(data)
     if encoding is None or detected in ("utf-8-sig", "utf-16", "utf-32"):
-        # It looks at the first character, or at the last if that one is too wide to tell by.
-        encoding = json.detect_encoding(data[-2:]) if detected == "utf-8" else detected
+        encoding = detected
+        if detected in ("utf-8", "utf-16-le", "utf-16-be"):  # a line's end tells best
+            encoding = json.detect_encoding(data[-2:]).replace("utf-8", detected)
     advice = f"save it as UTF-8 text (a spreadsheet as CSV){fix and ', or '}{fix}"
     try:
         text = data.decode(encoding)

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.training.calibration import has_shared_floor
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement
@@ -12,15 +14,20 @@ from aggsim.scenarios.runs.problem import Problem
 
 # Rounding on the wire is worth a note once it changes this share of the decisions.
 _ROUNDED_AWAY = 0.05
+_SHARED_FLOOR = (
+    "This model is from aggsim 0.1, whose standardizing weakened some of its inputs; train it "
+    "again, or sweep into a new folder."
+)
 
 
-def notes(experiment: Experiment, measured: Measurement) -> list[str]:
+def notes(experiment: Experiment, model: AggregationGnn, measured: Measurement) -> list[str]:
     """They hold no figures of the result, so that a sweep can tell which points share one."""
     problem, deployment = experiment.problem, experiment.deployment
     return [
         *problem.graph.notes,
         *problem.task.notes,
         *_on_links(experiment.scenario, problem, deployment),
+        *[_SHARED_FLOOR] * has_shared_floor(model),
         *_on_timing(deployment, measured),
         *_on_rounding(deployment, measured),
     ]
@@ -57,8 +64,8 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
     # Each retry that was needed answers a drop of its own.
     if sum(ledger.counters.get("retries", 0) - ledger.dropped.total() for ledger in ledgers) > 0:
         yield (
-            "Retries fired though nothing was lost, which adds to every cost; the timeout is "
-            "shorter than a message and its acknowledgment take."
+            "Retries fired for messages that were not lost, which adds to every cost; the timeout "
+            "is shorter than a message and its acknowledgment take."
         )
 
 

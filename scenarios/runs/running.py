@@ -91,7 +91,7 @@ def run(
                 write_trace(experiment, trained.model, error.inference, Path(trace))
             raise
 
-        found = notes(experiment, measured)
+        found = notes(experiment, trained.model, measured)
         same_data = trained.provenance.data == problem.data_digest
         if not same_data:
             found.append("The model was trained on other samples, so the overlap is unknown.")

@@ -1,11 +1,14 @@
 """Digests of a user's class or function, by which a sweep notices that it has been edited."""
 
+import dis
 import inspect
 import re
 import sys
 import sysconfig
 from collections import deque
+from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -16,6 +19,7 @@ import numpy as np
 from aggsim.scenarios.sweeps.records import short_digest
 
 _STOCK = ("aggsim", "abc", "builtins")
+_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
 
 
@@ -72,11 +76,14 @@ class _Code:
     def _members(self, thing: Any) -> dict[str, Any]:
         if inspect.isclass(thing):
             return {k: v for k, v in vars(thing).items() if callable(v) or not k.startswith("__")}
-        members = _named(thing.__globals__, thing.__code__) | (thing.__kwdefaults__ or {})
+        members = self._globals(thing) | (thing.__kwdefaults__ or {})
         members |= inspect.getclosurevars(thing).nonlocals
         # Bytecode differs between versions of Python, so a file speaks for it where there is one.
         code = None if source_file(thing) else thing.__code__
         return members | {"<code>": code, "<defaults>": thing.__defaults__}
+
+    def _globals(self, function: Any) -> dict[str, Any]:
+        return _named(function.__globals__, function.__code__)
 
     def _contents(self, thing: Any) -> Any:
         return None
@@ -85,34 +92,61 @@ class _Code:
 class _Reads(_Code):
     def _members(self, thing: Any) -> dict[str, Any]:
         members = super()._members(thing)
+        functions = [thing, *members.values()] if inspect.isclass(thing) else [thing]
+        logs = _only_added_to([f.__code__ for f in functions if inspect.isfunction(f)])
+        logs = {name for name in logs if isinstance(members.get(name, []), list | set | deque)}
+        # In order of their names, since a class that is sent to a worker loses its own.
+        members = {name: members[name] for name in sorted(members.keys() - logs)}
         if inspect.isclass(thing):
             return members | {"<bases>": thing.__bases__}
         modules = [value for value in members.values() if _is_own_module(value)]
         for module in modules:  # of `config.TIMEOUT`, the code names both halves
-            used = _named(vars(module), thing.__code__)
+            used = {k: v for k, v in _named(vars(module), thing.__code__).items() if k not in logs}
             members[f"<{module.__name__}>"] = used
             modules += [v for v in used.values() if _is_own_module(v) and v not in modules]
         file = source_file(thing)
         return members | {"<file>": file and file.read_bytes()}
 
+    def _globals(self, function: Any) -> dict[str, Any]:
+        """Without those that only share their name with an attribute, as `now` with `node.now`."""
+        steps = _steps(function.__code__)
+        loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        return {name: value for name, value in super()._globals(function).items() if name in loaded}
+
     def _contents(self, thing: Any) -> Any:
-        if isinstance(thing, ModuleType):
-            return thing.__name__
-        if isinstance(thing, dict):
-            return self.described(tuple(thing.items()))
-        if isinstance(thing, list | deque):
-            return self.described(tuple(thing))
+        # NumPy's global generator begins anew in each process, and SciPy's objects refer to it.
+        if isinstance(thing, ModuleType) or thing is np.random.mtrand._rand:
+            return getattr(thing, "__name__", None)
+        if type(thing) in (dict, list):
+            return self.described(tuple(thing.items() if type(thing) is dict else thing))
         if isinstance(thing, set | frozenset):
             return sorted(map(str, map(self.described, thing)))
-        if inspect.ismethod(thing):
-            return self.described((thing.__func__, thing.__self__))
         if hasattr(thing, "__wrapped__"):  # a static method, or a cached function
             return self.described(thing.__wrapped__)
-        if hasattr(thing, "__array__"):  # a tensor or a data frame, whose repr is cut short
+        if hasattr(thing, "__array__"):  # a tensor or a data frame
             return joblib.hash(np.asarray(thing.tolist() if hasattr(thing, "tolist") else thing))
-        if _is_own(type(thing)) and hasattr(thing, "__dict__"):
-            return self.described((type(thing), vars(thing)))
-        return _ADDRESS.sub("", repr(thing))
+        try:
+            parts = thing.__reduce_ex__(2)  # all that pickle would make a copy from
+        except Exception:
+            return _ADDRESS.sub("", repr(thing))
+        return self.described(tuple(tuple(p) if isinstance(p, Iterator) else p for p in parts))
+
+
+def _only_added_to(codes: list[CodeType]) -> set[str]:
+    """The names whose every use is such as `name.append`. Those are logs, and are not read."""
+    added, read = set[str](), set[str]()
+    for use, after in pairwise(step for code in codes for step in _steps(code)):
+        if isinstance(use.argval, str):
+            is_log = after.opname in _LOADS and after.argval in ("append", "extend", "add")
+            (added if is_log else read).add(use.argval)
+    return added - read
+
+
+def _steps(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for const in code.co_consts:
+        if isinstance(const, CodeType):
+            yield from _steps(const)
 
 
 def _is_own(thing: Any) -> bool:

@@ -1,8 +1,9 @@
 """Handing trials to workers, and saving each as it ends."""
 
+import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from aggsim.scenarios.sweeps.code_digests import is_installed, source_file
 from aggsim.scenarios.sweeps.data_files import files_at
 from aggsim.scenarios.sweeps.execution import Workers
 from aggsim.scenarios.sweeps.identity import plugin_classes
-from aggsim.scenarios.sweeps.jobs import Done, Job
+from aggsim.scenarios.sweeps.jobs import Done, Job, perform
 from aggsim.scenarios.sweeps.points import COARSENING, Point
 from aggsim.scenarios.sweeps.records import Trial
 from aggsim.scenarios.sweeps.store import Store
@@ -101,6 +102,7 @@ class Dispatcher:
             due.model.read_bytes() if due.model and due.model.exists() else None,
             {} if parcel else self._digests,
             files,
+            point.identity.reads_here,
         )
 
     def _save(self, due: _Due, future: Future[Any], workers: Workers) -> None:
@@ -111,8 +113,19 @@ class Dispatcher:
         except Exception as error:  # the cluster gave up on it
             text = f"{type(error).__name__}: {error}"
             done = Done(Trial(point=due.point.record.id, seed=due.seed, error=text))
+        if done.declined:
+            _explain_running_here()
+            done = perform(replace(self._job(due, None), reads={}))
         if done.model is not None and due.model is not None:
             write_atomically(due.model, done.model)
         self._store.save_trial(done.trial)
         if done.versions not in self.versions:
             self.versions.append(done.versions)
+
+
+@cache
+def _explain_running_here() -> None:
+    logging.getLogger("aggsim").warning(
+        "Your code reads values that workers do not find on importing it, so its trials run in "
+        "this process, one by one. To run them in parallel, make those values parameters."
+    )

@@ -22,6 +22,12 @@ def plugin_classes(scenario: Scenario) -> dict[str, type]:
     return {key: cls for key, cls in classes.items() if not cls.__module__.startswith("aggsim.")}
 
 
+def own_code(scenario: Scenario, supplied: Supplied) -> dict[str, Any]:
+    """The user's classes and CNN factory, by dotted key."""
+    codes = {f"protocol.{key}": cls for key, cls in plugin_classes(scenario).items()}
+    return codes if supplied.cnn is None else {**codes, "model.cnn": supplied.cnn}
+
+
 @dataclass(frozen=True)
 class Identity:
     """Settings by dotted key, with a digest in place of each file, class and object."""
@@ -29,7 +35,9 @@ class Identity:
     # All but the later ones that have their defaults, and then all.
     essential: dict[str, Any]
     settings: dict[str, Any]
+    # Digests of what the user's code reads: as the folder knows them, and as they are right now.
     reads: dict[str, str]
+    reads_here: dict[str, str]
 
     def model_key(self, seed: int) -> str:
         """The same for points that differ only in what training does not see."""
@@ -79,19 +87,20 @@ class Identities:
         for name, source in (("graph", scenario.graph), ("task", scenario.task)):
             if path := getattr(source, "path", None):
                 digests[f"{name}.path"] = self._data(f"{name}.path", Path(path), scenario)
-        codes: dict[str, Any] = {f"protocol.{k}": v for k, v in plugin_classes(scenario).items()}
-        for key, cls in codes.items():
+        for key, cls in plugin_classes(scenario).items():
             own = [base for base in cls.__mro__ if not code_digests.is_stock(base)]
-            digests[key] = f"{cls.__name__} {short_digest([*map(self._code, own)])}"
-        codes["model.cnn"] = self._supplied.cnn
-        reads = {key: self._read_by(code) for key, code in codes.items() if code is not None}
-        return Identity(essential | digests, settings | essential | digests, reads)
+            digests[f"protocol.{key}"] = f"{cls.__name__} {short_digest([*map(self._code, own)])}"
+        here = {
+            key: self._read_by(code) for key, code in own_code(scenario, self._supplied).items()
+        }
+        reads = {key: self.aliases.get(digest, digest) for key, digest in here.items()}
+        return Identity(essential | digests, settings | essential | digests, reads, here)
 
     def allow_for_logs(self) -> None:
         """Call it after the trials. What they wrote into the user's lists and dicts is no edit."""
         for code, before in self._reads.values():
             if (after := code_digests.reads_digest(code)) != before:
-                self.aliases[after] = before
+                self.aliases[after] = self.aliases.get(before, before)
 
     @cached_property
     def _objects(self) -> dict[str, str | None]:
@@ -122,8 +131,7 @@ class Identities:
 
     def _read_by(self, code: Any) -> str:
         if id(code) not in self._reads:
-            digest = code_digests.reads_digest(code)
-            self._reads[id(code)] = code, self.aliases.get(digest, digest)
+            self._reads[id(code)] = code, code_digests.reads_digest(code)
         return self._reads[id(code)][1]
 
 

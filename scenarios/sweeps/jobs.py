@@ -19,7 +19,9 @@ from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.summarizing import summarize
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.scenarios.runs.versions import versions
+from aggsim.scenarios.sweeps.code_digests import reads_digest
 from aggsim.scenarios.sweeps.data_files import content_digest, files_at
+from aggsim.scenarios.sweeps.identity import own_code
 from aggsim.scenarios.sweeps.records import Trial
 from aggsim.simulator.base.errors import USER_ERRORS, DamagedError, InputError, ProtocolError
 
@@ -28,6 +30,8 @@ _FIRST_VALIDATION = 1 << 32
 
 # torch's thread count and generator belong to the process, and a Dask worker may have threads.
 _ONE_AT_A_TIME = threading.Lock()
+# The digests that this process has had. Its trials may have written to their logs since.
+_HAD: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Job:
     # path in the scenario, then by the path within that if it is a folder.
     digests: dict[Path, str]
     files: dict[str, dict[str, bytes]]
+    # What the user's code must find in the worker, as `Identity.reads_here`.
+    reads: dict[str, str]
 
 
 @dataclass
@@ -50,6 +56,8 @@ class Done:
     trial: Trial
     # The model, if this job trained it. It is kept even if the trial then failed.
     model: bytes | None = None
+    # Set if it did not run, as a script has changed a module that the worker imported anew.
+    declined: bool = False
     versions: dict[str, str] = field(default_factory=versions)
 
 
@@ -61,7 +69,9 @@ def perform(job: Job) -> Done:
             table = map_paths(job.table, lambda path: copies.get(str(path), path))
             scenario = Scenario.of(table)
             _check_unchanged(job.digests, scenario)
-            _run(job, scenario, Path(scratch), done)
+            done.declined = not _reads_the_same(job, scenario)
+            if not done.declined:
+                _run(job, scenario, Path(scratch), done)
         except USER_ERRORS as error:
             known = isinstance(error, InputError | ProtocolError)
             text = str(error) if known else "".join(traceback.format_exception(error, limit=-3))
@@ -89,6 +99,12 @@ def _check_unchanged(digests: dict[Path, str], scenario: Scenario) -> None:
         anothers = files == [path] and path.is_dir()
         if not anothers and content_digest(path, files) != digest:
             raise InputError(f"{path}: it was changed while the sweep was running")
+
+
+def _reads_the_same(job: Job, scenario: Scenario) -> bool:
+    if not _HAD.issuperset(job.reads.values()):
+        _HAD.update(map(reads_digest, own_code(scenario, job.supplied).values()))
+    return _HAD.issuperset(job.reads.values())
 
 
 def _stored_model(job: Job, scratch: Path) -> Trained | None:
@@ -120,6 +136,6 @@ def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
     # As many as there are test samples, which bounds the extra cost. The test's audit stands.
     valid = task.valid.spaced(len(task.test))
     validated = measure(experiment, model, valid, job.engine, _FIRST_VALIDATION, audits=0)
-    test = summarize(tested, experiment, problem.overlap, notes(experiment, tested))
+    test = summarize(tested, experiment, problem.overlap, notes(experiment, model, tested))
     validation = summarize(validated, experiment, None, ())
     done.trial = Trial(point=job.point, seed=seed, test=test, validation=validation)

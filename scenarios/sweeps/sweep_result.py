@@ -73,6 +73,11 @@ class Sweep:
         notes = list(manifest.notes)
         if "," in (releases := manifest.versions.get("aggsim", "")):
             notes.append(f"Its trials were run by several versions of aggsim: {releases}.")
+        if releases.startswith("0.1."):
+            notes.append(
+                "Trials by aggsim 0.1 have no notes, and keep that version's errors, such as in "
+                "standardizing readings with a large offset; a new folder has neither fault."
+            )
         keys = [*manifest.axes]
         return cls(store.folder, manifest.name, keys, manifest.seeds, points, baselines, notes)
 

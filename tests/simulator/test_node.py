@@ -307,3 +307,27 @@ def test_what_a_spawned_task_gathers_after_the_round_is_late(journal):
         end_round(node)
 
     assert play(PAIR, script, journal=journal())[1].ledger.late == 2
+
+
+def test_a_remainder_does_not_shift_a_protocols_slots():
+    async def script(node):
+        heard = 0
+        for slot in range(12):
+            await node.sleep(slot * 0.001 - node.now)  # 2e-18 in slot 9
+            node.broadcast(slot, ONE)
+            for _ in range(2):
+                heard += await node.recv(slot, (slot + 1) * 0.001 - node.now) is not None
+        return heard, node.now
+
+    assert play(PAIR, script)[0][0] == (12, 0.012)
+
+
+def test_a_loop_of_nothing_but_remainders_is_still_stopped(monkeypatch):
+    monkeypatch.setattr(world, "_IDLE_EVENTS", 100)
+
+    async def script(node):
+        while True:
+            await node.sleep(0.1 + 0.2 - 0.3)
+
+    with pytest.raises(ProtocolError, match="time stands still"):
+        play(PAIR, script)

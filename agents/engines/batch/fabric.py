@@ -102,7 +102,7 @@ class BatchFabric:
         frames = (ready_ns < NEVER).sum(axis=0) * wiring.out_degrees
         traffic.add(counts, size, slice(None), frames)
         if counts[:, kernels.FILLED].any():
-            deployment.allow_filling()
+            deployment.check_fill()
         if end_ns.max() >= NEVER:
             stuck = (end_ns >= NEVER) & (ready_ns < NEVER)
             for b in np.flatnonzero(stuck.any(axis=1)).tolist():

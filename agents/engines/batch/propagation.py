@@ -7,7 +7,7 @@ import numpy as np
 
 from aggsim.agents.engines.batch import kernels
 from aggsim.agents.setup.phases import Phase
-from aggsim.agents.setup.weights import Round, Weights
+from aggsim.agents.setup.weights import LinkWeights, RoundLinks
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.arrays import Floats, Mask
 from aggsim.simulator.wire.codecs import Span
@@ -15,10 +15,10 @@ from aggsim.simulator.wire.codecs import Span
 
 @dataclass(frozen=True)
 class Propagation:
-    weights: Weights
+    weights: LinkWeights
     stack: Stack
     phases: Sequence[Phase]
-    rounds: Sequence[Round]
+    rounds: Sequence[RoundLinks]
 
     def registers(
         self, number: int, x: Floats, arrivals: Callable[[int], Mask], spans: Sequence[Span] | None

@@ -49,6 +49,7 @@ def test_the_size_limit_counts_unpacked_bytes(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_utf16_with_no_mark_may_begin_with_any_letter(tmp_path, encoding):
-    (tmp_path / "file").write_bytes("Łódź,Kraków\n".encode(encoding))
-    assert read_text(tmp_path / "file") == read_text(tmp_path / "file", encoding) == "Łódź,Kraków\n"
+@pytest.mark.parametrize("content", ["Łódź,Kraków\n", "一,b\n", "a,東"])
+def test_utf16_with_no_mark_may_begin_or_end_with_any_letter(tmp_path, encoding, content):
+    (tmp_path / "file").write_bytes(content.encode(encoding))
+    assert read_text(tmp_path / "file") == read_text(tmp_path / "file", encoding) == content

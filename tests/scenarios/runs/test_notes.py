@@ -4,6 +4,7 @@ import pytest
 from rigs import TINY
 
 import aggsim
+from aggsim.scenarios.runs.trained import Trained
 
 DEADLINE, RELIABLE = {"protocol.name": "deadline"}, {"protocol.name": "reliable"}
 TDMA = {"network.medium": "radio", "network.mac": "tdma", "role": "collect"} | DEADLINE
@@ -53,3 +54,15 @@ def test_a_codec_that_rounds_the_signal_away_is_named():
         given = {"graph": nx.path_graph(2), "signals": signals, "labels": labels}
         summary = aggsim.run(scenario, {"protocol.codec": codec}, **given).summary
         assert any("too coarse" in note for note in summary.notes) == expected
+
+
+def test_a_model_with_the_floor_of_the_first_release_is_named(tmp_path):
+    signals = 1e6 + np.random.default_rng(0).normal(size=(40, 2))
+    given = {"graph": nx.path_graph(2), "signals": signals, "labels": np.arange(40) % 2}
+    scenario = {"model": {"stages": [{"q": 2}]}, "training": {"epochs": 0}}
+    fresh = aggsim.run(scenario, out=tmp_path, **given)
+    trained = Trained.stored(tmp_path, None)
+    trained.model.scale.copy_(1e-3 * (trained.model.center**2 + trained.model.scale**2).sqrt())
+    (tmp_path / "old").write_bytes(trained.dump())
+    old = aggsim.run(scenario, model=tmp_path / "old", **given)
+    assert ["aggsim 0.1" in " ".join(run.summary.notes) for run in (fresh, old)] == [False, True]

@@ -1,3 +1,5 @@
+import collections
+import importlib
 import json
 import types
 from pathlib import Path
@@ -5,10 +7,12 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pytest
+from rigs import TINY
 from small_sweeps import BASE, PROTOCOL, own_files, sweep
 
 import aggsim
 from aggsim import InputError
+from aggsim.scenarios.sweeps import dispatch
 from aggsim.scenarios.sweeps.axes import read_axes
 from aggsim.scenarios.sweeps.data_files import content_digest
 from aggsim.scenarios.sweeps.store import Store
@@ -78,6 +82,14 @@ READERS = {
     "a tensor": ("import torch; V = torch.tensor([0.01])", "float(V[0])"),
     "a static method": ("class V:\n    wait = staticmethod(lambda: 0.01)", "V.wait()"),
     "a cached function": ("import functools; V = functools.cache(lambda: 0.01)", "V()"),
+    "a cached property": (
+        "import functools as f; V = [0.01]\nclass C:\n    wait = f.cached_property(lambda c: V[0])",
+        "C().wait",
+    ),
+    "slots": ("class C:\n    __slots__ = ['wait']\nV = C(); V.wait = 0.01", "V.wait"),
+    "a default": ("import collections; V = collections.defaultdict(lambda: 0.01)", "V[0]"),
+    "a distribution": ("from scipy import stats; V = stats.uniform(0.01, 1)", "V.args[0]"),
+    "a graph": ("import networkx; V = networkx.Graph([(0, 1, {'w': 0.01})])", "V[0][1]['w']"),
     "a class attribute": ("Mine._waits = [0.01]", "self._waits[0]"),
 }
 
@@ -125,6 +137,38 @@ def test_what_a_protocol_logs_is_no_edit(tmp_path):
     for seeds, mine in enumerate([cell["Mine"]] * 3 + [script(source)["Mine"]], 1):
         assert sweep(tmp_path, {}, {"protocol.name": mine}, seeds=seeds).points[0].n == seeds
     assert cell["LOG"]
+    aggsim.run(overrides=TINY, protocol=cell["Mine"])
+    assert sweep(tmp_path, {}, {"protocol.name": cell["Mine"]}, seeds=5).points[0].n == 5
+
+
+def test_nor_is_a_list_that_only_shares_its_name_with_an_attribute(tmp_path):
+    for seeds in (1, 2):
+        mine = script(PROTOCOL, node=[seeds])["Mine"]
+        assert sweep(tmp_path, {}, {"protocol.name": mine}, seeds=seeds).points[0].n == seeds
+
+
+def test_nor_is_what_its_trials_count_in_a_dict(tmp_path):
+    source = PROTOCOL.replace("time.sleep(", "SEEN[round] += 1 + (")
+    mine = script(source, SEEN=collections.Counter())["Mine"]
+    for seeds in (1, 2, 3):
+        assert sweep(tmp_path, {}, {"protocol.name": mine}, seeds=seeds).points[0].n == seeds
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_workers_find_what_a_script_set_in_a_module(tmp_path, monkeypatch, changed):
+    name, here = f"mine_{changed}", []
+    source = PROTOCOL.replace("WAIT = 0.01", "V = [0.01]").replace("WAIT", "V[0]")
+    (tmp_path / f"{name}.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(dispatch, "_explain_running_here", lambda: here.append(1))
+    module = importlib.import_module(name)
+    module.V[0] = 0.0005 if changed else 0.01
+    # A script's class travels whole, so its workers need no help.
+    vary = {"protocol.name": [module.Mine, script(source.replace("Mine", "Theirs"))["Theirs"]]}
+    changes = {key: value for key, value in BASE.items() if key != "protocol.name"}
+    result = aggsim.sweep({}, vary, out=tmp_path / "out", overrides=changes, workers=2)
+    assert [point.figures["filled"].mean > 0 for point in result.points] == [changed, False]
+    assert len(here) == changed
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from small_sweeps import BASE, LOSS, own_files, rows_of, stamps, sweep, wait_for
 
 import aggsim
 from aggsim import InputError
+from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.sweeps.axes import read_axes, split_values
 from aggsim.scenarios.sweeps.statistics import Estimate
 
@@ -197,6 +198,11 @@ def test_a_set_value_that_was_the_old_kinds_default_reaches_every_trial(tmp_path
         run, trial = aggsim.run(base, TINY | changes | point.values).summary, point.trials[0].test
         for name in ("messages", "header_bytes", "latency_s", "notes"):
             assert getattr(trial, name) == getattr(run, name)
+
+
+def test_so_does_one_within_a_whole_table():
+    draft = load({}).changed({"protocol": {"name": "deadline", "retries": 0}})
+    assert draft.changed({"protocol.name": "reliable"}).table["protocol"]["retries"] == 0
 
 
 def test_a_set_value_is_still_left_out_where_a_kind_has_no_such_key(tmp_path):

@@ -10,7 +10,6 @@ mailboxes. Protocols cannot tell the two paths apart, and neither can the ledger
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,16 +24,8 @@ from aggsim.simulator.wire.encoding import Packet, Wire
 
 # A gather that is waiting for a sender: receiver, senders not yet looked at, wakeup, deadline.
 _Watcher = tuple[int, Iterator[int], Wakeup, int]
-
-
-class Pinned(NamedTuple):
-    """A message on a board. One that is lost never arrives."""
-
-    packet: Packet
-    receiver: int
-    link: int
-    arrival_ns: int
-    read: bool
+# A message on a board: packet, receiver, link, when it arrives (if ever), whether it was read.
+_Pinned = tuple[Packet, int, int, int, bool]
 
 
 class Board:
@@ -139,7 +130,7 @@ class Board:
         ledger.late += int(np.count_nonzero(late))
         ledger.in_flight += int(np.count_nonzero((limit_ns < arrivals_ns) & (arrivals_ns < NEVER)))
 
-    def close(self, ledger: Ledger, load: Load, wire: Wire) -> Iterator[Pinned]:
+    def close(self, ledger: Ledger, load: Load, wire: Wire) -> Iterator[_Pinned]:
         """Count what has happened so far, wake the gathers, and give up every message in order."""
         self.open = False
         for wakeup in self._wakeups.values():
@@ -156,4 +147,4 @@ class Board:
         columns = np.column_stack([wiring.senders, wiring.receivers, wiring.links, arrivals_ns])
         for sender, receiver, link, arrival_ns in columns[order].tolist():
             read = arrival_ns <= self._taken_ns[receiver]
-            yield Pinned(packets[sender], receiver, link, arrival_ns, read)
+            yield packets[sender], receiver, link, arrival_ns, read

@@ -15,7 +15,7 @@ from aggsim.agents.models.aggregation_gnn import AggregationGnn, Sizes
 from aggsim.agents.models.matrix_form import MatrixForm
 from aggsim.agents.models.settings import ModelSettings, StageSettings
 from aggsim.agents.samples import Samples
-from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.setup.deployment import Deployment, routes_for
 from aggsim.agents.training.calibration import sent_signals
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.simulator.media.point_to_point import PointToPointSettings
@@ -72,9 +72,8 @@ def deployed(case, model, prune):
     topology = Topology(range(len(shift)), senders, receivers)
     network = Network(topology, PointToPointSettings(jitter=0.003))
     stack = ProtocolSettings.of({"codec": "float64", "prune": prune}).stack()
-    return Deployment.of(
-        network, stack, csr_array(shift), model.selected[0], lambda _: model.phases
-    )
+    routes = routes_for(stack.instance(), network, model.selected[0])
+    return Deployment.of(network, stack, csr_array(shift), model.phases, routes)
 
 
 def assert_close(found, expected):

@@ -4,7 +4,7 @@ None of this set-up is counted. Building it also checks that the settings fit to
 scenario that cannot run is refused before anything is trained.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,16 +30,17 @@ class Deployment:
 
     @classmethod
     def of(
-        cls,
-        network: Network,
-        stack: Stack,
-        shift: Sparse,
-        sink: int,
-        phases_on: Callable[[Routes], Sequence[Phase]],
+        cls, network: Network, stack: Stack, shift: Sparse, phases: Sequence[Phase], routes: Routes
     ) -> "Deployment":
-        """The phases may depend on which nodes have a route to the sink."""
         protocol, weights = stack.instance(), LinkWeights(shift, network.topology)
-        phases, routes = _routed(network, protocol, sink, phases_on)
+        labels, two_way = network.topology.labels, protocol.acknowledges != "nothing"
+        for origin in phases[-1].holders or ():
+            if np.isinf(routes.distance[origin]):
+                raise InputError(
+                    f"node {labels[origin]!r} has no route{' of two-way links' * two_way} to the "
+                    f"sink, node {labels[routes.sink]!r}; set graph.largest_component = true"
+                    f"{' and graph.two_way = true' * two_way}, or select other nodes"
+                )
         if stack.prune:
             rounds = weights.pruned_rounds(phases[:-1], stack.fill.holds)
         else:
@@ -71,11 +72,9 @@ class Deployment:
             raise InputError(refusal)
 
 
-def _routed(
-    network: Network, protocol: Protocol, sink: int, phases_on: Callable[[Routes], Sequence[Phase]]
-) -> tuple[Sequence[Phase], Routes]:
+def routes_for(protocol: Protocol, network: Network, sink: int) -> Routes:
+    """Over the links that the protocol can use."""
     topology, labels = network.topology, network.topology.labels
-    two_way = protocol.acknowledges != "nothing"
     if protocol.acknowledges == "everything":
         for link in np.flatnonzero(topology.reverse < 0):
             raise InputError(
@@ -84,14 +83,6 @@ def _routed(
                 f"{labels[topology.receivers[link]]!r} is one-way; set graph.two_way = true, or "
                 "use another protocol"
             )
-    usable = topology.only(topology.reverse >= 0) if two_way else topology
-    routes = Routes(usable, sink, network.links.mean_loss)
-    phases = phases_on(routes)
-    for origin in phases[-1].holders or ():
-        if np.isinf(routes.distance[origin]):
-            raise InputError(
-                f"node {labels[origin]!r} has no route{' of two-way links' * two_way} to the sink, "
-                f"node {labels[sink]!r}; set graph.largest_component = true"
-                f"{' and graph.two_way = true' * two_way}, or select other nodes"
-            )
-    return phases, routes
+    one_way_will_do = protocol.acknowledges == "nothing"
+    usable = topology if one_way_will_do else topology.only(topology.reverse >= 0)
+    return Routes(usable, sink, network.links.mean_loss)

@@ -11,9 +11,7 @@ from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.collect import Collect, collect_phase
 from aggsim.agents.models.matrix_form import MatrixForm
 from aggsim.agents.selection.rules import select
-from aggsim.agents.setup.deployment import Deployment
-from aggsim.agents.setup.phases import Phase
-from aggsim.agents.setup.routes import Routes
+from aggsim.agents.setup.deployment import Deployment, routes_for
 from aggsim.agents.setup.shift import shift_operator
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.problem import Problem
@@ -55,13 +53,10 @@ class Experiment:
             )
         stack = scenario.protocol.stack()
         phases = architecture.phases(selected, task.test.features, len(task.classes))
-
-        def phases_on(routes: Routes) -> list[Phase]:
-            if scenario.role == "collect":
-                return [collect_phase(phases, topology, routes, stack.prune)]
-            return phases
-
-        deployment = Deployment.of(network, stack, shift, selected[0], phases_on)
+        routes = routes_for(stack.instance(), network, selected[0])
+        if scenario.role == "collect":
+            phases = [collect_phase(phases, topology, routes, stack.prune)]
+        deployment = Deployment.of(network, stack, shift, phases, routes)
         if to_be_trained and scenario.training.through_network:
             check_lossy_training(deployment)
         return cls(scenario, problem, selected, deployment)

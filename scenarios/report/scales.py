@@ -46,6 +46,7 @@ def scale_x(
             first / 2, 0, "//", transform=axes.get_xaxis_transform(), ha="center", va="center"
         )
         axes.set_xticks([0, *first * 10.0 ** np.arange(math.log10(high / first) + 1e-9)])
+        axes.minorticks_off()
         left = -0.3 * first
     axes.set_xlim(left, high * (high / first) ** 0.05)
     axes.xaxis.set_major_formatter(formatter)

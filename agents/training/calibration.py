@@ -22,13 +22,13 @@ _SPAN_BUDGET = 5 * 10**8
 _FEWEST_SAMPLES = 16
 
 
-def standardize(form: MatrixForm, registers: Floats, samples: Samples) -> None:
-    """`registers` is the first stage's, [samples, selected, features, q].
+def standardize(form: MatrixForm, registers: Floats, variances: Floats) -> None:
+    """From the first registers [samples, selected, features, q], and the readings' variances.
 
     Each entry is judged on its own, so that neither a unit nor an offset matters. One that never
     varies in training has nothing to teach and no unit to go by: an infinite scale mutes it.
     """
-    floor = _SCALE_FLOOR * np.sqrt(form.independent_variances(_variances(samples)))
+    floor = _SCALE_FLOOR * np.sqrt(form.independent_variances(variances))
     scale = np.maximum(registers.std(axis=0), floor)
     scale[(np.ptp(registers, axis=0) == 0) | (scale == 0)] = np.inf
     form.model.center.copy_(torch.from_numpy(registers.mean(axis=0)))
@@ -41,15 +41,18 @@ def has_shared_floor(model: AggregationGnn) -> bool:
     return bool((model.scale / floor - 1).abs().lt(1e-5).any())
 
 
-def _variances(samples: Samples) -> Floats:
-    """[nodes, features]. Taken from the first sample, as a large offset would swamp the squares."""
-    first = samples.signals(np.array([0]))
+def learn_readings(model: AggregationGnn, samples: Samples) -> Floats:
+    """Learn their means, and return their variances [nodes, features]."""
+    # Squares are taken from the first sample, as a large offset would swamp them.
+    first = samples.signals(np.array([0]))[0]
     sums, squares = np.zeros((2, samples.nodes, samples.features))
     for _, signals in samples.chunks():
         offsets = signals - first
-        sums += offsets.sum(axis=0)
+        sums += signals.sum(axis=0)
         squares += np.einsum("snf,snf->nf", offsets, offsets)
-    return np.maximum(squares / len(samples) - (sums / len(samples)) ** 2, 0)
+    means = sums / len(samples)
+    model.mean_input.copy_(torch.from_numpy(means))
+    return np.maximum(squares / len(samples) - (means - first) ** 2, 0)
 
 
 class Recording:
@@ -75,15 +78,11 @@ def sent_signals(form: MatrixForm, x: Floats | Diffused) -> list[Any]:
     return recording.sent
 
 
-def learn_means(form: MatrixForm, registers: Floats, samples: Samples) -> None:
+def learn_mean_features(form: MatrixForm, registers: Floats) -> None:
     if form.model.readout is not None:  # a lone last node cannot go missing
         batches = np.split(registers, range(CALIBRATION_BATCH, len(registers), CALIBRATION_BATCH))
         sums = [sent_signals(form, Diffused(batch))[-1].sum(dim=0) for batch in batches]
         form.model.mean_features.copy_(torch.stack(sums).sum(dim=0) / len(registers))
-    readings = np.zeros((samples.nodes, samples.features))
-    for _, signals in samples.chunks():
-        readings += signals.sum(axis=0)
-    form.model.mean_input.copy_(torch.from_numpy(readings / len(samples)))
 
 
 def learn_spans(form: MatrixForm, samples: Samples) -> None:

@@ -41,8 +41,9 @@ def train(
         model = AggregationGnn(architecture, selected, sizes, seed, cnn).eval()
         form = MatrixForm(model, deployment.weights.shift)
         registers = _first_registers(form, training)
+        variances = calibration.learn_readings(model, training)
         if model.settings.standardize:
-            calibration.standardize(form, registers, training)
+            calibration.standardize(form, registers, variances)
         if settings.through_network:
             # Imported here because it compiles with Numba, which other runs need not wait for.
             from aggsim.agents.training.through_network import LossyTraining
@@ -56,7 +57,7 @@ def train(
         parts = (forward, training.labels), (validate, validation.labels)
         fit(model, *parts, settings, seed, after_epoch)
     model.double()
-    calibration.learn_means(form, registers, training)
+    calibration.learn_mean_features(form, registers)
     calibration.learn_spans(form, training)
     return model
 

@@ -67,7 +67,8 @@ def rig(graph, stages=((1, 4),), *, features=1, seed=0, model=None, **tables):
     sizes = Sizes(graph.nodes, features, 2)
     built = AggregationGnn(scenario.model, experiment.selected, sizes, seed).double().eval()
     form = experiment.central(built)
-    calibration.learn_means(form, form.all_first_registers(samples), samples)
+    calibration.learn_readings(built, samples)
+    calibration.learn_mean_features(form, form.all_first_registers(samples))
     calibration.learn_spans(form, samples)
     return Rig(experiment.deployment, built, samples, seed, experiment)
 

@@ -69,7 +69,8 @@ def test_standardizing_has_a_floor_where_readings_cancel_and_mutes_what_is_const
     signals = np.array([[[1, 5], [3, 0], [-3, 0]], [[3, 5], [-3, 4], [3 + 2e-9, 4]]])
     samples = Samples.of(signals, np.arange(2))
     form = r.form
-    calibration.standardize(form, form.all_first_registers(samples), samples)
+    variances = calibration.learn_readings(r.model, samples)
+    calibration.standardize(form, form.all_first_registers(samples), variances)
     np.testing.assert_allclose(r.model.center[0], [[2, 1e-9], [5, 4]], rtol=1e-6)
     np.testing.assert_allclose(r.model.scale[0], [[1, 1e-3 * np.hypot(3, 3)], [np.inf, 4]])
 

@@ -11,9 +11,20 @@ from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.host import Host
 
 
-async def agent(host: Host, briefing: Briefing, reading: Floats, seen: Observations) -> None:
-    fabric = NodeFabric(host, briefing, seen)
-    signal: Floats | None = reading[None, None]
-    logits = await briefing.program.run(fabric, signal)
-    if logits is not None:
-        seen.decide(Decision(logits[0], host.now_ns, fabric.heard_all))
+class Agent:
+    """One life of a node: one inference, or all the ticks until it crashes."""
+
+    __slots__ = ("_fabric", "_program", "host")
+
+    def __init__(self, host: Host, briefing: Briefing) -> None:
+        self.host = host
+        self._program = briefing.program.anew()
+        self._fabric = NodeFabric(host, briefing)
+
+    async def infer(self, reading: Floats, seen: Observations, tick: int = 0) -> None:
+        host, fabric = self.host, self._fabric
+        fabric.begin(tick, seen)
+        signal: Floats | None = reading[None, None]
+        outputs = await self._program.run(fabric, signal)
+        if outputs is not None:
+            seen.decide(host.index, Decision(outputs.ravel(), host.now_ns, fabric.heard_all))

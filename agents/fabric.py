@@ -33,8 +33,25 @@ class Fabric(Protocol[S]):
         """`layer(x)` at the phase's receivers, which takes their compute time."""
 
 
+class Lasting(Fabric[S], Protocol[S]):
+    """A fabric that can run a stream."""
+
+    def keep(self, old: Floats, new: Floats) -> Floats:
+        """What to remember for the next tick: `new`, at the nodes that have got here in time."""
+
+
+class Roundabout(Fabric[S], Protocol[S]):
+    """A fabric that also leads back from the sink."""
+
+    async def send_back(self, phase: int, x: S) -> S:
+        """Each node's row of the sink's signal, carried to that node."""
+
+
 class Program(Protocol):
-    async def run(self, fabric: Fabric[S], x: S) -> S: ...
+    async def run(self, fabric: Any, x: S) -> S: ...
+
+    def anew(self) -> "Program":
+        """The same, remembering nothing of earlier ticks."""
 
 
 class Model(Protocol):

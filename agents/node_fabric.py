@@ -1,6 +1,6 @@
 """The fabric of one node: values travel by its protocol, over the bus."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -8,32 +8,65 @@ from aggsim.agents.fabric import Layer, StandIn, on_arrays
 from aggsim.agents.observations import Observations, Register
 from aggsim.agents.setup.briefing import Briefing
 from aggsim.agents.weighing import Weigher, as_rows, broken
+from aggsim.protocols.plan import Calendar
+from aggsim.protocols.protocol import Protocol
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.host import Host
 from aggsim.simulator.node import Node
+from aggsim.simulator.wire.tags import EveryTick, Tag
 
 
 class NodeFabric:
-    __slots__ = ("_briefing", "_first", "_host", "_protocol", "_seen", "heard_all")
+    __slots__ = (
+        "_briefing",
+        "_calendar",
+        "_first",
+        "_held",
+        "_host",
+        "_protocol",
+        "_seen",
+        "_started",
+        "heard_all",
+    )
 
-    def __init__(self, host: Host, briefing: Briefing, seen: Observations) -> None:
-        self._host, self._briefing, self._seen = host, briefing, seen
-        # Whether the readout has brought the values of every origin.
-        self.heard_all = False
-        # A restarted node rejoins in the stage that its neighbors are in.
-        stages, self._first = briefing.plan.stages, 0
-        if host.round:
-            unfinished = (n for n, stage in enumerate(stages) if host.round < stage.rounds.stop)
-            self._first = next(unfinished, len(stages) - 1)
-        self._protocol = briefing.stack.instance()
-        self._protocol.node = Node(host, briefing.plan, briefing.plan.origins)
+    _protocol: Protocol
+
+    def __init__(self, host: Host, briefing: Briefing) -> None:
+        self._host, self._briefing, self._started = host, briefing, False
+        plan = briefing.plan
+        self._calendar = Calendar(plan) if plan.ticks else None
+        # By slot, the last value from each neighbor, if the fill rule wants them.
+        self._held: dict[int, Floats] | None = {} if briefing.stack.fill.holds else None
+        # A node that restarts within an inference rejoins in the stage that its neighbors are in.
+        self._first = 0
+        if host.round and not plan.ticks:
+            unfinished = (n for n, s in enumerate(plan.stages) if host.round < s.rounds.stop)
+            self._first = next(unfinished, len(plan.stages) - 1)
+
+    def begin(self, tick: int, seen: Observations) -> None:
+        """At the start of each inference. The first one starts the protocol."""
+        self._seen, plan = seen, self._briefing.plan
+        # On a sink, whether the readout has brought the values of every origin.
+        self.heard_all = True
+        if self._calendar is not None:
+            self._calendar.turn_to(tick)
+            plan = self._calendar.plan
+        if self._started:
+            self._protocol.node.patience = None
+            return
+        reserved: Collection[Tag] = plan.origins
+        if plan.ticks or plan.return_tag:
+            reserved = EveryTick([*plan.origins, *plan.returns, *filter(None, [plan.return_tag])])
+        self._protocol, self._started = self._briefing.stack.instance(), True
+        self._protocol.node = Node(self._host, plan, reserved)
         self._protocol.start()
 
     async def diffuse(self, phase: int, x: Floats | None, stand_in: StandIn) -> Floats | None:
         if phase < self._first:
             return None
         host, briefing, exchange = self._host, self._briefing, self._protocol.exchange
-        rounds, width, receives, _ = briefing.duties[phase]
+        plan, (width, receives, _) = self._protocol.node.plan, briefing.duties[phase]
+        rounds, held = plan.stages[phase].rounds, None
         value, weigher = np.zeros(width) if x is None else x[0, 0], Weigher(briefing, width)
         # After a restart, some of the rounds may be over.
         missed = min(host.round, rounds.stop) - rounds.start
@@ -46,7 +79,12 @@ class NodeFabric:
             host.begin_round(value)
             # Before the protocol has a chance to change `value`.
             own = own_weight * value if own_weight else None
-            value, filled = weigher.sum(round, await exchange(round, value))
+            if self._held is not None:
+                slot = plan.slot(round)
+                if plan.holds_zero(round) or slot not in self._held:
+                    self._held[slot] = np.zeros((len(briefing.weights), width))
+                held = self._held[slot]
+            value, filled = weigher.sum(round, await exchange(round, value), held)
             if own is not None:
                 value += own
             host.end_round(filled)
@@ -54,19 +92,36 @@ class NodeFabric:
                 entry = round - rounds.start + 1
                 registers[0, :, entry], times_ns[entry] = value, host.now_ns
         heard_nothing = rounds and missed == len(rounds)
-        if not receives or (heard_nothing and not briefing.plan.is_sink):
+        if not receives or (heard_nothing and not plan.is_sink):
             return None
         self._seen.registers[phase, host.index] = Register(registers[0], times_ns)
         return registers[None]
 
     async def read_out(self, phase: int, x: Floats | None, stand_in: StandIn) -> Floats | None:
-        host, plan, start_ns = self._host, self._briefing.plan, self._host.now_ns
+        host, plan, start_ns = self._host, self._protocol.node.plan, self._host.now_ns
         own = x[0, 0] if x is not None and plan.readout_tag else None
-        host.use_all_links()
+        host.begin_readout(in_stream=plan.ticks is not None)
         heard = await self._protocol.readout(None if own is None else own.copy())
         if plan.origins or plan.readout_tag:
             host.note("readout", start_ns)
         return self._by_origin(heard, own, np.asarray(stand_in))[None] if plan.is_sink else None
+
+    async def send_back(self, phase: int, x: Floats | None) -> Floats | None:
+        protocol, start_ns = self._protocol, self._host.now_ns
+        node, width = protocol.node, self._briefing.duties[phase].width
+        outputs, own = {}, None
+        if x is not None:
+            rows = dict(zip(self._briefing.origins, x[0], strict=True))
+            own = rows.pop(node.id)
+            outputs = dict(zip(node.plan.returns, rows.values(), strict=True))
+        came = await protocol.return_outputs(outputs)
+        self._host.note("return", start_ns)
+        if own is None and came is None:
+            return None
+        return as_rows(type(protocol), [came if own is None else own], width, "return_outputs")
+
+    def keep(self, old: Floats, new: Floats) -> Floats:
+        return new
 
     async def compute(self, phase: int, layer: Layer, x: Floats | None) -> Floats | None:
         if x is None:

@@ -21,10 +21,11 @@ class Decision(NamedTuple):
 
 @dataclass
 class Observations:
-    decision: Decision | None = None
+    # By node.
+    decisions: dict[int, Decision] = field(default_factory=dict)
     # By phase and node.
     registers: dict[tuple[int, int], Register] = field(default_factory=dict)
 
-    def decide(self, decision: Decision) -> None:
-        """A sink that restarts cannot take its first decision back."""
-        self.decision = self.decision or decision
+    def decide(self, node: int, decision: Decision) -> None:
+        """A node that restarts cannot take its first decision back."""
+        self.decisions.setdefault(node, decision)

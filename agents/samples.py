@@ -2,28 +2,51 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
+
+# Classes as [samples] or [samples, nodes], with -1 for a missing one. Or numbers, which have one
+# more axis for the outputs, with NaN for a missing one.
+Labels: TypeAlias = NDArray[Any]
 
 # How many values a chunk of signals may hold: 16 MB.
 CHUNK_VALUES = 1 << 21
 
 
+def are_numbers(labels: Labels) -> bool:
+    return labels.dtype.kind == "f"
+
+
+def known(labels: Labels) -> Mask:
+    return ~np.isnan(labels) if are_numbers(labels) else labels >= 0
+
+
+def with_label(labels: Labels) -> Ints:
+    """The samples that have any."""
+    return np.flatnonzero(known(labels).reshape(len(labels), -1).any(axis=1))
+
+
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """`signals(indices)` gives those samples as [samples, nodes, features], always the same."""
+    """`signals(indices)` gives those samples as [samples, nodes, features], always the same.
 
-    labels: Ints
+    In a stream they are the ticks, in order. The first `warm_up` are run, but not counted.
+    """
+
+    labels: Labels
     signals: Callable[[Ints], Floats]
     nodes: int
     features: int
+    warm_up: int = 0
 
     @classmethod
-    def of(cls, signals: Floats, labels: Ints) -> "Samples":
+    def of(cls, signals: Floats, labels: Labels, warm_up: int = 0) -> "Samples":
         """Samples that are in memory already, as [samples, nodes, features]."""
-        return cls(labels, signals.__getitem__, signals.shape[1], signals.shape[2])
+        return cls(labels, signals.__getitem__, signals.shape[1], signals.shape[2], warm_up)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -32,6 +55,14 @@ class Samples:
         """At most `count` of them, evenly spaced, as they may be in order of time or class."""
         chosen = np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(np.int64)
         return replace(self, labels=self.labels[chosen], signals=lambda i: self.signals(chosen[i]))
+
+    def first(self, count: int) -> "Samples":
+        """At most `count` of them after the warm-up, with none left out in between."""
+        return replace(self, labels=self.labels[: self.warm_up + count])
+
+    def __iter__(self) -> Iterator[Floats]:
+        """Each one's signal, with so few made at once that a long stream takes no more memory."""
+        return (signal for _, signals in self.chunks(16) for signal in signals)
 
     def chunks(self, size: int | None = None) -> Iterator[tuple[Ints, Floats]]:
         """Yield (indices, signals), at most `size` samples or one chunk's worth at a time."""
@@ -45,4 +76,4 @@ class Samples:
         """The same samples, held in memory if they are small enough."""
         if len(self) * self.nodes * self.features > 4 * CHUNK_VALUES:
             return self
-        return Samples.of(self.signals(np.arange(len(self))), self.labels)
+        return Samples.of(self.signals(np.arange(len(self))), self.labels, self.warm_up)

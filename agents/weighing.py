@@ -16,17 +16,15 @@ from aggsim.simulator.topology import Label
 class Weigher:
     """One node's row of S and its fill rule, for one stage."""
 
-    __slots__ = ("_briefing", "_held", "_width")
+    __slots__ = ("_briefing", "_width")
 
     def __init__(self, briefing: Briefing, width: int) -> None:
         self._briefing, self._width = briefing, width
-        # The last value from each of the node's neighbors, if the fill rule wants them.
-        holds = briefing.stack.fill.holds
-        self._held = np.zeros((len(briefing.weights), width)) if holds else None
 
-    def sum(self, round: int, received: Any) -> tuple[Floats, int]:
-        """The weighted sum, and how many of its values were missing."""
-        neighbors = self._briefing.rounds[round]
+    def sum(self, round: int, received: Any, held: Floats | None) -> tuple[Floats, int]:
+        """The weighted sum, and how many of its values were missing. It updates what is `held`."""
+        rounds = self._briefing.rounds
+        neighbors = rounds[round % len(rounds)]
         if (
             type(received) is Gathered
             and received.built is None
@@ -36,9 +34,9 @@ class Weigher:
             rows, arrived = received.rows, received.arrived
         else:
             rows, arrived = self._stack(neighbors.labels, received)
-        if arrived is None and self._held is None:
+        if arrived is None and held is None:
             return neighbors.weights.dot(rows), 0
-        return self._fill(neighbors.places, rows, arrived)
+        return self._fill(neighbors.places, rows, arrived, held)
 
     def _stack(self, senders: tuple[Label, ...], received: Any) -> tuple[Floats, Mask | None]:
         protocol = self._briefing.stack.protocol
@@ -56,16 +54,18 @@ class Weigher:
         rows[arrived] = stacked
         return rows, arrived
 
-    def _fill(self, places: Ints | slice, rows: Floats, arrived: Mask | None) -> tuple[Floats, int]:
+    def _fill(
+        self, places: Ints | slice, rows: Floats, arrived: Mask | None, held: Floats | None
+    ) -> tuple[Floats, int]:
         """The rule sees all of the node's links. One that was pruned counts as a received zero."""
         briefing, weights = self._briefing, self._briefing.weights
         values, came = np.zeros((len(weights), self._width)), np.ones(len(weights), bool)
         values[places] = rows
         if arrived is not None:
             came[places] = arrived
-        if self._held is not None:
-            self._held[came] = values[came]
-            values = self._held
+        if held is not None:
+            held[came] = values[came]
+            values = held
         missing = len(came) - int(np.count_nonzero(came))
         if missing:
             if briefing.fill_refusal:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from typing import Annotated, Any
+from weakref import WeakValueDictionary
 
 from pydantic import Field
 
 from aggsim.protocols.plan import Plan
 from aggsim.simulator.node import Message, Node
-from aggsim.simulator.wire.encoding import Tag
+from aggsim.simulator.wire.tags import EveryTick, Tag
 
 Retries = Annotated[int, Field(ge=0, le=1000)]
 
@@ -31,17 +32,19 @@ class Courier:
         self._node = node
         self._timeout = timeout
         self._retries = retries
-        self._acknowledged: set[tuple[object, Tag]] = set()
-        node.listen(self._hear, None if tags is None else [*tags, *map(ack_tag, tags)])
+        # Who has sent an acknowledgment, by its tag, for as long as a task is waiting for one.
+        self._acknowledged: WeakValueDictionary[Tag, set[object]] = WeakValueDictionary()
+        node.listen(self._hear, None if tags is None else EveryTick([*tags, *map(ack_tag, tags)]))
 
     def insist(self, receivers: Iterable[Any], tag: Tag, body: Any) -> None:
         """Repeat what was just sent, every `timeout`, to whoever has not acknowledged it."""
-        self._node.spawn(self._repeat(list(receivers), tag, body))
+        acknowledged = self._acknowledged.setdefault(ack_tag(tag), set())
+        self._node.spawn(self._repeat(list(receivers), tag, body, acknowledged))
 
-    async def _repeat(self, receivers: list[Any], tag: Tag, body: Any) -> None:
+    async def _repeat(self, receivers: list[Any], tag: Tag, body: Any, done: set[object]) -> None:
         for _ in range(self._retries):
             await self._node.sleep(self._timeout)
-            receivers = [to for to in receivers if (to, ack_tag(tag)) not in self._acknowledged]
+            receivers = [to for to in receivers if to not in done]
             if not receivers:
                 return
             for to in receivers:
@@ -50,7 +53,7 @@ class Courier:
 
     def _hear(self, message: Message) -> None:
         if str(message.tag).startswith(_ACK):
-            self._acknowledged.add((message.sender, message.tag))
+            self._acknowledged.get(message.tag, set()).add(message.sender)
         else:
             self._node.send(message.sender, ack_tag(message.tag), None)
             self._node.count("acks")

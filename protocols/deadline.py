@@ -24,7 +24,8 @@ class Deadline(Protocol):
     def start(self) -> None:
         plan = self.node.plan
         if self.retries:
-            tags = [*plan.origins, plan.readout_tag] if plan.readout_tag else [*plan.origins]
+            own = filter(None, (plan.readout_tag, plan.return_tag))
+            tags = [*plan.origins, *plan.returns, *own]
             self._courier = Courier(self.node, self.timeout, self.retries, tags)
 
     async def exchange(self, round: int, value: Floats) -> Mapping[Label, Floats]:
@@ -38,6 +39,11 @@ class Deadline(Protocol):
         super().forward(tag, features)
         if self.retries:
             self._courier.insist([self.node.plan.next_hop], tag, features)
+
+    def forward_output(self, to: Label, tag: str, output: Floats) -> None:
+        super().forward_output(to, tag, output)
+        if self.retries:
+            self._courier.insist([to], tag, output)
 
     def readout_deadline(self) -> float:
         return self.node.plan.readout_deadline(self.timeout, (self.retries + 1) * self.timeout)

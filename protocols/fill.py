@@ -13,7 +13,7 @@ class FillRule:
     Override `gain` where one factor on the whole sum is enough, or else `weights`.
     """
 
-    # Whether a missing value is replaced by that neighbor's last one in this stage, not by zero.
+    # Whether a missing value is replaced by that neighbor's last one, not by zero.
     holds: ClassVar[bool] = False
 
     def gain(self, total: Floats, received: Floats) -> Floats:
@@ -30,7 +30,7 @@ class Zero(FillRule):
 
 
 class Hold(FillRule):
-    """A missing value counts as the last one that came from that neighbor in this stage."""
+    """A missing value counts as the last one from that neighbor in its `Plan.slot`."""
 
     holds = True
 

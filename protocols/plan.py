@@ -1,9 +1,12 @@
 """What a node is told before an inference begins."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from types import MappingProxyType
 
 from aggsim.simulator.topology import Label
+from aggsim.simulator.wire.tags import in_tick
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,7 +17,21 @@ class StagePlan:
 
 
 @dataclass(frozen=True, slots=True)
+class Ticks:
+    """What a stream adds to a plan."""
+
+    period_s: float
+    # Whether each round of a tick has a held value of its own, which lasts into the next tick.
+    holds_by_round: bool
+
+
+_NOTHING: Mapping[str, Label] = MappingProxyType({})
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
+    """In a stream, its rounds and tags are always those of the present tick."""
+
     stages: tuple[StagePlan, ...]
     # The longest route from a selected node to the sink.
     readout_hops: int
@@ -25,6 +42,12 @@ class Plan:
     readout_tag: str | None
     # By tag, the other nodes whose features pass through this node or end here.
     origins: Mapping[str, Label]
+    # Where outputs travel back from the sink: the tag of its own, and by tag the next hop of
+    # those that it passes on.
+    return_tag: str | None = None
+    returns: Mapping[str, Label] = field(default_factory=lambda: _NOTHING)
+    ticks: Ticks | None = None
+    tick: int = 0
 
     @property
     def is_sink(self) -> bool:
@@ -32,27 +55,82 @@ class Plan:
 
     @property
     def rounds(self) -> int:
-        return self.stages[-1].rounds.stop
+        """How many one inference, or tick, has."""
+        return self.stages[-1].rounds.stop - self.stages[0].rounds.start
+
+    @property
+    def start(self) -> float:
+        """When the present tick began."""
+        return self.tick * self.ticks.period_s if self.ticks else 0.0
 
     def begins_stage(self, round: int) -> bool:
+        """With one round a tick, a stream is one long stage."""
+        if self.ticks and self.rounds == 1:
+            return round == 0
         return any(stage.rounds.start == round for stage in self.stages)
 
+    def slot(self, round: int) -> int:
+        """Under the fill rule `hold`, a value takes the place of the last one in its slot."""
+        return round % self.rounds if self.ticks and self.ticks.holds_by_round else 0
+
+    def holds_zero(self, round: int) -> bool:
+        """Whether a round's slot begins anew in it, with zero."""
+        if self.ticks and self.ticks.holds_by_round:
+            return round < self.rounds
+        return self.begins_stage(round)
+
     def deadline(self, round: int, period: float) -> float:
-        """When a round ends on a fixed grid of `period` seconds a round.
+        """When a round ends on a fixed grid of `period` seconds a round, from its tick's start.
 
         The grid is the same for all nodes. If each timed a round from its own start, early nodes
         would give up on neighbors that are merely waiting, and misses would cascade.
         """
-        computed = sum(stage.compute_s for stage in self.stages if stage.rounds.stop <= round)
-        return _on_the_clock((round + 1) * period + computed)
+        start, first = 0.0, self.stages[0].rounds.start
+        if self.ticks and self.rounds:
+            tick, round = divmod(round, self.rounds)
+            start = tick * self.ticks.period_s
+        done = (stage for stage in self.stages if stage.rounds.stop - first <= round)
+        return start + _on_the_clock((round + 1) * period + sum(s.compute_s for s in done))
 
     def readout_deadline(self, period: float, hop_period: float | None = None) -> float:
         """When the readout ends on that grid, allowing `hop_period` (or `period`) for each hop."""
         computed = sum(stage.compute_s for stage in self.stages)
         hops = self.readout_hops * (hop_period or period)
-        return _on_the_clock(self.rounds * period + computed + hops)
+        return self.start + _on_the_clock(self.rounds * period + computed + hops)
 
 
 def _on_the_clock(time_s: float) -> float:
     """In whole nanoseconds, so that it is the same instant whenever a node begins to wait."""
     return round(time_s, 9)
+
+
+class Calendar:
+    """Turns a node's `plan` from tick to tick. It does so in place, as a protocol may keep it."""
+
+    __slots__ = ("_first", "_origins", "_returns", "plan")
+
+    def __init__(self, first: Plan) -> None:
+        self._first = first
+        self._origins: dict[str, Label] = {}
+        self._returns: dict[str, Label] = {}
+        views = MappingProxyType(self._origins), MappingProxyType(self._returns)
+        self.plan = replace(first, origins=views[0], returns=views[1])
+
+    def turn_to(self, tick: int) -> None:
+        first = self._first
+        for now, once in (self._origins, first.origins), (self._returns, first.returns):
+            now.clear()
+            now.update({in_tick(tag, tick): node for tag, node in once.items()})
+        changes = {
+            "tick": tick,
+            "stages": _later(first.stages, tick * first.rounds),
+            "readout_tag": first.readout_tag and in_tick(first.readout_tag, tick),
+            "return_tag": first.return_tag and in_tick(first.return_tag, tick),
+        }
+        for name, value in changes.items():
+            object.__setattr__(self.plan, name, value)
+
+
+@lru_cache(maxsize=1)
+def _later(stages: tuple[StagePlan, ...], by: int) -> tuple[StagePlan, ...]:
+    return tuple(replace(s, rounds=range(s.rounds.start + by, s.rounds.stop + by)) for s in stages)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Literal
 
 from aggsim.protocols.plan import Plan
@@ -14,7 +15,7 @@ from aggsim.simulator.topology import Label
 class Protocol(ABC):
     """How neighbors carry out one exchange, and how features reach the sink.
 
-    Each node has its own instance for each inference, and can reach nothing but `self.node`.
+    Each node has its own instance for each inference or stream, and can reach only `self.node`.
     Annotated class attributes are parameters, which a scenario sets and validates. The four
     properties below are declarations; a subclass overrides them with plain class attributes.
     It may also declare a `round_duration`, if a parameter `timeout` does not give that.
@@ -86,8 +87,37 @@ class Protocol(ABC):
             return math.inf
         # A protocol that sleeps or polls takes longer over a round than any one of its timeouts.
         computed = sum(stage.compute_s for stage in plan.stages)
-        pace = (node.now - computed) / plan.rounds if plan.rounds else 0
+        pace = (node.now - plan.start - computed) / plan.rounds if plan.rounds else 0
         return plan.readout_deadline(max(period, pace))
+
+    async def return_outputs(self, outputs: Mapping[str, Floats]) -> Floats | None:
+        """Carry `outputs`, which only the sink has, back by tag. Elsewhere, return the node's own.
+
+        It runs after the readout, where a sink has computed the outputs of all nodes.
+        """
+        node, plan = self.node, self.node.plan
+        for tag, output in outputs.items():
+            self.forward_output(plan.returns[tag], tag, output)
+        if plan.is_sink:
+            return None
+        if plan.returns:  # on the side, as its own output need not wait for the others'
+            node.spawn(_pass_outputs_on(self, dict(plan.returns)))
+        message = await node.recv(plan.return_tag)
+        return None if message is None else message.body
+
+    def forward_output(self, to: Label, tag: str, output: Floats) -> None:
+        """Carry one node's output one hop away from the sink."""
+        self.node.send(to, tag, output)
+
+
+async def _pass_outputs_on(protocol: Protocol, hops: dict[str, Label]) -> None:
+    node, plan = protocol.node, protocol.node.plan
+    end, waiting = (
+        plan.start + plan.ticks.period_s if plan.ticks else math.inf,
+        MappingProxyType(hops),
+    )
+    while hops and (message := await node.recv(waiting, end - node.now)):
+        protocol.forward_output(hops.pop(str(message.tag)), str(message.tag), message.body)
 
 
 def round_duration(protocol: Protocol) -> float | None:

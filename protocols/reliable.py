@@ -32,5 +32,9 @@ class Reliable(Protocol):
         super().forward(tag, features)
         self._courier.insist([self.node.plan.next_hop], tag, features)
 
+    def forward_output(self, to: Label, tag: str, output: Floats) -> None:
+        super().forward_output(to, tag, output)
+        self._courier.insist([to], tag, output)
+
     def readout_deadline(self) -> float:
         return self.node.plan.readout_deadline(self._period)

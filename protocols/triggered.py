@@ -12,10 +12,11 @@ from aggsim.simulator.topology import Label
 class Triggered(Deadline):
     """Send only when some entry has moved by more than `threshold`. Neighbors hold the last value.
 
-    At the start of a stage they hold zero, so a node near zero stays silent from the outset.
+    They begin by holding zero, so a node near zero stays silent from the outset.
     """
 
     fill = "hold"
+    knows_slots = True
 
     threshold: Annotated[float, Field(ge=0)] = 0.001
 
@@ -25,15 +26,16 @@ class Triggered(Deadline):
 
     def start(self) -> None:
         super().start()
-        # What the neighbors hold. After a restart in the middle of a stage, it cannot know.
-        self._held: Floats | None = None
+        # What the neighbors hold, by slot. After a restart, it cannot know.
+        self._held: dict[int, Floats] = {}
 
     async def exchange(self, round: int, value: Floats) -> Mapping[Label, Floats]:
-        if self.node.plan.begins_stage(round):
-            self._held = np.zeros_like(value)
-        if self._held is None or np.abs(value - self._held).max() > self.threshold:
+        held, slot = self._held, self.node.plan.slot(round)
+        if self.node.plan.holds_zero(round):
+            held[slot] = np.zeros_like(value)
+        if slot not in held or np.abs(value - held[slot]).max() > self.threshold:
             self.node.broadcast(round, value)
-            self._held = value
+            held[slot] = value
         else:
             self.node.count("silences")
         return await self.node.gather(round, self.time_left(round))

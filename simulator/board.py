@@ -130,6 +130,13 @@ class Board:
         ledger.late += int(np.count_nonzero(late))
         ledger.in_flight += int(np.count_nonzero((limit_ns < arrivals_ns) & (arrivals_ns < NEVER)))
 
+    @property
+    def is_spent(self) -> bool:
+        """Whether nobody waits at it, and each message was either read or lost."""
+        arrivals_ns = self._sent_ns[self.wiring.senders] + self._delays_ns
+        unread = arrivals_ns > np.take(self._taken_ns, self.wiring.receivers)
+        return not (self._wakeups or (unread & (arrivals_ns < NEVER)).any())
+
     def close(self, ledger: Ledger, load: Load, wire: Wire) -> Iterator[_Pinned]:
         """Count what has happened so far, wake the gathers, and give up every message in order."""
         self.open = False
@@ -138,7 +145,7 @@ class Board:
         wiring, tag = self.wiring, self.tag
         arrivals_ns = self.count(ledger, load, self._clock.now_ns)
         packets = {
-            sender: Packet(wire, sender, tag, payload, tag, self._sent_ns.item(sender))
+            sender: Packet(wire, sender, tag, payload, tag, self._sent_ns.item(sender), ledger)
             for sender, payload in enumerate(self._payloads)
             if payload
         }

@@ -1,6 +1,7 @@
 """The bus: takes what nodes send, has the medium carry it, and delivers or drops it."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from aggsim.simulator.base.arrays import Ints
@@ -14,11 +15,12 @@ from aggsim.simulator.ledger import Ledger, Load
 from aggsim.simulator.links.model import Links
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import Wiring
-from aggsim.simulator.wire.encoding import Packet, Tag, Wire
+from aggsim.simulator.wire.encoding import Packet, Wire
+from aggsim.simulator.wire.tags import Tag
 
 
 class Bus:
-    """The state of one inference, in which round k uses the links of `wirings[k]`.
+    """The state of one inference or stream. A tick's round k uses the links of `wirings[k]`.
 
     Each send waits a random time within `spread_ns` first.
     """
@@ -41,6 +43,8 @@ class Bus:
         self.journal = journal
         self.clock = Clock()
         self.ledger = Ledger()
+        # Those of this tick and of earlier ones whose messages may still be under way.
+        self._open_ledgers = [self.ledger]
         self.load = Load(self.topology.nodes)
         self.links = Links(network.links, draws)
         self.endpoints: Sequence[Endpoint] = []
@@ -57,6 +61,7 @@ class Bus:
         self._most_under_way = 300_000 + 20 * len(self.topology.links)
         # None marks a tag that takes the ordinary path.
         self._boards: dict[Tag, Board | None] = {}
+        self._first_round = 0
         self._fast = network.complication is None and not spread_ns and journal is None
         self.medium = network.settings.open(self)
 
@@ -71,7 +76,7 @@ class Bus:
 
     def board(self, tag: Tag, wiring: Wiring) -> Board | None:
         """The fast path for a tag, if it has one."""
-        if not self._fast or type(tag) is not int:
+        if not self._fast or type(tag) is not int or tag < self._first_round:
             return None
         try:
             board = self._boards[tag]
@@ -101,7 +106,9 @@ class Bus:
             if now_ns < arrival_ns < NEVER:
                 self._fly(packet, receiver, link, arrival_ns - now_ns)
             elif arrival_ns <= now_ns:
-                self.endpoints[receiver].arrivals.append((board.tag, board.tag, arrival_ns))
+                self.endpoints[receiver].arrivals.append(
+                    (board.tag, board.tag, arrival_ns, self.ledger)
+                )
                 if not read:
                     self.endpoints[receiver].mailbox.put(packet, arrival_ns)
 
@@ -109,7 +116,8 @@ class Bus:
         """`links` maps each receiver to its link."""
         if self.standstill:
             raise ProtocolError(self.standstill)
-        payload, vector = self.wire.vector(tag, body, sender.round, sender.offered)
+        round = None if sender.reading_out else sender.round
+        payload, vector = self.wire.vector(tag, body, round, sender.offered)
         if not links:
             return
         if self._fast and self._boards.get(tag, True) is not None:
@@ -120,8 +128,8 @@ class Bus:
                 f"over {self._most_under_way:,} messages are under way at once; does a loop send "
                 "without ever waiting?"
             )
-        node = sender.index
-        packet = Packet(self.wire, node, tag, payload, sender.round, self.clock.now_ns, vector)
+        node, now_ns = sender.index, self.clock.now_ns
+        packet = Packet(self.wire, node, tag, payload, sender.round, now_ns, self.ledger, vector)
         if not self._spread_ns:
             self.medium.transmit(packet, links)
             return
@@ -149,7 +157,7 @@ class Bus:
         self.active_ns = self.clock.now_ns
 
     def drop(self, packet: Packet, receiver: int, cause: str) -> None:
-        self.ledger.dropped[cause] += 1
+        packet.ledger.dropped[cause] += 1
         if self.journal is not None:
             self.journal.fates.append(Fate(packet, receiver, self.clock.now_ns, cause))
 
@@ -160,7 +168,7 @@ class Bus:
         links, tag = self.links, packet.tag
         self._fly(packet, receiver, link, links.delay_ns(link, tag, nth))
         if links.duplicating and links.duplicates(link, tag, nth):
-            self.ledger.messages += 1
+            packet.ledger.messages += 1
             self._fly(packet, receiver, link, links.delay_ns(link, tag, nth, "delay of the copy"))
 
     def land_all(self, packet: Packet, links: dict[int, int], nth: int) -> None:
@@ -182,7 +190,7 @@ class Bus:
         if link in self.cut or not endpoint.alive:
             self.drop(packet, receiver, "cut" if link in self.cut else "crash")
             return
-        self.ledger.delivered += 1
+        packet.ledger.delivered += 1
         if self.journal is not None:
             self.journal.fates.append(Fate(packet, receiver, now_ns, None))
         endpoint.receive(packet, now_ns)
@@ -194,7 +202,8 @@ class Bus:
         self.leave_fast_path(None)
         for packet, receiver, time_ns, _ in deliveries:
             self.ledger.messages += 1
-            self._fly(packet, receiver, self.topology.outward[packet.sender][receiver], time_ns)
+            link = self.topology.outward[packet.sender][receiver]
+            self._fly(replace(packet, ledger=self.ledger), receiver, link, time_ns)
 
     @property
     def busy(self) -> bool:
@@ -208,10 +217,35 @@ class Bus:
 
     def settle(self, limit_ns: int) -> Ints:
         """Complete the ledger, once the inference is over. Returns each node's load."""
-        ledger = self.ledger
-        ledger.in_flight = self._on_the_way + self.medium.held
-        ledger.late += sum(endpoint.count_late() for endpoint in self.endpoints)
+        ledger, earlier = self.ledger, self._open_ledgers[:-1]
+        for old in earlier:
+            old.in_flight = old.messages - old.delivered - old.dropped.total()
+        under_way = self._on_the_way + self.medium.held
+        ledger.in_flight = under_way - sum(old.in_flight for old in earlier)
+        for endpoint in self.endpoints:
+            endpoint.count_late()
         for board in filter(None, self._boards.values()):
             board.settle(ledger, self.load, limit_ns, self.endpoints)
         ledger.check_balance()
         return self.load.settle(ledger, self.network.settings.header_bytes)
+
+    def end_tick(self) -> Ints:
+        """`settle`, where what is unread or under way must last into the next tick."""
+        live = [tag for tag, board in self._boards.items() if board and not board.is_spent]
+        self.leave_fast_path(live)
+        return self.settle(self.clock.now_ns)
+
+    def begin_tick(self, first_round: int) -> None:
+        """A tick has counts and draws of its own. All else carries over."""
+        self.ledger, self.load = Ledger(), Load(self.topology.nodes)
+        self._open_ledgers = [*(old for old in self._open_ledgers if old.in_flight), self.ledger]
+        self._first_round = first_round
+        self._boards = {
+            tag: None
+            for tag, board in self._boards.items()
+            if board is None and isinstance(tag, int) and tag >= first_round
+        }
+        self._uses.clear()
+        self.draws.advance()
+        self.wire.forget()
+        self.links.begin_tick(self.clock.now_ns)

@@ -35,6 +35,10 @@ class Clock(simpy.Environment):
         event.action, event.args = action, args
         heappush(self._queue, (self._now + delay_ns, priority, next(self._eid), event))  # type: ignore[misc]
 
+    def advance_to(self, time_ns: int) -> None:
+        """Over a time in which nothing happens."""
+        self._now = time_ns
+
     def run_until_quiet(self, limit_ns: int, most_per_instant: int) -> bool:
         """Run every event up to `limit_ns`. False means that time stopped advancing."""
         queue, step = self._queue, self.step

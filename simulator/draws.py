@@ -53,6 +53,11 @@ class Draws:
         self.inference = inference
         self._keys: dict[tuple[str, int | str, int], int] = {}
 
+    def advance(self) -> None:
+        """On to the next inference, as a stream's next tick is."""
+        self.inference += 1
+        self._keys.clear()
+
     def one(self, purpose: str, place: int, tag: int | str = 0, nth: int = 0) -> float:
         key = self._keys.get((purpose, tag, nth))
         if key is None:

@@ -3,14 +3,18 @@
 from collections.abc import Callable, Collection
 
 from aggsim.simulator.clock import NEVER
+from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.mailbox import Mailbox
 from aggsim.simulator.topology import Wiring
-from aggsim.simulator.wire.encoding import Packet, Tag
+from aggsim.simulator.wire.encoding import Packet
+from aggsim.simulator.wire.tags import Tag
 
 
 class Endpoint:
     __slots__ = (
         "_gathered",
+        "_past",
+        "_regathered",
         "alive",
         "arrivals",
         "ended_ns",
@@ -18,6 +22,7 @@ class Endpoint:
         "listeners",
         "mailbox",
         "offered",
+        "reading_out",
         "round",
         "wiring",
     )
@@ -27,20 +32,25 @@ class Endpoint:
         self.alive = True
         self.round = round
         self.wiring = wiring
+        # In a stream, where the round after a tick's last would otherwise name the next tick's.
+        self.reading_out = False
         self.mailbox = Mailbox()
         self.listeners: list[tuple[Collection[Tag] | None, Callable[[Packet], None]]] = []
         # When each round ended, and (by `id`, for a codec with spans) what it offered in each.
         self.ended_ns: dict[int, int] = {}
         self.offered: dict[int, tuple[int, object]] = {}
-        # The round in which it gathered each tag; None if it did so in several.
-        self._gathered: dict[Tag, int | None] = {}
+        # The rounds before this one ended in an earlier tick.
+        self._past = 0
+        # The latest round in which it gathered each tag, and the tags that it did in several.
+        self._gathered: dict[Tag, int] = {}
+        self._regathered: set[Tag] = set()
         # The tag, the sender's round and the time of each delivery that may prove to be late.
-        self.arrivals: list[tuple[Tag, int, int]] = []
+        self.arrivals: list[tuple[Tag, int, int, Ledger]] = []
 
     def receive(self, packet: Packet, now_ns: int) -> None:
         # Whether it is late can only be told at the end, as a later round may yet gather it.
-        if packet.round in self.ended_ns or self._gathered.get(packet.tag) in self.ended_ns:
-            self.arrivals.append((packet.tag, packet.round, now_ns))
+        if packet.round < self.round or self._gathered.get(packet.tag, NEVER) < self.round:
+            self.arrivals.append((packet.tag, packet.round, now_ns, packet.ledger))
         if self.listeners:
             for tags, listener in self.listeners:
                 if tags is None or packet.tag in tags:
@@ -52,7 +62,9 @@ class Endpoint:
 
     def note_gather(self, tag: Tag) -> None:
         round = self.round
-        self._gathered[tag] = round if self._gathered.get(tag, round) == round else None
+        if self._gathered.get(tag, round) != round:
+            self._regathered.add(tag)
+        self._gathered[tag] = round
 
     def due_ns(self, tag: Tag, sent_in: int) -> int:
         """When a message becomes late: the end of the round whose value it carries, if it is one.
@@ -61,8 +73,20 @@ class Endpoint:
         """
         if tag not in self._gathered and tag != sent_in:
             return NEVER
-        round = self._gathered.get(tag)
-        return self.ended_ns.get(sent_in if round is None else round, NEVER)
+        round = sent_in if tag in self._regathered else self._gathered.get(tag, sent_in)
+        return -1 if round < self._past else self.ended_ns.get(round, NEVER)
 
-    def count_late(self) -> int:
-        return sum(self.due_ns(tag, sent_in) < time_ns for tag, sent_in, time_ns in self.arrivals)
+    def count_late(self) -> None:
+        for tag, sent_in, time_ns, ledger in self.arrivals:
+            ledger.late += self.due_ns(tag, sent_in) < time_ns
+        self.arrivals.clear()
+
+    def forget(self, before_round: int, before_ns: int) -> None:
+        """Between ticks: keep what is recent, so that memory does not grow with the stream."""
+        self._past, self.reading_out = self.round, False
+        self.ended_ns.clear()
+        self.offered.clear()
+        self.mailbox.forget(before_ns)
+        self._gathered = {tag: at for tag, at in self._gathered.items() if at >= before_round}
+        if self._regathered:
+            self._regathered &= self._gathered.keys()

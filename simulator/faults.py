@@ -116,10 +116,11 @@ class FaultModel:
                 raise InputError(f"network.faults.cuts: the graph has no link {cut.link}")
             self._cuts += [_outage(link, cut.at, cut.repair) for link in links]
 
-    def draw(self, draws: Draws) -> Faults:
+    def draw(self, draws: Draws, planned: bool = True) -> Faults:
+        """The random faults of one inference, and unless told otherwise the `planned` ones."""
         settings, topology = self._settings, self._topology
         nodes = np.arange(topology.nodes)
-        crashes, cuts, slowdown = list(self._crashes), list(self._cuts), {}
+        crashes, cuts, slowdown = self._crashes * planned, self._cuts * planned, {}
         if settings.crash_probability:
             crashes += self._random(draws, "crash", nodes, settings.crash_probability)
         if settings.cut_probability:

@@ -13,7 +13,8 @@ from aggsim.simulator.bus import Bus
 from aggsim.simulator.clock import Wakeup
 from aggsim.simulator.endpoint import Endpoint
 from aggsim.simulator.journal import Activity
-from aggsim.simulator.wire.encoding import Packet, Tag
+from aggsim.simulator.wire.encoding import Packet
+from aggsim.simulator.wire.tags import Tag
 
 Routine = Coroutine[Any, Any, Any]
 
@@ -26,22 +27,22 @@ class Host(Endpoint):
 
     __slots__ = (
         "_since_ns",
-        "_slowdown",
         "awaited",
         "bus",
         "clock",
         "life",
         "main",
         "nap",
+        "slowdown",
         "tasks",
     )
 
-    def __init__(self, bus: Bus, index: int, life: int, round: int, slowdown: float) -> None:
+    def __init__(self, bus: Bus, index: int, life: int, round: int) -> None:
         super().__init__(index, round, bus.topology)
         self.bus = bus
         self.clock = bus.clock
         self.life = life
-        self._slowdown = slowdown
+        self.slowdown = 1.0
         self._since_ns = 0
         # Its latest call of `sleep`, with the file and line of the call.
         self.nap: tuple[Routine, str, int] | None = None
@@ -60,7 +61,7 @@ class Host(Endpoint):
     def begin_round(self, value: object) -> None:
         """Use this round's links. A quantizer must know which round's `value` it is given."""
         bus = self.bus
-        self.wiring = bus.wirings[self.round]
+        self.wiring = bus.wirings[self.round % len(bus.wirings)]
         if bus.journal is not None:
             self._since_ns = self.clock.now_ns
         if bus.quantizes:
@@ -78,12 +79,12 @@ class Host(Endpoint):
     def count_filled(self, values: int) -> None:
         self.bus.ledger.filled += values
 
-    def use_all_links(self) -> None:
-        self.wiring = self.bus.topology
+    def begin_readout(self, in_stream: bool) -> None:
+        self.wiring, self.reading_out = self.bus.topology, in_stream
 
     async def compute(self, time_s: float) -> None:
         start_ns, wakeup = self.clock.now_ns, Wakeup(self.clock)
-        wakeup.fire(to_ns(time_s * self._slowdown))
+        wakeup.fire(to_ns(time_s * self.slowdown))
         await wakeup
         self.note("compute", start_ns)
 
@@ -101,7 +102,7 @@ class Host(Endpoint):
     def _drive(self, task: Routine) -> Generator[Wakeup, None, None]:
         tasks, bus = self.tasks, self.bus
         try:
-            while self.alive:
+            while self.alive and task in tasks:
                 if bus.standstill:
                     wakeup = task.throw(ProtocolError(bus.standstill))
                 else:
@@ -144,6 +145,17 @@ class Host(Endpoint):
                 raise self._blame(error) from error
 
         self.listeners.append((tags, hear))
+
+    def cut_off(self, next_round: int) -> None:
+        """A tick's time is up: its main task ends, and with it every round. Other tasks go on."""
+        if self.main is not None:
+            wakeup = self.tasks.pop(self.main)
+            self.mailbox.waits[:] = [w for w in self.mailbox.waits if w.wakeup is not wakeup]
+            with suppress(*USER_ERRORS):
+                self.main.close()
+            self.main = self.awaited = None
+        self.ended_ns |= dict.fromkeys(range(self.round, next_round), self.clock.now_ns)
+        self.round = next_round
 
     def stop(self) -> None:
         """Close the tasks. An exception thrown into them could be swallowed; closing cannot."""

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from aggsim.simulator.clock import Wakeup
-from aggsim.simulator.wire.encoding import Packet, Tag
+from aggsim.simulator.wire.encoding import Packet
+from aggsim.simulator.wire.tags import Tag
 
 
 @dataclass(slots=True, eq=False)
@@ -61,6 +62,15 @@ class Mailbox:
         if not earliest:
             del queues[packet.tag]
         return packet
+
+    def forget(self, before_ns: int) -> None:
+        """Discard what came before a time and is still unread."""
+        self._read.clear()
+        for tag, queue in list(self._queues.items()):
+            while queue and queue[0][0] < before_ns:
+                queue.popleft()
+            if not queue:
+                del self._queues[tag]
 
     @property
     def tags(self) -> frozenset[Tag]:

@@ -9,13 +9,16 @@ from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import ProtocolError
 from aggsim.simulator.clock import NEVER, TIMEOUT, Wakeup
 from aggsim.simulator.host import Host, Routine
 from aggsim.simulator.mailbox import Wait
 from aggsim.simulator.topology import Label
-from aggsim.simulator.wire.encoding import Packet, Tag
+from aggsim.simulator.wire.encoding import Packet
+from aggsim.simulator.wire.tags import EveryTick, Tag
 
 P = TypeVar("P")
 Tags = Tag | Iterable[Tag] | None
@@ -84,6 +87,14 @@ class Node(Generic[P]):
         """Send to all of `out_neighbors`."""
         if self._host.alive:
             self._bus.broadcast(self._host, tag if type(tag) is int else _tag(tag), body)
+
+    def as_received(self, value: ArrayLike) -> Floats:
+        """What a neighbor would get for an array of floats sent now, after the codec."""
+        host = self._host
+        round = None if host.reading_out else host.round
+        if id(value) in host.offered:
+            round = host.offered[id(value)][0]
+        return self._bus.wire.as_received(np.asarray(value, np.float64), round)
 
     async def gather(self, tag: Tag, timeout: float | None = None) -> MutableMapping[Label, Any]:
         """The first body under `tag` from each in-neighbor, once all have come or time is up."""
@@ -167,7 +178,7 @@ class Node(Generic[P]):
         await wakeup
 
     def spawn(self, coroutine: Routine) -> None:
-        """Run a task on the side, until it returns, the inference ends or the node crashes."""
+        """Run a task on the side, until it returns, the simulation ends or the node crashes."""
         if not inspect.iscoroutine(coroutine):
             raise ProtocolError(f"spawn takes a call such as spawn(self.task()), not {coroutine!r}")
         if self._host.alive:
@@ -203,7 +214,13 @@ class Node(Generic[P]):
             return NEVER
         if 0 < seconds <= 0.5e-9:
             return self._after_remainder()
-        return self._clock.now_ns + round(max(seconds, 0) * 1e9)
+        now_ns = self._clock.now_ns
+        deadline_ns = now_ns + round(max(seconds, 0) * 1e9)
+        # Some days into a stream, seconds as floats are off by nanoseconds. That must not decide
+        # whether a message that comes exactly at a deadline counts.
+        if (blur_ns := now_ns >> 50) and abs(round(deadline_ns, -3) - deadline_ns) <= blur_ns:
+            return max(now_ns + (seconds > 0), round(deadline_ns, -3))
+        return deadline_ns
 
     def _after_remainder(self) -> int:
         """What rounding leaves of a wait takes no time, but a loop that waits it out must end.
@@ -232,7 +249,7 @@ def _tags(tags: Tags) -> Collection[Tag] | None:
         return None
     if isinstance(tags, str) or not isinstance(tags, Iterable):
         return (_tag(tags),)
-    if isinstance(tags, MappingProxyType):  # from a plan, where it may be large
+    if isinstance(tags, MappingProxyType | EveryTick):  # from a plan, where it may be large
         return tags
     # A dict and not a set: the order of a set of strings differs from one process to the next.
     return dict.fromkeys([tag if type(tag) is int else _tag(tag) for tag in tags])

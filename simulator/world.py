@@ -1,6 +1,9 @@
-"""One inference, from time 0 until the network is quiet or the time limit."""
+"""The hosts on a bus and the faults that strike them, and one inference in that world."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,12 +14,13 @@ from aggsim.simulator.base.errors import ProtocolError
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.bus import Bus
 from aggsim.simulator.clock import FAULT, NEVER
+from aggsim.simulator.faults import Faults
 from aggsim.simulator.host import Host, Routine
 from aggsim.simulator.journal import Activity
 from aggsim.simulator.ledger import Ledger
-from aggsim.simulator.wire.encoding import Tag
+from aggsim.simulator.wire.tags import Tag
 
-# What a node runs from the start of each of its lives.
+# What a node runs from the start of each of its lives or, in a stream, of each tick.
 Boot = Callable[[Host], Routine]
 
 # So many events may pass at one instant with no round ending, and more for each link and node.
@@ -53,38 +57,86 @@ class Ending:
 
 
 def simulate(bus: Bus, boot: Boot, decided: Callable[[], bool] = lambda: False) -> Ending:
-    """Once `decided()` holds and the network is quiet, a restart still to come is no part of it."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        try:
-            return _World(bus, boot, decided).run()
-        except ProtocolError as error:
-            error.inference = bus.draws.inference
-            raise
+    """From time 0 until the network is quiet or the time limit.
+
+    Once `decided()` holds and the network is quiet, a restart still to come is no part of it.
+    """
+    return _Inference(bus, boot, decided).run()
 
 
-class _World:
-    def __init__(self, bus: Bus, boot: Boot, decided: Callable[[], bool]) -> None:
-        self._bus, self._main_for, self._decided = bus, boot, decided
-        self._faults = bus.network.faults.draw(bus.draws)
-        self._limit_ns = to_ns(bus.network.settings.time_limit)
-        self._hosts: list[Host] = []
+class World(ABC):
+    def __init__(self, bus: Bus, boot: Boot) -> None:
+        self._bus, self._main_for = bus, boot
+        self._hosts = [Host(bus, node, life=0, round=0) for node in range(bus.topology.nodes)]
         bus.endpoints = self._hosts
+        # How many outages each node and link is in. Those of different ticks can overlap.
+        self._outages: Counter[tuple[Callable[[int], None], int]] = Counter()
 
-    def run(self) -> Ending:
-        try:
-            self._hosts += [self._boot(n, life=0, round=0) for n in range(self._bus.topology.nodes)]
-            self._schedule_faults()
-            self._run_events()
-            return self._ending()
-        finally:
-            for host in self._hosts:
-                host.stop()
+    def close(self) -> None:
+        for host in self._hosts:
+            host.stop()
 
-    def _run_events(self) -> None:
+    @abstractmethod
+    def _restart(self, node: int) -> None: ...
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            try:
+                yield
+            except ProtocolError as error:
+                error.inference = self._bus.draws.inference
+                raise
+
+    def _begin(self, faults: Faults) -> None:
+        """Start the nodes that are up. The faults' times count from now."""
+        for host in self._hosts:
+            if host.alive:
+                self._launch(host, faults)
+        clock, cut = self._bus.clock, self._bus.cut
+        for outages, fail, recover in (
+            (faults.crashes, self._crash, self._restart),
+            (faults.cuts, cut.add, cut.remove),
+        ):
+            for place, start_ns, end_ns in outages:
+                clock.call(start_ns, FAULT, self._begin_outage, place, fail)
+                if end_ns < NEVER:
+                    clock.call(end_ns, FAULT, self._end_outage, place, fail, recover)
+
+    def _launch(self, host: Host, faults: Faults) -> None:
+        host.slowdown = faults.slowdown.get(host.index, 1.0)
+        host.main = self._main_for(host)
+        host.start(host.main)
+
+    def _begin_outage(self, place: int, fail: Callable[[int], None]) -> None:
+        self._outages[fail, place] += 1
+        if self._outages[fail, place] == 1:
+            fail(place)
+
+    def _end_outage(
+        self, place: int, fail: Callable[[int], None], recover: Callable[[int], None]
+    ) -> None:
+        self._outages[fail, place] -= 1
+        if not self._outages[fail, place]:
+            recover(place)
+
+    def _crash(self, node: int) -> None:
+        self._hosts[node].stop()
+        self._bus.down.add(node)
+        self._bus.medium.crash(node)
+
+    def _replace(self, node: int, round: int) -> Host:
+        old = self._hosts[node]
+        old.count_late()
+        self._bus.down.discard(node)
+        self._hosts[node] = Host(self._bus, node, old.life + 1, round)
+        return self._hosts[node]
+
+    def _run_events(self, limit_ns: int) -> None:
         """With no latency a whole inference may be one instant. That is fine while it gets on."""
         bus, topology = self._bus, self._bus.topology
         most, progress = _IDLE_EVENTS + _MORE_FOR_EACH * (len(topology.links) + topology.nodes), 0
-        while not bus.clock.run_until_quiet(self._limit_ns, most):
+        while not bus.clock.run_until_quiet(limit_ns, most):
             before, progress = progress, bus.progress
             if progress == before:
                 bus.standstill = (
@@ -92,58 +144,86 @@ class _World:
                     "wait with a timeout of 0, or answer every message over links with no latency?"
                 )
                 # Run on, so that the error is raised at the line that loops.
-                bus.clock.run_until_quiet(self._limit_ns, 3 * most)
+                bus.clock.run_until_quiet(limit_ns, 3 * most)
                 raise ProtocolError(bus.standstill)
 
-    def _boot(self, node: int, life: int, round: int) -> Host:
-        host = Host(self._bus, node, life, round, self._faults.slowdown.get(node, 1.0))
-        host.main = self._main_for(host)
-        host.start(host.main)
-        return host
+    @property
+    def _unfinished(self) -> list[Host]:
+        return [host for host in self._hosts if host.alive and host.main]
 
-    def _schedule_faults(self) -> None:
-        clock, cut = self._bus.clock, self._bus.cut
-        for outages, fail, recover in (
-            (self._faults.crashes, self._crash, self._restart),
-            (self._faults.cuts, cut.add, cut.remove),
-        ):
-            for place, start_ns, end_ns in outages:
-                clock.call(start_ns, FAULT, fail, place)
-                if end_ns < NEVER:
-                    clock.call(end_ns, FAULT, recover, place)
+    def _first_stuck(self, limit_ns: int) -> Stuck | None:
+        first = min(self._unfinished, key=lambda host: host.round, default=None)
+        return None if first is None else self._why_stuck(first, limit_ns)
 
-    def _crash(self, node: int) -> None:
-        self._hosts[node].stop()
-        self._bus.down.add(node)
-        self._bus.medium.crash(node)
+    def _why_stuck(self, host: Host, limit_ns: int) -> Stuck:
+        wakeup = host.main and host.tasks[host.main]
+        for wait in host.mailbox.waits:
+            if wait.wakeup is wakeup:
+                tags = None if wait.tags is None else list(wait.tags)
+                senders = sorted(wait.missing or ())
+                return Stuck(host.round, host.index, senders, tags, host.mailbox.tags)
+        if host.awaited is not None:
+            board = self._bus.board(host.awaited, host.wiring)
+            if board is not None:
+                senders = board.missing(host.index, limit_ns)
+                return Stuck(host.round, host.index, senders, [host.awaited])
+        return Stuck(host.round, host.index, [], [])
+
+    @property
+    def _slow_readout(self) -> bool:
+        tags = self._bus.wire.readout_tags
+        return any(host.alive and host.mailbox.has_ignored(tags) for host in self._hosts)
+
+    def _energy(self, up_ns: Ints) -> Floats | None:
+        spent, ledger = self._bus.medium.spent(up_ns), self._bus.ledger
+        if spent is None:
+            return None
+        ledger.airtime_s, energy_j = spent
+        ledger.energy_j = float(energy_j.sum())
+        ledger.worst_node_energy_j = float(energy_j.sum(axis=1).max())
+        return energy_j
+
+
+class _Inference(World):
+    def __init__(self, bus: Bus, boot: Boot, decided: Callable[[], bool]) -> None:
+        super().__init__(bus, boot)
+        self._decided = decided
+        self._faults = bus.network.faults.draw(bus.draws)
+        self._limit_ns = to_ns(bus.network.settings.time_limit)
+
+    def run(self) -> Ending:
+        with self._running(), closing(self):
+            self._begin(self._faults)
+            self._run_events(self._limit_ns)
+            return self._ending()
 
     def _restart(self, node: int) -> None:
         """Rejoin at the earliest round that a live neighbor is in, as if it had been overheard."""
-        bus, topology = self._bus, self._bus.topology
         if self._decided() and not self._busy:
             return
-        old = self._hosts[node]
+        topology, own = self._bus.topology, self._hosts[node].round
         neighbors = [self._hosts[n] for n in (*topology.inward[node][0], *topology.outward[node])]
-        round = min((host.round for host in neighbors if host.alive), default=old.round)
-        bus.down.discard(node)
-        bus.ledger.late += old.count_late()
-        self._hosts[node] = self._boot(node, old.life + 1, round)
+        round = min((host.round for host in neighbors if host.alive), default=own)
+        self._launch(self._replace(node, round), self._faults)
 
     @property
     def _busy(self) -> bool:
         return self._bus.busy or any(host.will_wake for host in self._hosts)
 
     def _ending(self) -> Ending:
-        bus = self._bus
-        stuck = [host for host in self._hosts if host.alive and host.main]
-        first = self._why_stuck(min(stuck, key=lambda host: host.round)) if stuck else None
+        bus, stuck = self._bus, self._first_stuck(self._limit_ns)
         load = bus.settle(self._limit_ns)
         if bus.journal is not None:
-            self._note_idleness(bus.journal.activities, stuck)
+            self._note_idleness(bus.journal.activities, self._unfinished)
         cut_short = bus.ledger.in_flight > 0 or self._busy
-        energy_j = self._energy(self._limit_ns if cut_short else bus.active_ns)
-        slow = any(h.alive and h.mailbox.has_ignored(bus.wire.readout_tags) for h in self._hosts)
-        return Ending(bus.ledger, load, energy_j, first, frozenset(bus.down), cut_short, slow)
+        # Every node is up from time 0 until the last thing happens, except while crashed.
+        end_ns = self._limit_ns if cut_short else bus.active_ns
+        up_ns = np.full(len(self._hosts), end_ns)
+        for node, start_ns, stop_ns in self._faults.crashes:
+            up_ns[node] -= min(stop_ns, end_ns) - min(start_ns, end_ns)
+        bus.medium.close(end_ns)
+        energy_j, down = self._energy(up_ns), frozenset(bus.down)
+        return Ending(bus.ledger, load, energy_j, stuck, down, cut_short, self._slow_readout)
 
     def _note_idleness(self, activities: list[Activity], stuck: list[Host]) -> None:
         last_ns = self._bus.active_ns
@@ -156,30 +236,3 @@ class _World:
         for host in stuck:
             start_ns = since_ns.get(host.index, 0)
             activities.append(Activity(host.index, "stuck", start_ns, max(start_ns, last_ns)))
-
-    def _why_stuck(self, host: Host) -> Stuck:
-        wakeup = host.main and host.tasks[host.main]
-        for wait in host.mailbox.waits:
-            if wait.wakeup is wakeup:
-                tags = None if wait.tags is None else list(wait.tags)
-                senders = sorted(wait.missing or ())
-                return Stuck(host.round, host.index, senders, tags, host.mailbox.tags)
-        if host.awaited is not None:
-            board = self._bus.board(host.awaited, host.wiring)
-            if board is not None:
-                senders = board.missing(host.index, self._limit_ns)
-                return Stuck(host.round, host.index, senders, [host.awaited])
-        return Stuck(host.round, host.index, [], [])
-
-    def _energy(self, end_ns: int) -> Floats | None:
-        """Every node is up from time 0 until the last thing happens, except while crashed."""
-        up_ns, ledger = np.full(len(self._hosts), end_ns), self._bus.ledger
-        for node, start_ns, stop_ns in self._faults.crashes:
-            up_ns[node] -= min(stop_ns, end_ns) - min(start_ns, end_ns)
-        spent = self._bus.medium.close(end_ns, up_ns)
-        if spent is None:
-            return None
-        ledger.airtime_s, energy_j = spent
-        ledger.energy_j = float(energy_j.sum())
-        ledger.worst_node_energy_j = float(energy_j.sum(axis=1).max())
-        return energy_j

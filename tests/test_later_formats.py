@@ -2,17 +2,15 @@
 
 import shutil
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import get_args
 
 import pytest
 
 import aggsim
-from aggsim.agents.models.settings import ModelSettings, StageSettings
 from aggsim.protocols.settings import PROTOCOLS, _parameters
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.results import Summary
 from aggsim.scenarios.runs.run_folder import read_record
-from aggsim.scenarios.sweeps import points
 from aggsim.simulator.base import formats
 from aggsim.simulator.base.settings import LATER, Settings
 
@@ -61,21 +59,12 @@ def test_a_setting_that_format_1_did_not_have_is_marked_as_later():
     assert {place: now[place] for place in before} == before
 
 
-def test_a_later_setting_at_its_default_loses_no_trial_or_model(stored, monkeypatch):
-    class Stage(StageSettings):
-        shared: Annotated[bool, LATER] = False
-
-    class Model(ModelSettings):
-        kind: Annotated[str, LATER] = "aggregation"
-        stages: list[Stage]
-
-    class Later(Scenario):
-        model: Model
-
-    monkeypatch.setattr(points, "Scenario", Later)
+def test_a_later_setting_at_its_default_loses_no_trial_or_model(stored):
     folder, files = stored / "sweep", set(stored.glob("sweep/*/*"))
-    for changes in ({"model.kind": "filter"}, {"model.stages.0.shared": True}):
-        with pytest.raises(aggsim.InputError, match=r"another sweep \(model\.(kind|stages) was"):
+    for changes in ({"task.period": "1s"}, {"model.stages.0.shared": True}):
+        with pytest.raises(
+            aggsim.InputError, match=r"another sweep \((task\.period|model\.stages) was"
+        ):
             aggsim.sweep(stored / "scenario.toml", out=folder, overrides=changes)
     next(folder.glob("trials/*")).unlink()
     assert not aggsim.sweep(stored / "scenario.toml", out=folder, workers=1).failures

@@ -11,9 +11,10 @@ from scipy.sparse import csr_array
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.batch.engine import BatchEngine
 from aggsim.agents.fabric import at_once
-from aggsim.agents.models.aggregation_gnn import AggregationGnn, Sizes
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.matrix_form import MatrixForm
 from aggsim.agents.models.settings import ModelSettings, StageSettings
+from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment, routes_for
 from aggsim.agents.training.calibration import sent_signals
@@ -72,7 +73,7 @@ def deployed(case, model, prune):
     topology = Topology(range(len(shift)), senders, receivers)
     network = Network(topology, PointToPointSettings(jitter=0.003))
     stack = ProtocolSettings.of({"codec": "float64", "prune": prune}).stack()
-    routes = routes_for(stack.instance(), network, model.selected[0])
+    routes = routes_for(stack.instance(), network, model.selected[:1])
     return Deployment.of(network, stack, csr_array(shift), model.phases, routes)
 
 

@@ -1,26 +1,29 @@
-"""The reference engine: a SimPy process for each node, one inference at a time."""
+"""The reference engine: a SimPy process for each node, one inference or tick at a time."""
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from aggsim.agents.agent import agent
-from aggsim.agents.engines.outcome import Outcome, node_list, waited_for, wire_for
+from aggsim.agents.agent import Agent
+from aggsim.agents.engines.outcome import Outcome, wire_for
+from aggsim.agents.engines.stalls import stall
 from aggsim.agents.fabric import Model
-from aggsim.agents.observations import Observations
+from aggsim.agents.observations import Decision, Observations
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.briefing import Briefing, briefings
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.bus import Bus
+from aggsim.simulator.clock import NEVER
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.host import Host, Routine
 from aggsim.simulator.journal import Journal
+from aggsim.simulator.stream import Stream
 from aggsim.simulator.world import Ending, simulate
 
 
@@ -59,38 +62,61 @@ class AgentEngine:
         return briefings(self._deployment, self._model)
 
     def run(self, samples: Samples, first_number: int = 0) -> Iterator[Outcome]:
-        for indices, signals in samples.chunks():
-            for index, signal in zip(indices.tolist(), signals, strict=True):
-                inference = self.infer(signal, first_number + index)
+        for index, inference in enumerate(self.each(samples, first_number)):
+            if index >= samples.warm_up:
                 self.load += inference.ending.load
                 if inference.ending.energy_j is not None:
                     self.energy_j += inference.ending.energy_j
-                yield inference.outcome
+            yield inference.outcome
+
+    def each(
+        self, samples: Samples, first_number: int = 0, journal: Journal | None = None
+    ) -> Iterator[DetailedOutcome]:
+        """Sample i is inference `first_number + i`, which keys its random draws."""
+        if (ticks := self._deployment.schedule.ticks) is None:
+            return (self.infer(x, n, journal) for n, x in enumerate(samples, first_number))
+        return self._stream(samples, to_ns(ticks.period_s), self._bus(first_number, journal))
 
     @_collector_paused()
     def infer(self, signal: Floats, number: int, journal: Journal | None = None) -> DetailedOutcome:
-        """Run [nodes, features] through the network. `number` keys the random draws."""
-        seen = Observations()
+        """Run [nodes, features] through the network, as an inference on its own."""
+        seen, wanted = Observations(), len(signal) if self._sink is None else 1
         ending = simulate(
             self._bus(number, journal),
-            lambda host: self._agent(host, signal, seen),
-            lambda: seen.decision is not None,
+            lambda host: self._agent(host).infer(signal[host.index].copy(), seen),
+            lambda: len(seen.decisions) == wanted,
         )
-        logits, latency_ns, complete = seen.decision or (None, None, False)
-        stall = None if seen.decision else self._stall(ending)
-        hasty = not (stall or complete) and (ending.slow_readout or not ending.ledger.dropped)
-        register = seen.registers.get((0, self._sink))
-        outcome = Outcome(logits, latency_ns, complete, ending.ledger, stall, register, hasty)
-        return DetailedOutcome(outcome, seen, ending)
+        return DetailedOutcome(self._outcome(seen, ending), seen, ending)
+
+    def _stream(self, samples: Samples, period_ns: int, bus: Bus) -> Iterator[DetailedOutcome]:
+        agents: dict[int, Agent] = {}
+
+        def boot(host: Host) -> Routine:
+            if host.index not in agents or agents[host.index].host is not host:
+                agents[host.index] = self._agent(host)
+            return agents[host.index].infer(signal[host.index].copy(), seen, stream.tick)
+
+        with closing(Stream(bus, boot, period_ns, len(samples))) as stream:
+            for signal in samples:  # noqa: B007
+                seen, start_ns = Observations(), bus.clock.now_ns
+                with _collector_paused():
+                    ending = stream.advance()
+                yield DetailedOutcome(
+                    self._outcome(seen, ending, stream.tick, start_ns), seen, ending
+                )
 
     def sink_alone(self, signal: Floats, number: int, recording: Journal) -> Floats | None:
         """The logits, when no other node runs and the sink's recorded messages come again."""
         seen, bus, sink = Observations(), self._bus(number, None), self._sink
         bus.replay(fate for fate in recording.fates if fate.receiver == sink and not fate.cause)
-        simulate(
-            bus, lambda host: self._agent(host, signal, seen) if host.index == sink else _idle()
-        )
-        return seen.decision.logits if seen.decision else None
+
+        def boot(host: Host) -> Routine:
+            if host.index != sink:
+                return _idle()
+            return self._agent(host).infer(signal[host.index].copy(), seen)
+
+        simulate(bus, boot)
+        return next((decision.logits for decision in seen.decisions.values()), None)
 
     def _bus(self, number: int, journal: Journal | None) -> Bus:
         deployment, draws = self._deployment, Draws(self._seed, number)
@@ -98,27 +124,37 @@ class AgentEngine:
         spread_ns = to_ns(deployment.stack.spread_s)
         return Bus(deployment.network, self._wire, draws, wirings, spread_ns, journal)
 
-    def _agent(self, host: Host, signal: Floats, seen: Observations) -> Routine:
-        return agent(host, self._briefings[host.index], signal[host.index].copy(), seen)
+    def _agent(self, host: Host) -> Agent:
+        return Agent(host, self._briefings[host.index])
 
-    def _stall(self, ending: Ending) -> str:
-        deployment, stuck = self._deployment, ending.stuck
-        if self._sink in ending.down or stuck is None:
-            return f"the sink, {node_list(deployment, [self._sink])}, crashed"
-        origins = {tag: origin for origin, tag in deployment.schedule.origins.items()}
-        if stuck.senders:
-            what = node_list(deployment, stuck.senders)
-        elif stuck.tags is None:
-            what = "any message"
-        elif not stuck.tags:
-            what = "the end of a sleep or computation"
-        elif all(tag in origins for tag in stuck.tags):
-            missing = [origins[str(tag)] for tag in stuck.tags if tag not in stuck.heard]
-            what = f"the values of {node_list(deployment, missing)}"
-        else:
-            what = f"a message tagged {' or '.join(map(repr, stuck.tags[:5]))}"
-        stall = waited_for(deployment, stuck.node, stuck.round, what)
-        return stall + (" when network.time_limit was reached" if ending.cut_short else "")
+    def _outcome(
+        self, seen: Observations, ending: Ending, tick: int = 0, start_ns: int = 0
+    ) -> Outcome:
+        deployment, decisions, ledger = self._deployment, seen.decisions, ending.ledger
+        nodes = deployment.network.topology.nodes
+        wanted = range(nodes) if self._sink is None else [self._sink]
+        missed = [node for node in wanted if node not in decisions]
+        why = stall(deployment, ending, missed, tick) if missed else None
+        complete = bool(decisions) and all(d.readout_complete for d in decisions.values())
+        hasty = bool(decisions) and not complete and (ending.slow_readout or not ledger.dropped)
+        if self._sink is None:
+            outcome = Outcome.everywhere(*_by_node(decisions, nodes, start_ns), ledger, why)
+            return replace(outcome, readout_complete=complete, hasty=hasty)
+        register = seen.registers.get((0, self._sink))
+        if register is not None and start_ns:
+            register = register._replace(times_ns=[t - start_ns for t in register.times_ns])
+        if missed:
+            return Outcome(None, None, False, ledger, why, register)
+        logits, time_ns, _ = decisions[self._sink]
+        return Outcome(logits, time_ns - start_ns, complete, ledger, None, register, hasty)
+
+
+def _by_node(decisions: dict[int, Decision], nodes: int, start_ns: int) -> tuple[Floats, Ints]:
+    width = max((len(decision.logits) for decision in decisions.values()), default=0)
+    outputs, times_ns = np.zeros((nodes, width)), np.full(nodes, NEVER)
+    for node, (logits, time_ns, _) in decisions.items():
+        outputs[node], times_ns[node] = logits, time_ns - start_ns
+    return outputs, times_ns
 
 
 async def _idle() -> None:

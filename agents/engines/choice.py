@@ -3,6 +3,7 @@
 from typing import Literal, get_args
 
 from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.setup.phases import diffusions
 from aggsim.protocols.deadline import Deadline
 from aggsim.protocols.fill import FILLS, FillRule
 from aggsim.protocols.sync import Sync
@@ -23,19 +24,34 @@ def uses_batch(engine: Engine, deployment: Deployment) -> bool:
 
 def _beyond_batch(deployment: Deployment) -> str | None:
     """What keeps a deployment off the batch engine; None if nothing does."""
-    stack, settings = deployment.stack, deployment.network.settings
+    stack, settings, schedule = deployment.stack, deployment.network.settings, deployment.schedule
     reasons = {
         f"the protocol {stack.protocol.__name__}": stack.protocol not in (Sync, Deadline),
         # It takes a readout hop by hop, which is slow where every node is an origin.
-        "a readout alone, as in the collect role": len(deployment.schedule.phases) == 1,
+        "a readout alone, as in the collect role": not diffusions(schedule.phases),
         "a codec of your own": stack.codec not in CODECS.values(),
         "a fill rule of your own": stack.fill not in FILLS.values(),
         "spread sends": stack.spread_s > 0,
+        "retries that may outlast their tick": _retries_outlast_tick(deployment),
         "slow nodes": settings.faults.slows_things,
         f"{settings.jitter_distribution} jitter": settings.jitter_distribution != "uniform",
     }
     found = next((reason for reason, holds in reasons.items() if holds), None)
     return found or deployment.network.complication
+
+
+def _retries_outlast_tick(deployment: Deployment) -> bool:
+    schedule, parameters = deployment.schedule, deployment.stack.parameters
+    if not (deployment.stack.protocol is Deadline and schedule.ticks and schedule.readout_hops):
+        return False
+    timeout_s, retries, links = (
+        parameters["timeout"],
+        parameters["retries"],
+        deployment.network.links,
+    )
+    last_s = schedule.plan.readout_deadline(timeout_s, (retries + 1) * timeout_s)
+    last_s += retries * timeout_s + (links.latency_ns.max() + links.jitter_ns) / 1e9
+    return retries > 0 and last_s >= schedule.ticks.period_s
 
 
 def check_lossy_training(deployment: Deployment) -> None:

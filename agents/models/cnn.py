@@ -1,6 +1,6 @@
-"""The CNNs of one stage: one for each selected node, with weights of its own.
+"""The CNNs of one stage: one for each selected node, or one that they share.
 
-Both kinds map registers [samples, nodes, features, q] to [samples, nodes, outputs]. `part(p)`
+All kinds map registers [samples, nodes, features, q] to [samples, nodes, outputs]. `part(p)`
 is node p's CNN alone, which shares its weights and holds no others.
 """
 
@@ -47,12 +47,14 @@ class GroupedCnn(nn.Module):
 
     @classmethod
     def fresh(
-        cls, stage: StageSettings, padding: str, inputs: int, outputs: int, rng: torch.Generator
+        cls, stage: StageSettings, padding: str, sizes: tuple[int, int, int], rng: torch.Generator
     ) -> "GroupedCnn":
+        """`sizes` are how many there are, and the inputs and outputs of each."""
+        copies, inputs, outputs = sizes
         shapes = zip(stage.features, [inputs, *stage.features], stage.taps, strict=False)
-        conv = [Affine.fresh((stage.nodes, *shape), rng) for shape in shapes]
+        conv = [Affine.fresh((copies, *shape), rng) for shape in shapes]
         flat = stage.features[-1] * stage.pooled_length(padding)
-        linear = Affine.fresh((stage.nodes, outputs, flat), rng)
+        linear = Affine.fresh((copies, outputs, flat), rng)
         return cls(conv, linear, stage.pools, padding == "causal")
 
     def part(self, p: int) -> "GroupedCnn":
@@ -98,18 +100,17 @@ class UserCnn(nn.Module):
         self.nodes = nn.ModuleList(modules)
 
     @classmethod
-    def fresh(
-        cls, factory: CnnFactory, stage: StageSettings, inputs: int, outputs: int
-    ) -> "UserCnn":
-        modules = [factory(inputs, stage.q, outputs) for _ in range(stage.nodes)]
+    def fresh(cls, factory: CnnFactory, q: int, sizes: tuple[int, int, int]) -> "UserCnn":
+        copies, inputs, outputs = sizes
+        modules = [factory(inputs, q, outputs) for _ in range(copies)]
         for module in modules:
             if not isinstance(module, nn.Module):
                 raise InputError(f"cnn: the factory should return a torch module, not {module!r}")
             with torch.no_grad():
-                shape = tuple(module.eval()(torch.zeros(2, inputs, stage.q)).shape)
+                shape = tuple(module.eval()(torch.zeros(2, inputs, q)).shape)
             if shape != (2, outputs):
                 raise InputError(
-                    f"cnn: the module should map [samples, {inputs}, {stage.q}] to "
+                    f"cnn: the module should map [samples, {inputs}, {q}] to "
                     f"[samples, {outputs}], but for 2 samples it gave {list(shape)}"
                 )
         return cls(modules)
@@ -119,3 +120,34 @@ class UserCnn(nn.Module):
 
     def forward(self, registers: Tensor) -> Tensor:
         return torch.stack([module(registers[:, p]) for p, module in enumerate(self.nodes)], dim=1)
+
+
+class SharedCnn(nn.Module):
+    """One node's CNN, run by all."""
+
+    def __init__(self, cnn: nn.Module) -> None:
+        super().__init__()
+        self.cnn = cnn
+
+    def part(self, p: int) -> "SharedCnn":
+        return self
+
+    def forward(self, registers: Tensor) -> Tensor:
+        return self.cnn(registers.flatten(0, 1)[:, None]).reshape(*registers.shape[:2], -1)
+
+
+def stage_cnn(
+    stage: StageSettings,
+    padding: str,
+    sizes: tuple[int, int, int],
+    rng: torch.Generator,
+    factory: CnnFactory | None,
+) -> GroupedCnn | UserCnn | SharedCnn:
+    """`sizes` are the graph's nodes, and the stage's inputs and outputs."""
+    sizes = stage.copies(sizes[0]), *sizes[1:]
+    cnn = (
+        GroupedCnn.fresh(stage, padding, sizes, rng)
+        if factory is None
+        else UserCnn.fresh(factory, stage.q, sizes)
+    )
+    return SharedCnn(cnn) if stage.shared else cnn

@@ -1,5 +1,6 @@
 """The central fabric: registers by matrix products. Training and the baselines use it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,9 @@ from scipy.sparse import csr_array, vstack
 from torch import Tensor
 
 from aggsim.agents.fabric import Layer, StandIn, at_once
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
+from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.samples import Samples
-from aggsim.agents.setup.phases import Phase
+from aggsim.agents.setup.phases import Phase, diffusions
 from aggsim.simulator.base.arrays import Floats, Sparse
 
 
@@ -33,6 +34,36 @@ def relay(operator: Tensor, features: Tensor) -> Tensor:
     return products.unflatten(1, operator.shape[-3:-1]).permute(0, 2, 3, 1)
 
 
+def round_by_round(
+    phase: Phase, x: Tensor, nodes: int, shift: Callable[[int, Tensor], Tensor]
+) -> Tensor:
+    """A phase's registers, where `shift(round, values)` maps [nodes, samples, width] to the next.
+
+    With every node selected, the powers of S would be dense.
+    """
+    values = x.transpose(0, 1)
+    if phase.holders is not None:
+        padding = x.new_zeros(nodes, *values.shape[1:])
+        values = padding.index_copy(0, torch.as_tensor(phase.holders), values)
+    entries = [values]
+    for round in phase.rounds:
+        entries.append(shift(round, entries[-1]))
+    return torch.stack(entries, dim=3)[np.asarray(phase.receivers)].transpose(0, 1)
+
+
+class _Product(torch.autograd.Function):
+    """A SciPy matrix times [nodes, ...]."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: Any, x: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        return torch.from_numpy(matrix @ x.detach().flatten(1).numpy()).to(x.dtype).view(x.shape)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, _Product.apply(ctx.matrix.T, gradients[0])
+
+
 class Diffused(NamedTuple):
     """Readings that are given as their first registers, which training computes only once."""
 
@@ -42,21 +73,24 @@ class Diffused(NamedTuple):
 class MatrixForm:
     """It takes the readings as an array, or `Diffused`. Later signals are tensors."""
 
-    def __init__(self, model: AggregationGnn, shift: Sparse) -> None:
+    def __init__(self, model: Gnn, shift: Sparse) -> None:
         self.model, self.shift = model, shift
-        first, *later, _ = model.phases
-        self._first = register_rows(shift, first)
-        self._operators = [
-            torch.from_numpy(register_rows(shift, p)[:, np.array(p.holders)].toarray()).unflatten(
-                0, (-1, len(p.receivers))
-            )
-            for p in later
-        ]
+        # A model that remembers runs its samples as ticks, on from those that came before.
+        self._running = model.program() if model.remembers else None
+        self._by_rounds = model.settings.takes_all
+        if not self._by_rounds:
+            first, *later = diffusions(model.phases)
+            self._first = register_rows(shift, first)
+            rows = [register_rows(shift, p)[:, np.array(p.holders)].toarray() for p in later]
+            self._operators = [
+                torch.from_numpy(block).unflatten(0, (-1, len(p.receivers)))
+                for block, p in zip(rows, later, strict=True)
+            ]
 
     async def diffuse(self, phase: int, x: Any, stand_in: StandIn) -> Tensor:
-        if phase:
-            return relay(self._operators[phase - 1], x)
-        return torch.from_numpy(x.registers if type(x) is Diffused else self.first_registers(x))
+        if not phase:
+            return torch.from_numpy(x.registers if type(x) is Diffused else self.first_registers(x))
+        return self._shifted(phase, x) if self._by_rounds else relay(self._operators[phase - 1], x)
 
     async def read_out(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor:
         return x
@@ -64,16 +98,27 @@ class MatrixForm:
     async def compute(self, phase: int, layer: Layer, x: Tensor) -> Tensor:
         return layer(x)
 
+    def keep(self, old: Floats, new: Floats) -> Floats:
+        return new
+
     def forward(self, x: Any) -> Tensor:
-        return at_once(self.model.program().run(self, x))
+        if self._running is None:
+            return at_once(self.model.program().run(self, x))
+        return torch.cat([at_once(self._running.run(self, signal[None])) for signal in x])
 
     @torch.inference_mode()
     def logits(self, signals: Floats) -> Floats:
-        """[samples, nodes, features] to [samples, classes]."""
+        """[samples, nodes, features] to [samples, outputs] or [samples, nodes, outputs]."""
         return self.forward(signals).double().numpy()
+
+    def all_logits(self, samples: Samples) -> Floats:
+        size = min(100, max(1, 100_000 // len(self.model.selected)))
+        return np.concatenate([self.logits(signals) for _, signals in samples.chunks(size)])
 
     def first_registers(self, signals: Floats) -> Floats:
         """[samples, nodes, features] to [samples, selected, features, q]."""
+        if self._by_rounds:
+            return self._shifted(0, torch.tensor(signals)).contiguous().numpy()
         samples, nodes, features = signals.shape
         products = np.asarray(self._first @ signals.transpose(1, 0, 2).reshape(nodes, -1))
         registers = products.reshape(-1, len(self.model.selected), samples, features)
@@ -83,6 +128,18 @@ class MatrixForm:
         return np.concatenate([self.first_registers(signals) for _, signals in samples.chunks()])
 
     def independent_variances(self, variances: Floats) -> Floats:
-        """Those of the first registers [selected, features, q], from [nodes, features]."""
+        """Those of the first registers [selected, features, q], from [nodes, features].
+
+        With every node selected it takes each walk on its own, which is near enough for a floor.
+        """
+        if self._by_rounds:
+            squared = MatrixForm(self.model, self.shift.power(2))
+            return squared.first_registers(variances[None])[0]
         products = np.asarray(self._first.power(2) @ variances)
         return products.reshape(-1, len(self.model.selected), variances.shape[1]).transpose(1, 2, 0)
+
+    def _shifted(self, phase: int, x: Tensor) -> Tensor:
+        def shift(round: int, values: Tensor) -> Tensor:
+            return _Product.apply(self.shift, values)
+
+        return round_by_round(self.model.phases[phase], x, self.model.sizes.nodes, shift)

@@ -1,22 +1,25 @@
 """The `[model]` table of a scenario. Reading it does not import torch."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, ClassVar, Literal, Self, TypeAlias, get_args
 
 from pydantic import Field, field_validator, model_validator
 
+from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.selection.rules import Rule
 from aggsim.agents.setup.phases import Phase
 from aggsim.agents.setup.shift import ShiftKind
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.settings import Count, Settings
+from aggsim.simulator.base.settings import LATER, Count, Settings
 from aggsim.simulator.topology import Label
 
 Size = Annotated[int, Field(ge=1, le=4096)]
 
 
 class StageSettings(Settings):
-    nodes: Count = 1
+    nodes: Count | Literal["all"] = 1
+    # Whether they all run one CNN. By default they do where every node has an output.
+    shared: Annotated[bool | None, LATER] = None
     # The register's length. Its first entry is the node's own value, so a stage has q - 1 rounds.
     q: Size = 4
     # One entry for each convolutional layer.
@@ -24,6 +27,13 @@ class StageSettings(Settings):
     taps: list[Size] = Field(default=[3])
     pool: list[Size] | Size = 2
     outputs: Size | None = None
+
+    @field_validator("nodes", mode="before")
+    @classmethod
+    def _count_or_all(cls, nodes: object) -> object:
+        if nodes != "all" and not (type(nodes) is int and nodes > 0):
+            raise ValueError(f'should be a whole number above 0, or "all", not {nodes!r}')
+        return nodes
 
     @model_validator(mode="after")
     def _one_entry_a_layer(self) -> Self:
@@ -33,6 +43,14 @@ class StageSettings(Settings):
                     f"{key} needs one entry for each of the {len(self.features)} layers in features"
                 )
         return self
+
+    def count(self, nodes: int) -> int:
+        """How many of a graph's nodes it selects."""
+        return nodes if self.nodes == "all" else self.nodes
+
+    def copies(self, nodes: int) -> int:
+        """How many CNNs it has."""
+        return 1 if self.shared else self.count(nodes)
 
     @property
     def pools(self) -> list[int]:
@@ -46,17 +64,10 @@ class StageSettings(Settings):
         return length
 
 
-class ModelSettings(Settings):
+class _Common(Settings):
     selection: Rule | list[Label] = "degree"
     shift: ShiftKind = "scaled-adjacency"
     standardize: bool = True
-    padding: Literal["causal", "valid"] = "causal"
-    stages: Annotated[list[StageSettings], Field(min_length=1)] = Field(
-        default=[
-            StageSettings(nodes=10, q=7, features=[16], taps=[3]),
-            StageSettings(nodes=5, q=5, features=[32], taps=[3]),
-        ]
-    )
 
     @field_validator("selection", mode="before")
     @classmethod
@@ -66,13 +77,34 @@ class ModelSettings(Settings):
             raise ValueError(f"should be one of {rules} or a list of nodes, not {selection!r}")
         return selection
 
+    @property
+    def ranked(self) -> int:
+        """How many nodes `selection` chooses. The first is the sink, where there is one."""
+        return 1
+
+    def for_task(self, sizes: Sizes) -> Self:
+        """With the defaults that depend on the task filled in."""
+        return self
+
+
+class ModelSettings(_Common):
+    kind: Annotated[Literal["aggregation"], LATER] = "aggregation"
+    padding: Literal["causal", "valid"] = "causal"
+    stages: Annotated[list[StageSettings], Field(min_length=1)] = Field(
+        default=[
+            StageSettings(nodes=10, q=7, features=[16], taps=[3]),
+            StageSettings(nodes=5, q=5, features=[32], taps=[3]),
+        ]
+    )
+
     @model_validator(mode="after")
     def _stages_fit(self) -> Self:
         for number, stage in enumerate(self.stages):
-            if number and stage.nodes > self.stages[number - 1].nodes:
+            before = self.stages[number - 1].nodes if number else "all"
+            if before != "all" and stage.count(before + 1) > before:
                 raise ValueError(
                     f"stages.{number}.nodes is {stage.nodes}, but a stage selects among the "
-                    f"{self.stages[number - 1].nodes} nodes of the one before"
+                    f"{before} nodes of the one before"
                 )
             if stage.pooled_length(self.padding) < 1:
                 raise ValueError(
@@ -82,31 +114,89 @@ class ModelSettings(Settings):
         if isinstance(self.selection, list):
             if len(set(map(str, self.selection))) < len(self.selection):
                 raise ValueError("selection names a node twice")
-            if len(self.selection) != self.stages[0].nodes:
+            if len(self.selection) != self.ranked:
+                first = next((n for n, s in enumerate(self.stages) if s.nodes != "all"), None)
+                wanted = f"stages.{first}.nodes is {self.ranked}"
                 raise ValueError(
-                    f"selection names {len(self.selection)} nodes, but stages.0.nodes is "
-                    f"{self.stages[0].nodes}"
+                    f"selection names {len(self.selection)} nodes, but "
+                    + ("only the sink is left to choose" if first is None else wanted)
                 )
         return self
 
-    def phases(self, selected: Sequence[int], features: int, classes: int) -> list[Phase]:
+    @property
+    def ranked(self) -> int:
+        return next((stage.nodes for stage in self.stages if stage.nodes != "all"), 1)
+
+    @property
+    def takes_all(self) -> bool:
+        """Whether every node fills a register."""
+        return self.stages[0].nodes == "all"
+
+    def for_task(self, sizes: Sizes) -> Self:
+        if not sizes.everywhere:
+            return self
+        # A saved scenario spells out its defaults, so it is their values that give way.
+        usual = [stage.nodes for stage in self.stages] == [s.nodes for s in ModelSettings().stages]
+        for number, stage in enumerate(self.stages):
+            if stage.nodes not in ("all", 1) and not usual:
+                raise InputError(
+                    f"model.stages.{number}.nodes is {stage.nodes}, but in this task every node "
+                    'has an output; set it to "all", or leave it out'
+                )
+        stages = [s.changed(nodes="all", shared=s.shared is not False) for s in self.stages]
+        return self.changed(stages=stages)
+
+    def phases(self, selected: Sequence[int], sizes: Sizes) -> list[Phase]:
         """A diffusion for each stage, from the nodes of the one before, and then the readout."""
         phases, holders, start = [], None, 0
-        *widths, last = features, *self.outputs(classes)
+        *widths, last = sizes.features, *self.outputs(sizes)
         for stage, width in zip(self.stages, widths, strict=True):
-            rounds, receivers = range(start, start + stage.q - 1), selected[: stage.nodes]
+            rounds, receivers = (
+                range(start, start + stage.q - 1),
+                selected[: stage.count(sizes.nodes)],
+            )
             phases.append(Phase(rounds, width, holders, receivers, cnns=1))
             holders, start = receivers, rounds.stop
-        return [*phases, Phase(range(start, start), last, holders, selected[:1], cnns=0)]
+        readout = Phase(range(start, start), last, holders, selected[:1], 0, "readout")
+        return phases if sizes.everywhere else [*phases, readout]
 
-    def outputs(self, classes: int) -> list[int]:
-        """How many features each stage puts out. A lone last node puts out the logits."""
+    def outputs(self, sizes: Sizes) -> list[int]:
+        """How many features each stage puts out. With no readout layer, the last one decides."""
         outputs = [stage.outputs or stage.features[-1] for stage in self.stages]
-        if self.stages[-1].nodes > 1:
+        if self.stages[-1].nodes != 1 and not sizes.everywhere:
             return outputs
-        if self.stages[-1].outputs not in (None, classes):
+        if self.stages[-1].outputs not in (None, sizes.outputs):
+            who = "each node" if sizes.everywhere else "the only node"
             raise InputError(
-                f"model.stages.{len(outputs) - 1}.outputs: the only node of the last stage puts "
-                f"out one value for each of the {classes} classes; leave outputs out"
+                f"model.stages.{len(outputs) - 1}.outputs: {who} of the last stage puts out one "
+                f"value for each of the {sizes.outputs} {'targets' if sizes.numbers else 'classes'}"
+                "; leave outputs out"
             )
-        return [*outputs[:-1], classes]
+        return [*outputs[:-1], sizes.outputs]
+
+
+class StreamingSettings(_Common):
+    kind: Literal["streaming"] = "streaming"
+    shift: ShiftKind = "neighbor-mean"
+    # The register's length. A tick has one round, or none if that is 1.
+    q: Size = 3
+    # How many earlier ticks' registers the local network sees beside the present one.
+    history: Annotated[int, Field(ge=0, le=4096)] = 3
+    hidden: list[Size] = Field(default=[32, 32])
+
+    takes_all: ClassVar[bool] = True
+
+    @model_validator(mode="after")
+    def _one_sink(self) -> Self:
+        if isinstance(self.selection, list) and len(self.selection) != 1:
+            raise ValueError("selection names the sink alone, as every node takes part")
+        return self
+
+    def phases(self, selected: Sequence[int], sizes: Sizes) -> list[Phase]:
+        rounds, sink = range(min(1, self.q - 1)), selected[:1]
+        exchange = Phase(rounds, sizes.features * max(1, self.q - 1), None, range(sizes.nodes), 1)
+        readout = Phase(range(rounds.stop, rounds.stop), sizes.outputs, sink, sink, 0, "readout")
+        return [exchange] if sizes.everywhere else [exchange, readout]
+
+
+Architecture: TypeAlias = ModelSettings | StreamingSettings

@@ -28,7 +28,6 @@ class Neighbors:
 class Duty(NamedTuple):
     """A phase, as one node sees it."""
 
-    rounds: range
     width: int
     receives: bool
     compute_s: float
@@ -60,12 +59,13 @@ def briefings(deployment: Deployment, model: Model) -> list[Briefing]:
     rounds = [
         everyone if r.wiring is topology else _neighbors(r, topology) for r in schedule.rounds
     ]
+    origins = schedule.by_sink()
     receivers = [set(phase.receivers) for phase in schedule.phases]
 
     @cache
     def duties(*receives: bool) -> list[Duty]:
         pairs = zip(schedule.phases, receives, strict=True)
-        return [Duty(p.rounds, p.width, does, p.cnns * schedule.compute_s) for p, does in pairs]
+        return [Duty(p.width, does, p.cnns * schedule.compute_s) for p, does in pairs]
 
     return [
         Briefing(
@@ -77,7 +77,7 @@ def briefings(deployment: Deployment, model: Model) -> list[Briefing]:
             weights.own.item(node),
             everyone[node].weights,
             refusal,
-            [topology.labels[origin] for origin in schedule.origins] if plan.is_sink else (),
+            [topology.labels[origin] for origin in origins[node]] if plan.is_sink else (),
         )
         for node, plan in enumerate(schedule.plans(topology.labels))
     ]

@@ -9,15 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aggsim.agents.setup.phases import Phase
+from aggsim.agents.setup.phases import Phase, diffusions
 from aggsim.agents.setup.routes import Routes
 from aggsim.agents.setup.schedule import Schedule
 from aggsim.agents.setup.weights import LinkWeights
 from aggsim.protocols.fill import Renormalize
+from aggsim.protocols.plan import Ticks
 from aggsim.protocols.protocol import Protocol, round_duration
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.arrays import Sparse
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.network import Network
 
 
@@ -30,22 +32,29 @@ class Deployment:
 
     @classmethod
     def of(
-        cls, network: Network, stack: Stack, shift: Sparse, phases: Sequence[Phase], routes: Routes
+        cls,
+        network: Network,
+        stack: Stack,
+        shift: Sparse,
+        phases: Sequence[Phase],
+        routes: Routes,
+        period_s: float | None = None,
     ) -> "Deployment":
         protocol, weights = stack.instance(), LinkWeights(shift, network.topology)
         labels, two_way = network.topology.labels, protocol.acknowledges != "nothing"
-        for origin in phases[-1].holders or ():
+        for origin in (n for p in phases if p.kind == "readout" for n in p.holders or ()):
             if np.isinf(routes.distance[origin]):
                 raise InputError(
                     f"node {labels[origin]!r} has no route{' of two-way links' * two_way} to the "
-                    f"sink, node {labels[routes.sink]!r}; set graph.largest_component = true"
+                    f"sink, node {labels[routes.sinks[0]]!r}; set graph.largest_component = true"
                     f"{' and graph.two_way = true' * two_way}, or select other nodes"
                 )
         if stack.prune:
-            rounds = weights.pruned_rounds(phases[:-1], stack.fill.holds)
+            rounds = weights.pruned_rounds(diffusions(phases), stack.fill.holds)
         else:
-            rounds = weights.whole_rounds(phases[:-1])
-        schedule = Schedule(phases, rounds, routes, network.settings.compute)
+            rounds = weights.whole_rounds(diffusions(phases))
+        ticks = None if period_s is None else Ticks(period_s, _by_round(protocol, len(rounds)))
+        schedule = Schedule(phases, rounds, routes, network.settings.compute, ticks)
         deployment = cls(network, stack, weights, schedule)
         if rounds and network.can_drop and protocol.tolerates_loss:
             deployment.check_fill()
@@ -54,7 +63,26 @@ class Deployment:
             network.settings.check_round(network.topology, duration_s, f"protocol.{key}")
             if stack.spread_s >= duration_s:
                 raise InputError(f"protocol.spread: sends must be spread over less than the {key}")
+        if period_s is not None:
+            deployment._check_period(period_s, duration_s or 0.0)
         return deployment
+
+    def _check_period(self, period_s: float, duration_s: float) -> None:
+        """A tick must have room for every deadline, and for a message on the quickest link."""
+        schedule, latencies_ns = self.schedule, self.network.links.latency_ns
+        latency_s = latencies_ns.min() / 1e9 if len(latencies_ns) else 0.0
+        rounds, hops = len(schedule.rounds), schedule.readout_hops
+        computing_s = sum(phase.cnns for phase in schedule.phases) * schedule.compute_s
+        step_s, back_s = max(duration_s, latency_s), bool(schedule.returns) * hops * latency_s
+        needed_s = (rounds + hops) * step_s + back_s + computing_s
+        if to_ns(needed_s) > to_ns(period_s):
+            cause = "the protocol's timeout" if duration_s >= latency_s else "network.latency"
+            raise InputError(
+                f"task.period: {period_s:g} s is too short, as a tick can take {needed_s:g} s: "
+                f"{rounds} round(s) and {hops} readout hop(s) of {step_s:g} s each ({cause}), "
+                f"{computing_s:g} s of network.compute"
+                + (f" and {back_s:g} s for the way back" if back_s else "")
+            )
 
     @property
     def fill_refusal(self) -> str | None:
@@ -72,7 +100,17 @@ class Deployment:
             raise InputError(refusal)
 
 
-def routes_for(protocol: Protocol, network: Network, sink: int) -> Routes:
+def _by_round(protocol: Protocol, rounds: int) -> bool:
+    """A protocol that depends on `hold` keeps track of what its neighbors hold.
+
+    Unless it `knows_slots`, it takes that to be one value, which begins each stage as zero.
+    """
+    return rounds == 1 or protocol.fill != "hold" or getattr(protocol, "knows_slots", False)
+
+
+def routes_for(
+    protocol: Protocol, network: Network, sinks: Sequence[int], and_back: bool = False
+) -> Routes:
     """Over the links that the protocol can use."""
     topology, labels = network.topology, network.topology.labels
     if protocol.acknowledges == "everything":
@@ -83,6 +121,6 @@ def routes_for(protocol: Protocol, network: Network, sink: int) -> Routes:
                 f"{labels[topology.receivers[link]]!r} is one-way; set graph.two_way = true, or "
                 "use another protocol"
             )
-    one_way_will_do = protocol.acknowledges == "nothing"
+    one_way_will_do = protocol.acknowledges == "nothing" and not and_back
     usable = topology if one_way_will_do else topology.only(topology.reverse >= 0)
-    return Routes(usable, sink, network.links.mean_loss)
+    return Routes(usable, sinks, network.links.mean_loss)

@@ -21,27 +21,28 @@ def hops_to(wiring: Wiring, targets: Sequence[int], costs: Floats | None = None)
 
 
 class Routes:
-    """Each node's `next_hop` (or -1) and `distance` in hops (or infinity) on its way to the sink.
+    """Each node's `next_hop` (or -1) and `distance` in hops (or infinity) on its way to a sink.
 
-    A route takes the fewest expected transmissions, which on like links is the fewest hops.
+    A route takes the fewest expected transmissions, which on like links is the fewest hops. There
+    is one sink, except where each piece of a graph collects its own readings.
     """
 
-    def __init__(self, wiring: Wiring, sink: int, loss: Floats) -> None:
+    def __init__(self, wiring: Wiring, sinks: Sequence[int], loss: Floats) -> None:
         senders, receivers = wiring.senders, wiring.receivers
         costs = 1 / np.maximum(1 - loss[wiring.links], _LEAST_DELIVERY)
-        total = hops_to(wiring, [sink], costs)
+        total = hops_to(wiring, sinks, costs)
         best = total[receivers] + costs <= total[senders] * (1 + 1e-12)
         best &= np.isfinite(total[senders])
         # Links are sorted by receiver, so of equal routes the lowest neighbor comes first.
         routed, first = np.unique(senders[best], return_index=True)
-        self.sink = sink
+        self.sinks = sinks
         self.next_hop: Ints = np.full(wiring.nodes, -1)
         self.next_hop[routed] = receivers[best][first]
-        self.distance = hops_to(wiring.only(self.next_hop[senders] == receivers), [sink])
+        self.distance = hops_to(wiring.only(self.next_hop[senders] == receivers), sinks)
 
     def path(self, origin: int) -> list[int]:
-        """The nodes from an origin to the sink, both included."""
+        """The nodes from an origin to its sink, both included."""
         nodes = [origin]
-        while nodes[-1] != self.sink:
+        while self.next_hop[nodes[-1]] >= 0:
             nodes.append(self.next_hop.item(nodes[-1]))
         return nodes

@@ -11,7 +11,12 @@ from aggsim.simulator.base.arrays import Floats, Sparse
 from aggsim.simulator.base.errors import InputError
 
 ShiftKind = Literal[
-    "scaled-adjacency", "adjacency", "normalized-adjacency", "random-walk", "laplacian"
+    "scaled-adjacency",
+    "adjacency",
+    "normalized-adjacency",
+    "random-walk",
+    "neighbor-mean",
+    "laplacian",
 ]
 
 _LARGEST_DENSE = 300
@@ -20,8 +25,11 @@ _LARGEST_DENSE = 300
 def shift_operator(adjacency: Sparse, kind: ShiftKind) -> Sparse:
     """`adjacency[i, j]` is the weight of the edge from i to j, so S starts as its transpose."""
     hears: Any = adjacency.T.tocsr()
+    if kind == "neighbor-mean":
+        hears = hears - diags_array(hears.diagonal())
+    means = kind in ("random-walk", "neighbor-mean")
     heard, told = hears.sum(axis=1), hears.sum(axis=0)
-    if kind in ("normalized-adjacency", "random-walk") and (hears.data < 0).any():
+    if (means or kind == "normalized-adjacency") and (hears.data < 0).any():
         raise InputError(f"model.shift: {kind} needs weights that are not negative")
     if kind == "scaled-adjacency" and hears.nnz:
         radius = spectral_radius(hears)
@@ -33,7 +41,7 @@ def shift_operator(adjacency: Sparse, kind: ShiftKind) -> Sparse:
         hears = hears / radius
     elif kind == "normalized-adjacency":
         hears = diags_array(_inverse(heard) ** 0.5) @ hears @ diags_array(_inverse(told) ** 0.5)
-    elif kind == "random-walk":
+    elif means:
         hears = diags_array(_inverse(heard)) @ hears
     elif kind == "laplacian":
         hears = diags_array(heard) - hears

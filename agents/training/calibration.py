@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from aggsim.agents.fabric import Fabric, StandIn, at_once
 from aggsim.agents.models.aggregation_gnn import AggregationGnn
+from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.matrix_form import Diffused, MatrixForm
-from aggsim.agents.samples import CHUNK_VALUES, Samples
+from aggsim.agents.samples import CHUNK_VALUES, Labels, Samples
 from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
 
 # Where the readings cancel in an entry, rounding on the wire would become a large input. So no
 # scale is below this share of what the entry would vary by if the readings were independent.
@@ -22,26 +25,54 @@ _SPAN_BUDGET = 5 * 10**8
 _FEWEST_SAMPLES = 16
 
 
-def standardize(form: MatrixForm, registers: Floats, variances: Floats) -> None:
-    """From the first registers [samples, selected, features, q], and the readings' variances.
+def bounded(registers: Floats) -> Floats:
+    if not (np.abs(registers) < 1e150).all():
+        raise InputError("the registers overflow; use the default model.shift, or a smaller q")
+    return registers
+
+
+def moments(entries: Floats, independent: Floats) -> tuple[Tensor, Tensor]:
+    """A center and scale over the first axis, given the variances of `independent` readings.
 
     Each entry is judged on its own, so that neither a unit nor an offset matters. One that never
     varies in training has nothing to teach and no unit to go by: an infinite scale mutes it.
     """
-    floor = _SCALE_FLOOR * np.sqrt(form.independent_variances(variances))
-    scale = np.maximum(registers.std(axis=0), floor)
-    scale[(np.ptp(registers, axis=0) == 0) | (scale == 0)] = np.inf
-    form.model.center.copy_(torch.from_numpy(registers.mean(axis=0)))
-    form.model.scale.copy_(torch.from_numpy(scale))
+    scale = np.maximum(entries.std(axis=0), _SCALE_FLOOR * np.sqrt(independent))
+    scale[(np.ptp(entries, axis=0) == 0) | (scale == 0)] = np.inf
+    return torch.from_numpy(entries.mean(axis=0)), torch.from_numpy(scale)
 
 
-def has_shared_floor(model: AggregationGnn) -> bool:
+def standardize(model: AggregationGnn, registers: Floats, independent: Floats) -> None:
+    """From the first registers [samples, selected, features, q]. A shared CNN pools its nodes'."""
+    if model.settings.stages[0].shared:
+        registers, independent = registers.reshape(-1, *registers.shape[2:]), independent.mean(0)
+    model.center[:], model.scale[:] = moments(registers, independent)
+
+
+def has_shared_floor(model: Gnn) -> bool:
     """Whether aggsim 0.1 weakened an entry, by a floor that followed the largest of all nodes."""
+    if not isinstance(model, AggregationGnn) or model.settings.takes_all:
+        return False
     floor = _SCALE_FLOOR * torch.hypot(model.center, model.scale).amax(dim=0)
     return bool((model.scale / floor - 1).abs().lt(1e-5).any())
 
 
-def learn_readings(model: AggregationGnn, samples: Samples) -> Floats:
+def learn_targets(model: Gnn, labels: Labels) -> None:
+    if model.sizes.numbers:
+        targets = labels.reshape(-1, model.sizes.outputs)
+        model.mean_target[:] = torch.from_numpy(np.nanmean(targets, axis=0))
+        if model.settings.standardize:
+            model.target_center[:] = model.mean_target
+            model.target_scale[:] = torch.from_numpy(np.nanstd(targets, axis=0))
+
+
+def widen(span: Tensor, values: Floats) -> None:
+    """So that [lowest, highest] takes in these values."""
+    ends = span.numpy()
+    ends[:] = values.min(initial=ends[0]), values.max(initial=ends[1])
+
+
+def learn_readings(model: Gnn, samples: Samples) -> Floats:
     """Learn their means, and return their variances [nodes, features]."""
     # Squares are taken from the first sample, as a large offset would swamp them.
     first = samples.signals(np.array([0]))[0]
@@ -73,16 +104,17 @@ class Recording:
 
 @torch.no_grad()
 def sent_signals(form: MatrixForm, x: Floats | Diffused) -> list[Any]:
+    """With no readout, the outputs take its place at the end."""
     recording = Recording(form)
-    at_once(form.model.program().run(recording, x))
-    return recording.sent
+    outputs = at_once(form.model.program().run(recording, x))
+    return recording.sent + [outputs] * form.model.sizes.everywhere
 
 
-def learn_mean_features(form: MatrixForm, registers: Floats) -> None:
-    if form.model.readout is not None:  # a lone last node cannot go missing
+def learn_mean_features(model: AggregationGnn, form: MatrixForm, registers: Floats) -> None:
+    if model.readout is not None:  # a lone last node cannot go missing
         batches = np.split(registers, range(CALIBRATION_BATCH, len(registers), CALIBRATION_BATCH))
         sums = [sent_signals(form, Diffused(batch))[-1].sum(dim=0) for batch in batches]
-        form.model.mean_features.copy_(torch.stack(sums).sum(dim=0) / len(registers))
+        model.mean_features.copy_(torch.stack(sums).sum(dim=0) / len(registers))
 
 
 def learn_spans(form: MatrixForm, samples: Samples) -> None:
@@ -90,20 +122,15 @@ def learn_spans(form: MatrixForm, samples: Samples) -> None:
     work = sum(len(phase.rounds) * phase.width for phase in phases)
     count = max(_FEWEST_SAMPLES, _SPAN_BUDGET // max(1, work * shift.nnz))
     step = max(1, CHUNK_VALUES // (samples.nodes * max(phase.width for phase in phases)))
-    # One row for each round, then the readout's, then the readings'.
-    spans = np.zeros((len(model.spans) + 1, 2))
-
-    def widen(row: int, values: Floats) -> None:
-        spans[row] = min(spans[row, 0], values.min()), max(spans[row, 1], values.max())
-
+    model.spans.zero_()
     for _, signals in samples.spaced(count).chunks(min(step, CALIBRATION_BATCH)):
         *diffused, features = map(np.asarray, sent_signals(form, signals))
-        widen(-1, signals)
-        widen(-2, features)
+        widen(model.input_span, signals)
+        widen(model.spans[-1], features)
         for phase, x in zip(phases, diffused, strict=False):
             values = phase.padded(x, samples.nodes).transpose(1, 0, 2).reshape(samples.nodes, -1)
             for round in phase.rounds:
-                widen(round, values)
+                widen(model.spans[round], values)
                 values = np.asarray(shift @ values)
-    model.spans.copy_(torch.from_numpy(spans[:-1]))
-    model.input_span.copy_(torch.from_numpy(spans[-1]))
+    if model.sizes.everywhere:
+        model.output_span.copy_(model.spans[-1])

@@ -1,20 +1,33 @@
 """The training loop, for any torch module."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
+from aggsim.agents.samples import Labels, with_label
+from aggsim.agents.training.objectives import Objective, objective_for
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import stream
 
-# From the indices of some samples to their logits.
+# From the indices of some samples to their outputs.
 Forward = Callable[[Ints], Tensor]
+
+
+class Lesson(NamedTuple):
+    """Samples to train or validate on. `renew` is called before each epoch of training."""
+
+    forward: Forward
+    labels: Labels
+    renew: Callable[[], object] = lambda: None
 
 
 @contextmanager
@@ -31,29 +44,30 @@ def one_thread() -> Iterator[None]:
 
 def fit(
     module: nn.Module,
-    train: tuple[Forward, Ints],
-    valid: tuple[Forward, Ints],
+    train: Lesson,
+    valid: Lesson,
     settings: TrainingSettings,
     seed: int,
     after_epoch: Callable[[], object] = lambda: None,
 ) -> None:
-    """Adam on the cross-entropy. Leaves `module` at its best epoch on the validation samples.
-
-    `train` and `valid` each pair a forward function with the labels.
-    """
+    """Adam, which leaves `module` at its best epoch on the validation samples."""
     module.eval()
-    if not settings.epochs:  # making an optimizer takes seconds the first time
-        return
-    forward, labels = train
+    if not settings.epochs or next(module.parameters(), None) is None:
+        return  # making an optimizer takes seconds the first time
+    objective, labeled = objective_for(train.labels), with_label(train.labels)
     optimizer = torch.optim.Adam(module.parameters(), settings.learning_rate, fused=True)
-    shuffle = stream(seed, "batches")
+    shuffle, starts = stream(seed, "batches"), range(0, len(labeled), settings.batch_size)
     best_score, best_state = None, module.state_dict()
     for epoch in range(settings.epochs):
         module.train()
-        order = shuffle.permutation(len(labels))
-        for start in range(0, len(order), settings.batch_size):
+        train.renew()
+        order = labeled[shuffle.permutation(len(labeled))]
+        for step, start in enumerate(starts, epoch * len(starts)):
+            if settings.decay == "cosine":
+                angle = math.pi * step / (settings.epochs * len(starts))
+                optimizer.param_groups[0]["lr"] = settings.learning_rate * (1 + math.cos(angle)) / 2
             batch = order[start : start + settings.batch_size]
-            loss = nn.functional.cross_entropy(forward(batch), torch.from_numpy(labels[batch]))
+            loss = objective.loss(train.forward(batch), torch.from_numpy(train.labels[batch]))
             if not loss.isfinite():
                 raise InputError(
                     f"training diverged in epoch {epoch + 1}; try the default model.shift, "
@@ -63,7 +77,7 @@ def fit(
             loss.backward()
             optimizer.step()
         module.eval()
-        score = _score(*valid)
+        score = _score(objective, valid)
         if best_score is None or score > best_score:
             best_score, best_state = score, copy.deepcopy(module.state_dict())
         after_epoch()
@@ -71,9 +85,8 @@ def fit(
 
 
 @torch.no_grad()
-def _score(forward: Forward, labels: Ints) -> tuple[int, float]:
-    """How many are right; among equals, the lower loss is better."""
-    logits = torch.cat([forward(batch.numpy()) for batch in torch.arange(len(labels)).split(250)])
-    targets = torch.from_numpy(labels)
-    right = int((logits.argmax(dim=1) == targets).sum())
-    return right, -float(nn.functional.cross_entropy(logits, targets))
+def _score(objective: Objective, lesson: Lesson) -> tuple[float, ...]:
+    labeled, size = with_label(lesson.labels), min(250, max(1, 100_000 // lesson.labels[0].size))
+    batches = np.split(labeled, range(size, len(labeled), size))
+    outputs = torch.cat([lesson.forward(batch) for batch in batches])
+    return objective.score(outputs, torch.from_numpy(lesson.labels[labeled]))

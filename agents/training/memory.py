@@ -1,9 +1,11 @@
 """Refusing a model that cannot fit, before any memory is taken for it."""
 
+from itertools import pairwise
+
 import psutil
 
-from aggsim.agents.models.settings import ModelSettings
-from aggsim.agents.samples import Samples
+from aggsim.agents.models.settings import Architecture, ModelSettings, StreamingSettings
+from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.errors import InputError
 
@@ -12,31 +14,58 @@ CALIBRATION_BATCH = 100
 
 
 def check_memory(
-    model: ModelSettings, training: TrainingSettings, samples: Samples, classes: int, own_cnn: bool
+    model: Architecture, training: TrainingSettings, samples: int, sizes: Sizes, own_cnn: bool
 ) -> None:
     """The estimate is a lower bound, so nothing is refused that could have run."""
-    first, outputs = model.stages[0], model.outputs(classes)
-    # Held as float64, and twice while the chunks are joined.
-    entries = len(samples) * first.nodes * samples.features * first.q
-    needs = {"the training samples' registers": 16 * entries}
     # In float32 beside its gradient and Adam's two moments, or else beside its float64 copy.
-    weight_bytes = 16 if training.epochs else 12
-    batch_bytes = max(
-        8 * min(CALIBRATION_BATCH, len(samples)),
-        4 * min(training.batch_size, len(samples)) * bool(training.epochs),
-    )
-    for n, stage in enumerate(() if own_cnn else model.stages):
-        inputs = [outputs[n - 1] if n else samples.features, *stage.features]
-        weights = sum(a * b * c for a, b, c in zip(inputs, inputs[1:], stage.taps, strict=False))
-        weights += stage.features[-1] * stage.pooled_length(model.padding) * outputs[n]
-        needs[f"the weights of model.stages.{n}"] = weight_bytes * stage.nodes * weights
-        length = stage.q if model.padding == "causal" else stage.q - stage.taps[0] + 1
-        values = stage.nodes * length * stage.features[0]
-        needs[f"a batch in model.stages.{n}"] = batch_bytes * values
+    weight_bytes = 0 if own_cnn else 16 if training.epochs else 12
+    if isinstance(model, StreamingSettings):
+        needs, keys = _streaming(model, samples, sizes, weight_bytes), "q, history or hidden"
+    else:
+        needs = _aggregation(model, training, samples, sizes, weight_bytes)
+        keys = "a stage's nodes, q, features or outputs"
     available = psutil.virtual_memory().total + psutil.swap_memory().total
     what = max(needs, key=needs.__getitem__)
     if needs[what] > available:
         raise InputError(
             f"model: {what} would take at least {needs[what] / 1e9:,.1f} GB, and this machine "
-            f"has {available / 1e9:,.1f} GB; lower a stage's nodes, q, features or outputs"
+            f"has {available / 1e9:,.1f} GB; lower {keys}"
         )
+
+
+def _streaming(
+    model: StreamingSettings, ticks: int, sizes: Sizes, weight_bytes: int
+) -> dict[str, int]:
+    register, lags = sizes.features * model.q, model.history + 1
+    widths = [lags * register, *model.hidden, sizes.outputs]
+    return {
+        "the training ticks' registers": 8
+        * ticks
+        * (sizes.nodes if sizes.everywhere else 1)
+        * register,
+        "what the nodes remember": 8 * max(sizes.nodes, min(ticks, 1000)) * lags * register,
+        "the weights": weight_bytes * sum(a * b for a, b in pairwise(widths)),
+    }
+
+
+def _aggregation(
+    model: ModelSettings, training: TrainingSettings, samples: int, sizes: Sizes, weight_bytes: int
+) -> dict[str, int]:
+    first, outputs = model.stages[0], model.outputs(sizes)
+    # Held as float64, and twice while the chunks are joined.
+    entries = samples * first.count(sizes.nodes) * sizes.features * first.q
+    needs = {"the training samples' registers": 16 * entries}
+    batch_bytes = max(
+        8 * min(CALIBRATION_BATCH, samples) * (not sizes.everywhere),
+        4 * min(training.batch_size, samples) * bool(training.epochs),
+    )
+    for n, stage in enumerate(model.stages if weight_bytes else ()):
+        inputs = [outputs[n - 1] if n else sizes.features, *stage.features]
+        weights = sum(a * b * c for a, b, c in zip(inputs, inputs[1:], stage.taps, strict=False))
+        weights += stage.features[-1] * stage.pooled_length(model.padding) * outputs[n]
+        copies = stage.copies(sizes.nodes)
+        needs[f"the weights of model.stages.{n}"] = weight_bytes * copies * weights
+        length = stage.q if model.padding == "causal" else stage.q - stage.taps[0] + 1
+        values = stage.count(sizes.nodes) * length * stage.features[0]
+        needs[f"a batch in model.stages.{n}"] = batch_bytes * values
+    return needs

@@ -1,16 +1,18 @@
 """The `[training]` table of a scenario."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from aggsim.simulator.base.settings import Count, Probability, Settings
+from aggsim.simulator.base.settings import LATER, Count, Probability, Settings
 
 
 class TrainingSettings(Settings):
     epochs: Annotated[int, Field(ge=0)] = 40
     batch_size: Count = 100
     learning_rate: Annotated[float, Field(gt=0)] = 0.001
+    # "cosine" lowers the learning rate to zero over the epochs.
+    decay: Annotated[Literal["none", "cosine"], LATER] = "none"
     # Train on registers that suffer losses, the fill rule and the codec. Each sample meets a loss
     # rate from the range [lowest, highest]; `true` means from 0 to twice the network's.
     through_network: list[Probability] | bool = False

@@ -6,9 +6,11 @@ from pathlib import Path
 import safetensors
 import safetensors.torch
 
-from aggsim.agents.models.aggregation_gnn import AggregationGnn, Sizes
 from aggsim.agents.models.cnn import CnnFactory
-from aggsim.agents.models.settings import ModelSettings
+from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.models.kinds import untrained
+from aggsim.agents.models.settings import Architecture
+from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.errors import DamagedError, InputError
 from aggsim.simulator.base.formats import FORMAT, check_format
@@ -20,22 +22,25 @@ class Provenance(Settings):
 
     graph: str  # a digest of the labels, links and weights
     data: str  # a digest of the training samples
-    classes: list[int | str]
-    meaning: str  # a digest of what the classes stand for, where their names do not say
+    classes: list[int | str]  # none, if it puts out numbers
+    meaning: str  # a digest of what the outputs stand for, where their names do not say
     training: TrainingSettings
 
 
 class _Record(Settings):
     format: int
-    model: ModelSettings
+    model: Architecture
     selected: list[int]
     nodes: Count
     features: Count
     user_cnn: bool
     provenance: Provenance
+    # How many numbers it puts out, if not classes; and whether every node has an output.
+    numbers: Count | None = None
+    everywhere: bool = False
 
 
-def dump_model(model: AggregationGnn, provenance: Provenance) -> bytes:
+def dump_model(model: Gnn, provenance: Provenance) -> bytes:
     record = _Record(
         format=FORMAT,
         model=model.settings,
@@ -44,13 +49,15 @@ def dump_model(model: AggregationGnn, provenance: Provenance) -> bytes:
         features=model.sizes.features,
         user_cnn=model.has_user_cnn,
         provenance=provenance,
+        numbers=model.sizes.outputs if model.sizes.numbers else None,
+        everywhere=model.sizes.everywhere,
     )
     # Copies, since safetensors takes neither shared nor non-contiguous storage.
     tensors = {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items()}
     return safetensors.torch.save(tensors, {"aggsim": json.dumps(record.model_dump())})
 
 
-def load_model(path: Path, cnn: CnnFactory | None = None) -> tuple[AggregationGnn, Provenance]:
+def load_model(path: Path, cnn: CnnFactory | None = None) -> tuple[Gnn, Provenance]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             table = json.loads((file.metadata() or {})["aggsim"])
@@ -71,8 +78,9 @@ def load_model(path: Path, cnn: CnnFactory | None = None) -> tuple[AggregationGn
             if record.user_cnn
             else f"{path}: it was trained with the built-in CNN, so cnn= cannot apply"
         )
-    sizes = Sizes(record.nodes, record.features, len(record.provenance.classes))
-    model = AggregationGnn(record.model, record.selected, sizes, cnn=cnn).double().eval()
+    outputs = record.numbers or len(record.provenance.classes)
+    sizes = Sizes(record.nodes, record.features, outputs, bool(record.numbers), record.everywhere)
+    model = untrained(record.model, record.selected, sizes, cnn=cnn).double()
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:

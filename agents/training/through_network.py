@@ -1,6 +1,8 @@
 """Training through the network: a fabric whose registers suffer its losses, fill rule and codec."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,15 +12,19 @@ from torch import Tensor
 from aggsim.agents.engines.batch import kernels
 from aggsim.agents.engines.batch.propagation import Propagation
 from aggsim.agents.fabric import Layer, StandIn, at_once
-from aggsim.agents.models.matrix_form import MatrixForm, relay
+from aggsim.agents.models.matrix_form import MatrixForm, relay, round_by_round
 from aggsim.agents.samples import CHUNK_VALUES, Samples
 from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.setup.phases import diffusions
 from aggsim.agents.training import calibration
-from aggsim.agents.training.fitting import Forward
+from aggsim.agents.training.fitting import Lesson
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.draws import digest, keys, uniform
 from aggsim.simulator.wire.codecs import CODECS, Quantizer, Span
+
+# Where the numbers of the validation samples' draws begin.
+_VALID = 1 << 62
 
 
 class LossyTraining:
@@ -28,18 +34,13 @@ class LossyTraining:
     """
 
     def __init__(
-        self,
-        deployment: Deployment,
-        form: MatrixForm,
-        settings: TrainingSettings,
-        seed: int,
-        training: Samples,
+        self, deployment: Deployment, form: MatrixForm, settings: TrainingSettings, seed: int
     ) -> None:
-        self._form, self._model, self._training = form, form.model, training
-        stack, phases = deployment.stack, form.model.phases
+        self._form, self._model = form, form.model
+        stack, phases = deployment.stack, diffusions(form.model.phases)
         # Without the links that no register depends on, which on a large graph are most. Zero
         # padding stays unless the scenario prunes it, since `renormalize` reacts to its loss.
-        lean = [phase if stack.prune else phase._replace(holders=None) for phase in phases[:-1]]
+        lean = [phase if stack.prune else phase._replace(holders=None) for phase in phases]
         self._rounds = deployment.weights.pruned_rounds(lean, stack.fill.holds)
         self._propagation = Propagation(deployment.weights, stack, phases, self._rounds)
         # Another seed than the run's, so that no test inference meets losses seen in training.
@@ -53,28 +54,49 @@ class LossyTraining:
         # float32 and float64 are as exact as training itself.
         self._coded = stack.codec not in (CODECS["float32"], CODECS["float64"])
         self._quantized = isinstance(stack.codec, Quantizer)
-        places = len(self._loss) if stack.fill.holds else training.nodes
-        width = max(len(form.model.selected), *(phase.width for phase in phases[:-1]))
+        self._by_links = form.model.settings.takes_all
+        places = len(self._loss) if stack.fill.holds or self._by_links else form.model.sizes.nodes
+        units = 1 if self._by_links else len(form.model.selected)
+        width = max(units, *(phase.width for phase in phases))
         self._step = max(1, CHUNK_VALUES // max(1, places * width))
 
-    def train(self, batch: Ints) -> Tensor:
-        # The later stages' values move with the weights, so each epoch begins with new spans.
-        if self._quantized and self._used % len(self._training) == 0:
-            calibration.learn_spans(self._form, self._training)
-        self._used += len(batch)
-        return self._logits(self._training, batch, np.arange(self._used - len(batch), self._used))
+    def training(self, samples: Samples) -> Lesson:
+        def forward(batch: Ints) -> Tensor:
+            return self._logits(samples, batch, self._unused(len(batch)))
 
-    def validation(self, samples: Samples) -> Forward:
+        def renew() -> None:
+            # The later stages' values move with the weights, so each epoch begins with new spans.
+            if self._quantized:
+                calibration.learn_spans(self._form, samples)
+
+        return Lesson(forward, samples.labels, renew)
+
+    def validation(self, samples: Samples) -> Lesson:
         """The same draws in every epoch, so that epochs are compared fairly."""
-        return lambda batch: self._logits(samples, batch, batch + (1 << 62))
+        return Lesson(lambda batch: self._logits(samples, batch, batch + _VALID), samples.labels)
+
+    def ticks(self, validating: bool = False) -> Iterator["LossyFabric"]:
+        """A fabric for each tick of one pass through a stream, with held values carried over."""
+        propagation = replace(self._propagation, held={})
+        for tick in count():
+            yield self._fabric(
+                propagation, np.array([_VALID + tick]) if validating else self._unused(1)
+            )
+
+    def _unused(self, numbers: int) -> Ints:
+        self._used += numbers
+        return np.arange(self._used - numbers, self._used)
+
+    def _fabric(self, propagation: Propagation, numbers: Ints) -> "LossyFabric":
+        spans = self._model.spans.tolist() if self._coded else None
+        return LossyFabric(propagation, self._arrivals(numbers), spans, self._by_links)
 
     def _logits(self, samples: Samples, batch: Ints, numbers: Ints) -> Tensor:
-        spans = self._model.spans.tolist() if self._coded else None
         program, logits = self._model.program(), []
         for part in (
             slice(start, start + self._step) for start in range(0, len(batch), self._step)
         ):
-            fabric = LossyFabric(self._propagation, self._arrivals(numbers[part]), spans)
+            fabric = self._fabric(self._propagation, numbers[part])
             signals: Any = samples.signals(batch[part])
             logits.append(at_once(program.run(fabric, signals)))
         return torch.cat(logits)
@@ -100,6 +122,8 @@ class LossyFabric:
     propagation: Propagation
     arrivals: list[Mask]
     spans: list[Span] | None
+    # Whether gradients follow each link, as they must where every node is selected.
+    by_links: bool
 
     async def diffuse(self, phase: int, x: Any, stand_in: StandIn) -> Tensor:
         def registers(values: Floats, spans: list[Span] | None) -> Floats:
@@ -107,10 +131,13 @@ class LossyFabric:
 
         if not isinstance(x, Tensor):  # the readings, which need no gradient
             return torch.from_numpy(registers(x, self.spans))
-        # Given the losses, a register is linear in the features. Sending unit vectors through
-        # the stage gives that linear map, and gradients flow through it.
-        units = np.broadcast_to(np.eye(x.shape[1]), (*x.shape[:2], x.shape[1]))
-        linear = relay(torch.from_numpy(registers(units, None)).permute(0, 3, 1, 2), x)
+        if self.by_links:
+            linear = self._link_by_link(phase, x)
+        else:
+            # Given the losses, a register is linear in the features. Sending unit vectors through
+            # the stage gives that linear map, and gradients flow through it.
+            units = np.broadcast_to(np.eye(x.shape[1]), (*x.shape[:2], x.shape[1]))
+            linear = relay(torch.from_numpy(registers(units, None)).permute(0, 3, 1, 2), x)
         if self.spans is None:
             return linear
         return _with_values(linear, registers(x.detach().numpy(), self.spans))
@@ -122,6 +149,32 @@ class LossyFabric:
 
     async def compute(self, phase: int, layer: Layer, x: Tensor) -> Tensor:
         return layer(x)
+
+    def _link_by_link(self, phase: int, x: Tensor) -> Tensor:
+        """`Propagation.registers` with no codec, in torch."""
+        propagation, weights = self.propagation, self.propagation.weights
+        nodes, holds = weights.topology.nodes, propagation.stack.fill.holds
+        held = x.new_zeros(len(weights.by_link) * holds, len(x), x.shape[2])
+
+        def like_x(array: Floats) -> Tensor:
+            return torch.from_numpy(array).to(x.dtype)[..., None]
+
+        def shift(round: int, values: Tensor) -> Tensor:
+            nonlocal held
+            (wiring, shares), came = propagation.rounds[round], self.arrivals[round].T
+            links, receivers = torch.from_numpy(wiring.links), torch.from_numpy(wiring.receivers)
+            missing = held[links] if holds else 0.0
+            heard = torch.where(torch.from_numpy(came)[..., None], values[wiring.senders], missing)
+            if holds:
+                held = held.index_copy(0, links, heard)
+            sums = torch.zeros_like(values).index_add(0, receivers, like_x(shares[:, None]) * heard)
+            received, number = np.zeros((nodes, len(x))), np.zeros((nodes, len(x)), np.int64)
+            np.add.at(received, wiring.receivers, shares[:, None] * came)
+            np.add.at(number, wiring.receivers, came)
+            gains = propagation.gains(wiring, received.T, number.T).T
+            return like_x(gains) * sums + like_x(weights.own[:, None]) * values
+
+        return round_by_round(propagation.phases[phase], x, nodes, shift)
 
 
 def _with_values(tensor: Tensor, values: Floats) -> Tensor:

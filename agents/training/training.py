@@ -1,84 +1,135 @@
-"""Central training of an Aggregation GNN."""
+"""Central training."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import repeat
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from aggsim.agents.models.aggregation_gnn import AggregationGnn, Sizes
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.cnn import CnnFactory
+from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.models.kinds import untrained
 from aggsim.agents.models.matrix_form import Diffused, MatrixForm
-from aggsim.agents.models.settings import ModelSettings
+from aggsim.agents.models.settings import Architecture
+from aggsim.agents.models.sizes import Sizes
+from aggsim.agents.models.streaming_gnn import StreamingGnn
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training import calibration
-from aggsim.agents.training.fitting import Forward, fit
+from aggsim.agents.training.fitting import Forward, Lesson, fit
 from aggsim.agents.training.memory import check_memory
+from aggsim.agents.training.node_samples import NodeSamples
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Floats, Ints
-from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import digest
+
+if TYPE_CHECKING:
+    from aggsim.agents.training.through_network import LossyTraining
+
+# Fits the model to a lesson for training and one for validation.
+Fit = Callable[[Lesson, Lesson], None]
 
 
 def train(
     deployment: Deployment,
-    architecture: ModelSettings,
+    architecture: Architecture,
     selected: Sequence[int],
     samples: tuple[Samples, Samples],
-    classes: int,
+    sizes: Sizes,
     settings: TrainingSettings,
     seed: int,
     cnn: CnnFactory | None = None,
     after_epoch: Callable[[], object] = lambda: None,
-) -> AggregationGnn:
+) -> Gnn:
     """`samples` is (training, validation). The model comes back in float64."""
-    check_memory(architecture, settings, samples[0], classes, cnn is not None)
+    check_memory(architecture, settings, len(samples[0]), sizes, cnn is not None)
     training, validation = (part.kept() for part in samples)
     # A user's module draws on torch's global generator, for its weights and for dropout.
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(digest(seed, "torch"))
-        sizes = Sizes(training.nodes, training.features, classes)
-        model = AggregationGnn(architecture, selected, sizes, seed, cnn).eval()
-        form = MatrixForm(model, deployment.weights.shift)
-        registers = _first_registers(form, training)
-        variances = calibration.learn_readings(model, training)
-        if model.settings.standardize:
-            calibration.standardize(form, registers, variances)
+        model = untrained(architecture, selected, sizes, seed, cnn)
+        form, lossy = MatrixForm(model, deployment.weights.shift), None
         if settings.through_network:
             # Imported here because it compiles with Numba, which other runs need not wait for.
             from aggsim.agents.training.through_network import LossyTraining
 
-            lossy = LossyTraining(deployment, form, settings, seed, training)
-            forward: Forward = lossy.train
-            validate = lossy.validation(validation)
-        else:
-            forward = _on_registers(form, registers)
-            validate = _on_registers(form, _first_registers(form, validation))
-        parts = (forward, training.labels), (validate, validation.labels)
-        fit(model, *parts, settings, seed, after_epoch)
-    model.double()
-    calibration.learn_mean_features(form, registers)
-    calibration.learn_spans(form, training)
+            lossy = LossyTraining(deployment, form, settings, seed)
+        teach = _teach_streaming if model.remembers else _teach_aggregation
+        fitting = partial(fit, model, settings=settings, seed=seed, after_epoch=after_epoch)
+        teach(form, training, validation, lossy, fitting)
     return model
+
+
+def _teach_aggregation(
+    form: MatrixForm,
+    training: Samples,
+    validation: Samples,
+    lossy: "LossyTraining | None",
+    fit: Fit,
+) -> None:
+    model = form.model
+    assert isinstance(model, AggregationGnn)
+    registers = _first_registers(form, training)
+    variances = calibration.learn_readings(model, training)
+    calibration.learn_targets(model, training.labels)
+    if model.settings.standardize:
+        calibration.standardize(model, registers, form.independent_variances(variances))
+    if lossy is None:
+        fit(
+            Lesson(_on_registers(form, registers), training.labels),
+            Lesson(_on_registers(form, _first_registers(form, validation)), validation.labels),
+        )
+    else:
+        fit(lossy.training(training), lossy.validation(validation))
+    model.double()
+    calibration.learn_mean_features(model, form, registers)
+    calibration.learn_spans(form, training)
+
+
+def _teach_streaming(
+    form: MatrixForm,
+    training: Samples,
+    validation: Samples,
+    lossy: "LossyTraining | None",
+    fit: Fit,
+) -> None:
+    model = form.model
+    assert isinstance(model, StreamingGnn)
+    calibration.learn_readings(model, training)
+    calibration.learn_targets(model, training.labels)
+    if model.settings.standardize:
+        model.reading_center.copy_(model.mean_input.mean(dim=0))
+    pupil, judge = NodeSamples(model, training), NodeSamples(model, validation)
+    pupil.fill(repeat(form))
+    pupil.calibrate()
+    clean = pupil.some()
+    judge.fill(repeat(form) if lossy is None else lossy.ticks(validating=True))
+    renew = (lambda: None) if lossy is None else lambda: pupil.fill(lossy.ticks())
+    fit(Lesson(pupil.forward, pupil.labels, renew), Lesson(judge.forward, judge.labels))
+    model.double()
+    if model.sizes.everywhere:
+        with torch.no_grad():
+            calibration.widen(model.output_span, model.network()(clean).numpy())
 
 
 def _first_registers(form: MatrixForm, samples: Samples) -> Floats:
     """They do not depend on the weights, so they are computed once."""
-    registers = form.all_first_registers(samples)
-    if not (np.abs(registers) < 1e150).all():
-        raise InputError("the registers overflow; use the default model.shift, or a smaller q")
-    return registers
+    return calibration.bounded(form.all_first_registers(samples))
 
 
 def _on_registers(form: MatrixForm, registers: Floats) -> Forward:
     """Samples that are alike, as most are in the paper's task, share one pass through the model."""
-    distinct, which = np.unique(registers, axis=0, return_inverse=True)
     # A user's module may have dropout or batch statistics, and then each copy counts.
-    if len(distinct) > len(registers) // 2 or form.model.has_user_cnn:
-        return lambda batch: form.forward(Diffused(registers[batch]))
+    if not (form.model.has_user_cnn or form.model.settings.takes_all):
+        distinct, which = np.unique(registers, axis=0, return_inverse=True)
 
-    def forward(batch: Ints) -> torch.Tensor:
-        needed, places = np.unique(which[batch], return_inverse=True)
-        return form.forward(Diffused(distinct[needed]))[torch.from_numpy(places)]
+        def forward(batch: Ints) -> torch.Tensor:
+            needed, places = np.unique(which[batch], return_inverse=True)
+            return form.forward(Diffused(distinct[needed]))[torch.from_numpy(places)]
 
-    return forward
+        if len(distinct) <= len(registers) // 2:
+            return forward
+    return lambda batch: form.forward(Diffused(registers[batch]))

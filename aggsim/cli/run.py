@@ -28,7 +28,7 @@ def command(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train or load a model, run it on the network, and report accuracy and cost."""
+    """Train or load a model, run it on the network, and report its score and cost."""
     from aggsim.scenarios.config.loading import DEFAULT
     from aggsim.scenarios.files.saving import new_run_folder
     from aggsim.scenarios.runs.run_folder import NotSavedError
@@ -58,7 +58,10 @@ def _print_run(result: "aggsim.Run", as_json: bool) -> None:
         print(json.dumps(summary.model_dump()))
     else:
         print_table(summary_rows(summary))
-        if result.scenario["task"]["kind"] == "signals" and len(summary.classes) <= _MOST_CLASSES:
+        if (
+            result.scenario["task"]["kind"] == "signals"
+            and 0 < len(summary.classes) <= _MOST_CLASSES
+        ):
             say()
             rows = [
                 [name, *row] for name, row in zip(summary.classes, summary.confusion, strict=True)

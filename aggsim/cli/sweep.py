@@ -8,10 +8,11 @@ import typer
 import aggsim
 from aggsim.cli import options
 from aggsim.cli.display import print_table, say
-from aggsim.scenarios.report.numerals import number, percent, plus_minus, quantity
+from aggsim.scenarios.report.numerals import number, percent, quantity
 from aggsim.simulator.base.errors import InputError
 
 if TYPE_CHECKING:
+    from aggsim.scenarios.report.rulers import Ruler
     from aggsim.scenarios.sweeps.sweep_result import Cost, PointResult, Sweep
 
 _MOST_FAILURES, _MOST_NOTES = 5, 10
@@ -34,6 +35,9 @@ def command(
     target_accuracy: Annotated[
         float | None, typer.Option(help="Name the cheapest point that reaches this accuracy.")
     ] = None,
+    target: Annotated[
+        float | None, typer.Option(help="The same for any score, such as an RMSE at most.")
+    ] = None,
     by: Annotated[
         Literal["rounds", "messages", "frames", "bytes", "latency", "airtime", "energy"],
         typer.Option(help="What cheapest means. Rounds include the readout's hops."),
@@ -44,9 +48,12 @@ def command(
     from aggsim.scenarios.sweeps.axes import split_values
     from aggsim.scenarios.sweeps.sweep_result import check_target
 
-    check_target(target_accuracy or 0, by)
-    if target_accuracy is None and by != "rounds":
-        raise InputError("--by goes with --target-accuracy")
+    if None not in (target, target_accuracy):
+        raise InputError("give --target or --target-accuracy, not both")
+    goal = target if target_accuracy is None else target_accuracy
+    check_target(goal or 0, by, "accuracy" if target is None else "any")
+    if goal is None and by != "rounds":
+        raise InputError("--by goes with --target-accuracy or --target")
     varied: dict[str, list[object]] = {}
     for key, text in (split_assignment(text, "--vary") for text in vary or ()):
         varied.setdefault(key, []).extend(split_values(text))
@@ -64,8 +71,12 @@ def command(
         )
     _print_points(result)
     say(f"\nResults in {result.folder}; the report is {result.folder / 'report.html'}")
-    if target_accuracy is not None:
-        say(_decision(result, target_accuracy, by))
+    if target_accuracy is not None and result.score_name != "accuracy":
+        raise InputError(
+            f"--target-accuracy: this task is scored by {result.score_name}; use --target"
+        )
+    if goal is not None:
+        say(_decision(result, goal, by))
     exit_if_failed(result)
 
 
@@ -96,7 +107,8 @@ def exit_if_failed(result: "Sweep") -> None:
 def _print_points(result: "Sweep") -> None:
     from aggsim.scenarios.report.wording import written
 
-    header = ["n", "accuracy", "answered", "rounds", "hops", "messages", "bytes", "latency"]
+    ruler = _ruler(result)
+    header = ["n", ruler.noun, "answered", "rounds", "hops", "messages", "bytes", "latency"]
     radio = any("energy_j.total" in point.figures for point in result.points)
     rows = []
     for point in result.points + result.baselines:
@@ -105,7 +117,7 @@ def _print_points(result: "Sweep") -> None:
         means = {name: estimate.mean for name, estimate in point.figures.items()}
         cells = [*names, point.n]
         if point.n:
-            cells += [_accuracy(point), percent(means["answered"])]
+            cells += [ruler.with_margin(point.figures["score"]), percent(means["answered"])]
             cells += [
                 number(means[name]) for name in ("rounds", "readout_hops", "messages", "bytes")
             ]
@@ -115,34 +127,37 @@ def _print_points(result: "Sweep") -> None:
     print_table(rows, [*(result.keys or [""]), *header, *["energy"] * radio])
     one = len(result.seeds) == 1
     say("With one seed there is no interval." if one else "± is the 95% interval over seeds.")
-    if any(p.figures["accuracy"].tied for p in result.points + result.baselines if p.n):
+    if any(p.figures["score"].tied for p in result.points + result.baselines if p.n):
         say("Equal seeds give no interval, and no certainty: the CSV files have each trial's own.")
 
 
-def _accuracy(point: "PointResult") -> str:
-    estimate = point.figures["accuracy"]
-    return plus_minus(estimate.mean, estimate.high and estimate.high - estimate.mean)
+def _ruler(result: "Sweep") -> "Ruler":
+    from aggsim.scenarios.report.rulers import RULERS
+
+    return RULERS[result.score_name]
 
 
 def _decision(result: "Sweep", target: float, by: "Cost") -> str:
     winner, own = (result.cheapest(target, by, baselines=both) for both in (True, False))
+    ruler = _ruler(result)
+    goal = ruler.text(target) if ruler.is_share else f"an {ruler.noun} of {ruler.text(target)}"
     if winner is None:
-        return f"No point or baseline reaches {percent(target)} on the validation samples."
+        return f"No point or baseline reaches {goal} on the validation samples."
     kind = "the baseline " if winner.baseline else ""
-    verdict = f"Cheapest by {by} to reach {percent(target)}: {kind}{_choice(winner, by)}"
+    verdict = f"Cheapest by {by} to reach {goal}: {kind}{_choice(winner, by, ruler)}"
     if winner is own:
         return verdict
     if own is None:
         return f"{verdict}\nNo point of the sweep itself reaches it."
-    return f"{verdict}\nOf the sweep's own points: {_choice(own, by)}"
+    return f"{verdict}\nOf the sweep's own points: {_choice(own, by, ruler)}"
 
 
-def _choice(point: "PointResult", by: "Cost") -> str:
+def _choice(point: "PointResult", by: "Cost", ruler: "Ruler") -> str:
     from aggsim.scenarios.sweeps.sweep_result import COSTS
 
     cost = point.figures.get(COSTS[by], point.validation[COSTS[by]]).mean
     return (
-        f"{point.title}. It was chosen for {percent(point.validation['accuracy'].mean)} on "
-        f"validation samples, and scores {_accuracy(point)} on the test samples, with "
-        f"{COSTS[by]} = {number(cost)}."
+        f"{point.title}. It was chosen for {ruler.text(point.validation['score'].mean)} on "
+        f"validation samples, and scores {ruler.with_margin(point.figures['score'])} on the "
+        f"test samples, with {COSTS[by]} = {number(cost)}."
     )

@@ -14,7 +14,14 @@ from aggsim.scenarios.config.scenario import Table, record_for, section
 from aggsim.simulator.base.errors import InputError
 
 # The keys that decide which other keys their table has.
-_SELECTORS = ("graph.kind", "task.kind", "network.medium", "network.mac", "protocol.name")
+_SELECTORS = (
+    "graph.kind",
+    "task.kind",
+    "model.kind",
+    "network.medium",
+    "network.mac",
+    "protocol.name",
+)
 
 
 def parse_value(text: str) -> Any:
@@ -98,7 +105,11 @@ def _defaults(name: str, part: Table) -> Table:
 
 def _set(table: Table, key: str, value: Any) -> None:
     parts = key.split(".")
-    if parts[:2] == ["model", "stages"] and len(parts) > 2:
+    if (
+        parts[:2] == ["model", "stages"]
+        and len(parts) > 2
+        and record_for("model", section(table, "model")) is ModelSettings
+    ):
         stages = ModelSettings().model_dump(exclude_none=True)["stages"]
         table["model"] = {"stages": stages, **section(table, "model")}
     place: Any = table

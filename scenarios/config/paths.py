@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from aggsim.protocols.plugins import split_file
 
-_PATHS = ("graph.path", "task.path")
+DATA = ("graph.path", "task.path", "task.labels_path", "task.targets_path")
 PLUGINS = ("protocol.name", "protocol.codec", "protocol.fill")
 
 
@@ -17,7 +17,7 @@ def map_paths(value: Any, change: Callable[[Path], object], key: str = "") -> An
     if isinstance(value, dict):
         prefix = f"{key}." if key else ""
         return {name: map_paths(item, change, f"{prefix}{name}") for name, item in value.items()}
-    if isinstance(value, str) and key in _PATHS:
+    if isinstance(value, str) and key in DATA:
         return str(change(Path(value)))
     if isinstance(value, str) and key in PLUGINS and (file := split_file(value)):
         return f"{change(file[0])}:{file[1]}"

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
-from aggsim.agents.models.settings import ModelSettings
+from aggsim.agents.models.settings import Architecture, ModelSettings
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios.config.paths import as_text, map_paths
 from aggsim.scenarios.graphs.settings import GraphSettings
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
+from aggsim.scenarios.tasks.field import FieldTask
+from aggsim.scenarios.tasks.forecast import ForecastTask
 from aggsim.scenarios.tasks.random_signals import RandomTask
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
 from aggsim.scenarios.tasks.source_localization import SourceLocalization
@@ -18,12 +20,15 @@ from aggsim.simulator.base.settings import Seed, Settings, validate
 from aggsim.simulator.media.kinds import NetworkSettings, medium_settings
 
 Table = dict[str, Any]
-TaskSettings = SourceLocalization | SignalsTask | AuthorshipTask | RandomTask
+TaskSettings = (
+    SourceLocalization | SignalsTask | AuthorshipTask | RandomTask | ForecastTask | FieldTask
+)
 
 # For each table that comes in kinds: its records, and the kind without and with a path.
 _KINDS = {
     "graph": (get_args(get_args(GraphSettings)[0]), "sbm", "file"),
     "task": (get_args(TaskSettings), "source-localization", "signals"),
+    "model": (get_args(Architecture), "aggregation", "aggregation"),
 }
 
 
@@ -35,7 +40,7 @@ class Scenario(Settings):
     role: Literal["aggregate", "collect"] = "aggregate"
     graph: GraphSettings
     task: TaskSettings
-    model: ModelSettings = ModelSettings()
+    model: Architecture = ModelSettings()
     training: TrainingSettings = TrainingSettings()
     network: NetworkSettings
     protocol: ProtocolSettings
@@ -43,8 +48,8 @@ class Scenario(Settings):
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> "Scenario":
         check_format(table.get("format", FORMAT), "format")
-        parts = {name: section(table, name) for name in ("graph", "task", "network", "protocol")}
-        records = {name: record_for(name, parts[name]) for name in ("graph", "task", "network")}
+        parts = {name: section(table, name) for name in (*_KINDS, "network", "protocol")}
+        records = {name: record_for(name, parts[name]) for name in (*_KINDS, "network")}
         task = validate(records["task"], parts["task"], "task")
         # The block model plants as many communities as the task asks for.
         wanted = getattr(task, "communities", None)
@@ -57,6 +62,7 @@ class Scenario(Settings):
         sections = {
             "graph": validate(records["graph"], parts["graph"], "graph"),
             "task": task,
+            "model": validate(records["model"], parts["model"], "model"),
             "network": validate(records["network"], parts["network"], "network"),
             "protocol": ProtocolSettings.of(parts["protocol"]),
         }
@@ -77,7 +83,7 @@ def section(table: Mapping[str, Any], name: str) -> Table:
 
 
 def record_for(name: str, table: Table) -> type[Settings]:
-    """The record that the graph, task or network table asks for."""
+    """The record that the graph, task, model or network table asks for."""
     if name == "network":
         return medium_settings(table)
     records, plain, with_path = _KINDS[name]

@@ -31,12 +31,24 @@ _HARSH: dict[str, Table] = {
     "late messages": {"jitter": "150ms"},
 }
 
+# On these, each case also runs as a stream, and then with a streaming model's outputs at all nodes.
+_STREAMED = PERFECT, "duplication and reordering", "loss"
+_PERIOD = "300s"
+_STREAMING: Table = {
+    "task": {"kind": "field", "period": _PERIOD, "train": 20, "valid": 1, "test": 4, "warm_up": 0},
+    "model": {"kind": "streaming", "q": 3, "history": 1, "hidden": [4]},
+}
+
 
 @dataclass(frozen=True)
 class Case:
     graph: str
     network: str
     table: Table
+
+    @property
+    def in_stream(self) -> bool:
+        return "period" in self.table["task"]
 
     @property
     def timely(self) -> bool:
@@ -64,3 +76,6 @@ def cases(protocol: Protocol, settings: Table) -> Iterator[Case]:
                 "protocol": {"codec": "float64", "prune": network == "pruning"} | settings,
             }
             yield Case(graph, network, table)
+            if network in _STREAMED:
+                yield Case(graph, network, table | {"task": table["task"] | {"period": _PERIOD}})
+                yield Case(graph, network, table | _STREAMING)

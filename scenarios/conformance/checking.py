@@ -1,6 +1,7 @@
 """Running the cases, and the verdict."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,8 +30,13 @@ DETERMINISTIC = "is deterministic"
 EXACT = "is exact on a perfect network"
 UNDISTURBED = "is undisturbed by reordering, duplicates and pruning"
 ISOLATED = "passes values only over the bus"
+STREAMS = "does all that from tick to tick"
 
 _TOLERANCE = 1e-9
+_TICKS_HINT = (
+    "\nIn a stream, one instance lives through all ticks, and rounds and node.now count on. Take "
+    "deadlines from node.plan, and put the round in every tag."
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,7 @@ class Conformance:
 
 
 def check_protocol(protocol: type[Protocol] | str, /, **parameters: Any) -> Conformance:
-    """Run a protocol on small graphs under jitter, reordering, duplication and loss.
+    """Run a protocol on small graphs under jitter, reordering, duplication and loss, and in streams.
 
     In a test, write `result = check_protocol(Mine)` and then `assert result, str(result)`.
     """
@@ -77,13 +83,17 @@ def check_protocol(protocol: type[Protocol] | str, /, **parameters: Any) -> Conf
     settings = load({"protocol": {"name": protocol, **parameters}}).table["protocol"]
     declared = ProtocolSettings.of(settings).stack().instance()
     checks: dict[str, bool | None] = dict.fromkeys(
-        [FINISHES, DETERMINISTIC, EXACT, UNDISTURBED, ISOLATED]
+        [FINISHES, DETERMINISTIC, EXACT, UNDISTURBED, ISOLATED, STREAMS]
     )
     failures: list[Failure] = []
     on_perfect: dict[str, list[Outcome]] = {}
     with one_thread():
-        for case in cases(declared, settings):
-            for check, fault in _examine(case, declared.approximate, on_perfect):
+        for case in sorted(cases(declared, settings), key=lambda case: case.in_stream):
+            # A stream would only show the same faults again.
+            if case.in_stream and failures:
+                break
+            for found, fault in _examine(case, declared.approximate, on_perfect):
+                check = STREAMS if case.in_stream else found
                 if checks[check] is not False:
                     checks[check] = fault is None
                     if fault is not None:
@@ -101,10 +111,7 @@ def _examine(
 ) -> Iterator[tuple[str, str | None]]:
     """Each check that applies to a case, with its fault if it has one."""
     try:
-        # A short limit first, or a task that runs for ever would make every case slow.
-        bench = _Bench(override(case.table, {"network.time_limit": 2.0}))
-        if any("time_limit" in (outcome.stall or "") for outcome in bench.outcomes):
-            bench = _Bench(case.table)
+        bench = _quickest_bench(case)
         again = bench.run()
     except (ProtocolError, InputError) as error:
         yield FINISHES, str(error)
@@ -128,9 +135,23 @@ def _examine(
         yield ISOLATED, bench.leak()
 
 
+def _quickest_bench(case: Case) -> "_Bench":
+    """A short limit first, or a task that runs for ever would make every case slow."""
+    key = "task.period" if case.in_stream else "network.time_limit"
+    with suppress(InputError):  # as when that period is too short for the protocol's timeout
+        bench = _Bench(override(case.table, {key: 2.0}))
+        stalls = [outcome.stall or "" for outcome in bench.outcomes]
+        if not any("time_limit" in stall or "time was up" in stall for stall in stalls):
+            return bench
+    return _Bench(case.table)
+
+
 def _with_hint(stall: str, case: Case) -> str:
     hint = " If it is not meant to survive this, declare tolerates_loss = False."
-    return f"The sink never decided: {stall}." + hint * (not case.timely)
+    return (
+        f"{'An output never came' if case.in_stream else 'The sink never decided'}: {stall}."
+        + hint * (not case.timely)
+    )
 
 
 def _departure(outcomes: list[Outcome], expected: Floats, what: str) -> str | None:
@@ -150,7 +171,8 @@ def _failure(check: str, case: Case, detail: str) -> Failure:
     header = (
         "# Save this as a file, and give it to aggsim run (with --trace, to see the messages).\n"
     )
-    return Failure(check, f"{case.graph} with {case.network}", detail, header + text)
+    where = f"{case.graph} with {case.network}" + ", in a stream" * case.in_stream
+    return Failure(check, where, detail + _TICKS_HINT * case.in_stream, header + text)
 
 
 class _Bench:

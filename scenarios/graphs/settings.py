@@ -5,6 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
+from aggsim.scenarios.datasets.metr_la import ROADS
 from aggsim.scenarios.graphs.adoption import adopted_edges
 from aggsim.scenarios.graphs.facebook import FacebookGraph
 from aggsim.scenarios.graphs.formats.reading import read_graph
@@ -27,6 +28,13 @@ class FileGraph(FileKeys, GraphSource):
 
     def _whole(self, seed: int) -> Graph:
         return read_graph(Path(self.path), self)[1]
+
+
+class MetrLaGraph(GraphSource):
+    kind: Literal["metr-la"] = "metr-la"
+
+    def _whole(self, seed: int) -> Graph:
+        return read_graph(ROADS.fetch(), FileKeys())[1]
 
 
 class PythonGraph(EdgeKeys, GraphSource):
@@ -55,6 +63,7 @@ GraphSettings: TypeAlias = Annotated[
     | FileGraph
     | PythonGraph
     | FacebookGraph
+    | MetrLaGraph
     | WordAdjacencyGraph,
     Field(discriminator="kind"),
 ]

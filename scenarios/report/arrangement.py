@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.report.chart import COLORS
+from aggsim.scenarios.report.rulers import RULERS
 from aggsim.scenarios.report.wording import short_names, written
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.records import Manifest
@@ -17,6 +18,7 @@ _DURATIONS = (
     "downtime",
     "jitter",
     "latency",
+    "period",
     "spread",
     "time_limit",
     "timeout",
@@ -49,7 +51,7 @@ def changes_task(key: str) -> bool:
 
 class Arrangement:
     def __init__(self, sweep: Sweep, manifest: Manifest) -> None:
-        self.sweep = sweep
+        self.sweep, self.ruler = sweep, RULERS[sweep.score_name]
         self.names = {key: [name for name, _ in axis] for key, axis in manifest.axes.items()}
         self.varied = [key for key, names in self.names.items() if len(names) > 1]
         self.short = short_names(self.varied)
@@ -90,10 +92,10 @@ class Arrangement:
         return ", ".join(map(one, keys))
 
     def parts(self, along: str | None, cost: str | None = None) -> list[Part]:
-        """Tasks are kept apart, as accuracies on two of them do not compete. So are crowds.
+        """Tasks are kept apart, as scores on two of them do not compete. So are crowds.
 
         And so are networks where there are baselines, which must meet what the lines meet.
-        `cost` names the figure that accuracy is drawn against, if it is a cost.
+        `cost` names the figure that the score is drawn against, if it is a cost.
         """
         others = [key for key in self.varied if key != along]
         followed = {key for point in self.sweep.baselines for key in point.values}
@@ -159,7 +161,7 @@ class Arrangement:
             ]
             keys = [key for key in lines if key in here[0].values] if here else []
             variants = [self._ordered(v, along) for v in grouped(here, keys) if any(p.n for p in v)]
-            for number, variant in enumerate(_unbeaten(variants, cost)):
+            for number, variant in enumerate(_unbeaten(variants, cost, self.ruler.sign)):
                 label = self._baseline_label(next(point for point in variant if point.n), keys)
                 yield Series(label, variant, place + number * len(names))
 
@@ -180,12 +182,14 @@ class Arrangement:
         return "s" if timed or last in _DURATIONS else ""
 
 
-def _unbeaten(variants: list[list[PointResult]], cost: str | None) -> list[list[PointResult]]:
-    """Without those that another matches in accuracy and cost all along. Of equals, the first."""
+def _unbeaten(
+    variants: list[list[PointResult]], cost: str | None, sign: int
+) -> list[list[PointResult]]:
+    """Without those that another matches in score and cost all along. Of equals, the first."""
 
     def demerits(point: PointResult) -> tuple[float, float]:
-        accuracy, price = point.figures.get("accuracy"), point.figures.get(cost or "")
-        return -accuracy.mean if accuracy else math.inf, price.mean if price else math.inf
+        score, price = point.figures.get("score"), point.figures.get(cost or "")
+        return -sign * score.mean if score else math.inf, price.mean if price else math.inf
 
     def matches(one: list[PointResult], other: list[PointResult]) -> bool:
         pairs = zip(map(demerits, one), map(demerits, other), strict=False)

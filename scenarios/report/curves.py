@@ -1,4 +1,4 @@
-"""One figure of accuracy against something: lines, intervals, baselines and the Pareto front."""
+"""One figure of the score against something: lines, intervals, baselines and the Pareto front."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,8 +16,9 @@ from aggsim.scenarios.report import chart
 from aggsim.scenarios.report.arrangement import Arrangement, Part, Series
 from aggsim.scenarios.report.chart import PointName, name_points
 from aggsim.scenarios.report.pareto import pareto_front
-from aggsim.scenarios.report.scales import scale_percent, scale_x
-from aggsim.scenarios.report.wording import fitted, share_interval, written
+from aggsim.scenarios.report.rulers import ANSWERED, Ruler
+from aggsim.scenarios.report.scales import scale_error, scale_percent, scale_x
+from aggsim.scenarios.report.wording import fitted, written
 from aggsim.scenarios.sweeps.statistics import Estimate
 from aggsim.scenarios.sweeps.sweep_result import COSTS, PointResult
 
@@ -59,15 +60,16 @@ def draw_curves(arrangement: Arrangement, part: Part, x: Abscissa) -> Figure:
     axes.set_title(fitted(part.title, 70, 2), loc="left")
 
     entries: list[tuple[Artist, str]] = []
-    for panel, name in zip(panels, ("accuracy", "answered"), strict=False):
-        pen = _Pen(panel, x, name, arrangement.most_seeds)
+    rulers = {"score": arrangement.ruler, "answered": ANSWERED}
+    for panel, name in zip(panels, rulers, strict=False):
+        pen = _Pen(panel, x, name, rulers[name], arrangement.most_seeds)
         # Later markers are smaller, so that those beneath them show.
         sizes = np.linspace(min(5 + 0.9 * len(part.series), 7.5), 5, len(part.series))
         drawn = [(pen.series(s, size), s.label) for s, size in zip(part.series, sizes, strict=True)]
         drawn += [(pen.baseline(line), line.label) for line in part.baselines]
         entries = entries or [*drawn]
     notes = list(_notes(arrangement, part, x, points))
-    if x.is_cost and (front := _draw_front(axes, part.rivals, x)):
+    if x.is_cost and (front := _draw_front(axes, part.rivals, x, arrangement.ruler)):
         entries.append((front, "Pareto front"))
         notes += _front_notes(arrangement, part)
     chart.add_legend(figure, entries)
@@ -88,9 +90,12 @@ def _set_scales(panels: Sequence[Axes], arrangement: Arrangement, x: Abscissa) -
     places = [place for point in every if (place := x.of(point))]
     ends = [place.high for place in places if place.high is not None]
     scale_x(panels[-1], x.label, [place.mean for place in places], ends, from_zero=x.is_cost)
-    accuracies = [point.figures["accuracy"] for point in every]
-    lowest = min((share_interval(accuracy) or [accuracy.mean])[0] for accuracy in accuracies)
-    scale_percent(panels[0], "Test accuracy", 100 * lowest)
+    ruler, scores = arrangement.ruler, [point.figures["score"] for point in every]
+    values = [end for score in scores for end in ruler.interval(score) or [score.mean]]
+    if ruler.is_share:
+        scale_percent(panels[0], f"Test {ruler.noun}", 100 * min(values))
+    else:
+        scale_error(panels[0], f"Test {ruler.noun} (lower is better)", values)
     for panel in panels[1:]:
         scale_percent(panel, "Answered")
         panel.set_yticks([0, 50, 100])
@@ -99,11 +104,12 @@ def _set_scales(panels: Sequence[Axes], arrangement: Arrangement, x: Abscissa) -
 
 @dataclass(frozen=True)
 class _Pen:
-    """Draws the share called `name`."""
+    """Draws the figure called `name`."""
 
     axes: Axes
     x: Abscissa
     name: str
+    ruler: Ruler
     most_seeds: int
 
     def series(self, line: Series, size: float) -> Line2D:
@@ -126,8 +132,10 @@ class _Pen:
             self._line(line, zorder=3, **look)
         # A baseline that follows the key along the line has no one level, unless it has no cost.
         for point in line.points if len(line.points) == 1 or not placed else ():
-            if share := point.figures.get(self.name):
-                level = self.axes.axhline(100 * share.mean, label=f"level of {line.label}", **look)
+            if y := point.figures.get(self.name):
+                level = self.axes.axhline(
+                    self.ruler.factor * y.mean, label=f"level of {line.label}", **look
+                )
                 level.set_marker("None")
         return Line2D([], [], **look)
 
@@ -138,32 +146,32 @@ class _Pen:
     def _place(self, point: PointResult) -> tuple[float, float]:
         """NaN breaks the line at a point with no result, where joining up would invent one."""
         at = self._at(point)
-        return (at[0].mean, 100 * at[1].mean) if at else (math.nan, math.nan)
+        return (at[0].mean, self.ruler.factor * at[1].mean) if at else (math.nan, math.nan)
 
     def _line(self, line: Series, **look: Any) -> Line2D:
         xs, ys = zip(*map(self._place, line.points), strict=True)
         (handle,) = self.axes.plot(xs, ys, label=line.label, **look)
         upright: list[tuple[float, float]] = []
         level: list[tuple[float, float]] = []
-        gap = math.nan, math.nan
+        gap, factor = (math.nan, math.nan), self.ruler.factor
         for x, y in filter(None, map(self._at, line.points)):
-            if interval := share_interval(y):
-                upright += [(x.mean, 100 * interval[0]), (x.mean, 100 * interval[1]), gap]
+            if interval := self.ruler.interval(y):
+                upright += [(x.mean, factor * interval[0]), (x.mean, factor * interval[1]), gap]
             if x.low is not None and x.high is not None and x.low < x.high:
-                level += [(max(x.low, 0), 100 * y.mean), (x.high, 100 * y.mean), gap]
+                level += [(max(x.low, 0), factor * y.mean), (x.high, factor * y.mean), gap]
         # The caps tell apart the bars of lines that share a place.
-        for ends, cap, what in ((upright, "_", self.name), (level, "|", "cost")):
+        for ends, cap, what in ((upright, "_", self.ruler.name), (level, "|", "cost")):
             if ends:
                 (bars,) = self.axes.plot(*zip(*ends, strict=True), color=look["color"], marker=cap)
                 bars.set(ms=4, lw=0.9, alpha=0.55, label=f"{what} intervals of {line.label}")
         return handle
 
 
-def _draw_front(axes: Axes, rivals: list[PointResult], x: Abscissa) -> Line2D | None:
-    pairs = [(at.mean, 100 * p.figures["accuracy"].mean) for p in rivals if (at := x.of(p))]
+def _draw_front(axes: Axes, rivals: list[PointResult], x: Abscissa, ruler: Ruler) -> Line2D | None:
+    pairs = [(at.mean, ruler.sign * p.figures["score"].mean) for p in rivals if (at := x.of(p))]
     if len(pairs) < 2:
         return None
-    front = pareto_front(pairs)
+    front = [(cost, ruler.factor * ruler.sign * merit) for cost, merit in pareto_front(pairs)]
     # Steps, because nothing was measured between two points.
     xs, ys = zip(*front, (axes.get_xlim()[1], front[-1][1]), strict=True)
     look: dict[str, Any] = {"color": "#dcdcdc", "linewidth": 4.5, "solid_capstyle": "round"}
@@ -195,7 +203,8 @@ def _names(arrangement: Arrangement, part: Part, x: Abscissa) -> Iterator[PointN
     for line in part.series:
         for point in line.points:
             if at := x.of(point):
-                text, y = written(point.values[x.along]), 100 * point.figures["accuracy"].mean
+                text = written(point.values[x.along])
+                y = arrangement.ruler.factor * point.figures["score"].mean
                 prefix = f"{fitted(arrangement.short[x.along], 12)} = " * (point is line.points[-1])
                 yield PointName(at.mean, y, prefix + fitted(text, 12), chart.COLORS[line.style])
 
@@ -205,7 +214,7 @@ def _notes(
 ) -> Iterator[str]:
     most = arrangement.most_seeds
     yield seeds_note(most, "bars")
-    if any(point.figures["accuracy"].tied for point in points):
+    if any(point.figures["score"].tied for point in points):
         yield TIED_NOTE
     own = [point for line in part.series for point in line.points]
     places = [x.of(point) for point in own if point.n]

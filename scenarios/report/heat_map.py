@@ -1,4 +1,4 @@
-"""Accuracy over a grid of two varied keys."""
+"""The score over a grid of two varied keys."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from aggsim.scenarios.report import chart
 from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement, grouped
 from aggsim.scenarios.report.curves import TIED_NOTE, seeds_note
-from aggsim.scenarios.report.wording import fitted, share_interval, written
+from aggsim.scenarios.report.rulers import Ruler
+from aggsim.scenarios.report.wording import fitted, written
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.sweep_result import PointResult
 
@@ -43,26 +44,36 @@ def _draw(
     width = max(chart.WIDTH_INCHES, 2.8 + 0.55 * min(len(columns), _MOST_COLUMNS))
     figure = chart.new_figure(max(2.2, 1 + 0.45 * min(len(rows), _MOST_ROWS)), width)
     axes = figure.subplots()
+    ruler, scores = (
+        arrangement.ruler,
+        [p.figures["score"].mean for p in arrangement.sweep.points if p.n],
+    )
+    low, high = (0, 100) if ruler.is_share else (min(scores), max(scores))
     grid = np.full((len(rows), len(columns)), np.nan)
     for point in points:
         row, column = rows.index(point.values[down]), columns.index(point.values[across])
         if point.n:
-            grid[row, column] = 100 * point.figures["accuracy"].mean
+            grid[row, column] = ruler.factor * point.figures["score"].mean
         if roomy:
-            color = "white" if grid[row, column] < 56 else "black"
-            text = _cell(point, arrangement.most_seeds)
+            merit = ruler.sign * (grid[row, column] - (low if ruler.is_share else high))
+            color = "white" if merit < 0.56 * (high - low) else "black"
+            text = _cell(point, arrangement.most_seeds, ruler)
             axes.text(column, row, text, color=color, ha="center", va="center", fontsize=7.5)
     mesh = axes.pcolormesh(
         np.arange(len(columns) + 1) - 0.5,
         np.arange(len(rows) + 1) - 0.5,
         grid,
-        cmap="cividis",
-        vmin=0,
-        vmax=100,
+        cmap="cividis" if ruler.is_share else "cividis_r",
+        vmin=low,
+        vmax=high,
         edgecolors="white" if roomy else "face",
         linewidth=0.8,
     )
-    figure.colorbar(mesh, label="Test accuracy (%)", aspect=4 * figure.get_figheight() + 4)
+    figure.colorbar(
+        mesh,
+        label=f"Test {ruler.noun}" + " (%)" * ruler.is_share,
+        aspect=4 * figure.get_figheight() + 4,
+    )
     for axis, key, names, most, letters in (
         (axes.xaxis, across, columns, _MOST_COLUMNS, max(6, 40 // len(columns))),
         (axes.yaxis, down, rows, _MOST_ROWS, 22),
@@ -81,7 +92,7 @@ def _draw(
 
     most = arrangement.most_seeds
     notes = [seeds_note(most, "ranges") if roomy or most == 1 else f"Means of {most} seeds."]
-    if roomy and any(point.figures["accuracy"].tied for point in points if point.n):
+    if roomy and any(point.figures["score"].tied for point in points if point.n):
         notes.append(TIED_NOTE)
     if any(0 < point.n < most for point in points):
         notes.append("* marks fewer seeds." if roomy else "Some cells have fewer.")
@@ -91,11 +102,14 @@ def _draw(
     return figure
 
 
-def _cell(point: PointResult, most_seeds: int) -> str:
+def _cell(point: PointResult, most_seeds: int, ruler: Ruler) -> str:
     if not point.n:
         return "none"
-    accuracy = point.figures["accuracy"]
-    text = f"{100 * accuracy.mean:.1f}" + "*" * (point.n < most_seeds)
-    if interval := share_interval(accuracy):
-        text += f"\n{100 * interval[0]:.0f}\N{EN DASH}{100 * interval[1]:.0f}"
+    score, (mean, ends) = (
+        point.figures["score"],
+        (".1f", ".0f") if ruler.is_share else (".4g", ".3g"),
+    )
+    text = format(ruler.factor * score.mean, mean) + "*" * (point.n < most_seeds)
+    if interval := ruler.interval(score):
+        text += "\n" + "\N{EN DASH}".join(format(ruler.factor * end, ends) for end in interval)
     return text

@@ -31,7 +31,7 @@ def run_charts(summary: Summary, details: Details, answers: Sequence[Answer]) ->
         yield _register(details.register_values, details.register_times_s)
     if any(summary.dropped.values()):
         yield _drops(summary)
-    if len(summary.classes) <= MOST_CLASSES:
+    if 0 < len(summary.classes) <= MOST_CLASSES:
         yield _confusion(summary)
 
 
@@ -54,7 +54,9 @@ def _deadlines(summary: Summary, answers: Sequence[Answer]) -> Chart:
             [0, *times, end], shares, where="post", color=color, lw=width, label=label
         )
         entries.append((line, label))
-    central = axes.axhline(100 * summary.central_accuracy, color=chart.INK, lw=0.9, ls=(0, (5, 3)))
+    central = axes.axhline(
+        100 * summary.central_score.value, color=chart.INK, lw=0.9, ls=(0, (5, 3))
+    )
     chart.add_legend(figure, [*entries, (central, "accuracy when run centrally")])
     chart.add_footnote(figure, [f"{counted(summary.inferences, 'inference')} with one seed."])
     caption = (
@@ -132,4 +134,7 @@ def _confusion(summary: Summary) -> Chart:
     axes.set(xlabel="Decided class", ylabel="True class")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    return Chart("confusion", "Confusion matrix", "Each cell counts inferences.", figure)
+    caption = (
+        f"Each cell counts {'the outputs of all nodes' if summary.everywhere else 'inferences'}."
+    )
+    return Chart("confusion", "Confusion matrix", caption, figure)

@@ -10,9 +10,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.files.text import read_text
-from aggsim.scenarios.report.load_charts import load_charts
+from aggsim.scenarios.report.node_charts import node_charts
 from aggsim.scenarios.report.numerals import percent
+from aggsim.scenarios.report.output_charts import output_charts
 from aggsim.scenarios.report.page import Listing, Page
+from aggsim.scenarios.report.rulers import RULERS
 from aggsim.scenarios.report.run_charts import MOST_CLASSES, Answer, run_charts
 from aggsim.scenarios.report.summary_rows import summary_rows
 from aggsim.scenarios.report.wording import dotted
@@ -26,11 +28,11 @@ _MOST_NAMED = 50
 def run_page(folder: Path) -> Page:
     summary = read_record(Summary, folder / "summary.json")
     details = read_record(Details, folder / "details.json")
-    answers = _read_answers(folder / "inferences.csv", summary)
+    answers, scores = _read_inferences(folder / "inferences.csv", summary)
     stalls = [[reason, f"{times:,}"] for reason, times in summary.stalls.items()]
     selected = ", ".join(map(str, summary.selected[:_MOST_NAMED]))
     selected += ", …" * (len(summary.selected) > _MOST_NAMED)
-    rows = [*summary_rows(summary), ("Selected nodes", selected)]
+    rows = [*summary_rows(summary), ("Selected nodes", "all" if summary.everywhere else selected)]
     return Page(
         title=f"Run: {folder.resolve().name}",
         subtitle=f"{counted(summary.inferences, 'inference')} on the {summary.engine} engine.",
@@ -42,7 +44,11 @@ def run_page(folder: Path) -> Page:
         ],
         charts=(
             chart
-            for charts in (load_charts(details), run_charts(summary, details, answers))
+            for charts in (
+                output_charts(summary, details, scores),
+                node_charts(summary, details),
+                run_charts(summary, details, answers),
+            )
             for chart in charts
         ),
         legend=list(_left_out(summary, details)),
@@ -53,7 +59,8 @@ def run_page(folder: Path) -> Page:
     )
 
 
-def _read_answers(path: Path, summary: Summary) -> list[Answer]:
+def _read_inferences(path: Path, summary: Summary) -> tuple[list[Answer], list[float]]:
+    """The answers, if each is one class; and each inference's score, if the file has those."""
     text = read_text(path)
     try:
         rows = list(csv.DictReader(io.StringIO(text)))
@@ -62,15 +69,17 @@ def _read_answers(path: Path, summary: Summary) -> list[Answer]:
             for row in rows
             if row["latency_s"]
         ]
-    except (csv.Error, KeyError, ValueError, AttributeError):
+        scores = [float(row["score"] or "nan") for row in rows if "score" in row]
+    except (csv.Error, KeyError, TypeError, ValueError, AttributeError):
         raise InputError(f"{path}: damaged (it needs the columns correct and latency_s)") from None
-    found = len(rows), len(answers), sum(answer.correct for answer in answers)
-    expected = (
-        round(share * summary.inferences) for share in (1, summary.answered, summary.accuracy)
-    )
-    if found != tuple(expected) or not all(0 <= a.latency_s < math.inf for a in answers):
+    found, shares = [len(rows)], [1.0]
+    if one_class := summary.errors is None and not summary.everywhere:
+        found += [len(answers), sum(answer.correct for answer in answers)]
+        shares += [summary.answered, summary.score.value]
+    expected = [round(share * summary.inferences) for share in shares]
+    if found != expected or not all(0 <= a.latency_s < math.inf for a in answers):
         raise InputError(f"{path}: damaged (it does not agree with summary.json)")
-    return answers
+    return answers if one_class else [], scores
 
 
 def _read_versions(path: Path) -> dict[str, str]:
@@ -82,18 +91,20 @@ def _read_versions(path: Path) -> dict[str, str]:
 
 def _notices(summary: Summary) -> Iterator[str]:
     if summary.answered < 1:
-        yield f"{percent(1 - summary.answered)} of inferences got no answer, and count as wrong."
+        missed, ruler = percent(1 - summary.answered), RULERS[summary.score.name]
+        what = "outputs did not come" if summary.everywhere else "inferences got no answer"
+        yield f"{missed} of {what}. Each {ruler.if_missed}."
     if summary.overlap:
         yield (
             f"{percent(summary.overlap)} of the test samples also occur in training, so this "
-            "accuracy may not hold for new signals."
+            "score may not hold for new signals."
         )
 
 
 def _left_out(summary: Summary, details: Details) -> Iterator[str]:
     if not any(summary.dropped.values()):
         yield "No message was dropped, so there is no figure of drops."
-    if details.register_values is None:
+    if details.register_values is None and not summary.everywhere:
         yield "The sink filled no register, so there is no figure of one."
     if len(summary.classes) > MOST_CLASSES:
         yield "There are too many classes to draw the confusion matrix; summary.json has it."

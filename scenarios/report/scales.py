@@ -65,3 +65,13 @@ def scale_percent(axes: Axes, label: str, lowest: float = 0) -> None:
     axes.spines["left"].set_bounds(bottom - margin, 100)
     axes.set_ylabel(f"{label} (%)")
     axes.grid(axis="y")
+
+
+def scale_error(axes: Axes, label: str, values: Sequence[float]) -> None:
+    """Around the values, since a few percent of an error can be the whole story."""
+    low, high = min(values), max(values)
+    margin = 0.08 * (high - low or high or 1)
+    axes.set_ylim(low - margin, high + margin)
+    axes.ticklabel_format(axis="y", useOffset=False)
+    axes.set_ylabel(label)
+    axes.grid(axis="y")

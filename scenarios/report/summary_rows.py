@@ -2,30 +2,27 @@
 
 from collections.abc import Iterator
 
+from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.report.numerals import number, percent, quantity
+from aggsim.scenarios.report.rulers import RULERS
 from aggsim.scenarios.runs.results import Summary
 
 
 def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
-    low, high = s.accuracy_ci95
-    error = (
-        "" if s.max_logit_error is None else f" (logits differ by {s.max_logit_error:.2g} at most)"
-    )
-    yield "Graph", f"{s.graph.nodes:,} nodes, {s.graph.links:,} links, sink {s.selected[0]}"
-    yield "Inferences", f"{s.inferences:,} on the {s.engine} engine, {percent(s.answered)} answered"
-    yield "Accuracy", f"{percent(s.accuracy)} (95% interval {percent(low)} to {percent(high)})"
-    yield (
-        "  balanced",
-        f"{percent(s.balanced_accuracy)}; the largest class is {percent(s.majority_rate)}",
-    )
-    yield "  run centrally", f"{percent(s.central_accuracy)}{error}"
-    if s.overlap is not None:
-        yield "  overlap", f"{percent(s.overlap)} of the test samples also occur in training"
-    yield (
-        "Rounds",
-        f"{s.rounds}, then {s.readout_hops} hop{'s' * (s.readout_hops != 1)} to the sink",
-    )
-    yield "Messages", f"{number(s.messages)} an inference, in {number(s.frames)} frames"
+    outputs = "an output at each" if s.everywhere else f"sink {s.selected[0]}"
+    yield "Graph", f"{s.graph.nodes:,} nodes, {s.graph.links:,} links, {outputs}"
+    ran = f"on the {s.engine} engine, {percent(s.answered)} answered"
+    if s.period_s is None:
+        yield "Inferences", f"{s.inferences:,} {ran}"
+    else:
+        yield "Ticks", f"{s.inferences:,} of {quantity(s.period_s, 's')} {ran}"
+    yield from _quality(s)
+    hops = f", then {counted(s.readout_hops, 'hop')} to the sink"
+    if s.everywhere:
+        hops = f"{hops} and back" if s.readout_hops else ""
+    yield "Rounds", f"{s.rounds}{hops}"
+    each = "an inference" if s.period_s is None else "a tick"
+    yield "Messages", f"{number(s.messages)} {each}, in {number(s.frames)} frames"
     fates = {f"dropped: {cause}": amount for cause, amount in s.dropped.items()}
     fates |= {"in flight": s.in_flight, "late": s.late, "filled in": s.filled} | s.counters
     yield from ((f"  {name}", number(amount)) for name, amount in fates.items() if amount)
@@ -42,3 +39,25 @@ def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
             "  of that",
             "{transmit} to transmit, {receive} to receive, {idle} idle".format(**joules),
         )
+
+
+def _quality(s: Summary) -> Iterator[tuple[str, str]]:
+    ruler, errors = RULERS[s.score.name], s.errors
+    interval = " to ".join(map(ruler.text, s.score.ci95 or ()))
+    yield ruler.title, ruler.text(s.score.value) + f" (95% interval {interval})" * bool(interval)
+    if s.balanced_accuracy is not None and s.majority_rate is not None:
+        largest = percent(s.majority_rate)
+        yield "  balanced", f"{percent(s.balanced_accuracy)}; the largest class is {largest}"
+    if errors is not None:
+        yield "  MAE", number(errors.mae)
+        if errors.persistence_rmse is not None and errors.persistence_mae is not None:
+            rmse, mae = number(errors.persistence_rmse), number(errors.persistence_mae)
+            yield "  persistence", f"RMSE {rmse}, MAE {mae}"
+    central = ruler.text(s.central_score.value)
+    if s.max_logit_error is not None:
+        central += (
+            f" ({'outputs' if errors else 'logits'} differ by {s.max_logit_error:.2g} at most)"
+        )
+    yield "  run centrally", central
+    if s.overlap is not None:
+        yield "  overlap", f"{percent(s.overlap)} of the test samples also occur in training"

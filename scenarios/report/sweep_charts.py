@@ -20,8 +20,8 @@ _COSTS: dict[Cost, tuple[str, str, str]] = {
     "rounds": (
         "Rounds of exchange + readout hops",
         "",
-        "A stage with registers of length q takes q - 1 rounds. The hops are those of the longest "
-        "route to the sink.",
+        "A stage with registers of length q takes q - 1 rounds, and a streaming model one. The "
+        "hops are those of the longest route to the sink, and back if the outputs return.",
     ),
     "frames": (
         "Frames per inference",
@@ -32,8 +32,7 @@ _COSTS: dict[Cost, tuple[str, str, str]] = {
     "latency": (
         "Mean latency of answered inferences",
         "s",
-        "The time until the sink decides. An unanswered inference has no latency, and counts as "
-        "wrong.",
+        "The time until the last output that came. An unanswered inference has no latency.",
     ),
     "airtime": ("Airtime per inference", "s", "The time spent transmitting, summed over nodes."),
     "energy": (
@@ -52,8 +51,9 @@ def sweep_charts(arrangement: Arrangement) -> Iterator[Chart]:
     rounds = {p.figures["rounds"].mean for p in arrangement.sweep.points if p.n}
     for charts in (costs, keys) if len(rounds) > 1 else (keys, costs):
         yield from charts
-    caption = "The colors span 0% to 100% in every map."
-    yield from _numbered("heat-map", "Accuracy by setting", caption, heat_maps(arrangement))
+    ruler = arrangement.ruler
+    caption = f"The colors span {'0% to 100%' if ruler.is_share else 'one range'} in every map."
+    yield from _numbered("heat-map", f"{ruler.title} by setting", caption, heat_maps(arrangement))
 
 
 def _cost_charts(arrangement: Arrangement, cost: Cost) -> Iterator[Chart]:
@@ -75,9 +75,9 @@ def _cost_charts(arrangement: Arrangement, cost: Cost) -> Iterator[Chart]:
         low, high = (None if end is None else end / size for end in (at.low, at.high))
         return replace(at, mean=at.mean / size, low=low, high=high)
 
-    x = Abscissa(label, place, arrangement.along, name)
+    x, ruler = Abscissa(label, place, arrangement.along, name), arrangement.ruler
     yield from _numbered(
-        f"accuracy-{cost}", f"Accuracy against {cost}", caption, _parts(arrangement, x)
+        f"{ruler.name}-{cost}", f"{ruler.title} against {cost}", caption, _parts(arrangement, x)
     )
 
 
@@ -85,10 +85,10 @@ def _key_charts(arrangement: Arrangement) -> Iterator[Chart]:
     for number, key in enumerate(arrangement.numbers):
         # A protocol's parameter can be any identifier, and not every file system takes those.
         name = re.sub(r"\W", "-", key) if key.isascii() else f"key-{number}"
-        title = f"Accuracy against {arrangement.short[key]}"
+        title = f"{arrangement.ruler.title} against {arrangement.short[key]}"
         caption = f"Each line joins points that differ only in {key}."
         figures = _parts(arrangement, _key_axis(arrangement, key))
-        yield from _numbered(f"accuracy-by-{name}", title, caption, figures)
+        yield from _numbered(f"{arrangement.ruler.name}-by-{name}", title, caption, figures)
 
 
 def _key_axis(arrangement: Arrangement, key: str) -> Abscissa:

@@ -8,7 +8,7 @@ from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement
 from aggsim.scenarios.report.numerals import number, percent, quantity
 from aggsim.scenarios.report.page import Listing, Page
 from aggsim.scenarios.report.sweep_charts import sweep_charts
-from aggsim.scenarios.report.wording import dotted, share_interval, written
+from aggsim.scenarios.report.wording import dotted, written
 from aggsim.scenarios.runs.run_folder import read_record
 from aggsim.scenarios.sweeps.records import Manifest
 from aggsim.scenarios.sweeps.store import MANIFEST, Store
@@ -17,6 +17,8 @@ from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, point_notes
 _MOST_ROWS = 2000
 # The table's further columns: a figure, its heading and its unit.
 _COLUMNS = (
+    ("errors.mae", "MAE", ""),
+    ("errors.persistence_rmse", "Persistence's RMSE", ""),
     ("answered", "Answered", "%"),
     ("rounds", "Rounds", ""),
     ("readout_hops", "Hops", ""),
@@ -28,8 +30,9 @@ _COLUMNS = (
     ("energy_j.total", "Energy", "J"),
 )
 _BASELINES = {
-    "no exchange": "In “no exchange” every q is 1, so only the readout travels.",
-    "collect": "In “collect” the readings travel to the sink, which runs the whole model.",
+    "no exchange": "In “no exchange” every q is 1, so nothing travels but any readout.",
+    "collect": "In “collect” the readings travel to the sink, which runs the whole model. Where "
+    "every node has an output, those travel back.",
     "coarsening": "“Coarsening” is a central model with no network, so it has only an accuracy.",
 }
 
@@ -52,7 +55,7 @@ def sweep_page(folder: Path) -> Page:
         notices=list(_notices(arrangement)),
         above=[Listing("Notes", point_notes(sweep)[:_MOST_ROWS], ["Points", "Note"])],
         charts=sweep_charts(arrangement),
-        legend=list(_legend(sweep)),
+        legend=list(_legend(arrangement)),
         below=[
             _points(arrangement),
             _failures(sweep),
@@ -89,17 +92,19 @@ def _notices(arrangement: Arrangement) -> Iterator[str]:
     if overlap := max(overlaps, default=0):
         yield (
             f"Up to {percent(overlap)} of the test samples also occur in training, so these "
-            "accuracies may not hold for new signals."
+            "scores may not hold for new signals."
         )
     if arrangement.is_crowded:
         yield f"Only the first {MOST_PARTS} parts of a figure are drawn; see points.csv."
 
 
-def _legend(sweep: Sweep) -> Iterator[str]:
+def _legend(arrangement: Arrangement) -> Iterator[str]:
+    sweep, ruler = arrangement.sweep, arrangement.ruler
     yield (
-        "Accuracy is on the test samples, and an unanswered inference is wrong. Intervals are by "
-        "Student's t over seeds, and are cut off at 0% and 100%. The Pareto front is the best "
-        "mean accuracy that any point reaches at or below each cost, on the same graph and task. "
+        f"{ruler.title} is on the test samples. An output that did not come {ruler.if_missed}. "
+        "Intervals are by Student's t over seeds, and are cut off at "
+        f"{'0% and 100%' if ruler.is_share else '0'}. The Pareto front is the best mean "
+        f"{ruler.noun} that any point reaches at or below each cost, on the same graph and task. "
         "It leaves the baselines out."
     )
     names = dict.fromkeys(str(point.baseline) for point in sweep.baselines)
@@ -108,14 +113,14 @@ def _legend(sweep: Sweep) -> Iterator[str]:
             [
                 "Baselines keep the scenario's model and follow the other varied keys. A figure "
                 "shows them on the network of its lines, and leaves out only a variant that "
-                "another matches in both accuracy and cost.",
+                f"another matches in both {ruler.noun} and cost.",
                 *(_BASELINES.get(name, "") for name in names),
             ]
         )
 
 
 def _points(arrangement: Arrangement) -> Listing:
-    sweep = arrangement.sweep
+    sweep, ruler = arrangement.sweep, arrangement.ruler
     shown = sweep.points[:_MOST_ROWS] + sweep.baselines[:_MOST_ROWS]
     columns = [column for column in _COLUMNS if any(column[0] in p.figures for p in shown)]
     names = [arrangement.short.get(key, key) for key in sweep.keys]
@@ -124,17 +129,17 @@ def _points(arrangement: Arrangement) -> Listing:
     def row(point: PointResult) -> list[str]:
         cells = [written(point.values.get(key, "")) for key in sweep.keys]
         cells += [point.baseline or ""] * bool(sweep.baselines)
-        accuracy = point.figures.get("accuracy")
-        interval = share_interval(accuracy) if accuracy else None
-        cells += [str(point.n), _mean(point, "accuracy", "%")]
-        lacking = "none: equal seeds" if accuracy and accuracy.tied else "none"
-        cells.append(" to ".join(map(percent, interval)) if interval else lacking)
+        score = point.figures.get("score")
+        interval = ruler.interval(score) if score else None
+        cells += [str(point.n), ruler.text(score.mean) if score else ""]
+        lacking = "none: equal seeds" if score and score.tied else "none"
+        cells.append(" to ".join(map(ruler.text, interval)) if interval else lacking)
         return cells + [_mean(point, name, unit) for name, _, unit in columns]
 
     note = "Means over n seeds. Costs are per inference. points.csv has every figure and interval."
     if len(sweep.points) > _MOST_ROWS:
         note += f" These are the first {_MOST_ROWS:,} points."
-    header = [*leading, "n", "Accuracy", "95% interval", *(column[1] for column in columns)]
+    header = [*leading, "n", ruler.title, "95% interval", *(column[1] for column in columns)]
     return Listing("Points", [*map(row, shown)], header, len(leading), note)
 
 

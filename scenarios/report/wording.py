@@ -1,18 +1,9 @@
-"""Intervals, keys and users' names, as the page and the figures write them."""
+"""Keys and users' names, as the page and the figures write them."""
 
 import json
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
-
-from aggsim.scenarios.sweeps.statistics import Estimate
-
-
-def share_interval(estimate: Estimate) -> tuple[float, float] | None:
-    """Student's t knows nothing of a share's bounds, and nothing at all if the seeds are equal."""
-    if estimate.low is None or estimate.high is None or estimate.tied:
-        return None
-    return max(estimate.low, 0), min(estimate.high, 1)
 
 
 def written(value: object) -> str:

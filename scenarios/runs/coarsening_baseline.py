@@ -5,7 +5,7 @@ import torch
 
 from aggsim.agents.models.coarsening import CoarseningNetwork
 from aggsim.agents.samples import Samples
-from aggsim.agents.training.fitting import Forward, fit
+from aggsim.agents.training.fitting import Forward, Lesson, fit
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.scenarios.runs.problem import Problem
 
@@ -21,7 +21,7 @@ def coarsening_accuracy(problem: Problem, settings: TrainingSettings, seed: int)
         signals = samples.kept().signals
         return lambda batch: network(torch.from_numpy(signals(batch)).float())
 
-    train, valid = ((forward(part), part.labels) for part in (task.train, task.valid))
+    train, valid = (Lesson(forward(part), part.labels) for part in (task.train, task.valid))
     fit(network, train, valid, settings, seed)
     with torch.no_grad():
         decide = forward(task.test)

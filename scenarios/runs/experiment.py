@@ -7,15 +7,19 @@ from scipy.sparse import coo_array
 
 from aggsim.agents.engines.choice import check_lossy_training
 from aggsim.agents.fabric import Model
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
-from aggsim.agents.models.collect import Collect, collect_phase
+from aggsim.agents.models.collect import Collect, collect_phases, sink_for_each_piece
+from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.matrix_form import MatrixForm
+from aggsim.agents.models.settings import StreamingSettings
 from aggsim.agents.selection.rules import select
 from aggsim.agents.setup.deployment import Deployment, routes_for
 from aggsim.agents.setup.shift import shift_operator
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.problem import Problem
+from aggsim.simulator.base.arrays import Sparse
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import to_ns
+from aggsim.simulator.clock import NEVER
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import Topology
 
@@ -32,40 +36,74 @@ class Experiment:
         cls, scenario: Scenario, problem: Problem, selected: list[int] | None = None
     ) -> "Experiment":
         """`selected` is given where a stored model has made the choice already."""
-        graph, task, architecture = problem.graph, problem.task, scenario.model
-        to_be_trained, shift = selected is None, shift_operator(graph.adjacency, architecture.shift)
+        graph, sizes, to_be_trained = problem.graph, problem.task.sizes, selected is None
+        scenario = scenario.model_copy(update={"model": scenario.model.for_task(sizes)})
+        _check_stream(scenario, problem)
+        shift = shift_operator(graph.adjacency, scenario.model.shift)
         entries = coo_array(graph.adjacency)
         between = entries.row != entries.col
         senders, receivers = (end[between].astype(np.int64) for end in entries.coords)
-        topology, rule = Topology(graph.labels, senders, receivers), architecture.selection
-        if isinstance(rule, list):
-            selected = selected or [topology.find(label, "model.selection") for label in rule]
+        topology, collects = Topology(graph.labels, senders, receivers), scenario.role == "collect"
+        if sizes.everywhere:
+            selected, sinks = [*range(graph.nodes)], []
+            if collects:
+                sinks = sink_for_each_piece(
+                    topology, _ranked(scenario, problem, topology, shift)[0]
+                )
         else:
-            count = architecture.stages[0].nodes
-            selected = selected or select(rule, shift, graph.adjacency, count, scenario.seed)
+            selected = selected or _ranked(scenario, problem, topology, shift)
+            sinks = selected[:1]
         order = np.argsort(topology.link_numbers(senders, receivers))
         own = {key: values[between][order] for key, values in graph.link_values.items()}
-        network = Network(topology, scenario.network, own, graph.trace, {"sink": selected[0]})
+        roles = {"sink": sinks[0]} if sinks else {}
+        network = Network(topology, scenario.network, own, graph.trace, roles)
         for node in network.faults.slowdown.keys() - set(selected):
             raise InputError(
                 f"network.faults.slow: node {graph.labels[node]!r} is not selected, so it computes "
                 "nothing"
             )
-        stack = scenario.protocol.stack()
-        phases = architecture.phases(selected, task.test.features, len(task.classes))
-        routes = routes_for(stack.instance(), network, selected[0])
-        if scenario.role == "collect":
-            phases = [collect_phase(phases, topology, routes, stack.prune)]
-        deployment = Deployment.of(network, stack, shift, phases, routes)
+        stack, phases = scenario.protocol.stack(), scenario.model.phases(selected, sizes)
+        routes = routes_for(stack.instance(), network, sinks, and_back=sizes.everywhere)
+        if collects:
+            phases = collect_phases(phases, sizes, topology, routes, stack.prune)
+        deployment = Deployment.of(network, stack, shift, phases, routes, problem.task.period_s)
         if to_be_trained and scenario.training.through_network:
             check_lossy_training(deployment)
         return cls(scenario, problem, selected, deployment)
 
-    def central(self, gnn: AggregationGnn) -> MatrixForm:
+    def central(self, gnn: Gnn) -> MatrixForm:
         return MatrixForm(gnn, self.deployment.weights.shift)
 
-    def in_role(self, gnn: AggregationGnn) -> Model:
+    def in_role(self, gnn: Gnn) -> Model:
         """What the nodes run."""
-        if self.scenario.role == "collect":
-            return Collect(self.central(gnn), self.deployment.schedule.phases[0])
-        return gnn
+        if self.scenario.role != "collect":
+            return gnn
+        schedule, shift = self.deployment.schedule, self.deployment.weights.shift
+        return Collect(gnn, schedule, shift, self.deployment.stack.fill.holds)
+
+
+def _ranked(scenario: Scenario, problem: Problem, topology: Topology, shift: Sparse) -> list[int]:
+    """The nodes that `model.selection` chooses and then, if all take part, the others."""
+    model, adjacency = scenario.model, problem.graph.adjacency
+    if isinstance(model.selection, list):
+        chosen = [topology.find(label, "model.selection") for label in model.selection]
+    else:
+        chosen = select(model.selection, shift, adjacency, model.ranked, scenario.seed)
+    return [*dict.fromkeys([*chosen, *range(topology.nodes)])] if model.takes_all else chosen
+
+
+def _check_stream(scenario: Scenario, problem: Problem) -> None:
+    task = problem.task
+    if isinstance(scenario.model, StreamingSettings):
+        if task.period_s is None:
+            raise InputError('model.kind = "streaming" needs a stream; set task.period')
+        if getattr(scenario.task, "split", None) == "random":
+            raise InputError(
+                'task.split: a streaming model needs its samples in order; use "chronological"'
+            )
+    ticks = max(len(task.valid), len(task.test))
+    if task.period_s and ticks * to_ns(task.period_s) >= NEVER // 2:
+        raise InputError(
+            f"task.period: {ticks:,} ticks of {task.period_s:g} s are over the limit of 18 years; "
+            "a shorter period will do, if it has room for the rounds"
+        )

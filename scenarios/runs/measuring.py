@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -9,11 +10,11 @@ from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.audit import difference
 from aggsim.agents.engines.choice import Engine, uses_batch
 from aggsim.agents.engines.outcome import Outcome
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
-from aggsim.agents.samples import Samples
+from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.samples import Labels, Samples, known
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.progress import bar
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.wire.codecs import CODECS
 
 AUDITS = 3
@@ -21,23 +22,42 @@ AUDITS = 3
 
 @dataclass(frozen=True)
 class Measurement:
+    """Of the inferences that count. Arrays have those first, then the nodes if all have outputs."""
+
     engine: str
+    samples: Samples
     outcomes: list[Outcome]
-    labels: Ints
+    # With the outputs last: NaN where they did not come, and those of the model run centrally.
+    outputs: Floats
     central_logits: Floats
+    # For numbers, what is scored: in place of a missed output, the last one or the training mean.
+    estimates: Floats
     # Means per inference, by node: [nodes, 2] frames and bytes, and [nodes, 3] joules.
     load: Floats
     energy_j: Floats
 
+    @property
+    def labels(self) -> Labels:
+        return self.samples.labels[self.samples.warm_up :]
+
+    @cached_property
+    def answered(self) -> Mask:
+        return ~np.isnan(self.outputs[..., 0])
+
+    @cached_property
+    def wanted(self) -> Mask:
+        """The outputs that have a label to be scored against."""
+        return np.asarray(known(self.labels).reshape(*self.answered.shape, -1).any(axis=-1))
+
     @cached_property
     def predictions(self) -> Ints:
-        """-1 where the sink did not decide."""
-        return np.array([-1 if o.logits is None else o.logits.argmax() for o in self.outcomes])
+        """For classes; -1 where the output did not come."""
+        return np.where(self.answered, self.outputs.argmax(axis=-1), -1)
 
 
 def measure(
     experiment: Experiment,
-    gnn: AggregationGnn,
+    gnn: Gnn,
     samples: Samples,
     engine: Engine,
     first_number: int = 0,
@@ -61,22 +81,60 @@ def measure(
             outcomes.append(outcome)
             advance()
     if batched and engine == "auto":
-        # A sum in another order can round the other way on a narrower wire.
-        tolerance = 1e-9 if deployment.stack.codec is CODECS["float64"] else 1e-4
-        for index in np.unique(np.linspace(0, len(samples) - 1, audits).astype(int)).tolist():
-            again = agents.infer(samples.signals(np.array([index]))[0], first_number + index)
-            if found := difference(again.outcome, outcomes[index], tolerance):
-                raise RuntimeError(
-                    f"the engines disagree on inference {first_number + index}: {found}. This is "
-                    "a bug in aggsim; the agents are the reference"
-                )
-    form = experiment.central(gnn)
-    central = np.concatenate([form.logits(signals) for _, signals in samples.chunks(100)])
+        _audit(experiment, agents, samples, outcomes, first_number, audits)
+    central = experiment.central(gnn).all_logits(samples)
+    outputs = np.full_like(central, np.nan)
+    for row, outcome in zip(outputs, outcomes, strict=True):
+        if outcome.logits is not None:
+            row[:] = outcome.logits
+    estimates, counted = outputs, slice(samples.warm_up, None)
+    if gnn.sizes.numbers:
+        estimates = _stood_in(
+            outputs, gnn.mean_target.numpy(), deployment.schedule.ticks is not None
+        )
+    count = len(samples) - samples.warm_up
     return Measurement(
         "batch" if batched else "agents",
-        outcomes,
-        samples.labels,
-        central,
-        runner.load / len(samples),
-        agents.energy_j / len(samples),
+        samples,
+        outcomes[counted],
+        outputs[counted],
+        central[counted],
+        estimates[counted],
+        runner.load / count,
+        agents.energy_j / count,
     )
+
+
+def _stood_in(outputs: Floats, mean: Floats, in_stream: bool) -> Floats:
+    estimates, last = outputs.copy(), mean
+    for row in estimates:
+        np.copyto(row, last, where=np.isnan(row))
+        last = row if in_stream else mean
+    return estimates
+
+
+def _audit(
+    experiment: Experiment,
+    agents: AgentEngine,
+    samples: Samples,
+    outcomes: list[Outcome],
+    first_number: int,
+    audits: int,
+) -> None:
+    deployment = experiment.deployment
+    if deployment.schedule.ticks is None:
+        indices = np.unique(np.linspace(0, len(samples) - 1, audits).astype(int)).tolist()
+        signals = zip(indices, samples.signals(np.array(indices)) if audits else (), strict=True)
+        again = {index: agents.infer(x, first_number + index).outcome for index, x in signals}
+    else:
+        # A stream can only be run from its start, and a tick counts once its messages have landed.
+        ticks = [tick.outcome for tick in islice(agents.each(samples, first_number), audits)]
+        again = {index: tick for index, tick in enumerate(ticks) if not tick.ledger.in_flight}
+    # A sum in another order can round the other way on a narrower wire.
+    tolerance = 1e-9 if deployment.stack.codec is CODECS["float64"] else 1e-4
+    for index, outcome in again.items():
+        if found := difference(outcome, outcomes[index], tolerance):
+            raise RuntimeError(
+                f"the engines disagree on inference {first_number + index}: {found}. This is "
+                "a bug in aggsim; the agents are the reference"
+            )

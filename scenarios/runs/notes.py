@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
+from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.samples import are_numbers
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training.calibration import has_shared_floor
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement
 from aggsim.scenarios.runs.problem import Problem
+from aggsim.scenarios.runs.scoring import Tally
 
-# Rounding on the wire is worth a note once it changes this share of the decisions.
+# Rounding on the wire is worth a note once it changes this share of the decisions, or of the RMSE.
 _ROUNDED_AWAY = 0.05
 _SHARED_FLOOR = (
     "This model is from aggsim 0.1, whose standardizing weakened some of its inputs; train it "
@@ -20,13 +20,14 @@ _SHARED_FLOOR = (
 )
 
 
-def notes(experiment: Experiment, model: AggregationGnn, measured: Measurement) -> list[str]:
+def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str]:
     """They hold no figures of the result, so that a sweep can tell which points share one."""
     problem, deployment = experiment.problem, experiment.deployment
     return [
         *problem.graph.notes,
         *problem.task.notes,
         *_on_links(experiment.scenario, problem, deployment),
+        *_on_streams(experiment),
         *[_SHARED_FLOOR] * has_shared_floor(model),
         *_on_timing(deployment, measured),
         *_on_rounding(deployment, measured),
@@ -39,10 +40,24 @@ def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> I
             yield f"Links take their {key} from the graph where it has one."
         if problem.graph.trace is not None:
             yield "Links replay the graph's measured trace."
+    if scenario.model.shift == "neighbor-mean" and problem.graph.adjacency.diagonal().any():
+        yield 'model.shift = "neighbor-mean" leaves the self-loops out.'
     if scenario.training.through_network is True and not deployment.network.links.mean_loss.any():
         yield (
             "training.through_network = true has no loss to rehearse here, as these links lose "
             "nothing of their own; give a range such as [0, 0.2]."
+        )
+
+
+def _on_streams(experiment: Experiment) -> Iterator[str]:
+    schedule, faults = experiment.deployment.schedule, experiment.scenario.network.faults
+    if len(schedule.routes.sinks) > 1:
+        yield "Each piece of the graph collects its readings at a sink of its own."
+    random = faults.crash_probability or faults.cut_probability
+    if schedule.ticks and random and faults.downtime is None:
+        yield (
+            "Random faults are drawn anew in each tick, and with no network.faults.downtime they "
+            "last, so they pile up over the stream."
         )
 
 
@@ -51,7 +66,8 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
     ledgers = [outcome.ledger for outcome in outcomes]
     starved = any(outcome.stall and outcome.ledger.dropped for outcome in outcomes)
     if starved and not deployment.stack.instance().tolerates_loss:
-        yield 'This protocol waits for ever for a lost message; "deadline" does not.'
+        long = "until the tick ends" if deployment.schedule.ticks else "for ever"
+        yield f'This protocol waits {long} for a lost message; "deadline" does not.'
     if any(outcome.hasty for outcome in outcomes):
         yield (
             "The sink decided without features that were not lost, only slow to come. The "
@@ -71,8 +87,14 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
 
 def _on_rounding(deployment: Deployment, measured: Measurement) -> Iterator[str]:
     whole = all(o.readout_complete and not o.ledger.filled for o in measured.outcomes)
-    changed = np.mean(measured.predictions != measured.central_logits.argmax(axis=1))
-    if whole and changed >= _ROUNDED_AWAY and not deployment.stack.instance().approximate:
+    if are_numbers(measured.labels):
+        own, central = (t(measured).sums.sum() for t in (Tally.on_network, Tally.central))
+        changed = own > central * (1 + _ROUNDED_AWAY) ** 2
+    else:
+        differ = measured.predictions != measured.central_logits.argmax(axis=-1)
+        changed = differ.mean() >= _ROUNDED_AWAY
+    whole &= bool(measured.answered.all())
+    if whole and changed and not deployment.stack.instance().approximate:
         yield (
             "No value went missing, yet decisions differ from those of the model run centrally; "
             "protocol.codec may be too coarse for these readings."

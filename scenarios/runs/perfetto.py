@@ -1,15 +1,16 @@
-"""One inference in the Trace Event Format, which Perfetto opens."""
+"""One inference, or a few ticks, in the Trace Event Format, which Perfetto opens."""
 
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from aggsim.agents.engines.agent_engine import AgentEngine
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
+from aggsim.agents.models.gnn import Gnn
 from aggsim.scenarios.files.saving import unused, write_atomically
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.simulator.base.errors import ProtocolError
@@ -19,18 +20,29 @@ from aggsim.simulator.wire.encoding import Packet
 
 Event = dict[str, Any]
 
+# Of a stream: the first so many, or those up to the one in which the protocol raised.
+_TICKS = 3
 
-def write_trace(experiment: Experiment, gnn: AggregationGnn, number: int, path: Path) -> None:
+
+def write_trace(experiment: Experiment, gnn: Gnn, number: int, path: Path) -> None:
     """Run an inference again. If the protocol raises, the trace shows the way there."""
     deployment, problem, journal = experiment.deployment, experiment.problem, Journal()
     engine = AgentEngine(deployment, experiment.in_role(gnn), experiment.scenario.seed)
     with suppress(ProtocolError):
-        engine.infer(problem.task.test.signals(np.array([number]))[0], number, journal)
+        if deployment.schedule.ticks is None:
+            engine.infer(problem.task.test.signals(np.array([number]))[0], number, journal)
+        else:
+            first = max(0, number + 1 - _TICKS)
+            ticks = islice(engine.each(problem.task.test, 0, journal), first + _TICKS)
+            for tick, _ in enumerate(ticks):
+                if tick < first:
+                    journal.activities.clear()
+                    journal.fates.clear()
     text = _trace_json(journal, problem.graph.labels, deployment.schedule.sink)
     write_atomically(unused(path), text)
 
 
-def _trace_json(journal: Journal, labels: Sequence[Label], sink: int) -> str:
+def _trace_json(journal: Journal, labels: Sequence[Label], sink: int | None) -> str:
     """A track for each node, with rounds as slices, messages as arrows, and drops as marks."""
     events: list[Event] = [{"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "nodes"}}]
     for node, label in enumerate(labels):

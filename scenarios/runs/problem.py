@@ -2,16 +2,17 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.config.scenario import Scenario, TaskSettings
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.settings import PythonGraph
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
+from aggsim.scenarios.tasks.forecast import ForecastTask
 from aggsim.scenarios.tasks.overlap import fingerprints
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
 from aggsim.scenarios.tasks.task import Task
@@ -19,6 +20,8 @@ from aggsim.simulator.base.errors import InputError
 
 if TYPE_CHECKING:
     from aggsim.agents.models.cnn import CnnFactory
+
+_TOGETHER = "signals and labels go together, or signals and targets: pass both or neither"
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,31 @@ class Supplied:
     signals: Any = None
     labels: Any = None
     cnn: "CnnFactory | None" = None
+    targets: Any = None
+
+    @property
+    def _answers(self) -> Any:
+        return self.targets if self.labels is None else self.labels
 
     def overrides(self) -> dict[str, str]:
         """The kinds that stand for these in a scenario."""
-        if (self.signals is None) != (self.labels is None):
-            raise InputError("signals and labels go together: pass both or neither")
-        kinds = {"graph.kind": (self.graph, "python"), "task.kind": (self.signals, "signals")}
+        if self.labels is not None and self.targets is not None:
+            raise InputError("pass labels for classes or targets for numbers, not both")
+        if self.signals is None and self._answers is not None:
+            raise InputError(_TOGETHER)
+        kinds = {"graph.kind": (self.graph, "python"), "task.kind": (self._answers, "signals")}
         return {key: kind for key, (given, kind) in kinds.items() if given is not None}
+
+    def task(self, settings: TaskSettings, graph: Graph, seed: int) -> Task:
+        if isinstance(settings, ForecastTask):
+            if self._answers is not None:
+                raise InputError("a forecast takes its targets from the signals; pass those alone")
+            return settings.adopt(graph, seed, self.signals)
+        if self._answers is None:
+            raise InputError(f'{_TOGETHER}, unless task.kind is "forecast"')
+        if not isinstance(settings, SignalsTask):
+            raise InputError(f"task.kind: {settings.kind} makes its own signals, so pass none")
+        return settings.adopt(graph, seed, self.signals, self.labels, self.targets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +72,15 @@ class Problem:
         if isinstance(task, AuthorshipTask):
             if source.kind != "word-adjacency":
                 raise InputError('graph.kind: authorship makes its own graph, "word-adjacency"')
-            return cls(*task.build_with_graph(seed))
-        adopted = isinstance(source, PythonGraph) and supplied.graph is not None
-        graph = source.adopt(supplied.graph) if adopted else source.build(seed)  # type: ignore[union-attr]
-        if isinstance(task, SignalsTask) and supplied.signals is not None:
-            return cls(graph, task.adopt(graph, seed, supplied.signals, supplied.labels))
-        return cls(graph, task.build(graph, seed))
+            if supplied.signals is not None:
+                raise InputError(_TOGETHER)
+            graph, built = task.build_with_graph(seed)
+        else:
+            adopted = isinstance(source, PythonGraph) and supplied.graph is not None
+            graph = source.adopt(supplied.graph) if adopted else source.build(seed)  # type: ignore[union-attr]
+            own = supplied.signals is not None
+            built = supplied.task(task, graph, seed) if own else task.build(graph, seed)
+        return cls(graph, replace(built, period_s=task.period or built.period_s))
 
     @cached_property
     def graph_digest(self) -> str:
@@ -73,8 +97,8 @@ class Problem:
 
     @property
     def data_digest(self) -> str:
-        """Of the training samples and their classes."""
-        labels = self.task.train.labels.astype("<i8").tobytes()
+        """Of the training samples and their labels."""
+        labels = self.task.train.labels.astype("<i8" if self.task.classes else "<f4").tobytes()
         return hashlib.sha256(self._training_prints.tobytes() + labels).hexdigest()
 
     @cached_property

@@ -5,9 +5,11 @@ results stay readable.
 """
 
 import json
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from aggsim.scenarios.runs.intervals import wilson_interval
 from aggsim.simulator.base.formats import FORMAT
 from aggsim.simulator.topology import Label
 
@@ -43,17 +45,35 @@ class GraphSize(Record):
     links: int
 
 
+class Score(Record):
+    """The figure by which results are compared. One inference alone gives an RMSE no interval."""
+
+    name: str
+    value: float
+    ci95: tuple[float, float] | None
+    higher_is_better: bool
+
+
+class Errors(Record):
+    """In the targets' units. Persistence is the forecast that nothing changes."""
+
+    rmse: float
+    mae: float
+    persistence_rmse: float | None = None
+    persistence_mae: float | None = None
+
+
 class Summary(Record):
-    """Counts are means per inference."""
+    """Counts are means per inference. The accuracies are None where the outputs are numbers."""
 
     format: int = FORMAT
     inferences: int
     answered: float
-    accuracy: float
-    accuracy_ci95: tuple[float, float]
-    balanced_accuracy: float
-    majority_rate: float
-    central_accuracy: float
+    accuracy: float | None
+    accuracy_ci95: tuple[float, float] | None
+    balanced_accuracy: float | None
+    majority_rate: float | None
+    central_accuracy: float | None
     max_logit_error: float | None
     overlap: float | None
     rounds: int
@@ -78,20 +98,44 @@ class Summary(Record):
     classes: list[Label]
     # A row for each true class, a column for each decision, and a last one for no answer.
     confusion: list[list[int]]
-    # The commonest reasons why the sink did not decide, and how often each occurred.
+    # The commonest reasons why an output did not come, and how often each occurred.
     stalls: dict[str, int]
     notes: list[str]
+    score: Score
+    central_score: Score
+    errors: Errors | None = None
+    # Whether every node has an output, and the time from tick to tick in a stream.
+    everywhere: bool = False
+    period_s: float | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scores_from_accuracy(cls, table: Any) -> Any:
+        """Summaries of format 1 may have none."""
+        if not isinstance(table, dict) or "score" in table:
+            return table
+        try:
+            count, central = table["inferences"], table["central_accuracy"]
+            own = table["accuracy"], table["accuracy_ci95"]
+            pairs = own, (central, wilson_interval(round(central * count), count))
+        except (KeyError, TypeError, ValueError, ArithmeticError):
+            return table  # damaged, which validation will say
+        scores = (
+            {"name": "accuracy", "value": value, "ci95": ci95, "higher_is_better": True}
+            for value, ci95 in pairs
+        )
+        return table | dict(zip(("score", "central_score"), scores, strict=True))
 
 
 class Inference(Record):
-    """One test sample: a row of inferences.csv."""
+    """One test sample: a row of inferences.csv. Labels and predictions are the sink's class."""
 
     inference: int
-    label: Label
+    label: Label | None
     prediction: Label | None
-    correct: bool
+    correct: bool | None
     latency_s: float | None
-    central_prediction: Label
+    central_prediction: Label | None
     readout_complete: bool
     messages: int
     frames: int
@@ -106,6 +150,18 @@ class Inference(Record):
     energy_j: float | None
     stall: str | None
     logits: list[float] | None
+    # Of the outputs that have a label, the share that came; and their accuracy or RMSE.
+    answered: float | None = None
+    score: float | None = None
+
+
+class Series(Record):
+    """One node's last output over the inferences, beside its target. None is a missing one."""
+
+    node: int
+    why: str
+    targets: list[float | None]
+    outputs: list[float | None]
 
 
 class Details(Record):
@@ -113,7 +169,7 @@ class Details(Record):
 
     format: int = FORMAT
     labels: list[Label]
-    # Each stage's selected nodes. The first is the sink.
+    # Each stage's selected nodes. The first is the sink. Where all have outputs, only any sinks.
     stages: list[list[int]]
     # Means per inference, by node.
     frames: list[float]
@@ -126,3 +182,9 @@ class Details(Record):
     # when each entry came.
     register_values: list[list[float]] | None
     register_times_s: list[float] | None
+    # The accuracy or RMSE of each node, where all have outputs; None if it has no label.
+    node_scores: list[float | None] | None = None
+    series: list[Series] = Field(default_factory=list)
+    # For a forecast: how many ticks ahead its last output looks, and persistence's RMSE by tick.
+    horizon: int | None = None
+    persistence: list[float | None] | None = None

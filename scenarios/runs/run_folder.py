@@ -1,20 +1,24 @@
 """A run's folder: writing it, and reading it back."""
 
+import io
 import json
 import tomllib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import tomli_w
 from pydantic import ValidationError
 
+from aggsim.agents.samples import Labels
 from aggsim.scenarios.config.scenario import Table
 from aggsim.scenarios.files.saving import csv_text, unused, write_atomically
 from aggsim.scenarios.files.text import read_bytes, read_text
 from aggsim.scenarios.runs.results import Details, Inference, Record, Summary
 from aggsim.scenarios.runs.versions import versions
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import DamagedError, InputError
 from aggsim.simulator.base.formats import FORMAT, check_format
 
@@ -31,9 +35,15 @@ class Run:
     scenario: Table
     # Where it was saved, if it was.
     folder: Path | None
+    # [inferences, outputs], or [inferences, nodes, outputs] in the order of `summary.selected`.
+    # NaN marks one that did not come. For classes, they are logits.
+    outputs: Floats | None = field(default=None, compare=False)
+    # What they were scored against: numbers, or positions in `summary.classes` (-1: none).
+    targets: Labels | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
-        return f"Run(accuracy={self.summary.accuracy}, inferences={len(self.inferences)})"
+        score = self.summary.score
+        return f"Run({score.name}={score.value}, inferences={len(self.inferences)})"
 
 
 class NotSavedError(InputError):
@@ -54,6 +64,7 @@ def save_run(run: Run, details: Details, model: bytes, folder: Path) -> Path:
         "model.safetensors": model,
         "inferences.csv": csv_text(columns, map(dict, run.inferences)),
         "details.json": details.json_text(),
+        **_arrays(run),
         # Last, so that a folder with a summary is whole.
         "summary.json": run.summary.json_text(indent=2),
     }
@@ -66,6 +77,15 @@ def save_run(run: Run, details: Details, model: bytes, folder: Path) -> Path:
             (target / name).unlink(missing_ok=True)
         raise
     return target
+
+
+def _arrays(run: Run) -> dict[str, bytes]:
+    """inferences.csv has room for one class, but not for numbers or for every node's."""
+    if run.outputs is None or run.targets is None or run.targets.ndim == 1:
+        return {}
+    nodes = run.summary.selected if run.summary.everywhere else run.summary.selected[:1]
+    np.savez(file := io.BytesIO(), outputs=run.outputs, targets=run.targets, nodes=np.array(nodes))
+    return {"outputs.npz": file.getvalue()}
 
 
 def _claim(folder: Path) -> Path:

@@ -14,6 +14,7 @@ from aggsim.scenarios.config.loading import DEFAULT, Draft, Source, load
 from aggsim.scenarios.config.scenario import Scenario, section
 from aggsim.scenarios.files.saving import check_writable, is_taken
 from aggsim.scenarios.runs import summarizing
+from aggsim.scenarios.runs.details import details
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.notes import notes
@@ -25,6 +26,8 @@ from aggsim.simulator.base.errors import InputError, ProtocolError
 
 PathLike = str | os.PathLike[str]
 
+_LEAVE_OUT = "leave it out, or run the scenario.toml that was saved beside the model"
+
 
 def run(
     scenario: Source | None = None,
@@ -33,6 +36,7 @@ def run(
     graph: Any = None,
     signals: Any = None,
     labels: Any = None,
+    targets: Any = None,
     protocol: type[Protocol] | str | None = None,
     cnn: CnnFactory | None = None,
     model: PathLike | None = None,
@@ -46,14 +50,17 @@ def run(
     Args:
         overrides: Values by dotted key, as in `{"network.loss": 0.1}`.
         graph: A networkx graph or an adjacency matrix, in place of the scenario's graph.
-        signals: With `labels`, samples in place of the scenario's task.
+        signals: With `labels` or `targets`, samples in place of the scenario's task. Alone, the
+            readings of a forecast.
+        labels: A class for each sample, [samples], or for each of its nodes, [samples, nodes].
+        targets: Numbers: [samples], [samples, nodes] or [samples, nodes, outputs]. NaN is missing.
         protocol: A class or a name, short for the override `protocol.name`.
         cnn: Called as `cnn(features, q, outputs)` for the torch module of each selected node.
         model: A saved model to use instead of training one.
         engine: "agents", "batch", or "auto" for the batch engine with audits where it applies.
         out: A new or empty folder for the results. Without it nothing is written.
-        trace: A new file for a Perfetto trace of the first inference, or of the one in which
-            the protocol raised.
+        trace: A new file for a Perfetto trace of the first inference or ticks, or of the one
+            in which the protocol raised.
         progress: Whether to show progress bars on standard error.
 
     Raises:
@@ -62,7 +69,7 @@ def run(
         ProtocolError: The protocol raised or broke its contract.
     """
     _check_outputs(out, trace)
-    supplied = Supplied(graph, signals, labels, cnn)
+    supplied = Supplied(graph, signals, labels, cnn, targets)
     changes = {**supplied.overrides(), **(overrides or {})}
     if protocol is not None:
         changes["protocol.name"] = protocol
@@ -98,11 +105,17 @@ def run(
         overlap = problem.overlap if same_data else None
         summary = summarizing.summarize(measured, experiment, overlap, found)
         inferences = summarizing.inferences(measured, task.classes)
-        result = Run(summary, inferences, settings.table(), None)
+        result = Run(
+            summary,
+            inferences,
+            experiment.scenario.table(),
+            None,
+            measured.outputs,
+            measured.labels,
+        )
         try:
             if out is not None:
-                details = summarizing.details(measured, experiment)
-                folder = save_run(result, details, trained.dump(), Path(out))
+                folder = save_run(result, details(measured, experiment), trained.dump(), Path(out))
                 result = replace(result, folder=folder)
             if trace is not None:  # last, as it may be meant to go into the run's folder
                 write_trace(experiment, trained.model, 0, Path(trace))
@@ -132,14 +145,15 @@ def _fitted_to(stored: Trained, draft: Draft, changes: Mapping[str, Any], named:
     own = {"model": stored.model.settings, "training": stored.provenance.training}
     tables = {name: settings.model_dump(exclude_none=True) for name, settings in own.items()}
     if named:
-        tables["model"] |= section(draft.table, "model")
+        given = section(draft.table, "model")
+        if given and given.get("kind", "aggregation") != stored.model.settings.kind:
+            raise InputError("model.kind differs from the stored model's; " + _LEAVE_OUT)
+        tables["model"] |= given
     draft = replace(draft, table=draft.table | tables).changed(changes)
     scenario = Scenario.of(draft.table)
+    asked = {"model": scenario.model.for_task(stored.model.sizes), "training": scenario.training}
     for name, settings in own.items():
-        for key, value in getattr(scenario, name):
-            if value != getattr(settings, key):
-                raise InputError(
-                    f"{name}.{key} differs from the stored model's; leave it out, or run the "
-                    "scenario.toml that was saved beside the model"
-                )
+        for key, value in asked[name]:
+            if value != getattr(settings, key, None):
+                raise InputError(f"{name}.{key} differs from the stored model's; {_LEAVE_OUT}")
     return draft

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.cnn import CnnFactory
+from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.training.storage import Provenance, dump_model, load_model
 from aggsim.agents.training.training import train
 from aggsim.scenarios.runs.experiment import Experiment
@@ -15,7 +15,7 @@ from aggsim.simulator.base.errors import InputError
 
 @dataclass(frozen=True)
 class Trained:
-    model: AggregationGnn
+    model: Gnn
     provenance: Provenance
 
     @classmethod
@@ -25,9 +25,9 @@ class Trained:
         scenario, problem = experiment.scenario, experiment.problem
         task, settings = problem.task, scenario.training
         with bar("Training", settings.epochs, progress) as advance:
-            samples, classes = (task.train, task.valid), len(task.classes)
+            samples = task.train, task.valid
             plan = experiment.deployment, scenario.model, experiment.selected
-            model = train(*plan, samples, classes, settings, scenario.seed, cnn, advance)
+            model = train(*plan, samples, task.sizes, settings, scenario.seed, cnn, advance)
         provenance = Provenance(
             graph=problem.graph_digest,
             data=problem.data_digest,
@@ -57,5 +57,10 @@ class Trained:
                 f"{name}: this model takes {sizes.features} features a node, and the task has "
                 f"{task.test.features}"
             )
-        if (self.provenance.classes, self.provenance.meaning) != ([*task.classes], task.meaning):
-            raise InputError(f"{name}: this model was trained for other classes than the task's")
+        if sizes.everywhere != task.sizes.everywhere:
+            where = "every node" if sizes.everywhere else "the sink alone"
+            raise InputError(f"{name}: this model has outputs at {where}, unlike the task")
+        trained_for = self.provenance.classes, self.provenance.meaning, sizes
+        if trained_for != ([*task.classes], task.meaning, task.sizes):
+            what = "classes" if task.classes else "targets"
+            raise InputError(f"{name}: this model was trained for other {what} than the task's")

@@ -39,6 +39,7 @@ def sweep(
     graph: Any = None,
     signals: Any = None,
     labels: Any = None,
+    targets: Any = None,
     cnn: CnnFactory | None = None,
     engine: Engine = "auto",
     workers: int | None = None,
@@ -58,7 +59,7 @@ def sweep(
     The other arguments are those of `run`. A trial that fails is listed in `Sweep.failures`.
     """
     execution = Execution(engine, workers, cluster, progress)
-    supplied = Supplied(graph, signals, labels, cnn)
+    supplied = Supplied(graph, signals, labels, cnn, targets)
     changes = {**supplied.overrides(), **(overrides or {})}
     draft = load(scenario)
     with draft.named_in_errors():

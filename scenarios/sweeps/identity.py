@@ -8,6 +8,7 @@ from typing import Any
 
 import joblib
 
+from aggsim.scenarios.config.paths import DATA
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps import code_digests
@@ -54,7 +55,7 @@ class Identity:
             before, after = stored.identity.get(key), self.settings.get(key)
             if after == before or key == "format":
                 continue
-            if key.endswith((".path", ".object", ".cnn")) or _is_same_class(before, after):
+            if key.endswith((*DATA, ".object", ".cnn")) or _is_same_class(before, after):
                 return f"what {key} names has been edited since"
             was = repr(before) if key in stored.identity else "not set"
             return f"{key} was {was} and is now {after!r}"
@@ -84,9 +85,10 @@ class Identities:
             for exclude in ({"seed": True}, scenario.later_defaults() | {"seed": True})
         )
         digests = dict(self._objects)
-        for name, source in (("graph", scenario.graph), ("task", scenario.task)):
-            if path := getattr(source, "path", None):
-                digests[f"{name}.path"] = self._data(f"{name}.path", Path(path), scenario)
+        for key in DATA:
+            section, name = key.split(".")
+            if path := getattr(getattr(scenario, section), name, None):
+                digests[key] = self._data(key, Path(path), scenario)
         for key, cls in plugin_classes(scenario).items():
             own = [base for base in cls.__mro__ if not code_digests.is_stock(base)]
             digests[f"protocol.{key}"] = f"{cls.__name__} {short_digest([*map(self._code, own)])}"
@@ -104,12 +106,13 @@ class Identities:
 
     @cached_property
     def _objects(self) -> dict[str, str | None]:
-        graph, signals, labels, cnn = vars(self._supplied).values()
+        graph, signals, labels, cnn, targets = vars(self._supplied).values()
+        samples = [signals, labels] if targets is None else [signals, labels, targets]
         if hasattr(graph, "edges"):  # a networkx graph, which also holds caches of its views
             graph = [graph.is_directed(), *graph.nodes(data=True), *graph.edges(data=True)]
         return {
             "graph.object": None if graph is None else joblib.hash(graph),
-            "task.object": None if signals is None else joblib.hash([signals, labels]),
+            "task.object": None if signals is None else joblib.hash(samples),
             "model.cnn": None if cnn is None else self._code(cnn),
         }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from aggsim.agents.engines.choice import Engine
+from aggsim.agents.samples import with_label
 from aggsim.agents.training.fitting import one_thread
 from aggsim.scenarios.config.paths import map_paths
 from aggsim.scenarios.config.scenario import Scenario, Table
@@ -134,7 +135,10 @@ def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
     task, model = problem.task, trained.model
     tested = measure(experiment, model, task.test, job.engine)
     # As many as there are test samples, which bounds the extra cost. The test's audit stands.
-    valid = task.valid.spaced(len(task.test))
+    count = len(tested.outcomes)
+    valid = task.valid.spaced(count) if task.period_s is None else task.valid.first(count)
+    if not len(with_label(valid.labels)):
+        valid = task.valid
     validated = measure(experiment, model, valid, job.engine, _FIRST_VALIDATION, audits=0)
     test = summarize(tested, experiment, problem.overlap, notes(experiment, model, tested))
     validation = summarize(validated, experiment, None, ())

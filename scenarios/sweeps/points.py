@@ -41,6 +41,7 @@ class Planner:
         self._execution = execution
         self._identities = identities
         self._problem: tuple[object, Problem] | None = None
+        self._scores: set[bool] = set()
         self.left_out: list[str] = []
 
     def crossed(self, axes: Mapping[str, Axis], seeds: int) -> list[Point]:
@@ -66,6 +67,8 @@ class Planner:
     def _baseline_changes(self, name: str) -> dict[str, Any]:
         if name == NO_EXCHANGE:
             model = section(self._base, "model")
+            if model.get("kind") == "streaming":
+                return {"model.q": 1}
             stages = range(len(model.get("stages", ModelSettings().stages)))
             return {f"model.stages.{n}.q": 1 for n in stages} | {"model.padding": "causal"}
         return {"role": "collect"} if name == COLLECT else {}
@@ -78,13 +81,16 @@ class Planner:
             table = override(self._base, changes, self._chosen)
             scenario = Scenario.of(table)
             problem = self._problem_of(scenario)
-            deployment = Experiment.of(scenario, problem).deployment
+            self._scores.add(problem.task.sizes.numbers)
+            if len(self._scores) > 1:
+                raise InputError("one sweep cannot compare tasks of classes with tasks of numbers")
+            experiment = Experiment.of(scenario, problem)
             if baseline is None:
-                uses_batch(self._execution.engine, deployment)
+                uses_batch(self._execution.engine, experiment.deployment)
             if self._execution.cluster is None:
-                samples, classes = problem.task.train, len(problem.task.classes)
+                task, model = problem.task, experiment.scenario.model
                 own_cnn = self._supplied.cnn is not None
-                check_memory(scenario.model, scenario.training, samples, classes, own_cnn)
+                check_memory(model, scenario.training, len(task.train), task.sizes, own_cnn)
         except InputError as error:
             raise InputError(f"at {record.title}: {error}" if values else str(error)) from None
         identity = self._identities.of(scenario)

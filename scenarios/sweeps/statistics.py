@@ -42,9 +42,12 @@ class Estimate:
 def summary_figures(summary: Summary) -> dict[str, float]:
     """Its numbers by dotted name, with two sums that sweeps compare points by."""
     figures: dict[str, float] = {}
-    for name, value in summary.model_dump(exclude={"format", "stalls", "graph"}).items():
+    others = {"format", "stalls", "graph", "score", "central_score", "everywhere", "period_s"}
+    for name, value in summary.model_dump(exclude=others).items():
         if isinstance(value, dict):
-            figures |= {f"{name}.{part}": amount for part, amount in value.items()}
+            figures |= {
+                f"{name}.{part}": amount for part, amount in value.items() if amount is not None
+            }
         elif isinstance(value, int | float):
             figures[name] = value
     return figures | {
@@ -52,13 +55,18 @@ def summary_figures(summary: Summary) -> dict[str, float]:
         "bytes": summary.payload_bytes + summary.header_bytes,
         "nodes": summary.graph.nodes,
         "links": summary.graph.links,
+        "score": summary.score.value,
+        "central_score": summary.central_score.value,
     }
 
 
 def trial_figures(trial: Trial) -> dict[str, float]:
     if trial.test is None or trial.validation is None:
-        return {} if trial.central_accuracy is None else {"accuracy": trial.central_accuracy}
-    return summary_figures(trial.test) | {"valid_accuracy": trial.validation.accuracy}
+        accuracy = trial.central_accuracy
+        return {} if accuracy is None else {"accuracy": accuracy, "score": accuracy}
+    valid = trial.validation.score
+    names = ["valid_accuracy"] * (valid.name == "accuracy") + ["valid_score"]
+    return summary_figures(trial.test) | dict.fromkeys(names, valid.value)
 
 
 def estimates(rows: Sequence[dict[str, float]]) -> dict[str, Estimate]:

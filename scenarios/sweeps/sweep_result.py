@@ -86,19 +86,38 @@ class Sweep:
         every = self.points + self.baselines
         return [(point, trial) for point in every for trial in point.trials if trial.error]
 
+    @property
+    def score_name(self) -> str:
+        """What the figure `score` is: "accuracy" or "rmse"."""
+        tests = (t.test for p in self.points + self.baselines for t in p.trials if t.test)
+        return next((test.score.name for test in tests), "accuracy")
+
     def cheapest(
-        self, accuracy: float, by: Cost = "rounds", *, baselines: bool = False
+        self,
+        accuracy: float | None = None,
+        by: Cost = "rounds",
+        *,
+        baselines: bool = False,
+        target: float | None = None,
     ) -> PointResult | None:
-        """The cheapest point whose mean accuracy on validation samples reaches `accuracy`.
+        """The cheapest point whose mean score on validation samples reaches a `target`.
+
+        That is an accuracy at least, or an RMSE at most. `accuracy` is its older name.
 
         The test samples have no say, so the point's test figure is a fair one to report. A point
         counts only if all its seeds gave a result. Of equals, fewer bytes win. With `baselines`,
         those compete too, and the winner's `baseline` says whether it is one.
         """
-        check_target(accuracy, by)
+        if (goal := target if accuracy is None else accuracy) is None or None not in (
+            accuracy,
+            target,
+        ):
+            raise InputError("cheapest takes one target")
+        check_target(goal, by, self.score_name)
         rivals = self.points + self.baselines if baselines else self.points
         whole = [point for point in rivals if point.validation and point.n == len(self.seeds)]
-        good = [point for point in whole if point.validation["accuracy"].mean >= accuracy - 1e-12]
+        sign = 1 if self.score_name == "accuracy" else -1
+        good = [p for p in whole if sign * (p.validation["score"].mean - goal) >= -1e-12 * goal]
         priced = [point for point in good if COSTS[by] in point.validation]
         if good and not priced:
             raise InputError(f"cannot choose by {by}, which only a radio has")
@@ -129,9 +148,11 @@ def point_notes(sweep: Sweep) -> list[tuple[str, str]]:
     return [(where(titles[note]), note) for note in sorted(titles, key=lambda n: len(titles[n]))]
 
 
-def check_target(accuracy: float, by: Cost) -> None:
-    if not 0 <= accuracy <= 1:
-        raise InputError(f"a target accuracy is a share such as 0.95, not {accuracy}")
+def check_target(target: float, by: Cost, score_name: str) -> None:
+    if score_name == "accuracy" and not 0 <= target <= 1:
+        raise InputError(f"a target accuracy is a share such as 0.95, not {target}")
+    if not target >= 0:
+        raise InputError(f"a target is a number from 0 up, not {target}")
     if by not in COSTS:
         raise InputError(f"cannot choose by {by!r}; use one of {', '.join(COSTS)}")
 

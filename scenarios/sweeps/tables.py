@@ -8,10 +8,12 @@ from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep
 
 
 def write_tables(sweep: Sweep) -> None:
-    write_atomically(sweep.folder / "results.csv", _trials(sweep.points, ["seed", *sweep.keys]))
+    results = _trials(sweep.points, ["seed", *sweep.keys], sweep.score_name)
+    write_atomically(sweep.folder / "results.csv", results)
     if sweep.baselines:
         leading = ["seed", "baseline", *sweep.baselines[0].values]
-        write_atomically(sweep.folder / "baselines.csv", _trials(sweep.baselines, leading))
+        baselines = _trials(sweep.baselines, leading, sweep.score_name)
+        write_atomically(sweep.folder / "baselines.csv", baselines)
     write_atomically(sweep.folder / "points.csv", _points(sweep))
 
 
@@ -20,25 +22,25 @@ def _figure_names(points: Sequence[PointResult]) -> list[str]:
     return sorted(names, key=lambda name: name if name.startswith(TALLIES) else "")
 
 
-def _trials(points: Sequence[PointResult], leading: list[str]) -> str:
+def _trials(points: Sequence[PointResult], leading: list[str], score: str) -> str:
+    ends = [f"{score}_ci95.low", f"{score}_ci95.high"]
     names, rows = _figure_names(points), []
     zeros = {name: 0.0 for name in names if name.startswith(TALLIES)}
     for point in points:
         for trial in point.trials:
             row: dict[str, object] = {"seed": trial.seed, "baseline": point.baseline}
             if trial.test is not None:
-                low, high = trial.test.accuracy_ci95
-                row |= {"accuracy_ci95.low": low, "accuracy_ci95.high": high}
+                row |= dict(zip(ends, trial.test.score.ci95 or (), strict=False))
                 row |= zeros | {"engine": trial.test.engine, "notes": " ".join(trial.test.notes)}
             rows.append(row | point.values | trial_figures(trial) | {"error": trial.error})
-    trailing = ["accuracy_ci95.low", "accuracy_ci95.high", "engine", "error", "notes"]
+    trailing = [*ends, "engine", "error", "notes"]
     return csv_text([*leading, *names, *trailing], rows)
 
 
-def _interval(point: PointResult) -> str:
+def _interval(point: PointResult, score: str) -> str:
     if point.n < 2:
         return "none: fewer than two seeds"
-    return "95% over seeds" + "; none for accuracy: equal seeds" * point.figures["accuracy"].tied
+    return "95% over seeds" + f"; none for {score}: equal seeds" * point.figures["score"].tied
 
 
 def _points(sweep: Sweep) -> str:
@@ -50,7 +52,7 @@ def _points(sweep: Sweep) -> str:
             "baseline": point.baseline,
             "n": point.n,
             "failed": len(point.trials) - point.n,
-            "interval": _interval(point),
+            "interval": _interval(point, sweep.score_name),
         }
         for name, estimate in point.figures.items():
             row |= {name: estimate.mean, f"{name}.low": estimate.low, f"{name}.high": estimate.high}

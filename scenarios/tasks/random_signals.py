@@ -8,13 +8,12 @@ from pydantic import Field
 from aggsim.agents.samples import Samples
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.source_localization import Size
-from aggsim.scenarios.tasks.task import Task
+from aggsim.scenarios.tasks.task import Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats, Ints
-from aggsim.simulator.base.settings import Settings
 from aggsim.simulator.draws import stream
 
 
-class RandomTask(Settings):
+class RandomTask(TaskKeys):
     """Standard normal readings in two classes that have nothing to do with them."""
 
     kind: Literal["random"] = "random"

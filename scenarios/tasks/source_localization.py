@@ -12,10 +12,9 @@ from aggsim.agents.samples import Samples
 from aggsim.agents.setup.shift import spectral_radius
 from aggsim.scenarios.graphs.communities import detect_communities
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.tasks.task import Task
+from aggsim.scenarios.tasks.task import Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.settings import Settings
 from aggsim.simulator.draws import stream
 
 Size = Annotated[int, Field(ge=1, le=10**7)]
@@ -28,7 +27,7 @@ _HELD_OUT = 0.2
 _KEPT_VALUES = 1 << 24
 
 
-class SourceLocalization(Settings):
+class SourceLocalization(TaskKeys):
     """x = amplitude * (A / spectral radius)^t e_source + noise. The defaults are the paper's."""
 
     kind: Literal["source-localization"] = "source-localization"

@@ -14,7 +14,7 @@ from aggsim.simulator.links.delivery_trace import DeliveryTrace
 from aggsim.simulator.links.replay import Replay
 from aggsim.simulator.links.settings import LinkSettings, ReplaySettings
 from aggsim.simulator.topology import Topology
-from aggsim.simulator.wire.encoding import Tag
+from aggsim.simulator.wire.tags import Tag
 
 # Each turns a uniform draw and a shape into a multiple of `jitter`.
 _QUANTILES = {
@@ -96,17 +96,24 @@ class LinkModel:
 
 
 class Links:
-    """The links during one inference. `nth` counts earlier uses of the tag on that link."""
+    """The links during one inference or stream. `nth` counts a link's earlier uses of a tag."""
 
     def __init__(self, model: LinkModel, draws: Draws) -> None:
         self._model = model
         self._draws = draws
-        self._ratios = None if model.replay is None else model.replay.ratios(draws)
+        self._moment_s = 0.0 if model.replay is None else model.replay.moment_s(draws)
+        self._ratios = None if model.replay is None else model.replay.ratios(self._moment_s)
         self._bursts: dict[int, tuple[int, bool]] = {}
         self._first_delays: dict[Tag, list[int] | int] = {}
         self.bandwidth, self.instant = model.bandwidth, model.instant
         self.duplicating = model.settings.duplicate > 0
         self.lossy = model.lossy or model.replay is not None
+
+    def begin_tick(self, now_ns: int) -> None:
+        """Bursts go on, and a replayed trace keeps up with the clock."""
+        self._first_delays.clear()
+        if (replay := self._model.replay) is not None:
+            self._ratios = replay.ratios(self._moment_s + now_ns / 1e9)
 
     def loses(self, link: int, tag: Tag, nth: int, fragment: int = 0) -> bool:
         model, suffix = self._model, f" {fragment}" if fragment else ""

@@ -40,9 +40,14 @@ class Replay:
         counts = np.diff(self._firsts, append=len(rows))
         self.mean_ratios = self._by_link(np.add.reduceat(self._ratios, self._firsts) / counts)
 
-    def ratios(self, draws: Draws) -> Floats:
-        """Each link's delivery ratio in one inference."""
-        moment_s = draws.one("moment", 0) * self._length_s if self._at_s is None else self._at_s
+    def moment_s(self, draws: Draws) -> float:
+        """Where in the trace an inference, or a stream, begins."""
+        return draws.one("moment", 0) * self._length_s if self._at_s is None else self._at_s
+
+    def ratios(self, moment_s: float) -> Floats:
+        """Each link's delivery ratio at a moment. Past its end, the trace begins again."""
+        if moment_s > self._length_s > 0:
+            moment_s %= self._length_s
         so_far = np.add.reduceat((self._times_s <= moment_s).astype(np.int64), self._firsts)
         return self._by_link(self._ratios[self._firsts + np.maximum(so_far - 1, 0)])
 

@@ -14,7 +14,8 @@ from aggsim.simulator.ledger import Load
 from aggsim.simulator.links.model import Links
 from aggsim.simulator.links.settings import LinkSettings
 from aggsim.simulator.topology import Topology
-from aggsim.simulator.wire.encoding import Packet, Tag
+from aggsim.simulator.wire.encoding import Packet
+from aggsim.simulator.wire.tags import Tag
 
 Bytes = Annotated[int, Field(ge=0, le=10**6)]
 
@@ -69,8 +70,11 @@ class Medium(ABC):
     def busy(self) -> bool:
         return self.held > 0
 
-    def close(self, end_ns: int, up_ns: Ints) -> Spent | None:
-        """What the inference has cost, if the medium counts that. `up_ns` is by node."""
+    def close(self, end_ns: int) -> None:  # noqa: B027
+        """Nothing more will happen."""
+
+    def spent(self, up_ns: Ints) -> Spent | None:
+        """The cost since it was last asked, if the medium counts that. `up_ns` is by node."""
         return None
 
 
@@ -88,7 +92,7 @@ class MediumSettings(LinkSettings):
 
     @abstractmethod
     def open(self, port: Port) -> Medium:
-        """The medium for one inference."""
+        """The medium for one inference or stream."""
 
     def check_round(self, topology: Topology, duration_s: float, key: str) -> None:
         """Raise if some nodes could never be heard in a round so short. `key` sets its length."""

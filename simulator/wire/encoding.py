@@ -12,9 +12,10 @@ import msgpack
 import numpy as np
 
 from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.wire.codecs import Codec, FloatCodec, Span
+from aggsim.simulator.wire.tags import Tag
 
-Tag: TypeAlias = int | str
 # By the `id` of an array: the round whose value it was, and the array, which keeps that id taken.
 Offered: TypeAlias = Mapping[int, tuple[int, object]]
 
@@ -34,20 +35,29 @@ class Wire:
     `readout_tags` a float array is coded with the readout's span. Otherwise it takes that of the
     round in which the sender `offered` it, or else of the sender's current round. Unless the tag
     is that round's number, the message has to say which it was.
+
+    Outputs that travel back, under `return_tags`, take the span before the readout's. In a stream
+    the rounds' spans repeat after `cycle` rounds, and a sender's round is None in the readout.
     """
 
     def __init__(
-        self, codec: Codec, spans: Sequence[Span], readout_tags: frozenset[Tag] = frozenset()
+        self,
+        codec: Codec,
+        spans: Sequence[Span],
+        readout_tags: frozenset[Tag] = frozenset(),
+        return_tags: frozenset[Tag] = frozenset(),
+        cycle: int = 0,
     ) -> None:
         self.codec = codec
         self.spans = spans
         self.readout_tags = readout_tags
+        self._return_tags, self._cycle = return_tags, cycle
         self.needs_span = not isinstance(codec, FloatCodec)
         self._frames: dict[tuple[int, int, int], bytes] = {}
         self._latest: tuple[bytes, int, tuple[bytes, Floats | None]] = b"", -1, (b"", None)
 
     def vector(
-        self, tag: Tag, body: Any, round: int, offered: Offered = _NOTHING
+        self, tag: Tag, body: Any, round: int | None, offered: Offered = _NOTHING
     ) -> tuple[bytes, Floats | None]:
         """`encode`, and for the common case, a round's own vector, what `decode` would return.
 
@@ -70,8 +80,9 @@ class Wire:
                 vector = codec.narrowed(body)
                 data = vector.tobytes()
             else:
-                data = codec.encode(body.copy(), self.spans[tag])
-                vector = self._floats(data, count, tag)
+                number = self._span_number(tag)
+                data = codec.encode(body.copy(), self.spans[number])
+                vector = self._floats(data, count, number)
             frame = self._frames.get((tag, count, len(data)))
             if frame is None:
                 payload = self.encode(tag, body, round, offered)
@@ -79,7 +90,17 @@ class Wire:
             self._latest = raw, tag, (frame + data, vector)
         return self._latest[2]
 
-    def encode(self, tag: Tag, body: Any, round: int, offered: Offered = _NOTHING) -> bytes:
+    def as_received(self, array: Floats, round: int | None) -> Floats:
+        """What the codec makes of an array that is sent in a round."""
+        number = self._span_number(round)
+        data = self.codec.encode(array.flatten(), self.spans[number])
+        return np.array(self._floats(data, array.size, number), np.float64).reshape(array.shape)
+
+    def forget(self) -> None:
+        """A tick's tags do not come again."""
+        self._frames.clear()
+
+    def encode(self, tag: Tag, body: Any, round: int | None, offered: Offered = _NOTHING) -> bytes:
         def plain(part: Any) -> Any:
             return self._plain(part, tag, offered[id(part)][0] if id(part) in offered else round)
 
@@ -90,27 +111,30 @@ class Wire:
         tag, body = msgpack.unpackb(payload, strict_map_key=False, object_pairs_hook=_mapping)
         return self._restore(body, tag)
 
-    def _span_number(self, tag: Tag) -> int:
-        """The span that a tag names, or 0 if it names none."""
+    def _span_number(self, tag: Tag | None) -> int:
+        """The span that a tag or round names, or 0 if it names none."""
         if isinstance(tag, int):
-            return tag if 0 <= tag < len(self.spans) else 0
-        return len(self.spans) - 1 if tag in self.readout_tags else 0
+            number = tag % self._cycle if self._cycle else tag
+            return number if 0 <= number < len(self.spans) else 0
+        if tag is None or tag in self.readout_tags:
+            return len(self.spans) - 1
+        return len(self.spans) - 2 if tag in self._return_tags else 0
 
-    def _extension(self, array: Any, tag: Tag, round: int) -> msgpack.ExtType:
+    def _extension(self, array: Any, tag: Tag, round: int | None) -> msgpack.ExtType:
         kind = array.dtype.kind
         if kind in "iub":
             return _array(_EXACT, array.shape, array.dtype.str, array.tobytes())
         if kind != "f":
             raise TypeError(f"cannot send an array of {array.dtype}; send numbers or booleans")
-        named = tag == round or tag in self.readout_tags
-        stated = round if self.needs_span and not named else None
+        named = tag == round or tag in self.readout_tags or tag in self._return_tags
+        stated = self._span_number(round) if self.needs_span and not named else None
         number = self._span_number(tag) if stated is None else stated
         data = self.codec.encode(array.astype(np.float64).ravel(), self.spans[number])
         if stated is None and array.ndim == 1 and len(array) <= _LONGEST_VECTOR:
             return msgpack.ExtType(len(array), data)
         return _array(_FLOATS, array.shape, stated, data)
 
-    def _plain(self, part: Any, tag: Tag, round: int) -> Any:
+    def _plain(self, part: Any, tag: Tag, round: int | None) -> Any:
         if isinstance(part, np.ndarray):
             return self._extension(part, tag, round)
         if isinstance(part, np.floating):
@@ -157,6 +181,8 @@ class Packet:
     # The round that the sender was in, and the time. Neither is on the wire.
     round: int
     sent_ns: int
+    # That of the tick in which it was sent, where its fate is counted whenever it comes.
+    ledger: Ledger
     _array: Any = None
 
     def body(self) -> Any:

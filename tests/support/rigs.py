@@ -7,7 +7,7 @@ import numpy as np
 import tomli_w
 
 from aggsim.agents.engines.agent_engine import AgentEngine
-from aggsim.agents.models.aggregation_gnn import AggregationGnn, Sizes
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training import calibration
@@ -64,11 +64,11 @@ def rig(graph, stages=((1, 4),), *, features=1, seed=0, model=None, **tables):
     signals = np.random.default_rng(seed).normal(size=(8, graph.nodes, features))
     samples = Samples.of(signals, np.arange(8) % 2)
     experiment = Experiment.of(scenario, Problem(graph, Task((0, 1), samples, samples, samples)))
-    sizes = Sizes(graph.nodes, features, 2)
+    sizes = experiment.problem.task.sizes
     built = AggregationGnn(scenario.model, experiment.selected, sizes, seed).double().eval()
     form = experiment.central(built)
     calibration.learn_readings(built, samples)
-    calibration.learn_mean_features(form, form.all_first_registers(samples))
+    calibration.learn_mean_features(built, form, form.all_first_registers(samples))
     calibration.learn_spans(form, samples)
     return Rig(experiment.deployment, built, samples, seed, experiment)
 

@@ -12,7 +12,8 @@ from aggsim.agents.engines.batch import kernels
 from aggsim.agents.engines.batch.propagation import Propagation
 from aggsim.agents.engines.batch.readout import read_out
 from aggsim.agents.engines.batch.traffic import Traffic
-from aggsim.agents.engines.outcome import Outcome, node_list, waited_for
+from aggsim.agents.engines.outcome import Outcome
+from aggsim.agents.engines.stalls import node_list, waited_for
 from aggsim.agents.fabric import Layer, StandIn, on_arrays
 from aggsim.agents.observations import Register
 from aggsim.agents.setup.deployment import Deployment
@@ -23,18 +24,17 @@ from aggsim.simulator.wire.encoding import Wire
 
 
 class BatchFabric:
-    # From the first phase: the sink's register, by inference.
-    _registers: list[Register | None]
     # From the readout: when the sink is done, and which origins [inferences, origins] it heard.
     _decided_ns: Ints
     _heard: Mask
 
-    def __init__(self, deployment: Deployment, wire: Wire, traffic: Traffic, size: int) -> None:
+    def __init__(
+        self, deployment: Deployment, wire: Wire, traffic: Traffic, values: Propagation, size: int
+    ) -> None:
         self._deployment, self._wire, self._traffic = deployment, wire, traffic
-        self._schedule = schedule = deployment.schedule
-        self._values = Propagation(
-            deployment.weights, deployment.stack, schedule.phases, schedule.rounds
-        )
+        self._schedule, self._values = deployment.schedule, values
+        # By inference, the sink's register in the first phase.
+        self._registers: list[Register | None] = [None] * size
         # [inferences, nodes]: when each node is ready for what comes next.
         self._ready_ns = np.zeros((size, deployment.network.topology.nodes), np.int64)
         # When the sink began each round, and the first node to get stuck in one, by inference.
@@ -45,11 +45,12 @@ class BatchFabric:
         registers = self._values.registers(
             phase, x, lambda round: self._round(round, x.shape[2]), self._wire.spans
         )
-        if phase == 0:
+        if phase == 0 and (sink := self._schedule.sink) is not None:
+            row = self._schedule.phases[0].receivers.index(sink)
             times_ns = np.column_stack(self._sink_ready_ns).tolist()
             self._registers = [
                 Register(register.copy(), times) if times[-1] < NEVER else None
-                for register, times in zip(registers[:, 0], times_ns, strict=True)
+                for register, times in zip(registers[:, row], times_ns, strict=True)
             ]
         return registers
 
@@ -62,12 +63,27 @@ class BatchFabric:
         )
 
     async def compute(self, phase: int, layer: Layer, x: Floats) -> Floats:
-        _, _, _, receivers, cnns = self._schedule.phases[phase]
+        _, _, _, receivers, cnns, _ = self._schedule.phases[phase]
         self._ready_ns[:, receivers] += to_ns(cnns * self._schedule.compute_s)
         self._ready_ns[self._ready_ns > self._traffic.limit_ns] = NEVER
         return on_arrays(layer, x)
 
+    def keep(self, old: Floats, new: Floats) -> Floats:
+        new[self._ready_ns >= NEVER] = old[self._ready_ns >= NEVER]
+        return new
+
     def outcomes(self, logits: Floats) -> Iterator[Outcome]:
+        return self._everywhere(logits) if self._schedule.sink is None else self._at_sink(logits)
+
+    def _everywhere(self, outputs: Floats) -> Iterator[Outcome]:
+        for b, ledger in enumerate(self._traffic.ledgers()):
+            times_ns, stall = self._ready_ns[b], self._stalls.get(b)
+            if stall is None and times_ns.max() >= NEVER:
+                where = int(times_ns.argmax()), len(self._schedule.rounds)
+                stall = waited_for(self._deployment, *where, "its computation")
+            yield Outcome.everywhere(outputs[b], times_ns, ledger, stall)
+
+    def _at_sink(self, logits: Floats) -> Iterator[Outcome]:
         missed, slow = (~self._heard).sum(axis=1), self._traffic.slow_readout
         for b, ledger in enumerate(self._traffic.ledgers()):
             time_ns, register = self._decided_ns.item(b), self._registers[b]
@@ -82,7 +98,7 @@ class BatchFabric:
         deployment, traffic, ready_ns = self._deployment, self._traffic, self._ready_ns
         wiring, links = self._schedule.rounds[round].wiring, deployment.network.links
         in_use = slice(None) if wiring is deployment.network.topology else wiring.links
-        deadline_ns = NEVER
+        deadline_ns, tag = NEVER, traffic.round_tag(round)
         if timeout_s := deployment.stack.parameters.get("timeout"):
             deadline_ns = min(NEVER, to_ns(self._schedule.plan.deadline(round, timeout_s)))
         end_ns, arrived, counts = kernels.time_round(
@@ -92,13 +108,14 @@ class BatchFabric:
             links.latency_ns[in_use],
             links.jitter_ns,
             links.loss[in_use],
-            traffic.keys("delay", round),
-            traffic.keys("loss", round),
+            traffic.keys("delay", tag),
+            traffic.keys("loss", tag),
             ready_ns,
             deadline_ns,
             traffic.limit_ns,
+            traffic.horizon_ns,
         )
-        size = len(self._wire.encode(round, np.zeros(width), round))
+        size = len(self._wire.encode(tag, np.zeros(width), tag))
         frames = (ready_ns < NEVER).sum(axis=0) * wiring.out_degrees
         traffic.add(counts, size, slice(None), frames)
         if counts[:, kernels.FILLED].any():
@@ -112,8 +129,11 @@ class BatchFabric:
                 self._stalls.setdefault(
                     b, waited_for(deployment, node, round, node_list(deployment, missing))
                 )
+            # A node that is cut off takes in nothing, so what it holds stays as it was.
+            arrived &= (end_ns < NEVER)[:, wiring.receivers]
         self._ready_ns = end_ns
-        self._sink_ready_ns.append(end_ns[:, self._schedule.sink].copy())
+        if self._schedule.sink is not None:
+            self._sink_ready_ns.append(end_ns[:, self._schedule.sink].copy())
         return arrived
 
     def _stall(self, b: int) -> str:
@@ -121,5 +141,5 @@ class BatchFabric:
         missing = np.array([*schedule.origins])[~self._heard[b]].tolist()
         what = f"the values of {node_list(deployment, missing)}" if missing else "its computation"
         return self._stalls.get(
-            b, waited_for(deployment, schedule.sink, len(schedule.rounds), what)
+            b, waited_for(deployment, schedule.routes.sinks[0], len(schedule.rounds), what)
         )

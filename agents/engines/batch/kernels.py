@@ -53,10 +53,12 @@ def time_round(
     begin_ns: Ints,
     deadline_ns: int,
     limit_ns: int,
+    horizon_ns: int,
 ) -> tuple[Ints, Mask, Ints]:
     """When each node ends a round that it begins at `begin_ns` (NEVER: it does not get there).
 
-    Also returns which messages came in time, and the counts.
+    Also returns which messages came in time, and the counts. Nodes stop at `limit_ns`, and
+    messages at `horizon_ns`.
     """
     end_ns = np.empty_like(begin_ns)
     arrived = np.ones((len(begin_ns), len(links)), np.bool_)
@@ -82,10 +84,10 @@ def time_round(
                 in_time = arrival <= min(end, limit_ns)
                 arrived[b, e] = in_time
                 unsent += not sent
-                delivered += arrival <= limit_ns
+                delivered += arrival <= horizon_ns
                 lost += sent & (delays_ns[e] == NEVER)
-                in_flight += (limit_ns < arrival) & (arrival < NEVER)
-                late += (end < arrival) & (arrival <= limit_ns)
+                in_flight += (horizon_ns < arrival) & (arrival < NEVER)
+                late += (not in_time) & (arrival <= horizon_ns)
                 filled += (not in_time) & (end <= limit_ns)
         counts[b] = len(links) - unsent, delivered, lost, in_flight, late, filled
     return end_ns, arrived, counts

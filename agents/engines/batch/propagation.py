@@ -9,7 +9,8 @@ from aggsim.agents.engines.batch import kernels
 from aggsim.agents.setup.phases import Phase
 from aggsim.agents.setup.weights import LinkWeights, RoundLinks
 from aggsim.protocols.settings import Stack
-from aggsim.simulator.base.arrays import Floats, Mask
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.simulator.topology import Wiring
 from aggsim.simulator.wire.codecs import Span
 
 
@@ -19,6 +20,8 @@ class Propagation:
     stack: Stack
     phases: Sequence[Phase]
     rounds: Sequence[RoundLinks]
+    # In a stream, by round: the values that are held on each link from one tick to the next.
+    held: dict[int, Floats] | None = None
 
     def registers(
         self, number: int, x: Floats, arrivals: Callable[[int], Mask], spans: Sequence[Span] | None
@@ -33,24 +36,31 @@ class Propagation:
         entries = [values[:, phase.receivers]]
         for round in phase.rounds:
             (wiring, weights), arrived = self.rounds[round], arrivals(round)
+            if self.held is not None:
+                held = self.held.setdefault(round, np.zeros_like(held))
             sent = values if spans is None else self._over_the_wire(values, spans[round])
             senders, links = wiring.senders.view(np.uint64), wiring.links.view(np.uint64)
             sums, received, heard = kernels.weigh(
                 wiring.starts, senders, links, weights, np.ascontiguousarray(sent), arrived, held
             )
-            short = heard < np.diff(wiring.starts)
-            if short.any():
-                if wiring is not topology:  # a pruned message counts as received
-                    left_out = np.ones(len(topology.links), bool)
-                    left_out[wiring.links] = False
-                    weights = self.weights.by_link[left_out]
-                    received += np.bincount(topology.receivers[left_out], weights, topology.nodes)
-                sums *= np.where(short, fill.gain(self.weights.totals, received), 1)[:, :, None]
+            if (heard < np.diff(wiring.starts)).any():
+                sums *= self.gains(wiring, received, heard)[:, :, None]
             if self.weights.own.any():
                 sums += self.weights.own[:, None] * values
             values = sums
             entries.append(values[:, phase.receivers])
         return np.stack(entries, axis=3)
+
+    def gains(self, wiring: Wiring, received: Floats, heard: Ints) -> Floats:
+        """The fill rule's factors [inferences, nodes], from what weight and number was heard."""
+        weights, topology = self.weights, self.weights.topology
+        if wiring is not topology:  # a pruned message counts as received
+            left_out = np.ones(len(topology.links), bool)
+            left_out[wiring.links] = False
+            ends = topology.receivers[left_out]
+            received = received + np.bincount(ends, weights.by_link[left_out], topology.nodes)
+        short = heard < np.diff(wiring.starts)
+        return np.where(short, self.stack.fill.gain(weights.totals, received), 1)
 
     def carried(self, features: Floats, spans: Sequence[Span]) -> Floats:
         """As the readout delivers them. The first are the sink's own, which cross no link."""

@@ -24,7 +24,8 @@ def read_out(traffic: Traffic, wire: Wire, ready_ns: Ints, width: int) -> tuple[
         deadline_ns = min(NEVER, to_ns(schedule.plan.readout_deadline(timeout_s, hop_s)))
     attempts = parameters.get("retries", 0) + 1
     read_ns = []
-    for origin, tag in schedule.origins.items():
+    for origin, stem in schedule.origins.items():
+        tag = traffic.readout_tag(stem)
         size = len(wire.encode(tag, np.zeros(width), len(schedule.rounds)))
         ack_size = len(wire.encode(ack_tag(tag), None, 0))
         time_ns = ready_ns[:, origin]
@@ -48,7 +49,7 @@ def read_out(traffic: Traffic, wire: Wire, ready_ns: Ints, width: int) -> tuple[
             time_ns[time_ns > given_up_ns] = NEVER
         read_ns.append(time_ns)
     times_ns = np.column_stack(read_ns)
-    given_up_ns = np.maximum(deadline_ns, ready_ns[:, schedule.sink])
+    given_up_ns = np.maximum(deadline_ns, ready_ns[:, schedule.routes.sinks[0]])
     decided_ns = np.minimum(times_ns.max(axis=1), given_up_ns)
     return np.where(decided_ns > traffic.limit_ns, NEVER, decided_ns), times_ns < NEVER
 
@@ -65,7 +66,7 @@ def _hop(
 
     `sizes` are those of the message and its acknowledgment. Delays are [inferences, attempts].
     """
-    parameters, limit_ns = traffic.deployment.stack.parameters, traffic.limit_ns
+    parameters, limit_ns = traffic.deployment.stack.parameters, traffic.horizon_ns
     attempts = delays_ns.shape[1]
     sent_ns = start_ns[:, None] + np.arange(attempts) * to_ns(parameters.get("timeout", 0))
     arrivals_ns = sent_ns + delays_ns

@@ -12,13 +12,15 @@ from aggsim.simulator.clock import NEVER
 from aggsim.simulator.draws import keys, uniform
 from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.links.model import delay_ns
-from aggsim.simulator.wire.encoding import Tag
+from aggsim.simulator.wire.tags import Tag, in_tick
 
 
 class Traffic:
     def __init__(self, deployment: Deployment, seed: int, numbers: Ints, load: Ints) -> None:
         self.deployment = deployment
-        self.limit_ns = to_ns(deployment.network.settings.time_limit)
+        # When the nodes' work is cut off, and until when their messages are followed.
+        self.limit_ns = self.horizon_ns = to_ns(deployment.network.settings.time_limit)
+        self._tick: int | None = None
         self.counters = {name: np.zeros(len(numbers), np.int64) for name in ("acks", "retries")}
         # Whether a message of the readout came after its receiver had given up, by inference.
         self.slow_readout = np.zeros(len(numbers), bool)
@@ -27,6 +29,17 @@ class Traffic:
         self._numbers = numbers.astype(np.uint64)
         self._counts = np.zeros((len(numbers), 6), np.int64)
         self._payload_bytes = np.zeros(len(numbers), np.int64)
+
+    def place_in_stream(self, tick: int, ticks: int, period_s: float) -> None:
+        """Its one inference is that tick of so many. Times count from the tick's start."""
+        self._tick, period_ns = tick, to_ns(period_s)
+        self.limit_ns, self.horizon_ns = min(self.limit_ns, period_ns), (ticks - tick) * period_ns
+
+    def round_tag(self, round: int) -> int:
+        return round + (self._tick or 0) * len(self.deployment.schedule.rounds)
+
+    def readout_tag(self, tag: str) -> str:
+        return tag if self._tick is None else in_tick(tag, self._tick)
 
     def keys(self, purpose: str, tag: Tag, nth: int = 0) -> Keys:
         return keys(self._seed, self._numbers, purpose, tag, nth)
@@ -55,8 +68,8 @@ class Traffic:
         counts = np.zeros_like(self._counts)
         counts[:, SENT] = sent.sum(axis=1)
         counts[:, LOST] = (sent & (arrivals_ns >= NEVER)).sum(axis=1)
-        counts[:, DELIVERED] = (sent & (arrivals_ns <= self.limit_ns)).sum(axis=1)
-        flying = (self.limit_ns < arrivals_ns) & (arrivals_ns < NEVER)
+        counts[:, DELIVERED] = (sent & (arrivals_ns <= self.horizon_ns)).sum(axis=1)
+        flying = (self.horizon_ns < arrivals_ns) & (arrivals_ns < NEVER)
         counts[:, IN_FLIGHT] = (sent & flying).sum(axis=1)
         self.add(counts, payload_bytes, sender, sent.sum())
 

@@ -19,10 +19,9 @@ from aggsim.scenarios.tasks.authorship.words import (
     function_words,
     without_boilerplate,
 )
-from aggsim.scenarios.tasks.task import Task
+from aggsim.scenarios.tasks.task import Task, TaskKeys
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.settings import Settings
 from aggsim.simulator.draws import stream
 
 
@@ -37,7 +36,7 @@ Balanced = Annotated[int, Field(ge=2, le=100_000), AfterValidator(_even)]
 Parts = dict[str, dict[Part, list[Passage]]]
 
 
-class AuthorshipTask(Settings):
+class AuthorshipTask(TaskKeys):
     """Tell excerpts by `author` (class 1) from excerpts by the other authors (class 0)."""
 
     kind: Literal["authorship"] = "authorship"

@@ -9,27 +9,27 @@ import numpy as np
 from aggsim.scenarios.files.archives import AnyArray
 from aggsim.scenarios.files.labels import brief, some
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.tasks.signals.keys import SignalKeys
+from aggsim.scenarios.tasks.signals.keys import SampleKeys
 from aggsim.scenarios.tasks.signals.matching import match_names, match_positions
 from aggsim.scenarios.tasks.signals.readings import Readings, real_array, texts
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 
 
-def read_archive(
-    arrays: Mapping[str, AnyArray], origin: str, graph: Graph, keys: SignalKeys
-) -> Readings:
-    def pick(purpose: str, *names: str) -> AnyArray:
-        for name in names:
-            if name in arrays:
-                return arrays[name]
-        raise InputError(
-            f"{origin}: there is no array {names[0]!r} {purpose} (it has {some(list(arrays), 8)})"
-        )
+def pick(arrays: Mapping[str, AnyArray], origin: str, purpose: str, *names: str) -> AnyArray:
+    for name in names:
+        if name in arrays:
+            return arrays[name]
+    raise InputError(
+        f"{origin}: there is no array {names[0]!r} {purpose} (it has {some(list(arrays), 8)})"
+    )
 
-    values = _cube(pick("of [samples, nodes, features]", "signals", "x", "X"), origin)
-    usual = ("labels", "y") if keys.label == "label" else ()
-    classes = pick("of classes, which task.label names", keys.label, *usual)
+
+def read_archive(
+    arrays: Mapping[str, AnyArray], origin: str, graph: Graph, keys: SampleKeys
+) -> Readings:
+    values = pick(arrays, origin, "of [samples, nodes, features]", "signals", "x", "X")
+    values = _cube(values, origin)
     names = texts(arrays["nodes"], f"{origin}, array 'nodes'") if "nodes" in arrays else None
     if names is not None and len(names) != values.shape[1]:
         raise InputError(
@@ -37,18 +37,18 @@ def read_archive(
             "are taken as [samples, nodes, features]"
         )
     fix = "add an array 'nodes' with their labels"
-    readings = _readings(origin, values, names, classes, graph, keys, fix)
+    readings = _readings(origin, values, names, graph, keys, fix)
     if keys.split_column:
-        splits = pick("for task.split", keys.split_column)
+        splits = pick(arrays, origin, "for task.split", keys.split_column)
         return replace(readings, splits=texts(splits, f"{origin}, {keys.split!r}", len(values)))
     clock = keys.time or ("time" if "time" in arrays and keys.split == "chronological" else None)
     if clock:
-        times = _times(pick("for task.time", clock), f"{origin}, array {clock!r}", len(values))
-        return replace(readings, times=times)
+        times = pick(arrays, origin, "for task.time", clock)
+        return _timed(readings, times, f"{origin}, array {clock!r}")
     return readings
 
 
-def adopt_arrays(signals: Any, labels: Any, graph: Graph, keys: SignalKeys) -> Readings:
+def adopt_arrays(signals: Any, graph: Graph, keys: SampleKeys) -> Readings:
     """`signals` is an array, or a mapping or data frame with a column for each node."""
     if not isinstance(signals, Mapping) and not hasattr(signals, "columns"):
         if keys.split_column or keys.time:
@@ -57,7 +57,7 @@ def adopt_arrays(signals: Any, labels: Any, graph: Graph, keys: SignalKeys) -> R
                 "have; pass the signals as a mapping from names to columns"
             )
         fix = "pass a mapping from each node's label to its column"
-        return _readings("signals", _cube(signals, "signals"), None, labels, graph, keys, fix)
+        return _readings("signals", _cube(signals, "signals"), None, graph, keys, fix)
 
     columns = [(str(key), signals[key]) for key in getattr(signals, "columns", signals)]
     named = dict(columns)
@@ -82,11 +82,14 @@ def adopt_arrays(signals: Any, labels: Any, graph: Graph, keys: SignalKeys) -> R
                 f"{brief(first)} has the shape {example.shape} and {brief(name)} {column.shape}"
             )
     values = _cube(np.stack([wanted.get(name, example) for name in names], axis=1), "signals")
-    readings = _readings("signals", values, names, labels, graph, keys, "")
+    readings = _readings("signals", values, names, graph, keys, "")
     if keys.split_column:
         return replace(readings, splits=texts(named[keys.split], "task.split", len(values)))
     if keys.time:
-        return replace(readings, times=_times(named[keys.time], "task.time", len(values)))
+        return _timed(readings, named[keys.time], "task.time")
+    index = getattr(signals, "index", None)
+    if keys.is_series and getattr(getattr(index, "dtype", None), "kind", "") == "M":
+        return _timed(readings, index, "the signals' index")
     return readings
 
 
@@ -104,9 +107,8 @@ def _readings(
     origin: str,
     values: Floats,
     names: list[str] | None,
-    classes: Any,
     graph: Graph,
-    keys: SignalKeys,
+    keys: SampleKeys,
     fix: str,
 ) -> Readings:
     if absent := [name for name in keys.ignore if name not in (names or ())]:
@@ -120,18 +122,21 @@ def _readings(
     return Readings(
         origin,
         values[:, columns],
-        texts(classes, f"{origin}, the classes", len(values)),
+        names,
+        values.shape[1],
+        columns,
         lambda sample: f"{origin}, sample {sample}",
         lambda sample, node: f"{origin}, sample {sample}, node {brief(graph.labels[node])}",
         notes=tuple(notes),
     )
 
 
-def _times(source: Any, place: str, count: int) -> Floats:
-    array = np.asarray(source)
-    if array.dtype.kind == "M":
+def _timed(readings: Readings, source: Any, place: str) -> Readings:
+    # `values` turns pandas' dates with a time zone into NumPy's.
+    array, count = np.asarray(getattr(source, "values", source)), len(readings.values)
+    if dated := array.dtype.kind == "M":
         array = (array - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     times = real_array(array, place)
     if times.shape != (count,) or not np.isfinite(times).all():
         raise InputError(f"{place}: expected a number or datetime64 for each of {count:,} samples")
-    return times
+    return replace(readings, times=times, dated=dated)

@@ -1,10 +1,13 @@
-"""The keys of a task made of the user's own signals."""
+"""The keys of the tasks made of the user's own signals."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from aggsim.scenarios.files.keys import TableKeys
+from aggsim.scenarios.tasks.task import TaskKeys
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import LATER
 
 
 def _count_or_share(size: object) -> object:
@@ -16,11 +19,13 @@ def _count_or_share(size: object) -> object:
 Size = Annotated[int | float, BeforeValidator(_count_or_share)]
 
 
-class SignalKeys(TableKeys):
+class SampleKeys(TableKeys, TaskKeys):
+    """Where the readings are, and how they are split."""
+
     section: ClassVar[str] = "task"
 
-    # The column, or the array of an NPZ file, that holds each sample's class.
-    label: str = "label"
+    # None where the signals are passed from Python.
+    path: str | None = None
     # Columns that are not nodes.
     ignore: list[str] = Field(default_factory=list)
     # "random", "chronological", or the name of a column that holds train, valid and test.
@@ -33,13 +38,28 @@ class SignalKeys(TableKeys):
     test: Size | None = None
     # Samples left out between the parts of a chronological split.
     gap: Annotated[int, Field(ge=0)] = 0
-    missing: Literal["refuse", "drop", "mean", "zero"] = "refuse"
     # A number that the source writes in place of a missing reading.
     missing_value: float | None = None
 
     @property
     def split_column(self) -> str | None:
         return None if self.split in ("random", "chronological") else self.split
+
+    @property
+    def is_series(self) -> bool:
+        """Whether each sample comes one tick after the one before."""
+        return self.period is not None and self.split != "random"
+
+    @property
+    def answer_columns(self) -> tuple[str, list[str]]:
+        """The key that names the columns that hold what the sink should put out, and those."""
+        return "", []
+
+    def refuse_table_keys(self) -> None:
+        for key, field in type(self).model_fields.items():
+            for_text = key in TableKeys.model_fields or key.endswith("_path")
+            if for_text and getattr(self, key) != field.default:
+                raise InputError(f"task.{key} applies only to signals in a text file")
 
     @model_validator(mode="after")
     def _keys_apply(self) -> Self:
@@ -50,4 +70,37 @@ class SignalKeys(TableKeys):
                 f"train and test cannot be set when split names a column ({self.split!r}); "
                 'the other splits are "random" and "chronological"'
             )
+        return self
+
+
+class SignalKeys(SampleKeys):
+    # The column, or the array of an NPZ file, that holds each sample's class.
+    label: str = "label"
+    # In its place, the columns or the array that hold numbers.
+    target: Annotated[str | list[str] | None, LATER] = None
+    # In its place, a second table with a class, or a number, for each node and sample.
+    labels_path: Annotated[str | None, LATER] = None
+    targets_path: Annotated[str | None, LATER] = None
+    missing: Literal["refuse", "drop", "mean", "zero"] = "refuse"
+    # What the source writes in place of a missing target, or of a node's missing class.
+    missing_label: Annotated[int | float | str | None, LATER] = None
+
+    @property
+    def answer_columns(self) -> tuple[str, list[str]]:
+        if self.target is not None:
+            return "task.target", [self.target] if isinstance(self.target, str) else self.target
+        return ("", []) if self.labels_path or self.targets_path else ("task.label", [self.label])
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ticks_are_in_order(cls, table: Any) -> Any:
+        streams = isinstance(table, dict) and table.get("period") is not None
+        return {"split": "chronological", **table} if streams else table
+
+    @model_validator(mode="after")
+    def _one_kind_of_answer(self) -> Self:
+        given = [key for key in ("target", "labels_path", "targets_path") if getattr(self, key)]
+        given += ["label"] * (self.label != "label")
+        if len(given) > 1 or self.target == []:
+            raise ValueError("give one of label, target, labels_path and targets_path")
         return self

@@ -8,8 +8,10 @@ import numpy as np
 
 from aggsim.scenarios.files.archives import AnyArray
 from aggsim.scenarios.files.labels import brief, name_of
-from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,8 +19,10 @@ class Readings:
     origin: str
     # [samples, nodes, features] in the order of the graph's labels; NaN where missing.
     values: Floats
-    # Each sample's class as written.
-    classes: list[str]
+    # The source's columns by name, if they have names, and how many there are; and each node's.
+    names: list[str] | None
+    width: int
+    columns: list[int]
     # Where a sample is, and where its reading at a node is, to begin a message.
     sample_place: Callable[[int], str]
     reading_place: Callable[[int, int], str]
@@ -27,6 +31,42 @@ class Readings:
     # Numbers that put the samples in order of time, if the source gives them.
     times: Floats | None = None
     notes: tuple[str, ...] = ()
+    # Whether the times were dates, and so are in seconds.
+    dated: bool = False
+
+    def absent(self, missing_value: float | None) -> Mask:
+        """Which readings are missing. All others must be small enough to compute with."""
+        values, absent = self.values, is_missing(self.values, missing_value)
+        for sample, node, feature in np.argwhere((abs(values) > FLOAT32_MAX) & ~absent)[:1]:
+            raise InputError(
+                f"{self.reading_place(sample, node)}: the reading "
+                f"{values[sample, node, feature]} is too large to compute with"
+            )
+        return absent
+
+    def refuse_missing(self, absent: Mask, choices: str) -> None:
+        for sample, node, _ in np.argwhere(absent)[:1].tolist():
+            raise InputError(
+                f"{self.reading_place(sample, node)}: the reading is missing "
+                f"({absent.sum():,} in all); set task.missing to {choices}"
+            )
+
+    def means(self, absent: Mask, train: Ints) -> Floats:
+        """[nodes, features], over the training samples."""
+        counts = (~absent[train]).sum(axis=0)
+        for node, _ in np.argwhere(counts == 0)[:1].tolist():
+            raise InputError(
+                f"{self.reading_place(int(train.min()), node)}: this node has no reading in any "
+                "training sample, so task.missing has nothing to fill with"
+            )
+        return np.where(absent[train], 0.0, self.values[train]).sum(axis=0) / counts
+
+
+def is_missing(values: Floats, missing_value: float | None) -> Mask:
+    if missing_value is None:
+        return np.isnan(values)
+    # A file of float32 holds the nearest value to the one that the scenario writes.
+    return np.isnan(values) | np.isclose(values, missing_value, rtol=1e-7, atol=0)
 
 
 def real_array(source: Any, place: str) -> Floats:

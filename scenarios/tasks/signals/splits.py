@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from aggsim.agents.samples import Labels, are_numbers, known
 from aggsim.scenarios.files.labels import brief, counted
-from aggsim.scenarios.tasks.signals.keys import SignalKeys
+from aggsim.scenarios.tasks.signals.keys import SampleKeys
 from aggsim.scenarios.tasks.signals.readings import Readings
 from aggsim.simulator import draws
-from aggsim.simulator.base.arrays import Ints
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 
 DEFAULT_SHARE = 0.15
@@ -19,7 +20,7 @@ _PARTS = {
 
 
 def split(
-    readings: Readings, usable: Ints, keys: SignalKeys, seed: int
+    readings: Readings, usable: Ints, keys: SampleKeys, seed: int
 ) -> tuple[list[Ints], list[str]]:
     """Divide the `usable` samples into training, validation and test samples; and notes."""
     rng = draws.stream(seed, "split")
@@ -63,7 +64,7 @@ def _count(size: int | float, total: int) -> int:
 
 
 def _as_given(
-    readings: Readings, words: list[str], usable: Ints, keys: SignalKeys, rng: np.random.Generator
+    readings: Readings, words: list[str], usable: Ints, keys: SampleKeys, rng: np.random.Generator
 ) -> tuple[list[Ints], list[str]]:
     given = np.array([_PARTS.get(words[sample].lower(), -1) for sample in usable.tolist()])
     for sample in usable[given < 0][:1].tolist():
@@ -76,7 +77,8 @@ def _as_given(
     if len(valid) and keys.valid:
         raise InputError(f"task.valid cannot be set, since {keys.split!r} marks validation samples")
     if not len(valid):
-        valid = np.sort(rng.permutation(train)[: _count(keys.valid or DEFAULT_SHARE, len(train))])
+        order = train[::-1] if keys.is_series else rng.permutation(train)
+        valid = np.sort(order[: _count(keys.valid or DEFAULT_SHARE, len(train))])
         train = np.setdiff1d(train, valid)
         notes.append(
             f"{keys.split!r} marks no validation samples, so {len(valid):,} were drawn from "
@@ -86,3 +88,42 @@ def _as_given(
         if not len(part):
             raise InputError(f"{readings.origin}: {keys.split!r} leaves no sample for {purpose}")
     return [train, valid, test], notes
+
+
+def check_no_gap(readings: Readings, parts: list[Ints]) -> float | None:
+    """Each part must be a run of evenly spaced samples. Returns their step, if they have times."""
+    times: Floats = (
+        np.arange(float(len(readings.values))) if readings.times is None else readings.times
+    )
+    steps = np.diff(np.unique(times))
+    # The lower median: of two steps, it is the longer that is a gap.
+    step = float(np.quantile(steps, 0.5, method="lower")) if len(steps) else 1.0
+    for part in parts:
+        since = np.diff(times[part])
+        # Half a step leaves room for clocks that waver, and for months.
+        for place in np.flatnonzero(np.abs(since - step) >= step / 2)[:1].tolist():
+            unit = " s" if readings.dated else "" if readings.times is not None else " row(s)"
+            raise InputError(
+                f"{readings.sample_place(part.item(place + 1))}: there is a gap in time, or a "
+                f"repeat: it comes {since[place]:g}{unit} after the sample before, where the usual "
+                f"step is {step:g}{unit}. A stream needs a sample for every tick; leave missing "
+                "readings empty, and let task.missing fill them in"
+            )
+    return None if readings.times is None else step
+
+
+def check_labeled(parts: list[Labels], origin: str) -> list[str]:
+    """Each part needs something to go by. Returns a note, if anything is missing."""
+    masks, numbers = [known(labels) for labels in parts], are_numbers(parts[0])
+    noun = "target" if numbers else "label"
+    for mask, purpose in zip(masks, ("training", "validation", "test"), strict=True):
+        if not mask.any():
+            raise InputError(f"{origin}: every {noun} of the {purpose} samples is missing")
+    if numbers:
+        learned = masks[0].reshape(-1, masks[0].shape[-1]).any(axis=0)
+        for output in np.flatnonzero(~learned)[:1].tolist():
+            raise InputError(f"{origin}: no training sample has a target for output {output}")
+    missing = sum(int((~mask).sum()) for mask in masks)
+    return [f"Left {counted(missing, f'missing {noun}')} out of training and scores."] * bool(
+        missing
+    )

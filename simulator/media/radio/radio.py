@@ -62,12 +62,16 @@ class Radio(Medium):
     def busy(self) -> bool:
         return any(self._queues)
 
-    def close(self, end_ns: int, up_ns: Ints) -> Spent:
+    def close(self, end_ns: int) -> None:
+        for node in range(len(self._queues)):
+            self._channel.break_off(node, end_ns)
+
+    def spent(self, up_ns: Ints) -> Spent:
         channel = self._channel
-        for node in range(len(up_ns)):
-            channel.break_off(node, end_ns)
-        times_ns = np.array(channel.transmit_ns), np.array(channel.receive_ns)
-        return Spent(sum(channel.transmit_ns) / 1e9, self._settings.energy.joules(up_ns, *times_ns))
+        transmit_ns, receive_ns = np.array(channel.transmit_ns), np.array(channel.receive_ns)
+        channel.transmit_ns, channel.receive_ns = [0] * len(up_ns), [0] * len(up_ns)
+        joules = self._settings.energy.joules(up_ns, transmit_ns, receive_ns)
+        return Spent(int(transmit_ns.sum()) / 1e9, joules)
 
     # What a MAC calls.
 

@@ -13,7 +13,7 @@ from aggsim.agents.models.matrix_form import Diffused
 from aggsim.agents.models.settings import StageSettings
 from aggsim.agents.samples import Samples
 from aggsim.agents.training import calibration, training
-from aggsim.agents.training.fitting import fit
+from aggsim.agents.training.fitting import Lesson, fit
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.agents.training.through_network import LossyTraining
 
@@ -21,7 +21,7 @@ from aggsim.agents.training.through_network import LossyTraining
 @given(st.integers(1, 3), st.integers(1, 12), st.integers(1, 4), st.integers(1, 3))
 def test_the_causal_cnn_against_torchs_own_layers(nodes, q, taps, pool):
     stage = StageSettings(nodes=nodes, q=q, features=[4, 5], taps=[taps, 2], pool=[pool, 2])
-    cnn = GroupedCnn.fresh(stage, "causal", 2, 3, torch.Generator().manual_seed(q))
+    cnn = GroupedCnn.fresh(stage, "causal", (nodes, 2, 3), torch.Generator().manual_seed(q))
     registers = torch.randn(6, nodes, 2, q, generator=torch.Generator().manual_seed(0))
     for p in range(nodes):
         h = registers[:, p]
@@ -42,7 +42,7 @@ def test_fit_keeps_the_best_validation_epoch_and_not_the_last():
         return module(torch.ones(len(batch), 1))
 
     # Training pulls toward class 0 and validation wants class 1, so every epoch is worse.
-    parts = (forward, np.zeros(4, int)), (forward, np.ones(4, int))
+    parts = Lesson(forward, np.zeros(4, int)), Lesson(forward, np.ones(4, int))
     fit(
         module, *parts, TrainingSettings(epochs=5), 0, lambda: history.append(module.bias[0].item())
     )
@@ -70,7 +70,9 @@ def test_standardizing_has_a_floor_where_readings_cancel_and_mutes_what_is_const
     samples = Samples.of(signals, np.arange(2))
     form = r.form
     variances = calibration.learn_readings(r.model, samples)
-    calibration.standardize(form, form.all_first_registers(samples), variances)
+    calibration.standardize(
+        r.model, form.all_first_registers(samples), form.independent_variances(variances)
+    )
     np.testing.assert_allclose(r.model.center[0], [[2, 1e-9], [5, 4]], rtol=1e-6)
     np.testing.assert_allclose(r.model.scale[0], [[1, 1e-3 * np.hypot(3, 3)], [np.inf, 4]])
 
@@ -108,13 +110,12 @@ def test_rehearsal_computes_what_the_agents_would_under_the_same_losses(fill, co
     protocol = {"name": "deadline", "fill": fill, "codec": codec, "prune": prune, "retries": 40}
     r = rig(nx.wheel_graph(7), [(3, 3), (2, 4)], network={"loss": 0.3}, protocol=protocol)
     form = r.form
-    rehearsal = LossyTraining(
-        r.deployment, form, TrainingSettings(through_network=[0.3, 0.3]), 0, r.samples
-    )
+    rehearsal = LossyTraining(r.deployment, form, TrainingSettings(through_network=[0.3, 0.3]), 0)
     r.seed = rehearsal._seed
-    first = rehearsal.train(np.arange(8))
+    forward = rehearsal.training(r.samples).forward
+    first = forward(np.arange(8))
     np.testing.assert_allclose(first.detach(), [r.outcome(n).logits for n in range(8)], atol=1e-9)
-    assert not torch.allclose(first, rehearsal.train(np.arange(8))), "the draws should be fresh"
+    assert not torch.allclose(first, forward(np.arange(8))), "the draws should be fresh"
     assert torch.autograd.grad(first.sum(), r.model.stages[0].linear.weight)[0].any()
 
 
@@ -122,9 +123,7 @@ def test_rehearsal_draws_loss_rates_from_the_whole_range():
     r = rig(nx.complete_graph(30), [(30, 2)], network={"loss": 0.2})
     form = r.form
     for setting, expected in (([0.1, 0.5], [0.14, 0.3, 0.46]), (True, [0.04, 0.2, 0.36])):
-        rehearsal = LossyTraining(
-            r.deployment, form, TrainingSettings(through_network=setting), 0, r.samples
-        )
+        rehearsal = LossyTraining(r.deployment, form, TrainingSettings(through_network=setting), 0)
         rates = 1 - rehearsal._arrivals(np.arange(1000))[0].mean(axis=1)
         assert np.quantile(rates, [0.1, 0.5, 0.9]) == pytest.approx(expected, abs=0.02)
 

@@ -146,9 +146,9 @@ def test_the_decision_is_made_on_validation_samples(tmp_path):
     result = sweep(tmp_path, {"model.stages.0.q": [1, 2, 3]})
 
     def scoring(point, valid, test):
-        figures = {"figures": point.figures | {"accuracy": Estimate.of([test])}}
+        figures = {"figures": point.figures | {"score": Estimate.of([test])}}
         return replace(
-            point, validation=point.validation | {"accuracy": Estimate.of([valid])}, **figures
+            point, validation=point.validation | {"score": Estimate.of([valid])}, **figures
         )
 
     scores = zip(result.points, (0.8, 0.95, 0.99), (1.0, 0.5, 1.0), strict=True)
@@ -180,7 +180,7 @@ def test_a_reproduction_has_the_papers_seven_rows(tmp_path):
     ]
     assert [row.figures["rounds"].mean for row in rows[:6]] == [99] * 3 + [10] * 3
     assert all(row.authors_settings.n == 1 for row in rows[:6])
-    assert (rows[6].architecture, list(rows[6].figures)) == ("coarsening", ["accuracy"])
+    assert (rows[6].architecture, list(rows[6].figures)) == ("coarsening", ["accuracy", "score"])
 
 
 @pytest.mark.parametrize(

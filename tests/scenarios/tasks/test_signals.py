@@ -270,7 +270,7 @@ def test_refusals(build, content, keys, message):
         (VALUES[:, 0], CLASSES, "should be .samples, nodes."),
         (VALUES * 1j, CLASSES, "real numbers"),
         (np.ma.masked_equal(VALUES, 101), CLASSES, "sample 1, node 'b': the reading is missing"),
-        (VALUES, np.eye(20), "expected a vector"),
+        (VALUES, np.eye(20), "should be .20. for the sink, or .20, 3. for every node"),
         (np.ones((50, 3)), np.linspace(0, 1, 50), "look like measurements"),
         ({"Zoë": [1, 2], "b": [1], 7: [1, 2]}, [0, 1], "'b' .1,."),
     ],

@@ -1,4 +1,4 @@
-"""A single run's graph, with its selected nodes and what each node spends."""
+"""A single run's graph, with its selected nodes and what each node errs and spends."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ from aggsim.scenarios.report import chart
 from aggsim.scenarios.report.chart import Chart, PointName, name_points
 from aggsim.scenarios.report.numerals import prefixed
 from aggsim.scenarios.report.wording import fitted
-from aggsim.scenarios.runs.results import Details
+from aggsim.scenarios.runs.results import Details, Summary
 from aggsim.simulator.base.arrays import Floats
 
 _MOST_NAMED = 15
@@ -25,9 +25,15 @@ _MOST_NAMED = 15
 _MOST_SHAPES = 3000
 
 
-def load_charts(details: Details) -> Iterator[Chart]:
+def node_charts(summary: Summary, details: Details) -> Iterator[Chart]:
     points = _positions(details)
     loads = [("load", "Load", "Bytes sent per inference", np.array(details.bytes))]
+    if details.node_scores is not None:
+        scores = np.array(details.node_scores, dtype=float)
+        if summary.errors is None:
+            loads.insert(0, ("error", "Error", "Wrong or missed (%)", 100 * (1 - scores)))
+        else:
+            loads.insert(0, ("error", "Error", "RMSE", scores))
     if details.energy_j is not None:
         unit, size = prefixed(max(details.energy_j), "J")
         joules = np.array(details.energy_j) / size
@@ -42,6 +48,8 @@ def load_charts(details: Details) -> Iterator[Chart]:
             caption = (
                 "Nodes are at their positions." if own else "Distances resemble those in hops."
             )
+        if np.isnan(load).any():
+            caption += " A node with no label to be scored against has no color."
         yield Chart(f"node-{name}", f"{title} per node", caption, figure)
 
 
@@ -79,7 +87,8 @@ def _map(details: Details, points: Floats, load: Floats, label: str) -> Figure:
         load[order],
         cmap="viridis_r",
         vmin=0,
-        vmax=load.max() or 1,
+        vmax=np.nanmax(load) or 1,
+        plotnonfinite=True,
         edgecolors=chart.MUTED,
         linewidths=0.3 if len(load) <= 500 else 0,
         zorder=2,
@@ -92,9 +101,10 @@ def _map(details: Details, points: Floats, load: Floats, label: str) -> Figure:
     axes.set_axis_off()
     chart.settle(figure)
     axes.apply_aspect()
+    first = details.stages[0] if details.stages else []
     names = [
         PointName(points[node, 0], points[node, 1], fitted(details.labels[node], 20), chart.INK)
-        for node in details.stages[0][: _MOST_NAMED if len(details.stages[0]) <= _MOST_NAMED else 1]
+        for node in first[: _MOST_NAMED if len(first) <= _MOST_NAMED else 1]
     ]
     name_points(axes, names, points)
     return figure
@@ -107,18 +117,22 @@ def _ranking(details: Details, load: Floats, label: str) -> Figure:
     ranks = np.argsort(order) + 1
     axes.plot(ranks[order], load[order], color=chart.COLORS[0])
     _mark_selected(figure, axes, details, np.column_stack([ranks, load]))
-    axes.set(xlabel="Nodes, from the busiest to the quietest", ylabel=label)
-    axes.set_ylim(0, 1.1 * load.max() or 1)
+    axes.set(xlabel="Nodes, from the highest to the lowest", ylabel=label)
+    axes.set_ylim(0, 1.1 * np.nanmax(load) or 1)
     axes.grid(axis="y")
     return figure
 
 
 def _mark_selected(figure: Figure, axes: Axes, details: Details, points: Floats) -> None:
     """With open shapes, through which a node's color shows."""
-    sink, *last = details.stages[-1]
-    earlier = sorted(set(details.stages[0]) - {sink, *last})
+    if not details.stages:
+        return
+    # Where every node has an output, all are selected, and each piece may have a sink.
+    count = 1 if details.node_scores is None else len(details.stages[-1])
+    sinks, last = details.stages[-1][:count], details.stages[-1][count:]
+    earlier = sorted(set(details.stages[0]) - {*sinks, *last})
     kinds: list[tuple[str, Sequence[int], str, float, str]] = [
-        ("sink", [sink], "D", 12, chart.COLORS[1]),
+        ("sink", sinks, "D", 12, chart.COLORS[1]),
         ("selected in every stage" if earlier else "selected", last, "o", 11, chart.INK),
         ("selected in earlier stages only", earlier, "s", 10, chart.INK),
     ]

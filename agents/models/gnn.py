@@ -1,0 +1,78 @@
+"""What every kind of model has. The names of its tensors are those in a saved model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from aggsim.agents.fabric import Layer, Program
+from aggsim.agents.models.settings import Architecture
+from aggsim.agents.models.sizes import Sizes
+
+
+class Gnn(nn.Module, ABC):
+    """`selected` lists the nodes that fill a register. The first is the sink, if there is one."""
+
+    # Whether its outputs depend on earlier ticks.
+    remembers: ClassVar[bool] = False
+
+    # [nodes, features]: what stands in for a missing reading when a sink collects those.
+    mean_input: Tensor
+    # [rounds + 1, 2] and [2]: the lowest and highest value of each round and of the readout, of
+    # the readings, and of the outputs where every node has one. Quantizers spread their levels
+    # over these.
+    spans: Tensor
+    input_span: Tensor
+    output_span: Tensor
+    # [outputs], for numbers: the training targets' mean, and what turns the last layer's values
+    # into the targets' units.
+    mean_target: Tensor
+    target_center: Tensor
+    target_scale: Tensor
+
+    def __init__(
+        self, settings: Architecture, selected: Sequence[int], sizes: Sizes, has_user_cnn: bool
+    ) -> None:
+        super().__init__()
+        self.settings, self.selected, self.sizes = settings, list(selected), sizes
+        self.has_user_cnn = has_user_cnn
+        self.phases = settings.phases(self.selected, sizes)
+        self._constants(
+            mean_input=torch.zeros(sizes.nodes, sizes.features),
+            spans=torch.zeros(self.phases[-1].rounds.stop + 1, 2),
+            input_span=torch.zeros(2),
+        )
+        if sizes.everywhere:
+            self._constants(output_span=torch.zeros(2))
+        if sizes.numbers:
+            zeros = torch.zeros(sizes.outputs)
+            self._constants(mean_target=zeros, target_center=zeros, target_scale=zeros + 1)
+
+    @abstractmethod
+    def program(self, node: int | None = None) -> Program: ...
+
+    def _constants(self, **constants: Tensor) -> None:
+        for name, constant in constants.items():
+            self.register_buffer(name, constant.double())
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        """The weights are float32 while they train. Constants, and so raw registers, never are."""
+        return next(self.parameters(), self.spans).dtype
+
+    def _in_units(self, layer: Layer) -> Layer:
+        """A last layer that puts out numbers in the targets' units."""
+        if not self.sizes.numbers:
+            return layer
+        return partial(_scaled, layer, self.target_center, self.target_scale)
+
+
+def cast(layer: Layer, dtype: torch.dtype, x: Tensor) -> Tensor:
+    return layer(x.to(dtype))
+
+
+def _scaled(layer: Layer, center: Tensor, scale: Tensor, x: Tensor) -> Tensor:
+    return center + scale * layer(x)

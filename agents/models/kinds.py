@@ -1,0 +1,22 @@
+"""The model that a `[model]` table asks for."""
+
+from collections.abc import Sequence
+
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
+from aggsim.agents.models.cnn import CnnFactory
+from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.models.settings import Architecture, StreamingSettings
+from aggsim.agents.models.sizes import Sizes
+from aggsim.agents.models.streaming_gnn import StreamingGnn
+
+
+def untrained(
+    settings: Architecture,
+    selected: Sequence[int],
+    sizes: Sizes,
+    seed: int = 0,
+    cnn: CnnFactory | None = None,
+) -> Gnn:
+    if isinstance(settings, StreamingSettings):
+        return StreamingGnn(settings, selected, sizes, seed, cnn).eval()
+    return AggregationGnn(settings, selected, sizes, seed, cnn).eval()

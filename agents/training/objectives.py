@@ -1,0 +1,45 @@
+"""What training minimizes, and by what it chooses the best epoch. Missing labels do not count."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from aggsim.agents.samples import Labels, are_numbers
+
+
+class Objective(Protocol):
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor: ...
+
+    def score(self, outputs: Tensor, labels: Tensor) -> tuple[float, ...]:
+        """The higher, the better."""
+
+
+class Classes:
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(
+            outputs.flatten(0, -2), labels.flatten(), ignore_index=-1
+        )
+
+    def score(self, outputs: Tensor, labels: Tensor) -> tuple[float, ...]:
+        """How many are right; among equals, the lower loss is better."""
+        return int((outputs.argmax(dim=-1) == labels).sum()), -float(self.loss(outputs, labels))
+
+
+class Numbers:
+    """The mean squared error, in a `unit` so that Adam's epsilon means the same for any targets."""
+
+    def __init__(self, unit: float) -> None:
+        self._unit = unit
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        given = ~labels.isnan()
+        return torch.square((outputs[given] - labels[given]) / self._unit).mean()
+
+    def score(self, outputs: Tensor, labels: Tensor) -> tuple[float, ...]:
+        return (-float(self.loss(outputs, labels)),)
+
+
+def objective_for(labels: Labels) -> Objective:
+    return Numbers(float(np.nanstd(labels)) or 1.0) if are_numbers(labels) else Classes()

@@ -1,0 +1,55 @@
+"""95% intervals for the scores of one run."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+from scipy.special import stdtrit
+
+from aggsim.simulator.base.arrays import Floats
+
+Interval = tuple[float, float]
+
+_Z = NormalDist().inv_cdf(0.975)
+
+
+def wilson_interval(right: float, total: float) -> Interval:
+    """SciPy's differs in the last digit, which would change stored results."""
+    middle, spread = (
+        right + _Z * _Z / 2,
+        _Z * math.sqrt(right * (total - right) / total + _Z * _Z / 4),
+    )
+    low, high = ((middle + sign * spread) / (total + _Z * _Z) for sign in (-1, 1))
+    return 0.0 if right == 0 else low, 1.0 if right == total else high
+
+
+def share_interval(right: Floats, counts: Floats) -> Interval:
+    """From each inference's counts: Wilson's, for as many samples as the blocks are worth."""
+    share, margin, blocks = _over_blocks(right, counts)
+    worth = min(share * (1 - share) * (_Z / margin) ** 2, counts.sum()) if margin else blocks
+    return wilson_interval(share * worth, worth)
+
+
+def rmse_interval(squares: Floats, counts: Floats) -> Interval | None:
+    """From each inference's sum of squared errors. Those are skewed, so it takes a log scale."""
+    mean, margin, blocks = _over_blocks(squares, counts)
+    if blocks < 2:
+        return None
+    factor = math.exp(margin / mean / 2) if mean else 1.0
+    return math.sqrt(mean) / factor, math.sqrt(mean) * factor
+
+
+def _over_blocks(sums: Floats, counts: Floats) -> tuple[float, float, int]:
+    """The mean, its margin by Student's t, and the number of blocks that it rests on.
+
+    The nodes of one inference err together, and so do neighboring ticks. So only long runs of
+    inferences count as independent: the method of batch means.
+    """
+    sums, counts = sums[counts > 0], counts[counts > 0]
+    blocks, mean = min(len(sums), int(np.clip(len(sums) // 10, 3, 10))), sums.sum() / counts.sum()
+    if blocks < 2:
+        return mean, 0.0, blocks
+    residuals = np.array([part.sum() for part in np.array_split(sums - mean * counts, blocks)])
+    error = math.sqrt(blocks * residuals.var(ddof=1)) / counts.sum()
+    # Blocks that agree leave only rounding behind.
+    return mean, stdtrit(blocks - 1, 0.975) * error * (error > 1e-12 * mean), blocks

@@ -1,0 +1,96 @@
+"""How good a run's outputs are. An output that did not come is never left out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aggsim.agents.samples import Labels, are_numbers, known
+from aggsim.scenarios.runs.intervals import rmse_interval, share_interval, wilson_interval
+from aggsim.scenarios.runs.measuring import Measurement
+from aggsim.scenarios.runs.results import Errors, Score
+from aggsim.scenarios.tasks.forecast import persistence
+from aggsim.scenarios.tasks.task import Task
+from aggsim.simulator.base.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Tally:
+    """By inference and node: how many classes are right, or the sum of the squared errors."""
+
+    sums: Floats
+    counts: Floats
+    numbers: bool
+
+    @classmethod
+    def of(cls, answers: Labels, labels: Labels) -> "Tally":
+        given, numbers = known(labels), are_numbers(labels)
+        terms = np.where(given, (answers - labels) ** 2 if numbers else answers == labels, 0)
+        shape = len(labels), -1, labels.shape[-1] if numbers else 1
+        return cls(terms.reshape(shape).sum(axis=2), given.reshape(shape).sum(axis=2), numbers)
+
+    @classmethod
+    def on_network(cls, measured: Measurement) -> "Tally":
+        numbers = are_numbers(measured.labels)
+        return cls.of(measured.estimates if numbers else measured.predictions, measured.labels)
+
+    @classmethod
+    def central(cls, measured: Measurement) -> "Tally":
+        outputs, labels = measured.central_logits, measured.labels
+        return cls.of(outputs if are_numbers(labels) else outputs.argmax(axis=-1), labels)
+
+    def score(self, in_stream: bool) -> Score:
+        sums, counts = self.sums.sum(axis=1), self.counts.sum(axis=1)
+        mean = sums.sum() / counts.sum()
+        if self.numbers:
+            interval = rmse_interval(sums, counts)
+            return Score(name="rmse", value=mean**0.5, ci95=interval, higher_is_better=False)
+        if in_stream or self.sums.shape[1] > 1:
+            interval = share_interval(sums, counts)
+        else:
+            interval = wilson_interval(int(sums.sum()), len(sums))
+        return Score(name="accuracy", value=mean, ci95=interval, higher_is_better=True)
+
+    def by_inference(self) -> list[float | None]:
+        return self._along(1)
+
+    def by_node(self) -> list[float | None]:
+        return self._along(0)
+
+    def _along(self, axis: int) -> list[float | None]:
+        pairs = zip(self.sums.sum(axis).tolist(), self.counts.sum(axis).tolist(), strict=True)
+        return [(sums / n) ** (0.5 if self.numbers else 1) if n else None for sums, n in pairs]
+
+
+def quality(measured: Measurement, task: Task) -> dict[str, Any]:
+    """The keys of a `Summary` that say how good the outputs are."""
+    in_stream = task.period_s is not None
+    score = Tally.on_network(measured).score(in_stream)
+    central = Tally.central(measured).score(in_stream)
+    keys: dict[str, Any] = {"score": score, "central_score": central, "classes": [*task.classes]}
+    labels, given = measured.labels, known(measured.labels)
+    if not task.classes:
+        errors = {"rmse": score.value, "mae": np.abs(measured.estimates - labels)[given].mean()}
+        if task.forecasts:
+            misses = (persistence(measured.samples) - labels)[given]
+            errors["persistence_rmse"] = np.sqrt(np.mean(misses**2))
+            errors["persistence_mae"] = np.abs(misses).mean()
+        unfilled = (
+            "accuracy",
+            "accuracy_ci95",
+            "balanced_accuracy",
+            "majority_rate",
+            "central_accuracy",
+        )
+        return keys | dict.fromkeys(unfilled) | {"errors": Errors(**errors), "confusion": []}
+    confusion = np.zeros((len(task.classes), len(task.classes) + 1), np.int64)
+    np.add.at(confusion, (labels[given], measured.predictions[given]), 1)
+    right, sizes = np.diagonal(confusion), confusion.sum(axis=1)
+    return keys | {
+        "accuracy": score.value,
+        "accuracy_ci95": score.ci95,
+        "balanced_accuracy": np.mean(right[sizes > 0] / sizes[sizes > 0]),
+        "majority_rate": sizes.max() / sizes.sum(),
+        "central_accuracy": central.value,
+        "confusion": confusion.tolist(),
+    }

@@ -1,0 +1,76 @@
+"""A smooth field drifts over the nodes, and each estimates it from noisy readings."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.sparse import coo_array
+
+from aggsim.agents.samples import Samples
+from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.tasks.source_localization import Size
+from aggsim.scenarios.tasks.task import Task, TaskKeys
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.draws import stream
+
+_WAVES = 64
+# The truth is held for every node and tick.
+_MOST_VALUES = 2 * 10**8
+
+
+class FieldTask(TaskKeys):
+    """A sum of random plane waves with mean 0 and variance 1, carried along by one wind.
+
+    Distances are in median link lengths, so that the task is the same on a graph of any size.
+    """
+
+    kind: Literal["field"] = "field"
+    # Two places this far apart have a correlation of exp(-1/2).
+    length: Annotated[float, Field(ge=1e-3, le=1e6)] = 4.0
+    # How far the field moves in a tick.
+    speed: Annotated[float, Field(ge=0, le=1e6)] = 2.0
+    # The standard deviation of Gaussian noise on every reading.
+    noise: Annotated[float, Field(ge=0, le=1e12)] = 0.5
+    # Ticks, each part's after a warm-up that is not counted.
+    train: Size = 400
+    valid: Size = 100
+    test: Size = 100
+    warm_up: Annotated[int, Field(ge=0, le=10_000)] = 8
+
+    def build(self, graph: Graph, seed: int) -> Task:
+        if graph.positions is None:
+            raise InputError(
+                'task.kind = "field" needs a graph with positions, such as "geometric", "grid", '
+                "or a file that has them"
+            )
+        if (self.train + self.valid + self.test + 3 * self.warm_up) * graph.nodes > _MOST_VALUES:
+            raise InputError(f"task: a field can have at most {_MOST_VALUES:,} ticks times nodes")
+        places = graph.positions / _link_length(graph, graph.positions)
+        train, valid, test = (self._part(places, seed, part) for part in ("train", "valid", "test"))
+        return Task((), train, valid, test, meaning="field", period_s=self.period or 1.0)
+
+    def _part(self, places: Floats, seed: int, part: str) -> Samples:
+        """Each part has waves and a wind of its own, so a model cannot learn them by heart."""
+        rng, ticks = stream(seed, "field", part), self.warm_up + getattr(self, part)
+        waves = rng.normal(size=(2, _WAVES)) / self.length
+        heading, *phases = rng.uniform(0, 2 * np.pi, _WAVES + 1)
+        wind = self.speed * np.array([np.cos(heading), np.sin(heading)])
+        in_time = np.exp(-1j * np.outer(np.arange(ticks), wind @ waves))
+        in_space = np.exp(1j * (places @ waves + phases))
+        truth = (in_time @ in_space.T).real[:, :, None] * np.sqrt(2 / _WAVES)
+
+        def signals(indices: Ints) -> Floats:
+            streams = (stream(seed, "noise", part, tick) for tick in indices.tolist())
+            noise = np.array([generator.normal(size=truth.shape[1:]) for generator in streams])
+            return truth[indices] + self.noise * noise
+
+        targets = truth.copy()
+        targets[: self.warm_up] = np.nan
+        return Samples(targets, signals, len(places), 1, self.warm_up)
+
+
+def _link_length(graph: Graph, positions: Floats) -> float:
+    senders, receivers = coo_array(graph.adjacency).coords
+    lengths = np.linalg.norm(positions[senders] - positions[receivers], axis=1)
+    return float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0

@@ -1,0 +1,145 @@
+"""The right answers for a user's samples: classes or numbers, at the sink or at every node."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from aggsim.scenarios.files.archives import AnyArray
+from aggsim.scenarios.files.labels import name_of, numbered, some
+from aggsim.scenarios.files.sheet import Sheet
+from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.tasks.signals.arrays import pick
+from aggsim.scenarios.tasks.signals.keys import SignalKeys
+from aggsim.scenarios.tasks.signals.matching import match_names
+from aggsim.scenarios.tasks.signals.readings import Readings, real_array, texts
+from aggsim.scenarios.tasks.signals.table import time_columns
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.errors import InputError
+
+
+class Written(NamedTuple):
+    """Classes as written, and each one's place in `names`: [samples] or [samples, nodes]."""
+
+    names: list[str]
+    places: Ints
+
+    @classmethod
+    def of(cls, cells: list[str], *shape: int) -> "Written":
+        names, places = numbered(cells)
+        return cls(names, places.reshape(-1, *shape))
+
+
+# Numbers are [samples, outputs] or [samples, nodes, outputs].
+Answers: TypeAlias = Written | Floats
+
+
+def in_columns(table: Sheet, keys: SignalKeys) -> Answers:
+    key, names = keys.answer_columns
+    columns = [table.chosen(name, key) for name in names]
+    return Written.of(table.columns[columns[0]]) if keys.target is None else table.numbers(columns)
+
+
+def in_table(
+    table: Sheet, beside: Sheet, readings: Readings, graph: Graph, numbers: bool
+) -> Answers:
+    """From a second table, whose rows go with those of the signals' table `beside` it."""
+    if len(table) != len(beside):
+        raise InputError(
+            f"{table.origin}: there are {len(table):,} rows for the {len(beside):,} samples of "
+            f"{beside.origin}"
+        )
+    for own, theirs in zip(time_columns(table, graph), time_columns(beside, graph), strict=False):
+        for row in np.flatnonzero(table.times(own) != beside.times(theirs))[:1].tolist():
+            raise InputError(
+                f"{table.place(row, own)}: the time is not that of {readings.sample_place(row)}"
+            )
+    if table.header is None:
+        columns = _by_position(len(table.columns), readings, table.origin, "")
+    else:
+        columns = _by_name(table.header, readings, graph, table.origin)
+    if numbers:
+        return table.numbers(columns)[:, :, None]
+    cells = [cell for row in zip(*(table.columns[k] for k in columns), strict=True) for cell in row]
+    return Written.of(cells, len(columns))
+
+
+def in_archive(
+    arrays: Mapping[str, AnyArray], readings: Readings, graph: Graph, keys: SignalKeys
+) -> Answers:
+    origin, usual = readings.origin, ("labels", "y") if keys.label == "label" else ()
+    if isinstance(keys.target, list):
+        raise InputError("task.target: an NPZ file holds the targets in one array, so name one")
+    has_classes = any(name in arrays for name in (keys.label, *usual))
+    if keys.target or (usual and "targets" in arrays and not has_classes):
+        source = pick(arrays, origin, "for task.target", keys.target or "targets")
+        return in_array(source, readings, graph, f"{origin}, the targets", numbers=True)
+    source = pick(arrays, origin, "of classes, which task.label names", keys.label, *usual)
+    return in_array(source, readings, graph, f"{origin}, the classes", numbers=False)
+
+
+def in_array(source: Any, readings: Readings, graph: Graph, origin: str, numbers: bool) -> Answers:
+    """An array has its columns in the order of the signals. A mapping or data frame names them."""
+    samples, nodes, _ = readings.values.shape
+    names = None
+    keys = [*getattr(source, "columns", source if isinstance(source, Mapping) else ())]
+    if len(keys) > 1:
+        names = [str(key) for key in keys]
+        source = [source[keys[column]] for column in _by_name(names, readings, graph, origin)]
+    array = real_array(source, origin) if numbers else _objects(source)
+    if names is not None:
+        array = array.swapaxes(0, 1) if array.ndim > 1 else array
+    at_sink = array.ndim < 2 or array.shape[1] == 1
+    if at_sink and not numbers:
+        return Written.of(texts(source, origin, samples))
+    everywhere = f"[{samples}, {nodes}]" + f" or [{samples}, {nodes}, outputs]" * numbers
+    wrong = (
+        f"the shape is {list(array.shape)}, but should be [{samples}] for the sink, or "
+        f"{everywhere} for every node"
+    )
+    if array.shape[:1] != (samples,) or array.ndim > 2 + numbers or not array.size:
+        raise InputError(f"{origin}: {wrong}")
+    if at_sink:
+        return array.reshape(samples, -1)
+    if names is None:
+        array = array[:, _by_position(array.shape[1], readings, origin, wrong)]
+    if numbers:
+        return array.reshape(samples, nodes, -1)
+    return Written.of([name_of(entry) for entry in array.ravel().tolist()], nodes)
+
+
+def _objects(source: Any) -> AnyArray:
+    """With None for masked entries."""
+    if np.ma.isMaskedArray(source):
+        return np.array(source.tolist(), dtype=object)
+    return np.asarray(source, dtype=object if isinstance(source, list | tuple) else None)
+
+
+def _by_position(count: int, readings: Readings, origin: str, complaint: str) -> list[int]:
+    """The signals' columns, with or without those that belong to no node."""
+    if count == readings.width:
+        return readings.columns
+    if count == len(readings.columns):
+        return np.argsort(np.argsort(readings.columns)).tolist()
+    plain = f"there are {count:,} columns for {len(readings.columns):,} nodes"
+    raise InputError(f"{origin}: {complaint or plain}")
+
+
+def _by_name(names: list[str], readings: Readings, graph: Graph, origin: str) -> list[int]:
+    """Named as in the signals, or else as in the graph."""
+    if readings.names is None:
+        return match_names(names, graph, origin)[0]
+    wanted, places = (
+        [readings.names[k] for k in readings.columns],
+        {n: k for k, n in enumerate(names)},
+    )
+    if lacking := [name for name in wanted if name not in places]:
+        raise InputError(
+            f"{origin}: there is no column {some(lacking)}; it needs one for each node, named as "
+            "in the signals, and empty where nothing is known"
+        )
+    counts = Counter(names)
+    if twice := [name for name in wanted if counts[name] > 1]:
+        raise InputError(f"{origin}: there are two columns for {some(twice)}")
+    return [places[name] for name in wanted]

@@ -1,0 +1,78 @@
+"""A stream: the same hosts on one bus, through tick after tick.
+
+Each tick starts a main task on every node that is up, and cuts it off if it is not done in time.
+Tasks on the side, mail, queues, bursts and outages go on. A node that restarts waits for the next
+tick, as it has no reading for this one.
+"""
+
+import numpy as np
+
+from aggsim.simulator.base.settings import to_ns
+from aggsim.simulator.bus import Bus
+from aggsim.simulator.journal import Activity
+from aggsim.simulator.world import Boot, Ending, World
+
+# Mail that nobody reads is discarded once it has lain through so many whole ticks.
+KEPT_TICKS = 8
+
+
+class Stream(World):
+    def __init__(self, bus: Bus, boot: Boot, period_ns: int, ticks: int) -> None:
+        super().__init__(bus, boot)
+        self._period_ns, self._ticks, self._rounds = period_ns, ticks, len(bus.wirings)
+        self._limit_ns = min(period_ns, to_ns(bus.network.settings.time_limit))
+        self.tick = -1
+        # By node, for how long it has been down in this tick; and since when, if it still is.
+        self._down_ns = np.zeros(bus.topology.nodes, np.int64)
+        self._crashed_ns: dict[int, int] = {}
+
+    def advance(self) -> Ending:
+        """Run the next tick. Its ledger goes on counting the fates of the messages in flight."""
+        bus, start_ns = self._bus, self._bus.clock.now_ns
+        self.tick += 1
+        if self.tick:
+            self._turn_over(start_ns)
+        with self._running():
+            self._begin(bus.network.faults.draw(bus.draws, planned=not self.tick))
+            self._run_until(start_ns + self._limit_ns)
+            stuck, down = self._first_stuck(bus.clock.now_ns), frozenset(bus.down)
+            for host in self._hosts:
+                if host.alive:
+                    if host.main:
+                        host.note("cut off", bus.clock.now_ns)
+                    host.cut_off((self.tick + 1) * self._rounds)
+            self._run_until(start_ns + self._period_ns)
+        load = bus.end_tick()
+        if self.tick == self._ticks - 1:
+            bus.medium.close(bus.clock.now_ns)
+        for node in self._crashed_ns:
+            self._count_downtime(node)
+        energy_j = self._energy(self._period_ns - self._down_ns)
+        return Ending(bus.ledger, load, energy_j, stuck, down, bool(stuck), self._slow_readout)
+
+    def _turn_over(self, start_ns: int) -> None:
+        self._bus.begin_tick(self.tick * self._rounds)
+        self._down_ns[:] = 0
+        oldest = (self.tick - KEPT_TICKS) * self._rounds, start_ns - KEPT_TICKS * self._period_ns
+        for host in self._hosts:
+            host.forget(*oldest)
+
+    def _run_until(self, time_ns: int) -> None:
+        self._run_events(time_ns)
+        self._bus.clock.advance_to(time_ns)
+
+    def _crash(self, node: int) -> None:
+        super()._crash(node)
+        self._crashed_ns[node] = self._bus.clock.now_ns
+
+    def _restart(self, node: int) -> None:
+        self._count_downtime(node)
+        del self._crashed_ns[node]
+        self._replace(node, (self.tick + 1) * self._rounds)
+
+    def _count_downtime(self, node: int) -> None:
+        since_ns, now_ns = self._crashed_ns[node], self._bus.clock.now_ns
+        self._down_ns[node] += now_ns - since_ns
+        self._crashed_ns[node] = now_ns
+        if self._bus.journal is not None:
+            self._bus.journal.activities.append(Activity(node, "crashed", since_ns, now_ns))

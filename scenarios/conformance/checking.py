@@ -74,7 +74,7 @@ class Conformance:
 
 
 def check_protocol(protocol: type[Protocol] | str, /, **parameters: Any) -> Conformance:
-    """Run a protocol on small graphs under jitter, reordering, duplication and loss, and in streams.
+    """Run a protocol on small graphs under jitter, reordering, duplicates and loss, and in streams.
 
     In a test, write `result = check_protocol(Mine)` and then `assert result, str(result)`.
     """

@@ -156,3 +156,25 @@ def test_sys_exit_in_a_declaration_is_not_a_success_either(cli, tmp_path):
     )
     status, _, err = cli("run", *as_flags(TINY), "--set", "protocol.name=quits.py:Broken")
     assert (status, "sys.exit was called" in err) == (1, True)
+
+
+FIELD = ["field", *as_flags({"graph.nodes": 20, "task.train": 30, "task.valid": 5, "task.test": 5})]
+
+
+def test_a_stream_of_numbers_is_printed_and_swept_by_its_error(cli):
+    status, out, _ = cli("run", *FIELD)
+    assert (status, "RMSE" in out, "Accuracy" in out) == (0, True, False)
+    sweep = ["sweep", *FIELD, "--vary", "model.q=1,2", "--workers", "1"]
+    status, out, _ = cli(*sweep, "--target", "2", "--by", "bytes")
+    assert (status, "to reach an RMSE of 2: model.q=1." in out) == (0, True)
+    status, _, err = cli(*sweep, "--target-accuracy", "0.5")
+    assert (status, "use --target" in err) == (2, True)
+
+
+def test_a_period_too_short_is_refused_before_training(cli):
+    status, _, err = cli("run", *FIELD, "--set", "task.period=10ms")
+    assert (status, "task.period: 0.01 s is too short" in err, "Training" in err) == (
+        2,
+        True,
+        False,
+    )

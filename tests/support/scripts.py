@@ -1,5 +1,7 @@
 """Running a script on bare nodes, with no model."""
 
+from contextlib import closing
+
 import networkx as nx
 import numpy as np
 
@@ -9,6 +11,7 @@ from aggsim.simulator.draws import Draws
 from aggsim.simulator.media.kinds import medium_settings
 from aggsim.simulator.network import Network
 from aggsim.simulator.node import Node
+from aggsim.simulator.stream import Stream
 from aggsim.simulator.topology import Topology
 from aggsim.simulator.wire.codecs import CODECS
 from aggsim.simulator.wire.encoding import Wire
@@ -41,3 +44,17 @@ def play(graph, script, *, seed=0, inference=0, journal=None, spread_ns=0, **set
     return returned, simulate(
         Bus(network, wire, Draws(seed, inference), (), spread_ns, journal), program
     )
+
+
+def play_ticks(graph, script, ticks, period_s=1.0, *, trace=None, **settings):
+    """Run `async def script(node, tick)` as each tick's one round. Returns the ticks' endings."""
+    network, nodes = network_of(graph, trace, **settings), {}
+    wire = Wire(CODECS["float32"], [(0.0, 0.0)] * 2, cycle=1)
+    bus = Bus(network, wire, Draws(0, 0), [network.topology])
+
+    async def program(host):
+        await script(nodes.setdefault(host, Node(host, None)), stream.tick)
+        host.end_round()
+
+    with closing(Stream(bus, program, round(period_s * 1e9), ticks)) as stream:
+        return [stream.advance() for _ in range(ticks)]

@@ -75,9 +75,7 @@ def main() -> None:
     with one_thread():
         for name, changes in CASES.items():
             slower, larger, peak = growth(changes, arguments.ticks)
-            print(
-                f"  {name:20}time x {slower:4.1f}, peak memory x {larger:.2f} of {peak / 1e3:,.0f} kB"
-            )
+            print(f"  {name:20}time x {slower:4.1f}, memory x {larger:.2f} of {peak / 1e3:,.0f} kB")
     if arguments.nodes:
         # A process of its own, since peak memory never falls.
         command = [sys.executable, __file__, "--large", "--nodes", str(arguments.nodes)]

@@ -29,7 +29,7 @@ def uniform(key: Any, place: Any) -> Any:
     return (mix((key + place * 0x9E3779B97F4A7C15) & 0xFFFFFFFFFFFFFFFF) >> 11) * 2.0**-53
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=256)  # small, as a stream's tags never come again
 def digest(*parts: int | str) -> int:
     """64 bits that stand for `parts`, the same in every process."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")

@@ -120,15 +120,16 @@ def test_the_command_exits_with_one_and_prints_a_scenario_that_runs(tmp_path):
     assert aggsim.run(tomllib.loads(text)).summary.messages < 10
 
 
+class OwnGrid(Protocol):
+    async def exchange(self, round, value):
+        self.node.broadcast(round, value)
+        return await self.node.gather(round, (round + 1) * 0.01 - self.node.now)
+
+    def readout_deadline(self):
+        return self.node.now + 0.1
+
+
 def test_a_protocol_that_keeps_its_own_grid_fails_in_a_stream_alone():
-    class OwnGrid(Protocol):
-        async def exchange(self, round, value):
-            self.node.broadcast(round, value)
-            return await self.node.gather(round, (round + 1) * 0.01 - self.node.now)
-
-        def readout_deadline(self):
-            return self.node.now + 0.1
-
     (failure,) = aggsim.check_protocol(OwnGrid).failures
     assert (failure.check, "node.plan" in failure.detail) == (checking.STREAMS, True)
     assert aggsim.run(tomllib.loads(failure.scenario)).summary.filled > 0

@@ -72,7 +72,7 @@ def test_a_number_at_the_sink(role, model):
 def test_the_default_scenario_gives_way_to_labels_at_every_node():
     changes = {"training.epochs": 0, "model.stages.0.q": 2}
     assert aggsim.run(None, changes, graph=RING, signals=X, labels=X > 0).summary.rounds == 5
-    with pytest.raises(InputError, match='stages.0.nodes is 3, but .* set it to "all"'):
+    with pytest.raises(InputError, match=r'stages.0.nodes is 3, but .* set it to "all"'):
         aggsim.run({"model": {"stages": [{"nodes": 3}]}}, graph=RING, signals=X, labels=X > 0)
 
 

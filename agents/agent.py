@@ -25,6 +25,9 @@ class Agent:
         host, fabric = self.host, self._fabric
         fabric.begin(tick, seen)
         signal: Floats | None = reading[None, None]
-        outputs = await self._program.run(fabric, signal)
+        try:
+            outputs = await self._program.run(fabric, signal)
+        finally:
+            fabric.end()
         if outputs is not None:
             seen.decide(host.index, Decision(outputs.ravel(), host.now_ns, fabric.heard_all))

@@ -8,8 +8,11 @@ from aggsim.agents.fabric import Layer, StandIn, on_arrays
 from aggsim.agents.observations import Observations, Register
 from aggsim.agents.setup.briefing import Briefing
 from aggsim.agents.weighing import Weigher, as_rows, broken
-from aggsim.protocols.plan import Calendar
-from aggsim.protocols.protocol import Protocol
+from aggsim.protocols import merging
+from aggsim.protocols.carrier import Carrier
+from aggsim.protocols.courier import READOUT
+from aggsim.protocols.plan import Calendar, Plan
+from aggsim.protocols.protocol import Protocol, boot
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.host import Host
 from aggsim.simulator.node import Node
@@ -20,6 +23,7 @@ class NodeFabric:
     __slots__ = (
         "_briefing",
         "_calendar",
+        "_carrier",
         "_first",
         "_held",
         "_host",
@@ -30,6 +34,7 @@ class NodeFabric:
     )
 
     _protocol: Protocol
+    _carrier: Carrier
 
     def __init__(self, host: Host, briefing: Briefing) -> None:
         self._host, self._briefing, self._started = host, briefing, False
@@ -53,13 +58,15 @@ class NodeFabric:
             plan = self._calendar.plan
         if self._started:
             self._protocol.node.patience = None
-            return
-        reserved: Collection[Tag] = plan.origins
-        if plan.ticks or plan.return_tag:
-            reserved = EveryTick([*plan.origins, *plan.returns, *filter(None, [plan.return_tag])])
-        self._protocol, self._started = self._briefing.stack.instance(), True
-        self._protocol.node = Node(self._host, plan, reserved)
-        self._protocol.start()
+        else:
+            self._protocol = self._briefing.stack.instance()
+            self._carrier = boot(self._protocol, Node(self._host, plan, _reserved(plan)))
+            self._started = True
+        self._carrier.wake()
+
+    def end(self) -> None:
+        """At the end of each inference, also one that is cut off."""
+        self._carrier.rest()
 
     async def diffuse(self, phase: int, x: Floats | None, stand_in: StandIn) -> Floats | None:
         if phase < self._first:
@@ -99,9 +106,14 @@ class NodeFabric:
 
     async def read_out(self, phase: int, x: Floats | None, stand_in: StandIn) -> Floats | None:
         host, plan, start_ns = self._host, self._protocol.node.plan, self._host.now_ns
-        own = x[0, 0] if x is not None and plan.readout_tag else None
+        own = x[0, 0] if x is not None and self._briefing.has_value else None
         host.begin_readout(in_stream=plan.ticks is not None)
-        heard = await self._protocol.readout(None if own is None else own.copy())
+        if self._briefing.stack.options.merge:
+            heard: object = await merging.read_out(
+                self._protocol, own, self._briefing.duties[phase].width
+            )
+        else:
+            heard = await self._protocol.readout(None if own is None else own.copy())
         if plan.origins or plan.readout_tag:
             host.note("readout", start_ns)
         return self._by_origin(heard, own, np.asarray(stand_in))[None] if plan.is_sink else None
@@ -109,12 +121,14 @@ class NodeFabric:
     async def send_back(self, phase: int, x: Floats | None) -> Floats | None:
         protocol, start_ns = self._protocol, self._host.now_ns
         node, width = protocol.node, self._briefing.duties[phase].width
-        outputs, own = {}, None
-        if x is not None:
-            rows = dict(zip(self._briefing.origins, x[0], strict=True))
-            own = rows.pop(node.id)
-            outputs = dict(zip(node.plan.returns, rows.values(), strict=True))
-        came = await protocol.return_outputs(outputs)
+        rows = {} if x is None else dict(zip(self._briefing.origins, x[0], strict=True))
+        if self._briefing.stack.options.merge:
+            own, came = None, await merging.send_back(protocol, rows, width)
+        else:
+            own = rows.pop(node.id, None)
+            came = await protocol.return_outputs(
+                dict(zip(node.plan.returns, rows.values(), strict=False))
+            )
         self._host.note("return", start_ns)
         if own is None and came is None:
             return None
@@ -146,3 +160,12 @@ class NodeFabric:
             known[sink] = own
         rows = [known.get(label, row) for label, row in zip(origins, stand_ins, strict=True)]
         return as_rows(protocol, rows, stand_ins.shape[1], "readout")
+
+
+def _reserved(plan: Plan) -> Collection[Tag]:
+    """The tags that a protocol gets only by asking for them."""
+    if plan.relaying.retries is not None:
+        return READOUT
+    if plan.ticks or plan.return_tag:
+        return EveryTick([*plan.origins, *plan.returns, *filter(None, [plan.return_tag])])
+    return plan.origins

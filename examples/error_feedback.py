@@ -9,6 +9,7 @@ from aggsim import Duration, Protocol
 
 class ErrorFeedback(Protocol):
     approximate = True
+    messages_per_round = 1
 
     timeout: Duration = 0.05
 

@@ -17,6 +17,10 @@ class Gossip(Deadline):
 
     fanout: Count = 3
 
+    @property
+    def messages_per_round(self) -> int:  # type: ignore[override]
+        return self.fanout
+
     async def exchange(self, round: int, value: Floats) -> Mapping[Label, Floats]:
         node, neighbors = self.node, self.node.out_neighbors
         if len(neighbors) <= self.fanout:

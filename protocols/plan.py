@@ -1,6 +1,6 @@
 """What a node is told before an inference begins."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from types import MappingProxyType
@@ -25,6 +25,45 @@ class Ticks:
     holds_by_round: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """A node's part of a merged readout. Values are in an order that keeps each branch together."""
+
+    # The places of all the values that it passes on. Its own comes first, if it has one.
+    places: range
+    has_own: bool
+    # By tag, without the tick, the places in each message that it may take in.
+    below: Mapping[str, range]
+    children: frozenset[str]
+    # Whether values are added up, and not packed side by side.
+    adds: bool
+    # On a sink, the node at each place.
+    labels: Sequence[Label] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Relaying:
+    """How a node takes part in the readout. Deadlines count from a tick's start."""
+
+    # How often a hop is repeated, and how soon; None if it is not acknowledged.
+    retries: int | None = None
+    retry_s: float = 0.0
+    acknowledges_all: bool = False
+    # Where to turn if the next hop fails, if it is to turn anywhere.
+    detours: tuple[Label, ...] | None = None
+    branch: Branch | None = None
+    # What is added to its deadline, or else the deadline that the medium's timetable sets.
+    slack_s: float = 0.0
+    due_s: float | None = None
+    # By when all should be over, if it is to sleep.
+    rest_s: float | None = None
+
+    @property
+    def hop_s(self) -> float:
+        """How long all the attempts at one hop take."""
+        return 0.0 if self.retries is None else (self.retries + 1) * self.retry_s
+
+
 _NOTHING: Mapping[str, Label] = MappingProxyType({})
 
 
@@ -46,6 +85,7 @@ class Plan:
     # those that it passes on.
     return_tag: str | None = None
     returns: Mapping[str, Label] = field(default_factory=lambda: _NOTHING)
+    relaying: Relaying = Relaying()
     ticks: Ticks | None = None
     tick: int = 0
 
@@ -91,6 +131,11 @@ class Plan:
             start = tick * self.ticks.period_s
         done = (stage for stage in self.stages if stage.rounds.stop - first <= round)
         return start + _on_the_clock((round + 1) * period + sum(s.compute_s for s in done))
+
+    def readout_start(self, period: float) -> float:
+        """When the last stage ends on that grid."""
+        computed = sum(stage.compute_s for stage in self.stages)
+        return self.start + _on_the_clock(self.rounds * period + computed)
 
     def readout_deadline(self, period: float, hop_period: float | None = None) -> float:
         """When the readout ends on that grid, allowing `hop_period` (or `period`) for each hop."""

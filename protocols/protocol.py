@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Literal
 
+from aggsim.protocols.carrier import Carrier
 from aggsim.protocols.plan import Plan
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.node import Node
@@ -18,10 +19,13 @@ class Protocol(ABC):
     Each node has its own instance for each inference or stream, and can reach only `self.node`.
     Annotated class attributes are parameters, which a scenario sets and validates. The four
     properties below are declarations; a subclass overrides them with plain class attributes.
-    It may also declare a `round_duration`, if a parameter `timeout` does not give that.
+    It may also declare a `round_duration`, if a parameter `timeout` does not give that, and its
+    `messages_per_round`.
     """
 
     node: Node[Plan]
+    # Oddly named, so that it stays clear of a subclass's own state.
+    _aggsim_carrier: Carrier
 
     @property
     def approximate(self) -> bool:
@@ -61,7 +65,7 @@ class Protocol(ABC):
         node, plan = self.node, self.node.plan
         if features is not None and plan.readout_tag is not None and not plan.is_sink:
             self.forward(plan.readout_tag, features)
-        deadline = self.readout_deadline()
+        deadline = gives_up_at(self)
         heard: dict[Label, Floats] = {}
         while len(heard) < len(plan.origins):
             message = await node.recv(plan.origins, deadline - node.now)
@@ -76,8 +80,7 @@ class Protocol(ABC):
 
     def forward(self, tag: str, features: Floats) -> None:
         """Carry one origin's features one hop toward the sink."""
-        if self.node.plan.next_hop is not None:
-            self.node.send(self.node.plan.next_hop, tag, features)
+        self._aggsim_carrier.up(tag, features)
 
     def readout_deadline(self) -> float:
         """When the readout gives up. By default, a hop may take as long as a round could."""
@@ -101,13 +104,39 @@ class Protocol(ABC):
         if plan.is_sink:
             return None
         if plan.returns:  # on the side, as its own output need not wait for the others'
-            node.spawn(_pass_outputs_on(self, dict(plan.returns)))
+            self._aggsim_carrier.chore(lambda: _pass_outputs_on(self, dict(plan.returns)))
         message = await node.recv(plan.return_tag)
         return None if message is None else message.body
 
     def forward_output(self, to: Label, tag: str, output: Floats) -> None:
         """Carry one node's output one hop away from the sink."""
-        self.node.send(to, tag, output)
+        self._aggsim_carrier.back(to, tag, output)
+
+
+def boot(protocol: Protocol, node: Node[Plan]) -> Carrier:
+    protocol.node, protocol._aggsim_carrier = node, Carrier(node)
+    protocol.start()
+    return protocol._aggsim_carrier
+
+
+def gives_up_at(protocol: Protocol) -> float:
+    """This node's deadline in the readout: the protocol's, with room for retries and queues.
+
+    In a merged readout, each step away from the sink has one hop's time less.
+    """
+    node, plan, end = protocol.node, protocol.node.plan, protocol.readout_deadline()
+    rules, hops = plan.relaying, plan.readout_hops
+    if end == math.inf or not hops:
+        return end
+    if rules.due_s is not None:
+        return plan.start + rules.due_s
+    period = node.patience if plan.rounds else 0.0
+    on_grid = period is not None and period < math.inf
+    begin = min(end, plan.readout_start(period or 0.0) if on_grid else node.now)
+    end = max(end, begin + hops * rules.hop_s - 1e-10)  # less, so that rounding never decides
+    if rules.branch is not None:
+        end -= (plan.distance or 0) * (end - begin) / hops
+    return end + rules.slack_s
 
 
 async def _pass_outputs_on(protocol: Protocol, hops: dict[str, Label]) -> None:

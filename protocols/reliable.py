@@ -1,6 +1,6 @@
 from collections.abc import Mapping
 
-from aggsim.protocols.courier import Courier, Retries
+from aggsim.protocols.options import Retries
 from aggsim.protocols.protocol import Protocol
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.settings import PositiveDuration
@@ -19,22 +19,13 @@ class Reliable(Protocol):
     retries: Retries = 10
 
     def start(self) -> None:
-        self._courier = Courier(self.node, self.timeout, self.retries)
-        self._period = (self.retries + 1) * self.timeout
+        self._period = max(self.timeout, (self.retries + 1) * self.node.plan.relaying.retry_s)
 
     async def exchange(self, round: int, value: Floats) -> Mapping[Label, Floats]:
         node = self.node
         node.broadcast(round, value)
-        self._courier.insist(node.out_neighbors, round, value)
+        self._aggsim_carrier.insist(node.out_neighbors, round, value, self.retries)
         return await node.gather(round, node.plan.deadline(round, self._period) - node.now)
-
-    def forward(self, tag: str, features: Floats) -> None:
-        super().forward(tag, features)
-        self._courier.insist([self.node.plan.next_hop], tag, features)
-
-    def forward_output(self, to: Label, tag: str, output: Floats) -> None:
-        super().forward_output(to, tag, output)
-        self._courier.insist([to], tag, output)
 
     def readout_deadline(self) -> float:
         return self.node.plan.readout_deadline(self._period)

@@ -13,6 +13,7 @@ from aggsim.protocols import plugins
 from aggsim.protocols.deadline import Deadline
 from aggsim.protocols.fill import FILLS, FillRule
 from aggsim.protocols.gossip import Gossip
+from aggsim.protocols.options import Options
 from aggsim.protocols.protocol import Protocol
 from aggsim.protocols.reliable import Reliable
 from aggsim.protocols.sync import Sync
@@ -40,6 +41,17 @@ class Stack:
     fill: FillRule
     prune: bool
     spread_s: float
+    options: Options
+
+    @property
+    def readout_retries(self) -> int | None:
+        """None if the readout's hops are not acknowledged."""
+        if self.options.readout_retries is not None:
+            return self.options.readout_retries
+        if issubclass(self.protocol, Reliable):
+            return self.parameters["retries"]
+        retries = self.parameters["retries"] if issubclass(self.protocol, Deadline) else 0
+        return retries if retries or self.options.reroute else None
 
     def instance(self) -> Protocol:
         """A new instance with its parameters set. It has no node yet."""
@@ -72,7 +84,7 @@ class ProtocolSettings(Settings):
                 f"protocol.fill: {stack.protocol.__name__} works only with {declared!r}, which "
                 "it sets itself"
             )
-        return validate(cls, {**table, **stack.parameters, "fill": declared or given.fill})
+        return validate(cls, {**table, **dict(given._given()), "fill": declared or given.fill})
 
     @classmethod
     def defaults_for(cls, table: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,7 +104,10 @@ class ProtocolSettings(Settings):
         protocol, given = _protocol(self.name), self._given()
         codec = _instance(self.codec, Codec, "codec", CODECS)
         fill = _instance(self.fill, FillRule, "fill", FILLS)
-        return Stack(protocol, dict(given), codec, fill, self.prune, self.spread)
+        own = _declared(protocol)
+        parameters = {name: value for name, value in given if name in own}
+        options = Options(**{name: value for name, value in given if name not in own})
+        return Stack(protocol, parameters, codec, fill, self.prune, self.spread, options)
 
     @field_serializer("name", "codec", "fill", when_used="json")
     def _by_reference(self, value: str | type) -> str:
@@ -127,16 +142,22 @@ def _construct(cls: type, key: str) -> Any:
 
 
 @lru_cache(maxsize=64)
+def _declared(protocol: type[Protocol]) -> dict[str, Any]:
+    """The type and default of each annotated attribute."""
+    return {
+        name: (hint, getattr(protocol, name, ...))
+        for name, hint in get_type_hints(protocol, include_extras=True).items()
+        if not (name.startswith("_") or name == "node" or hasattr(Protocol, name))
+        and ClassVar not in (hint, get_origin(hint))
+    }
+
+
+@lru_cache(maxsize=64)
 def _parameters(protocol: type[Protocol]) -> type[Settings]:
-    """A settings record with a field for each annotated attribute of the class."""
+    """A settings record with the options, and a field for each annotated attribute of the class."""
     _construct(protocol, "name")
     try:
-        fields: dict[str, Any] = {
-            name: (hint, getattr(protocol, name, ...))
-            for name, hint in get_type_hints(protocol, include_extras=True).items()
-            if not (name.startswith("_") or name == "node" or hasattr(Protocol, name))
-            and ClassVar not in (hint, get_origin(hint))
-        }
+        fields = _declared(protocol)
         record = create_model(protocol.__name__, __base__=_Parameters, **fields)
     except (NameError, PydanticUserError) as error:
         raise InputError(
@@ -148,5 +169,5 @@ def _parameters(protocol: type[Protocol]) -> type[Settings]:
     return record
 
 
-class _Parameters(Settings):
+class _Parameters(Options):
     model_config = ConfigDict(validate_default=True)

@@ -9,6 +9,7 @@ class Sync(Protocol):
     """Wait for every neighbor. Exact, but one lost message stalls it."""
 
     tolerates_loss = False
+    messages_per_round = 1
 
     async def exchange(self, round: int, value: Floats) -> Mapping[Label, Floats]:
         self.node.broadcast(round, value)

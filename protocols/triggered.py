@@ -25,7 +25,6 @@ class Triggered(Deadline):
         return self.threshold > 0
 
     def start(self) -> None:
-        super().start()
         # What the neighbors hold, by slot. After a restart, it cannot know.
         self._held: dict[int, Floats] = {}
 

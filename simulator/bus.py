@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from aggsim.simulator.base.arrays import Ints
-from aggsim.simulator.base.errors import ProtocolError
+from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.board import Board
 from aggsim.simulator.clock import DELIVERY, NEVER, WAKE, Clock
 from aggsim.simulator.draws import Draws
@@ -13,6 +13,7 @@ from aggsim.simulator.endpoint import Endpoint
 from aggsim.simulator.journal import Fate, Journal
 from aggsim.simulator.ledger import Ledger, Load
 from aggsim.simulator.links.model import Links
+from aggsim.simulator.media.timetable import Timetable
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import Wiring
 from aggsim.simulator.wire.encoding import Packet, Wire
@@ -33,9 +34,10 @@ class Bus:
         wirings: Sequence[Wiring] = (),
         spread_ns: int = 0,
         journal: Journal | None = None,
+        timetable: Timetable | None = None,
     ) -> None:
         self.network = network
-        self.topology = network.topology
+        self.topology, self.meters, self.timetable = network.topology, network.meters, timetable
         self.wire = wire
         self.quantizes = wire.needs_span
         self.draws = draws
@@ -48,9 +50,12 @@ class Bus:
         self.load = Load(self.topology.nodes)
         self.links = Links(network.links, draws)
         self.endpoints: Sequence[Endpoint] = []
-        # The nodes that have crashed, and the links that are cut.
+        # The nodes that have crashed, the links that are cut, and the nodes whose radio is off.
         self.down: set[int] = set()
         self.cut: set[int] = set()
+        self.off: set[int] = set()
+        # A radio knows who heard a frame. Any other medium leaves that to the moment of arrival.
+        self._deaf: Collection[int] = () if network.settings.shared_as else self.off
         # When something last happened. The clock runs on past that, over timeouts that idle.
         self.active_ns = 0
         # Once time stands still, the complaint for the next task or listener that does anything.
@@ -112,7 +117,9 @@ class Bus:
                 if not read:
                     self.endpoints[receiver].mailbox.put(packet, arrival_ns)
 
-    def send(self, sender: Endpoint, tag: Tag, body: Any, links: dict[int, int]) -> None:
+    def send(
+        self, sender: Endpoint, tag: Tag, body: Any, links: dict[int, int], addressed: bool = False
+    ) -> None:
         """`links` maps each receiver to its link."""
         if self.standstill:
             raise ProtocolError(self.standstill)
@@ -124,18 +131,36 @@ class Bus:
             self.leave_fast_path((tag,))
         self.ledger.messages += len(links)
         if self._on_the_way + self.medium.held > self._most_under_way:
+            if 2 * sum(old.in_flight for old in self._open_ledgers[:-1]) > self._most_under_way:
+                raise InputError(
+                    f"task.period: the network cannot keep up, and over {self._most_under_way:,} "
+                    "messages have piled up; lengthen the period, or send less"
+                )
             raise ProtocolError(
                 f"over {self._most_under_way:,} messages are under way at once; does a loop send "
                 "without ever waiting?"
             )
         node, now_ns = sender.index, self.clock.now_ns
-        packet = Packet(self.wire, node, tag, payload, sender.round, now_ns, self.ledger, vector)
+        packet = Packet(
+            self.wire, node, tag, payload, sender.round, now_ns, self.ledger, vector, addressed
+        )
         if not self._spread_ns:
             self.medium.transmit(packet, links)
             return
         share = self.draws.one("spread", node, tag, self.use("spread", tag, node))
         self._on_the_way += len(links)
         self.clock.call(int(share * self._spread_ns), WAKE, self._release, sender, packet, links)
+
+    def switch(self, node: int, on: bool) -> None:
+        if on == (node in self.off):
+            self.leave_fast_path(None)
+            self.off ^= {node}
+            self.note_activity()
+            self.medium.switch(node)
+
+    def count(self, name: str, amount: float = 1) -> None:
+        counters = self.ledger.counters
+        counters[name] = counters.get(name, 0.0) + float(amount)
 
     def _release(self, sender: Endpoint, packet: Packet, links: dict[int, int]) -> None:
         self._on_the_way -= len(links)
@@ -189,6 +214,9 @@ class Bus:
         now_ns = self.active_ns = self.clock.now_ns
         if link in self.cut or not endpoint.alive:
             self.drop(packet, receiver, "cut" if link in self.cut else "crash")
+            return
+        if receiver in self._deaf:
+            self.drop(packet, receiver, "asleep")
             return
         packet.ledger.delivered += 1
         if self.journal is not None:

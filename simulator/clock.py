@@ -1,7 +1,8 @@
 """Simulated time: SimPy, counting whole nanoseconds so that sums of durations do not drift.
 
 Events at one instant happen in a fixed order: faults, then deliveries, then sleepers waking up,
-then timeouts. So a message that arrives exactly at a deadline counts.
+then timeouts, and last the start of a TSCH slot. So a message that arrives exactly at a
+deadline counts, and one that is sent as a slot begins can take it.
 """
 
 from collections.abc import Callable, Generator
@@ -17,6 +18,7 @@ FAULT = EventPriority(-1)
 DELIVERY = EventPriority(1)
 WAKE = EventPriority(2)
 TIMEOUT = EventPriority(3)
+SLOT = EventPriority(4)
 
 # Later than any time limit, and small enough that a few of them add up within 64 bits.
 NEVER = 1 << 60

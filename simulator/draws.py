@@ -70,5 +70,9 @@ class Draws:
         key = keys(self._seed, self.inference, purpose, tag, nth)
         return uniform(key, places.view(np.uint64))
 
+    def lasting(self, purpose: str, places: Ints) -> Floats:
+        """Like `block`, but the same in every inference."""
+        return uniform(keys(self._seed, 0, purpose), places.view(np.uint64))
+
     def generator(self, node: int, life: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, self.inference, node, life])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from aggsim.simulator.clock import Wakeup
 from aggsim.simulator.wire.encoding import Packet
-from aggsim.simulator.wire.tags import Tag
+from aggsim.simulator.wire.tags import Tag, TagFamily
 
 
 @dataclass(slots=True, eq=False)
@@ -50,7 +50,11 @@ class Mailbox:
     def take_next(self, tags: Collection[Tag] | None, reserved: Collection[Tag]) -> Packet | None:
         """The earliest message under one of `tags`, or under any tag that is not `reserved`."""
         queues, earliest = self._queues, None
-        for tag in tags if tags is not None and len(tags) < len(queues) else queues:
+        for tag in (
+            tags
+            if tags is not None and len(tags) < len(queues) and not isinstance(tags, TagFamily)
+            else queues
+        ):
             if tag in queues and (tag not in reserved if tags is None else tag in tags):
                 queue = queues[tag]
                 if earliest is None or queue[0] < earliest[0]:

@@ -23,9 +23,11 @@ class Network:
         link_values: Mapping[str, Floats] | None = None,
         trace: DeliveryTrace | None = None,
         roles: dict[str, int] | None = None,
+        meters: Floats | None = None,
     ) -> None:
         self.topology = topology
         self.settings = settings
+        self.meters = meters
         self.links = LinkModel(settings, topology, link_values or {}, trace)
         self.faults = FaultModel(settings.faults, topology, roles or {})
 
@@ -47,4 +49,4 @@ class Network:
     @property
     def can_drop(self) -> bool:
         settings, replayed = self.settings, self.links.replay is not None
-        return self.links.lossy or settings.collides or replayed or settings.faults.breaks_things
+        return self.links.lossy or settings.drops or replayed or settings.faults.breaks_things

@@ -18,7 +18,7 @@ from aggsim.simulator.host import Host, Routine
 from aggsim.simulator.mailbox import Wait
 from aggsim.simulator.topology import Label
 from aggsim.simulator.wire.encoding import Packet
-from aggsim.simulator.wire.tags import EveryTick, Tag
+from aggsim.simulator.wire.tags import EveryTick, Tag, TagFamily, names_a_readout
 
 P = TypeVar("P")
 Tags = Tag | Iterable[Tag] | None
@@ -81,7 +81,9 @@ class Node(Generic[P]):
             known = [self._labels[node] for node in topology.outward[host.index]]
             raise ProtocolError(f"it has no link to {to!r}; its links lead to {known!r:.200}")
         if host.alive:
-            self._bus.send(host, tag if type(tag) is int else _tag(tag), body, {receiver: link})
+            self._bus.send(
+                host, tag if type(tag) is int else _tag(tag), body, {receiver: link}, addressed=True
+            )
 
     def broadcast(self, tag: Tag, body: Any) -> None:
         """Send to all of `out_neighbors`."""
@@ -163,7 +165,12 @@ class Node(Generic[P]):
             raise ProtocolError("a listener cannot be async; let it spawn a task instead")
         wanted = _tags(tags)
         self._bus.leave_fast_path(wanted)
-        self._host.listen(wanted, lambda packet: listener(self._open(packet)))
+        families = [wanted]
+        if isinstance(wanted, dict) and (lasting := [*filter(names_a_readout, wanted)]):
+            # Copied from the plan once, they must hold for the ticks to come.
+            families = [EveryTick(lasting), wanted.keys() - lasting]
+        for family in families:
+            self._host.listen(family, lambda packet: listener(self._open(packet)))
 
     def sleep(self, seconds: float) -> Routine:
         # A sleep that nobody awaits would quietly take no time, so the host checks that one does.
@@ -176,6 +183,15 @@ class Node(Generic[P]):
         wakeup = Wakeup(self._clock)
         wakeup.fire(self._deadline_ns(seconds) - self._clock.now_ns)
         await wakeup
+
+    def radio_off(self) -> None:
+        """Stop listening, and so miss what comes. What it has sent, or sends, still goes out."""
+        if self._host.alive:
+            self._bus.switch(self._host.index, on=False)
+
+    def radio_on(self) -> None:
+        if self._host.alive:
+            self._bus.switch(self._host.index, on=True)
 
     def spawn(self, coroutine: Routine) -> None:
         """Run a task on the side, until it returns, the simulation ends or the node crashes."""
@@ -191,8 +207,7 @@ class Node(Generic[P]):
         if not isinstance(name, str) or not math.isfinite(amount):
             raise ProtocolError(f"count takes a name and a finite number, not {name!r}, {amount!r}")
         if self._host.alive:
-            counters = self._bus.ledger.counters
-            counters[name] = counters.get(name, 0.0) + float(amount)
+            self._bus.count(name, amount)
 
     async def _wait(
         self, tags: Collection[Tag] | None, missing: set[int] | None, deadline_ns: int
@@ -249,7 +264,7 @@ def _tags(tags: Tags) -> Collection[Tag] | None:
         return None
     if isinstance(tags, str) or not isinstance(tags, Iterable):
         return (_tag(tags),)
-    if isinstance(tags, MappingProxyType | EveryTick):  # from a plan, where it may be large
+    if isinstance(tags, MappingProxyType | TagFamily):  # from a plan, where it may be large
         return tags
     # A dict and not a set: the order of a set of strings differs from one process to the next.
     return dict.fromkeys([tag if type(tag) is int else _tag(tag) for tag in tags])

@@ -47,7 +47,7 @@ class Stream(World):
             bus.medium.close(bus.clock.now_ns)
         for node in self._crashed_ns:
             self._count_downtime(node)
-        energy_j = self._energy(self._period_ns - self._down_ns)
+        energy_j = self._energy(bus.clock.now_ns, self._period_ns - self._down_ns)
         return Ending(bus.ledger, load, energy_j, stuck, down, bool(stuck), self._slow_readout)
 
     def _turn_over(self, start_ns: int) -> None:

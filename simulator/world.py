@@ -45,7 +45,7 @@ class Ending:
     ledger: Ledger
     # [nodes, 2]: frames and bytes sent.
     load: Ints
-    # [nodes, 3]: joules for transmitting, receiving and idle listening. Only on a radio.
+    # [nodes, 4]: joules for transmitting, receiving, idle listening and sleeping. Only on a radio.
     energy_j: Floats | None
     # Of the nodes that are stuck, the first in the earliest round.
     stuck: Stuck | None
@@ -123,12 +123,14 @@ class World(ABC):
     def _crash(self, node: int) -> None:
         self._hosts[node].stop()
         self._bus.down.add(node)
+        self._bus.off.discard(node)
         self._bus.medium.crash(node)
 
     def _replace(self, node: int, round: int) -> Host:
         old = self._hosts[node]
         old.count_late()
         self._bus.down.discard(node)
+        self._bus.medium.restart(node)
         self._hosts[node] = Host(self._bus, node, old.life + 1, round)
         return self._hosts[node]
 
@@ -174,8 +176,8 @@ class World(ABC):
         tags = self._bus.wire.readout_tags
         return any(host.alive and host.mailbox.has_ignored(tags) for host in self._hosts)
 
-    def _energy(self, up_ns: Ints) -> Floats | None:
-        spent, ledger = self._bus.medium.spent(up_ns), self._bus.ledger
+    def _energy(self, until_ns: int, up_ns: Ints) -> Floats | None:
+        spent, ledger = self._bus.medium.spent(until_ns, up_ns), self._bus.ledger
         if spent is None:
             return None
         ledger.airtime_s, energy_j = spent
@@ -222,7 +224,7 @@ class _Inference(World):
         for node, start_ns, stop_ns in self._faults.crashes:
             up_ns[node] -= min(stop_ns, end_ns) - min(start_ns, end_ns)
         bus.medium.close(end_ns)
-        energy_j, down = self._energy(up_ns), frozenset(bus.down)
+        energy_j, down = self._energy(end_ns, up_ns), frozenset(bus.down)
         return Ending(bus.ledger, load, energy_j, stuck, down, cut_short, self._slow_readout)
 
     def _note_idleness(self, activities: list[Activity], stuck: list[Host]) -> None:

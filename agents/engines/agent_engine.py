@@ -55,7 +55,7 @@ class AgentEngine:
         self._sink, self._wire = deployment.schedule.sink, wire_for(deployment, model)
         # Totals over `run`, by node: as `Ending.load` and `Ending.energy_j`.
         self.load = np.zeros((deployment.network.topology.nodes, 2), np.int64)
-        self.energy_j = np.zeros((deployment.network.topology.nodes, 3))
+        self.energy_j = np.zeros((deployment.network.topology.nodes, 4))
 
     @cached_property
     def _briefings(self) -> list[Briefing]:
@@ -122,7 +122,15 @@ class AgentEngine:
         deployment, draws = self._deployment, Draws(self._seed, number)
         wirings = [round.wiring for round in deployment.schedule.rounds]
         spread_ns = to_ns(deployment.stack.spread_s)
-        return Bus(deployment.network, self._wire, draws, wirings, spread_ns, journal)
+        return Bus(
+            deployment.network,
+            self._wire,
+            draws,
+            wirings,
+            spread_ns,
+            journal,
+            deployment.timing.timetable,
+        )
 
     def _agent(self, host: Host) -> Agent:
         return Agent(host, self._briefings[host.index])
@@ -139,7 +147,9 @@ class AgentEngine:
         hasty = bool(decisions) and not complete and (ending.slow_readout or not ledger.dropped)
         if self._sink is None:
             outcome = Outcome.everywhere(*_by_node(decisions, nodes, start_ns), ledger, why)
-            return replace(outcome, readout_complete=complete, hasty=hasty)
+            return replace(
+                outcome, readout_complete=complete or not deployment.schedule.origins, hasty=hasty
+            )
         register = seen.registers.get((0, self._sink))
         if register is not None and start_ns:
             register = register._replace(times_ns=[t - start_ns for t in register.times_ns])

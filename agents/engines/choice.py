@@ -31,6 +31,10 @@ def _beyond_batch(deployment: Deployment) -> str | None:
         "a readout alone, as in the collect role": not diffusions(schedule.phases),
         "a codec of your own": stack.codec not in CODECS.values(),
         "a fill rule of your own": stack.fill not in FILLS.values(),
+        **{
+            f"protocol.{key}": value is not None and value is not False
+            for key, value in stack.options
+        },
         "spread sends": stack.spread_s > 0,
         "retries that may outlast their tick": _retries_outlast_tick(deployment),
         "slow nodes": settings.faults.slows_things,
@@ -54,12 +58,15 @@ def _retries_outlast_tick(deployment: Deployment) -> bool:
     return retries > 0 and last_s >= schedule.ticks.period_s
 
 
-def check_lossy_training(deployment: Deployment) -> None:
-    """Raise if a model cannot be trained through this deployment's network."""
+def check_lossy_training(deployment: Deployment, tick_by_tick: bool) -> None:
+    """Raise if a model, which may be trained `tick_by_tick`, cannot be through this network."""
     stack = deployment.stack
     reasons = {
         "a codec of your own": stack.codec not in CODECS.values(),
         "a fill rule that overrides weights": type(stack.fill).weights is not FillRule.weights,
+        'values held from tick to tick, unless model.kind = "streaming"; use another fill rule': (
+            stack.fill.holds and deployment.schedule.ticks is not None and not tick_by_tick
+        ),
     }
     for reason, holds in reasons.items():
         if holds:

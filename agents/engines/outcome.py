@@ -40,7 +40,7 @@ class Outcome:
         """From each node's outputs and their time, which is NEVER if they did not come."""
         answered = times_ns < NEVER
         if not answered.any():
-            return cls(None, None, False, ledger, stall, None, answered=answered)
+            return cls(None, None, True, ledger, stall, None, answered=answered)
         outputs, last_ns = np.where(answered[:, None], outputs, np.nan), times_ns[answered].max()
         return cls(outputs, int(last_ns), True, ledger, stall, None, answered=answered)
 
@@ -58,7 +58,7 @@ def wire_for(deployment: Deployment, model: Model) -> Wire:
     spans = [(low, high) for low, high in model.spans.tolist()]
     schedule = deployment.schedule
     tags = EveryTick if schedule.ticks else frozenset[Tag]
-    up, down = tags(schedule.origins.values()), tags(schedule.returns.values())
+    up, down = tags(schedule.tags.values()), tags(schedule.returns.values())
     return Wire(
         deployment.stack.codec, spans, up, down, bool(schedule.ticks) * len(schedule.rounds)
     )

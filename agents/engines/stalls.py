@@ -24,7 +24,7 @@ def _awaited(deployment: Deployment, stuck: Stuck, tick: int) -> str:
     schedule = deployment.schedule
     origins, returns = (
         {in_tick(tag, tick) if schedule.ticks else tag: node for node, tag in tags.items()}
-        for tags in (schedule.origins, schedule.returns)
+        for tags in (schedule.tags, schedule.returns)
     )
     if stuck.senders:
         return node_list(deployment, stuck.senders)

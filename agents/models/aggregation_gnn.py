@@ -70,8 +70,8 @@ class AggregationGnn(Gnn):
         stages[0] = Step(partial(_standardized, stages[0].layer, center, scale), center.numpy())
         if self.sizes.everywhere:
             last, blank = stages.pop()
-            return Aggregation([*stages, Step(self._in_units(last), blank)], None)
-        decide = self._in_units(partial(cast, partial(_logits, self.readout), dtype))
+            return Aggregation([*stages, Step(self.in_units(last), blank)], None)
+        decide = self.in_units(partial(cast, partial(_logits, self.readout), dtype))
         return Aggregation(stages, ELSEWHERE if p else Step(decide, self.mean_features.numpy()))
 
 

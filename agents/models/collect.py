@@ -21,7 +21,9 @@ from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.setup.phases import Phase
 from aggsim.agents.setup.routes import Routes, hops_to
 from aggsim.agents.setup.schedule import Schedule
+from aggsim.agents.setup.tree import Tree
 from aggsim.simulator.base.arrays import Floats, Sparse
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Topology
 
 
@@ -32,6 +34,14 @@ def sink_for_each_piece(topology: Topology, sink: int) -> list[int]:
         (np.ones(len(wiring.links)), (wiring.senders, wiring.receivers)), (nodes, nodes)
     )
     _, pieces = connected_components(links)
+    for link in np.flatnonzero(pieces[topology.senders] != pieces[topology.receivers])[:1]:
+        sender, receiver = (
+            topology.labels[ends[link]] for ends in (topology.senders, topology.receivers)
+        )
+        raise InputError(
+            'role = "collect": outputs travel back over two-way links, but none lead from node '
+            f"{sender!r} to {receiver!r}, which hears it; set graph.two_way = true"
+        )
     order = np.concatenate([[sink], np.argsort(-wiring.out_degrees, kind="stable")])
     return order[np.sort(np.unique(pieces[order], return_index=True)[1])].tolist()
 
@@ -44,6 +54,8 @@ def collect_phases(
     cnns = sum(phase.cnns * len(phase.receivers) for phase in phases)
     if sizes.everywhere:
         everyone = range(sizes.nodes)
+        # At the sink of the largest piece.
+        cnns = cnns // sizes.nodes * max(map(len, Tree(routes, everyone).order.values()))
         return [
             Phase(range(0), sizes.features, everyone, sinks, cnns, "readout"),
             Phase(range(0), sizes.outputs, sinks, everyone, 0, "return"),

@@ -63,7 +63,7 @@ class Gnn(nn.Module, ABC):
         """The weights are float32 while they train. Constants, and so raw registers, never are."""
         return next(self.parameters(), self.spans).dtype
 
-    def _in_units(self, layer: Layer) -> Layer:
+    def in_units(self, layer: Layer) -> Layer:
         """A last layer that puts out numbers in the targets' units."""
         if not self.sizes.numbers:
             return layer

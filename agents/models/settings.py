@@ -68,6 +68,8 @@ class _Common(Settings):
     selection: Rule | list[Label] = "degree"
     shift: ShiftKind = "scaled-adjacency"
     standardize: bool = True
+    # A fixed gateway. It is selected first, and `selection` chooses the others.
+    sink: Annotated[Label | None, LATER] = None
 
     @field_validator("selection", mode="before")
     @classmethod

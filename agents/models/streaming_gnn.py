@@ -64,7 +64,7 @@ class StreamingGnn(Gnn):
         return Streaming(self.network(), self.reading_center.numpy(), past, outlet)
 
     def network(self) -> "LocalNetwork":
-        layer = self._in_units(partial(cast, self.local, self._dtype))
+        layer = self.in_units(partial(cast, self.local, self._dtype))
         moments = (self.center, self.scale) if self.settings.standardize else None
         return LocalNetwork(layer, moments, self.trend if self.sizes.numbers else None)
 

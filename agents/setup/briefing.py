@@ -47,6 +47,8 @@ class Briefing:
     fill_refusal: str | None
     # On the sink, whose values it wants, in the order in which its last layer takes them.
     origins: Sequence[Label]
+    # Whether it has one for the readout, and does not just relay.
+    has_value: bool
 
 
 _NOBODY = Neighbors((), np.zeros(0), slice(0))
@@ -60,26 +62,30 @@ def briefings(deployment: Deployment, model: Model) -> list[Briefing]:
         everyone if r.wiring is topology else _neighbors(r, topology) for r in schedule.rounds
     ]
     origins = schedule.by_sink()
+    # Of several sinks, each computes for its own piece alone.
+    most = max(map(len, origins.values()), default=0)
+    shares = {sink: len(some) / most for sink, some in origins.items()}
     receivers = [set(phase.receivers) for phase in schedule.phases]
 
     @cache
-    def duties(*receives: bool) -> list[Duty]:
+    def duties(share: float, *receives: bool) -> list[Duty]:
         pairs = zip(schedule.phases, receives, strict=True)
-        return [Duty(p.width, does, p.cnns * schedule.compute_s) for p, does in pairs]
+        return [Duty(p.width, does, share * p.cnns * schedule.compute_s) for p, does in pairs]
 
     return [
         Briefing(
             model.program(node),
             deployment.stack,
             plan,
-            duties(*[node in some for some in receivers]),
+            duties(shares.get(node, 1.0), *[node in some for some in receivers]),
             [by_node[node] for by_node in rounds],
             weights.own.item(node),
             everyone[node].weights,
             refusal,
             [topology.labels[origin] for origin in origins[node]] if plan.is_sink else (),
+            node in schedule.origins,
         )
-        for node, plan in enumerate(schedule.plans(topology.labels))
+        for node, plan in enumerate(schedule.plans(topology.labels, deployment.timing.relaying))
     ]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from aggsim.agents.setup.phases import Phase, diffusions
 from aggsim.agents.setup.routes import Routes
 from aggsim.agents.setup.schedule import Schedule
+from aggsim.agents.setup.timing import Timing
 from aggsim.agents.setup.weights import LinkWeights
 from aggsim.protocols.fill import Renormalize
 from aggsim.protocols.plan import Ticks
@@ -19,7 +20,6 @@ from aggsim.protocols.protocol import Protocol, round_duration
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.arrays import Sparse
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.network import Network
 
 
@@ -29,6 +29,7 @@ class Deployment:
     stack: Stack
     weights: LinkWeights
     schedule: Schedule
+    timing: Timing
 
     @classmethod
     def of(
@@ -41,7 +42,10 @@ class Deployment:
         period_s: float | None = None,
     ) -> "Deployment":
         protocol, weights = stack.instance(), LinkWeights(shift, network.topology)
-        labels, two_way = network.topology.labels, protocol.acknowledges != "nothing"
+        labels, two_way = (
+            network.topology.labels,
+            protocol.acknowledges != "nothing" or answers_back(stack, network),
+        )
         for origin in (n for p in phases if p.kind == "readout" for n in p.holders or ()):
             if np.isinf(routes.distance[origin]):
                 raise InputError(
@@ -54,35 +58,18 @@ class Deployment:
         else:
             rounds = weights.whole_rounds(diffusions(phases))
         ticks = None if period_s is None else Ticks(period_s, _by_round(protocol, len(rounds)))
-        schedule = Schedule(phases, rounds, routes, network.settings.compute, ticks)
-        deployment = cls(network, stack, weights, schedule)
-        if rounds and network.can_drop and protocol.tolerates_loss:
-            deployment.check_fill()
+        schedule = Schedule(
+            phases, rounds, routes, network.settings.compute, ticks, stack.options.merge
+        )
         if (duration_s := round_duration(protocol)) is not None:
             key = "timeout" if duration_s == stack.parameters.get("timeout") else "round_duration"
             network.settings.check_round(network.topology, duration_s, f"protocol.{key}")
             if stack.spread_s >= duration_s:
                 raise InputError(f"protocol.spread: sends must be spread over less than the {key}")
-        if period_s is not None:
-            deployment._check_period(period_s, duration_s or 0.0)
+        deployment = cls(network, stack, weights, schedule, Timing(network, stack, schedule))
+        if rounds and network.can_drop and protocol.tolerates_loss:
+            deployment.check_fill()
         return deployment
-
-    def _check_period(self, period_s: float, duration_s: float) -> None:
-        """A tick must have room for every deadline, and for a message on the quickest link."""
-        schedule, latencies_ns = self.schedule, self.network.links.latency_ns
-        latency_s = latencies_ns.min() / 1e9 if len(latencies_ns) else 0.0
-        rounds, hops = len(schedule.rounds), schedule.readout_hops
-        computing_s = sum(phase.cnns for phase in schedule.phases) * schedule.compute_s
-        step_s, back_s = max(duration_s, latency_s), bool(schedule.returns) * hops * latency_s
-        needed_s = (rounds + hops) * step_s + back_s + computing_s
-        if to_ns(needed_s) > to_ns(period_s):
-            cause = "the protocol's timeout" if duration_s >= latency_s else "network.latency"
-            raise InputError(
-                f"task.period: {period_s:g} s is too short, as a tick can take {needed_s:g} s: "
-                f"{rounds} round(s) and {hops} readout hop(s) of {step_s:g} s each ({cause}), "
-                f"{computing_s:g} s of network.compute"
-                + (f" and {back_s:g} s for the way back" if back_s else "")
-            )
 
     @property
     def fill_refusal(self) -> str | None:
@@ -106,6 +93,11 @@ def _by_round(protocol: Protocol, rounds: int) -> bool:
     Unless it `knows_slots`, it takes that to be one value, which begins each stage as zero.
     """
     return rounds == 1 or protocol.fill != "hold" or getattr(protocol, "knows_slots", False)
+
+
+def answers_back(stack: Stack, network: Network) -> bool:
+    """Whether the readout's hops are acknowledged, by aggsim or by the MAC."""
+    return stack.readout_retries is not None or network.settings.acknowledges
 
 
 def routes_for(

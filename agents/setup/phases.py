@@ -23,6 +23,8 @@ class Phase(NamedTuple):
     # How many times `network.compute` a receiver takes.
     cnns: int
     kind: Literal["diffusion", "readout", "return"] = "diffusion"
+    # Whether the receiver needs only the sum of the values.
+    adds: bool = False
 
     def padded(self, x: Floats, nodes: int) -> Floats:
         """From the holders' signal to [samples, nodes, width]."""

@@ -35,7 +35,7 @@ class Routes:
         best &= np.isfinite(total[senders])
         # Links are sorted by receiver, so of equal routes the lowest neighbor comes first.
         routed, first = np.unique(senders[best], return_index=True)
-        self.sinks = sinks
+        self.sinks, self._wiring = sinks, wiring
         self.next_hop: Ints = np.full(wiring.nodes, -1)
         self.next_hop[routed] = receivers[best][first]
         self.distance = hops_to(wiring.only(self.next_hop[senders] == receivers), sinks)
@@ -46,3 +46,20 @@ class Routes:
         while self.next_hop[nodes[-1]] >= 0:
             nodes.append(self.next_hop.item(nodes[-1]))
         return nodes
+
+    def detours(self, node: int) -> list[int]:
+        """The neighbors that are no farther from a sink, and can do without the node's next hop.
+
+        The nearest come first. If the next hop is the sink, only the link to it is avoided.
+        """
+        relay = self.next_hop.item(node)
+        avoided = {node} if relay in self.sinks else {node, relay}
+        others = [
+            other
+            for other in self._wiring.outward[node]
+            if other != relay
+            and self.distance[other] <= self.distance[node]
+            and avoided.isdisjoint(path := self.path(other))
+            and path[-1] == self.path(node)[-1]
+        ]
+        return sorted(others, key=self.distance.item) if relay >= 0 else []

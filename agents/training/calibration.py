@@ -72,6 +72,12 @@ def widen(span: Tensor, values: Floats) -> None:
     ends[:] = values.min(initial=ends[0]), values.max(initial=ends[1])
 
 
+def tight_span(values: Floats) -> Tensor:
+    """Without zero, which would waste a quantizer's levels on values with an offset."""
+    low, high = values.min(), values.max()
+    return torch.tensor([low, high] if low < high else [min(low, 0), max(high, 0)])
+
+
 def learn_readings(model: Gnn, samples: Samples) -> Floats:
     """Learn their means, and return their variances [nodes, features]."""
     # Squares are taken from the first sample, as a large offset would swamp them.
@@ -123,14 +129,16 @@ def learn_spans(form: MatrixForm, samples: Samples) -> None:
     count = max(_FEWEST_SAMPLES, _SPAN_BUDGET // max(1, work * shift.nnz))
     step = max(1, CHUNK_VALUES // (samples.nodes * max(phase.width for phase in phases)))
     model.spans.zero_()
+    ends = []
     for _, signals in samples.spaced(count).chunks(min(step, CALIBRATION_BATCH)):
         *diffused, features = map(np.asarray, sent_signals(form, signals))
         widen(model.input_span, signals)
         widen(model.spans[-1], features)
+        ends += [features.min(), features.max()]
         for phase, x in zip(phases, diffused, strict=False):
             values = phase.padded(x, samples.nodes).transpose(1, 0, 2).reshape(samples.nodes, -1)
             for round in phase.rounds:
                 widen(model.spans[round], values)
                 values = np.asarray(shift @ values)
     if model.sizes.everywhere:
-        model.output_span.copy_(model.spans[-1])
+        model.output_span.copy_(tight_span(np.array(ends)))

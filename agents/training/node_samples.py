@@ -23,7 +23,7 @@ class NodeSamples:
         lags, *shape = model.center.shape
         self._lags = np.arange(lags)[::-1]
         self._registers = np.zeros((lags - 1 + len(samples), len(self._nodes), *shape))
-        self._sent_span, self._reading_span = torch.zeros(2, 2, dtype=torch.float64)
+        self._sent_span = torch.zeros(2, dtype=torch.float64)
 
     def fill(self, fabrics: Iterable[Fabric[Any]]) -> None:
         """Run the stream, with a fabric for each tick. Registers do not depend on the weights."""
@@ -33,7 +33,6 @@ class NodeSamples:
             registers = calibration.bounded(program.past[0, :, 0])
             row[:] = registers[self._nodes]
             calibration.widen(self._sent_span, registers[..., :-1])
-            calibration.widen(self._reading_span, signal)
 
     def forward(self, batch: Ints) -> Tensor:
         return self._model.network()(self._pasts(batch))[:, 0]
@@ -45,7 +44,8 @@ class NodeSamples:
     def calibrate(self) -> None:
         """Set the model's constants from these samples."""
         model, chosen = self._model, self._spaced()
-        model.spans[0], model.input_span[:] = self._sent_span, self._reading_span
+        ends = np.array([(signal.min(), signal.max()) for signal in self._samples])
+        model.spans[0], model.input_span[:] = self._sent_span, calibration.tight_span(ends)
         if not model.settings.standardize:
             return
         pasts = self._pasts(chosen)

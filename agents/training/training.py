@@ -112,7 +112,7 @@ def _teach_streaming(
     model.double()
     if model.sizes.everywhere:
         with torch.no_grad():
-            calibration.widen(model.output_span, model.network()(clean).numpy())
+            model.output_span[:] = calibration.tight_span(model.network()(clean).numpy())
 
 
 def _first_registers(form: MatrixForm, samples: Samples) -> Floats:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from aggsim.scenarios.sweeps.sweep_result import Cost, PointResult, Sweep
 
 _MOST_FAILURES, _MOST_NOTES = 5, 10
+_PERSISTENCE = "errors.persistence_rmse"
+_LASTING = {"worst_node_bytes": "busiest node", "lifetime_days": "days"}
 
 
 def command(
@@ -39,8 +41,20 @@ def command(
         float | None, typer.Option(help="The same for any score, such as an RMSE at most.")
     ] = None,
     by: Annotated[
-        Literal["rounds", "messages", "frames", "bytes", "latency", "airtime", "energy"],
-        typer.Option(help="What cheapest means. Rounds include the readout's hops."),
+        Literal[
+            "rounds",
+            "messages",
+            "frames",
+            "bytes",
+            "latency",
+            "airtime",
+            "energy",
+            "worst_node_bytes",
+            "lifetime",
+        ],
+        typer.Option(
+            help="What cheapest means. Rounds include the readout's hops; lifetime is the longest."
+        ),
     ] = "rounds",
 ) -> None:
     """Run a scenario over many settings and seeds, and write a report. Run it again to resume."""
@@ -57,6 +71,8 @@ def command(
     varied: dict[str, list[object]] = {}
     for key, text in (split_assignment(text, "--vary") for text in vary or ()):
         varied.setdefault(key, []).extend(split_values(text))
+    if goal is not None and (score_name := _score_name(scenario, options.overrides(settings))):
+        _check_goal(goal, by, score_name, target is None)
     with options.results_only(), resumable():
         result = aggsim.sweep(
             scenario,
@@ -71,13 +87,31 @@ def command(
         )
     _print_points(result)
     say(f"\nResults in {result.folder}; the report is {result.folder / 'report.html'}")
-    if target_accuracy is not None and result.score_name != "accuracy":
-        raise InputError(
-            f"--target-accuracy: this task is scored by {result.score_name}; use --target"
-        )
     if goal is not None:
+        _check_goal(goal, by, result.score_name, target is None)
         say(_decision(result, goal, by))
     exit_if_failed(result)
+
+
+def _score_name(scenario: str, overrides: dict[str, object]) -> str | None:
+    """None if that takes one of the varied values to tell."""
+    from aggsim.scenarios.config.loading import load
+    from aggsim.scenarios.config.scenario import Scenario
+    from aggsim.scenarios.runs.problem import Problem, Supplied
+
+    try:
+        problem = Problem.of(Scenario.of(load(scenario).changed(overrides).table), Supplied())
+    except InputError:
+        return None
+    return "accuracy" if problem.task.classes else "rmse"
+
+
+def _check_goal(goal: float, by: "Cost", score_name: str, as_accuracy: bool) -> None:
+    from aggsim.scenarios.sweeps.sweep_result import check_target
+
+    if as_accuracy and score_name != "accuracy":
+        raise InputError(f"--target-accuracy: this task is scored by {score_name}; use --target")
+    check_target(goal, by, score_name)
 
 
 @contextmanager
@@ -110,6 +144,7 @@ def _print_points(result: "Sweep") -> None:
     ruler = _ruler(result)
     header = ["n", ruler.noun, "answered", "rounds", "hops", "messages", "bytes", "latency"]
     radio = any("energy_j.total" in point.figures for point in result.points)
+    lasts = any("lifetime_days" in point.figures for point in result.points)
     rows = []
     for point in result.points + result.baselines:
         names = [written(point.values.get(key, "")) for key in result.keys] or [""]
@@ -123,9 +158,15 @@ def _print_points(result: "Sweep") -> None:
             ]
             for name, unit in (("latency_s.mean", "s"), ("energy_j.total", "J"))[: 1 + radio]:
                 cells.append(quantity(means[name], unit) if name in means else "")
+            if lasts:
+                cells += [number(means[name]) if name in means else "" for name in _LASTING]
         rows.append(cells)
-    print_table(rows, [*(result.keys or [""]), *header, *["energy"] * radio])
+    print_table(
+        rows, [*(result.keys or [""]), *header, *["energy"] * radio, *[*_LASTING.values()] * lasts]
+    )
     one = len(result.seeds) == 1
+    for value in {p.figures[_PERSISTENCE].mean for p in result.points if _PERSISTENCE in p.figures}:
+        say(f"Persistence, the forecast that nothing changes, has an RMSE of {number(value)}.")
     say("With one seed there is no interval." if one else "± is the 95% interval over seeds.")
     if any(p.figures["score"].tied for p in result.points + result.baselines if p.n):
         say("Equal seeds give no interval, and no certainty: the CSV files have each trial's own.")

@@ -7,6 +7,7 @@ from aggsim.protocols.protocol import Protocol
 from aggsim.scenarios.config.scenario import Table
 
 PERFECT, REORDERING, DUPLICATION = "a perfect network", "reordering", "duplication"
+MERGING = "a merged readout"
 
 _GRAPHS: dict[str, Table] = {
     "a line": {"kind": "line", "nodes": 5},
@@ -25,10 +26,12 @@ _TIMELY: dict[str, Table] = {
     "duplication and reordering": {"latency": "1us", "jitter": "20us", "duplicate": 0.5},
     "slow CNNs": {"latency": "1us", "jitter": "0.5us", "compute": "50us"},
     "pruning": {"latency": "1us", "jitter": "0.5us"},
+    MERGING: {"latency": "1us", "jitter": "20us", "duplicate": 0.5},
 }
 _HARSH: dict[str, Table] = {
     "loss": {"jitter": "1ms", "loss": 0.2, "duplicate": 0.1},
     "late messages": {"jitter": "150ms"},
+    f"{MERGING} and loss": {"jitter": "1ms", "loss": 0.2},
 }
 
 # On these, each case also runs as a stream, and then with a streaming model's outputs at all nodes.
@@ -51,14 +54,21 @@ class Case:
         return "period" in self.table["task"]
 
     @property
+    def merges(self) -> bool:
+        return self.network.startswith(MERGING)
+
+    @property
     def timely(self) -> bool:
         """Whether every message comes, and comes soon."""
         return self.network in _TIMELY
 
 
-def cases(protocol: Protocol, settings: Table) -> Iterator[Case]:
+def cases(protocol: Protocol, settings: Table, can_merge: bool) -> Iterator[Case]:
     networks = _TIMELY | (_HARSH if protocol.tolerates_loss else {})
     for network, links in networks.items():
+        merge = {"merge": True} if network.startswith(MERGING) else {}
+        if merge and not can_merge:
+            continue
         for graph, shape in _GRAPHS.items():
             one_way = shape.get("directed", False)
             if one_way and protocol.acknowledges == "everything":
@@ -73,9 +83,11 @@ def cases(protocol: Protocol, settings: Table) -> Iterator[Case]:
                 "model": {"selection": selection, "stages": stages},
                 "training": {"epochs": 0},
                 "network": links,
-                "protocol": {"codec": "float64", "prune": network == "pruning"} | settings,
+                "protocol": {"codec": "float64", "prune": network == "pruning"} | settings | merge,
             }
             yield Case(graph, network, table)
+            if merge and not one_way:
+                yield Case(graph, network, table | _STREAMING | {"role": "collect"})
             if network in _STREAMED:
                 yield Case(graph, network, table | {"task": table["task"] | {"period": _PERIOD}})
                 yield Case(graph, network, table | _STREAMING)

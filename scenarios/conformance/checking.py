@@ -30,6 +30,7 @@ DETERMINISTIC = "is deterministic"
 EXACT = "is exact on a perfect network"
 UNDISTURBED = "is undisturbed by reordering, duplicates and pruning"
 ISOLATED = "passes values only over the bus"
+MERGES = "carries a merged readout"
 STREAMS = "does all that from tick to tick"
 
 _TOLERANCE = 1e-9
@@ -81,19 +82,22 @@ def check_protocol(protocol: type[Protocol] | str, /, **parameters: Any) -> Conf
     if fixed := {"name", "codec", "prune", "spread"} & set(parameters):
         raise InputError(f"protocol.{min(fixed)}: the checks set this themselves")
     settings = load({"protocol": {"name": protocol, **parameters}}).table["protocol"]
-    declared = ProtocolSettings.of(settings).stack().instance()
+    stack = ProtocolSettings.of(settings).stack()
+    declared, can_merge = stack.instance(), "merge" not in stack.parameters
     checks: dict[str, bool | None] = dict.fromkeys(
-        [FINISHES, DETERMINISTIC, EXACT, UNDISTURBED, ISOLATED, STREAMS]
+        [FINISHES, DETERMINISTIC, EXACT, UNDISTURBED, ISOLATED, MERGES, STREAMS]
     )
     failures: list[Failure] = []
     on_perfect: dict[str, list[Outcome]] = {}
     with one_thread():
-        for case in sorted(cases(declared, settings), key=lambda case: case.in_stream):
-            # A stream would only show the same faults again.
-            if case.in_stream and failures:
+        for case in sorted(
+            cases(declared, settings, can_merge), key=lambda case: (case.in_stream, case.merges)
+        ):
+            # These would only show the same faults again.
+            if (case.in_stream or case.merges) and failures:
                 break
             for found, fault in _examine(case, declared.approximate, on_perfect):
-                check = STREAMS if case.in_stream else found
+                check = MERGES if case.merges else STREAMS if case.in_stream else found
                 if checks[check] is not False:
                     checks[check] = fault is None
                     if fault is not None:
@@ -117,6 +121,8 @@ def _examine(
         yield FINISHES, str(error)
         return
     stall = next((outcome.stall for outcome in bench.outcomes if outcome.stall), None)
+    if case.table.get("role") == "collect" and not case.timely:
+        stall = None  # an output that is lost on its way back is no fault of the protocol
     yield FINISHES, stall and _with_hint(stall, case)
     repeats = all(difference(a, b, 0) is None for a, b in zip(bench.outcomes, again, strict=True))
     fault = "Two runs with one seed differ. Draw from self.node.rng, and keep state on self."
@@ -184,7 +190,8 @@ class _Bench:
         self._samples = experiment.problem.task.test.kept()
         self._signals = self._samples.signals(np.arange(len(self._samples)))
         self._form = experiment.central(Trained.fresh(experiment).model)
-        self._engine = AgentEngine(experiment.deployment, self._form.model, scenario.seed)
+        model = experiment.in_role(self._form.model)
+        self._engine = AgentEngine(experiment.deployment, model, scenario.seed)
         self.outcomes = self.run()
 
     def run(self) -> list[Outcome]:

@@ -45,6 +45,7 @@ class Edges:
     link_values: Mapping[str, Floats] = field(default_factory=dict)
     trace: DeliveryTrace | None = None
     notes: tuple[str, ...] = ()
+    meters: Floats | None = None
 
     def noting(self, *notes: str) -> "Edges":
         return replace(self, notes=self.notes + notes)
@@ -113,6 +114,7 @@ class Edges:
             directed=self.directed,
             labeled=self.labeled,
             positions=self.positions,
+            meters=self.meters,
             communities=self.communities,
             link_values={name: column[kept] for name, column in values.items()},
             trace=self.trace,

@@ -36,6 +36,8 @@ class Graph:
     ordered: bool = True
     # The labels before any nodes were dropped, which is what a user's signals follow.
     original_labels: tuple[Label, ...] | None = None
+    # [N, 2 or 3], where the graph was made from a file of positions, which count as meters.
+    meters: Floats | None = None
 
     @property
     def nodes(self) -> int:

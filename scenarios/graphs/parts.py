@@ -118,6 +118,7 @@ def _keep(graph: Graph, nodes: Mask, entries: Mask) -> Graph:
         labels=tuple(graph.labels[node] for node in np.flatnonzero(nodes).tolist()),
         adjacency=csr_array((graph.adjacency.data[entries], receivers, starts), (count, count)),
         positions=None if graph.positions is None else graph.positions[nodes],
+        meters=None if graph.meters is None else graph.meters[nodes],
         communities=communities,
         link_values={name: values[entries] for name, values in graph.link_values.items()},
         trace=trace,

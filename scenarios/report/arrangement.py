@@ -10,7 +10,7 @@ from aggsim.scenarios.report.rulers import RULERS
 from aggsim.scenarios.report.wording import short_names, written
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.records import Manifest
-from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep
+from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, price
 
 MOST_PARTS = 12
 _DURATIONS = (
@@ -188,8 +188,10 @@ def _unbeaten(
     """Without those that another matches in score and cost all along. Of equals, the first."""
 
     def demerits(point: PointResult) -> tuple[float, float]:
-        score, price = point.figures.get("score"), point.figures.get(cost or "")
-        return -sign * score.mean if score else math.inf, price.mean if price else math.inf
+        score, spent = point.figures.get("score"), point.figures.get(cost or "")
+        return -sign * score.mean if score else math.inf, price(
+            cost or "", spent.mean
+        ) if spent else math.inf
 
     def matches(one: list[PointResult], other: list[PointResult]) -> bool:
         pairs = zip(map(demerits, one), map(demerits, other), strict=False)

@@ -20,7 +20,7 @@ from aggsim.scenarios.report.rulers import ANSWERED, Ruler
 from aggsim.scenarios.report.scales import scale_error, scale_percent, scale_x
 from aggsim.scenarios.report.wording import fitted, written
 from aggsim.scenarios.sweeps.statistics import Estimate
-from aggsim.scenarios.sweeps.sweep_result import COSTS, PointResult
+from aggsim.scenarios.sweeps.sweep_result import COSTS, PointResult, price
 
 # Baselines are black and open, so that a point in the same place shows through.
 _BASELINE_MARKERS = "Dhp*dH8os^v"
@@ -62,7 +62,7 @@ def draw_curves(arrangement: Arrangement, part: Part, x: Abscissa) -> Figure:
     entries: list[tuple[Artist, str]] = []
     rulers = {"score": arrangement.ruler, "answered": ANSWERED}
     for panel, name in zip(panels, rulers, strict=False):
-        pen = _Pen(panel, x, name, rulers[name], arrangement.most_seeds)
+        pen = Pen(panel, x, name, rulers[name], arrangement.most_seeds)
         # Later markers are smaller, so that those beneath them show.
         sizes = np.linspace(min(5 + 0.9 * len(part.series), 7.5), 5, len(part.series))
         drawn = [(pen.series(s, size), s.label) for s, size in zip(part.series, sizes, strict=True)]
@@ -103,7 +103,7 @@ def _set_scales(panels: Sequence[Axes], arrangement: Arrangement, x: Abscissa) -
 
 
 @dataclass(frozen=True)
-class _Pen:
+class Pen:
     """Draws the figure called `name`."""
 
     axes: Axes
@@ -168,12 +168,17 @@ class _Pen:
 
 
 def _draw_front(axes: Axes, rivals: list[PointResult], x: Abscissa, ruler: Ruler) -> Line2D | None:
-    pairs = [(at.mean, ruler.sign * p.figures["score"].mean) for p in rivals if (at := x.of(p))]
+    sign = price(x.cost or "", 1)
+    pairs = [
+        (sign * at.mean, ruler.sign * p.figures["score"].mean) for p in rivals if (at := x.of(p))
+    ]
     if len(pairs) < 2:
         return None
-    front = [(cost, ruler.factor * ruler.sign * merit) for cost, merit in pareto_front(pairs)]
+    front = [
+        (sign * cost, ruler.factor * ruler.sign * merit) for cost, merit in pareto_front(pairs)
+    ]
     # Steps, because nothing was measured between two points.
-    xs, ys = zip(*front, (axes.get_xlim()[1], front[-1][1]), strict=True)
+    xs, ys = zip(*front, (axes.get_xlim()[sign > 0], front[-1][1]), strict=True)
     look: dict[str, Any] = {"color": "#dcdcdc", "linewidth": 4.5, "solid_capstyle": "round"}
     return axes.plot(xs, ys, drawstyle="steps-post", zorder=1, gid="front", **look)[0]
 

@@ -43,7 +43,7 @@ def node_charts(summary: Summary, details: Details) -> Iterator[Chart]:
             figure = _ranking(details, load, label)
             caption = "The graph has no positions, and too many links to draw."
         else:
-            figure = _map(details, points, load, label)
+            figure = _map(details, points, load, label, is_error=name == "error")
             own = details.positions is not None
             caption = (
                 "Nodes are at their positions." if own else "Distances resemble those in hops."
@@ -64,7 +64,7 @@ def _positions(details: Details) -> Floats | None:
     return layout(Graph(tuple(details.labels), csr_array(one_way + one_way.T)))
 
 
-def _map(details: Details, points: Floats, load: Floats, label: str) -> Figure:
+def _map(details: Details, points: Floats, load: Floats, label: str, is_error: bool) -> Figure:
     figure = chart.new_figure(4.6)
     axes = figure.subplots()
     if details.edges:
@@ -86,7 +86,7 @@ def _map(details: Details, points: Floats, load: Floats, label: str) -> Figure:
         float(np.clip(6000 / len(load), 1.5, 36)),
         load[order],
         cmap="viridis_r",
-        vmin=0,
+        vmin=np.nanmin(load) if is_error and np.nanmin(load) < np.nanmax(load) else 0,
         vmax=np.nanmax(load) or 1,
         plotnonfinite=True,
         edgecolors=chart.MUTED,
@@ -101,10 +101,14 @@ def _map(details: Details, points: Floats, load: Floats, label: str) -> Figure:
     axes.set_axis_off()
     chart.settle(figure)
     axes.apply_aspect()
-    first = details.stages[0] if details.stages else []
+    named = details.stages[0] if details.stages else []
+    named = named[: _MOST_NAMED if len(named) <= _MOST_NAMED else 1]
+    if details.node_scores is not None:
+        highest = np.argsort(-load, kind="stable")[: len(load) if len(load) <= _MOST_NAMED else 3]
+        named = [*dict.fromkeys([*named, *highest.tolist()])]
     names = [
         PointName(points[node, 0], points[node, 1], fitted(details.labels[node], 20), chart.INK)
-        for node in first[: _MOST_NAMED if len(first) <= _MOST_NAMED else 1]
+        for node in named
     ]
     name_points(axes, names, points)
     return figure

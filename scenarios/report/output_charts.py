@@ -68,9 +68,9 @@ def _over_time(
 ) -> Chart:
     figure, ruler = chart.new_figure(3.2), RULERS[summary.score.name]
     axes = figure.subplots()
-    style = ".-" if summary.everywhere or summary.errors else "."
+    style, size = (".-", 2) if summary.everywhere or summary.errors else ("|", 8)
     (own,) = axes.plot(
-        ruler.factor * np.array(scores), style, color=COLORS[0], lw=1, ms=2, zorder=3
+        ruler.factor * np.array(scores), style, color=COLORS[0], lw=1, ms=size, zorder=3
     )
     if details.persistence is not None:
         (other,) = axes.plot(np.array(details.persistence, float), color=COLORS[1], lw=1)

@@ -29,6 +29,8 @@ def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
     if s.readout_complete < 1:
         yield "  whole readout", f"in {percent(s.readout_complete)} of inferences"
     yield "Bytes", f"{number(s.payload_bytes)} of payload, {number(s.header_bytes)} of headers"
+    if s.worst_node_bytes is not None:
+        yield "  busiest node", number(s.worst_node_bytes)
     times = (f"{name} {quantity(time_s, 's')}" for name, time_s in s.latency_s or ())
     yield "Latency", ", ".join(times) or "none answered"
     if s.airtime_s is not None and s.energy_j is not None:
@@ -37,8 +39,11 @@ def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
         yield "Energy", "{total} in all, {worst_node} at the worst node".format(**joules)
         yield (
             "  of that",
-            "{transmit} to transmit, {receive} to receive, {idle} idle".format(**joules),
+            "{transmit} to transmit, {receive} to receive, {idle} idle".format(**joules)
+            + f", {joules['sleep']} asleep" * bool(s.energy_j.sleep),
         )
+    if s.lifetime_days is not None:
+        yield "Lifetime", f"{number(s.lifetime_days)} days, until the first battery is empty"
 
 
 def _quality(s: Summary) -> Iterator[tuple[str, str]]:

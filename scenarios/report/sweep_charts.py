@@ -11,6 +11,7 @@ from aggsim.scenarios.report.chart import Chart
 from aggsim.scenarios.report.curves import Abscissa, draw_curves
 from aggsim.scenarios.report.heat_map import heat_maps
 from aggsim.scenarios.report.numerals import prefixed
+from aggsim.scenarios.report.tradeoffs import draw_tradeoffs
 from aggsim.scenarios.report.wording import fitted
 from aggsim.scenarios.sweeps.statistics import Estimate
 from aggsim.scenarios.sweeps.sweep_result import COSTS, Cost, PointResult
@@ -38,8 +39,14 @@ _COSTS: dict[Cost, tuple[str, str, str]] = {
     "energy": (
         "Energy per inference, all nodes",
         "J",
-        "For transmitting, receiving and idle listening.",
+        "For transmitting, receiving, idle listening and sleeping.",
     ),
+    "worst_node_bytes": (
+        "Bytes per inference from the busiest node",
+        "",
+        "Payload and headers. The busiest may be the sink.",
+    ),
+    "lifetime": ("Lifetime (days)", "", "Until the first battery is empty. More is better."),
 }
 _KEY_LABELS = {"q": "Register length q", "loss": "Link loss probability"}
 
@@ -77,7 +84,10 @@ def _cost_charts(arrangement: Arrangement, cost: Cost) -> Iterator[Chart]:
 
     x, ruler = Abscissa(label, place, arrangement.along, name), arrangement.ruler
     yield from _numbered(
-        f"{ruler.name}-{cost}", f"{ruler.title} against {cost}", caption, _parts(arrangement, x)
+        f"{ruler.name}-{cost}".replace("_", "-"),
+        f"{ruler.title} against {cost}".replace("_", " "),
+        caption,
+        _parts(arrangement, x),
     )
 
 
@@ -88,12 +98,25 @@ def _key_charts(arrangement: Arrangement) -> Iterator[Chart]:
         title = f"{arrangement.ruler.title} against {arrangement.short[key]}"
         caption = f"Each line joins points that differ only in {key}."
         figures = _parts(arrangement, _key_axis(arrangement, key))
+        if any("lifetime_days" in point.figures for point in arrangement.sweep.points):
+            x = _key_axis(arrangement, key)
+            parts = [
+                (p.title, draw_tradeoffs(arrangement, p, x))
+                for p in arrangement.parts(key)[:MOST_PARTS]
+            ]
+            yield from _numbered(
+                f"tradeoffs-by-{name}",
+                f"Quality and cost against {arrangement.short[key]}",
+                caption,
+                parts,
+            )
         yield from _numbered(f"{arrangement.ruler.name}-by-{name}", title, caption, figures)
 
 
 def _key_axis(arrangement: Arrangement, key: str) -> Abscissa:
     numbers, short, size = arrangement.numbers[key], arrangement.short[key], 1.0
     label = _KEY_LABELS.get(short, "") if key.startswith(("model", "network")) else ""
+    label = "Nodes" if key == "graph.nodes" else label
     label = label or fitted(key, 50)
     if unit := arrangement.unit(key):
         unit, size = prefixed(max(numbers.values()), unit)

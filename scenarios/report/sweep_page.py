@@ -28,11 +28,15 @@ _COLUMNS = (
     ("latency_s.mean", "Latency", "s"),
     ("airtime_s", "Airtime", "s"),
     ("energy_j.total", "Energy", "J"),
+    ("worst_node_bytes", "Busiest node's bytes", ""),
+    ("lifetime_days", "Lifetime (days)", ""),
 )
 _BASELINES = {
     "no exchange": "In “no exchange” every q is 1, so nothing travels but any readout.",
     "collect": "In “collect” the readings travel to the sink, which runs the whole model. Where "
     "every node has an output, those travel back.",
+    "merged collect": "In “merged collect” each relay sends one message for its whole branch, and "
+    "the deadlines allow for queues.",
     "coarsening": "“Coarsening” is a central model with no network, so it has only an accuracy.",
 }
 

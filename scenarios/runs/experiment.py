@@ -3,17 +3,22 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy.sparse import coo_array
 
 from aggsim.agents.engines.choice import check_lossy_training
 from aggsim.agents.fabric import Model
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.collect import Collect, collect_phases, sink_for_each_piece
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.matrix_form import MatrixForm
+from aggsim.agents.models.merged import Merged
 from aggsim.agents.models.settings import StreamingSettings
 from aggsim.agents.selection.rules import select
-from aggsim.agents.setup.deployment import Deployment, routes_for
+from aggsim.agents.setup.deployment import Deployment, answers_back, routes_for
 from aggsim.agents.setup.shift import shift_operator
+from aggsim.agents.training.calibration import sent_signals
+from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.problem import Problem
 from aggsim.simulator.base.arrays import Sparse
@@ -22,6 +27,9 @@ from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import Topology
+
+# So many training samples give a merged readout's quantizer its span.
+_TYPICAL_SAMPLES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,20 +63,28 @@ class Experiment:
             sinks = selected[:1]
         order = np.argsort(topology.link_numbers(senders, receivers))
         own = {key: values[between][order] for key, values in graph.link_values.items()}
+        meters = scenario.network.meters(graph.positions, graph.meters)
         roles = {"sink": sinks[0]} if sinks else {}
-        network = Network(topology, scenario.network, own, graph.trace, roles)
+        network = Network(topology, scenario.network, own, graph.trace, roles, meters)
         for node in network.faults.slowdown.keys() - set(selected):
             raise InputError(
                 f"network.faults.slow: node {graph.labels[node]!r} is not selected, so it computes "
                 "nothing"
             )
         stack, phases = scenario.protocol.stack(), scenario.model.phases(selected, sizes)
-        routes = routes_for(stack.instance(), network, sinks, and_back=sizes.everywhere)
+        two_way = sizes.everywhere or answers_back(stack, network)
+        routes = routes_for(stack.instance(), network, sinks, two_way)
         if collects:
             phases = collect_phases(phases, sizes, topology, routes, stack.prune)
+        elif (
+            stack.options.merge
+            and phases[-1].kind == "readout"
+            and len(phases[-1].holders or ()) > 1
+        ):
+            phases[-1] = phases[-1]._replace(width=sizes.outputs, adds=True)
         deployment = Deployment.of(network, stack, shift, phases, routes, problem.task.period_s)
         if to_be_trained and scenario.training.through_network:
-            check_lossy_training(deployment)
+            check_lossy_training(deployment, isinstance(scenario.model, StreamingSettings))
         return cls(scenario, problem, selected, deployment)
 
     def central(self, gnn: Gnn) -> MatrixForm:
@@ -76,6 +92,10 @@ class Experiment:
 
     def in_role(self, gnn: Gnn) -> Model:
         """What the nodes run."""
+        if isinstance(gnn, AggregationGnn) and self.deployment.schedule.phases[-1].adds:
+            typical = self.problem.task.train.spaced(_TYPICAL_SAMPLES).chunks(CALIBRATION_BATCH)
+            form = self.central(gnn)
+            return Merged(gnn, torch.cat([sent_signals(form, x)[-1] for _, x in typical]))
         if self.scenario.role != "collect":
             return gnn
         schedule, shift = self.deployment.schedule, self.deployment.weights.shift
@@ -89,6 +109,11 @@ def _ranked(scenario: Scenario, problem: Problem, topology: Topology, shift: Spa
         chosen = [topology.find(label, "model.selection") for label in model.selection]
     else:
         chosen = select(model.selection, shift, adjacency, model.ranked, scenario.seed)
+    if model.sink is not None:
+        sink = topology.find(model.sink, "model.sink")
+        if isinstance(model.selection, list) and sink not in chosen:
+            raise InputError(f"model.sink: node {model.sink!r} is not in the list model.selection")
+        chosen = [*dict.fromkeys([sink, *chosen])][: len(chosen)]
     return [*dict.fromkeys([*chosen, *range(topology.nodes)])] if model.takes_all else chosen
 
 

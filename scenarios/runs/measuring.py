@@ -32,7 +32,7 @@ class Measurement:
     central_logits: Floats
     # For numbers, what is scored: in place of a missed output, the last one or the training mean.
     estimates: Floats
-    # Means per inference, by node: [nodes, 2] frames and bytes, and [nodes, 3] joules.
+    # Means per inference, by node: [nodes, 2] frames and bytes, and [nodes, 4] joules.
     load: Floats
     energy_j: Floats
 

@@ -27,7 +27,7 @@ def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str
         *problem.graph.notes,
         *problem.task.notes,
         *_on_links(experiment.scenario, problem, deployment),
-        *_on_streams(experiment),
+        *_on_streams(experiment, measured),
         *[_SHARED_FLOOR] * has_shared_floor(model),
         *_on_timing(deployment, measured),
         *_on_rounding(deployment, measured),
@@ -49,10 +49,28 @@ def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> I
         )
 
 
-def _on_streams(experiment: Experiment) -> Iterator[str]:
+def _on_streams(experiment: Experiment, measured: Measurement) -> Iterator[str]:
     schedule, faults = experiment.deployment.schedule, experiment.scenario.network.faults
     if len(schedule.routes.sinks) > 1:
         yield "Each piece of the graph collects its readings at a sink of its own."
+    timetable = experiment.deployment.timing.timetable
+    if timetable is not None and not timetable.is_fitted:
+        yield (
+            "TSCH's cells repeat here, needed or not, so listening costs more than it must. They "
+            "are cut to measure for a protocol that declares messages_per_round, if it leaves "
+            "acknowledgments to the MAC and network.active is not set."
+        )
+    if schedule.ticks:
+        last_s = len(measured.samples) * schedule.ticks.period_s
+        if any(
+            at >= last_s for at in [*(c.at for c in faults.crashes), *(c.at for c in faults.cuts)]
+        ):
+            yield "A planned fault comes only after the stream has ended."
+    if experiment.problem.task.forecasts and experiment.scenario.model.kind != "streaming":
+        yield (
+            "This model sees no earlier readings, so it may well lose to persistence; model.kind = "
+            '"streaming" does.'
+        )
     random = faults.crash_probability or faults.cut_probability
     if schedule.ticks and random and faults.downtime is None:
         yield (
@@ -68,11 +86,11 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
     if starved and not deployment.stack.instance().tolerates_loss:
         long = "until the tick ends" if deployment.schedule.ticks else "for ever"
         yield f'This protocol waits {long} for a lost message; "deadline" does not.'
-    if any(outcome.hasty for outcome in outcomes):
+    if any(outcome.hasty for outcome in outcomes) and not deployment.stack.options.queues:
         yield (
             "The sink decided without features that were not lost, only slow to come. The "
             "readout's deadline allows a fixed time for each hop and none for queues, so this "
-            "result may say more about the timeout than about the method."
+            "result may say more about the timeout than about the method; see protocol.queues."
         )
     values = sum(ledger.delivered - ledger.counters.get("acks", 0) for ledger in ledgers)
     if 2 * sum(ledger.late for ledger in ledgers) > values > 0:
@@ -81,7 +99,7 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
     if sum(ledger.counters.get("retries", 0) - ledger.dropped.total() for ledger in ledgers) > 0:
         yield (
             "Retries fired for messages that were not lost, which adds to every cost; the timeout "
-            "is shorter than a message and its acknowledgment take."
+            "is shorter than a message and its acknowledgment take; see protocol.retry_after."
         )
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aggsim.scenarios.config.scenario import Scenario, TaskSettings
+from aggsim.scenarios.config.scenario import Scenario, Table, TaskSettings, section
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.settings import PythonGraph
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
@@ -21,6 +21,7 @@ from aggsim.simulator.base.errors import InputError
 if TYPE_CHECKING:
     from aggsim.agents.models.cnn import CnnFactory
 
+_SIGNALS_ALONE = "a forecast takes its targets from the signals; pass those alone"
 _TOGETHER = "signals and labels go together, or signals and targets: pass both or neither"
 
 
@@ -38,8 +39,10 @@ class Supplied:
     def _answers(self) -> Any:
         return self.targets if self.labels is None else self.labels
 
-    def overrides(self) -> dict[str, str]:
-        """The kinds that stand for these in a scenario."""
+    def overrides(self, table: Table) -> dict[str, str]:
+        """The kinds that stand for these in a scenario's table."""
+        if self._answers is not None and section(table, "task").get("kind") == "forecast":
+            raise InputError(_SIGNALS_ALONE)
         if self.labels is not None and self.targets is not None:
             raise InputError("pass labels for classes or targets for numbers, not both")
         if self.signals is None and self._answers is not None:
@@ -50,7 +53,7 @@ class Supplied:
     def task(self, settings: TaskSettings, graph: Graph, seed: int) -> Task:
         if isinstance(settings, ForecastTask):
             if self._answers is not None:
-                raise InputError("a forecast takes its targets from the signals; pass those alone")
+                raise InputError(_SIGNALS_ALONE)
             return settings.adopt(graph, seed, self.signals)
         if self._answers is None:
             raise InputError(f'{_TOGETHER}, unless task.kind is "forecast"')

@@ -31,13 +31,14 @@ class Latency(Record):
 
 
 class Energy(Record):
-    """Joules in an inference: the first four over all nodes, the last at the hungriest one."""
+    """Joules in an inference, over all nodes. `worst_node` is at the hungriest one."""
 
     total: float
     transmit: float
     receive: float
     idle: float
     worst_node: float
+    sleep: float = 0.0
 
 
 class GraphSize(Record):
@@ -107,6 +108,8 @@ class Summary(Record):
     # Whether every node has an output, and the time from tick to tick in a stream.
     everywhere: bool = False
     period_s: float | None = None
+    worst_node_bytes: float | None = None
+    lifetime_days: float | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -21,6 +21,7 @@ from aggsim.scenarios.runs.versions import versions
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import DamagedError, InputError
 from aggsim.simulator.base.formats import FORMAT, check_format
+from aggsim.simulator.topology import Label
 
 R = TypeVar("R", bound=Record)
 
@@ -35,11 +36,16 @@ class Run:
     scenario: Table
     # Where it was saved, if it was.
     folder: Path | None
-    # [inferences, outputs], or [inferences, nodes, outputs] in the order of `summary.selected`.
+    # [inferences, outputs], or [inferences, nodes, outputs] in the order of `nodes`.
     # NaN marks one that did not come. For classes, they are logits.
     outputs: Floats | None = field(default=None, compare=False)
     # What they were scored against: numbers, or positions in `summary.classes` (-1: none).
     targets: Labels | None = field(default=None, compare=False)
+
+    @property
+    def nodes(self) -> list[Label]:
+        """Those that have outputs, in the graph's order, which need not be that of a table."""
+        return self.summary.selected if self.summary.everywhere else self.summary.selected[:1]
 
     def __repr__(self) -> str:
         score = self.summary.score
@@ -83,8 +89,9 @@ def _arrays(run: Run) -> dict[str, bytes]:
     """inferences.csv has room for one class, but not for numbers or for every node's."""
     if run.outputs is None or run.targets is None or run.targets.ndim == 1:
         return {}
-    nodes = run.summary.selected if run.summary.everywhere else run.summary.selected[:1]
-    np.savez(file := io.BytesIO(), outputs=run.outputs, targets=run.targets, nodes=np.array(nodes))
+    np.savez(
+        file := io.BytesIO(), outputs=run.outputs, targets=run.targets, nodes=np.array(run.nodes)
+    )
     return {"outputs.npz": file.getvalue()}
 
 

@@ -70,13 +70,13 @@ def run(
     """
     _check_outputs(out, trace)
     supplied = Supplied(graph, signals, labels, cnn, targets)
-    changes = {**supplied.overrides(), **(overrides or {})}
+    draft = load(DEFAULT if scenario is None else scenario)
+    changes = {**supplied.overrides(draft.table), **(overrides or {})}
     if protocol is not None:
         changes["protocol.name"] = protocol
     for key in changes:
         if key.partition(".")[0] == "sweep":
             raise InputError(f"{key}: applies to a sweep, not to a single run")
-    draft = load(DEFAULT if scenario is None else scenario)
     stored = None if model is None else Trained.stored(Path(model), cnn)
     with draft.named_in_errors():
         if stored is None:

@@ -13,6 +13,7 @@ from aggsim.scenarios.runs.measuring import Measurement
 from aggsim.scenarios.runs.results import Energy, GraphSize, Inference, Latency, Summary
 from aggsim.scenarios.runs.scoring import Tally, quality
 from aggsim.simulator.ledger import Ledger
+from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.topology import Label
 
 _COUNTS = [field.name for field in fields(Ledger) if field.type is int]
@@ -50,6 +51,8 @@ def summarize(
         notes=list(notes),
         everywhere=task.sizes.everywhere,
         period_s=task.period_s,
+        worst_node_bytes=measured.load[:, 1].max(),
+        lifetime_days=_lifetime_days(measured, experiment),
     )
 
 
@@ -69,10 +72,20 @@ def _latency(times_ns: list[int]) -> Latency | None:
 
 
 def _energy(measured: Measurement) -> Energy:
-    transmit, receive, idle = measured.energy_j.sum(axis=0)
+    transmit, receive, idle, sleep = measured.energy_j.sum(axis=0)
     worst = fmean(outcome.ledger.worst_node_energy_j or 0 for outcome in measured.outcomes)
-    total = transmit + receive + idle
-    return Energy(total=total, transmit=transmit, receive=receive, idle=idle, worst_node=worst)
+    total = transmit + receive + idle + sleep
+    return Energy(
+        total=total, transmit=transmit, receive=receive, idle=idle, sleep=sleep, worst_node=worst
+    )
+
+
+def _lifetime_days(measured: Measurement, experiment: Experiment) -> float | None:
+    radio, schedule = experiment.scenario.network, experiment.deployment.schedule
+    if not (isinstance(radio, RadioSettings) and schedule.ticks):
+        return None
+    joules = measured.energy_j.sum(axis=1)
+    return radio.energy.lifetime_days(joules, schedule.ticks.period_s, schedule.routes.sinks)
 
 
 def inferences(measured: Measurement, classes: Sequence[Label]) -> list[Inference]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -14,7 +14,7 @@ from aggsim.scenarios.report.reporting import report
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.axes import read_axes
 from aggsim.scenarios.sweeps.execution import Execution
-from aggsim.scenarios.sweeps.points import COLLECT, NO_EXCHANGE
+from aggsim.scenarios.sweeps.points import COLLECT, MERGED, NO_EXCHANGE
 from aggsim.scenarios.sweeps.sweep_result import Sweep
 from aggsim.scenarios.sweeps.sweeping import run_sweep
 from aggsim.simulator.base.errors import InputError
@@ -25,7 +25,8 @@ class SweepSettings(Settings):
     """The `[sweep]` table of a scenario."""
 
     seeds: Count = 1
-    baselines: bool = True
+    # All, none, or some by name.
+    baselines: bool | list[Literal["no exchange", "collect", "merged collect"]] = True
     vary: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -60,8 +61,8 @@ def sweep(
     """
     execution = Execution(engine, workers, cluster, progress)
     supplied = Supplied(graph, signals, labels, cnn, targets)
-    changes = {**supplied.overrides(), **(overrides or {})}
     draft = load(scenario)
+    changes = {**supplied.overrides(draft.table), **(overrides or {})}
     with draft.named_in_errors():
         draft = draft.changed(changes if seeds is None else changes | {"sweep.seeds": seeds})
         if not isinstance(draft.sweep, dict):
@@ -72,7 +73,8 @@ def sweep(
     for key in changes:
         if varied := next((axis for axis in axes if f"{key}.".startswith(f"{axis}.")), None):
             raise InputError(f"setting {key} has no effect, as {varied} is varied; vary it instead")
-    baselines = (NO_EXCHANGE, COLLECT) if settings.baselines else ()
+    every = NO_EXCHANGE, COLLECT, MERGED
+    baselines = every if settings.baselines is True else [*dict.fromkeys(settings.baselines or ())]
     result = run_sweep(draft, axes, settings.seeds, baselines, supplied, Path(out), execution)
     report(result.folder)
     return result

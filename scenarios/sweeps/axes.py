@@ -21,7 +21,7 @@ MOST_TRIALS = 100_000
 _NUMBER = r"(-?\d+(?:\.\d+)?)"
 _RANGE = re.compile(rf"{_NUMBER}\.\.{_NUMBER}(?::{_NUMBER})?")
 # Tables within a scenario's tables. TOML writes the key a.faults.b just like a table named so.
-_INNER_TABLES = frozenset({"stages", "faults", "replay", "energy"})
+_INNER_TABLES = frozenset({"stages", "faults", "replay", "energy", "path_loss"})
 
 
 def split_values(text: str) -> list[Any]:

@@ -21,6 +21,7 @@ from aggsim.scenarios.sweeps.records import PointRecord
 from aggsim.simulator.base.errors import InputError
 
 NO_EXCHANGE, COLLECT, COARSENING = "no exchange", "collect", "coarsening"
+MERGED = "merged collect"
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class Planner:
                 return {"model.q": 1}
             stages = range(len(model.get("stages", ModelSettings().stages)))
             return {f"model.stages.{n}.q": 1 for n in stages} | {"model.padding": "causal"}
+        if name == MERGED:
+            return {"role": "collect", "protocol.merge": True, "protocol.queues": True}
         return {"role": "collect"} if name == COLLECT else {}
 
     def _point(
@@ -80,6 +83,8 @@ class Planner:
         try:
             table = override(self._base, changes, self._chosen)
             scenario = Scenario.of(table)
+            if baseline == MERGED and not scenario.protocol.stack().options.merge:
+                raise InputError("the protocol has a parameter of its own called merge")
             problem = self._problem_of(scenario)
             self._scores.add(problem.task.sizes.numbers)
             if len(self._scores) > 1:

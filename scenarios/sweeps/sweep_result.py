@@ -15,7 +15,17 @@ from aggsim.scenarios.sweeps.statistics import (
 from aggsim.scenarios.sweeps.store import Store
 from aggsim.simulator.base.errors import InputError
 
-Cost = Literal["rounds", "messages", "frames", "bytes", "latency", "airtime", "energy"]
+Cost = Literal[
+    "rounds",
+    "messages",
+    "frames",
+    "bytes",
+    "latency",
+    "airtime",
+    "energy",
+    "worst_node_bytes",
+    "lifetime",
+]
 
 # The figure that each cost stands for.
 COSTS: dict[Cost, str] = {
@@ -26,7 +36,16 @@ COSTS: dict[Cost, str] = {
     "latency": "latency_s.mean",
     "airtime": "airtime_s",
     "energy": "energy_j.total",
+    "worst_node_bytes": "worst_node_bytes",
+    "lifetime": "lifetime_days",
 }
+
+
+def price(figure: str, value: float) -> float:
+    """The lower, the cheaper. Of a lifetime, more is better."""
+    return -value if figure == COSTS["lifetime"] else value
+
+
 _MOST_NAMED = 4
 
 
@@ -120,10 +139,14 @@ class Sweep:
         good = [p for p in whole if sign * (p.validation["score"].mean - goal) >= -1e-12 * goal]
         priced = [point for point in good if COSTS[by] in point.validation]
         if good and not priced:
-            raise InputError(f"cannot choose by {by}, which only a radio has")
+            has = {"lifetime": "a radio with task.period", "worst_node_bytes": "a newer trial"}
+            raise InputError(f"cannot choose by {by}, which only {has.get(by, 'a radio')} has")
         return min(
             priced,
-            key=lambda point: (point.validation[COSTS[by]].mean, point.validation["bytes"].mean),
+            key=lambda point: (
+                price(COSTS[by], point.validation[COSTS[by]].mean),
+                point.validation["bytes"].mean,
+            ),
             default=None,
         )
 

@@ -109,7 +109,8 @@ class ForecastTask(SampleKeys):
         ticks = len(values) - self.horizon
         if ticks < self.window:
             raise InputError(
-                f"task.horizon: a window of {self.window:,} and a horizon of {self.horizon:,} need "
+                f"task.{'horizon' if self.horizon >= self.window else 'window'}: a window of "
+                f"{self.window:,} and a horizon of {self.horizon:,} need "
                 f"{self.window + self.horizon:,} rows, but task.{purpose} has {len(values):,}"
             )
         ahead = sliding_window_view(truth[1:], self.horizon, axis=0).swapaxes(2, 3)

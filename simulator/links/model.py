@@ -101,8 +101,11 @@ class Links:
     def __init__(self, model: LinkModel, draws: Draws) -> None:
         self._model = model
         self._draws = draws
-        self._moment_s = 0.0 if model.replay is None else model.replay.moment_s(draws)
+        self._start_s = self._moment_s = (
+            0.0 if model.replay is None else model.replay.moment_s(draws)
+        )
         self._ratios = None if model.replay is None else model.replay.ratios(self._moment_s)
+        self._by_channel: Floats | None = None
         self._bursts: dict[int, tuple[int, bool]] = {}
         self._first_delays: dict[Tag, list[int] | int] = {}
         self.bandwidth, self.instant = model.bandwidth, model.instant
@@ -113,19 +116,28 @@ class Links:
         """Bursts go on, and a replayed trace keeps up with the clock."""
         self._first_delays.clear()
         if (replay := self._model.replay) is not None:
-            self._ratios = replay.ratios(self._moment_s + now_ns / 1e9)
+            self._moment_s, self._by_channel = self._start_s + now_ns / 1e9, None
+            self._ratios = replay.ratios(self._moment_s)
 
-    def loses(self, link: int, tag: Tag, nth: int, fragment: int = 0) -> bool:
-        model, suffix = self._model, f" {fragment}" if fragment else ""
+    def loses(
+        self, link: int, tag: Tag, nth: int, part: int | str = 0, channel: int | None = None
+    ) -> bool:
+        """`part` tells a message's frames apart. With no `channel`, they hop evenly over all."""
+        model, suffix = self._model, f" {part}" if part else ""
         if model.settings.burst is not None:
             lost = self._step_burst(link, model.settings.burst)
         else:
             lost = (
                 model.lossy and self._draws.one("loss" + suffix, link, tag, nth) < model.loss[link]
             )
-        if lost or self._ratios is None:
+        if lost or self._ratios is None or model.replay is None:
             return lost
-        return self._draws.one("replay" + suffix, link, tag, nth) >= self._ratios[link]
+        ratio = self._ratios[link]
+        if channel is not None:
+            if self._by_channel is None:
+                self._by_channel = model.replay.ratios_by_channel(self._moment_s)
+            ratio = self._by_channel[link, channel]
+        return self._draws.one("replay" + suffix, link, tag, nth) >= ratio
 
     def delay_ns(self, link: int, tag: Tag, nth: int, purpose: str = "delay") -> int:
         model = self._model

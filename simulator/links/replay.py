@@ -35,7 +35,8 @@ class Replay:
         self._times_s = trace.times_s[rows[order]]
         self._ratios = trace.ratios[rows[order]]
         self._at_s = settings.at
-        self._channels = len(channels)
+        self.channels = len(channels)
+        self._series = series
         self._links = len(topology.links)
         counts = np.diff(self._firsts, append=len(rows))
         self.mean_ratios = self._by_link(np.add.reduceat(self._ratios, self._firsts) / counts)
@@ -45,11 +46,21 @@ class Replay:
         return draws.one("moment", 0) * self._length_s if self._at_s is None else self._at_s
 
     def ratios(self, moment_s: float) -> Floats:
-        """Each link's delivery ratio at a moment. Past its end, the trace begins again."""
+        """Each link's delivery ratio at a moment, over all channels."""
+        return self._by_link(self._latest(moment_s))
+
+    def ratios_by_channel(self, moment_s: float) -> Floats:
+        """[links, channels], the channels in rising order."""
+        ratios = np.zeros(self._links * self.channels)
+        ratios[self._series] = self._latest(moment_s)
+        return ratios.reshape(-1, self.channels)
+
+    def _latest(self, moment_s: float) -> Floats:
+        """Past its end, the trace begins again."""
         if moment_s > self._length_s > 0:
             moment_s %= self._length_s
         so_far = np.add.reduceat((self._times_s <= moment_s).astype(np.int64), self._firsts)
-        return self._by_link(self._ratios[self._firsts + np.maximum(so_far - 1, 0)])
+        return self._ratios[self._firsts + np.maximum(so_far - 1, 0)]
 
     def _by_link(self, ratios: Floats) -> Floats:
-        return np.bincount(self._link_of_series, ratios, self._links) / self._channels
+        return np.bincount(self._link_of_series, ratios, self._links) / self.channels

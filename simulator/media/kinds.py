@@ -7,8 +7,15 @@ from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.media.point_to_point import PointToPointSettings
 from aggsim.simulator.media.radio.csma import CsmaSettings
 from aggsim.simulator.media.radio.tdma import TdmaSettings
+from aggsim.simulator.media.radio.tsch_settings import TschSettings
 
-NetworkSettings = PointToPointSettings | CsmaSettings | TdmaSettings
+NetworkSettings = PointToPointSettings | CsmaSettings | TdmaSettings | TschSettings
+
+_MACS: dict[str, type[NetworkSettings]] = {
+    "csma": CsmaSettings,
+    "tdma": TdmaSettings,
+    "tsch": TschSettings,
+}
 
 
 def medium_settings(table: Mapping[str, Any]) -> type[NetworkSettings]:
@@ -18,6 +25,6 @@ def medium_settings(table: Mapping[str, Any]) -> type[NetworkSettings]:
         return PointToPointSettings
     if medium != "radio":
         raise InputError(f"network.medium: should be 'point-to-point' or 'radio', not {medium!r}")
-    if mac not in ("csma", "tdma"):
-        raise InputError(f"network.mac: should be 'csma' or 'tdma', not {mac!r}")
-    return CsmaSettings if mac == "csma" else TdmaSettings
+    if not isinstance(mac, str) or mac not in _MACS:
+        raise InputError(f"network.mac: should be 'csma', 'tdma' or 'tsch', not {mac!r}")
+    return _MACS[mac]

@@ -1,8 +1,10 @@
 """The seam between the bus and whatever carries its frames."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Annotated, ClassVar, NamedTuple, Protocol, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from aggsim.simulator.base.arrays import Floats, Ints
@@ -11,8 +13,10 @@ from aggsim.simulator.clock import Clock
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.faults import FaultSettings
 from aggsim.simulator.ledger import Load
-from aggsim.simulator.links.model import Links
+from aggsim.simulator.links.model import LinkModel, Links
 from aggsim.simulator.links.settings import LinkSettings
+from aggsim.simulator.media.demand import Demand
+from aggsim.simulator.media.timetable import Timetable
 from aggsim.simulator.topology import Topology
 from aggsim.simulator.wire.encoding import Packet
 from aggsim.simulator.wire.tags import Tag
@@ -27,15 +31,22 @@ class Port(Protocol):
     draws: Draws
     topology: Topology
     links: Links
+    # Set where the medium has asked for them: [nodes, 2 or 3] in meters, and its slots.
+    meters: Floats | None
+    timetable: Timetable | None
     load: Load
-    # The nodes that have crashed.
+    # The nodes that have crashed, the links that are cut, and the nodes whose radio is off.
     down: set[int]
+    cut: set[int]
+    off: set[int]
 
     def use(self, scope: str, tag: Tag, place: int) -> int:
         """Note a use of a tag on a link or at a node, and return its `nth`."""
 
     def note_activity(self) -> None:
         """Something has happened, though it may have reached nobody."""
+
+    def count(self, name: str, amount: float = 1) -> None: ...
 
     def drop(self, packet: Packet, receiver: int, cause: str) -> None: ...
 
@@ -48,7 +59,7 @@ class Port(Protocol):
 
 class Spent(NamedTuple):
     airtime_s: float
-    # [nodes, 3]: for transmitting, receiving and idle listening.
+    # [nodes, 4]: for transmitting, receiving, idle listening and sleeping.
     energy_j: Floats
 
 
@@ -66,6 +77,12 @@ class Medium(ABC):
     def crash(self, node: int) -> None:
         """Drop what a node has not yet finished sending."""
 
+    def restart(self, node: int) -> None:  # noqa: B027
+        """A node is up again, with its radio on."""
+
+    def switch(self, node: int) -> None:  # noqa: B027
+        """A node has just joined or left the port's `off`. What it sends still goes out."""
+
     @property
     def busy(self) -> bool:
         return self.held > 0
@@ -73,7 +90,7 @@ class Medium(ABC):
     def close(self, end_ns: int) -> None:  # noqa: B027
         """Nothing more will happen."""
 
-    def spent(self, up_ns: Ints) -> Spent | None:
+    def spent(self, until_ns: int, up_ns: Ints) -> Spent | None:
         """The cost since it was last asked, if the medium counts that. `up_ns` is by node."""
         return None
 
@@ -83,7 +100,6 @@ class MediumSettings(LinkSettings):
 
     # What to call the medium, if it makes one message's fate depend on another's.
     shared_as: ClassVar[str | None] = None
-    collides: ClassVar[bool] = False
 
     header_bytes: Bytes = 0
     compute: Duration = 0.0
@@ -93,6 +109,29 @@ class MediumSettings(LinkSettings):
     @abstractmethod
     def open(self, port: Port) -> Medium:
         """The medium for one inference or stream."""
+
+    @property
+    def drops(self) -> bool:
+        """Whether it can lose a message of its own accord."""
+        return False
+
+    @property
+    def acknowledges(self) -> bool:
+        return False
+
+    def meters(self, positions: Floats | None, known: Floats | None) -> Floats | None:
+        """Where the nodes are, if it needs that. `known` are the graph's positions in meters."""
+        return None
+
+    def timetable(
+        self, topology: Topology, links: LinkModel, ask: Callable[[], Demand]
+    ) -> Timetable | None:
+        """Its slots, if it gives them out by what an inference needs."""
+        return None
+
+    def turn_s(self, topology: Topology, links: LinkModel, size: int) -> float:
+        """How long one more message of so many bytes in a node's queue may hold up the next."""
+        return 8 * (size + self.header_bytes) / float(links.bandwidth.min(initial=np.inf))
 
     def check_round(self, topology: Topology, duration_s: float, key: str) -> None:
         """Raise if some nodes could never be heard in a round so short. `key` sets its length."""

@@ -184,6 +184,8 @@ class Packet:
     # That of the tick in which it was sent, where its fate is counted whenever it comes.
     ledger: Ledger
     _array: Any = None
+    # Whether it was sent to one neighbor, which a MAC may acknowledge, and not broadcast.
+    addressed: bool = False
 
     def body(self) -> Any:
         """A private copy of the body. A float array is decoded once and then copied."""

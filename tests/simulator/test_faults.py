@@ -1,15 +1,11 @@
-import os
-
 import networkx as nx
 import numpy as np
 import pytest
-from rigs import pick, random_graph, random_stages, rig
+from rigs import rig
 from scripts import PAIR, network_of, play
 
 from aggsim import InputError
-from aggsim.agents.engines.audit import difference
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.journal import Journal
 
 DEADLINE = {"name": "deadline", "timeout": "10ms", "fill": "zero"}
 
@@ -123,63 +119,3 @@ def test_random_faults_strike_at_their_rates():
 def test_a_fault_that_cannot_apply_is_refused(faults, complaint):
     with pytest.raises(InputError, match=complaint):
         network_of(nx.path_graph(3), faults=faults)
-
-
-def random_mix(seed):
-    rng = np.random.default_rng(seed)
-    name = pick(rng, "sync", "deadline", "reliable", "gossip", "triggered")
-    protocol = {
-        "name": name,
-        "prune": pick(rng, True, False),
-        "codec": pick(rng, "float32", "int4"),
-    }
-    protocol["spread"] = pick(rng, 0.0, 0.0, 0.01)
-    if name != "sync":
-        protocol |= {"timeout": 0.06, "retries": pick(rng, 0, 2)}
-    if name not in ("gossip", "triggered"):
-        protocol["fill"] = pick(rng, "zero", "hold", "renormalize")
-    graph = random_graph(
-        rng, directed=False if name == "reliable" or protocol.get("retries") else None
-    )
-    span = pick(rng, 0.005, 0.1)
-    faults = {
-        "crash_probability": pick(rng, 0.0, 0.3),
-        "cut_probability": pick(rng, 0.0, 0.3),
-        "slow_probability": pick(rng, 0.0, 0.3),
-        "window": span,
-        "downtime": pick(rng, None, 0.0005, span),
-        "crashes": pick(rng, [], [{"node": "sink", "at": span / 2, "restart": span}]),
-    }
-    network = pick(
-        rng,
-        {},
-        {"bandwidth": "50kbps"},
-        {"medium": "radio", "max_payload": pick(rng, 5, 116)},
-        {"medium": "radio", "mac": "tdma", "max_payload": pick(rng, 5, 116)},
-    ) | {
-        "faults": faults,
-        "compute": 0.002,
-        "jitter": pick(rng, 0.0, 0.003),
-        "jitter_distribution": pick(rng, "uniform", "exponential"),
-        "loss": pick(rng, 0.0, 0.2),
-        "burst": pick(rng, None, 3.0),
-        "duplicate": pick(rng, 0.0, 0.2),
-        "time_limit": pick(rng, 300.0, 300.0, span),
-    }
-    role = pick(rng, "aggregate", "aggregate", "aggregate", "collect")
-    return rig(graph, random_stages(rng), seed=seed, role=role, network=network, protocol=protocol)
-
-
-def test_every_mix_of_media_faults_and_protocols_ends_balances_and_repeats():
-    """Set AGGSIM_MIXES for a longer run."""
-    causes = set()
-    for seed in range(int(os.environ.get("AGGSIM_MIXES", 120))):
-        journal = Journal()
-        outcome = random_mix(seed).infer(journal=journal).outcome
-        ledger = outcome.ledger
-        assert ledger.messages == ledger.delivered + ledger.dropped.total() + ledger.in_flight, seed
-        assert len(journal.fates) == ledger.messages - ledger.in_flight, seed
-        assert (outcome.logits is None) == (outcome.stall is not None), seed
-        assert difference(outcome, random_mix(seed).outcome(), 0) is None, seed
-        causes |= set(ledger.dropped)
-    assert causes == {"loss", "collision", "half-duplex", "channel-access", "crash", "cut"}

@@ -1,6 +1,6 @@
 """Small streams and tasks with outputs at every node. The models are calibrated, not trained."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import networkx as nx
 import numpy as np
@@ -65,6 +65,7 @@ def stream_rig(
     tables["training"] = {"epochs": 0} | tables.get("training", {})
     scenario = Scenario.of({"seed": seed, "model": model} | tables)
     graph, rng = PythonGraph().adopt(graph), np.random.default_rng(seed)
+    graph = replace(graph, positions=rng.uniform(0, 30, (graph.nodes, 2)))
     own = rng.normal(size=(max(ticks, 8), graph.nodes, features))
     samples = Samples.of(own, rng.normal(size=(len(own), *[graph.nodes] * everywhere, 2)))
     task = Task((), samples, samples, samples, period_s=period)

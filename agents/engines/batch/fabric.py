@@ -63,7 +63,7 @@ class BatchFabric:
         )
 
     async def compute(self, phase: int, layer: Layer, x: Floats) -> Floats:
-        _, _, _, receivers, cnns, _ = self._schedule.phases[phase]
+        receivers, cnns = self._schedule.phases[phase].receivers, self._schedule.phases[phase].cnns
         self._ready_ns[:, receivers] += to_ns(cnns * self._schedule.compute_s)
         self._ready_ns[self._ready_ns > self._traffic.limit_ns] = NEVER
         return on_arrays(layer, x)

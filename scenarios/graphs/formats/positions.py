@@ -97,6 +97,7 @@ def link_points(
         directed=bool(keys.directed),
         labeled=labels is not None,
         positions=points[:, :2],
+        meters=tree.data,
     )
 
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from aggsim.scenarios.files.archives import AnyArray
-from aggsim.scenarios.files.labels import name_of, numbered, some
+from aggsim.scenarios.files.labels import caseless, name_of, numbered, some
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.arrays import pick
 from aggsim.scenarios.tasks.signals.keys import SignalKeys
-from aggsim.scenarios.tasks.signals.matching import match_names
+from aggsim.scenarios.tasks.signals.matching import is_node, match_names
 from aggsim.scenarios.tasks.signals.readings import Readings, real_array, texts
-from aggsim.scenarios.tasks.signals.table import time_columns
+from aggsim.scenarios.tasks.signals.table import date_columns, time_columns
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 
@@ -50,7 +50,8 @@ def in_table(
             f"{table.origin}: there are {len(table):,} rows for the {len(beside):,} samples of "
             f"{beside.origin}"
         )
-    for own, theirs in zip(time_columns(table, graph), time_columns(beside, graph), strict=False):
+    clocks = (time_columns(sheet, graph) or date_columns(sheet) for sheet in (table, beside))
+    for own, theirs in zip(*clocks, strict=False):
         for row in np.flatnonzero(table.times(own) != beside.times(theirs))[:1].tolist():
             raise InputError(
                 f"{table.place(row, own)}: the time is not that of {readings.sample_place(row)}"
@@ -84,7 +85,8 @@ def in_array(source: Any, readings: Readings, graph: Graph, origin: str, numbers
     samples, nodes, _ = readings.values.shape
     names = None
     keys = [*getattr(source, "columns", source if isinstance(source, Mapping) else ())]
-    if len(keys) > 1:
+    # One column is the sink's, unless it is named after a node.
+    if len(keys) > 1 or (keys and nodes > 1 and is_node(str(keys[0]), graph)):
         names = [str(key) for key in keys]
         source = [source[keys[column]] for column in _by_name(names, readings, graph, origin)]
     array = real_array(source, origin) if numbers else _objects(source)
@@ -134,6 +136,9 @@ def _by_name(names: list[str], readings: Readings, graph: Graph, origin: str) ->
         [readings.names[k] for k in readings.columns],
         {n: k for k, n in enumerate(names)},
     )
+    folded = {caseless(name): place for name, place in places.items()}
+    if len(folded) == len(places) and len({*map(caseless, wanted)}) == len(wanted):  # no doubt
+        places = {name: folded[caseless(name)] for name in wanted if caseless(name) in folded}
     if lacking := [name for name in wanted if name not in places]:
         raise InputError(
             f"{origin}: there is no column {some(lacking)}; it needs one for each node, named as "

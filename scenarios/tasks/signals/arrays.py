@@ -8,9 +8,11 @@ import numpy as np
 
 from aggsim.scenarios.files.archives import AnyArray
 from aggsim.scenarios.files.labels import brief, some
+from aggsim.scenarios.files.numbers import is_number
+from aggsim.scenarios.files.times import moment_s
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.keys import SampleKeys
-from aggsim.scenarios.tasks.signals.matching import match_names, match_positions
+from aggsim.scenarios.tasks.signals.matching import is_time, match_names, match_positions
 from aggsim.scenarios.tasks.signals.readings import Readings, real_array, texts
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
@@ -64,7 +66,9 @@ def adopt_arrays(signals: Any, graph: Graph, keys: SampleKeys) -> Readings:
     for key, name in ("split", keys.split_column), ("time", keys.time):
         if name and name not in named:
             raise InputError(f"task.{key}: the signals have no column {name!r}")
-    others = {keys.split_column, keys.time}
+    clocks = (name for name in named if is_time(name, graph) and name not in keys.ignore)
+    clock = keys.time or (next(clocks, None) if keys.is_series else None)
+    others = {keys.split_column, clock}
     names = [name for name, _ in columns if name not in others]
     # Ignored columns keep their places, but may hold anything.
     wanted = {
@@ -85,12 +89,21 @@ def adopt_arrays(signals: Any, graph: Graph, keys: SampleKeys) -> Readings:
     readings = _readings("signals", values, names, graph, keys, "")
     if keys.split_column:
         return replace(readings, splits=texts(named[keys.split], "task.split", len(values)))
-    if keys.time:
-        return _timed(readings, named[keys.time], "task.time")
-    index = getattr(signals, "index", None)
-    if keys.is_series and getattr(getattr(index, "dtype", None), "kind", "") == "M":
+    if clock:
+        return _timed(readings, named[clock], "task.time")
+    if keys.is_series and (index := index_of(signals)) is not None and _is_date(index[0]):
         return _timed(readings, index, "the signals' index")
     return readings
+
+
+def index_of(source: Any) -> Any:
+    """That of a data frame or series; None for anything else."""
+    index = getattr(source, "index", None)
+    return index if hasattr(index, "equals") else None
+
+
+def _is_date(entry: object) -> bool:
+    return not is_number(str(entry)) and moment_s(str(entry)) is not None
 
 
 def _cube(source: Any, origin: str) -> Floats:
@@ -136,6 +149,8 @@ def _timed(readings: Readings, source: Any, place: str) -> Readings:
     array, count = np.asarray(getattr(source, "values", source)), len(readings.values)
     if dated := array.dtype.kind == "M":
         array = (array - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    elif dated := array.ndim == 1 and len(array) > 0 and _is_date(array[0]):
+        array = np.array([moment_s(str(entry)) for entry in array], dtype=float)
     times = real_array(array, place)
     if times.shape != (count,) or not np.isfinite(times).all():
         raise InputError(f"{place}: expected a number or datetime64 for each of {count:,} samples")

@@ -82,6 +82,8 @@ class SignalKeys(SampleKeys):
     labels_path: Annotated[str | None, LATER] = None
     targets_path: Annotated[str | None, LATER] = None
     missing: Literal["refuse", "drop", "mean", "zero"] = "refuse"
+    # In a stream, so many ticks at the start of each part are run but not counted.
+    warm_up: Annotated[int, Field(ge=0), LATER] = 0
     # What the source writes in place of a missing target, or of a node's missing class.
     missing_label: Annotated[int | float | str | None, LATER] = None
 
@@ -101,6 +103,8 @@ class SignalKeys(SampleKeys):
     def _one_kind_of_answer(self) -> Self:
         given = [key for key in ("target", "labels_path", "targets_path") if getattr(self, key)]
         given += ["label"] * (self.label != "label")
+        if self.warm_up and self.period is None:
+            raise ValueError("warm_up is for a stream, so it needs period")
         if len(given) > 1 or self.target == []:
             raise ValueError("give one of label, target, labels_path and targets_path")
         return self

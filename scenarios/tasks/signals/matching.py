@@ -4,7 +4,7 @@ import difflib
 from collections import Counter
 from collections.abc import Sequence
 
-from aggsim.scenarios.files.labels import brief, caseless, counted, repeated, some
+from aggsim.scenarios.files.labels import brief, caseless, counted, folded, repeated, some
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
@@ -53,6 +53,10 @@ def match_positions(count: int, graph: Graph, origin: str, fix: str) -> tuple[li
 
 def is_node(name: str, graph: Graph) -> bool:
     return any(caseless(str(label)) == caseless(name) for label in _known(graph))
+
+
+def is_time(name: str, graph: Graph) -> bool:
+    return folded(name) in ("time", "timestamp", "date", "datetime") and not is_node(name, graph)
 
 
 def _known(graph: Graph) -> tuple[Label, ...]:

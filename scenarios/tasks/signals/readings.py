@@ -73,6 +73,7 @@ def real_array(source: Any, place: str) -> Floats:
     """Numbers as float64, with NaN for masked ones."""
     if hasattr(source, "detach"):
         source = source.detach().cpu()
+        source = source.double() if source.is_floating_point() else source
     try:
         array = np.ma.asarray(source)
         if array.dtype.kind in "biufO":

@@ -1,5 +1,6 @@
 """Learn from the user's own measurements."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals import answers
 from aggsim.scenarios.tasks.signals.answers import Answers, Written
-from aggsim.scenarios.tasks.signals.arrays import adopt_arrays, read_archive
+from aggsim.scenarios.tasks.signals.arrays import adopt_arrays, index_of, read_archive
 from aggsim.scenarios.tasks.signals.classes import classes_of, classless
 from aggsim.scenarios.tasks.signals.keys import SignalKeys
 from aggsim.scenarios.tasks.signals.readings import FLOAT32_MAX, Readings, is_missing
@@ -46,7 +47,11 @@ class SignalsTask(SignalKeys):
         rows = Rows(self.text(read_bytes(Path(name)), Path(name)), name, self)
         columns = [readings.names[readings.columns[0]]] if readings.names else []
         second, numbers = find_table(rows, graph, columns), self.labels_path is None
-        return self._task(readings, answers.in_table(second, table, readings, graph, numbers), seed)
+        given = answers.in_table(second, table, readings, graph, numbers)
+        where = replace(
+            readings, origin=name, sample_place=lambda row: f"{name}, line {second.lines[row]}"
+        )
+        return self._task(readings, given, seed, where)
 
     def adopt(
         self, graph: Graph, seed: int, signals: Any, labels: Any, targets: Any = None
@@ -63,11 +68,24 @@ class SignalsTask(SignalKeys):
         self.refuse_table_keys()
         readings, numbers = adopt_arrays(signals, graph, self), targets is not None
         source, origin = (targets, "targets") if numbers else (labels, "signals, the classes")
+        own, theirs = index_of(source), index_of(signals)
+        # Classes at the sink alone have always gone by position.
+        by_index = (
+            own is not None
+            and theirs is not None
+            and (self.is_series or numbers or source.ndim > 1)
+        )
+        if by_index and not own.equals(theirs):
+            raise InputError(f"{origin}: their index is not that of the signals; align the rows")
         return self._task(
             readings, answers.in_array(source, readings, graph, origin, numbers), seed
         )
 
-    def _task(self, readings: Readings, given: Answers, seed: int) -> Task:
+    def _task(
+        self, readings: Readings, given: Answers, seed: int, where: Readings | None = None
+    ) -> Task:
+        """`where` names the places of the answers, if those are not beside the readings."""
+        where = where or readings
         values, absent = readings.values, readings.absent(self.missing_value)
         usable = self._usable(readings, absent, given)
         parts, notes = split(readings, usable, self, seed)
@@ -84,12 +102,19 @@ class SignalsTask(SignalKeys):
         if isinstance(given, Written):
             used = ~classless(given, self.missing_label)
             used[np.setdiff1d(range(len(values)), np.concatenate(parts))] = False
-            classes, labels = classes_of(given, used, readings)
+            classes, labels = classes_of(given, used, where)
             notes += _on_classes(classes, labels, parts)
         else:
-            classes, labels = (), self._targets(given, readings)
-        notes += check_labeled([labels[part] for part in parts], readings.origin)
-        train, valid, test = (Samples.of(values[part], labels[part]) for part in parts)
+            classes, labels = (), self._targets(given, where)
+        notes += check_labeled([labels[part[self.warm_up :]] for part in parts], where.origin)
+        if self.warm_up:
+            labels = labels.copy()
+            labels[np.concatenate([part[: self.warm_up] for part in parts])] = (
+                -1 if classes else np.nan
+            )
+        train, valid, test = (
+            Samples.of(values[part], labels[part], self.warm_up) for part in parts
+        )
         return Task(classes, train, valid, test, (*readings.notes, *notes))
 
     def _usable(self, readings: Readings, absent: Mask, given: Answers) -> Ints:

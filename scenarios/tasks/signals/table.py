@@ -9,12 +9,10 @@ from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.files.times import moment_s
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.keys import SampleKeys
-from aggsim.scenarios.tasks.signals.matching import is_node, match_names, match_positions
+from aggsim.scenarios.tasks.signals.matching import is_node, is_time, match_names, match_positions
 from aggsim.scenarios.tasks.signals.readings import Readings
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
-
-_TIME_NAMES = ("time", "timestamp", "date", "datetime")
 
 
 def read_table(rows: Rows, graph: Graph, keys: SampleKeys) -> tuple[Readings, Sheet]:
@@ -33,8 +31,9 @@ def read_table(rows: Rows, graph: Graph, keys: SampleKeys) -> tuple[Readings, Sh
         clocks = [column for column in time_columns(table, graph) if column not in taken]
     # pandas and R write their row index under an empty name.
     index = [0] if header and not header[0] and 0 not in taken else []
-    if keys.is_series and index and not clocks and _holds_dates(table, 0):
-        index, clocks = [], index
+    if keys.is_series and not clocks:
+        clocks = [column for column in date_columns(table) if column not in taken][:1]
+        index = [column for column in index if column not in clocks]
     others = taken.union(clocks, index)
     candidates = [column for column in range(len(table.columns)) if column not in others]
     names = [header[column] for column in candidates] if header else None
@@ -85,7 +84,12 @@ def find_table(rows: Rows, graph: Graph, columns: Sequence[str] = ()) -> Sheet:
 
 def time_columns(table: Sheet, graph: Graph) -> list[int]:
     names = enumerate(table.header or ())
-    return [k for k, name in names if folded(name) in _TIME_NAMES and not is_node(name, graph)]
+    return [k for k, name in names if is_time(name, graph)]
+
+
+def date_columns(table: Sheet) -> list[int]:
+    """Whatever they are called."""
+    return [column for column in range(len(table.columns)) if _holds_dates(table, column)]
 
 
 def _holds_dates(table: Sheet, column: int) -> bool:

@@ -4,30 +4,54 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from aggsim.simulator.base.settings import PositiveDuration, to_ns
+from aggsim.simulator.base.settings import LATER, PositiveDuration, to_ns
 from aggsim.simulator.clock import DELIVERY, WAKE
+from aggsim.simulator.links.model import LinkModel
 from aggsim.simulator.media.medium import Medium, Port
-from aggsim.simulator.media.radio.radio import Radio, Transfer
-from aggsim.simulator.media.radio.settings import RadioSettings
+from aggsim.simulator.media.radio.radio import Radio
+from aggsim.simulator.media.radio.settings import RadioSettings, Retries
+from aggsim.simulator.media.radio.transfer import Transfer
+from aggsim.simulator.topology import Topology
 
 
 class CsmaSettings(RadioSettings):
-    collides = True
-
     mac: Literal["csma"] = "csma"
     backoff_unit: PositiveDuration = 320e-6
     min_exponent: Annotated[int, Field(ge=0, le=16)] = 3
     max_exponent: Annotated[int, Field(ge=0, le=16)] = 5
     max_backoffs: Annotated[int, Field(ge=0, le=1000)] = 4
     channel_check: PositiveDuration = 128e-6
+    acks: Annotated[bool, LATER] = False
+    max_retries: Annotated[Retries, LATER] = 3
 
     def open(self, port: Port) -> Medium:
-        return Radio(port, self, Csma(port, self))
+        wait_ns = to_ns(self.turnaround) + self.ack_ns + to_ns(self.backoff_unit)
+        return Radio(port, self, Csma(port, self), wait_ns)
+
+    @property
+    def drops(self) -> bool:
+        return True
+
+    @property
+    def acknowledges(self) -> bool:
+        return self.acks
+
+    @property
+    def attempts(self) -> int:
+        return 1 + self.max_retries
+
+    def turn_s(self, topology: Topology, links: LinkModel, size: int) -> float:
+        """CSMA promises nothing. This lets every neighbor go first, each after a full backoff."""
+        frame_s = self.airtime_ns(min(size, self.max_payload)) / 1e9 + 2 * self.turnaround
+        frame_s += 2**self.min_exponent * self.backoff_unit + self.acks * self.ack_ns / 1e9
+        return self.fragments(size) * frame_s * (1 + int(topology.out_degrees.max()))
 
     @model_validator(mode="after")
     def _exponents_rise(self) -> Self:
         if self.min_exponent > self.max_exponent:
             raise ValueError("min_exponent cannot exceed max_exponent")
+        if self.max_retries != 3 and not self.acks and "acks" not in self.model_fields_set:
+            raise ValueError("max_retries has no effect without acks = true")
         return self
 
 
@@ -40,14 +64,16 @@ class Csma:
     def contend(self, radio: Radio, transfer: Transfer, backoffs: int = 0) -> None:
         clock, packet = self._clock, transfer.packet
         exponent = min(self._settings.min_exponent + backoffs, self._settings.max_exponent)
-        purpose = f"backoff {transfer.fragment} {backoffs}"
+        purpose = f"backoff {transfer.fragment} {backoffs}" + f" {transfer.turn}" * bool(
+            transfer.turn
+        )
         units = int(self._draws.one(purpose, packet.sender, packet.tag, transfer.nth) * 2**exponent)
         delay_ns = radio.ready_in_ns(packet.sender) + units * self._unit_ns + self._check_ns
         # Before any frame that begins just as the check ends, which the check cannot have heard.
-        clock.call(delay_ns, DELIVERY, self._checked, radio, transfer, backoffs)
+        clock.call(delay_ns, DELIVERY, self._checked, radio, transfer, backoffs, transfer.turn)
 
-    def _checked(self, radio: Radio, transfer: Transfer, backoffs: int) -> None:
-        if transfer.abandoned:
+    def _checked(self, radio: Radio, transfer: Transfer, backoffs: int, turn: int) -> None:
+        if transfer.abandoned or transfer.turn != turn:
             return
         if radio.was_clear(transfer.packet.sender, self._check_ns):
             radio.turn_to_transmit(transfer, radio.turnaround_ns)

@@ -1,32 +1,18 @@
 """A radio is a channel and a MAC. It queues each node's packets, and sends them as fragments."""
 
-import math
 from collections import deque
-from dataclasses import dataclass
 from typing import Protocol
-
-import numpy as np
 
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.settings import to_ns
-from aggsim.simulator.clock import DELIVERY
-from aggsim.simulator.media.medium import Medium, Port, Spent
+from aggsim.simulator.clock import DELIVERY, TIMEOUT, WAKE
+from aggsim.simulator.media.medium import Port, Spent
 from aggsim.simulator.media.radio.channel import Channel, Frame
+from aggsim.simulator.media.radio.ranged_channel import RangedChannel
 from aggsim.simulator.media.radio.settings import RadioSettings
+from aggsim.simulator.media.radio.stopwatch import Stopwatch
+from aggsim.simulator.media.radio.transfer import Fragmenting, Transfer
 from aggsim.simulator.wire.encoding import Packet
-
-
-@dataclass(slots=True, eq=False)
-class Transfer:
-    """A packet on its way out, one fragment at a time."""
-
-    packet: Packet
-    # The receivers that have had every fragment so far, each with its link.
-    links: dict[int, int]
-    # How often the sender used this tag before.
-    nth: int
-    fragment: int = 0
-    abandoned: bool = False
 
 
 class Mac(Protocol):
@@ -34,21 +20,28 @@ class Mac(Protocol):
         """Arrange for the radio to `begin` the next fragment later, or else to `give_up`."""
 
 
-class Radio(Medium):
-    def __init__(self, port: Port, settings: RadioSettings, mac: Mac) -> None:
-        self._port, self._clock, self._settings, self._mac = port, port.clock, settings, mac
-        self._channel = Channel(port.topology, settings.bandwidth, port.down)
-        self._queues: list[deque[Transfer]] = [deque() for _ in range(port.topology.nodes)]
+class Radio(Fragmenting):
+    """A sender waits `ack_wait_ns` for an acknowledgment, if the settings ask for those."""
+
+    def __init__(self, port: Port, settings: RadioSettings, mac: Mac, ack_wait_ns: int = 0) -> None:
+        super().__init__(port, settings)
+        self._mac, self._ack_wait_ns, nodes = mac, ack_wait_ns, port.topology.nodes
+        self._asleep = Stopwatch(nodes)
+        hearing = port.topology, settings.bandwidth, port.down, self._asleep
+        self._channel = (
+            Channel(*hearing) if self._powers is None else RangedChannel(*hearing, self._powers)
+        )
+        self._queues: list[deque[Transfer]] = [deque() for _ in range(nodes)]
+        # The acknowledgment that each node is about to send, or is sending.
+        self._acks: dict[int, Frame] = {}
         self.turnaround_ns = to_ns(settings.turnaround)
 
     def transmit(self, packet: Packet, links: dict[int, int]) -> None:
-        self.held += len(links)
         queue = self._queues[packet.sender]
-        queue.append(
-            Transfer(packet, dict(links), self._port.use("node", packet.tag, packet.sender))
-        )
+        queue.append(self._take(packet, links))
         if len(queue) == 1:
-            self._mac.contend(self, queue[0])
+            self.switch(packet.sender)
+            self._contend(queue[0])
 
     def crash(self, node: int) -> None:
         now_ns = self._clock.now_ns
@@ -56,37 +49,46 @@ class Radio(Medium):
             self._port.note_activity()
         while self._queues[node]:
             self._abandon(self._queues[node].popleft(), "crash")
+        self._acks.pop(node, None)
+        self._asleep.set(node, False, now_ns)
         self._channel.deafen(node, now_ns, now_ns, "crash")
+
+    def switch(self, node: int) -> None:
+        """A radio that is off stays awake for as long as it has something to send."""
+        sleeps = node in self._port.off and not (self._queues[node] or node in self._acks)
+        if sleeps:
+            self._channel.deafen(node, self._clock.now_ns, self._listening_ns(node), "asleep")
+        if sleeps or self._asleep:
+            self._asleep.set(node, sleeps, self._clock.now_ns)
 
     @property
     def busy(self) -> bool:
-        return any(self._queues)
+        return any(self._queues) or bool(self._acks)
 
     def close(self, end_ns: int) -> None:
         for node in range(len(self._queues)):
             self._channel.break_off(node, end_ns)
 
-    def spent(self, up_ns: Ints) -> Spent:
-        channel = self._channel
-        transmit_ns, receive_ns = np.array(channel.transmit_ns), np.array(channel.receive_ns)
-        channel.transmit_ns, channel.receive_ns = [0] * len(up_ns), [0] * len(up_ns)
-        joules = self._settings.energy.joules(up_ns, transmit_ns, receive_ns)
+    def spent(self, until_ns: int, up_ns: Ints) -> Spent:
+        (transmit_ns, receive_ns), sleep_ns = self._channel.lap(), self._asleep.lap(until_ns)
+        joules = self._settings.energy.joules(
+            up_ns, transmit_ns, receive_ns, sleep_ns.clip(max=up_ns)
+        )
         return Spent(int(transmit_ns.sum()) / 1e9, joules)
 
     # What a MAC calls.
 
     def ready_in_ns(self, node: int) -> int:
         """How long the node has yet to transmit and turn around."""
-        return max(0, self._channel.listening_ns[node] - self._clock.now_ns)
+        return max(0, self._listening_ns(node) - self._clock.now_ns)
 
     def was_clear(self, node: int, for_ns: int) -> bool:
-        return self._channel.quiet_ns[node] <= self._clock.now_ns - for_ns
+        return self._channel.was_clear(node, self._clock.now_ns - for_ns)
 
     def turn_to_transmit(self, transfer: Transfer, delay_ns: int) -> None:
-        """The sender is deaf from now until it has sent the fragment and turned around again."""
-        now_ns, airtime_ns = self._clock.now_ns, self._settings.airtime_ns(self._size(transfer))
-        until_ns = now_ns + delay_ns + airtime_ns + self.turnaround_ns
-        self._channel.deafen(transfer.packet.sender, now_ns, until_ns, "half-duplex")
+        transfer.contending = False
+        airtime_ns = self._settings.airtime_ns(self._size(transfer))
+        self._deafen(transfer.packet.sender, delay_ns + airtime_ns)
 
     def begin(self, transfer: Transfer) -> None:
         if transfer.abandoned:
@@ -97,58 +99,106 @@ class Radio(Medium):
         self._channel.begin(Frame(sender, now_ns, now_ns + airtime_ns))
         self._clock.call(airtime_ns, DELIVERY, self._end, transfer)
 
-    def give_up(self, transfer: Transfer) -> None:
+    def give_up(self, transfer: Transfer, cause: str = "channel-access") -> None:
         self._port.note_activity()
-        self._abandon(transfer, "channel-access")
+        self._abandon(transfer, cause)
         self._next(transfer.packet.sender)
 
-    def _size(self, transfer: Transfer) -> int:
-        most = self._settings.max_payload
-        return min(most, len(transfer.packet.payload) - transfer.fragment * most)
+    def _listening_ns(self, node: int) -> int:
+        return int(self._channel.listening_ns[node])
+
+    def _deafen(self, node: int, for_ns: int) -> None:
+        """From now until it has sent a frame and turned around again."""
+        now_ns = self._clock.now_ns
+        self._channel.deafen(node, now_ns, now_ns + for_ns + self.turnaround_ns, "half-duplex")
+
+    def _contend(self, transfer: Transfer) -> None:
+        transfer.contending = True
+        self._mac.contend(self, transfer)
 
     def _end(self, transfer: Transfer) -> None:
         """Settle who got the fragment, and go on to the next."""
         if transfer.abandoned:
             return
-        port, packet = self._port, transfer.packet
-        port.note_activity()
-        self._judge(transfer, self._channel.end(packet.sender, self._clock.now_ns))
-        transfer.fragment += 1
-        if self._size(transfer) > 0:
-            # The sender cannot know that nobody is left, so it sends on regardless.
-            self._mac.contend(self, transfer)
+        self._port.note_activity()
+        frame = self._channel.end(transfer.packet.sender, self._clock.now_ns)
+        if transfer.addressee is not None:
+            self._await_ack(transfer, frame, *transfer.addressee)
             return
-        self._next(packet.sender)
-        self.held -= len(transfer.links)
-        port.land_all(packet, transfer.links, transfer.nth)
+        part, harm = transfer.part, self._channel.harm
+        for node, link in [*transfer.links.items()]:
+            if cause := frame.missed.get(node) or self._fate(transfer, link, part, harm(node)):
+                self._miss(transfer, node, cause)
+        # The sender cannot know that nobody is left, so it sends on regardless.
+        if not self._go_on(transfer):
+            self._hand_up(transfer)
 
-    def _judge(self, transfer: Transfer, frame: Frame) -> None:
-        port, packet, nth, fragment = self._port, transfer.packet, transfer.nth, transfer.fragment
-        tag, lossy, capture = packet.tag, port.links.lossy, f"capture {fragment}"
-        damages, survivors = self._channel.damage, {}
-        for node, link in transfer.links.items():
-            cause = frame.missed.get(node)
-            if cause is None:
-                damage = damages[node]
-                if damage and port.draws.one(capture, link, tag, nth) >= math.exp(-damage):
-                    cause = "collision"
-                elif lossy and port.links.loses(link, tag, nth, fragment):
-                    cause = "loss"
-            if cause is not None:
-                self.held -= 1
-                port.drop(packet, node, cause)
-            else:
-                survivors[node] = link
-        transfer.links = survivors
-
-    def _abandon(self, transfer: Transfer, cause: str) -> None:
-        transfer.abandoned = True
-        self.held -= len(transfer.links)
-        for node in transfer.links:
-            self._port.drop(transfer.packet, node, cause)
+    def _go_on(self, transfer: Transfer) -> bool:
+        """To its next fragment, if it has one, or else to the sender's next packet."""
+        transfer.fragment, transfer.failures = transfer.fragment + 1, 0
+        if more := self._size(transfer) > 0:
+            self._contend(transfer)
+        else:
+            self._next(transfer.packet.sender)
+        return more
 
     def _next(self, sender: int) -> None:
         queue = self._queues[sender]
         queue.popleft()
         if queue:
-            self._mac.contend(self, queue[0])
+            self._contend(queue[0])
+        else:
+            self.switch(sender)
+
+    # Acknowledgments.
+
+    def _await_ack(self, transfer: Transfer, frame: Frame, node: int, link: int) -> None:
+        self._clock.call(self._ack_wait_ns, TIMEOUT, self._no_ack, transfer, transfer.turn)
+        harm = self._channel.harm(node)
+        if cause := frame.missed.get(node) or self._fate(transfer, link, transfer.part, harm):
+            transfer.cause = cause
+            return
+        if transfer.packet.sender in self._port.topology.outward[node]:
+            self._answer(transfer, node)
+        if self._size(transfer, ahead=1) <= 0:
+            self._hand_up(transfer)
+
+    def _answer(self, transfer: Transfer, node: int) -> None:
+        """After a turnaround, and with no channel check. Its own contention begins afresh."""
+        start_ns = self._clock.now_ns + self.turnaround_ns
+        ack = self._acks[node] = Frame(node, start_ns, start_ns + self._settings.ack_ns)
+        self._deafen(node, ack.end_ns - self._clock.now_ns)
+        self._clock.call(self.turnaround_ns, WAKE, self._begin_ack, transfer, ack)
+        if (queue := self._queues[node]) and queue[0].contending:
+            queue[0].turn += 1
+            self._contend(queue[0])
+
+    def _begin_ack(self, transfer: Transfer, ack: Frame) -> None:
+        if self._acks.get(ack.sender) is ack:
+            self._port.count("mac_acks")
+            self._channel.begin(ack)
+            self._clock.call(self._settings.ack_ns, DELIVERY, self._end_ack, transfer, ack)
+
+    def _end_ack(self, transfer: Transfer, ack: Frame) -> None:
+        if self._acks.get(ack.sender) is not ack:
+            return
+        del self._acks[ack.sender]
+        self._port.note_activity()
+        self._channel.end(ack.sender, self._clock.now_ns)
+        self.switch(ack.sender)
+        node = transfer.packet.sender
+        link, harm = self._port.topology.outward[ack.sender][node], self._channel.harm(node)
+        if transfer.abandoned or node in ack.missed:
+            return
+        if not self._fate(transfer, link, f"ack {transfer.part}", harm):
+            transfer.turn += 1
+            self._go_on(transfer)
+
+    def _no_ack(self, transfer: Transfer, turn: int) -> None:
+        if transfer.abandoned or transfer.turn != turn:
+            return
+        transfer.turn, transfer.failures = turn + 1, transfer.failures + 1
+        if transfer.failures < self._settings.attempts:
+            self._contend(transfer)
+        else:
+            self.give_up(transfer, transfer.cause)

@@ -4,9 +4,19 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from aggsim.simulator.base.settings import Duration, Rate, to_ns
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import LATER, Duration, Rate, to_ns
 from aggsim.simulator.media.medium import Bytes, MediumSettings
 from aggsim.simulator.media.radio.energy import EnergySettings
+from aggsim.simulator.media.radio.path_loss import PathLoss
+
+# On the air, with the preamble.
+ACK_BYTES = 11
+# With path loss, each frame takes work for each node.
+MOST_RANGED_NODES = 20_000
+
+Retries = Annotated[int, Field(ge=0, le=100)]
 
 
 class RadioSettings(MediumSettings):
@@ -22,6 +32,39 @@ class RadioSettings(MediumSettings):
     max_payload: Annotated[int, Field(ge=1, le=10**6)] = 116
     turnaround: Duration = 192e-6
     energy: EnergySettings = EnergySettings()
+    path_loss: Annotated[PathLoss | None, LATER] = None
+
+    @property
+    def drops(self) -> bool:
+        return self.path_loss is not None
+
+    @property
+    def attempts(self) -> int:
+        """How often it sends a frame that is not acknowledged."""
+        return 1
+
+    def meters(self, positions: Floats | None, known: Floats | None) -> Floats | None:
+        if self.path_loss is None:
+            return None
+        if positions is None:
+            raise InputError(
+                "network.path_loss: it needs positions in meters, and the graph has none"
+            )
+        if known is None and self.path_loss.unit_m is None:
+            raise InputError(
+                "network.path_loss: it needs positions in meters, and this graph's have no unit; "
+                "set network.path_loss.unit_m to the meters in one of them"
+            )
+        if len(positions) > MOST_RANGED_NODES:
+            raise InputError(f"network.path_loss: it takes at most {MOST_RANGED_NODES:,} nodes")
+        return (positions if known is None else known) * (self.path_loss.unit_m or 1)
+
+    def fragments(self, size: int) -> int:
+        return -(-size // self.max_payload)
+
+    @property
+    def ack_ns(self) -> int:
+        return max(1, to_ns(8 * ACK_BYTES / self.bandwidth))
 
     def airtime_ns(self, payload_bytes: int) -> int:
         return max(1, to_ns(8 * (payload_bytes + self.header_bytes) / self.bandwidth))

@@ -7,10 +7,12 @@ from pydantic import model_validator
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import PositiveDuration, to_ns
 from aggsim.simulator.clock import WAKE
+from aggsim.simulator.links.model import LinkModel
 from aggsim.simulator.media.medium import Medium, Port
 from aggsim.simulator.media.radio.coloring import two_hop_coloring
-from aggsim.simulator.media.radio.radio import Radio, Transfer
+from aggsim.simulator.media.radio.radio import Radio
 from aggsim.simulator.media.radio.settings import RadioSettings
+from aggsim.simulator.media.radio.transfer import Transfer
 from aggsim.simulator.topology import Topology
 
 
@@ -27,6 +29,9 @@ class TdmaSettings(RadioSettings):
                 f"{key}: {duration_s * 1e3:g} ms is shorter than one cycle of TDMA slots, "
                 f"{cycle_s * 1e3:g} ms, so some nodes would never be heard in time"
             )
+
+    def turn_s(self, topology: Topology, links: LinkModel, size: int) -> float:
+        return self.fragments(size) * self.cycle_ns(topology) / 1e9
 
     def cycle_ns(self, topology: Topology) -> int:
         return (max(two_hop_coloring(topology)) + 1) * self.slot_ns

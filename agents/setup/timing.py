@@ -1,0 +1,205 @@
+"""The timers of the readout, and the medium's timetable. Both follow from what will be sent."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from aggsim.agents.setup.phases import Phase, diffusions
+from aggsim.agents.setup.schedule import Schedule
+from aggsim.protocols.plan import Relaying
+from aggsim.protocols.protocol import round_duration
+from aggsim.protocols.reliable import Reliable
+from aggsim.protocols.settings import Stack
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import to_ns
+from aggsim.simulator.media.demand import Demand, Hop, RoundDemand
+from aggsim.simulator.media.medium import MediumSettings
+from aggsim.simulator.network import Network
+
+# Bytes at most, for a tag with its tick and for the framing of a body; and for an acknowledgment.
+_FRAMING, _ACK = 24, 16
+
+
+class Timing:
+    """It refuses a period that has no room for them."""
+
+    def __init__(self, network: Network, stack: Stack, schedule: Schedule) -> None:
+        self._network, self._stack, self._schedule = network, stack, schedule
+        self._protocol, self._size = stack.instance(), cache(self._size_of)
+        self._round_s = round_duration(self._protocol)
+        self.timetable = network.settings.timetable(network.topology, network.links, self._demand)
+        self._fitted = self.timetable is not None and self.timetable.is_fitted
+        waits = stack.options.queues and not self._fitted
+        self._up_s, self._down_s = self._queues_s() if waits else ([0.0], [0.0])
+        self._common = self._retrying()
+        if schedule.ticks is not None:
+            self._check_period(schedule.ticks.period_s)
+        if stack.options.sleep:
+            self._common = replace(self._common, rest_s=self._rest_s())
+
+    def relaying(self, node: int) -> Relaying:
+        routes, options, common = self._schedule.routes, self._stack.options, self._common
+        if not self._schedule.readout_hops or np.isinf(routes.distance[node]):
+            return common
+        if self.timetable is not None and node in self.timetable.due_ns:
+            return replace(common, due_s=self.timetable.due_ns[node] / 1e9)
+        if not (options.queues or options.reroute):
+            return common
+        labels, depth = self._network.topology.labels, int(routes.distance[node])
+        detours = tuple(labels[n] for n in routes.detours(node)) if options.reroute else None
+        return replace(common, detours=detours, slack_s=self._slack_s(depth * options.merge))
+
+    def _slack_s(self, depth: int) -> float:
+        """For the queues below a depth, and at the sink for one failure and a longer way round."""
+        queues_s = sum(self._up_s[depth + 1 :]) if self._schedule.merges else max(self._up_s)
+        return queues_s + 2 * self._common.hop_s * (self._stack.options.reroute and not depth)
+
+    def _retrying(self) -> Relaying:
+        stack, options = self._stack, self._stack.options
+        if (retries := stack.readout_retries) is None:
+            if options.retry_after is not None and "retries" not in stack.parameters:
+                raise InputError("protocol.retry_after: it has no effect without readout_retries")
+            return Relaying()
+        if options.retry_after is None and self._round_s is None:
+            raise InputError(
+                f"protocol.retry_after: {stack.protocol.__name__} has no timeout to go by, so an "
+                "acknowledged readout needs this"
+            )
+        queued_s = 2 * max(*self._up_s, *self._down_s)
+        retry_s = options.retry_after or max(self._round_s or 0, queued_s)
+        return Relaying(retries, retry_s, issubclass(stack.protocol, Reliable))
+
+    def _size_of(self, values: int) -> int:
+        sample = np.random.default_rng(0).uniform(-1, 1, values)
+        return len(self._stack.codec.encode(sample, (-1.0, 1.0))) + _FRAMING
+
+    @cached_property
+    def _hops(self) -> dict[int, Hop]:
+        schedule, tree = self._schedule, self._schedule.tree
+        ways: dict[str, Phase] = {phase.kind: phase for phase in schedule.phases}
+
+        def sizes(kind: str, count: int) -> list[int]:
+            if (phase := ways.get(kind)) is None:
+                return []
+            if not schedule.merges:
+                return [self._size(phase.width)] * count
+            mask = (count + 7) // 8 * (kind == "readout")
+            return [self._size(phase.width * (1 if phase.adds else count)) + mask]
+
+        return {
+            node: Hop(
+                parent,
+                int(schedule.routes.distance[node]),
+                *(sizes(kind, len(tree.places[node])) for kind in ("readout", "return")),
+            )
+            for node, parent in tree.parents.items()
+        }
+
+    def _demand(self) -> Demand:
+        schedule, compute_ns = self._schedule, to_ns(self._schedule.compute_s)
+        common = Demand(
+            round_ns=to_ns(self._round_s or 0),
+            spread_ns=to_ns(self._stack.spread_s),
+            period_ns=to_ns(schedule.ticks.period_s) if schedule.ticks else None,
+        )
+        messages = getattr(self._protocol, "messages_per_round", None)
+        if type(messages) is not int or messages < 1 or self._stack.readout_retries is not None:
+            return common
+        rounds, first_ns = list[RoundDemand](), 0
+        for phase in diffusions(schedule.phases):
+            rounds += [RoundDemand(messages, self._size(phase.width), 0)] * len(phase.rounds)
+            if rounds:
+                rounds[-1] = rounds[-1]._replace(compute_ns=rounds[-1].compute_ns + compute_ns)
+            else:
+                first_ns += compute_ns
+        at_sink_ns = compute_ns * sum(p.cnns for p in schedule.phases if p.kind == "readout")
+        return replace(
+            common,
+            rounds=rounds,
+            hops=self._hops,
+            first_compute_ns=first_ns,
+            sink_compute_ns=at_sink_ns,
+        )
+
+    def _queues_s(self) -> tuple[list[float], list[float]]:
+        """By depth, the longest that a node there takes to send all that goes up, and all back."""
+        network, acknowledged = self._network, self._stack.readout_retries is not None
+        turn_s = cache(lambda size: network.settings.turn_s(network.topology, network.links, size))
+        up_s, down_s = defaultdict[int, float](float), defaultdict[int, float](float)
+
+        def add(
+            times_s: dict[int, float], sender: int, receiver: int, sizes: Iterable[int]
+        ) -> None:
+            for size in sizes:
+                times_s[sender] += turn_s(size)
+                times_s[receiver] += acknowledged * turn_s(_ACK)
+
+        for node, hop in self._hops.items():
+            add(up_s, node, hop.parent, hop.up)
+            add(down_s, hop.parent, node, hop.down)
+        longest = np.zeros((2, self._schedule.readout_hops + 1))
+        for row, times_s in zip(longest, (up_s, down_s), strict=True):
+            depths = self._schedule.routes.distance[[*times_s]].astype(int)
+            np.maximum.at(row, depths, [*times_s.values()])
+        return longest[0].tolist(), longest[1].tolist()
+
+    @property
+    def _computing_s(self) -> float:
+        return sum(phase.cnns for phase in self._schedule.phases) * self._schedule.compute_s
+
+    @property
+    def _steps_s(self) -> tuple[float, float]:
+        """How long a round and a hop may take, with all their retries. 0 if there is no limit."""
+        round_s = self._round_s or 0.0
+        hop_s = max(round_s, self._common.hop_s)
+        return hop_s if self._common.acknowledges_all else round_s, hop_s
+
+    def _rest_s(self) -> float:
+        """By when every deadline has passed, and all outputs should be back."""
+        schedule, (round_s, hop_s) = self._schedule, self._steps_s
+        if self._round_s is None or self._fitted:
+            return math.inf
+        one_way_s = schedule.readout_hops * hop_s + self._slack_s(0) * bool(schedule.readout_hops)
+        back_s = (one_way_s + sum(self._down_s)) * bool(schedule.returns)
+        return len(schedule.rounds) * round_s + self._computing_s + one_way_s + back_s + 1e-9
+
+    def _check_period(self, period_s: float) -> None:
+        """A tick must have room for every deadline, and for a message on the quickest link."""
+        schedule, network, latencies_ns = (
+            self._schedule,
+            self._network,
+            self._network.links.latency_ns,
+        )
+        latency_s = latencies_ns.min() / 1e9 if len(latencies_ns) else 0.0
+        round_s, hop_s = (max(step_s, latency_s) for step_s in self._steps_s)
+        # Fitted cells set the readout's deadlines, and have been found to fit the period.
+        rounds, hops = len(schedule.rounds), schedule.readout_hops * (not self._fitted)
+        parts = {
+            f"for {rounds} round(s) of {round_s:g} s each": rounds * round_s,
+            f"for {hops} readout hop(s) of {hop_s:g} s each": hops * hop_s,
+            "for queues and detours": bool(hops) * (self._slack_s(0) + max(self._down_s)),
+            "for the way back": bool(schedule.returns) * hops * latency_s,
+            "of network.compute": self._computing_s,
+        }
+        key, limit_s = "task.period", period_s
+        # A time limit that the user has chosen may well be meant to cut ticks short.
+        if (
+            network.settings.time_limit
+            == MediumSettings.model_fields["time_limit"].default
+            < period_s
+        ):
+            key, limit_s = "network.time_limit", network.settings.time_limit
+        if to_ns(needed_s := sum(parts.values())) > to_ns(limit_s):
+            cause = "network.latency" if round_s == latency_s else "the timeout and any retries"
+            raise InputError(
+                f"{key}: {limit_s:g} s is too short, as a tick can take {needed_s:g} s by {cause}: "
+                + ", ".join(f"{time_s:g} s {what}" for what, time_s in parts.items() if time_s)
+            )
+        if rounds:
+            network.settings.check_round(
+                network.topology, period_s / rounds, "task.period, a round"
+            )

@@ -1,0 +1,100 @@
+"""What aggsim does for a node under any protocol: sees the readout's hops through, and sleeps."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from aggsim.protocols.courier import Courier
+from aggsim.protocols.plan import Plan
+from aggsim.simulator.host import Routine
+from aggsim.simulator.node import Message, Node
+from aggsim.simulator.topology import Label
+from aggsim.simulator.wire.tags import BACK, UP, Prefixes, Tag, tick_of
+
+
+class Carrier:
+    def __init__(self, node: Node[Plan]) -> None:
+        self._node, self._rules = node, node.plan.relaying
+        self._courier = None
+        if self._rules.retries is not None:
+            self._courier = Courier(node, self._rules.acknowledges_all)
+        # In this tick, from whom each tag first came, where messages can take detours.
+        self.came_from: dict[str, Label] = {}
+        # Its tasks that need the radio, and whether it is to sleep once they are done.
+        self._chores, self._drowsy = 0, False
+        if self._rules.detours is not None:
+            node.listen(self._hear, Prefixes([UP, BACK]))
+
+    def up(self, tag: str, body: Any) -> None:
+        """One hop toward the sink."""
+        if (to := self._node.plan.next_hop) is None:
+            return
+        self._node.send(to, tag, body)
+        if (courier := self._courier) is not None and self._rules.detours:
+            self.chore(lambda: self._by_any_way(courier, to, tag, body))
+        else:
+            self.insist([to], tag, body, self._rules.retries)
+
+    def back(self, to: Label, tag: str, body: Any) -> None:
+        """One hop away from the sink: the way that the reading came, if it took a detour."""
+        to = self.came_from.get(UP + tag[1:], to)
+        self._node.send(to, tag, body)
+        self.insist([to], tag, body, self._rules.retries)
+
+    def insist(self, receivers: Iterable[Label], tag: Tag, body: Any, retries: int | None) -> None:
+        if (courier := self._courier) is not None and retries is not None:
+            self.chore(lambda: courier.insist(receivers, tag, body, retries))
+
+    def chore(self, task: Callable[[], Routine]) -> None:
+        """Spawn a task, for which the radio stays on."""
+        self._chores += 1
+        self._node.spawn(self._do(task))
+
+    def wake(self) -> None:
+        """A tick begins."""
+        self.came_from.clear()
+        self._drowsy = False
+        if self._rules.rest_s is not None:
+            self._node.radio_on()
+            self._node.spawn(self._rest_at_last(self._rules.rest_s))
+
+    def rest(self) -> None:
+        """Its own part is done. A node that others may turn to cannot know that they will not."""
+        self._drowsy = self._rules.rest_s is not None and self._rules.detours is None
+        if self._drowsy and not self._chores:
+            self._node.radio_off()
+
+    async def _rest_at_last(self, after_s: float) -> None:
+        node, ticks = self._node, self._node.plan.ticks
+        if after_s < (ticks.period_s if ticks else float("inf")):
+            await node.sleep(after_s)
+            node.radio_off()
+
+    async def _do(self, task: Callable[[], Routine]) -> None:
+        await task()
+        self._chores -= 1
+        if self._drowsy:
+            self.rest()
+
+    async def _by_any_way(self, courier: Courier, first: Label, tag: str, body: Any) -> None:
+        retries = self._rules.retries or 0
+        if await courier.insist([first], tag, body, retries, to_the_end=True):
+            return
+        for to in self._rules.detours or ():
+            self._node.send(to, tag, body)
+            self._node.count("detours")
+            if await courier.insist([to], tag, body, retries, to_the_end=True):
+                return
+
+    def _hear(self, message: Message) -> None:
+        """What is on a detour is no part of this node's own readout, and is passed on as it is."""
+        plan, tag = self._node.plan, str(message.tag)
+        if tag in self.came_from or tick_of(tag) != plan.tick:
+            return
+        self.came_from[tag] = message.sender
+        if tag in plan.origins or tag in plan.returns or tag in (plan.readout_tag, plan.return_tag):
+            return
+        self._node.spawn(self._node.recv(tag, 0))
+        if tag.startswith(UP):
+            self.up(tag, message.body)
+        elif UP + tag[1:] in self.came_from:
+            self.back(message.sender, tag, message.body)

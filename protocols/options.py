@@ -1,0 +1,26 @@
+"""The keys of `[protocol]` that shape the readout and sleep, under any protocol.
+
+A protocol that has a parameter of one of these names keeps it, and goes without that option.
+"""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from aggsim.simulator.base.settings import LATER, PositiveDuration, Settings
+
+Retries = Annotated[int, Field(ge=0, le=1000)]
+
+
+class Options(Settings):
+    # A relay waits for its children, and sends one message.
+    merge: Annotated[bool, LATER] = False
+    # Acknowledge each hop of the readout, and repeat it so often, every `retry_after`.
+    readout_retries: Annotated[Retries | None, LATER] = None
+    retry_after: Annotated[PositiveDuration | None, LATER] = None
+    # Try other neighbors when a hop is never acknowledged.
+    reroute: Annotated[bool, LATER] = False
+    # Lengthen the readout's timers by what its messages may have to wait in queues.
+    queues: Annotated[bool, LATER] = False
+    # Switch the radio off once the node's part in an inference is done.
+    sleep: Annotated[bool, LATER] = False

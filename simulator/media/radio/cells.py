@@ -1,0 +1,124 @@
+"""Giving out TSCH's cells, so that none conflicts with another."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+
+from aggsim.simulator.clock import NEVER
+from aggsim.simulator.media.demand import Demand, Hop
+from aggsim.simulator.media.radio.coloring import two_hop_coloring
+from aggsim.simulator.media.timetable import Cell, Timetable
+from aggsim.simulator.topology import Topology
+
+SLOT_NS = 10_000_000
+
+# From a sender, a receiver and the sizes of their messages to how many cells those get.
+Needs = Callable[[int, int, Sequence[int]], int]
+
+
+def slots_in(time_ns: int) -> int:
+    return -(-time_ns // SLOT_NS)
+
+
+class Cells:
+    """A node does one thing in a slot, and cells within earshot of each other differ in channel."""
+
+    def __init__(self, topology: Topology, channels: int) -> None:
+        self._topology, self._channels = topology, channels
+        self._colors = two_hop_coloring(topology)
+        self.frame = max(self._colors) + 1
+        self._cells: list[list[Cell]] = [[] for _ in range(topology.nodes)]
+        self._listens: list[list[int]] = [[] for _ in range(topology.nodes)]
+        # By node and slot, the offset of the link's cell that it takes part in.
+        self._offsets: defaultdict[int, dict[int, int]] = defaultdict(dict)
+
+    def for_everyone(self, start: int) -> int:
+        """A cell for each node, in which all its neighbors listen. Returns the slot after them."""
+        for node, receivers in enumerate(self._topology.outward):
+            if receivers:
+                slot = start + self._colors[node]
+                self._cells[node].append(Cell(slot, node % self._channels, None))
+                for receiver in receivers:
+                    self._listens[receiver].append(slot)
+        return start + self.frame
+
+    def for_link(self, sender: int, receiver: int, start: int, number: int) -> range:
+        """So many cells, as early as can be. Returns the slots from the first to the last."""
+        topology, offsets, taken = self._topology, self._offsets, list[int]()
+        near = {
+            n
+            for end in (sender, receiver)
+            for n in (*topology.outward[end], *topology.inward[end][0])
+        }
+        # Each link begins its search elsewhere, which also spreads interference from afar.
+        order = [(sender + k) % self._channels for k in range(self._channels)]
+        for slot in count(start):
+            if slot in offsets[sender] or slot in offsets[receiver]:
+                continue
+            used = {offsets[node].get(slot) for node in near}
+            if (offset := next((o for o in order if o not in used), None)) is not None:
+                offsets[sender][slot] = offsets[receiver][slot] = offset
+                self._cells[sender].append(Cell(slot, offset, receiver))
+                self._listens[receiver].append(slot)
+                taken.append(slot)
+                if len(taken) == number:
+                    break
+        return range(taken[0], taken[-1] + 1)
+
+    def timetable(
+        self, length: int, end: int, demand: Demand, due_ns: Mapping[int, int] | None
+    ) -> Timetable:
+        cells, listens = [*map(sorted, self._cells)], [*map(sorted, self._listens)]
+        period_ns = demand.period_ns or NEVER
+        return Timetable(
+            SLOT_NS,
+            self._channels,
+            cells,
+            listens,
+            length,
+            end,
+            period_ns,
+            due_ns is not None,
+            due_ns or {},
+        )
+
+
+def fitted(
+    cells: Cells, demand: Demand, fragments: Callable[[int], int], needs: Needs, delay_ns: int
+) -> Timetable:
+    """Just the cells that an inference needs: each round's, then up the routes, then back down.
+
+    `delay_ns` is the longest that a message takes after its frame.
+    """
+    lead, lag = slots_in(demand.spread_ns), slots_in(delay_ns)
+    ready_ns = grid_ns = demand.first_compute_ns
+    end = 0
+    for messages, size, compute_ns in demand.rounds or ():
+        end = slots_in(ready_ns) + lead
+        for _ in range(messages * fragments(size)):
+            end = cells.for_everyone(end)
+        # A node that misses a value goes on only at the round's deadline.
+        grid_ns += demand.round_ns
+        ready_ns, grid_ns = max((end + lag) * SLOT_NS, grid_ns) + compute_ns, grid_ns + compute_ns
+    hops = demand.hops
+    # By node, the slot from which it has what it is to pass on.
+    has: defaultdict[int, int] = defaultdict(lambda: slots_in(ready_ns))
+    due_ns = {}
+    for node in sorted(hops, key=lambda node: -hops[node].depth):
+        parent, _, sizes, _ = hops[node]
+        slots = cells.for_link(node, parent, has[node] + lead, needs(node, parent, sizes))
+        due_ns[node], end = (slots.start - lead) * SLOT_NS, max(end, slots.stop)
+        has[parent] = max(has[parent], slots.stop + lag)
+    for sink in {hop.parent for hop in hops.values()} - hops.keys():
+        due_ns[sink] = has[sink] * SLOT_NS
+        has[sink] += slots_in(demand.sink_compute_ns)
+    for node in sorted((n for n in hops if hops[n].down), key=lambda node: _urgency(hops[node])):
+        parent, _, _, sizes = hops[node]
+        slots = cells.for_link(parent, node, has[parent] + lead, needs(parent, node, sizes))
+        has[node], end = slots.stop + lag, max(end, slots.stop)
+    return cells.timetable(max(end, 1), max(end, 1), demand, due_ns)
+
+
+def _urgency(hop: Hop) -> tuple[int, int]:
+    """Parents first, and among siblings the one with the most to pass on."""
+    return hop.depth, -sum(hop.down)

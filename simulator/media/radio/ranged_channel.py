@@ -1,0 +1,108 @@
+"""A channel with path loss. Every frame reaches every node, as strongly as distance allows.
+
+A listening receiver locks on a frame that is strong enough as it begins, whoever sent it. The frame
+survives by the bit error rate at its ratio to noise and interference, as that ratio changes.
+"""
+
+from collections.abc import Container
+
+import numpy as np
+
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.media.radio.channel import Frame
+from aggsim.simulator.media.radio.path_loss import LOCKS_AT, Powers, damage_per_bit
+from aggsim.simulator.topology import Topology
+
+_FREE = -1
+
+
+class RangedChannel:
+    def __init__(
+        self,
+        topology: Topology,
+        bandwidth: float,
+        down: Container[int],
+        asleep: Container[int],
+        powers: Powers,
+    ) -> None:
+        nodes = topology.nodes
+        self._topology, self._bandwidth, self._powers = topology, bandwidth, powers
+        self._down, self._asleep, self._everyone = down, asleep, np.arange(nodes)
+        # By sender: its frame, and the power of that at each node.
+        self._on_air: dict[int, tuple[Frame, Floats]] = {}
+        self._assessed_ns = 0
+        # Per node: all the power that it gets; the sender that it is locked on, that frame's
+        # power, its damage, and whether interference has outweighed the noise; when it last
+        # found the channel busy, and when it is listening again.
+        self._power, self._signal, self._damage = np.zeros((3, nodes))
+        self._locked, self._disturbed = np.full(nodes, _FREE), np.zeros(nodes, bool)
+        self._busy_ns, self.listening_ns = np.zeros((2, nodes), np.int64)
+        self._transmit_ns, self._receive_ns = np.zeros((2, nodes), np.int64)
+
+    def begin(self, frame: Frame) -> None:
+        sender, now_ns, noise = frame.sender, frame.start_ns, self._powers.noise
+        self._assess(now_ns)
+        arriving = self._powers.between(sender, self._everyone)
+        arriving[sender] = 0
+        free = (self._locked == _FREE) & (self.listening_ns <= now_ns)
+        locks = np.flatnonzero(free & (arriving > LOCKS_AT * (noise + self._power))).tolist()
+        locks = [node for node in locks if node not in self._down and node not in self._asleep]
+        self._locked[locks], self._signal[locks] = sender, arriving[locks]
+        self._damage[locks], self._disturbed[locks] = 0, False
+        for node in self._topology.outward[sender]:
+            if self._locked[node] != sender:
+                frame.missed[node] = self._why_not(node, now_ns, arriving[node] > LOCKS_AT * noise)
+        self._on_air[sender] = frame, arriving
+        self._power += arriving
+
+    def _why_not(self, node: int, now_ns: int, in_range: bool) -> str:
+        if node in self._down or node in self._asleep:
+            return "crash" if node in self._down else "asleep"
+        if now_ns < self.listening_ns[node]:
+            return "half-duplex"
+        return "collision" if in_range else "weak"
+
+    def end(self, sender: int, now_ns: int) -> Frame:
+        self._assess(now_ns)
+        frame, _ = self._on_air.pop(sender)
+        # Added up anew, as subtracting a strong frame would leave rounding in place of a weak one.
+        self._power = sum((power for _, power in self._on_air.values()), np.zeros_like(self._power))
+        receiving = self._locked == sender
+        self._locked[receiving] = _FREE
+        self._receive_ns[receiving] += now_ns - frame.start_ns
+        self._transmit_ns[sender] += now_ns - frame.start_ns
+        return frame
+
+    def harm(self, node: int) -> tuple[float, str]:
+        return self._damage.item(node), "collision" if self._disturbed[node] else "weak"
+
+    def break_off(self, sender: int, now_ns: int) -> bool:
+        return sender in self._on_air and bool(self.end(sender, now_ns))
+
+    def deafen(self, node: int, now_ns: int, until_ns: int, cause: str) -> None:
+        self.listening_ns[node] = until_ns
+        if self._locked[node] != _FREE:
+            frame, _ = self._on_air[self._locked.item(node)]
+            self._receive_ns[node] += now_ns - frame.start_ns
+            frame.missed[node], self._locked[node] = cause, _FREE
+
+    def was_clear(self, node: int, since_ns: int) -> bool:
+        """A receiver that is locked on a frame finds the channel busy, however weak that is."""
+        is_busy = self._locked[node] != _FREE or self._power[node] >= self._powers.busy
+        return not is_busy and self._busy_ns[node] <= since_ns
+
+    def lap(self) -> tuple[Ints, Ints]:
+        times_ns = self._transmit_ns, self._receive_ns
+        self._transmit_ns, self._receive_ns = np.zeros_like(times_ns)
+        return times_ns
+
+    def _assess(self, now_ns: int) -> None:
+        """Account for the time since the last change, before the next."""
+        if self._on_air and now_ns > self._assessed_ns:
+            held, noise = np.flatnonzero(self._locked != _FREE), self._powers.noise
+            others = np.maximum(self._power[held] - self._signal[held], 0)
+            bits = (now_ns - self._assessed_ns) * self._bandwidth / 1e9
+            self._damage[held] += bits * damage_per_bit(self._signal[held] / (noise + others))
+            self._disturbed[held] |= others > noise
+            self._busy_ns[(self._locked != _FREE) | (self._power >= self._powers.busy)] = now_ns
+        self._assessed_ns = now_ns

@@ -1,0 +1,91 @@
+"""A packet on its way out, one fragment at a time, and what becomes of its messages."""
+
+import math
+from dataclasses import dataclass
+
+from aggsim.simulator.media.medium import Medium, Port
+from aggsim.simulator.media.radio.path_loss import Powers
+from aggsim.simulator.media.radio.settings import RadioSettings
+from aggsim.simulator.wire.encoding import Packet
+
+
+@dataclass(slots=True, eq=False)
+class Transfer:
+    packet: Packet
+    # The receivers that have had every fragment so far, and not yet the whole, with their links.
+    links: dict[int, int]
+    # How often the sender used this tag before.
+    nth: int
+    # The one receiver that it was sent to, if it was not broadcast.
+    to: int | None
+    # That receiver and its link, if it is to be acknowledged.
+    addressee: tuple[int, int] | None
+    fragment: int = 0
+    # How often this fragment has gone unacknowledged, and why it last did not arrive.
+    failures: int = 0
+    cause: str = "loss"
+    abandoned: bool = False
+    # Counts up whenever what was planned for it no longer holds. And whether it awaits the MAC.
+    turn: int = 0
+    contending: bool = False
+
+    @property
+    def part(self) -> int | str:
+        """What keys this frame's draws."""
+        return f"{self.fragment} {self.failures}" if self.failures else self.fragment
+
+
+class Fragmenting(Medium):
+    """What every radio does with a frame, however it shares the channel."""
+
+    def __init__(self, port: Port, settings: RadioSettings) -> None:
+        self._port, self._clock, self._settings = port, port.clock, settings
+        self._powers = None
+        if settings.path_loss is not None and port.meters is not None:
+            self._powers = Powers(settings.path_loss, port.meters, port.draws)
+
+    def _take(self, packet: Packet, links: dict[int, int]) -> Transfer:
+        self.held += len(links)
+        to = next(iter(links)) if packet.addressed else None
+        addressee = (to, links[to]) if to is not None and self._settings.acknowledges else None
+        nth = self._port.use("node", packet.tag, packet.sender)
+        return Transfer(packet, dict(links), nth, to, addressee)
+
+    def _size(self, transfer: Transfer, ahead: int = 0) -> int:
+        """Of its present fragment, or a later one. Past the last, it is not above 0."""
+        most = self._settings.max_payload
+        return min(most, len(transfer.packet.payload) - (transfer.fragment + ahead) * most)
+
+    def _fate(
+        self,
+        transfer: Transfer,
+        link: int,
+        part: int | str,
+        harm: tuple[float, str],
+        channel: int | None = None,
+    ) -> str | None:
+        """Why a frame that a receiver was locked on is lost all the same; None if it is not."""
+        port, tag, (damage, cause) = self._port, transfer.packet.tag, harm
+        if damage and port.draws.one(f"capture {part}", link, tag, transfer.nth) >= math.exp(
+            -damage
+        ):
+            return cause
+        if port.links.lossy and port.links.loses(link, tag, transfer.nth, part, channel):
+            return "loss"
+        return "cut" if transfer.addressee and link in port.cut else None
+
+    def _miss(self, transfer: Transfer, node: int, cause: str) -> None:
+        del transfer.links[node]
+        self.held -= 1
+        self._port.drop(transfer.packet, node, cause)
+
+    def _hand_up(self, transfer: Transfer) -> None:
+        """Once, however often the last fragment comes."""
+        links, transfer.links = transfer.links, {}
+        self.held -= len(links)
+        self._port.land_all(transfer.packet, links, transfer.nth)
+
+    def _abandon(self, transfer: Transfer, cause: str) -> None:
+        transfer.abandoned = True
+        for node in [*transfer.links]:
+            self._miss(transfer, node, cause)

@@ -1,0 +1,211 @@
+"""TSCH: slots of 10 ms that hop over channels. A node is awake only in its own cells.
+
+A slot's frames begin together. They are judged together and delivered at its end.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from aggsim.simulator.base.arrays import Ints
+from aggsim.simulator.clock import DELIVERY, SLOT
+from aggsim.simulator.media.medium import Port, Spent
+from aggsim.simulator.media.radio.cells import SLOT_NS
+from aggsim.simulator.media.radio.channel import damage_among
+from aggsim.simulator.media.radio.path_loss import LOCKS_AT, damage_per_bit
+from aggsim.simulator.media.radio.settings import ACK_BYTES, RadioSettings
+from aggsim.simulator.media.radio.stopwatch import Stopwatch
+from aggsim.simulator.media.radio.transfer import Fragmenting, Transfer
+from aggsim.simulator.media.timetable import Cell, Timetable
+from aggsim.simulator.wire.encoding import Packet
+
+# A slot's charge in microcoulombs, as the 6TiSCH simulator has it.
+SEND, SEND_ACKNOWLEDGED, RECEIVE, RECEIVE_AND_ACKNOWLEDGE, LISTEN = 49.5, 54.5, 22.6, 32.6, 6.4
+
+
+class _Sending(NamedTuple):
+    transfer: Transfer
+    channel: int
+    # The nodes that were listening as it began.
+    audience: list[int]
+
+
+class Tsch(Fragmenting):
+    def __init__(self, port: Port, settings: RadioSettings, timetable: Timetable) -> None:
+        super().__init__(port, settings)
+        self._timetable, nodes = timetable, port.topology.nodes
+        self._first_slot = int(port.draws.one("first slot", 0) * timetable.channels)
+        self._queues: list[list[Transfer]] = [[] for _ in range(nodes)]
+        # The nodes that have a wake-up at their next cell, or a frame in this slot.
+        self._planned: set[int] = set()
+        self._slot: list[_Sending] = []
+        self._up = Stopwatch(nodes, range(nodes))
+        self._listening = Stopwatch(nodes, range(nodes), timetable.listened)
+        # [2, nodes] for sending and receiving: slots, and their charge.
+        self._slots, self._charges = np.zeros((2, 2, nodes))
+        self._airtime_ns = 0
+
+    def transmit(self, packet: Packet, links: dict[int, int]) -> None:
+        self._queues[packet.sender].append(self._take(packet, links))
+        if packet.sender not in self._planned:
+            self._plan(packet.sender, self._clock.now_ns)
+
+    def crash(self, node: int) -> None:
+        self._flush(node, "crash")
+        self.restart(node)
+
+    def restart(self, node: int) -> None:
+        self._up.set(node, node not in self._port.down, self._clock.now_ns)
+        self.switch(node)
+
+    def switch(self, node: int) -> None:
+        listens = node not in self._port.down and node not in self._port.off
+        self._listening.set(node, listens, self._clock.now_ns)
+
+    @property
+    def busy(self) -> bool:
+        return any(self._queues)
+
+    def spent(self, until_ns: int, up_ns: Ints) -> Spent:
+        """Nodes keep to fitted cells until the last one, as none can know that all is quiet."""
+        timetable, energy = self._timetable, self._settings.energy
+        if timetable.is_fitted:
+            until_ns = max(until_ns, timetable.end * SLOT_NS * any(timetable.cells))
+        (sent, heard), listened = self._slots, self._listening.lap(until_ns)
+        sleep_s = (self._up.lap(until_ns) - (sent + listened) * SLOT_NS).clip(min=0) / 1e9
+        idle = LISTEN * (listened - heard).clip(min=0)
+        charges = np.column_stack([*self._charges, idle, sleep_s * energy.sleep_ma * 1e3])
+        spent = Spent(self._airtime_ns / 1e9, charges * energy.volts / 1e6)
+        (self._slots, self._charges), self._airtime_ns = np.zeros((2, *self._slots.shape)), 0
+        return spent
+
+    def _plan(self, node: int, from_ns: int) -> None:
+        """Wake at its next cell, if it has anything to send."""
+        self._planned.discard(node)
+        if not self._queues[node]:
+            return
+        if (found := self._timetable.next_cell(node, from_ns)) is None:
+            self._port.note_activity()
+            self._flush(node, "no-cell")
+            return
+        self._planned.add(node)
+        self._clock.call(found[0] - self._clock.now_ns, SLOT, self._begin, node, found[1])
+
+    def _flush(self, node: int, cause: str) -> None:
+        transfers, self._queues[node] = self._queues[node], []
+        for transfer in transfers:
+            self._abandon(transfer, cause)
+
+    def _begin(self, node: int, cell: Cell) -> None:
+        port, now_ns, to = self._port, self._clock.now_ns, cell.receiver
+        fitting = (t for t in self._queues[node] if to in (None, t.to))
+        if (transfer := next(fitting, None)) is None:
+            self._plan(node, now_ns + 1)
+            return
+        number = self._first_slot + self._timetable.slot_number(now_ns) + cell.offset
+        hearers = port.topology.outward[node] if to is None else [to]
+        audience = [other for other in hearers if other in self._listening]
+        if not self._slot:
+            self._clock.call(SLOT_NS, DELIVERY, self._end)
+        self._slot.append(_Sending(transfer, number % self._timetable.channels, audience))
+        port.load.count_frame(node, self._size(transfer))
+        self._airtime_ns += self._settings.airtime_ns(self._size(transfer))
+        self._charge(0, node, SEND if transfer.addressee is None else SEND_ACKNOWLEDGED)
+
+    def _end(self) -> None:
+        """All is settled before anything is handed up, as that lets protocols send and switch."""
+        self._port.note_activity()
+        slot, self._slot = self._slot, []
+        senders = _by_channel([(s.channel, s.transfer.packet.sender) for s in slot])
+        live = [sending for sending in slot if not sending.transfer.abandoned]
+        # For the frames that their addressee got, by whom they are acknowledged.
+        answers = {s.transfer: by for s in live if (by := self._judge(s, senders[s.channel])) >= 0}
+        answerers = _by_channel(
+            [(s.channel, answers[s.transfer]) for s in live if s.transfer in answers]
+        )
+        landing = []
+        for transfer, channel, _ in live:
+            arrived = transfer.addressee is None or transfer in answers
+            if arrived and self._size(transfer, ahead=1) <= 0:
+                landing.append(replace(transfer))
+                transfer.links = {}
+            self._go_on(
+                transfer,
+                transfer.addressee is None
+                or (arrived and self._hears_ack(transfer, answers[transfer], channel, answerers)),
+            )
+        for sending in slot:
+            self._plan(sending.transfer.packet.sender, self._clock.now_ns)
+        for transfer in landing:
+            self._hand_up(transfer)
+
+    def _judge(self, sending: _Sending, senders: set[int]) -> int:
+        """Settle who got the frame. Returns the node that acknowledges it, or else -1."""
+        transfer, channel, audience = sending
+        sender, addressee = transfer.packet.sender, transfer.addressee
+        links, bits = self._port.topology.outward[sender], 8 * self._frame_bytes(transfer)
+        causes: dict[int, str | None] = {}
+        for node in audience:
+            harm = self._harm(sender, node, senders, bits)
+            causes[node] = self._fate(transfer, links[node], transfer.part, harm, channel)
+            if causes[node] is None:
+                answers = addressee is not None and node == addressee[0]
+                self._charge(1, node, RECEIVE_AND_ACKNOWLEDGE if answers else RECEIVE)
+
+        def cause(node: int) -> str | None:
+            return "crash" if node in self._port.down else causes.get(node, "asleep")
+
+        if addressee is not None:
+            transfer.cause = cause(addressee[0]) or transfer.cause
+            return -1 if cause(addressee[0]) else addressee[0]
+        for node in [*transfer.links]:
+            if why := cause(node):
+                self._miss(transfer, node, why)
+        return -1
+
+    def _hears_ack(
+        self, transfer: Transfer, by: int, channel: int, answerers: dict[int, set[int]]
+    ) -> bool:
+        self._port.count("mac_acks")
+        self._airtime_ns += self._settings.ack_ns
+        sender = transfer.packet.sender
+        if (link := self._port.topology.outward[by].get(sender)) is None:
+            return False
+        harm = self._harm(by, sender, answerers[channel], 8 * ACK_BYTES)
+        return not self._fate(transfer, link, f"ack {transfer.part}", harm, channel)
+
+    def _go_on(self, transfer: Transfer, passed: bool) -> None:
+        transfer.fragment += passed
+        transfer.failures = 0 if passed else transfer.failures + 1
+        if self._size(transfer) <= 0 or transfer.failures >= self._settings.attempts:
+            self._queues[transfer.packet.sender].remove(transfer)
+            self._abandon(transfer, transfer.cause)
+
+    def _harm(self, sender: int, node: int, senders: set[int], bits: int) -> tuple[float, str]:
+        """From the others that send on its channel. They are taken to overlap all of it."""
+        if self._powers is None:
+            others = len(senders.intersection(self._port.topology.inward[node][0])) - 1
+            return bits * damage_among(others) if others else 0.0, "collision"
+        powers, noise = (
+            self._powers.between(node, np.array([sender, *senders - {sender}])),
+            self._powers.noise,
+        )
+        ratio = powers[0] / (noise + powers[1:].sum())
+        damage = bits * damage_per_bit(ratio).item() if ratio > LOCKS_AT else math.inf
+        return damage, "collision" if powers[1:].sum() > noise else "weak"
+
+    def _frame_bytes(self, transfer: Transfer) -> int:
+        return self._size(transfer) + self._settings.header_bytes
+
+    def _charge(self, kind: int, node: int, microcoulombs: float) -> None:
+        self._slots[kind, node] += 1
+        self._charges[kind, node] += microcoulombs
+
+
+def _by_channel(uses: list[tuple[int, int]]) -> dict[int, set[int]]:
+    nodes: dict[int, set[int]] = {}
+    for channel, node in uses:
+        nodes.setdefault(channel, set()).add(node)
+    return nodes

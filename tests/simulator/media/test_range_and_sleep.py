@@ -1,0 +1,192 @@
+"""Path loss, acknowledged unicast, and a radio that is off."""
+
+import networkx as nx
+import numpy as np
+import pytest
+from ns3_path_loss import FOLDER, ROWS, measure
+from scripts import PAIR, network_of, play, play_ticks
+
+import aggsim
+from aggsim import InputError
+from aggsim.simulator.draws import Draws
+from aggsim.simulator.media.radio.channel import bit_error_rate
+from aggsim.simulator.media.radio.path_loss import PathLoss, Powers
+
+# With no backoff, a frame begins 128 + 192 us after it is handed over.
+RADIO = {"medium": "radio", "min_exponent": 0}
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: "-".join([*row.values()][:6]))
+def test_delivery_is_close_to_ns_3s(row, request):
+    positions = FOLDER / "field60.txt"
+    if row["positions"] == "mote_locs":
+        positions = request.getfixturevalue("real_data") / "deployments" / "mote_locs.txt"
+    delivered, _ = measure(row, positions, seeds=3)
+    assert delivered == pytest.approx(
+        float(row["delivered"]), abs=0.03 if row["traffic"] == "broadcast" else 0.04
+    )
+
+
+def on_a_line(graph, *places_m, **settings):
+    meters = np.column_stack([places_m, np.zeros(len(places_m))])
+    return network_of(graph, meters=meters, **RADIO | {"path_loss": {}} | settings)
+
+
+async def many_frames(node):
+    for _ in range(1000 * (node.id == 0)):
+        node.broadcast("x", b"12345")
+        await node.sleep(0.01)
+
+
+@pytest.mark.parametrize("ratio_db", [-6, -1, 0, 3])
+def test_a_lone_frame_survives_by_its_ratio_to_the_noise(ratio_db):
+    distance_m = 10 ** ((106.99 - 46.6777 - ratio_db) / 30)
+    ledger = play(on_a_line(PAIR, 0, distance_m), many_frames)[1].ledger
+    bits = 8 * (ledger.payload_bytes + ledger.header_bytes) / 1000
+    survives = (ratio_db > -5) * (1 - bit_error_rate(10 ** (ratio_db / 10))) ** bits
+    assert ledger.delivered / 1000 == pytest.approx(survives, abs=0.04)
+    assert set(ledger.dropped) <= {"weak"}
+
+
+def test_a_node_that_is_no_neighbor_interferes():
+    async def script(node):
+        node.broadcast(0, None) if node.id in (0, 2) else None
+
+    graph = nx.DiGraph([(0, 1), (2, 3)])
+    near, far = (play(on_a_line(graph, 0, 50, x, x + 1), script)[1].ledger for x in (55, 5000))
+    assert (near.dropped, far.dropped) == ({"collision": 1}, {})
+
+
+def test_shadowing_belongs_to_a_pair_and_has_the_stated_deviation():
+    settings, meters, others = PathLoss(shadowing_db=6.0), np.zeros((3000, 2)), np.arange(1, 3000)
+    one, later = (Powers(settings, meters, Draws(0, inference)) for inference in (0, 5))
+    dbm = 10 * np.log10(one.between(0, others))
+    assert (dbm.mean(), dbm.std()) == pytest.approx((-46.6777, 6), abs=0.3)
+    assert later.between(7, np.array([0])) == pytest.approx(10 ** (dbm[6] / 10))
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"), [("sbm", "the graph has none"), ("grid", "set network.path_loss.unit_m")]
+)
+def test_path_loss_needs_meters(kind, message):
+    with pytest.raises(InputError, match=message):
+        aggsim.run({"graph": {"kind": kind}, "network": {"medium": "radio", "path_loss": {}}})
+
+
+def test_degrees_become_meters(tmp_path):
+    """0.001 degrees of latitude are 111 m, where a frame has -1 dB over the noise."""
+    (tmp_path / "p.csv").write_text("id,lat,lon\na,48,11\nb,48.001,11\nc,48.004,11")
+    scenario = {
+        "graph": {"path": str(tmp_path / "p.csv"), "radius": 400},
+        "task": {"kind": "random", "test": 50},
+    }
+    scenario |= {
+        "model": {"stages": [{"q": 2}]},
+        "training": {"epochs": 0},
+        "protocol": {"name": "deadline"},
+    }
+    summary = aggsim.run(
+        scenario | {"network": {"medium": "radio", "mac": "tdma", "path_loss": {}}}
+    ).summary
+    assert (summary.messages, 2 < summary.dropped["weak"] < 3) == (4, True)
+
+
+async def one_unicast(node):
+    if node.id == 0:
+        node.send(1, 0, b"6bytes")
+    else:
+        return await node.recv(), node.now, await node.recv(timeout=1)
+
+
+def test_an_acknowledgment_by_arithmetic():
+    returned, ending = play(PAIR, one_unicast, acks=True, **RADIO)
+    assert returned[1][1] == pytest.approx((128 + 192 + 27 * 32) * 1e-6)
+    assert (ending.ledger.frames, ending.ledger.counters) == (1, {"mac_acks": 1})
+    assert ending.ledger.airtime_s == pytest.approx((27 + 11) * 32e-6)
+
+
+def test_a_repeat_adds_a_frame_and_is_handed_up_once():
+    returned, ending = play(nx.DiGraph([(0, 1)]), one_unicast, acks=True, **RADIO)
+    assert (ending.ledger.frames, ending.ledger.messages, ending.ledger.delivered) == (4, 1, 1)
+    assert returned[1][2] is None
+
+
+def test_a_sender_waits_864_us_and_then_contends_afresh():
+    faults = {"cuts": [{"link": [0, 1], "repair": "2ms"}]}
+    returned, _ = play(PAIR, one_unicast, acks=True, faults=faults, **RADIO)
+    assert returned[1][1] == pytest.approx((2 * (128 + 192 + 27 * 32) + 864) * 1e-6)
+
+
+@pytest.mark.parametrize(("size", "fragments"), [(6, 1), (300, 3)])
+def test_each_fragment_has_its_own_repeats_and_a_broadcast_has_none(size, fragments):
+    async def script(node):
+        for _ in range(1500 * (node.id == 0)):
+            node.send(1, 0, bytes(size))
+
+    ledger = play(PAIR, script, acks=True, loss=0.3, **RADIO)[1].ledger
+    # All but the last must be acknowledged, and the last must only arrive.
+    expected = (1 - 0.51**4) ** (fragments - 1) * (1 - 0.3**4)
+    assert ledger.delivered / 1500 == pytest.approx(expected, abs=0.02)
+    assert play(PAIR, many_frames, acks=True, loss=0.3, **RADIO)[1].ledger.frames == 1000
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        {},
+        RADIO,
+        RADIO | {"acks": True},
+        {"medium": "radio", "mac": "tdma"},
+        {"medium": "radio", "mac": "tsch"},
+    ],
+)
+def test_a_radio_that_is_off_misses_what_comes_but_still_sends(network):
+    async def script(node):
+        if node.id == 0:
+            for round in range(3):
+                await node.sleep(round + 0.5 - node.now)
+                node.broadcast(round, np.ones(1))
+            return [*await node.gather("back")]
+        await node.sleep(1)
+        node.radio_off()
+        node.send(0, "back", None)
+        await node.sleep(1)
+        node.radio_on()
+        return [round for round in range(3) if await node.gather(round, 1)]
+
+    returned, ending = play(PAIR, script, **network)
+    assert (returned, ending.ledger.dropped) == ({0: [1], 1: [0, 2]}, {"asleep": 1})
+
+
+def test_sleep_is_charged_by_the_time_and_ends_with_a_crash():
+    async def script(node, tick):
+        node.radio_on()
+        await node.sleep(0.25)
+        node.radio_off() if node.id == 0 else None
+
+    faults = {"crashes": [{"node": 0, "at": 1.5, "restart": 1.75}]}
+    energy_j = np.array(
+        [e.energy_j[0] for e in play_ticks(PAIR, script, 3, faults=faults, **RADIO)]
+    )
+    seconds = energy_j[:, 2:] / 3e-3 / [18.8, 0.02]
+    np.testing.assert_allclose(seconds, [[0.25, 0.75], [0.5, 0.25], [0.25, 0.75]])
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"role": "collect", "protocol.merge": True, "protocol.retries": 1}]
+)
+def test_a_protocol_that_sleeps_when_it_is_done_loses_nothing_and_lasts_longer(more):
+    changes = {
+        "graph.nodes": 20,
+        "task.train": 9,
+        "task.test": 9,
+        "task.period": 30,
+        "training.epochs": 0,
+    }
+    changes |= {"network.medium": "radio", "network.mac": "tdma", "protocol.timeout": 0.2} | more
+    awake, asleep = (
+        aggsim.run("field", changes | {"protocol.sleep": on}).summary for on in (False, True)
+    )
+    assert (asleep.errors, asleep.dropped) == (awake.errors, {})
+    assert awake.lifetime_days == pytest.approx(2200 / 18.8 / 24, rel=1e-3)
+    assert asleep.lifetime_days > 20 * awake.lifetime_days

@@ -1,0 +1,139 @@
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rigs import pick
+from scripts import play_ticks
+from stream_rigs import STREAMING, stream_rig
+
+import aggsim
+from aggsim import InputError
+from aggsim.simulator.links.delivery_trace import DeliveryTrace
+from aggsim.simulator.media.radio import cells
+
+TSCH = {"medium": "radio", "mac": "tsch"}
+ONE_WAY = nx.DiGraph([(0, 1)])
+
+
+def busy_stream(rng):
+    graph = nx.random_geometric_graph(
+        int(rng.integers(10, 40)), rng.uniform(0.2, 0.5), seed=int(rng.integers(99))
+    )
+    protocol = {
+        "name": pick(rng, "deadline", "gossip", "reliable"),
+        "timeout": 9.0,
+        "merge": pick(rng, True, False),
+    }
+    network = TSCH | {"loss": pick(rng, 0, 0.2), "time_limit": 5e3}
+    tables = {"role": pick(rng, "aggregate", "collect"), "protocol": protocol, "network": network}
+    return stream_rig(graph, STREAMING, ticks=2, period=5e3, **tables)
+
+
+@given(st.integers(0, 2**32).map(np.random.default_rng))
+def test_nothing_collides_and_no_node_does_two_things_in_a_slot(rng):
+    r = busy_stream(rng)
+    assert {cause for o in r.agents() for cause in o.ledger.dropped} <= {"loss", "no-cell"}
+    timetable, topology = (
+        r.experiment.deployment.timing.timetable,
+        r.experiment.deployment.network.topology,
+    )
+    sends = {(node, c.slot, c.offset) for node, own in enumerate(timetable.cells) for c in own}
+    for node, (own, listens) in enumerate(zip(timetable.cells, timetable.listens, strict=True)):
+        slots = [*(cell.slot for cell in own), *listens]
+        assert len(set(slots)) == len(slots)
+        for slot, offset, to in own:
+            for hearer in topology.outward[node] if to is None else [to]:
+                assert [n for n in topology.inward[hearer][0] if (n, slot, offset) in sends] == [
+                    node
+                ]
+
+
+def test_cells_that_conflict_would_collide(monkeypatch):
+    monkeypatch.setattr(
+        cells, "two_hop_coloring", lambda topology: [1] + [0] * (topology.nodes - 1)
+    )
+    r = stream_rig(nx.star_graph(40), protocol={"name": "deadline"}, network=TSCH)
+    assert r.agents()[0].ledger.dropped["collision"] > 10
+
+
+def line_of_three(**changes):
+    scenario = {
+        "graph": {"kind": "line", "nodes": 3},
+        "task": {"kind": "field", "period": 10.0, "train": 5, "valid": 1, "test": 4, "warm_up": 1},
+        "model": {"kind": "streaming", "sink": 0},
+        "training": {"epochs": 0},
+        "network": TSCH,
+        "protocol": {"name": "deadline", "merge": True},
+    }
+    return aggsim.run(scenario, changes).summary
+
+
+def days(charge_uc, slots):
+    """On 2,200 mAh, with a tick every 10 s and 0.02 mA in between."""
+    return 2200 / ((charge_uc / 1e3 + 0.02 * (10 - slots / 100)) / 10) / 24
+
+
+def test_an_exchange_by_arithmetic():
+    summary = line_of_three()
+    energy = summary.energy_j
+    assert (summary.latency_s.max, summary.frames, summary.messages) == (0.03, 3, 4)
+    assert (energy.transmit, energy.receive, energy.idle) == pytest.approx(
+        (3 * 49.5 * 3e-6, 4 * 22.6 * 3e-6, 0)
+    )
+    assert energy.sleep == pytest.approx(3 * 0.02e-3 * (30 - 0.07))
+    assert summary.lifetime_days == pytest.approx(days(49.5 + 2 * 22.6, 3))
+
+
+def test_merged_collect_by_arithmetic():
+    summary = line_of_three(role="collect")
+    assert (summary.latency_s.max, summary.frames, summary.counters) == (0.04, 4, {"mac_acks": 4})
+    assert summary.lifetime_days == pytest.approx(days(2 * 54.5 + 2 * 32.6, 4))
+    # With the sink in the middle, it is the busiest, but it has mains power.
+    middle = {"role": "collect", "model.sink": 1}
+    assert line_of_three(**middle).lifetime_days == pytest.approx(days(54.5 + 32.6, 2))
+    on_battery = line_of_three(**middle, **{"network.energy.sink_on_mains": False})
+    assert on_battery.lifetime_days == pytest.approx(days(2 * 54.5 + 2 * 32.6, 4))
+
+
+def test_listening_in_vain_is_charged_and_a_node_with_no_cell_only_sleeps():
+    silent = line_of_three(**{"protocol.name": "triggered", "protocol.threshold": 1e9})
+    assert (silent.frames, silent.energy_j.idle) == (0, pytest.approx(4 * 6.4 * 3e-6))
+    assert line_of_three(**{"model.q": 1}).lifetime_days == pytest.approx(2200 / 0.02 / 24)
+
+
+def test_spare_cells_carry_the_repeats():
+    summary = line_of_three(**{"role": "collect", "network.loss": 0.2, "task.test": 1000})
+    # A frame passes if it and its acknowledgment both do, and has four tries.
+    assert summary.frames / summary.messages == pytest.approx((1 - 0.36**4) / 0.64, rel=0.03)
+    assert summary.dropped["loss"] / summary.messages < 0.005
+
+
+def test_a_frame_meets_the_ratio_of_the_channel_that_it_is_on():
+    channels = np.arange(11, 27)
+    zeros = np.zeros(16, int)
+    trace = DeliveryTrace(zeros, zeros + 1, channels, zeros + 1.0, 1.0 * (channels < 15))
+
+    async def script(node, tick):
+        node.broadcast(tick, None)
+
+    heard = [e.ledger.delivered for e in play_ticks(ONE_WAY, script, 48, 0.16, trace=trace, **TSCH)]
+    assert (sum(heard[:16]), heard[:16] * 3) == (4, heard)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (
+            {"role": "collect", "task.period": 0.039},
+            "task.period: it is shorter than the TSCH schedule, which takes 4 slots",
+        ),
+        ({"protocol.timeout": 0.02}, "20 ms is shorter than a round's TSCH cells, 30 ms"),
+        ({"network.active": 0.02}, "network.active: it is shorter"),
+        ({"network.max_payload": 400}, "must fit a slot"),
+        ({"network.energy.idle_ma": 1.0}, "charged by the slot"),
+    ],
+)
+def test_refusals(changes, message):
+    with pytest.raises(InputError, match=message):
+        line_of_three(**changes)

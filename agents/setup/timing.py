@@ -164,7 +164,8 @@ class Timing:
         if self._round_s is None or self._fitted:
             return math.inf
         one_way_s = schedule.readout_hops * hop_s + self._slack_s(0) * bool(schedule.readout_hops)
-        back_s = (one_way_s + sum(self._down_s)) * bool(schedule.returns)
+        # The way back has no deadline, so sleep must not cut short what only waits in queues.
+        back_s = one_way_s + sum(map(sum, self._queues_s())) if schedule.returns else 0.0
         return len(schedule.rounds) * round_s + self._computing_s + one_way_s + back_s + 1e-9
 
     def _check_period(self, period_s: float) -> None:

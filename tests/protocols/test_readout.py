@@ -182,7 +182,8 @@ def test_a_users_protocol_gets_the_acknowledged_readout_by_a_setting():
         )
         return sum(r.outcome(n).readout_complete for n in range(10))
 
-    assert (complete(), complete(readout_retries=12, retry_after="5ms")) == (0, 10)
+    assert complete() < 3  # all of 22 hops pass less than once in a hundred
+    assert complete(readout_retries=12, retry_after="5ms") == 10
 
 
 @pytest.mark.parametrize("merge", [False, True])

@@ -52,9 +52,10 @@ def test_a_node_that_is_no_neighbor_interferes():
     async def script(node):
         node.broadcast(0, None) if node.id in (0, 2) else None
 
+    # Near, node 2 drowns the frame for node 1, and node 3 is locked on that frame by then.
     graph = nx.DiGraph([(0, 1), (2, 3)])
     near, far = (play(on_a_line(graph, 0, 50, x, x + 1), script)[1].ledger for x in (55, 5000))
-    assert (near.dropped, far.dropped) == ({"collision": 1}, {})
+    assert (near.dropped, far.dropped) == ({"collision": 2}, {})
 
 
 def test_shadowing_belongs_to_a_pair_and_has_the_stated_deviation():

@@ -26,7 +26,7 @@ def test_a_later_format_still_reads_this_one_and_refuses_what_is_later_yet(store
     monkeypatch.setattr(formats, "FORMAT", 2)
     run = aggsim.run(stored / "run" / "scenario.toml", model=stored / "run")
     assert run.summary == read_record(Summary, stored / "run" / "summary.json").model_copy(
-        update={"max_logit_error": run.summary.max_logit_error}
+        update={key: getattr(run.summary, key) for key in ("max_logit_error", "worst_node_bytes")}
     )
     assert aggsim.run(stored / "scenario.toml", {"format": 2}, model=stored / "run")
     with pytest.raises(aggsim.InputError, match="its format is 3; upgrade aggsim"):
@@ -67,5 +67,7 @@ def test_a_later_setting_at_its_default_loses_no_trial_or_model(stored):
         ):
             aggsim.sweep(stored / "scenario.toml", out=folder, overrides=changes)
     next(folder.glob("trials/*")).unlink()
-    assert not aggsim.sweep(stored / "scenario.toml", out=folder, workers=1).failures
+    as_stored = {"sweep.baselines": ["no exchange", "collect"]}
+    result = aggsim.sweep(stored / "scenario.toml", out=folder, overrides=as_stored, workers=1)
+    assert not result.failures
     assert {*folder.glob("models/*"), *folder.glob("trials/*")} == files

@@ -99,7 +99,7 @@ def test_a_sweep_with_a_plug_in_is_recognized_elsewhere_and_its_trials_repeat(st
     aggsim.sweep(study / "scenario.toml", out=folder, workers=1)
     assert set(folder.glob("models/*")) == models
     for name, before in old.items():
-        after = rows(folder / name)
+        after = [row for row in rows(folder / name) if row.get("baseline") != "merged collect"]
         for row in (*before, *after):
             row["max_logit_error"] = f"{float(row['max_logit_error']):.6f}"
         assert len(after) == len(before) and holds_all(after, before)

@@ -174,8 +174,9 @@ def test_the_ledger_of_every_tick_balances_on_every_medium(rng):
     network |= pick(rng, {}, {"faults": faults})
     protocol = {"name": pick(rng, "sync", "deadline", "reliable", "gossip", "triggered")}
     protocol |= {} if protocol["name"] == "sync" else {"timeout": 0.1}
+    protocol |= {"retries": 1} if protocol["name"] == "reliable" else {}
     role = pick(rng, "aggregate", "aggregate", "collect")
-    r = any_rig(rng, False, period=2.0, protocol=protocol, network=network, role=role)
+    r = any_rig(rng, False, period=3.0, protocol=protocol, network=network, role=role)
     engine = r.engine()
     ledgers = [outcome.ledger for outcome in list(engine.run(r.samples()))]
     for ledger in ledgers:
@@ -312,7 +313,7 @@ def test_collected_outputs_have_a_span_of_their_own():
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
-        ({"protocol": {"name": "deadline", "timeout": 0.4}}, r"1.2 s: 3 round.* 0.4 s each"),
+        ({"protocol": {"name": "deadline", "timeout": 0.4}}, r"1.2 s for 3 round.* 0.4 s each"),
         ({"network": {"latency": 0.4}}, "network.latency"),
         ({"network": {"compute": 0.6}}, "1.2 s of network.compute"),
     ],

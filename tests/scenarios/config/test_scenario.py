@@ -61,7 +61,7 @@ def test_a_new_kind_drops_the_old_kinds_own_keys_only():
     assert scenario({"graph.kind": "ring"}).graph.nodes == 100
     changed = scenario({"protocol.name": "reliable", "network.mac": "tdma"}, "radio-csma")
     assert (changed.protocol.timeout, changed.protocol.retries) == (0.15, 3)
-    assert scenario({"protocol.name": "sync"}, "sbm-lossy").protocol.model_extra == {}
+    assert scenario({"protocol.name": "sync"}, "sbm-lossy").protocol.stack().parameters == {}
     assert scenario({"network.medium": "point-to-point"}, "radio-tdma").network.latency == 0.001
 
 

@@ -126,10 +126,12 @@ def test_a_failing_trial_is_recorded_and_the_others_go_on(tmp_path):
 
 def test_the_baselines_exchange_nothing_and_collect_everything(tmp_path):
     result = sweep(tmp_path, {"protocol.prune": [True]}, {"sweep.baselines": True})
-    none, collect = result.baselines
+    none, collect, merged = result.baselines
     assert (none.baseline, none.figures["rounds"].mean) == ("no exchange", 0)
     assert collect.figures["messages"].mean >= 14
-    assert collect.figures["accuracy"] == result.points[0].figures["accuracy"]
+    assert merged.figures["messages"].mean <= merged.figures["nodes"].mean - 1
+    for central in (collect, merged):
+        assert central.figures["accuracy"] == result.points[0].figures["accuracy"]
     assert len(rows_of(tmp_path / "results.csv")) == 1
 
 

@@ -174,7 +174,11 @@ def test_sleep_is_charged_by_the_time_and_ends_with_a_crash():
 
 
 @pytest.mark.parametrize(
-    "more", [{}, {"role": "collect", "protocol.merge": True, "protocol.retries": 1}]
+    "more",
+    [
+        {},
+        {"role": "collect", "protocol.merge": True, "protocol.retries": 1, "protocol.queues": True},
+    ],
 )
 def test_a_protocol_that_sleeps_when_it_is_done_loses_nothing_and_lasts_longer(more):
     changes = {
@@ -190,4 +194,5 @@ def test_a_protocol_that_sleeps_when_it_is_done_loses_nothing_and_lasts_longer(m
     )
     assert (asleep.errors, asleep.dropped) == (awake.errors, {})
     assert awake.lifetime_days == pytest.approx(2200 / 18.8 / 24, rel=1e-3)
-    assert asleep.lifetime_days > 20 * awake.lifetime_days
+    # A radio is on until the last output, and at most for one retry timer more.
+    assert asleep.lifetime_days > awake.lifetime_days * 30 / (2 * asleep.latency_s.max + 0.1)

@@ -9,12 +9,14 @@ given by their number in the schedule.
 """
 
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.arrays import Floats, Ints
 
 S = TypeVar("S")
 Layer = Callable[[Tensor], Tensor]
@@ -45,6 +47,41 @@ class Roundabout(Fabric[S], Protocol[S]):
 
     async def send_back(self, phase: int, x: S) -> S:
         """Each node's row of the sink's signal, carried to that node."""
+
+
+class Inbox(NamedTuple):
+    """The messages of one round, kept apart: those for the first node, then the second's, ..."""
+
+    # [messages, width], and [nodes].
+    rows: Floats
+    counts: Ints
+
+    def to_each(self, by_node: Floats) -> Floats:
+        """For each message, its receiver's row."""
+        return by_node.repeat(self.counts, axis=0)
+
+    def sum(self, by_message: Floats) -> Floats:
+        """For each node, the sum over its messages."""
+        if len(self.counts) == 1:
+            return np.add.reduce(by_message, keepdims=True)
+        sums, some = np.zeros((len(self.counts), by_message.shape[1])), self.counts > 0
+        sums[some] = np.add.reduceat(by_message, (self.counts.cumsum() - self.counts)[some])
+        return sums
+
+    def mean(self, by_message: Floats) -> Floats:
+        """Zero for a node that has heard nobody."""
+        return self.sum(by_message) / np.maximum(self.counts, 1)[:, None]
+
+
+class Hearing(Protocol):
+    """A fabric for a formula that looks at each message. It takes one sample at a time."""
+
+    async def gather(self, phase: int, x: Floats) -> Inbox:
+        """What each node has heard of the others' rows, in the phase's one round."""
+
+    async def compute(self, phase: int, layer: Layer, x: Any) -> Any: ...
+
+    def keep(self, old: Floats, new: Floats) -> Floats: ...
 
 
 class Program(Protocol):
@@ -89,6 +126,18 @@ def at_once(running: Coroutine[Any, Any, S]) -> S:
     raise RuntimeError("this fabric suspends, so it needs a clock")
 
 
-@torch.inference_mode()
+@dataclass(frozen=True)
+class ArrayLayer:
+    """A layer in NumPy. On one node's few values, that is several times as fast as torch."""
+
+    function: Callable[[Floats], Floats]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.from_numpy(self.function(x.numpy()))
+
+
 def on_arrays(layer: Layer, x: Floats) -> Floats:
-    return layer(torch.from_numpy(x)).double().numpy()
+    if type(layer) is ArrayLayer:
+        return layer.function(x)
+    with torch.inference_mode():
+        return layer(torch.from_numpy(x)).double().numpy()

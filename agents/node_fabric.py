@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from aggsim.agents.fabric import Layer, StandIn, on_arrays
+from aggsim.agents.fabric import Inbox, Layer, StandIn, on_arrays
 from aggsim.agents.observations import Observations, Register
 from aggsim.agents.setup.briefing import Briefing
-from aggsim.agents.weighing import Weigher, as_rows, broken
+from aggsim.agents.weighing import HeardWeigher, Weigher, as_rows, broken, heard_rows
 from aggsim.protocols import merging
 from aggsim.protocols.carrier import Carrier
 from aggsim.protocols.courier import READOUT
@@ -15,7 +15,7 @@ from aggsim.protocols.plan import Calendar, Plan
 from aggsim.protocols.protocol import Protocol, boot
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.host import Host
-from aggsim.simulator.node import Node
+from aggsim.simulator.node_kinds import node_kind
 from aggsim.simulator.wire.tags import EveryTick, Tag
 
 
@@ -57,10 +57,14 @@ class NodeFabric:
             self._calendar.turn_to(tick)
             plan = self._calendar.plan
         if self._started:
-            self._protocol.node.patience = None
+            self._protocol.node._begin_tick()
         else:
-            self._protocol = self._briefing.stack.instance()
-            self._carrier = boot(self._protocol, Node(self._host, plan, _reserved(plan)))
+            stack = self._briefing.stack
+            self._protocol, kind = (
+                stack.instance(),
+                node_kind(self._briefing.moves, stack.options.use_late),
+            )
+            self._carrier = boot(self._protocol, kind(self._host, plan, _reserved(plan)))
             self._started = True
         self._carrier.wake()
 
@@ -74,7 +78,8 @@ class NodeFabric:
         host, briefing, exchange = self._host, self._briefing, self._protocol.exchange
         plan, (width, receives, _) = self._protocol.node.plan, briefing.duties[phase]
         rounds, held = plan.stages[phase].rounds, None
-        value, weigher = np.zeros(width) if x is None else x[0, 0], Weigher(briefing, width)
+        value = np.zeros(width) if x is None else x[0, 0]
+        weigher = (HeardWeigher if briefing.moves else Weigher)(briefing, width)
         # After a restart, some of the rounds may be over.
         missed = min(host.round, rounds.stop) - rounds.start
         if receives:
@@ -103,6 +108,14 @@ class NodeFabric:
             return None
         self._seen.registers[phase, host.index] = Register(registers[0], times_ns)
         return registers[None]
+
+    async def gather(self, phase: int, x: Floats) -> Inbox:
+        host, protocol, value = self._host, self._protocol, x[0, 0]
+        host.begin_round(value)
+        received = await protocol.exchange(host.round, value)
+        self._seen.heard[host.index], rows = heard_rows(type(protocol), received, len(value))
+        host.end_round()
+        return Inbox(rows, np.array([len(rows)]))
 
     async def read_out(self, phase: int, x: Floats | None, stand_in: StandIn) -> Floats | None:
         host, plan, start_ns = self._host, self._protocol.node.plan, self._host.now_ns

@@ -1,9 +1,11 @@
 """What the agents let the experimenter see of one inference. They never read it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.topology import Label
 
 
 class Register(NamedTuple):
@@ -25,6 +27,8 @@ class Observations:
     decisions: dict[int, Decision] = field(default_factory=dict)
     # By phase and node.
     registers: dict[tuple[int, int], Register] = field(default_factory=dict)
+    # By node, whose messages it used, where those are kept apart.
+    heard: dict[int, Collection[Label]] = field(default_factory=dict)
 
     def decide(self, node: int, decision: Decision) -> None:
         """A node that restarts cannot take its first decision back."""

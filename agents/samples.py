@@ -42,6 +42,8 @@ class Samples:
     nodes: int
     features: int
     warm_up: int = 0
+    # [samples, nodes, 2], where the nodes move.
+    positions: Floats | None = None
 
     @classmethod
     def of(cls, signals: Floats, labels: Labels, warm_up: int = 0) -> "Samples":
@@ -54,7 +56,12 @@ class Samples:
     def spaced(self, count: int) -> "Samples":
         """At most `count` of them, evenly spaced, as they may be in order of time or class."""
         chosen = np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(np.int64)
-        return replace(self, labels=self.labels[chosen], signals=lambda i: self.signals(chosen[i]))
+        return replace(
+            self,
+            labels=self.labels[chosen],
+            signals=lambda indices: self.signals(chosen[indices]),
+            positions=None if self.positions is None else self.positions[chosen],
+        )
 
     def first(self, count: int) -> "Samples":
         """At most `count` of them after the warm-up, with none left out in between."""
@@ -76,4 +83,4 @@ class Samples:
         """The same samples, held in memory if they are small enough."""
         if len(self) * self.nodes * self.features > 4 * CHUNK_VALUES:
             return self
-        return Samples.of(self.signals(np.arange(len(self))), self.labels, self.warm_up)
+        return replace(self, signals=self.signals(np.arange(len(self))).__getitem__)

@@ -1,6 +1,6 @@
 """From what a protocol returned to the node's next value: one row of S times x."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,8 +40,7 @@ class Weigher:
 
     def _stack(self, senders: tuple[Label, ...], received: Any) -> tuple[Floats, Mask | None]:
         protocol = self._briefing.stack.protocol
-        if not isinstance(received, Mapping):
-            raise broken(protocol, f"should return a mapping from sender to value: {received!r}")
+        _check_mapping(protocol, received)
         values = [received[sender] for sender in senders if sender in received]
         if len(values) < len(received):
             stranger = next(key for key in received if key not in senders)
@@ -72,6 +71,37 @@ class Weigher:
                 raise InputError(briefing.fill_refusal)
             weights = briefing.stack.fill.weights(weights.copy(), came)
         return np.dot(weights, values), missing
+
+
+class HeardWeigher:
+    """The same for a node that moves. It has no row of S, and weighs alike all that it hears."""
+
+    def __init__(self, briefing: Briefing, width: int) -> None:
+        self._protocol, self._width, self._takes_mean = (
+            briefing.stack.protocol,
+            width,
+            briefing.takes_mean,
+        )
+
+    def sum(self, round: int, received: Any, held: Floats | None) -> tuple[Floats, int]:
+        rows = heard_rows(self._protocol, received, self._width)[1]
+        return rows.sum(axis=0) / (max(len(rows), 1) if self._takes_mean else 1), 0
+
+
+def heard_rows(
+    protocol: type[Protocol], received: Any, width: int
+) -> tuple[Collection[Label], Floats]:
+    """The senders that an exchange returned, whoever they are, and their values."""
+    is_untouched = type(received) is Gathered and received.built is None
+    if is_untouched and received.arrived is None and received.rows.shape[1] == width:
+        return received.senders, received.rows
+    _check_mapping(protocol, received)
+    return [*received], as_rows(protocol, [*received.values()], width)
+
+
+def _check_mapping(protocol: type[Protocol], received: Any) -> None:
+    if not isinstance(received, Mapping):
+        raise broken(protocol, f"should return a mapping from sender to value: {received!r}")
 
 
 def as_rows(

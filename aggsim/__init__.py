@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from aggsim.agents.environment import Environment as Environment
     from aggsim.protocols.fill import FillRule as FillRule
     from aggsim.protocols.protocol import Protocol as Protocol
     from aggsim.scenarios.conformance.checking import check_protocol as check_protocol
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Codec": "simulator.wire.codecs",
     "Duration": "simulator.base.settings",
+    "Environment": "agents.environment",
     "FillRule": "protocols.fill",
     "InputError": "simulator.base.errors",
     "Protocol": "protocols.protocol",

@@ -1,4 +1,4 @@
-"""The keys of `[protocol]` that shape the readout and sleep, under any protocol.
+"""The keys of `[protocol]` that shape the readout, lateness and sleep, under any protocol.
 
 A protocol that has a parameter of one of these names keeps it, and goes without that option.
 """
@@ -22,5 +22,7 @@ class Options(Settings):
     reroute: Annotated[bool, LATER] = False
     # Lengthen the readout's timers by what its messages may have to wait in queues.
     queues: Annotated[bool, LATER] = False
+    # In a stream, a message that misses its round may stand in for its sender's next one.
+    use_late: Annotated[bool, LATER] = False
     # Switch the radio off once the node's part in an inference is done.
     sleep: Annotated[bool, LATER] = False

@@ -1,18 +1,22 @@
-"""Finding a user's class by file, by module path or by entry point."""
+"""Finding a user's class by file, by module path or by entry point, and its parameters."""
 
 import hashlib
 import inspect
 import sys
 import traceback
 from collections.abc import Iterable
+from functools import lru_cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar, cast, get_origin, get_type_hints
+
+from pydantic import ConfigDict, PydanticUserError, create_model
 
 from aggsim.simulator.base.errors import USER_ERRORS, InputError
+from aggsim.simulator.base.settings import Settings
 
 
 def split_file(reference: str) -> tuple[Path, str] | None:
@@ -38,6 +42,37 @@ def find(reference: str | type, base: type, key: str, group: str, built_in: Iter
         missing = " and ".join(sorted(found.__abstractmethods__))  # type: ignore[attr-defined]
         raise InputError(f"{key}: {found.__name__} does not define {missing}")
     return found
+
+
+@lru_cache(maxsize=64)
+def declared(cls: type, base: type) -> dict[str, Any]:
+    """The type and default of each annotated attribute that is not one of `base`."""
+    return {
+        name: (hint, getattr(cls, name, ...))
+        for name, hint in get_type_hints(cls, include_extras=True).items()
+        if not (name.startswith("_") or name in base.__annotations__ or hasattr(base, name))
+        and ClassVar not in (hint, get_origin(hint))
+    }
+
+
+def parameters(
+    cls: type, base: type, common: type[Settings], table: type[Settings], key: str
+) -> type[Settings]:
+    """`common` with a field for each parameter. The keys of its `table` are taken already."""
+    checked: Any = type(
+        common.__name__, (common,), {"model_config": ConfigDict(validate_default=True)}
+    )
+    try:
+        fields = declared(cls, base)
+        made = create_model(cls.__name__, __base__=checked, **fields)
+    except (NameError, PydanticUserError) as error:
+        raise InputError(
+            f"{key}: an annotated attribute of {cls.__name__} cannot be a parameter "
+            f"({str(error).split('. ')[0]}); begin its name with an underscore if it is state"
+        ) from error
+    if taken := set(fields) & set(table.model_fields):
+        raise InputError(f"{key}: {cls.__name__} cannot name a parameter {min(taken)}")
+    return cast(type[Settings], made)
 
 
 def _load(reference: str, key: str, group: str, built_in: Iterable[str]) -> object:

@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, ClassVar, get_origin, get_type_hints
+from typing import Any
 
-from pydantic import ConfigDict, PydanticUserError, create_model, field_serializer
+from pydantic import ConfigDict, field_serializer
 
 from aggsim.protocols import plugins
 from aggsim.protocols.deadline import Deadline
@@ -104,7 +104,7 @@ class ProtocolSettings(Settings):
         protocol, given = _protocol(self.name), self._given()
         codec = _instance(self.codec, Codec, "codec", CODECS)
         fill = _instance(self.fill, FillRule, "fill", FILLS)
-        own = _declared(protocol)
+        own = plugins.declared(protocol, Protocol)
         parameters = {name: value for name, value in given if name in own}
         options = Options(**{name: value for name, value in given if name not in own})
         return Stack(protocol, parameters, codec, fill, self.prune, self.spread, options)
@@ -142,32 +142,7 @@ def _construct(cls: type, key: str) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _declared(protocol: type[Protocol]) -> dict[str, Any]:
-    """The type and default of each annotated attribute."""
-    return {
-        name: (hint, getattr(protocol, name, ...))
-        for name, hint in get_type_hints(protocol, include_extras=True).items()
-        if not (name.startswith("_") or name == "node" or hasattr(Protocol, name))
-        and ClassVar not in (hint, get_origin(hint))
-    }
-
-
-@lru_cache(maxsize=64)
 def _parameters(protocol: type[Protocol]) -> type[Settings]:
     """A settings record with the options, and a field for each annotated attribute of the class."""
     _construct(protocol, "name")
-    try:
-        fields = _declared(protocol)
-        record = create_model(protocol.__name__, __base__=_Parameters, **fields)
-    except (NameError, PydanticUserError) as error:
-        raise InputError(
-            f"protocol.name: an annotated attribute of {protocol.__name__} cannot be a parameter "
-            f"({str(error).split('. ')[0]}); begin its name with an underscore if it is state"
-        ) from error
-    if taken := set(fields) & set(ProtocolSettings.model_fields):
-        raise InputError(f"protocol.name: {protocol.__name__} cannot name a parameter {min(taken)}")
-    return record
-
-
-class _Parameters(Options):
-    model_config = ConfigDict(validate_default=True)
+    return plugins.parameters(protocol, Protocol, Options, ProtocolSettings, "protocol.name")

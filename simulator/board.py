@@ -10,6 +10,7 @@ mailboxes. Protocols cannot tell the two paths apart, and neither can the ledger
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -65,12 +66,16 @@ class Board:
         self._watch(self._watchers.pop(sender, ()))
         return True
 
-    def wait(self, receiver: int, deadline_ns: int) -> Wakeup | None:
-        """Begin a gather, and return what it should await. None if it does not fit this path."""
+    def wait(self, receiver: int, deadline_ns: int, for_all: bool = True) -> Wakeup | None:
+        """Begin a gather, and return what it should await. None if it does not fit this path.
+
+        Only one that waits `for_all` its senders can end before its deadline.
+        """
         if self._taken_ns[receiver] >= 0 or receiver in self._wakeups:
             return None
         wakeup = self._wakeups[receiver] = Wakeup(self._clock)
-        self._watch([(receiver, iter(self._inward[receiver][0]), wakeup, deadline_ns)])
+        if for_all:
+            self._watch([(receiver, iter(self._inward[receiver][0]), wakeup, deadline_ns)])
         if deadline_ns < NEVER and not wakeup.fired:
             wakeup.fire(deadline_ns - self._clock.now_ns, TIMEOUT)
         return wakeup
@@ -104,6 +109,15 @@ class Board:
             arrived = self._arrivals_ns(receiver) <= now_ns
             rows[~arrived] = 0
         return Gathered(self._labels[receiver], rows, arrived)
+
+    def take_heard(self, receiver: int) -> Gathered:
+        """`take`, which tells nothing of the senders that were not heard."""
+        now_ns = self._taken_ns[receiver] = self._clock.now_ns
+        del self._wakeups[receiver]
+        senders, labels = self._inward[receiver][1], self._labels[receiver]
+        if not all(arrived := (self._arrivals_ns(receiver) <= now_ns).tolist()):
+            senders, labels = senders[arrived], tuple(compress(labels, arrived))
+        return Gathered(labels, self._values.take(senders, 0), None)
 
     def missing(self, receiver: int, until_ns: int) -> list[int]:
         senders = self._inward[receiver][1]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from aggsim.simulator.base.arrays import Ints
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.board import Board
 from aggsim.simulator.clock import DELIVERY, NEVER, WAKE, Clock
@@ -14,6 +14,7 @@ from aggsim.simulator.journal import Fate, Journal
 from aggsim.simulator.ledger import Ledger, Load
 from aggsim.simulator.links.model import Links
 from aggsim.simulator.media.timetable import Timetable
+from aggsim.simulator.moving_topology import MovingTopology
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import Wiring
 from aggsim.simulator.wire.encoding import Packet, Wire
@@ -63,7 +64,7 @@ class Bus:
         self._spread_ns = spread_ns
         self._uses: dict[tuple[str, Tag, int], int] = {}
         self._on_the_way = 0
-        self._most_under_way = 300_000 + 20 * len(self.topology.links)
+        self._most_under_way = _most_under_way(self.topology)
         # None marks a tag that takes the ordinary path.
         self._boards: dict[Tag, Board | None] = {}
         self._first_round = 0
@@ -125,7 +126,8 @@ class Bus:
             raise ProtocolError(self.standstill)
         round = None if sender.reading_out else sender.round
         payload, vector = self.wire.vector(tag, body, round, sender.offered)
-        if not links:
+        # A radio that moves cannot know that nobody is there.
+        if not (links or (self.topology.moves and self.network.settings.shared_as)):
             return
         if self._fast and self._boards.get(tag, True) is not None:
             self.leave_fast_path((tag,))
@@ -263,6 +265,17 @@ class Bus:
         self.leave_fast_path(live)
         return self.settle(self.clock.now_ns)
 
+    def move(self, positions: Floats) -> None:
+        """Between ticks. A message that has left its sender still arrives."""
+        assert isinstance(self.topology, MovingTopology)
+        self.topology = self.topology.at(positions)
+        self.wirings = [self.topology] * len(self.wirings)
+        self.meters = self.network.settings.meters(positions, positions)
+        self._most_under_way = _most_under_way(self.topology)
+        for endpoint in self.endpoints:
+            endpoint.wiring = self.topology
+        self.medium.move()
+
     def begin_tick(self, first_round: int) -> None:
         """A tick has counts and draws of its own. All else carries over."""
         self.ledger, self.load = Ledger(), Load(self.topology.nodes)
@@ -277,3 +290,7 @@ class Bus:
         self.draws.advance()
         self.wire.forget()
         self.links.begin_tick(self.clock.now_ns)
+
+
+def _most_under_way(topology: Wiring) -> int:
+    return 300_000 + 20 * len(topology.links)

@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Duration, PositiveDuration, Probability, Settings, to_ns
 from aggsim.simulator.clock import NEVER
@@ -102,7 +103,6 @@ class FaultModel:
             return topology.find(label, f"network.faults.{key}")
 
         self._settings = settings
-        self._topology = topology
         self._crashes = [
             _outage(find(crash.node, "crashes"), crash.at, crash.restart)
             for crash in settings.crashes
@@ -112,34 +112,35 @@ class FaultModel:
         for cut in settings.cuts:
             ends = np.array([find(label, "cuts") for label in cut.link])
             links = [link for link in topology.link_numbers(ends, ends[::-1]).tolist() if link >= 0]
-            if not links:
+            if not links or ends[0] == ends[1]:
                 raise InputError(f"network.faults.cuts: the graph has no link {cut.link}")
             self._cuts += [_outage(link, cut.at, cut.repair) for link in links]
 
-    def draw(self, draws: Draws, planned: bool = True) -> Faults:
+    def draw(self, draws: Draws, topology: Topology, planned: bool = True) -> Faults:
         """The random faults of one inference, and unless told otherwise the `planned` ones."""
-        settings, topology = self._settings, self._topology
-        nodes = np.arange(topology.nodes)
+        settings, nodes = self._settings, np.arange(topology.nodes)
         crashes, cuts, slowdown = self._crashes * planned, self._cuts * planned, {}
         if settings.crash_probability:
-            crashes += self._random(draws, "crash", nodes, settings.crash_probability)
+            crashes += self._random(draws, "crash", nodes, nodes, settings.crash_probability)
         if settings.cut_probability:
             # The two directions of an edge share their draws.
             back = topology.reverse
             edges = np.where(back < 0, topology.links, np.minimum(topology.links, back))
-            cuts += self._random(draws, "cut", edges, settings.cut_probability)
+            cuts += self._random(draws, "cut", topology.links, edges, settings.cut_probability)
         if settings.slow_probability:
             struck = np.flatnonzero(draws.block("slow", nodes) < settings.slow_probability)
             slowdown = dict.fromkeys(struck.tolist(), settings.slow_factor)
         return Faults(_merged(crashes), _merged(cuts), slowdown | self.slowdown)
 
-    def _random(self, draws: Draws, purpose: str, keys: np.ndarray, chance: float) -> list[Outage]:
+    def _random(
+        self, draws: Draws, purpose: str, places: Ints, keys: Ints, chance: float
+    ) -> list[Outage]:
         struck = np.flatnonzero(draws.block(purpose, keys) < chance)
         starts = draws.block(f"{purpose} time", keys[struck]) * self._settings.window
         downtime = self._settings.downtime
         return [
             _outage(place, start, None if downtime is None else start + downtime)
-            for place, start in zip(struck.tolist(), starts.tolist(), strict=True)
+            for place, start in zip(places[struck].tolist(), starts.tolist(), strict=True)
         ]
 
 

@@ -85,6 +85,10 @@ class Mailbox:
         """Whether anything has come under one of these, and none of it was handed out."""
         return any(tag in tags and tag not in self._read for tag in self._queues)
 
+    def senders(self, tag: Tag) -> set[int]:
+        """Of the unread messages under a tag."""
+        return {entry[2].sender for entry in self._queues.get(tag, ())}
+
     def missing(self, tag: Tag, senders: Collection[int]) -> set[int]:
         return set(senders).difference(entry[2].sender for entry in self._queues.get(tag, ()))
 

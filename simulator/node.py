@@ -43,7 +43,7 @@ class Node(Generic[P]):
         self._bus = host.bus
         self._clock = host.clock
         self._labels = host.wiring.labels
-        self._reserved = reserved
+        self._reserved, self._moves = reserved, host.bus.topology.moves
         self.id = self._labels[host.index]
         self.plan = plan
         # The timeout that it first gave to `gather`; infinite once it has given none.
@@ -52,6 +52,9 @@ class Node(Generic[P]):
         self._idle: tuple[tuple[int, int], list[Tag]] | None = None
         # When it last waited for less than a nanosecond, and how often in a row.
         self._remainders = 0, 0
+
+    def _begin_tick(self) -> None:
+        self.patience = None
 
     @property
     def now(self) -> float:
@@ -74,16 +77,17 @@ class Node(Generic[P]):
 
     def send(self, to: Label, tag: Tag, body: Any) -> None:
         """Send over any link of this node, whether or not this round uses it."""
-        host, topology = self._host, self._bus.topology
-        receiver = topology.index.get(to, -1)
-        link = topology.outward[host.index].get(receiver)
-        if link is None:
-            known = [self._labels[node] for node in topology.outward[host.index]]
-            raise ProtocolError(f"it has no link to {to!r}; its links lead to {known!r:.200}")
+        host, links = self._host, self._link_to(to)
         if host.alive:
-            self._bus.send(
-                host, tag if type(tag) is int else _tag(tag), body, {receiver: link}, addressed=True
-            )
+            self._bus.send(host, tag if type(tag) is int else _tag(tag), body, links, True)
+
+    def _link_to(self, to: Label) -> dict[int, int]:
+        topology = self._bus.topology
+        receiver, links = topology.index.get(to, -1), topology.outward[self._host.index]
+        if receiver not in links:
+            known = [self._labels[node] for node in links]
+            raise ProtocolError(f"it has no link to {to!r}; its links lead to {known!r:.200}")
+        return {receiver: links[receiver]}
 
     def broadcast(self, tag: Tag, body: Any) -> None:
         """Send to all of `out_neighbors`."""
@@ -100,18 +104,18 @@ class Node(Generic[P]):
 
     async def gather(self, tag: Tag, timeout: float | None = None) -> MutableMapping[Label, Any]:
         """The first body under `tag` from each in-neighbor, once all have come or time is up."""
-        host, wiring = self._host, self._host.wiring
+        host, wiring, moves = self._host, self._host.wiring, self._moves
         tag = tag if type(tag) is int else _tag(tag)
         deadline_ns = NEVER if timeout is None else self._deadline_ns(timeout)
         if timeout is None or self.patience is None:
             self.patience = math.inf if timeout is None else timeout
         host.note_gather(tag)
         senders = wiring.inward[host.index][0]
-        if not senders:
+        if not (senders or moves):
             return await self._gather_nothing(tag, deadline_ns)
         board = self._bus.board(tag, wiring)
         if board is not None:
-            wakeup = board.wait(host.index, deadline_ns)
+            wakeup = board.wait(host.index, deadline_ns, not moves)
             if wakeup is None:
                 self._bus.leave_fast_path((tag,))
             else:
@@ -121,7 +125,7 @@ class Node(Generic[P]):
                 if host.round != round:  # a task on the side, whose messages may have been late
                     self._bus.leave_fast_path((tag,))
                 if board.open:
-                    return board.take(host.index)
+                    return board.take_heard(host.index) if moves else board.take(host.index)
         return await self._gather_mail(tag, senders, deadline_ns)
 
     async def _gather_nothing(self, tag: Tag, deadline_ns: int) -> dict[Label, Any]:
@@ -143,7 +147,10 @@ class Node(Generic[P]):
         while missing := mailbox.missing(tag, senders):
             if not await self._wait((tag,), missing, deadline_ns):
                 break
-        taken = mailbox.take_first_of_each(tag, senders)
+        return self._take(tag, senders)
+
+    def _take(self, tag: Tag, senders: list[int]) -> dict[Label, Any]:
+        taken = self._host.mailbox.take_first_of_each(tag, senders)
         return {self._labels[sender]: taken[sender].body() for sender in senders if sender in taken}
 
     async def recv(self, tags: Tags = None, timeout: float | None = None) -> Message | None:

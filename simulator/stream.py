@@ -7,6 +7,7 @@ tick, as it has no reading for this one.
 
 import numpy as np
 
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.bus import Bus
 from aggsim.simulator.journal import Activity
@@ -26,14 +27,19 @@ class Stream(World):
         self._down_ns = np.zeros(bus.topology.nodes, np.int64)
         self._crashed_ns: dict[int, int] = {}
 
-    def advance(self) -> Ending:
-        """Run the next tick. Its ledger goes on counting the fates of the messages in flight."""
+    def advance(self, positions: Floats | None = None) -> Ending:
+        """Run the next tick. Its ledger goes on counting the fates of the messages in flight.
+
+        If the nodes move, they stand at `positions` throughout it.
+        """
         bus, start_ns = self._bus, self._bus.clock.now_ns
         self.tick += 1
         if self.tick:
             self._turn_over(start_ns)
+        if positions is not None:
+            bus.move(positions)
         with self._running():
-            self._begin(bus.network.faults.draw(bus.draws, planned=not self.tick))
+            self._begin(bus.network.faults.draw(bus.draws, bus.topology, planned=not self.tick))
             self._run_until(start_ns + self._limit_ns)
             stuck, down = self._first_stuck(bus.clock.now_ns), frozenset(bus.down)
             for host in self._hosts:

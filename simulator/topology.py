@@ -61,6 +61,8 @@ class Wiring:
 class Topology(Wiring):
     """All the nodes, with their labels, and all the links between them."""
 
+    moves = False
+
     def __init__(self, labels: Sequence[Label], senders: Ints, receivers: Ints) -> None:
         order = np.lexsort((senders, receivers))
         super().__init__(

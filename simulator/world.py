@@ -191,7 +191,7 @@ class _Inference(World):
     def __init__(self, bus: Bus, boot: Boot, decided: Callable[[], bool]) -> None:
         super().__init__(bus, boot)
         self._decided = decided
-        self._faults = bus.network.faults.draw(bus.draws)
+        self._faults = bus.network.faults.draw(bus.draws, bus.topology)
         self._limit_ns = to_ns(bus.network.settings.time_limit)
 
     def run(self) -> Ending:

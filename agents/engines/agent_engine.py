@@ -1,10 +1,11 @@
 """The reference engine: a SimPy process for each node, one inference or tick at a time."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
@@ -32,6 +33,10 @@ class DetailedOutcome:
     outcome: Outcome
     seen: Observations
     ending: Ending
+
+
+# Runs a stream's next tick, on [nodes, features] and the positions of nodes that move.
+Tick = Callable[[Floats, Floats | None], DetailedOutcome]
 
 
 @contextmanager
@@ -64,18 +69,24 @@ class AgentEngine:
     def run(self, samples: Samples, first_number: int = 0) -> Iterator[Outcome]:
         for index, inference in enumerate(self.each(samples, first_number)):
             if index >= samples.warm_up:
-                self.load += inference.ending.load
-                if inference.ending.energy_j is not None:
-                    self.energy_j += inference.ending.energy_j
+                self.add_up(inference.ending)
             yield inference.outcome
+
+    def add_up(self, ending: Ending) -> None:
+        self.load += ending.load
+        if ending.energy_j is not None:
+            self.energy_j += ending.energy_j
 
     def each(
         self, samples: Samples, first_number: int = 0, journal: Journal | None = None
     ) -> Iterator[DetailedOutcome]:
         """Sample i is inference `first_number + i`, which keys its random draws."""
-        if (ticks := self._deployment.schedule.ticks) is None:
-            return (self.infer(x, n, journal) for n, x in enumerate(samples, first_number))
-        return self._stream(samples, to_ns(ticks.period_s), self._bus(first_number, journal))
+        if self._deployment.schedule.ticks is None:
+            yield from (self.infer(x, n, journal) for n, x in enumerate(samples, first_number))
+            return
+        positions = repeat(None) if samples.positions is None else samples.positions
+        with self.stream(len(samples), first_number, journal) as tick:
+            yield from map(tick, samples, positions)
 
     @_collector_paused()
     def infer(self, signal: Floats, number: int, journal: Journal | None = None) -> DetailedOutcome:
@@ -88,22 +99,31 @@ class AgentEngine:
         )
         return DetailedOutcome(self._outcome(seen, ending), seen, ending)
 
-    def _stream(self, samples: Samples, period_ns: int, bus: Bus) -> Iterator[DetailedOutcome]:
-        agents: dict[int, Agent] = {}
+    @contextmanager
+    def stream(
+        self, ticks: int, first_number: int, journal: Journal | None = None
+    ) -> Iterator[Tick]:
+        """A stream that the caller runs tick by tick, so that a tick may depend on the last."""
+        assert self._deployment.schedule.ticks is not None
+        period_ns = to_ns(self._deployment.schedule.ticks.period_s)
+        bus, agents = self._bus(first_number, journal), dict[int, Agent]()
+        readings: Floats = np.zeros(0)
+        seen = Observations()
 
         def boot(host: Host) -> Routine:
             if host.index not in agents or agents[host.index].host is not host:
                 agents[host.index] = self._agent(host)
-            return agents[host.index].infer(signal[host.index].copy(), seen, stream.tick)
+            return agents[host.index].infer(readings[host.index].copy(), seen, stream.tick)
 
-        with closing(Stream(bus, boot, period_ns, len(samples))) as stream:
-            for signal in samples:  # noqa: B007
-                seen, start_ns = Observations(), bus.clock.now_ns
-                with _collector_paused():
-                    ending = stream.advance()
-                yield DetailedOutcome(
-                    self._outcome(seen, ending, stream.tick, start_ns), seen, ending
-                )
+        def tick(signal: Floats, positions: Floats | None) -> DetailedOutcome:
+            nonlocal readings, seen
+            readings, seen, start_ns = signal, Observations(), bus.clock.now_ns
+            with _collector_paused():
+                ending = stream.advance(positions)
+            return DetailedOutcome(self._outcome(seen, ending, stream.tick, start_ns), seen, ending)
+
+        with closing(Stream(bus, boot, period_ns, ticks)) as stream:
+            yield tick
 
     def sink_alone(self, signal: Floats, number: int, recording: Journal) -> Floats | None:
         """The logits, when no other node runs and the sink's recorded messages come again."""

@@ -26,6 +26,7 @@ def _beyond_batch(deployment: Deployment) -> str | None:
     """What keeps a deployment off the batch engine; None if nothing does."""
     stack, settings, schedule = deployment.stack, deployment.network.settings, deployment.schedule
     reasons = {
+        "nodes that move": deployment.network.topology.moves,
         f"the protocol {stack.protocol.__name__}": stack.protocol not in (Sync, Deadline),
         # It takes a readout hop by hop, which is slow where every node is an origin.
         "a readout alone, as in the collect role": not diffusions(schedule.phases),
@@ -58,11 +59,14 @@ def _retries_outlast_tick(deployment: Deployment) -> bool:
     return retries > 0 and last_s >= schedule.ticks.period_s
 
 
-def check_lossy_training(deployment: Deployment, tick_by_tick: bool) -> None:
+def check_lossy_training(deployment: Deployment, tick_by_tick: bool, on_recording: bool) -> None:
     """Raise if a model, which may be trained `tick_by_tick`, cannot be through this network."""
     stack = deployment.stack
     reasons = {
         "a codec of your own": stack.codec not in CODECS.values(),
+        "a codec narrower than float32 on recorded motion": (
+            on_recording and stack.codec not in (CODECS["float32"], CODECS["float64"])
+        ),
         "a fill rule that overrides weights": type(stack.fill).weights is not FillRule.weights,
         'values held from tick to tick, unless model.kind = "streaming"; use another fill rule': (
             stack.fill.holds and deployment.schedule.ticks is not None and not tick_by_tick

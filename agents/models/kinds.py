@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.cnn import CnnFactory
+from aggsim.agents.models.control_gnn import ControlGnn
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.settings import Architecture, StreamingSettings
 from aggsim.agents.models.sizes import Sizes
@@ -18,5 +19,7 @@ def untrained(
     cnn: CnnFactory | None = None,
 ) -> Gnn:
     if isinstance(settings, StreamingSettings):
+        if sizes.controller is not None:
+            return ControlGnn(settings, sizes, seed, cnn).eval()
         return StreamingGnn(settings, selected, sizes, seed, cnn).eval()
     return AggregationGnn(settings, selected, sizes, seed, cnn).eval()

@@ -1,7 +1,7 @@
 """The central fabric: registers by matrix products. Training and the baselines use it."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from aggsim.agents.fabric import Layer, StandIn, at_once
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.phases import Phase, diffusions
-from aggsim.simulator.base.arrays import Floats, Sparse
+from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 
 
 def register_rows(shift: Sparse, phase: Phase) -> Sparse:
@@ -51,7 +51,7 @@ def round_by_round(
     return torch.stack(entries, dim=3)[np.asarray(phase.receivers)].transpose(0, 1)
 
 
-class _Product(torch.autograd.Function):
+class Product(torch.autograd.Function):
     """A SciPy matrix times [nodes, ...]."""
 
     @staticmethod
@@ -61,7 +61,7 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
-        return None, _Product.apply(ctx.matrix.T, gradients[0])
+        return None, Product.apply(ctx.matrix.T, gradients[0])
 
 
 class Diffused(NamedTuple):
@@ -73,11 +73,13 @@ class Diffused(NamedTuple):
 class MatrixForm:
     """It takes the readings as an array, or `Diffused`. Later signals are tensors."""
 
+    moves = False
+
     def __init__(self, model: Gnn, shift: Sparse) -> None:
         self.model, self.shift = model, shift
         # A model that remembers runs its samples as ticks, on from those that came before.
         self._running = model.program() if model.remembers else None
-        self._by_rounds = model.settings.takes_all
+        self._by_rounds = model.settings.takes_all or self.moves
         if not self._by_rounds:
             first, *later = diffusions(model.phases)
             self._first = register_rows(shift, first)
@@ -87,10 +89,23 @@ class MatrixForm:
                 for block, p in zip(rows, later, strict=True)
             ]
 
+    def on(self, samples: Samples, indices: Ints) -> Self:
+        """The form for these samples, which matters where each has a graph of its own."""
+        return self
+
+    def ticks(self, samples: Samples) -> Iterator[Self]:
+        return (self.on(samples, np.array([tick])) for tick in range(len(samples)))
+
+    def shifted(self, round: int, values: Tensor) -> Tensor:
+        """S times [nodes, samples, width]."""
+        return Product.apply(self.shift, values)
+
     async def diffuse(self, phase: int, x: Any, stand_in: StandIn) -> Tensor:
         if not phase:
             return torch.from_numpy(x.registers if type(x) is Diffused else self.first_registers(x))
-        return self._shifted(phase, x) if self._by_rounds else relay(self._operators[phase - 1], x)
+        return (
+            self._registers(phase, x) if self._by_rounds else relay(self._operators[phase - 1], x)
+        )
 
     async def read_out(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor:
         return x
@@ -113,19 +128,21 @@ class MatrixForm:
 
     def all_logits(self, samples: Samples) -> Floats:
         size = min(100, max(1, 100_000 // len(self.model.selected)))
-        return np.concatenate([self.logits(signals) for _, signals in samples.chunks(size)])
+        chunks = samples.chunks(1 if self.moves and self._running else size)
+        return np.concatenate([self.on(samples, some).logits(x) for some, x in chunks])
 
     def first_registers(self, signals: Floats) -> Floats:
         """[samples, nodes, features] to [samples, selected, features, q]."""
         if self._by_rounds:
-            return self._shifted(0, torch.tensor(signals)).contiguous().numpy()
+            return self._registers(0, torch.tensor(signals)).contiguous().numpy()
         samples, nodes, features = signals.shape
         products = np.asarray(self._first @ signals.transpose(1, 0, 2).reshape(nodes, -1))
         registers = products.reshape(-1, len(self.model.selected), samples, features)
         return np.ascontiguousarray(registers.transpose(2, 1, 3, 0))
 
     def all_first_registers(self, samples: Samples) -> Floats:
-        return np.concatenate([self.first_registers(signals) for _, signals in samples.chunks()])
+        chunks = samples.chunks()
+        return np.concatenate([self.on(samples, some).first_registers(x) for some, x in chunks])
 
     def independent_variances(self, variances: Floats) -> Floats:
         """Those of the first registers [selected, features, q], from [nodes, features].
@@ -138,8 +155,5 @@ class MatrixForm:
         products = np.asarray(self._first.power(2) @ variances)
         return products.reshape(-1, len(self.model.selected), variances.shape[1]).transpose(1, 2, 0)
 
-    def _shifted(self, phase: int, x: Tensor) -> Tensor:
-        def shift(round: int, values: Tensor) -> Tensor:
-            return _Product.apply(self.shift, values)
-
-        return round_by_round(self.model.phases[phase], x, self.model.sizes.nodes, shift)
+    def _registers(self, phase: int, x: Tensor) -> Tensor:
+        return round_by_round(self.model.phases[phase], x, self.model.sizes.nodes, self.shifted)

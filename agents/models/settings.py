@@ -135,6 +135,8 @@ class ModelSettings(_Common):
         return self.stages[0].nodes == "all"
 
     def for_task(self, sizes: Sizes) -> Self:
+        if sizes.controller is not None:
+            raise InputError('model.kind: a closed loop needs "streaming"')
         if not sizes.everywhere:
             return self
         # A saved scenario spells out its defaults, so it is their values that give way.
@@ -185,6 +187,7 @@ class StreamingSettings(_Common):
     # How many earlier ticks' registers the local network sees beside the present one.
     history: Annotated[int, Field(ge=0, le=4096)] = 3
     hidden: list[Size] = Field(default=[32, 32])
+    activation: Annotated[Literal["relu", "tanh"], LATER] = "relu"
 
     takes_all: ClassVar[bool] = True
 
@@ -194,7 +197,14 @@ class StreamingSettings(_Common):
             raise ValueError("selection names the sink alone, as every node takes part")
         return self
 
+    def for_task(self, sizes: Sizes) -> Self:
+        """A hand-made controller has no register."""
+        return self if sizes.controller in (None, "learned") else self.changed(q=1, history=0)
+
     def phases(self, selected: Sequence[int], sizes: Sizes) -> list[Phase]:
+        if sizes.controller is not None:
+            width = sizes.features + sizes.relations * (self.q - 1)
+            return [Phase(range(sizes.controller != "expert"), width, None, range(sizes.nodes), 1)]
         rounds, sink = range(min(1, self.q - 1)), selected[:1]
         exchange = Phase(rounds, sizes.features * max(1, self.q - 1), None, range(sizes.nodes), 1)
         readout = Phase(range(rounds.stop, rounds.stop), sizes.outputs, sink, sink, 0, "readout")

@@ -1,6 +1,9 @@
 """What a task asks of a model."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+Controller = Literal["learned", "expert", "local"]
 
 
 @dataclass(frozen=True)
@@ -11,3 +14,6 @@ class Sizes:
     outputs: int
     numbers: bool = False
     everywhere: bool = False
+    # In a closed loop: who steers, and how many features a node makes of what it hears.
+    controller: Controller | None = None
+    relations: int = 0

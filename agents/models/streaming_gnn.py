@@ -1,6 +1,6 @@
 """A streaming model's weights and constants. Their names are those in a saved model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -42,13 +42,7 @@ class StreamingGnn(Gnn):
     ) -> None:
         super().__init__(settings, selected, sizes, cnn is not None)
         shape = settings.history + 1, sizes.features, settings.q
-        channels = shape[0] * shape[1]
-        self.local: nn.Module
-        if cnn is None:
-            generator = torch.Generator().manual_seed(digest(seed, "weights"))
-            self.local = Mlp([channels * settings.q, *settings.hidden, sizes.outputs], generator)
-        else:
-            self.local = SharedCnn(UserCnn.fresh(cnn, settings.q, (1, channels, sizes.outputs)))
+        self.local = local_network(settings, sizes.features, sizes.outputs, seed, cnn)
         self._constants(
             reading_center=torch.zeros(sizes.features),
             center=torch.zeros(shape),
@@ -96,16 +90,44 @@ def changes(past: Tensor) -> Tensor:
     return relative
 
 
-class Mlp(nn.Module):
-    """[samples, nodes, channels, q] to [samples, nodes, outputs], with ReLU between its layers."""
+def local_network(
+    settings: StreamingSettings, features: int, outputs: int, seed: int, cnn: CnnFactory | None
+) -> nn.Module:
+    """[samples, nodes, (history + 1) x features, q] to [samples, nodes, outputs]."""
+    channels = (settings.history + 1) * features
+    if cnn is not None:
+        return SharedCnn(UserCnn.fresh(cnn, settings.q, (1, channels, outputs)))
+    generator = torch.Generator().manual_seed(digest(seed, "weights"))
+    widths = [channels * settings.q, *settings.hidden, outputs]
+    return Mlp(widths, settings.activation, generator)
 
-    def __init__(self, widths: Sequence[int], generator: torch.Generator) -> None:
+
+class Mlp(nn.Module):
+    def __init__(self, widths: Sequence[int], activation: str, generator: torch.Generator) -> None:
         super().__init__()
+        self._activation = activation
         self._layers = [Affine.fresh((1, b, a), generator) for a, b in pairwise(widths)]
         self.layers = nn.ModuleList(self._layers)
 
     def forward(self, registers: Tensor) -> Tensor:
         h = registers.flatten(2)
         for number, layer in enumerate(self._layers):
-            h = nn.functional.linear(h.relu() if number else h, layer.weight[0], layer.bias[0])
+            h = getattr(h, self._activation)() if number else h
+            h = nn.functional.linear(h, layer.weight[0], layer.bias[0])
         return h
+
+    def on_arrays(self) -> Callable[[Floats], Floats]:
+        """`forward` for one sample, with the weights as they are now."""
+        activation = np.tanh if self._activation == "tanh" else partial(np.maximum, 0.0)
+        layers = [
+            [part.detach().double().numpy().copy() for part in (layer.weight[0].T, layer.bias[0])]
+            for layer in self._layers
+        ]
+
+        def forward(registers: Floats) -> Floats:
+            h = registers.reshape(registers.shape[1], -1)
+            for number, (weight, bias) in enumerate(layers):
+                h = (activation(h) if number else h).dot(weight) + bias
+            return h[None]
+
+        return forward

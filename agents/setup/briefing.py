@@ -49,6 +49,9 @@ class Briefing:
     origins: Sequence[Label]
     # Whether it has one for the readout, and does not just relay.
     has_value: bool
+    # If it moves it has no row of S, and takes the mean or else the sum of what it hears.
+    moves: bool
+    takes_mean: bool
 
 
 _NOBODY = Neighbors((), np.zeros(0), slice(0))
@@ -84,6 +87,8 @@ def briefings(deployment: Deployment, model: Model) -> list[Briefing]:
             refusal,
             [topology.labels[origin] for origin in origins[node]] if plan.is_sink else (),
             node in schedule.origins,
+            topology.moves,
+            weights.takes_mean,
         )
         for node, plan in enumerate(schedule.plans(topology.labels, deployment.timing.relaying))
     ]

@@ -40,8 +40,11 @@ class Deployment:
         phases: Sequence[Phase],
         routes: Routes,
         period_s: float | None = None,
+        takes_mean: bool = False,
     ) -> "Deployment":
-        protocol, weights = stack.instance(), LinkWeights(shift, network.topology)
+        protocol, weights = stack.instance(), LinkWeights(shift, network.topology, takes_mean)
+        if stack.options.use_late and period_s is None:
+            raise InputError("protocol.use_late: there is no next tick without task.period")
         labels, two_way = (
             network.topology.labels,
             protocol.acknowledges != "nothing" or answers_back(stack, network),

@@ -176,6 +176,8 @@ class Timing:
             self._network.links.latency_ns,
         )
         latency_s = latencies_ns.min() / 1e9 if len(latencies_ns) else 0.0
+        if self._stack.options.use_late:
+            latency_s = max(0.0, latency_s - period_s)
         round_s, hop_s = (max(step_s, latency_s) for step_s in self._steps_s)
         # Fitted cells set the readout's deadlines, and have been found to fit the period.
         rounds, hops = len(schedule.rounds), schedule.readout_hops * (not self._fitted)

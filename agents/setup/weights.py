@@ -19,8 +19,10 @@ class RoundLinks(NamedTuple):
 
 
 class LinkWeights:
-    def __init__(self, shift: Sparse, topology: Topology) -> None:
-        self.shift, self.topology = shift, topology
+    """Where links move there are none beforehand, and only `takes_mean` says how to weigh."""
+
+    def __init__(self, shift: Sparse, topology: Topology, takes_mean: bool = False) -> None:
+        self.shift, self.topology, self.takes_mean = shift, topology, takes_mean
         receivers, nodes = topology.receivers, topology.nodes
         # In the topology's order.
         self.by_link: Floats = shift[receivers, topology.senders] if len(receivers) else np.zeros(0)

@@ -130,15 +130,17 @@ def learn_spans(form: MatrixForm, samples: Samples) -> None:
     step = max(1, CHUNK_VALUES // (samples.nodes * max(phase.width for phase in phases)))
     model.spans.zero_()
     ends = []
-    for _, signals in samples.spaced(count).chunks(min(step, CALIBRATION_BATCH)):
-        *diffused, features = map(np.asarray, sent_signals(form, signals))
+    samples = samples.spaced(count)
+    for some, signals in samples.chunks(min(step, CALIBRATION_BATCH)):
+        here = form.on(samples, some)
+        *diffused, features = map(np.asarray, sent_signals(here, signals))
         widen(model.input_span, signals)
         widen(model.spans[-1], features)
         ends += [features.min(), features.max()]
         for phase, x in zip(phases, diffused, strict=False):
-            values = phase.padded(x, samples.nodes).transpose(1, 0, 2).reshape(samples.nodes, -1)
+            values = torch.tensor(phase.padded(x, samples.nodes).transpose(1, 0, 2)).double()
             for round in phase.rounds:
-                widen(model.spans[round], values)
-                values = np.asarray(shift @ values)
+                widen(model.spans[round], values.numpy())
+                values = here.shifted(round, values)
     if model.sizes.everywhere:
         model.output_span.copy_(tight_span(np.array(ends)))

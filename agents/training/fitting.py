@@ -16,7 +16,7 @@ from aggsim.agents.training.objectives import Objective, objective_for
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.draws import stream
+from aggsim.simulator.draws import digest, stream
 
 # From the indices of some samples to their outputs.
 Forward = Callable[[Ints], Tensor]
@@ -42,15 +42,23 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+@contextmanager
+def seeded_torch(seed: int) -> Iterator[None]:
+    """A user's module draws on torch's global generator, for its weights and for dropout."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(digest(seed, "torch"))
+        yield
+
+
 def fit(
     module: nn.Module,
     train: Lesson,
-    valid: Lesson,
+    valid: Lesson | None,
     settings: TrainingSettings,
     seed: int,
     after_epoch: Callable[[], object] = lambda: None,
 ) -> None:
-    """Adam, which leaves `module` at its best epoch on the validation samples."""
+    """Adam, which leaves `module` at its best epoch on the validation samples, or else its last."""
     module.eval()
     if not settings.epochs or next(module.parameters(), None) is None:
         return  # making an optimizer takes seconds the first time
@@ -77,7 +85,7 @@ def fit(
             loss.backward()
             optimizer.step()
         module.eval()
-        score = _score(objective, valid)
+        score = (epoch,) if valid is None else _score(objective, valid)
         if best_score is None or score > best_score:
             best_score, best_state = score, copy.deepcopy(module.state_dict())
         after_epoch()

@@ -36,7 +36,7 @@ def check_memory(
 def _streaming(
     model: StreamingSettings, ticks: int, sizes: Sizes, weight_bytes: int
 ) -> dict[str, int]:
-    register, lags = sizes.features * model.q, model.history + 1
+    register, lags = (sizes.relations or sizes.features) * model.q, model.history + 1
     widths = [lags * register, *model.hidden, sizes.outputs]
     return {
         "the training ticks' registers": 8

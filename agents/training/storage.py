@@ -1,6 +1,7 @@
 """A model as a safetensors file: its tensors, and a JSON record in the metadata."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import safetensors
@@ -10,7 +11,7 @@ from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.kinds import untrained
 from aggsim.agents.models.settings import Architecture
-from aggsim.agents.models.sizes import Sizes
+from aggsim.agents.models.sizes import Controller, Sizes
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.errors import DamagedError, InputError
 from aggsim.simulator.base.formats import FORMAT, check_format
@@ -38,6 +39,8 @@ class _Record(Settings):
     # How many numbers it puts out, if not classes; and whether every node has an output.
     numbers: Count | None = None
     everywhere: bool = False
+    controller: Controller | None = None
+    relations: int = 0
 
 
 def dump_model(model: Gnn, provenance: Provenance) -> bytes:
@@ -51,6 +54,8 @@ def dump_model(model: Gnn, provenance: Provenance) -> bytes:
         provenance=provenance,
         numbers=model.sizes.outputs if model.sizes.numbers else None,
         everywhere=model.sizes.everywhere,
+        controller=model.sizes.controller,
+        relations=model.sizes.relations,
     )
     # Copies, since safetensors takes neither shared nor non-contiguous storage.
     tensors = {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items()}
@@ -80,6 +85,7 @@ def load_model(path: Path, cnn: CnnFactory | None = None) -> tuple[Gnn, Provenan
         )
     outputs = record.numbers or len(record.provenance.classes)
     sizes = Sizes(record.nodes, record.features, outputs, bool(record.numbers), record.everywhere)
+    sizes = replace(sizes, controller=record.controller, relations=record.relations)
     model = untrained(record.model, record.selected, sizes, cnn=cnn).double()
     try:
         model.load_state_dict(tensors)

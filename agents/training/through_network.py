@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -75,10 +74,10 @@ class LossyTraining:
         """The same draws in every epoch, so that epochs are compared fairly."""
         return Lesson(lambda batch: self._logits(samples, batch, batch + _VALID), samples.labels)
 
-    def ticks(self, validating: bool = False) -> Iterator["LossyFabric"]:
+    def ticks(self, samples: Samples, validating: bool = False) -> Iterator["LossyFabric"]:
         """A fabric for each tick of one pass through a stream, with held values carried over."""
         propagation = replace(self._propagation, held={})
-        for tick in count():
+        for tick in range(len(samples)):
             yield self._fabric(
                 propagation, np.array([_VALID + tick]) if validating else self._unused(1)
             )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,18 +12,19 @@ from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.kinds import untrained
 from aggsim.agents.models.matrix_form import Diffused, MatrixForm
+from aggsim.agents.models.moving_form import MovingForm, central_form
 from aggsim.agents.models.settings import Architecture
 from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.models.streaming_gnn import StreamingGnn
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training import calibration
-from aggsim.agents.training.fitting import Forward, Lesson, fit
+from aggsim.agents.training.fitting import Lesson, fit, seeded_torch
 from aggsim.agents.training.memory import check_memory
 from aggsim.agents.training.node_samples import NodeSamples
+from aggsim.agents.training.rehearsal import MovingTraining, Rehearsal
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Floats, Ints
-from aggsim.simulator.draws import digest
 
 if TYPE_CHECKING:
     from aggsim.agents.training.through_network import LossyTraining
@@ -47,27 +47,32 @@ def train(
     """`samples` is (training, validation). The model comes back in float64."""
     check_memory(architecture, settings, len(samples[0]), sizes, cnn is not None)
     training, validation = (part.kept() for part in samples)
-    # A user's module draws on torch's global generator, for its weights and for dropout.
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(digest(seed, "torch"))
+    with seeded_torch(seed):
         model = untrained(architecture, selected, sizes, seed, cnn)
-        form, lossy = MatrixForm(model, deployment.weights.shift), None
-        if settings.through_network:
-            # Imported here because it compiles with Numba, which other runs need not wait for.
-            from aggsim.agents.training.through_network import LossyTraining
-
-            lossy = LossyTraining(deployment, form, settings, seed)
+        form = central_form(model, deployment.weights)
+        lossy = _lossy(deployment, form, settings, seed) if settings.through_network else None
         teach = _teach_streaming if model.remembers else _teach_aggregation
         fitting = partial(fit, model, settings=settings, seed=seed, after_epoch=after_epoch)
         teach(form, training, validation, lossy, fitting)
     return model
 
 
+def _lossy(
+    deployment: Deployment, form: MatrixForm, settings: TrainingSettings, seed: int
+) -> "LossyTraining | MovingTraining":
+    if isinstance(form, MovingForm):
+        return MovingTraining(form, Rehearsal(deployment, settings, seed))
+    # Imported here because it compiles with Numba, which other runs need not wait for.
+    from aggsim.agents.training.through_network import LossyTraining
+
+    return LossyTraining(deployment, form, settings, seed)
+
+
 def _teach_aggregation(
     form: MatrixForm,
     training: Samples,
     validation: Samples,
-    lossy: "LossyTraining | None",
+    lossy: "LossyTraining | MovingTraining | None",
     fit: Fit,
 ) -> None:
     model = form.model
@@ -79,8 +84,8 @@ def _teach_aggregation(
         calibration.standardize(model, registers, form.independent_variances(variances))
     if lossy is None:
         fit(
-            Lesson(_on_registers(form, registers), training.labels),
-            Lesson(_on_registers(form, _first_registers(form, validation)), validation.labels),
+            _lesson(form, training, registers),
+            _lesson(form, validation, _first_registers(form, validation)),
         )
     else:
         fit(lossy.training(training), lossy.validation(validation))
@@ -93,7 +98,7 @@ def _teach_streaming(
     form: MatrixForm,
     training: Samples,
     validation: Samples,
-    lossy: "LossyTraining | None",
+    lossy: "LossyTraining | MovingTraining | None",
     fit: Fit,
 ) -> None:
     model = form.model
@@ -103,11 +108,11 @@ def _teach_streaming(
     if model.settings.standardize:
         model.reading_center.copy_(model.mean_input.mean(dim=0))
     pupil, judge = NodeSamples(model, training), NodeSamples(model, validation)
-    pupil.fill(repeat(form))
+    pupil.fill(form.ticks(training))
     pupil.calibrate()
     clean = pupil.some()
-    judge.fill(repeat(form) if lossy is None else lossy.ticks(validating=True))
-    renew = (lambda: None) if lossy is None else lambda: pupil.fill(lossy.ticks())
+    judge.fill(form.ticks(validation) if lossy is None else lossy.ticks(validation, True))
+    renew = (lambda: None) if lossy is None else lambda: pupil.fill(lossy.ticks(training))
     fit(Lesson(pupil.forward, pupil.labels, renew), Lesson(judge.forward, judge.labels))
     model.double()
     if model.sizes.everywhere:
@@ -120,10 +125,10 @@ def _first_registers(form: MatrixForm, samples: Samples) -> Floats:
     return calibration.bounded(form.all_first_registers(samples))
 
 
-def _on_registers(form: MatrixForm, registers: Floats) -> Forward:
+def _lesson(form: MatrixForm, samples: Samples, registers: Floats) -> Lesson:
     """Samples that are alike, as most are in the paper's task, share one pass through the model."""
     # A user's module may have dropout or batch statistics, and then each copy counts.
-    if not (form.model.has_user_cnn or form.model.settings.takes_all):
+    if not (form.model.has_user_cnn or form.model.settings.takes_all or form.moves):
         distinct, which = np.unique(registers, axis=0, return_inverse=True)
 
         def forward(batch: Ints) -> torch.Tensor:
@@ -131,5 +136,7 @@ def _on_registers(form: MatrixForm, registers: Floats) -> Forward:
             return form.forward(Diffused(distinct[needed]))[torch.from_numpy(places)]
 
         if len(distinct) <= len(registers) // 2:
-            return forward
-    return lambda batch: form.forward(Diffused(registers[batch]))
+            return Lesson(forward, samples.labels)
+    return Lesson(
+        lambda batch: form.on(samples, batch).forward(Diffused(registers[batch])), samples.labels
+    )

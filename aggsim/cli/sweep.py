@@ -103,7 +103,7 @@ def _score_name(scenario: str, overrides: dict[str, object]) -> str | None:
         problem = Problem.of(Scenario.of(load(scenario).changed(overrides).table), Supplied())
     except InputError:
         return None
-    return "accuracy" if problem.task.classes else "rmse"
+    return problem.score_name
 
 
 def _check_goal(goal: float, by: "Cost", score_name: str, as_accuracy: bool) -> None:
@@ -151,8 +151,9 @@ def _print_points(result: "Sweep") -> None:
         names[0] = " ".join(filter(None, [point.baseline and f"({point.baseline})", names[0]]))
         means = {name: estimate.mean for name, estimate in point.figures.items()}
         cells = [*names, point.n]
-        if point.n:
-            cells += [ruler.with_margin(point.figures["score"]), percent(means["answered"])]
+        cells += [ruler.with_margin(point.figures["score"])] if point.n else []
+        if "answered" in means:
+            cells.append(percent(means["answered"]))
             cells += [
                 number(means[name]) for name in ("rounds", "readout_hops", "messages", "bytes")
             ]
@@ -181,7 +182,7 @@ def _ruler(result: "Sweep") -> "Ruler":
 def _decision(result: "Sweep", target: float, by: "Cost") -> str:
     winner, own = (result.cheapest(target, by, baselines=both) for both in (True, False))
     ruler = _ruler(result)
-    goal = ruler.text(target) if ruler.is_share else f"an {ruler.noun} of {ruler.text(target)}"
+    goal = ruler.text(target) if ruler.is_share else f"{ruler.noun} {ruler.text(target)}"
     if winner is None:
         return f"No point or baseline reaches {goal} on the validation samples."
     kind = "the baseline " if winner.baseline else ""

@@ -66,6 +66,8 @@ def override(table: Table, changes: Mapping[str, Any], chosen: Collection[str] =
         and "path" not in record_for("graph", section(table, "graph")).model_fields
     ):
         changes = {"graph.kind": "file", **changes}
+    if "task.environment" in changes:
+        changes = {"task.kind": "control", **changes}
     for key in sorted(changes, key=lambda key: (key.count("."), key not in _SELECTORS)):
         name = key.partition(".")[0]
         before = dict(section(table, name)) if key in _SELECTORS else {}

@@ -9,6 +9,7 @@ from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios.config.paths import as_text, map_paths
 from aggsim.scenarios.graphs.settings import GraphSettings
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
+from aggsim.scenarios.tasks.control import ControlKeys, ControlTask, FlockingTask
 from aggsim.scenarios.tasks.field import FieldTask
 from aggsim.scenarios.tasks.forecast import ForecastTask
 from aggsim.scenarios.tasks.random_signals import RandomTask
@@ -21,7 +22,14 @@ from aggsim.simulator.media.kinds import NetworkSettings, medium_settings
 
 Table = dict[str, Any]
 TaskSettings = (
-    SourceLocalization | SignalsTask | AuthorshipTask | RandomTask | ForecastTask | FieldTask
+    SourceLocalization
+    | SignalsTask
+    | AuthorshipTask
+    | RandomTask
+    | ForecastTask
+    | FieldTask
+    | FlockingTask
+    | ControlTask
 )
 
 # For each table that comes in kinds: its records, and the kind without and with a path.
@@ -51,6 +59,8 @@ class Scenario(Settings):
         parts = {name: section(table, name) for name in (*_KINDS, "network", "protocol")}
         records = {name: record_for(name, parts[name]) for name in (*_KINDS, "network")}
         task = validate(records["task"], parts["task"], "task")
+        if isinstance(task, ControlKeys):
+            task = task.complete()
         # The block model plants as many communities as the task asks for.
         wanted = getattr(task, "communities", None)
         if wanted is not None and "communities" in records["graph"].model_fields:
@@ -88,7 +98,8 @@ def record_for(name: str, table: Table) -> type[Settings]:
         return medium_settings(table)
     records, plain, with_path = _KINDS[name]
     kinds = {record.model_fields["kind"].default: record for record in records}
-    kind = table.get("kind", with_path if "path" in table else plain)
+    implied = with_path if "path" in table else "control" if "environment" in table else plain
+    kind = table.get("kind", implied if implied in kinds else plain)
     if not isinstance(kind, str) or kind not in kinds:
         raise InputError(f"{name}.kind: should be one of {', '.join(kinds)}, not {kind!r}")
     return kinds[kind]

@@ -21,6 +21,7 @@ from aggsim.scenarios.conformance.cases import DUPLICATION, PERFECT, REORDERING,
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.trained import Trained
+from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.journal import Journal
@@ -187,6 +188,7 @@ class _Bench:
     def __init__(self, table: dict[str, Any]) -> None:
         scenario = Scenario.of(table)
         experiment = Experiment.of(scenario, Problem.of(scenario, Supplied()))
+        assert isinstance(experiment.problem.task, Task)
         self._samples = experiment.problem.task.test.kept()
         self._signals = self._samples.signals(np.arange(len(self._samples)))
         self._form = experiment.central(Trained.fresh(experiment).model)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from aggsim.scenarios.graphs.motion import Motion
 from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.links.delivery_trace import DeliveryTrace
 from aggsim.simulator.topology import Label
@@ -38,6 +39,8 @@ class Graph:
     original_labels: tuple[Label, ...] | None = None
     # [N, 2 or 3], where the graph was made from a file of positions, which count as meters.
     meters: Floats | None = None
+    # Where the nodes move. All else is then as it stands at the start.
+    motion: Motion | None = None
 
     @property
     def nodes(self) -> int:

@@ -12,6 +12,7 @@ from aggsim.scenarios.graphs.formats.reading import read_graph
 from aggsim.scenarios.graphs.generators import BlockModel, Geometric, Grid, Line, Ring, Star
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys
+from aggsim.scenarios.graphs.moving import RecordedMotion, Swarm
 from aggsim.scenarios.graphs.source import GraphSource
 from aggsim.scenarios.graphs.word_adjacency import WordAdjacencyGraph
 from aggsim.simulator.base.errors import InputError
@@ -64,6 +65,8 @@ GraphSettings: TypeAlias = Annotated[
     | PythonGraph
     | FacebookGraph
     | MetrLaGraph
-    | WordAdjacencyGraph,
+    | WordAdjacencyGraph
+    | Swarm
+    | RecordedMotion,
     Field(discriminator="kind"),
 ]

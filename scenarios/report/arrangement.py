@@ -118,7 +118,7 @@ class Arrangement:
             baselines = list(self._baselines(points[0], apart, lines, along, cost))
             series = [
                 Series(
-                    self.describe(group[0], lines, legend=True) or self.sweep.name,
+                    self.describe(group[0], lines, legend=True) or self._own_name,
                     self._ordered(group, along),
                     place % len(COLORS),
                 )
@@ -129,6 +129,17 @@ class Arrangement:
                 if any(point.n for line in shown for point in line.points):
                     parts.append(Part(self.describe(points[0], apart), shown, baselines, rivals))
         return parts
+
+    @property
+    def _own_name(self) -> str:
+        """Of a sweep's only line. Beside baselines, it has to say what it is."""
+        if not (self.sweep.baselines and self._everywhere):
+            return self.sweep.name
+        return "learned" if self.ruler.name == "cost" else "local exchange"
+
+    @property
+    def _everywhere(self) -> bool:
+        return any(t.test.everywhere for p in self.sweep.points for t in p.trials if t.test)
 
     @property
     def is_crowded(self) -> bool:
@@ -169,8 +180,9 @@ class Arrangement:
         """A baseline does not follow a varied model, and must not seem to."""
         details = [self.describe(point, keys, legend=True)] if keys else []
         sizes = {_selected(other) for other in [point, *self.sweep.points] if other.n}
-        if point.baseline == "no exchange" and len(sizes) > 1:
+        if point.baseline == "no exchange" and len(sizes) > 1 and not self._everywhere:
             details.append(counted(_selected(point), "selected node"))
+        details = ["central"] if point.baseline == "expert" else details
         return str(point.baseline) + f" ({', '.join(details)})" * bool(details)
 
     def unit(self, key: str) -> str:

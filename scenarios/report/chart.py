@@ -3,7 +3,7 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import compress
@@ -16,6 +16,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
 from scipy.spatial.distance import cdist
 
 from aggsim.scenarios.report.wording import fitted
@@ -27,6 +28,7 @@ MARKERS = ("o", "s", "^", "v", "P", "X", "<", ">")
 INK, MUTED = "#1a1a1a", "#555555"
 WIDTH_INCHES = 6.0
 _MOST_AVOIDED = 300
+_FILM_DPI, _FILM_MS = 110, 7000
 _NAME_LOOK: dict[str, Any] = {
     "textsize": 8,
     "zorder": 6,
@@ -60,6 +62,44 @@ _LOOK: dict[str, Any] = {
 }
 
 
+class Playing(NamedTuple):
+    """`show(frame)` changes the `moving` artists of a figure, and nothing else."""
+
+    show: Callable[[int], None]
+    frames: int
+    moving: Sequence[Artist]
+
+    def gif(self, figure: Figure) -> bytes:
+        canvas: Any = figure.canvas
+        figure.set_dpi(_FILM_DPI)
+        for artist in self.moving:
+            artist.set_visible(False)
+        canvas.draw()
+        background, pictures = canvas.copy_from_bbox(figure.bbox), []
+        for frame in range(self.frames):
+            self.show(frame)
+            canvas.restore_region(background)
+            for artist in self.moving:
+                artist.set_visible(True)
+                figure.draw_artist(artist)
+            pictures.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
+        # One palette for all frames, so that nothing flickers.
+        palette = Image.fromarray(
+            np.vstack([*map(np.array, pictures[:: max(1, self.frames // 4)])])
+        ).quantize(32, Image.Quantize.FASTOCTREE)
+        first, *others = (p.quantize(palette=palette, dither=Image.Dither.NONE) for p in pictures)
+        waits_ms = [_FILM_MS // self.frames] * len(others) + [1500]
+        first.save(
+            file := io.BytesIO(),
+            "GIF",
+            save_all=True,
+            append_images=others,
+            duration=waits_ms,
+            loop=0,
+        )
+        return file.getvalue()
+
+
 @dataclass(frozen=True)
 class Chart:
     # The files' name, which never holds a user's text.
@@ -67,13 +107,15 @@ class Chart:
     title: str
     caption: str
     figure: Figure
+    playing: Playing | None = None
 
     def files(self) -> dict[str, bytes]:
         settle(self.figure)
         svg, png = io.BytesIO(), io.BytesIO()
         self.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
         self.figure.savefig(png, format="png", pil_kwargs={"compress_level": 3})
-        return {"svg": svg.getvalue(), "png": png.getvalue()}
+        files = {"svg": svg.getvalue(), "png": png.getvalue()}
+        return files | {"gif": self.playing.gif(self.figure)} if self.playing else files
 
 
 @contextmanager

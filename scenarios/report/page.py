@@ -45,8 +45,9 @@ class Page:
                 formats = chart.files()
                 made |= {f"{FIGURES}/{chart.name}.{kind}": data for kind, data in formats.items()}
                 # As an image, an SVG can run nothing and shares no ids with its neighbors.
-                svg = b64encode(formats["svg"]).decode()
-                shown.append((chart.name, chart.title, chart.caption, svg))
+                kind, media = ("gif", "gif") if chart.playing else ("svg", "svg+xml")
+                image = f"data:image/{media};base64,{b64encode(formats[kind]).decode()}"
+                shown.append((chart.name, chart.title, chart.caption, image, [*formats]))
         environment = Environment(
             autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )

@@ -30,7 +30,7 @@ def publish(folder: Path, files: Mapping[str, bytes]) -> None:
     for path, content in paths.items():
         write_atomically(path, _sealed(path, content))
     for path in (folder / FIGURES).glob("*"):
-        if path not in paths and path.suffix in (".svg", ".png") and _is_ours(path):
+        if path not in paths and path.suffix in (".svg", ".png", ".gif") and _is_ours(path):
             path.unlink(missing_ok=True)
 
 

@@ -30,6 +30,8 @@ class Ruler:
         """How an output that did not come is scored."""
         if self.is_share:
             return "counts as wrong"
+        if self.name == "cost":
+            return "leaves its node with its last action"
         return "is scored as the last one in its stream, or else as the training mean"
 
     def text(self, value: float) -> str:
@@ -51,4 +53,8 @@ class Ruler:
 
 ACCURACY = Ruler("accuracy", "accuracy", "Accuracy", is_share=True)
 ANSWERED = Ruler("answered", "answered", "Answered", is_share=True)
-RULERS = {"accuracy": ACCURACY, "rmse": Ruler("rmse", "RMSE", "RMSE", is_share=False)}
+RULERS = {
+    "accuracy": ACCURACY,
+    "rmse": Ruler("rmse", "RMSE", "RMSE", is_share=False),
+    "cost": Ruler("cost", "cost", "Cost", is_share=False),
+}

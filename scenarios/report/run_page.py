@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.files.text import read_text
+from aggsim.scenarios.report.episode_charts import episode_charts
 from aggsim.scenarios.report.node_charts import node_charts
 from aggsim.scenarios.report.numerals import percent
 from aggsim.scenarios.report.output_charts import output_charts
@@ -45,8 +46,11 @@ def run_page(folder: Path) -> Page:
         charts=(
             chart
             for charts in (
-                output_charts(summary, details, scores),
-                node_charts(summary, details),
+                *(
+                    [episode_charts(summary, details.film)]
+                    if details.film
+                    else [output_charts(summary, details, scores), node_charts(summary, details)]
+                ),
                 run_charts(summary, details, answers),
             )
             for chart in charts
@@ -104,6 +108,8 @@ def _notices(summary: Summary) -> Iterator[str]:
 def _left_out(summary: Summary, details: Details) -> Iterator[str]:
     if not any(summary.dropped.values()):
         yield "No message was dropped, so there is no figure of drops."
+    if details.film and not details.film.stills:
+        yield "There are too many nodes to play an episode."
     if details.register_values is None and not summary.everywhere:
         yield "The sink filled no register, so there is no figure of one."
     if len(summary.classes) > MOST_CLASSES:

@@ -1,22 +1,29 @@
 """A run's figures, as the terminal and the page show them."""
 
 from collections.abc import Iterator
+from statistics import fmean, median
 
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.report.numerals import number, percent, quantity
 from aggsim.scenarios.report.rulers import RULERS
-from aggsim.scenarios.runs.results import Summary
+from aggsim.scenarios.runs.results import CENTRAL, Summary
 
 
 def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
     outputs = "an output at each" if s.everywhere else f"sink {s.selected[0]}"
     yield "Graph", f"{s.graph.nodes:,} nodes, {s.graph.links:,} links, {outputs}"
     ran = f"on the {s.engine} engine, {percent(s.answered)} answered"
-    if s.period_s is None:
+    if s.episodes is not None and s.period_s is not None:
+        length = f"{counted(s.episodes.ticks, 'tick')} of {quantity(s.period_s, 's')}"
+        ran = "by the central expert" if s.engine == CENTRAL else ran
+        yield "Episodes", f"{len(s.episodes.costs):,} of {length}, {ran}"
+    elif s.period_s is None:
         yield "Inferences", f"{s.inferences:,} {ran}"
     else:
         yield "Ticks", f"{s.inferences:,} of {quantity(s.period_s, 's')} {ran}"
     yield from _quality(s)
+    if s.engine == CENTRAL:
+        return
     hops = f", then {counted(s.readout_hops, 'hop')} to the sink"
     if s.everywhere:
         hops = f"{hops} and back" if s.readout_hops else ""
@@ -49,7 +56,17 @@ def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
 def _quality(s: Summary) -> Iterator[tuple[str, str]]:
     ruler, errors = RULERS[s.score.name], s.errors
     interval = " to ".join(map(ruler.text, s.score.ci95 or ()))
-    yield ruler.title, ruler.text(s.score.value) + f" (95% interval {interval})" * bool(interval)
+    title = "Median cost" if s.episodes else ruler.title
+    yield title, ruler.text(s.score.value) + f" (95% interval {interval})" * bool(interval)
+    if s.episodes is not None:
+        costs = s.episodes.costs
+        yield "  mean", f"{number(fmean(costs))} {_range(costs)}"
+        for name, values in s.episodes.measures.items():
+            yield f"  {name.replace('_', ' ')}", f"{number(median(values))} {_range(values)}"
+        if s.episodes.gain is not None:
+            yield "  gain", number(s.episodes.gain)
+    if s.engine == CENTRAL:
+        return
     if s.balanced_accuracy is not None and s.majority_rate is not None:
         largest = percent(s.majority_rate)
         yield "  balanced", f"{percent(s.balanced_accuracy)}; the largest class is {largest}"
@@ -61,8 +78,12 @@ def _quality(s: Summary) -> Iterator[tuple[str, str]]:
     central = ruler.text(s.central_score.value)
     if s.max_logit_error is not None:
         central += (
-            f" ({'outputs' if errors else 'logits'} differ by {s.max_logit_error:.2g} at most)"
+            f" ({'logits' if s.classes else 'outputs'} differ by {s.max_logit_error:.2g} at most)"
         )
     yield "  run centrally", central
     if s.overlap is not None:
         yield "  overlap", f"{percent(s.overlap)} of the test samples also occur in training"
+
+
+def _range(values: list[float]) -> str:
+    return f"(from {number(min(values))} to {number(max(values))})"

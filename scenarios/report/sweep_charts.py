@@ -55,7 +55,7 @@ def sweep_charts(arrangement: Arrangement) -> Iterator[Chart]:
     """Costs lead where the rounds vary. Otherwise the varied keys say the most."""
     costs = (chart for cost in _COSTS for chart in _cost_charts(arrangement, cost))
     keys = _key_charts(arrangement)
-    rounds = {p.figures["rounds"].mean for p in arrangement.sweep.points if p.n}
+    rounds = {p.figures["rounds"].mean for p in arrangement.sweep.points if "rounds" in p.figures}
     for charts in (costs, keys) if len(rounds) > 1 else (keys, costs):
         yield from charts
     ruler = arrangement.ruler

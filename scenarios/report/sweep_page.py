@@ -19,6 +19,7 @@ _MOST_ROWS = 2000
 _COLUMNS = (
     ("errors.mae", "MAE", ""),
     ("errors.persistence_rmse", "Persistence's RMSE", ""),
+    ("episodes.gain", "Gain", ""),
     ("answered", "Answered", "%"),
     ("rounds", "Rounds", ""),
     ("readout_hops", "Hops", ""),
@@ -37,6 +38,9 @@ _BASELINES = {
     "every node has an output, those travel back.",
     "merged collect": "In “merged collect” each relay sends one message for its whole branch, and "
     "the deadlines allow for queues.",
+    "expert": "The “expert” is central: it sees every node at once, and has no network to pay for.",
+    "local controller": "The “local controller” is the environment's hand-made rule, on the same "
+    "network, with the gain that does best on the validation episodes.",
     "coarsening": "“Coarsening” is a central model with no network, so it has only an accuracy.",
 }
 

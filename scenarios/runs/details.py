@@ -1,14 +1,21 @@
 """What a run stores for its report to draw."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
+from aggsim.agents.environment import Environment
 from aggsim.agents.models.settings import ModelSettings
 from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.flying import Flight
 from aggsim.scenarios.runs.measuring import Measurement
-from aggsim.scenarios.runs.results import Details, Series
+from aggsim.scenarios.runs.results import Details, Film, Series
 from aggsim.scenarios.runs.scoring import Tally
+from aggsim.scenarios.tasks.control import Mission
 from aggsim.scenarios.tasks.forecast import persistence
 from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.moving_topology import MovingTopology
 
 _MOST_EDGES = 50_000
 
@@ -16,6 +23,10 @@ _MOST_EDGES = 50_000
 def details(measured: Measurement, experiment: Experiment) -> Details:
     graph, task = experiment.problem.graph, experiment.problem.task
     topology, model = experiment.deployment.network.topology, experiment.scenario.model
+    positions = graph.positions
+    if isinstance(topology, MovingTopology) and measured.samples.positions is not None:
+        topology = topology.at(first := measured.samples.positions[measured.samples.warm_up])
+        positions = first[:, :2]
     once = (topology.senders < topology.receivers) | (topology.reverse < 0)
     edges = np.column_stack([topology.senders, topology.receivers])[once]
     sinks, register = [*experiment.deployment.schedule.routes.sinks], None
@@ -25,25 +36,40 @@ def details(measured: Measurement, experiment: Experiment) -> Details:
             experiment.selected[: s.nodes] for s in model.stages if s.nodes != "all"
         ] or stages
         register = next((o.register for o in measured.outcomes if o.register is not None), None)
-    node_scores = Tally.on_network(measured).by_node()
-    return Details(
+    common = Details(
         labels=list(graph.labels),
         stages=stages,
         frames=measured.load[:, 0].tolist(),
         bytes=measured.load[:, 1].tolist(),
         energy_j=measured.energy_j.sum(axis=1).tolist() if measured.energy_j.any() else None,
-        positions=None if graph.positions is None else graph.positions.tolist(),
+        positions=None if positions is None else positions.tolist(),
         edges=edges.tolist() if len(edges) <= _MOST_EDGES else None,
         register_values=None if register is None else register.values.tolist(),
         register_times_s=None if register is None else [t / 1e9 for t in register.times_ns],
-        node_scores=node_scores if task.sizes.everywhere else None,
-        series=[] if task.classes else _series(measured, node_scores, sinks),
-        horizon=task.sizes.outputs // task.sizes.features if task.forecasts else None,
-        persistence=(
-            Tally.of(persistence(measured.samples), measured.labels).by_inference()
-            if task.forecasts
-            else None
-        ),
+    )
+    if isinstance(task, Mission):
+        return common.model_copy(update={"film": _film(measured.flights, task.test.make())})
+    node_scores = Tally.on_network(measured).by_node()
+    own: dict[str, Any] = {
+        "node_scores": node_scores if task.sizes.everywhere else None,
+        "series": [] if task.classes else _series(measured, node_scores, sinks),
+    }
+    if task.forecasts:
+        own["horizon"] = task.sizes.outputs // task.sizes.features
+        own["persistence"] = Tally.of(persistence(measured.samples), measured.labels).by_inference()
+    return common.model_copy(update=own)
+
+
+def _film(flights: Sequence[Flight], world: Environment) -> Film:
+    """Of two in the middle the worse, so that no best case is shown."""
+    middle = int(np.argsort([sum(flight.costs) for flight in flights])[len(flights) // 2])
+    return Film(
+        episode=middle,
+        radius=world.radius,
+        stills=flights[middle].stills,
+        cost_name=str(world.cost_name),
+        costs=[flight.costs for flight in flights],
+        central_costs=[flight.central_costs for flight in flights],
     )
 
 

@@ -1,10 +1,11 @@
 """95% intervals for the scores of one run."""
 
 import math
+from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import bdtr, stdtrit
 
 from aggsim.simulator.base.arrays import Floats
 
@@ -37,6 +38,13 @@ def rmse_interval(squares: Floats, counts: Floats) -> Interval | None:
         return None
     factor = math.exp(margin / mean / 2) if mean else 1.0
     return math.sqrt(mean) / factor, math.sqrt(mean) * factor
+
+
+def median_interval(values: Sequence[float]) -> Interval | None:
+    """Between two of the values, whatever their distribution. That takes at least six."""
+    count, ordered = len(values), sorted(values)
+    beyond = int((bdtr(np.arange(count), count, 0.5) <= 0.025).sum())
+    return (ordered[beyond - 1], ordered[-beyond]) if beyond else None
 
 
 def _over_blocks(sums: Floats, counts: Floats) -> tuple[float, float, int]:

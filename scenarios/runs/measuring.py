@@ -1,8 +1,10 @@
 """Running samples through the network, on either engine."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from statistics import fmean
 
 import numpy as np
 
@@ -10,11 +12,17 @@ from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.audit import difference
 from aggsim.agents.engines.choice import Engine, uses_batch
 from aggsim.agents.engines.outcome import Outcome
+from aggsim.agents.episodes import Episodes
+from aggsim.agents.models.control_gnn import ControlGnn, gain_of
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.samples import Labels, Samples, known
 from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.flying import Airfield, Flight
 from aggsim.scenarios.runs.progress import bar
+from aggsim.scenarios.runs.results import CENTRAL
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.simulator.moving_topology import MovingTopology
+from aggsim.simulator.topology import Topology
 from aggsim.simulator.wire.codecs import CODECS
 
 AUDITS = 3
@@ -35,6 +43,10 @@ class Measurement:
     # Means per inference, by node: [nodes, 2] frames and bytes, and [nodes, 4] joules.
     load: Floats
     energy_j: Floats
+    links: float
+    # In a closed loop. The inferences are then all ticks of all of these.
+    flights: Sequence[Flight] = ()
+    gain: float | None = None
 
     @property
     def labels(self) -> Labels:
@@ -58,13 +70,15 @@ class Measurement:
 def measure(
     experiment: Experiment,
     gnn: Gnn,
-    samples: Samples,
+    samples: Samples | Episodes,
     engine: Engine,
     first_number: int = 0,
     progress: bool = False,
     audits: int = AUDITS,
 ) -> Measurement:
     """Sample i is inference `first_number + i`, which keys its random draws."""
+    if isinstance(samples, Episodes):
+        return _in_flight(experiment, gnn, samples, first_number, progress)
     deployment, model, seed = (
         experiment.deployment,
         experiment.in_role(gnn),
@@ -83,10 +97,7 @@ def measure(
     if batched and engine == "auto":
         _audit(experiment, agents, samples, outcomes, first_number, audits)
     central = experiment.central(gnn).all_logits(samples)
-    outputs = np.full_like(central, np.nan)
-    for row, outcome in zip(outputs, outcomes, strict=True):
-        if outcome.logits is not None:
-            row[:] = outcome.logits
+    outputs = _outputs(outcomes, central)
     estimates, counted = outputs, slice(samples.warm_up, None)
     if gnn.sizes.numbers:
         estimates = _stood_in(
@@ -102,7 +113,50 @@ def measure(
         estimates[counted],
         runner.load / count,
         agents.energy_j / count,
+        _mean_links(deployment.network.topology, samples),
     )
+
+
+def _in_flight(
+    experiment: Experiment, gnn: Gnn, episodes: Episodes, first_number: int, progress: bool
+) -> Measurement:
+    assert isinstance(gnn, ControlGnn)
+    airfield, count = (
+        Airfield(experiment, gnn, episodes, first_number),
+        len(episodes) * episodes.ticks,
+    )
+    with bar("Flying", count, progress) as advance:
+        flights = [airfield.fly(number, advance) for number in range(len(episodes))]
+    outcomes = [outcome for flight in flights for outcome in flight.outcomes]
+    targets = np.concatenate([flight.targets for flight in flights])
+    outputs = _outputs(outcomes, targets)
+    return Measurement(
+        CENTRAL if airfield.is_central else "agents",
+        Samples.of(targets[..., :0], targets),
+        outcomes,
+        outputs,
+        np.concatenate([flight.central_outputs for flight in flights]),
+        outputs,
+        airfield.agents.load / count,
+        airfield.agents.energy_j / count,
+        float(np.mean([flight.links for flight in flights])),
+        flights,
+        gain_of(gnn),
+    )
+
+
+def _outputs(outcomes: list[Outcome], like: Floats) -> Floats:
+    outputs = np.full_like(like, np.nan)
+    for row, outcome in zip(outputs, outcomes, strict=True):
+        if outcome.logits is not None:
+            row[:] = outcome.logits
+    return outputs
+
+
+def _mean_links(topology: Topology, samples: Samples) -> float:
+    if not isinstance(topology, MovingTopology) or samples.positions is None:
+        return len(topology.links)
+    return fmean(len(topology.at(p).links) for p in samples.positions[samples.warm_up :])
 
 
 def _stood_in(outputs: Floats, mean: Floats, in_stream: bool) -> Floats:

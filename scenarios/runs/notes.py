@@ -42,7 +42,8 @@ def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> I
             yield "Links replay the graph's measured trace."
     if scenario.model.shift == "neighbor-mean" and problem.graph.adjacency.diagonal().any():
         yield 'model.shift = "neighbor-mean" leaves the self-loops out.'
-    if scenario.training.through_network is True and not deployment.network.links.mean_loss.any():
+    rehearses = deployment.network.links.mean_loss.any() or deployment.stack.options.use_late
+    if scenario.training.through_network is True and not rehearses:
         yield (
             "training.through_network = true has no loss to rehearse here, as these links lose "
             "nothing of their own; give a range such as [0, 0.2]."
@@ -61,7 +62,7 @@ def _on_streams(experiment: Experiment, measured: Measurement) -> Iterator[str]:
             "acknowledgments to the MAC and network.active is not set."
         )
     if schedule.ticks:
-        last_s = len(measured.samples) * schedule.ticks.period_s
+        last_s = len(measured.samples) / max(1, len(measured.flights)) * schedule.ticks.period_s
         if any(
             at >= last_s for at in [*(c.at for c in faults.crashes), *(c.at for c in faults.cuts)]
         ):
@@ -93,7 +94,8 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
             "result may say more about the timeout than about the method; see protocol.queues."
         )
     values = sum(ledger.delivered - ledger.counters.get("acks", 0) for ledger in ledgers)
-    if 2 * sum(ledger.late for ledger in ledgers) > values > 0:
+    late = sum(ledger.late - ledger.counters.get("used_late", 0) for ledger in ledgers)
+    if 2 * late > values > 0:
         yield "Most messages came after their round had ended; the timeout is too short for them."
     # Each retry that was needed answers a drop of its own.
     if sum(ledger.counters.get("retries", 0) - ledger.dropped.total() for ledger in ledgers) > 0:
@@ -105,7 +107,17 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
 
 def _on_rounding(deployment: Deployment, measured: Measurement) -> Iterator[str]:
     whole = all(o.readout_complete and not o.ledger.filled for o in measured.outcomes)
-    if are_numbers(measured.labels):
+    if deployment.network.topology.moves:  # where nothing is filled in
+        whole &= not any(
+            o.ledger.dropped or o.ledger.late or o.ledger.in_flight for o in measured.outcomes
+        )
+    if flights := measured.flights:
+        ratios = [
+            sum(flight.costs) > sum(flight.central_costs) * (1 + _ROUNDED_AWAY)
+            for flight in flights
+        ]
+        changed = 2 * sum(ratios) > len(ratios)
+    elif are_numbers(measured.labels):
         own, central = (t(measured).sums.sum() for t in (Tally.on_network, Tally.central))
         changed = own > central * (1 + _ROUNDED_AWAY) ** 2
     else:

@@ -3,16 +3,19 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from aggsim.agents.engines.agent_engine import AgentEngine
+from aggsim.agents.episodes import Episodes
+from aggsim.agents.models.control_gnn import ControlGnn
 from aggsim.agents.models.gnn import Gnn
 from aggsim.scenarios.files.saving import unused, write_atomically
 from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.flying import Airfield
 from aggsim.simulator.base.errors import ProtocolError
 from aggsim.simulator.journal import Fate, Journal
 from aggsim.simulator.topology import Label
@@ -27,19 +30,30 @@ _TICKS = 3
 def write_trace(experiment: Experiment, gnn: Gnn, number: int, path: Path) -> None:
     """Run an inference again. If the protocol raises, the trace shows the way there."""
     deployment, problem, journal = experiment.deployment, experiment.problem, Journal()
-    engine = AgentEngine(deployment, experiment.in_role(gnn), experiment.scenario.seed)
+    engine, test = (
+        AgentEngine(deployment, experiment.in_role(gnn), experiment.scenario.seed),
+        problem.task.test,
+    )
     with suppress(ProtocolError):
-        if deployment.schedule.ticks is None:
-            engine.infer(problem.task.test.signals(np.array([number]))[0], number, journal)
+        if isinstance(test, Episodes):
+            assert isinstance(gnn, ControlGnn)
+            which, number = divmod(number, test.ticks)
+            with Airfield(experiment, gnn, test).pilot(which, journal) as pilot:
+                _up_to(number, map(pilot, repeat(test.start(which), test.ticks)), journal)
+        elif deployment.schedule.ticks is None:
+            engine.infer(test.signals(np.array([number]))[0], number, journal)
         else:
-            first = max(0, number + 1 - _TICKS)
-            ticks = islice(engine.each(problem.task.test, 0, journal), first + _TICKS)
-            for tick, _ in enumerate(ticks):
-                if tick < first:
-                    journal.activities.clear()
-                    journal.fates.clear()
+            _up_to(number, engine.each(test, 0, journal), journal)
     text = _trace_json(journal, problem.graph.labels, deployment.schedule.sink)
     write_atomically(unused(path), text)
+
+
+def _up_to(last: int, ticks: Iterator[object], journal: Journal) -> None:
+    first = max(0, last + 1 - _TICKS)
+    for tick, _ in enumerate(islice(ticks, first + _TICKS)):
+        if tick < first:
+            journal.activities.clear()
+            journal.fates.clear()
 
 
 def _trace_json(journal: Journal, labels: Sequence[Label], sink: int | None) -> str:

@@ -10,8 +10,10 @@ import numpy as np
 
 from aggsim.scenarios.config.scenario import Scenario, Table, TaskSettings, section
 from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.graphs.moving import Swarm
 from aggsim.scenarios.graphs.settings import PythonGraph
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
+from aggsim.scenarios.tasks.control import ControlKeys, Mission
 from aggsim.scenarios.tasks.forecast import ForecastTask
 from aggsim.scenarios.tasks.overlap import fingerprints
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
@@ -67,11 +69,19 @@ class Problem:
     """A graph and a task on it."""
 
     graph: Graph
-    task: Task
+    task: Task | Mission
 
     @classmethod
     def of(cls, scenario: Scenario, supplied: Supplied) -> "Problem":
         source, task, seed = scenario.graph, scenario.task, scenario.seed
+        if isinstance(task, ControlKeys):
+            if supplied.signals is not None:
+                raise InputError(f"task.kind: {task.kind} makes its own signals, so pass none")
+            if not isinstance(source, Swarm):
+                raise InputError('graph.kind: an environment places the nodes itself; use "swarm"')
+            return cls(source.build(seed), task.build(source, seed))
+        if isinstance(source, Swarm):
+            raise InputError('graph.kind: "swarm" needs a task that moves it, such as "flocking"')
         if isinstance(task, AuthorshipTask):
             if source.kind != "word-adjacency":
                 raise InputError('graph.kind: authorship makes its own graph, "word-adjacency"')
@@ -83,7 +93,18 @@ class Problem:
             graph = source.adopt(supplied.graph) if adopted else source.build(seed)  # type: ignore[union-attr]
             own = supplied.signals is not None
             built = supplied.task(task, graph, seed) if own else task.build(graph, seed)
-        return cls(graph, replace(built, period_s=task.period or built.period_s))
+        built = replace(built, period_s=task.period or built.period_s)
+        return cls(graph, built if graph.motion is None else built.in_motion(graph.motion))
+
+    @property
+    def score_name(self) -> str:
+        return (
+            "cost"
+            if isinstance(self.task, Mission)
+            else "accuracy"
+            if self.task.classes
+            else "rmse"
+        )
 
     @cached_property
     def graph_digest(self) -> str:
@@ -96,15 +117,19 @@ class Problem:
 
     @cached_property
     def _training_prints(self) -> Any:
-        return fingerprints(self.task.train)
+        return fingerprints(self.task.train) if isinstance(self.task, Task) else None
 
     @property
     def data_digest(self) -> str:
         """Of the training samples and their labels."""
+        if isinstance(self.task, Mission):
+            return ""
         labels = self.task.train.labels.astype("<i8" if self.task.classes else "<f4").tobytes()
         return hashlib.sha256(self._training_prints.tobytes() + labels).hexdigest()
 
     @cached_property
-    def overlap(self) -> float:
-        """The share of test samples that also occur in training."""
+    def overlap(self) -> float | None:
+        """The share of test samples that also occur in training. Episodes have none."""
+        if isinstance(self.task, Mission):
+            return None
         return float(np.isin(fingerprints(self.task.test), self._training_prints).mean())

@@ -13,6 +13,9 @@ from aggsim.scenarios.runs.intervals import wilson_interval
 from aggsim.simulator.base.formats import FORMAT
 from aggsim.simulator.topology import Label
 
+# The engine of an environment's expert, which uses no network.
+CENTRAL = "central"
+
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -64,6 +67,16 @@ class Errors(Record):
     persistence_mae: float | None = None
 
 
+class EpisodeFigures(Record):
+    """Each list has an entry for each episode. `measures` are the environment's own."""
+
+    ticks: int
+    costs: list[float]
+    measures: dict[str, list[float]]
+    # Of the local controller.
+    gain: float | None = None
+
+
 class Summary(Record):
     """Counts are means per inference. The accuracies are None where the outputs are numbers."""
 
@@ -110,6 +123,7 @@ class Summary(Record):
     period_s: float | None = None
     worst_node_bytes: float | None = None
     lifetime_days: float | None = None
+    episodes: EpisodeFigures | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -153,7 +167,7 @@ class Inference(Record):
     energy_j: float | None
     stall: str | None
     logits: list[float] | None
-    # Of the outputs that have a label, the share that came; and their accuracy or RMSE.
+    # Of the outputs that have a label, the share that came; and their accuracy, RMSE or cost.
     answered: float | None = None
     score: float | None = None
 
@@ -165,6 +179,25 @@ class Series(Record):
     why: str
     targets: list[float | None]
     outputs: list[float | None]
+
+
+class Still(Record):
+    """One tick of an episode. `missed` has the sender and receiver of each unused link."""
+
+    tick: int
+    positions: list[list[float]]
+    missed: list[tuple[int, int]]
+
+
+class Film(Record):
+    """The episode with the median cost; and the cost by episode and tick, also run centrally."""
+
+    episode: int
+    radius: float
+    stills: list[Still]
+    cost_name: str
+    costs: list[list[float]]
+    central_costs: list[list[float]]
 
 
 class Details(Record):
@@ -191,3 +224,4 @@ class Details(Record):
     # For a forecast: how many ticks ahead its last output looks, and persistence's RMSE by tick.
     horizon: int | None = None
     persistence: list[float | None] | None = None
+    film: Film | None = None

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from aggsim.agents.engines.choice import Engine, uses_batch
+from aggsim.agents.environment import Environment
 from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.training.fitting import one_thread
 from aggsim.protocols.protocol import Protocol
@@ -38,6 +39,7 @@ def run(
     labels: Any = None,
     targets: Any = None,
     protocol: type[Protocol] | str | None = None,
+    environment: type[Environment] | str | None = None,
     cnn: CnnFactory | None = None,
     model: PathLike | None = None,
     engine: Engine = "agents",
@@ -55,6 +57,7 @@ def run(
         labels: A class for each sample, [samples], or for each of its nodes, [samples, nodes].
         targets: Numbers: [samples], [samples, nodes] or [samples, nodes, outputs]. NaN is missing.
         protocol: A class or a name, short for the override `protocol.name`.
+        environment: The same for `task.environment`, a world for the outputs to act on.
         cnn: Called as `cnn(features, q, outputs)` for the torch module of each selected node.
         model: A saved model to use instead of training one.
         engine: "agents", "batch", or "auto" for the batch engine with audits where it applies.
@@ -74,6 +77,8 @@ def run(
     changes = {**supplied.overrides(draft.table), **(overrides or {})}
     if protocol is not None:
         changes["protocol.name"] = protocol
+    if environment is not None:
+        changes["task.environment"] = environment
     for key in changes:
         if key.partition(".")[0] == "sweep":
             raise InputError(f"{key}: applies to a sweep, not to a single run")

@@ -1,17 +1,30 @@
 """How good a run's outputs are. An output that did not come is never left out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Any
 
 import numpy as np
 
 from aggsim.agents.samples import Labels, are_numbers, known
-from aggsim.scenarios.runs.intervals import rmse_interval, share_interval, wilson_interval
+from aggsim.scenarios.runs.flying import Flight
+from aggsim.scenarios.runs.intervals import (
+    median_interval,
+    rmse_interval,
+    share_interval,
+    wilson_interval,
+)
 from aggsim.scenarios.runs.measuring import Measurement
-from aggsim.scenarios.runs.results import Errors, Score
+from aggsim.scenarios.runs.results import EpisodeFigures, Errors, Score
+from aggsim.scenarios.tasks.control import Mission
 from aggsim.scenarios.tasks.forecast import persistence
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
+
+_ACCURACIES = "accuracy", "accuracy_ci95", "balanced_accuracy", "majority_rate", "central_accuracy"
+_NO_CLASSES: dict[str, Any] = dict.fromkeys(_ACCURACIES) | {"classes": [], "confusion": []}
 
 
 @dataclass(frozen=True)
@@ -62,8 +75,31 @@ class Tally:
         return [(sums / n) ** (0.5 if self.numbers else 1) if n else None for sums, n in pairs]
 
 
-def quality(measured: Measurement, task: Task) -> dict[str, Any]:
+def _median_cost(costs: list[float]) -> Score:
+    """Rare episodes run away, and would decide a mean."""
+    return Score(
+        name="cost", value=median(costs), ci95=median_interval(costs), higher_is_better=False
+    )
+
+
+def _of_flights(flights: Sequence[Flight], gain: float | None) -> dict[str, Any]:
+    costs, names = [sum(flight.costs) for flight in flights], flights[0].measures
+    if any(flight.measures.keys() != names.keys() for flight in flights):
+        raise InputError("task.environment: measures should give the same names in every episode")
+    measures = {name: [flight.measures[name] for flight in flights] for name in names}
+    return _NO_CLASSES | {
+        "score": _median_cost(costs),
+        "central_score": _median_cost([sum(flight.central_costs) for flight in flights]),
+        "episodes": EpisodeFigures(
+            ticks=len(flights[0].costs), costs=costs, measures=measures, gain=gain
+        ),
+    }
+
+
+def quality(measured: Measurement, task: Task | Mission) -> dict[str, Any]:
     """The keys of a `Summary` that say how good the outputs are."""
+    if measured.flights:
+        return _of_flights(measured.flights, measured.gain)
     in_stream = task.period_s is not None
     score = Tally.on_network(measured).score(in_stream)
     central = Tally.central(measured).score(in_stream)
@@ -75,14 +111,7 @@ def quality(measured: Measurement, task: Task) -> dict[str, Any]:
             misses = (persistence(measured.samples) - labels)[given]
             errors["persistence_rmse"] = np.sqrt(np.mean(misses**2))
             errors["persistence_mae"] = np.abs(misses).mean()
-        unfilled = (
-            "accuracy",
-            "accuracy_ci95",
-            "balanced_accuracy",
-            "majority_rate",
-            "central_accuracy",
-        )
-        return keys | dict.fromkeys(unfilled) | {"errors": Errors(**errors), "confusion": []}
+        return keys | _NO_CLASSES | {"errors": Errors(**errors)}
     confusion = np.zeros((len(task.classes), len(task.classes) + 1), np.int64)
     np.add.at(confusion, (labels[given], measured.predictions[given]), 1)
     right, sizes = np.diagonal(confusion), confusion.sum(axis=1)

@@ -45,7 +45,7 @@ def summarize(
         energy_j=_energy(measured) if on_radio else None,
         counters=_means((ledger.counters for ledger in ledgers), count),
         engine=measured.engine,
-        graph=GraphSize(nodes=topology.nodes, links=len(topology.links)),
+        graph=GraphSize(nodes=topology.nodes, links=round(measured.links)),
         selected=[topology.labels[node] for node in experiment.selected],
         stalls=dict(Counter(o.stall for o in outcomes if o.stall).most_common(_MOST_STALLS)),
         notes=list(notes),
@@ -92,7 +92,8 @@ def inferences(measured: Measurement, classes: Sequence[Label]) -> list[Inferenc
     count, at_sink = len(measured.outcomes), measured.answered.ndim == 1
     wanted = measured.wanted.reshape(count, -1)
     came = (wanted & measured.answered.reshape(count, -1)).sum(axis=1)
-    scores = Tally.on_network(measured).by_inference()
+    costs = [cost for flight in measured.flights for cost in flight.costs]
+    scores = costs or Tally.on_network(measured).by_inference()
 
     def decision(number: int) -> dict[str, Any]:
         keys = "label", "prediction", "central_prediction", "correct"

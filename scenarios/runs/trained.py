@@ -1,15 +1,20 @@
 """Getting a model for a scenario: by training, or from a file that fits it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aggsim.agents.models.cnn import CnnFactory
+from aggsim.agents.models.control_gnn import gain_of
 from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.models.settings import StreamingSettings
+from aggsim.agents.training.imitation import teach_controller
 from aggsim.agents.training.storage import Provenance, dump_model, load_model
 from aggsim.agents.training.training import train
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.runs.progress import bar
+from aggsim.scenarios.tasks.control import Mission
+from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.errors import InputError
 
 
@@ -25,9 +30,20 @@ class Trained:
         scenario, problem = experiment.scenario, experiment.problem
         task, settings = problem.task, scenario.training
         with bar("Training", settings.epochs, progress) as advance:
-            samples = task.train, task.valid
-            plan = experiment.deployment, scenario.model, experiment.selected
-            model = train(*plan, samples, task.sizes, settings, scenario.seed, cnn, advance)
+            deployment, architecture = experiment.deployment, scenario.model
+            how = settings, scenario.seed, cnn, advance
+            model: Gnn
+            if isinstance(task, Mission):
+                assert isinstance(architecture, StreamingSettings)
+                episodes = task.train, task.valid
+                model = teach_controller(
+                    deployment, architecture, episodes, task.sizes, task.gain, *how
+                )
+            else:
+                samples = task.train, task.valid
+                model = train(
+                    deployment, architecture, experiment.selected, samples, task.sizes, *how
+                )
         provenance = Provenance(
             graph=problem.graph_digest,
             data=problem.data_digest,
@@ -46,6 +62,9 @@ class Trained:
 
     def check_fit(self, problem: Problem, name: Path) -> None:
         sizes, task = self.model.sizes, problem.task
+        if isinstance(task, Mission) or sizes.controller:
+            self._check_controller(task, name)
+            return
         if self.provenance.graph != problem.graph_digest:
             raise InputError(
                 f"{name}: this model was made for another graph ({sizes.nodes} nodes; the "
@@ -64,3 +83,16 @@ class Trained:
         if trained_for != ([*task.classes], task.meaning, task.sizes):
             what = "classes" if task.classes else "targets"
             raise InputError(f"{name}: this model was trained for other {what} than the task's")
+
+    def _check_controller(self, task: Task | Mission, name: Path) -> None:
+        """It fits a swarm of any size."""
+        sizes, made_for = self.model.sizes, self.provenance.meaning
+        if (made_for, sizes) != (task.meaning, replace(task.sizes, nodes=sizes.nodes)):
+            what = (
+                f"the {sizes.controller} controller of {made_for}"
+                if sizes.controller
+                else "no controller"
+            )
+            raise InputError(f"{name}: this model is {what}, which does not fit the task")
+        if isinstance(task, Mission) and task.gain not in (None, gain_of(self.model)):
+            raise InputError("task.gain differs from the stored model's; leave it out")

@@ -10,15 +10,19 @@ from pydantic import Field
 from aggsim.agents.engines.choice import Engine
 from aggsim.agents.models.cnn import CnnFactory
 from aggsim.scenarios.config.loading import Source, load
+from aggsim.scenarios.config.scenario import record_for, section
 from aggsim.scenarios.report.reporting import report
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.axes import read_axes
 from aggsim.scenarios.sweeps.execution import Execution
-from aggsim.scenarios.sweeps.points import COLLECT, MERGED, NO_EXCHANGE
+from aggsim.scenarios.sweeps.points import CONTROLLERS, USUAL
 from aggsim.scenarios.sweeps.sweep_result import Sweep
 from aggsim.scenarios.sweeps.sweeping import run_sweep
+from aggsim.scenarios.tasks.control import ControlKeys
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Count, Settings, validate
+
+Baseline = Literal["no exchange", "collect", "merged collect", "expert", "local controller"]
 
 
 class SweepSettings(Settings):
@@ -26,7 +30,7 @@ class SweepSettings(Settings):
 
     seeds: Count = 1
     # All, none, or some by name.
-    baselines: bool | list[Literal["no exchange", "collect", "merged collect"]] = True
+    baselines: bool | list[Baseline] = True
     vary: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -73,8 +77,13 @@ def sweep(
     for key in changes:
         if varied := next((axis for axis in axes if f"{key}.".startswith(f"{axis}.")), None):
             raise InputError(f"setting {key} has no effect, as {varied} is varied; vary it instead")
-    every = NO_EXCHANGE, COLLECT, MERGED
+    steers = issubclass(record_for("task", section(draft.table, "task")), ControlKeys)
+    every = CONTROLLERS if steers else USUAL
     baselines = every if settings.baselines is True else [*dict.fromkeys(settings.baselines or ())]
+    for name in set(baselines) - set(every):
+        raise InputError(
+            f"sweep.baselines: this task has {', '.join(map(repr, every))}, not {name!r}"
+        )
     result = run_sweep(draft, axes, settings.seeds, baselines, supplied, Path(out), execution)
     report(result.folder)
     return result

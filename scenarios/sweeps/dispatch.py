@@ -80,7 +80,8 @@ class Dispatcher:
         for key, cls in plugin_classes(point.scenario).items():
             file = source_file(cls)
             if file and "." not in cls.__module__ and not is_installed(file):
-                table["protocol"] = table["protocol"] | {key: f"{file}:{cls.__qualname__}"}
+                section, name = key.split(".")
+                table[section] = table[section] | {name: f"{file}:{cls.__qualname__}"}
 
         def pack(path: Path) -> None:
             inside = files_at(path, point.scenario)

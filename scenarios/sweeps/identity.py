@@ -14,18 +14,25 @@ from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps import code_digests
 from aggsim.scenarios.sweeps.data_files import content_digest, files_at, whole_folder_digests
 from aggsim.scenarios.sweeps.records import Manifest, PointRecord, short_digest
+from aggsim.scenarios.tasks.control import ControlTask
 
 
 def plugin_classes(scenario: Scenario) -> dict[str, type]:
-    """The user's own protocol, codec and fill rule, by the key in `[protocol]` that names each."""
+    """The user's own protocol, codec, fill rule and environment, by the key that names each."""
     stack = scenario.protocol.stack()
-    classes = {"name": stack.protocol, "codec": type(stack.codec), "fill": type(stack.fill)}
+    classes: dict[str, type] = {
+        "protocol.name": stack.protocol,
+        "protocol.codec": type(stack.codec),
+        "protocol.fill": type(stack.fill),
+    }
+    if isinstance(scenario.task, ControlTask):
+        classes["task.environment"] = scenario.task.world()
     return {key: cls for key, cls in classes.items() if not cls.__module__.startswith("aggsim.")}
 
 
 def own_code(scenario: Scenario, supplied: Supplied) -> dict[str, Any]:
     """The user's classes and CNN factory, by dotted key."""
-    codes = {f"protocol.{key}": cls for key, cls in plugin_classes(scenario).items()}
+    codes = plugin_classes(scenario)
     return codes if supplied.cnn is None else {**codes, "model.cnn": supplied.cnn}
 
 
@@ -47,6 +54,8 @@ class Identity:
             seen += ["protocol.codec", "protocol.fill", "protocol.prune"]
             if through is True:
                 seen += ["network.loss", "network.from_graph", "network.replay."]
+            if self.essential["graph.kind"] == "swarm":  # where delays are rehearsed too
+                seen += ["network.latency", "network.jitter", "protocol."]
         keys = [key for key in self.essential if key.startswith(tuple(seen))]
         return short_digest([seed, {key: self.essential[key] for key in keys}])
 
@@ -91,7 +100,7 @@ class Identities:
                 digests[key] = self._data(key, Path(path), scenario)
         for key, cls in plugin_classes(scenario).items():
             own = [base for base in cls.__mro__ if not code_digests.is_stock(base)]
-            digests[f"protocol.{key}"] = f"{cls.__name__} {short_digest([*map(self._code, own)])}"
+            digests[key] = f"{cls.__name__} {short_digest([*map(self._code, own)])}"
         here = {
             key: self._read_by(code) for key, code in own_code(scenario, self._supplied).items()
         }

@@ -8,7 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from aggsim.agents.engines.choice import Engine
-from aggsim.agents.samples import with_label
+from aggsim.agents.episodes import Episodes
+from aggsim.agents.samples import Samples, with_label
 from aggsim.agents.training.fitting import one_thread
 from aggsim.scenarios.config.paths import map_paths
 from aggsim.scenarios.config.scenario import Scenario, Table
@@ -24,6 +25,8 @@ from aggsim.scenarios.sweeps.code_digests import reads_digest
 from aggsim.scenarios.sweeps.data_files import content_digest, files_at
 from aggsim.scenarios.sweeps.identity import own_code
 from aggsim.scenarios.sweeps.records import Trial
+from aggsim.scenarios.tasks.control import Mission
+from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.errors import USER_ERRORS, DamagedError, InputError, ProtocolError
 
 # Validation samples are numbered from here, so that they meet other draws than test samples do.
@@ -119,6 +122,13 @@ def _stored_model(job: Job, scratch: Path) -> Trained | None:
         return None
 
 
+def _as_many(task: Task | Mission, count: int) -> Samples | Episodes:
+    if isinstance(task, Mission):
+        return task.valid.first(len(task.test))
+    valid = task.valid.spaced(count) if task.period_s is None else task.valid.first(count)
+    return valid if len(with_label(valid.labels)) else task.valid
+
+
 def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
     problem, seed = Problem.of(scenario, job.supplied), scenario.seed
     if job.coarsening:
@@ -135,10 +145,7 @@ def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
     task, model = problem.task, trained.model
     tested = measure(experiment, model, task.test, job.engine)
     # As many as there are test samples, which bounds the extra cost. The test's audit stands.
-    count = len(tested.outcomes)
-    valid = task.valid.spaced(count) if task.period_s is None else task.valid.first(count)
-    if not len(with_label(valid.labels)):
-        valid = task.valid
+    valid = _as_many(task, len(tested.outcomes))
     validated = measure(experiment, model, valid, job.engine, _FIRST_VALIDATION, audits=0)
     test = summarize(tested, experiment, problem.overlap, notes(experiment, model, tested))
     validation = summarize(validated, experiment, None, ())

@@ -21,7 +21,9 @@ from aggsim.scenarios.sweeps.records import PointRecord
 from aggsim.simulator.base.errors import InputError
 
 NO_EXCHANGE, COLLECT, COARSENING = "no exchange", "collect", "coarsening"
-MERGED = "merged collect"
+MERGED, EXPERT, LOCAL = "merged collect", "expert", "local controller"
+# What `baselines = true` stands for, in a closed loop and elsewhere.
+CONTROLLERS, USUAL = (EXPERT, LOCAL), (NO_EXCHANGE, COLLECT, MERGED)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Planner:
         self._execution = execution
         self._identities = identities
         self._problem: tuple[object, Problem] | None = None
-        self._scores: set[bool] = set()
+        self._scores: set[str] = set()
         self.left_out: list[str] = []
 
     def crossed(self, axes: Mapping[str, Axis], seeds: int) -> list[Point]:
@@ -55,7 +57,7 @@ class Planner:
 
         One that cannot run there is left out, with the reason in `left_out`.
         """
-        own = ("model", "training", "role")
+        own = ("model", "training", "role", "task.controller", "task.gain")
         followed = {key: axis for key, axis in axes.items() if not key.startswith(own)}
         points = []
         for name, (values, changes) in product(names, _combinations(followed)):
@@ -72,6 +74,8 @@ class Planner:
                 return {"model.q": 1}
             stages = range(len(model.get("stages", ModelSettings().stages)))
             return {f"model.stages.{n}.q": 1 for n in stages} | {"model.padding": "causal"}
+        if name in CONTROLLERS:
+            return {"task.controller": "expert" if name == EXPERT else "local", "task.gain": None}
         if name == MERGED:
             return {"role": "collect", "protocol.merge": True, "protocol.queues": True}
         return {"role": "collect"} if name == COLLECT else {}
@@ -86,9 +90,11 @@ class Planner:
             if baseline == MERGED and not scenario.protocol.stack().options.merge:
                 raise InputError("the protocol has a parameter of its own called merge")
             problem = self._problem_of(scenario)
-            self._scores.add(problem.task.sizes.numbers)
+            self._scores.add(problem.score_name)
             if len(self._scores) > 1:
-                raise InputError("one sweep cannot compare tasks of classes with tasks of numbers")
+                raise InputError(
+                    f"one sweep cannot compare by {' and by '.join(sorted(self._scores))}"
+                )
             experiment = Experiment.of(scenario, problem)
             if baseline is None:
                 uses_batch(self._execution.engine, experiment.deployment)

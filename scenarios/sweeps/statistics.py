@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import mean, stdev
+from statistics import mean, median, stdev
 
 from scipy.special import stdtrit
 
-from aggsim.scenarios.runs.results import Summary
+from aggsim.scenarios.runs.results import CENTRAL, Summary
 from aggsim.scenarios.sweeps.records import Trial
 
 # A figure under one of these that a trial lacks did not occur there, so it is zero.
@@ -42,7 +42,14 @@ class Estimate:
 def summary_figures(summary: Summary) -> dict[str, float]:
     """Its numbers by dotted name, with two sums that sweeps compare points by."""
     figures: dict[str, float] = {}
+    if (episodes := summary.episodes) is not None:
+        figures = {f"episodes.{name}": median(some) for name, some in episodes.measures.items()}
+        figures["episodes.mean_cost"] = mean(episodes.costs)
+        figures |= {} if episodes.gain is None else {"episodes.gain": episodes.gain}
+    if summary.engine == CENTRAL:  # it has no costs, which is not the same as costs of 0
+        return figures | {"score": summary.score.value}
     others = {"format", "stalls", "graph", "score", "central_score", "everywhere", "period_s"}
+    others.add("episodes")
     for name, value in summary.model_dump(exclude=others).items():
         if isinstance(value, dict):
             figures |= {

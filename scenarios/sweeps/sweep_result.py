@@ -107,7 +107,7 @@ class Sweep:
 
     @property
     def score_name(self) -> str:
-        """What the figure `score` is: "accuracy" or "rmse"."""
+        """What the figure `score` is: "accuracy", "rmse" or "cost"."""
         tests = (t.test for p in self.points + self.baselines for t in p.trials if t.test)
         return next((test.score.name for test in tests), "accuracy")
 
@@ -121,7 +121,7 @@ class Sweep:
     ) -> PointResult | None:
         """The cheapest point whose mean score on validation samples reaches a `target`.
 
-        That is an accuracy at least, or an RMSE at most. `accuracy` is its older name.
+        That is an accuracy at least, or an RMSE or cost at most. `accuracy` is its older name.
 
         The test samples have no say, so the point's test figure is a fair one to report. A point
         counts only if all its seeds gave a result. Of equals, fewer bytes win. With `baselines`,
@@ -136,6 +136,7 @@ class Sweep:
         rivals = self.points + self.baselines if baselines else self.points
         whole = [point for point in rivals if point.validation and point.n == len(self.seeds)]
         sign = 1 if self.score_name == "accuracy" else -1
+        whole = [point for point in whole if "bytes" in point.validation]  # all but an expert
         good = [p for p in whole if sign * (p.validation["score"].mean - goal) >= -1e-12 * goal]
         priced = [point for point in good if COSTS[by] in point.validation]
         if good and not priced:

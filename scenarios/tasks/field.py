@@ -1,6 +1,6 @@
 """A smooth field drifts over the nodes, and each estimates it from noisy readings."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -46,19 +46,38 @@ class FieldTask(TaskKeys):
             )
         if (self.train + self.valid + self.test + 3 * self.warm_up) * graph.nodes > _MOST_VALUES:
             raise InputError(f"task: a field can have at most {_MOST_VALUES:,} ticks times nodes")
-        places = graph.positions / _link_length(graph, graph.positions)
-        train, valid, test = (self._part(places, seed, part) for part in ("train", "valid", "test"))
-        return Task((), train, valid, test, meaning="field", period_s=self.period or 1.0)
+        names, period_s = ("train", "valid", "test"), self.period or 1.0
+        ends, places = (
+            np.cumsum([self.warm_up + getattr(self, n) for n in names]),
+            [graph.positions] * 3,
+        )
+        if (motion := graph.motion) is not None:
+            times_s = motion.span_s[0] + np.arange(ends[-1]) * period_s
+            places = np.split(motion.at(times_s)[..., :2], ends[:-1])
+        unit = _link_length(graph, graph.positions)
+        train, valid, test = (
+            self._part(p / unit, seed, n) for p, n in zip(places, names, strict=True)
+        )
+        return Task((), train, valid, test, meaning="field", period_s=period_s)
 
     def _part(self, places: Floats, seed: int, part: str) -> Samples:
-        """Each part has waves and a wind of its own, so a model cannot learn them by heart."""
+        """Each part has waves and a wind of its own, so a model cannot learn them by heart.
+
+        `places` is [nodes, 2], or [ticks, nodes, 2] if they move.
+        """
         rng, ticks = stream(seed, "field", part), self.warm_up + getattr(self, part)
         waves = rng.normal(size=(2, _WAVES)) / self.length
         heading, *phases = rng.uniform(0, 2 * np.pi, _WAVES + 1)
         wind = self.speed * np.array([np.cos(heading), np.sin(heading)])
         in_time = np.exp(-1j * np.outer(np.arange(ticks), wind @ waves))
-        in_space = np.exp(1j * (places @ waves + phases))
-        truth = (in_time @ in_space.T).real[:, :, None] * np.sqrt(2 / _WAVES)
+
+        def field(in_time: Any, places: Floats) -> Floats:
+            return (in_time @ np.exp(1j * (places @ waves + phases)).T).real
+
+        sums = (
+            field(in_time, places) if places.ndim == 2 else np.array([*map(field, in_time, places)])
+        )
+        truth = sums[:, :, None] * np.sqrt(2 / _WAVES)
 
         def signals(indices: Ints) -> Floats:
             streams = (stream(seed, "noise", part, tick) for tick in indices.tolist())
@@ -67,7 +86,7 @@ class FieldTask(TaskKeys):
 
         targets = truth.copy()
         targets[: self.warm_up] = np.nan
-        return Samples(targets, signals, len(places), 1, self.warm_up)
+        return Samples(targets, signals, truth.shape[1], 1, self.warm_up)
 
 
 def _link_length(graph: Graph, positions: Floats) -> float:

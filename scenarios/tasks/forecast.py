@@ -93,7 +93,8 @@ class ForecastTask(SampleKeys):
         if period_s is None:
             notes.append("The rows have no dates, so a tick is 1 s; task.period sets that.")
         all_notes, meaning = (*readings.notes, *notes), f"{self.horizon} ahead"
-        return Task((), train, valid, test, all_notes, meaning, period_s or 1.0, forecasts=True)
+        when = readings.in_time([part[: -self.horizon] for part in parts])
+        return Task((), train, valid, test, all_notes, meaning, period_s or 1.0, True, **when)
 
     def _filled(self, readings: Readings, absent: Mask, order: Ints, train: Ints) -> Floats:
         if self.missing == "refuse":

@@ -1,10 +1,16 @@
 """A task on a graph."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated
+
+import numpy as np
 
 from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.samples import Samples, are_numbers
+from aggsim.scenarios.graphs.motion import Motion
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import LATER, PositiveDuration, Settings
 
 
@@ -30,6 +36,31 @@ class Task:
     period_s: float | None = None
     # Whether the targets are later readings: for each step ahead, every feature.
     forecasts: bool = False
+    # Of each part's samples, their places in order of time. By default the parts follow on.
+    ticks: Sequence[Ints] = ()
+    # By such places, in seconds, if the samples have dates.
+    dates_s: Floats | None = None
+
+    def in_motion(self, motion: Motion) -> "Task":
+        """With the nodes' positions in every tick."""
+        if self.period_s is None:
+            raise InputError('graph.kind = "motion" needs a stream; set task.period')
+        parts, note = (
+            (self.train, self.valid, self.test),
+            "The samples meet the motion by their dates.",
+        )
+        ends = np.cumsum([*map(len, parts)])
+        ticks = np.concatenate(self.ticks) if self.ticks else np.arange(ends[-1])
+        if motion.dated and self.dates_s is not None:
+            times_s = self.dates_s[ticks]
+        else:
+            times_s = motion.span_s[0] + ticks * self.period_s
+            note = (
+                f"The first sample meets the motion's start, and each is {self.period_s:g} s later."
+            )
+        places = np.split(motion.at(times_s), ends[:-1])
+        train, valid, test = (replace(s, positions=p) for s, p in zip(parts, places, strict=True))
+        return replace(self, train=train, valid=valid, test=test, notes=(*self.notes, note))
 
     @property
     def sizes(self) -> Sizes:

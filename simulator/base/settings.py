@@ -73,13 +73,9 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _know_every_key(cls, table: Any) -> Any:
-        if isinstance(table, dict) and cls.model_config.get("extra") == "forbid":
-            known = list(cls.model_fields)
-            for key in table:
-                if key not in known:
-                    close = difflib.get_close_matches(str(key).lower(), known, n=1)
-                    hint = f"did you mean {close[0]!r}?" if close else _listing(known)
-                    raise ValueError(f"unknown key {key!r}; {hint}")
+        is_closed = isinstance(table, dict) and cls.model_config.get("extra") == "forbid"
+        if is_closed and (complaint := unknown_key(table, [*cls.model_fields])):
+            raise ValueError(complaint)
         return table
 
     def later_defaults(self) -> dict[str, Any]:
@@ -114,6 +110,17 @@ def validate(kind: type[S], table: Mapping[str, Any], prefix: str = "") -> S:
             causes.setdefault(_dotted_key(detail, table, prefix), _cause(detail))
         lines = [f"{key}: {cause}" if key else cause for key, cause in causes.items()]
         raise InputError("\n".join(lines)) from None
+
+
+def unknown_key(table: Mapping[str, Any], known: list[str]) -> str | None:
+    """What to say of the first key that is not known, if there is one."""
+    for key in table:
+        if key not in known:
+            close = difflib.get_close_matches(str(key).lower(), known, n=1)
+            return f"unknown key {key!r}; " + (
+                f"did you mean {close[0]!r}?" if close else _listing(known)
+            )
+    return None
 
 
 def _listing(known: list[str]) -> str:

@@ -31,7 +31,10 @@ def delay_ns(latency_ns: Any, jitter_ns: int, multiple: Any) -> Any:
 
 
 class LinkModel:
-    """Every link's parameters: the scenario's, or the graph's own where it has them."""
+    """Every link's parameters: the scenario's, or the graph's own where it has them.
+
+    Where links move they are all alike, and each array has one entry for all of them.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,9 @@ class LinkModel:
             )
         self.settings = settings
         self.jitter_ns = to_ns(settings.jitter)
-        count = len(topology.links)
+        count = 1 if topology.moves else len(topology.links)
+        # How many link numbers there are.
+        self.numbers = topology.nodes**2 if topology.moves else count
         self.latency_ns: Ints = np.rint(self._per_link("latency", own, count) * 1e9).astype(int)
         self.loss = self._per_link("loss", own, count)
         self.bandwidth = self._per_link("bandwidth", own, count)
@@ -108,7 +113,10 @@ class Links:
         self._by_channel: Floats | None = None
         self._bursts: dict[int, tuple[int, bool]] = {}
         self._first_delays: dict[Tag, list[int] | int] = {}
-        self.bandwidth, self.instant = model.bandwidth, model.instant
+        self._latency_ns: Ints = np.broadcast_to(model.latency_ns, model.numbers)
+        self._loss: Floats = np.broadcast_to(model.loss, model.numbers)
+        self.bandwidth: Floats = np.broadcast_to(model.bandwidth, model.numbers)
+        self._in_blocks, self.instant = model.numbers == len(model.loss), model.instant
         self.duplicating = model.settings.duplicate > 0
         self.lossy = model.lossy or model.replay is not None
 
@@ -128,7 +136,7 @@ class Links:
             lost = self._step_burst(link, model.settings.burst)
         else:
             lost = (
-                model.lossy and self._draws.one("loss" + suffix, link, tag, nth) < model.loss[link]
+                model.lossy and self._draws.one("loss" + suffix, link, tag, nth) < self._loss[link]
             )
         if lost or self._ratios is None or model.replay is None:
             return lost
@@ -142,8 +150,8 @@ class Links:
     def delay_ns(self, link: int, tag: Tag, nth: int, purpose: str = "delay") -> int:
         model = self._model
         if not model.jitter_ns:
-            return model.latency_ns.item(link)
-        if nth == 0 and purpose == "delay":
+            return self._latency_ns.item(link)
+        if nth == 0 and purpose == "delay" and self._in_blocks:
             # Once a tag has been drawn for on enough links, draw for all of them in one block.
             known = self._first_delays.get(tag, 0)
             if isinstance(known, list):
@@ -154,26 +162,26 @@ class Links:
                 self.first_delays_ns(np.arange(count), tag).tolist() if plenty else known + 1
             )
         multiple = model.jitter_multiple(self._draws.one(purpose, link, tag, nth))
-        return int(delay_ns(model.latency_ns[link], model.jitter_ns, multiple))
+        return int(delay_ns(self._latency_ns[link], model.jitter_ns, multiple))
 
     def duplicates(self, link: int, tag: Tag, nth: int) -> bool:
         return self._draws.one("duplicate", link, tag, nth) < self._model.settings.duplicate
 
     def first_losses(self, links: Ints, tag: Tag) -> Mask:
         """`loses` for the first use of a tag on many links, where there is no burst or replay."""
-        return self._draws.block("loss", links, tag) < self._model.loss[links]
+        return self._draws.block("loss", links, tag) < self._loss[links]
 
     def first_delays_ns(self, links: Ints, tag: Tag) -> Ints:
         """`delay_ns` for the first use of a tag on many links."""
         model = self._model
         if not model.jitter_ns:
-            return model.latency_ns[links]
+            return self._latency_ns[links]
         multiples = model.jitter_multiple(self._draws.block("delay", links, tag))
-        return delay_ns(model.latency_ns[links], model.jitter_ns, multiples)
+        return delay_ns(self._latency_ns[links], model.jitter_ns, multiples)
 
     def _step_burst(self, link: int, burst: float) -> bool:
         """A Gilbert-Elliott chain that steps once a frame and loses every frame while bad."""
-        loss = self._model.loss.item(link)
+        loss = self._loss.item(link)
         frames, bad = self._bursts.get(link, (0, False))
         if frames == 0 or loss == 1:
             chance = loss  # start in the steady state

@@ -83,6 +83,9 @@ class Medium(ABC):
     def switch(self, node: int) -> None:  # noqa: B027
         """A node has just joined or left the port's `off`. What it sends still goes out."""
 
+    def move(self) -> None:  # noqa: B027
+        """The port's `topology` and `meters` have just changed."""
+
     @property
     def busy(self) -> bool:
         return self.held > 0

@@ -22,7 +22,9 @@ class PointToPoint(Medium):
         self._port = port
         self._header_bytes = header_bytes
         self._bandwidth = port.links.bandwidth
-        self._queues: defaultdict[int, deque[Packet]] = defaultdict(deque)
+        # By sender and receiver, while they hold anything.
+        self._queues: defaultdict[int, dict[int, deque[Packet]]] = defaultdict(dict)
+        self._moves = port.topology.moves
 
     def transmit(self, packet: Packet, links: dict[int, int]) -> None:
         for receiver, link in links.items():
@@ -31,14 +33,13 @@ class PointToPoint(Medium):
                 self._cross(packet, receiver, link)
                 continue
             self.held += 1
-            queue = self._queues[link]
+            queue = self._queues[packet.sender].setdefault(receiver, deque())
             queue.append(packet)
             if len(queue) == 1:
                 self._begin(queue, receiver, link)
 
     def crash(self, node: int) -> None:
-        for receiver, link in self._port.topology.outward[node].items():
-            queue = self._queues.pop(link, deque())
+        for receiver, queue in self._queues.pop(node, {}).items():
             while queue:
                 self.held -= 1
                 self._port.drop(queue.popleft(), receiver, "crash")
@@ -53,14 +54,18 @@ class PointToPoint(Medium):
         if not queue:  # the sender crashed
             return
         self.held -= 1
-        self._cross(queue.popleft(), receiver, link)
+        self._cross(packet := queue.popleft(), receiver, link)
         if queue:
             self._begin(queue, receiver, link)
+        else:
+            del self._queues[packet.sender][receiver]
 
     def _cross(self, packet: Packet, receiver: int, link: int) -> None:
         port = self._port
         nth = port.use("link", packet.tag, link)
-        if port.links.lossy and port.links.loses(link, packet.tag, nth):
+        if self._moves and receiver not in port.topology.outward[packet.sender]:
+            port.drop(packet, receiver, "out-of-range")
+        elif port.links.lossy and port.links.loses(link, packet.tag, nth):
             port.drop(packet, receiver, "loss")
         else:
             port.land(packet, receiver, link, nth)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rigs import pick, random_graph, random_stages
+from rigs import pick, random_graph, random_stages, rngs
 from stream_rigs import STREAMING, any_graph, any_model, stream_rig
 from torch import nn
 
@@ -20,7 +20,6 @@ from aggsim.agents.training.settings import TrainingSettings
 from aggsim.agents.training.through_network import LossyTraining
 from aggsim.simulator.journal import Journal
 
-rngs = st.integers(0, 2**32).map(np.random.default_rng)
 MEDIA = {}, {"bandwidth": "50kbit/s"}, {"medium": "radio", "mac": "tdma"}
 ALL_NODES = {"stages": [{"q": 3, "features": [3]}, {"q": 2, "features": [3]}]}
 

@@ -6,15 +6,13 @@ import networkx as nx
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
-from rigs import TINY, pick, random_graph, random_stages, rig
+from rigs import TINY, pick, random_graph, random_stages, rig, rngs
 from stream_rigs import STREAMING, any_model, stream_rig
 
 import aggsim
 from aggsim import Duration, InputError, Protocol
 from aggsim.simulator.journal import Journal
 
-rngs = st.integers(0, 2**32).map(np.random.default_rng)
 TDMA, TSCH = ({"medium": "radio", "mac": mac} for mac in ("tdma", "tsch"))
 
 

@@ -98,7 +98,7 @@ def test_random_faults_strike_at_their_rates():
     network = network_of(
         nx.cycle_graph(4000), compute=1.0, faults=faults | {"window": 2.0, "downtime": 1.0}
     )
-    drawn = network.faults.draw(Draws(0, 0))
+    drawn = network.faults.draw(Draws(0, 0), network.topology)
     shares = len(drawn.crashes) / 4000, len(drawn.cuts) / 8000, len(drawn.slowdown) / 4000
     assert shares == pytest.approx((0.1, 0.3, 0.5), abs=0.025)
     assert np.mean([crash.start_ns for crash in drawn.crashes]) == pytest.approx(1e9, rel=0.1)

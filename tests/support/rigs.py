@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import networkx as nx
 import numpy as np
 import tomli_w
+from hypothesis import strategies as st
 
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.models.aggregation_gnn import AggregationGnn
@@ -26,6 +27,8 @@ TINY = {
     "training.epochs": 1,
     "model.stages": [{"nodes": 3, "q": 3, "features": [4]}, {"nodes": 2, "q": 2, "features": [4]}],
 }
+
+rngs = st.integers(0, 2**32).map(np.random.default_rng)
 
 
 @dataclass

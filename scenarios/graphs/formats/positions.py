@@ -19,20 +19,19 @@ from aggsim.simulator.topology import Label
 EARTH_RADIUS_M = 6_371_008.8
 HOW_TO_LINK = "set graph.radius, or graph.neighbors to link each node to its nearest"
 
-_X, _Y, _Z = ([axis, f"{axis}m", f"{axis}(m)", f"pos{axis}", f"{axis}pos"] for axis in "xyz")
+X, Y, Z = ([axis, f"{axis}m", f"{axis}(m)", f"pos{axis}", f"{axis}pos"] for axis in "xyz")
 _LATITUDE, _LONGITUDE = ["lat", "latitude"], ["lon", "lng", "long", "longitude"]
-_IDS = ("id", "nodeid", "sensorid", "moteid", "node", "sensor", "mote", "label", "name")
+IDS = ("id", "nodeid", "sensorid", "moteid", "node", "sensor", "mote", "label", "name")
 
 
 def named_table(rows: Rows, keys: FileKeys) -> Sheet | None:
     """The table, if its header names coordinates."""
+    return None if keys.header is False else rows.headed(names_coordinates)
 
-    def is_header(cells: list[str]) -> bool:
-        names = set(map(folded, cells))
-        pairs = (_X, _Y), (_LATITUDE, _LONGITUDE)
-        return any(names.intersection(one) and names.intersection(two) for one, two in pairs)
 
-    return None if keys.header is False else rows.headed(is_header)
+def names_coordinates(cells: list[str]) -> bool:
+    names, pairs = set(map(folded, cells)), ((X, Y), (_LATITUDE, _LONGITUDE))
+    return any(names.intersection(one) and names.intersection(two) for one, two in pairs)
 
 
 def has_header(bare: Sheet, keys: FileKeys) -> bool:
@@ -53,6 +52,7 @@ def read_positions(table: Sheet, keys: FileKeys) -> Edges:
         names = table.names(name)
         if (again := repeated(names)) is not None:
             hint = "" if table.header else "; if the columns are x, y and z, add that header"
+            hint += '; if the nodes move, set graph.kind = "motion"' * (len(table.columns) > 3)
             raise InputError(
                 f"{table.place(again, name)}: the node {brief(names[again])} is there twice{hint}"
             )
@@ -139,7 +139,7 @@ def _on_sphere(degrees: Floats) -> Floats:
 def _axes(table: Sheet, keys: FileKeys) -> tuple[list[int], bool]:
     """The columns of the coordinates, and whether they are longitude and latitude."""
     if table.header:
-        for names, on_earth in ((_X, _Y, _Z), False), ((_LONGITUDE, _LATITUDE), True):
+        for names, on_earth in ((X, Y, Z), False), ((_LONGITUDE, _LATITUDE), True):
             found = [table.find(name) for name in names]
             if None not in found[:2]:
                 return [column for column in found if column is not None], on_earth
@@ -163,7 +163,7 @@ def _axes(table: Sheet, keys: FileKeys) -> tuple[list[int], bool]:
 def _name_column(table: Sheet, keys: FileKeys, axes: list[int]) -> int | None:
     if keys.labels is not None:
         return table.chosen(keys.labels, "graph.labels")
-    for name in _IDS:
+    for name in IDS:
         if (column := table.find([name])) is not None:
             return column
     others = [column for column in range(len(table.columns)) if column not in axes]

@@ -34,6 +34,16 @@ class Readings:
     # Whether the times were dates, and so are in seconds.
     dated: bool = False
 
+    def in_time(self, parts: Sequence[Ints]) -> dict[str, Any]:
+        """The `ticks` and `dates_s` of a task with these parts."""
+        if self.times is None:
+            return {"ticks": parts}
+        moments, places = np.unique(self.times, return_inverse=True)
+        return {
+            "ticks": [places[part] for part in parts],
+            "dates_s": moments if self.dated else None,
+        }
+
     def absent(self, missing_value: float | None) -> Mask:
         """Which readings are missing. All others must be small enough to compute with."""
         values, absent = self.values, is_missing(self.values, missing_value)

@@ -115,7 +115,9 @@ class SignalsTask(SignalKeys):
         train, valid, test = (
             Samples.of(values[part], labels[part], self.warm_up) for part in parts
         )
-        return Task(classes, train, valid, test, (*readings.notes, *notes))
+        return Task(
+            classes, train, valid, test, (*readings.notes, *notes), **readings.in_time(parts)
+        )
 
     def _usable(self, readings: Readings, absent: Mask, given: Answers) -> Ints:
         """A sample needs its class, if that is the sink's. Other answers may be missing."""

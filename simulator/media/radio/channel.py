@@ -13,7 +13,6 @@ from functools import cache
 import numpy as np
 
 from aggsim.simulator.base.arrays import Ints
-from aggsim.simulator.topology import Topology
 
 
 def bit_error_rate(ratio: float) -> float:
@@ -35,17 +34,17 @@ class Frame:
     sender: int
     start_ns: int
     end_ns: int
+    # The sender's neighbors as it begins, with their links. They may move before it ends.
+    audience: dict[int, int]
     # Why a node that can hear it is not receiving it.
     missed: dict[int, str] = field(default_factory=dict)
 
 
 class Channel:
     def __init__(
-        self, topology: Topology, bandwidth: float, down: Container[int], asleep: Container[int]
+        self, nodes: int, bandwidth: float, down: Container[int], asleep: Container[int]
     ) -> None:
-        nodes = topology.nodes
-        self._topology, self._bandwidth, self._down = topology, bandwidth, down
-        self._asleep = asleep
+        self._bandwidth, self._down, self._asleep = bandwidth, down, asleep
         self._on_air: dict[int, Frame] = {}
         # Per node: how many frames it can hear, the one that it is locked on, the damage done
         # to that frame (minus the log of its chance to survive), and when that was last added up.
@@ -63,7 +62,7 @@ class Channel:
         self._on_air[frame.sender] = frame
         audible, locked, quiet_ns, down = self._audible, self._locked, self._quiet_ns, self._down
         now_ns, end_ns, missed, asleep = frame.start_ns, frame.end_ns, frame.missed, self._asleep
-        for node in self._topology.outward[frame.sender]:
+        for node in frame.audience:
             if locked[node] is not None:
                 self._assess(node, now_ns)
                 missed[node] = "collision"
@@ -85,7 +84,7 @@ class Channel:
         frame, audible, locked = self._on_air.pop(sender), self._audible, self._locked
         airtime_ns = now_ns - frame.start_ns
         self._transmit_ns[sender] += airtime_ns
-        for node in self._topology.outward[sender]:
+        for node in frame.audience:
             if audible[node] > 1 and locked[node] is not None:
                 self._assess(node, now_ns)
             audible[node] -= 1
@@ -111,10 +110,10 @@ class Channel:
         """End a node's frame before its time. False if it has none on the air."""
         if sender not in self._on_air:
             return False
-        self.end(sender, now_ns)
-        for node in self._topology.outward[sender]:
-            others = filter(None, map(self._on_air.get, self._topology.inward[node][0]))
-            self._quiet_ns[node] = max((frame.end_ns for frame in others), default=now_ns)
+        for node in self.end(sender, now_ns).audience:
+            others = self._on_air.values() if self._audible[node] else ()
+            ends_ns = (frame.end_ns for frame in others if node in frame.audience)
+            self._quiet_ns[node] = max(ends_ns, default=now_ns)
         return True
 
     def deafen(self, node: int, now_ns: int, until_ns: int, cause: str) -> None:

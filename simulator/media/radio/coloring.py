@@ -11,8 +11,10 @@ def two_hop_coloring(topology: Topology) -> list[int]:
     """Colors from 0 that differ between nodes one or two hops apart, whichever way links point.
 
     Greedy, by falling degree. It tracks the colors around each node rather than squaring the
-    graph, which a hub would make quadratic in memory.
+    graph, which a hub would make quadratic in memory. Nodes that move may all meet.
     """
+    if topology.moves:
+        return [*range(topology.nodes)]
     around = [
         {node, *senders, *topology.outward[node]}
         for node, (senders, _, _) in enumerate(topology.inward)

@@ -36,12 +36,12 @@ class Powers:
     """In milliwatts."""
 
     def __init__(self, settings: PathLoss, meters: Floats, draws: Draws) -> None:
-        self._settings, self._meters, self._draws = settings, meters, draws
+        self._settings, self.meters, self._draws = settings, meters, draws
         self.noise, self.busy = 10 ** (settings.noise_dbm / 10), 10 ** (settings.busy_dbm / 10)
 
     def between(self, node: int, others: Ints) -> Floats:
-        """The same either way, and in every inference."""
-        settings, meters = self._settings, self._meters
+        """The same either way. A pair's shadowing never changes."""
+        settings, meters = self._settings, self.meters
         distances = np.linalg.norm(meters[others] - meters[node], axis=1).clip(min=1)
         loss_db = settings.reference_db + 10 * settings.exponent * np.log10(distances)
         if settings.shadowing_db:

@@ -27,7 +27,7 @@ class Radio(Fragmenting):
         super().__init__(port, settings)
         self._mac, self._ack_wait_ns, nodes = mac, ack_wait_ns, port.topology.nodes
         self._asleep = Stopwatch(nodes)
-        hearing = port.topology, settings.bandwidth, port.down, self._asleep
+        hearing = nodes, settings.bandwidth, port.down, self._asleep
         self._channel = (
             Channel(*hearing) if self._powers is None else RangedChannel(*hearing, self._powers)
         )
@@ -96,7 +96,12 @@ class Radio(Fragmenting):
         sender, size, now_ns = transfer.packet.sender, self._size(transfer), self._clock.now_ns
         airtime_ns = self._settings.airtime_ns(size)
         self._port.load.count_frame(sender, size)
-        self._channel.begin(Frame(sender, now_ns, now_ns + airtime_ns))
+        topology = self._port.topology
+        frame = Frame(sender, now_ns, now_ns + airtime_ns, topology.outward[sender])
+        if topology.moves:
+            meant = transfer.links if transfer.to is None else [transfer.to]
+            frame.missed = {node: "out-of-range" for node in meant if node not in frame.audience}
+        self._channel.begin(frame)
         self._clock.call(airtime_ns, DELIVERY, self._end, transfer)
 
     def give_up(self, transfer: Transfer, cause: str = "channel-access") -> None:
@@ -166,7 +171,8 @@ class Radio(Fragmenting):
     def _answer(self, transfer: Transfer, node: int) -> None:
         """After a turnaround, and with no channel check. Its own contention begins afresh."""
         start_ns = self._clock.now_ns + self.turnaround_ns
-        ack = self._acks[node] = Frame(node, start_ns, start_ns + self._settings.ack_ns)
+        audience = self._port.topology.outward[node]
+        ack = self._acks[node] = Frame(node, start_ns, start_ns + self._settings.ack_ns, audience)
         self._deafen(node, ack.end_ns - self._clock.now_ns)
         self._clock.call(self.turnaround_ns, WAKE, self._begin_ack, transfer, ack)
         if (queue := self._queues[node]) and queue[0].contending:
@@ -187,7 +193,7 @@ class Radio(Fragmenting):
         self._channel.end(ack.sender, self._clock.now_ns)
         self.switch(ack.sender)
         node = transfer.packet.sender
-        link, harm = self._port.topology.outward[ack.sender][node], self._channel.harm(node)
+        link, harm = ack.audience[node], self._channel.harm(node)
         if transfer.abandoned or node in ack.missed:
             return
         if not self._fate(transfer, link, f"ack {transfer.part}", harm):

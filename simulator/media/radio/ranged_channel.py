@@ -11,7 +11,6 @@ import numpy as np
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.media.radio.channel import Frame
 from aggsim.simulator.media.radio.path_loss import LOCKS_AT, Powers, damage_per_bit
-from aggsim.simulator.topology import Topology
 
 _FREE = -1
 
@@ -19,14 +18,13 @@ _FREE = -1
 class RangedChannel:
     def __init__(
         self,
-        topology: Topology,
+        nodes: int,
         bandwidth: float,
         down: Container[int],
         asleep: Container[int],
         powers: Powers,
     ) -> None:
-        nodes = topology.nodes
-        self._topology, self._bandwidth, self._powers = topology, bandwidth, powers
+        self._bandwidth, self._powers = bandwidth, powers
         self._down, self._asleep, self._everyone = down, asleep, np.arange(nodes)
         # By sender: its frame, and the power of that at each node.
         self._on_air: dict[int, tuple[Frame, Floats]] = {}
@@ -49,7 +47,7 @@ class RangedChannel:
         locks = [node for node in locks if node not in self._down and node not in self._asleep]
         self._locked[locks], self._signal[locks] = sender, arriving[locks]
         self._damage[locks], self._disturbed[locks] = 0, False
-        for node in self._topology.outward[sender]:
+        for node in frame.audience:
             if self._locked[node] != sender:
                 frame.missed[node] = self._why_not(node, now_ns, arriving[node] > LOCKS_AT * noise)
         self._on_air[sender] = frame, arriving

@@ -44,6 +44,10 @@ class Fragmenting(Medium):
         if settings.path_loss is not None and port.meters is not None:
             self._powers = Powers(settings.path_loss, port.meters, port.draws)
 
+    def move(self) -> None:
+        if self._powers is not None and self._port.meters is not None:
+            self._powers.meters = self._port.meters
+
     def _take(self, packet: Packet, links: dict[int, int]) -> Transfer:
         self.held += len(links)
         to = next(iter(links)) if packet.addressed else None

@@ -49,6 +49,11 @@ class TschSettings(RadioSettings):
     def timetable(
         self, topology: Topology, links: LinkModel, ask: Callable[[], Demand]
     ) -> Timetable:
+        if topology.moves:
+            raise InputError(
+                "network.mac: TSCH's cells are given out to fixed neighbors, and these nodes move; "
+                'use "csma" or "tdma"'
+            )
         demand = ask()
         cells = Cells(topology, _CHANNELS if links.replay is None else links.replay.channels)
         period_ns, delay_ns = (

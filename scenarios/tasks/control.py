@@ -1,0 +1,165 @@
+"""The tasks in which outputs act on a world: flocking, or an environment of the user's own."""
+
+import copy
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import ConfigDict, Field, field_serializer, model_validator
+
+from aggsim.agents.environment import Environment
+from aggsim.agents.episodes import Episodes, called, rows_of
+from aggsim.agents.models.sizes import Controller, Sizes
+from aggsim.protocols import plugins
+from aggsim.scenarios.graphs.moving import Swarm
+from aggsim.scenarios.tasks.flocking import Flocking
+from aggsim.scenarios.tasks.task import TaskKeys
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import Count, PositiveDuration, Settings, unknown_key, validate
+
+# Each node's output is kept for every test tick.
+_MOST_OUTPUTS = 5 * 10**7
+
+
+@dataclass(frozen=True, eq=False)
+class Mission:
+    """What a `Task` is to samples, for episodes."""
+
+    train: Episodes
+    valid: Episodes
+    test: Episodes
+    sizes: Sizes
+    period_s: float
+    meaning: str
+    gain: float | None
+    notes: tuple[str, ...]
+
+    classes = ()
+    forecasts = False
+
+    def check_expert(self, for_training: bool) -> None:
+        needed = self.sizes.controller == "expert" or (
+            for_training and self.sizes.controller == "learned"
+        )
+        if needed and (reason := called(self.test.make().check_expert)):
+            raise InputError(
+                f"task: the expert cannot fly or teach here, as {reason}. A controller that was "
+                "trained on fewer nodes can: pass it with --model"
+            )
+
+
+class ControlKeys(TaskKeys):
+    """Any key not listed here is a parameter of the environment."""
+
+    model_config = ConfigDict(extra="allow")
+
+    period: PositiveDuration = 0.01
+    controller: Controller = "learned"
+    # Of the local controller. By default, the best on the validation episodes.
+    gain: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    # The ticks of an episode, and of one that is flown for training.
+    ticks: Count = 200
+    train_ticks: Count | None = None
+    # Episodes.
+    train: Count = 30
+    valid: Count = 5
+    test: Count = 20
+
+    def world(self) -> type[Environment]:
+        return Flocking
+
+    def complete(self) -> Self:
+        """With the environment's parameters validated, and their defaults spelled out."""
+        known = {key: getattr(self, key) for key in self.model_fields_set - {*self._extra}}
+        return validate(type(self), known | self._parameters(), "task")
+
+    @property
+    def _extra(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+    def _parameters(self) -> dict[str, Any]:
+        record = _record(self.world())
+        # So that a mistyped key of the table itself gets its hint too.
+        if complaint := unknown_key(self._extra, [*type(self).model_fields, *record.model_fields]):
+            raise InputError(f"task: {complaint}")
+        return dict(validate(record, self._extra, "task"))
+
+    @model_validator(mode="after")
+    def _gain_applies(self) -> Self:
+        if self.gain is not None and self.controller != "local":
+            raise ValueError('gain has no effect without controller = "local"')
+        return self
+
+    def build(self, graph: Swarm, seed: int) -> Mission:
+        if self.test * self.ticks * graph.nodes > _MOST_OUTPUTS:
+            raise InputError(f"task: test times ticks times nodes can be {_MOST_OUTPUTS:,} at most")
+        kind = self.world()
+        given = self._parameters() | {
+            "nodes": graph.nodes,
+            "radius": graph.radius,
+            "period": self.period,
+        }
+
+        def make() -> Environment:
+            world = called(kind)
+            vars(world).update(copy.deepcopy(given))
+            return world
+
+        train = Episodes(make, seed, "train", self.train, self.train_ticks or self.ticks)
+        valid, test = (
+            Episodes(make, seed, p, getattr(self, p), self.ticks) for p in ("valid", "test")
+        )
+        notes = ["The expert is central: it sees every node at once, and uses no network."]
+        return Mission(
+            train,
+            valid,
+            test,
+            self._sizes(train, graph.nodes),
+            self.period,
+            kind.__name__,
+            self.gain,
+            tuple(notes if self.controller == "expert" else ()),
+        )
+
+    def _sizes(self, episodes: Episodes, nodes: int) -> Sizes:
+        """By trying each method once, which also finds mistakes before anything is trained."""
+        episode, laws = episodes.start(0), episodes.make()
+        own, outputs = episode.readings, episode.targets().shape[1]
+        rows_of(laws.pair, 0, own[:0], own[:0])
+        pairs, alone = (
+            rows_of(laws.pair, nodes - 1, own[1:], own[:-1]),
+            rows_of(laws.alone, nodes, own),
+        )
+        features = np.hstack([pairs, alone[1:]])
+        if not features.shape[1]:
+            raise InputError("task.environment: pair and alone give a node no features at all")
+        if self.controller == "local":
+            if called(laws.local, features, 1.0) is None:
+                raise InputError(f"task.controller: {type(laws).__name__} has no method local")
+            if rows_of(laws.local, nodes - 1, features, 1.0).shape[1] != outputs:
+                raise InputError("task.environment: local should return as many columns as targets")
+        return Sizes(nodes, own.shape[1], outputs, True, True, self.controller, features.shape[1])
+
+
+class FlockingTask(ControlKeys):
+    kind: Literal["flocking"] = "flocking"
+
+
+class ControlTask(ControlKeys):
+    kind: Literal["control"] = "control"
+    environment: str | type
+
+    def world(self) -> type[Environment]:
+        return plugins.find(
+            self.environment, Environment, "task.environment", "aggsim.environments", ()
+        )
+
+    @field_serializer("environment", when_used="json")
+    def _by_reference(self, value: str | type) -> str:
+        return value if isinstance(value, str) else plugins.reference_to(value)
+
+
+@lru_cache(maxsize=64)
+def _record(world: type[Environment]) -> type[Settings]:
+    return plugins.parameters(world, Environment, Settings, ControlTask, "task.environment")

@@ -101,8 +101,10 @@ def _defaults(name: str, part: Table) -> Table:
     if name == "protocol":
         return ProtocolSettings.defaults_for(part)
     fields = record_for(name, part).model_fields
-    # A radio stays a radio when its MAC changes, though that is its record's default.
-    return {key: None if key == "medium" else field.default for key, field in fields.items()}
+    # A radio stays a radio when its MAC changes, and keeps its acknowledgments, though both may be
+    # its record's defaults.
+    kept = {"medium": None, "acks": False}
+    return {key: kept.get(key, field.default) for key, field in fields.items()}
 
 
 def _set(table: Table, key: str, value: Any) -> None:

@@ -178,3 +178,9 @@ def test_parameters_are_typed_and_each_node_gets_its_own_copy():
     stack = scenario({"protocol.name": Typed, "protocol.sizes": [1]}).protocol.stack()
     stack.instance().sizes.append(2)
     assert (stack.instance().wait, stack.instance().sizes) == (0.003, [1])
+
+
+def test_acknowledgments_that_a_file_asks_for_outlast_a_change_of_mac():
+    tsch, csma = (scenario({}, name).table() for name in ("radio-tsch", "radio-csma"))
+    assert scenario({"network.mac": "csma"}, tsch).network.acks
+    assert scenario({"network.mac": "tsch"}, csma).network.acks

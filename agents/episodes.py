@@ -4,6 +4,7 @@ import math
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,26 @@ class Episode:
         if not 0 < rows.shape[1] == self._widths.setdefault(method.__name__, rows.shape[1]):
             raise _broken(method, "should always return the same number of columns, one or more")
         return rows
+
+
+class Laws:
+    """The methods that run on the nodes, of an environment that is never reset."""
+
+    def __init__(self, world: Environment) -> None:
+        self.pair, self.alone, self.local = (
+            partial(_on_a_node, method) for method in (world.pair, world.alone, world.local)
+        )
+
+
+def _on_a_node(method: Callable[..., Any], *arguments: Any) -> Floats:
+    """It gets copies, and is blamed for what is not finite unless it was given such."""
+    copies = [part.copy() if type(part) is np.ndarray else part for part in arguments]
+    rows = np.asarray(method(*copies), np.float64)
+    if not math.isfinite(np.add.reduce(rows, None)) and all(
+        np.isfinite(a).all() for a in arguments
+    ):
+        raise _broken(method, "returned a value that is not finite; are two nodes in one place?")
+    return rows
 
 
 def rows_of(method: Callable[..., Any], count: int, *arguments: Any) -> Floats:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from aggsim.agents.environment import Environment
+from aggsim.agents.episodes import Laws
 from aggsim.agents.fabric import ArrayLayer, Layer
 from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.models.gnn import Gnn, cast
@@ -24,7 +25,7 @@ class ControlGnn(Gnn):
     settings: StreamingSettings
     remembers = True
 
-    laws: Environment
+    laws: Laws
     # If it is learned, [history + 1, q, features]: the typical size of each entry.
     scale: Tensor
     # If it is the environment's `local` controller, its one number.
@@ -48,7 +49,7 @@ class ControlGnn(Gnn):
 
     def knowing(self, laws: Environment) -> Self:
         """`laws` is an environment that is never reset."""
-        self.laws = laws
+        self.laws = Laws(laws)
         return self
 
     def program(self, node: int | None = None) -> Steering:
@@ -86,5 +87,5 @@ def _learned(library: ModuleType, layer: Any, scale: Any, unit: Any, past: Any) 
     return unit * layer(inputs.swapaxes(3, 4).reshape(*past.shape[:2], -1, past.shape[3]))
 
 
-def _by_hand(laws: Environment, gain: float, past: Floats) -> Floats:
-    return np.array(laws.local(past[0, :, 0, 0].copy(), gain), np.float64)[None]
+def _by_hand(laws: Laws, gain: float, past: Floats) -> Floats:
+    return laws.local(past[0, :, 0, 0], gain)[None]

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from aggsim.agents.environment import Environment
+from aggsim.agents.episodes import Laws
 from aggsim.agents.fabric import Hearing, Layer
 from aggsim.simulator.base.arrays import Floats
 
@@ -20,7 +20,7 @@ from aggsim.simulator.base.arrays import Floats
 @dataclass
 class Steering:
     network: Layer
-    laws: Environment
+    laws: Laws
     # [history + 1, q, features].
     shape: tuple[int, ...]
     # The same for each node: its registers, the newest first. None before the first tick.

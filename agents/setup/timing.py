@@ -22,6 +22,8 @@ from aggsim.simulator.network import Network
 
 # Bytes at most, for a tag with its tick and for the framing of a body; and for an acknowledgment.
 _FRAMING, _ACK = 24, 16
+# What a round's message saves on that, with its number for a tag and up to so many values.
+_PLAINER, _SHORT = 11, 125
 
 
 class Timing:
@@ -33,6 +35,13 @@ class Timing:
         self._round_s = round_duration(self._protocol)
         self.timetable = network.settings.timetable(network.topology, network.links, self._demand)
         self._fitted = self.timetable is not None and self.timetable.is_fitted
+        active_s = getattr(network.settings, "active", None)
+        if active_s and to_ns(active_s) < to_ns(
+            needed_s := len(schedule.rounds) * (self._round_s or 0)
+        ):
+            raise InputError(
+                f"network.active: it is shorter than the rounds, which can take {needed_s:g} s"
+            )
         waits = stack.options.queues and not self._fitted
         self._up_s, self._down_s = self._queues_s() if waits else ([0.0], [0.0])
         self._common = self._retrying()
@@ -111,7 +120,8 @@ class Timing:
             return common
         rounds, first_ns = list[RoundDemand](), 0
         for phase in diffusions(schedule.phases):
-            rounds += [RoundDemand(messages, self._size(phase.width), 0)] * len(phase.rounds)
+            size = self._size(phase.width) - _PLAINER * (phase.width <= _SHORT)
+            rounds += [RoundDemand(messages, size, 0)] * len(phase.rounds)
             if rounds:
                 rounds[-1] = rounds[-1]._replace(compute_ns=rounds[-1].compute_ns + compute_ns)
             else:
@@ -198,6 +208,9 @@ class Timing:
             key, limit_s = "network.time_limit", network.settings.time_limit
         if to_ns(needed_s := sum(parts.values())) > to_ns(limit_s):
             cause = "network.latency" if round_s == latency_s else "the timeout and any retries"
+            cause += ", less a period for use_late" * bool(
+                round_s == latency_s and self._stack.options.use_late
+            )
             raise InputError(
                 f"{key}: {limit_s:g} s is too short, as a tick can take {needed_s:g} s by {cause}: "
                 + ", ".join(f"{time_s:g} s {what}" for what, time_s in parts.items() if time_s)

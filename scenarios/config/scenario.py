@@ -19,6 +19,7 @@ from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.formats import FORMAT, check_format
 from aggsim.simulator.base.settings import Seed, Settings, validate
 from aggsim.simulator.media.kinds import NetworkSettings, medium_settings
+from aggsim.simulator.wire.codecs import Quantizer
 
 Table = dict[str, Any]
 TaskSettings = (
@@ -76,7 +77,15 @@ class Scenario(Settings):
             "network": validate(records["network"], parts["network"], "network"),
             "protocol": ProtocolSettings.of(parts["protocol"]),
         }
-        return validate(cls, {**table, **sections})
+        scenario = validate(cls, {**table, **sections})
+        if isinstance(task, FlockingTask) and isinstance(
+            scenario.protocol.stack().codec, Quantizer
+        ):
+            raise InputError(
+                "protocol.codec: a quantizer's one range would round the neighbors' velocities to "
+                'zero, and a flock that stops has a low cost for no good reason; use "float16"'
+            )
+        return scenario
 
     def table(self) -> Table:
         """Every setting, defaults included, as a scenario file would hold it."""

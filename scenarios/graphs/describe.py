@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from aggsim.scenarios.graphs import parts
 from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.graphs.moving import RecordedMotion
 from aggsim.scenarios.graphs.settings import FileGraph, PythonGraph
 from aggsim.simulator.base.settings import validate
 from aggsim.simulator.topology import Label
@@ -44,6 +45,7 @@ class GraphDescription(BaseModel):
         senders, receivers = parts.ends(graph)
         degrees = np.bincount(receivers[senders != receivers], minlength=graph.nodes)
         sizes = np.bincount(parts.components(graph))
+        weights = graph.adjacency.data if graph.adjacency.nnz else np.ones(1)
         return cls(
             format=format,
             nodes=graph.nodes,
@@ -55,7 +57,7 @@ class GraphDescription(BaseModel):
             self_loops=len(senders) - graph.links,
             one_way_links=parts.one_way(graph).sum(),
             degree_range=(degrees.min(), degrees.max()),
-            weight_range=(graph.adjacency.data.min(), graph.adjacency.data.max()),
+            weight_range=(weights.min(), weights.max()),
             labeled=graph.labeled,
             first_labels=graph.labels[:5],
             positions=graph.positions is not None,
@@ -73,6 +75,9 @@ class GraphDescription(BaseModel):
 def load_graph(source: object, /, **keys: object) -> tuple[str, Graph]:
     """The name of the source's format, and its graph. `keys` are those of `[graph]`."""
     if isinstance(source, str | os.PathLike):
+        if keys.get("kind") == "motion":
+            motion = validate(RecordedMotion, keys | {"path": os.fspath(source)}, "graph")
+            return "motion, as it stands at the start", motion.build(0)
         return validate(FileGraph, keys | {"path": os.fspath(source)}, "graph").read()
     return type(source).__name__, validate(PythonGraph, keys, "graph").adopt(source)
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from scipy.sparse import csr_array
 
 from aggsim.scenarios.files.keys import TableKeys
-from aggsim.scenarios.files.labels import brief, counted, numbered, some, typed
+from aggsim.scenarios.files.labels import brief, counted, folded, look_alikes, numbered, some, typed
 from aggsim.scenarios.files.numbers import is_number, is_word
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
@@ -55,6 +55,12 @@ class RecordedMotion(TableKeys):
         rows = Rows(self.text(read_bytes(Path(self.path)), Path(self.path)), self.path, self)
         table, (clock, name, *axes) = self._table(rows)
         names, nodes = numbered(table.names(name))
+        if alike := look_alikes(
+            [name.removesuffix(".0") + "." * name.endswith(".0") for name in names]
+        ):
+            raise InputError(
+                f"{self.path}: the node {brief(alike[0].rstrip('.'))} is spelled in two ways"
+            )
         times, places = table.times(clock), table.finite(axes, "a coordinate")
         if abs(places).max() > 1e100:
             raise InputError(
@@ -69,6 +75,10 @@ class RecordedMotion(TableKeys):
             )
         by_node = np.split(order, np.flatnonzero(np.diff(nodes[order])) + 1)
         dated = not is_number(table.columns[clock][0])
+        if not dated and folded(table.name(clock).strip("'")) == "date":
+            raise InputError(
+                f"{table.place(0, clock)}: write a date as 2024-03-01, or name the column time"
+            )
         motion = Motion(self.radius, [(times[own], places[own]) for own in by_node], dated)
         coordinates = ", ".join(map(table.name, axes))
         notes = [

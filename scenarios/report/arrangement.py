@@ -135,7 +135,10 @@ class Arrangement:
         """Of a sweep's only line. Beside baselines, it has to say what it is."""
         if not (self.sweep.baselines and self._everywhere):
             return self.sweep.name
-        return "learned" if self.ruler.name == "cost" else "local exchange"
+        if self.ruler.name != "cost":
+            return "local exchange"
+        kinds = {r.identity["task.controller"] for r in self._records if r.baseline is None}
+        return f"{kinds.pop()} controller" if len(kinds) == 1 else self.sweep.name
 
     @property
     def _everywhere(self) -> bool:
@@ -182,7 +185,7 @@ class Arrangement:
         sizes = {_selected(other) for other in [point, *self.sweep.points] if other.n}
         if point.baseline == "no exchange" and len(sizes) > 1 and not self._everywhere:
             details.append(counted(_selected(point), "selected node"))
-        details = ["central"] if point.baseline == "expert" else details
+        details = ["central", *details] if point.baseline == "expert" else details
         return str(point.baseline) + f" ({', '.join(details)})" * bool(details)
 
     def unit(self, key: str) -> str:

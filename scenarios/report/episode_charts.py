@@ -90,7 +90,7 @@ def _over_time(film: Film, period_s: float, is_central: bool) -> Chart:
     if not is_central:
         central = np.median(film.central_costs, axis=0)
         (line,) = axes.plot(times_s, central, color=chart.INK, lw=0.9, ls=(0, (5, 3)))
-        entries.append((line, "median with no network"))
+        entries.append((line, "median on a perfect network"))
     name = fitted(film.cost_name[:1].upper() + film.cost_name[1:], 40)
     if logarithmic := bool(0 < 40 * costs.min() < costs.max()):
         axes.set_yscale("log")

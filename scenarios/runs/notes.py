@@ -1,11 +1,13 @@
 """What a user must know before trusting a result. Runs and the trials of sweeps say the same."""
 
+import math
 from collections.abc import Iterator
 
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.samples import are_numbers
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training.calibration import has_shared_floor
+from aggsim.protocols.protocol import round_duration
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement
@@ -42,7 +44,9 @@ def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> I
             yield "Links replay the graph's measured trace."
     if scenario.model.shift == "neighbor-mean" and problem.graph.adjacency.diagonal().any():
         yield 'model.shift = "neighbor-mean" leaves the self-loops out.'
-    rehearses = deployment.network.links.mean_loss.any() or deployment.stack.options.use_late
+    links, due_s = deployment.network.links, round_duration(deployment.stack.instance()) or math.inf
+    late = scenario.network.latency + scenario.network.jitter > due_s
+    rehearses = links.mean_loss.any() or (late and problem.task.sizes.controller)
     if scenario.training.through_network is True and not rehearses:
         yield (
             "training.through_network = true has no loss to rehearse here, as these links lose "
@@ -59,7 +63,19 @@ def _on_streams(experiment: Experiment, measured: Measurement) -> Iterator[str]:
         yield (
             "TSCH's cells repeat here, needed or not, so listening costs more than it must. They "
             "are cut to measure for a protocol that declares messages_per_round, if it leaves "
-            "acknowledgments to the MAC and network.active is not set."
+            "acknowledgments to the MAC and network.active is not set. "
+            "Otherwise protocol.sleep helps."
+        )
+    causes = {cause for outcome in measured.outcomes for cause in outcome.ledger.dropped}
+    if "no-cell" in causes:
+        yield (
+            "Some messages found no TSCH cell left. Fitted cells allow for messages_per_round and "
+            "one copy of each message of the readout; network.active gives cells that repeat."
+        )
+    if "weak" in causes:
+        yield (
+            "Some links are too weak for network.path_loss. Routes and spare cells do not know "
+            "that, so shorten the graph's links or raise tx_dbm."
         )
     if schedule.ticks:
         last_s = len(measured.samples) / max(1, len(measured.flights)) * schedule.ticks.period_s
@@ -87,7 +103,15 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
     if starved and not deployment.stack.instance().tolerates_loss:
         long = "until the tick ends" if deployment.schedule.ticks else "for ever"
         yield f'This protocol waits {long} for a lost message; "deadline" does not.'
-    if any(outcome.hasty for outcome in outcomes) and not deployment.stack.options.queues:
+    hasty, timetable = any(outcome.hasty for outcome in outcomes), deployment.timing.timetable
+    if hasty and (deployment.stack.options.queues or (timetable and timetable.is_fitted)):
+        # A node that is down sends nothing, and so has nothing dropped.
+        if not deployment.network.settings.faults.breaks_things:
+            yield (
+                "The sink decided without features that were not lost, only slow to come, though "
+                "its deadline allows for queues; lengthen protocol.timeout, or any network.active."
+            )
+    elif hasty:
         yield (
             "The sink decided without features that were not lost, only slow to come. The "
             "readout's deadline allows a fixed time for each hop and none for queues, so this "
@@ -107,16 +131,13 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
 
 def _on_rounding(deployment: Deployment, measured: Measurement) -> Iterator[str]:
     whole = all(o.readout_complete and not o.ledger.filled for o in measured.outcomes)
-    if deployment.network.topology.moves:  # where nothing is filled in
-        whole &= not any(
-            o.ledger.dropped or o.ledger.late or o.ledger.in_flight for o in measured.outcomes
-        )
+    if deployment.network.topology.moves or deployment.stack.options.use_late:  # none is filled in
+        ledgers = (outcome.ledger for outcome in measured.outcomes)
+        whole &= not any(ledger.dropped or ledger.late or ledger.in_flight for ledger in ledgers)
     if flights := measured.flights:
-        ratios = [
-            sum(flight.costs) > sum(flight.central_costs) * (1 + _ROUNDED_AWAY)
-            for flight in flights
-        ]
-        changed = 2 * sum(ratios) > len(ratios)
+        # A cost that falls is as suspect as one that rises.
+        costs = [(sum(flight.costs), sum(flight.central_costs)) for flight in flights]
+        changed = 2 * sum(abs(own - c) > _ROUNDED_AWAY * c for own, c in costs) > len(costs)
     elif are_numbers(measured.labels):
         own, central = (t(measured).sums.sum() for t in (Tally.on_network, Tally.central))
         changed = own > central * (1 + _ROUNDED_AWAY) ** 2

@@ -82,6 +82,12 @@ class Problem:
             return cls(source.build(seed), task.build(source, seed))
         if isinstance(source, Swarm):
             raise InputError('graph.kind: "swarm" needs a task that moves it, such as "flocking"')
+        if (
+            source.kind == "motion"
+            and getattr(task, "split", "chronological") != "chronological"
+            and task.period
+        ):
+            raise InputError('task.split: samples meet a motion in order; use "chronological"')
         if isinstance(task, AuthorshipTask):
             if source.kind != "word-adjacency":
                 raise InputError('graph.kind: authorship makes its own graph, "word-adjacency"')

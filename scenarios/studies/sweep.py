@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from aggsim.agents.engines.choice import Engine
+from aggsim.agents.environment import Environment
 from aggsim.agents.models.cnn import CnnFactory
 from aggsim.scenarios.config.loading import Source, load
 from aggsim.scenarios.config.scenario import record_for, section
@@ -45,6 +46,7 @@ def sweep(
     signals: Any = None,
     labels: Any = None,
     targets: Any = None,
+    environment: type[Environment] | str | None = None,
     cnn: CnnFactory | None = None,
     engine: Engine = "auto",
     workers: int | None = None,
@@ -67,6 +69,8 @@ def sweep(
     supplied = Supplied(graph, signals, labels, cnn, targets)
     draft = load(scenario)
     changes = {**supplied.overrides(draft.table), **(overrides or {})}
+    if environment is not None:
+        changes["task.environment"] = environment
     with draft.named_in_errors():
         draft = draft.changed(changes if seeds is None else changes | {"sweep.seeds": seeds})
         if not isinstance(draft.sweep, dict):

@@ -58,7 +58,11 @@ class Planner:
         One that cannot run there is left out, with the reason in `left_out`.
         """
         own = ("model", "training", "role", "task.controller", "task.gain")
-        followed = {key: axis for key, axis in axes.items() if not key.startswith(own)}
+        followed = {
+            key: axis
+            for key, axis in axes.items()
+            if key == "model.sink" or not key.startswith(own)
+        }
         points = []
         for name, (values, changes) in product(names, _combinations(followed)):
             try:
@@ -87,6 +91,8 @@ class Planner:
         try:
             table = override(self._base, changes, self._chosen)
             scenario = Scenario.of(table)
+            if baseline == COLLECT and scenario.protocol.stack().options.merge:
+                scenario = Scenario.of(table := override(table, {"protocol.merge": False}))
             if baseline == MERGED and not scenario.protocol.stack().options.merge:
                 raise InputError("the protocol has a parameter of its own called merge")
             problem = self._problem_of(scenario)

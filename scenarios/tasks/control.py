@@ -1,6 +1,7 @@
 """The tasks in which outputs act on a world: flocking, or an environment of the user's own."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
@@ -15,6 +16,7 @@ from aggsim.protocols import plugins
 from aggsim.scenarios.graphs.moving import Swarm
 from aggsim.scenarios.tasks.flocking import Flocking
 from aggsim.scenarios.tasks.task import TaskKeys
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Count, PositiveDuration, Settings, unknown_key, validate
 
@@ -126,18 +128,23 @@ class ControlKeys(TaskKeys):
         """By trying each method once, which also finds mistakes before anything is trained."""
         episode, laws = episodes.start(0), episodes.make()
         own, outputs = episode.readings, episode.targets().shape[1]
+        again = episodes.start(0)
+        if not (
+            np.array_equal(own, again.readings)
+            and np.array_equal(episode.positions, again.positions)
+        ):
+            raise InputError(
+                "task.environment: two starts from one seed differ; draw from rng alone"
+            )
         rows_of(laws.pair, 0, own[:0], own[:0])
-        pairs, alone = (
-            rows_of(laws.pair, nodes - 1, own[1:], own[:-1]),
-            rows_of(laws.alone, nodes, own),
-        )
+        pairs, alone = _row_by_row(laws.pair, own[1:], own[:-1]), _row_by_row(laws.alone, own)
         features = np.hstack([pairs, alone[1:]])
         if not features.shape[1]:
             raise InputError("task.environment: pair and alone give a node no features at all")
         if self.controller == "local":
             if called(laws.local, features, 1.0) is None:
                 raise InputError(f"task.controller: {type(laws).__name__} has no method local")
-            if rows_of(laws.local, nodes - 1, features, 1.0).shape[1] != outputs:
+            if _row_by_row(laws.local, features, gain=1.0).shape[1] != outputs:
                 raise InputError("task.environment: local should return as many columns as targets")
         return Sizes(nodes, own.shape[1], outputs, True, True, self.controller, features.shape[1])
 
@@ -158,6 +165,20 @@ class ControlTask(ControlKeys):
     @field_serializer("environment", when_used="json")
     def _by_reference(self, value: str | type) -> str:
         return value if isinstance(value, str) else plugins.reference_to(value)
+
+
+def _row_by_row(method: Callable[..., Any], *arrays: Floats, gain: float | None = None) -> Floats:
+    """A row that depends on the others would give training what no node has heard."""
+    more = [] if gain is None else [gain]
+    whole, first = (
+        rows_of(method, count, *(array[:count].copy() for array in arrays), *more)
+        for count in (len(arrays[0]), 1)
+    )
+    if first.shape[1] != whole.shape[1] or not np.allclose(first, whole[:1]):
+        raise InputError(
+            f"task.environment: {method.__qualname__} should treat each row on its own"
+        )
+    return whole
 
 
 @lru_cache(maxsize=64)

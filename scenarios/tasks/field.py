@@ -13,6 +13,7 @@ from aggsim.scenarios.tasks.task import Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import stream
+from aggsim.simulator.moving_topology import MovingTopology
 
 _WAVES = 64
 # The truth is held for every node and tick.
@@ -51,10 +52,11 @@ class FieldTask(TaskKeys):
             np.cumsum([self.warm_up + getattr(self, n) for n in names]),
             [graph.positions] * 3,
         )
+        unit = _link_length(graph, graph.positions)
         if (motion := graph.motion) is not None:
             times_s = motion.span_s[0] + np.arange(ends[-1]) * period_s
             places = np.split(motion.at(times_s)[..., :2], ends[:-1])
-        unit = _link_length(graph, graph.positions)
+            unit = _moving_link_length(graph, motion.radius, np.concatenate(places))
         train, valid, test = (
             self._part(p / unit, seed, n) for p, n in zip(places, names, strict=True)
         )
@@ -93,3 +95,11 @@ def _link_length(graph: Graph, positions: Floats) -> float:
     senders, receivers = coo_array(graph.adjacency).coords
     lengths = np.linalg.norm(positions[senders] - positions[receivers], axis=1)
     return float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
+
+
+def _moving_link_length(graph: Graph, radius: float, places: Floats) -> float:
+    """Over ticks from all of the motion, as its start may be like no other moment."""
+    moments = (MovingTopology(graph.labels, radius, p) for p in places[:: 1 + len(places) // 100])
+    ends = [now.positions[[now.senders, now.receivers]] for now in moments]  # type: ignore[index]
+    lengths = np.linalg.norm(np.subtract(*np.concatenate(ends, axis=1)), axis=1)
+    return float(np.median(lengths[lengths > 0])) if lengths.any() else radius

@@ -35,7 +35,7 @@ class Flocking(Environment):
         self.v = (
             rng.uniform(-1, 1, (self.nodes, 2)) * self.speed + rng.uniform(-1, 1, 2) * self.speed
         )
-        self._closest = np.inf
+        self._closest, self._course = np.inf, self.v.mean(axis=0)
 
     def positions(self) -> Floats:
         return self.p
@@ -60,10 +60,14 @@ class Flocking(Environment):
         return self.v.var(axis=0).sum()
 
     def measures(self) -> Mapping[str, float]:
-        """The cost sees neither collisions nor a flock that splits."""
+        """The cost sees no collisions, and no flock that splits, turns or stops."""
         i, j = KDTree(self.p).query_pairs(self.radius, output_type="ndarray").T
         links = coo_array((np.ones(len(i)), (i, j)), (self.nodes, self.nodes))
-        return {"closest_pair": self._closest, "groups": connected_components(links, False)[0]}
+        return {
+            "closest_pair": self._closest,
+            "groups": connected_components(links, False)[0],
+            "change_of_course": float(np.linalg.norm(self.v.mean(axis=0) - self._course)),
+        }
 
     def pair(self, own: Floats, theirs: Floats) -> Floats:
         """For x and then y: v_i - v_j, r / d^4 and r / d^2, where r = p_i - p_j and d = |r|."""

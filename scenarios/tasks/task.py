@@ -58,6 +58,8 @@ class Task:
             note = (
                 f"The first sample meets the motion's start, and each is {self.period_s:g} s later."
             )
+        if np.ptp(times_s) < (whole_s := float(np.ptp(motion.span_s))) / 100:
+            note += f" They cover under 1% of its {whole_s:g} s; are its times really in seconds?"
         places = np.split(motion.at(times_s), ends[:-1])
         train, valid, test = (replace(s, positions=p) for s, p in zip(parts, places, strict=True))
         return replace(self, train=train, valid=valid, test=test, notes=(*self.notes, note))

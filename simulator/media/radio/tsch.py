@@ -4,6 +4,7 @@ A slot's frames begin together. They are judged together and delivered at its en
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from aggsim.simulator.wire.encoding import Packet
 
 # A slot's charge in microcoulombs, as the 6TiSCH simulator has it.
 SEND, SEND_ACKNOWLEDGED, RECEIVE, RECEIVE_AND_ACKNOWLEDGE, LISTEN = 49.5, 54.5, 22.6, 32.6, 6.4
+# The standard's default order of the channels 11 to 26. Adjacent ones tend to fail together.
+_HOPPING = (5, 6, 12, 7, 15, 4, 14, 11, 8, 0, 1, 2, 13, 3, 9, 10)
 
 
 class _Sending(NamedTuple):
@@ -37,6 +40,8 @@ class Tsch(Fragmenting):
         super().__init__(port, settings)
         self._timetable, nodes = timetable, port.topology.nodes
         self._first_slot = int(port.draws.one("first slot", 0) * timetable.channels)
+        channels = range(timetable.channels)
+        self._hopping = [*(c for c in _HOPPING if c in channels), *channels[len(_HOPPING) :]]
         self._queues: list[list[Transfer]] = [[] for _ in range(nodes)]
         # The nodes that have a wake-up at their next cell, or a frame in this slot.
         self._planned: set[int] = set()
@@ -53,7 +58,7 @@ class Tsch(Fragmenting):
             self._plan(packet.sender, self._clock.now_ns)
 
     def crash(self, node: int) -> None:
-        self._flush(node, "crash")
+        self._flush(node, lambda transfer: "crash")
         self.restart(node)
 
     def restart(self, node: int) -> None:
@@ -88,15 +93,16 @@ class Tsch(Fragmenting):
             return
         if (found := self._timetable.next_cell(node, from_ns)) is None:
             self._port.note_activity()
-            self._flush(node, "no-cell")
+            # One that has used up its cells in vain was lost for the reason that it failed.
+            self._flush(node, lambda transfer: transfer.cause if transfer.failures else "no-cell")
             return
         self._planned.add(node)
         self._clock.call(found[0] - self._clock.now_ns, SLOT, self._begin, node, found[1])
 
-    def _flush(self, node: int, cause: str) -> None:
+    def _flush(self, node: int, cause: Callable[[Transfer], str]) -> None:
         transfers, self._queues[node] = self._queues[node], []
         for transfer in transfers:
-            self._abandon(transfer, cause)
+            self._abandon(transfer, cause(transfer))
 
     def _begin(self, node: int, cell: Cell) -> None:
         port, now_ns, to = self._port, self._clock.now_ns, cell.receiver
@@ -109,7 +115,7 @@ class Tsch(Fragmenting):
         audience = [other for other in hearers if other in self._listening]
         if not self._slot:
             self._clock.call(SLOT_NS, DELIVERY, self._end)
-        self._slot.append(_Sending(transfer, number % self._timetable.channels, audience))
+        self._slot.append(_Sending(transfer, self._hopping[number % len(self._hopping)], audience))
         port.load.count_frame(node, self._size(transfer))
         self._airtime_ns += self._settings.airtime_ns(self._size(transfer))
         self._charge(0, node, SEND if transfer.addressee is None else SEND_ACKNOWLEDGED)

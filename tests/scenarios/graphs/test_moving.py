@@ -67,6 +67,9 @@ def test_a_node_goes_straight_from_record_to_record(tmp_path, text, keys):
     ("text", "message"),
     [
         (CLEAN + "0,c,5,5\n", "line 7.*'c' is in two places"),
+        (CLEAN + "5,C,0,1\n", "spelled in two ways"),
+        ("time,node,x,y\n0,1,0,0\n1,1.0,0,0\n", "spelled in two ways"),
+        ("date,node,x,y\n20240131,a,0,0\n20240201,a,1,0\n", "write a date as"),
         (CLEAN + "1,c,,5\n", "line 7.*coordinate"),
         (CLEAN.replace("time", "when"), "Set graph.time"),
         (CLEAN.replace("x,y", "lon,lat"), "x and y in meters"),
@@ -141,6 +144,17 @@ def test_a_field_is_read_where_the_node_is(tmp_path, places):
     assert truth[0, 0] == truth[1, 1] != truth[1, 0]
 
 
+def test_a_fields_unit_does_not_hang_on_the_first_moment(tmp_path, places):
+    def truth():
+        return experiment_of(
+            FIELD | {"graph": graph_of(tmp_path, places)}, "field"
+        ).problem.task.test.labels[2:]
+
+    spread = truth()
+    places[0] *= 0.02
+    assert np.corrcoef(spread.ravel(), truth().ravel())[0, 1] > 0.95
+
+
 def test_dated_samples_meet_the_motion_by_date(tmp_path, places):
     dates = [f"2024-03-01 08:{minute:02}" for minute in range(TICKS)]
     rows = [",".join([date, *map(str, range(NODES))]) for date in dates[20:]]
@@ -160,6 +174,7 @@ def test_dated_samples_meet_the_motion_by_date(tmp_path, places):
     [
         ({"task.test": 50}, "the motion lasts 59 s, but the task's ticks lie from 0 to 95 s"),
         ({"task": {"kind": "random"}}, "needs a stream"),
+        ({"task": {"kind": "signals", "period": 1, "split": "random"}}, "meet a motion in order"),
         (
             {"task": {"kind": "random", "period": "1ms"}, "model": {"shift": "adjacency"}},
             "fixed routes",

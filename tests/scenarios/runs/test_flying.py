@@ -22,6 +22,7 @@ from aggsim.agents.training.rehearsal import Rehearsal
 from aggsim.scenarios.runs.flying import Airfield
 from aggsim.scenarios.runs.intervals import median_interval
 from aggsim.scenarios.runs.trained import Trained
+from aggsim.scenarios.tasks.flocking import Flocking
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -68,6 +69,22 @@ def costs_of(changes):
 def test_outputs_act_on_the_world():
     assert costs_of({}) == [1, 2, 3, 4, 5]
     assert costs_of({"task.offset": 3.0}) == [3, 4, 5, 6, 7]
+
+
+def test_a_method_that_edits_its_arguments_changes_nothing_else():
+    class Careless(Still):
+        def pair(self, own, theirs):
+            features, theirs[:], own[:] = theirs.copy(), 0, 0
+            return features
+
+        def alone(self, own):
+            return own
+
+        def local(self, features, gain):
+            return features[:, :1] + features[:, 1:]
+
+    changes = {"task.controller": "local", "task.gain": 1.0, "task.ticks": 3, "task.test": 1}
+    assert [tick.score for tick in fly(changes, environment=Careless).inferences] == [2, 4, 6]
 
 
 def test_a_node_with_no_output_keeps_its_last_action():
@@ -119,7 +136,13 @@ def test_the_network_is_the_same_in_numpy_and_in_torch(activation):
 def test_training_rehearses_what_the_agents_meet(use_late, codec):
     network = {"network.loss": 0.2, "network.jitter": "25ms", "protocol.use_late": use_late}
     experiment = experiment_of(
-        SMALL | network | {"training.through_network": [0.2, 0.2], "protocol.codec": codec}
+        SMALL
+        | network
+        | {
+            "training.through_network": [0.2, 0.2],
+            "protocol.codec": codec,
+            "task.environment": Flocking,
+        }
     )
     model, episodes = Trained.fresh(experiment).model, experiment.problem.task.test
 
@@ -303,6 +326,7 @@ def test_a_sweep_notices_an_edited_environment(tmp_path):
         ({"graph.nodes": 2}, "no start was found"),
         ({"task": {"kind": "field"}}, '"swarm" needs a task that moves it'),
         ({"model": {}}, 'a closed loop needs "streaming"'),
+        ({"protocol.codec": "int8"}, "a flock that stops"),
         ({"task.gain": 2.0}, "gain has no effect"),
         ({"task.tiks": 2}, "did you mean 'ticks'"),
         ({"task.speed": -1.0}, "task.speed"),
@@ -326,6 +350,13 @@ def test_what_cannot_work_is_refused_with_the_reason(changes, message):
         ("act", lambda self, actions: 1 / 0, r"ZeroDivisionError(.|\n)*test_flying.py"),
         ("pair", lambda self, own, theirs: self.tick, "no attribute 'tick'"),
         ("pair", lambda self, own, theirs: np.zeros((3, 1)), r"shape \(0, ...\)"),
+        ("pair", lambda self, own, theirs: theirs + len(theirs), "each row on its own"),
+        (
+            "pair",
+            lambda self, own, theirs: np.where(theirs > 3, np.nan, 1),
+            "<lambda> returned a value that is not finite",
+        ),
+        ("sense", lambda self: np.random.default_rng().random((self.nodes, 1)), "from rng alone"),
         ("local", lambda self, features, gain: None, "has no method local"),
     ],
 )

@@ -248,3 +248,10 @@ def test_a_trials_notes_reach_the_table(tmp_path):
     result = sweep(tmp_path, {"network.latency": ["1ms", "1s"]})
     assert [any("Most messages" in note for note in p.notes) for p in result.points] == [0, 1]
     assert ["Most messages" in row["notes"] for row in rows_of(tmp_path / "results.csv")] == [0, 1]
+
+
+def test_the_baselines_share_the_gateway_and_plain_collect_is_not_merged(tmp_path):
+    changes = {"sweep.baselines": ["collect", "merged collect"], "protocol.merge": True}
+    changes |= {"graph": {"kind": "line", "nodes": 15}, "model.selection": "random"}
+    result = sweep(tmp_path, {"model.sink": [0, 4]}, changes)
+    assert [point.figures["messages"].mean for point in result.baselines] == [105, 10 + 55, 14, 14]

@@ -10,7 +10,7 @@ from stream_rigs import STREAMING, stream_rig
 import aggsim
 from aggsim import InputError
 from aggsim.simulator.links.delivery_trace import DeliveryTrace
-from aggsim.simulator.media.radio import cells
+from aggsim.simulator.media.radio import cells, tsch
 
 TSCH = {"medium": "radio", "mac": "tsch"}
 ONE_WAY = nx.DiGraph([(0, 1)])
@@ -137,3 +137,49 @@ def test_a_frame_meets_the_ratio_of_the_channel_that_it_is_on():
 def test_refusals(changes, message):
     with pytest.raises(InputError, match=message):
         line_of_three(**changes)
+
+
+SMALL = {
+    "graph.nodes": 12,
+    "task.train": 9,
+    "task.test": 3,
+    "task.period": 30,
+    "training.epochs": 0,
+}
+SMALL |= {"network.medium": "radio", "network.mac": "tsch", "protocol.timeout": 0.2}
+
+
+def test_consecutive_slots_are_on_channels_far_apart():
+    assert [channel + 11 for channel in tsch._HOPPING[:6]] == [16, 17, 23, 18, 26, 15]
+    assert sorted(tsch._HOPPING) == [*range(16)]
+
+
+def test_a_dead_relay_is_a_crash_and_no_lack_of_cells():
+    dead = {"role": "collect", "network.faults.crashes": [{"node": "sink"}]}
+    summary = aggsim.run("field", SMALL | dead | {"protocol.merge": True}).summary
+    assert summary.dropped.keys() == {"crash"}
+
+
+def test_cells_that_run_out_or_end_early_do_not_go_unsaid():
+    class Doubling(aggsim.Protocol):
+        messages_per_round = 1
+        timeout: aggsim.Duration = 0.2
+
+        async def exchange(self, round, value):
+            return {}
+
+        def forward(self, tag, features):
+            super().forward(tag, features)
+            super().forward(tag, features)
+
+    collect = SMALL | {"role": "collect"}
+    assert "no TSCH cell left" in str(aggsim.run("field", collect, protocol=Doubling).summary.notes)
+    with pytest.raises(InputError, match=r"network\.active: it is shorter than the rounds"):
+        aggsim.run("field", SMALL | {"network.active": 0.15})
+
+
+def test_a_round_gets_no_cell_for_a_fragment_that_it_does_not_have():
+    narrow, wide = (
+        aggsim.run("field", SMALL | {"network.max_payload": n}).summary for n in (26, 116)
+    )
+    assert narrow.lifetime_days == wide.lifetime_days

@@ -16,7 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.protocols.fill import FILLS, FillRule
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
 
 S = TypeVar("S")
 Layer = Callable[[Tensor], Tensor]
@@ -47,6 +48,18 @@ class Roundabout(Fabric[S], Protocol[S]):
 
     async def send_back(self, phase: int, x: S) -> S:
         """Each node's row of the sink's signal, carried to that node."""
+
+
+class Passed(NamedTuple):
+    """One round, before the fill rule. A fabric's `pass_on(phase, x)` gives it for a tensor."""
+
+    # As it came off the wire: [samples, nodes, width], or on one node a row for each neighbor.
+    sent: Tensor
+    # [samples, links], if any did not come.
+    arrived: Mask | None = None
+    fill: FillRule = FILLS["zero"]
+    # Whether held values last into the next tick.
+    lasts: bool = False
 
 
 class Inbox(NamedTuple):

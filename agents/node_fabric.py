@@ -3,8 +3,10 @@
 from collections.abc import Collection, Mapping
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from aggsim.agents.fabric import Inbox, Layer, StandIn, on_arrays
+from aggsim.agents.fabric import Inbox, Layer, Passed, StandIn, on_arrays
 from aggsim.agents.observations import Observations, Register
 from aggsim.agents.setup.briefing import Briefing
 from aggsim.agents.weighing import HeardWeigher, Weigher, as_rows, broken, heard_rows
@@ -14,6 +16,7 @@ from aggsim.protocols.courier import READOUT
 from aggsim.protocols.plan import Calendar, Plan
 from aggsim.protocols.protocol import Protocol, boot
 from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.host import Host
 from aggsim.simulator.node_kinds import node_kind
 from aggsim.simulator.wire.tags import EveryTick, Tag
@@ -32,6 +35,8 @@ class NodeFabric:
         "_started",
         "heard_all",
     )
+
+    takes_arrays = True
 
     _protocol: Protocol
     _carrier: Carrier
@@ -86,7 +91,7 @@ class NodeFabric:
             registers = np.zeros((1, width, len(rounds) + 1)) + stand_in
             registers[0, :, 0], times_ns = value, [host.now_ns] * (len(rounds) + 1)
             host.count_filled(missed)
-        own_weight = briefing.own_weight
+        own_weight, takes_own = briefing.own_weight, briefing.stack.fill.takes_own
         for round in rounds[missed:]:
             host.begin_round(value)
             # Before the protocol has a chance to change `value`.
@@ -96,7 +101,8 @@ class NodeFabric:
                 if plan.holds_zero(round) or slot not in self._held:
                     self._held[slot] = np.zeros((len(briefing.weights), width))
                 held = self._held[slot]
-            value, filled = weigher.sum(round, await exchange(round, value), held)
+            instead = value.copy() if takes_own else None
+            value, filled = weigher.sum(round, await exchange(round, value), held, instead)
             if own is not None:
                 value += own
             host.end_round(filled)
@@ -108,6 +114,23 @@ class NodeFabric:
             return None
         self._seen.registers[phase, host.index] = Register(registers[0], times_ns)
         return registers[None]
+
+    async def pass_on(self, phase: int, x: Tensor) -> Passed:
+        host, briefing, plan = self._host, self._briefing, self._protocol.node.plan
+        round, value = plan.stages[phase].rounds.start, x[0, 0].numpy().copy()
+        received: object = {}
+        self._seen.registers[phase, host.index] = Register(value[:, None].copy(), [host.now_ns])
+        if is_due := round >= host.round:  # after a restart, it may be over
+            host.begin_round(value)
+            received = await self._protocol.exchange(round, value)
+        _, rows, arrived = Weigher(briefing, len(value)).rows(round, received)
+        missing = 0 if arrived is None else int(np.count_nonzero(~arrived))
+        if missing and briefing.fill_refusal:
+            raise InputError(briefing.fill_refusal)
+        host.end_round(missing) if is_due else host.count_filled(missing)
+        came = arrived[None] if arrived is not None and missing else None
+        lasts = plan.ticks is not None and plan.ticks.holds_by_round
+        return Passed(torch.from_numpy(rows)[None], came, briefing.stack.fill, lasts)
 
     async def gather(self, phase: int, x: Floats) -> Inbox:
         host, protocol, value = self._host, self._protocol, x[0, 0]

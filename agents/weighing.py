@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from aggsim.agents.setup.briefing import Briefing
+from aggsim.agents.setup.briefing import Briefing, Neighbors
 from aggsim.protocols.protocol import Protocol
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError, ProtocolError
@@ -21,8 +21,17 @@ class Weigher:
     def __init__(self, briefing: Briefing, width: int) -> None:
         self._briefing, self._width = briefing, width
 
-    def sum(self, round: int, received: Any, held: Floats | None) -> tuple[Floats, int]:
+    def sum(
+        self, round: int, received: Any, held: Floats | None, own: Floats | None
+    ) -> tuple[Floats, int]:
         """The weighted sum, and how many of its values were missing. It updates what is `held`."""
+        neighbors, rows, arrived = self.rows(round, received)
+        if arrived is None and held is None:
+            return neighbors.weights.dot(rows), 0
+        return self._fill(neighbors.places, rows, arrived, held, own)
+
+    def rows(self, round: int, received: Any) -> tuple[Neighbors, Floats, Mask | None]:
+        """A row for each of the round's neighbors, and which of them came if not all did."""
         rounds = self._briefing.rounds
         neighbors = rounds[round % len(rounds)]
         if (
@@ -31,12 +40,8 @@ class Weigher:
             and received.senders is neighbors.labels
             and received.rows.shape[1] == self._width
         ):
-            rows, arrived = received.rows, received.arrived
-        else:
-            rows, arrived = self._stack(neighbors.labels, received)
-        if arrived is None and held is None:
-            return neighbors.weights.dot(rows), 0
-        return self._fill(neighbors.places, rows, arrived, held)
+            return neighbors, received.rows, received.arrived
+        return neighbors, *self._stack(neighbors.labels, received)
 
     def _stack(self, senders: tuple[Label, ...], received: Any) -> tuple[Floats, Mask | None]:
         protocol = self._briefing.stack.protocol
@@ -54,7 +59,12 @@ class Weigher:
         return rows, arrived
 
     def _fill(
-        self, places: Ints | slice, rows: Floats, arrived: Mask | None, held: Floats | None
+        self,
+        places: Ints | slice,
+        rows: Floats,
+        arrived: Mask | None,
+        held: Floats | None,
+        own: Floats | None,
     ) -> tuple[Floats, int]:
         """The rule sees all of the node's links. One that was pruned counts as a received zero."""
         briefing, weights = self._briefing, self._briefing.weights
@@ -65,6 +75,8 @@ class Weigher:
         if held is not None:
             held[came] = values[came]
             values = held
+        if own is not None:
+            values[~came] = own
         missing = len(came) - int(np.count_nonzero(came))
         if missing:
             if briefing.fill_refusal:
@@ -83,7 +95,7 @@ class HeardWeigher:
             briefing.takes_mean,
         )
 
-    def sum(self, round: int, received: Any, held: Floats | None) -> tuple[Floats, int]:
+    def sum(self, round: int, received: Any, held: object, own: object) -> tuple[Floats, int]:
         rows = heard_rows(self._protocol, received, self._width)[1]
         return rows.sum(axis=0) / (max(len(rows), 1) if self._takes_mean else 1), 0
 

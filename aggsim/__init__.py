@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from aggsim.agents.environment import Environment as Environment
+    from aggsim.agents.models.local.model import Model as Model
     from aggsim.protocols.fill import FillRule as FillRule
     from aggsim.protocols.protocol import Protocol as Protocol
     from aggsim.scenarios.conformance.checking import check_protocol as check_protocol
     from aggsim.scenarios.graphs.describe import describe_graph as describe_graph
     from aggsim.scenarios.report.reporting import report as report
     from aggsim.scenarios.runs.results import Summary as Summary
-    from aggsim.scenarios.runs.run_folder import Run as Run
+    from aggsim.scenarios.runs.run import Run as Run
     from aggsim.scenarios.runs.running import run as run
     from aggsim.scenarios.studies.reproduction import reproduce as reproduce
     from aggsim.scenarios.studies.sweep import sweep as sweep
@@ -31,9 +32,10 @@ _HOMES = {
     "Environment": "agents.environment",
     "FillRule": "protocols.fill",
     "InputError": "simulator.base.errors",
+    "Model": "agents.models.local.model",
     "Protocol": "protocols.protocol",
     "ProtocolError": "simulator.base.errors",
-    "Run": "scenarios.runs.run_folder",
+    "Run": "scenarios.runs.run",
     "Summary": "scenarios.runs.results",
     "describe_graph": "scenarios.graphs.describe",
     "Sweep": "scenarios.sweeps.sweep_result",

@@ -80,8 +80,9 @@ def main() -> None:
     module = PerNodeLoop(experiment, classes).double()
 
     def ours() -> int:
-        plan = experiment.deployment, scenario.model, experiment.selected
-        train(*plan, samples, classes, scenario.training, scenario.seed)
+        train(
+            experiment.deployment, experiment.untrained, samples, scenario.training, scenario.seed
+        )
         return EPOCHS
 
     with one_thread():

@@ -15,6 +15,8 @@ class FillRule:
 
     # Whether a missing value is replaced by that neighbor's last one, not by zero.
     holds: ClassVar[bool] = False
+    # Or by the receiver's own value.
+    takes_own: ClassVar[bool] = False
 
     def gain(self, total: Floats, received: Floats) -> Floats:
         """The factor on a node's sum, from the total and the received weight of its neighbors."""
@@ -35,6 +37,12 @@ class Hold(FillRule):
     holds = True
 
 
+class Own(FillRule):
+    """A missing value counts as the receiver's own."""
+
+    takes_own = True
+
+
 class Renormalize(FillRule):
     """Scale what came up to the total weight. If nothing came, the sum is zero."""
 
@@ -42,4 +50,9 @@ class Renormalize(FillRule):
         return total / np.where(received == 0, np.inf, received)
 
 
-FILLS: dict[str, FillRule] = {"renormalize": Renormalize(), "zero": Zero(), "hold": Hold()}
+FILLS: dict[str, FillRule] = {
+    "renormalize": Renormalize(),
+    "zero": Zero(),
+    "hold": Hold(),
+    "own": Own(),
+}

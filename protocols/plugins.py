@@ -36,8 +36,9 @@ def reference_to(cls: type) -> str:
 def find(reference: str | type, base: type, key: str, group: str, built_in: Iterable[str]) -> Any:
     """The subclass of `base` that `reference` names. `key` is the setting, for messages."""
     found = reference if isinstance(reference, type) else _load(reference, key, group, built_in)
+    home = "aggsim" if base.__module__.startswith("aggsim") else "torch.nn"
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise InputError(f"{key}: {reference} is not a subclass of aggsim.{base.__name__}")
+        raise InputError(f"{key}: {reference} is not a subclass of {home}.{base.__name__}")
     if inspect.isabstract(found):
         missing = " and ".join(sorted(found.__abstractmethods__))  # type: ignore[attr-defined]
         raise InputError(f"{key}: {found.__name__} does not define {missing}")
@@ -47,10 +48,11 @@ def find(reference: str | type, base: type, key: str, group: str, built_in: Iter
 @lru_cache(maxsize=64)
 def declared(cls: type, base: type) -> dict[str, Any]:
     """The type and default of each annotated attribute that is not one of `base`."""
+    taken = {name for parent in base.__mro__ for name in inspect.get_annotations(parent)}
     return {
         name: (hint, getattr(cls, name, ...))
         for name, hint in get_type_hints(cls, include_extras=True).items()
-        if not (name.startswith("_") or name in base.__annotations__ or hasattr(base, name))
+        if not (name.startswith("_") or name in taken or hasattr(base, name))
         and ClassVar not in (hint, get_origin(hint))
     }
 

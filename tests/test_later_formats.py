@@ -26,7 +26,10 @@ def test_a_later_format_still_reads_this_one_and_refuses_what_is_later_yet(store
     monkeypatch.setattr(formats, "FORMAT", 2)
     run = aggsim.run(stored / "run" / "scenario.toml", model=stored / "run")
     assert run.summary == read_record(Summary, stored / "run" / "summary.json").model_copy(
-        update={key: getattr(run.summary, key) for key in ("max_logit_error", "worst_node_bytes")}
+        update={
+            key: getattr(run.summary, key)
+            for key in ("max_logit_error", "worst_node_bytes", "widths")
+        }
     )
     assert aggsim.run(stored / "scenario.toml", {"format": 2}, model=stored / "run")
     with pytest.raises(aggsim.InputError, match="its format is 3; upgrade aggsim"):

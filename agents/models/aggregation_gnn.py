@@ -34,7 +34,9 @@ class AggregationGnn(Gnn):
         seed: int = 0,
         cnn: CnnFactory | None = None,
     ) -> None:
-        super().__init__(settings, selected, sizes, cnn is not None)
+        super().__init__(
+            settings, selected, sizes, cnn is not None, settings.phases([*selected], sizes)
+        )
         self._places = {node: place for place, node in enumerate(selected)}
         self._bystander = Aggregation([ELSEWHERE] * len(settings.stages), ELSEWHERE)
         widths = [sizes.features, *settings.outputs(sizes)]
@@ -53,6 +55,10 @@ class AggregationGnn(Gnn):
             scale=torch.ones(first.copies(sizes.nodes), sizes.features, first.q),
             mean_features=torch.zeros(origins, widths[-1]),
         )
+
+    @property
+    def is_shared(self) -> bool:
+        return self.sizes.everywhere and all(stage.shared for stage in self.settings.stages)
 
     def program(self, node: int | None = None) -> Aggregation:
         if node is not None and node not in self._places:

@@ -38,7 +38,8 @@ class ControlGnn(Gnn):
         seed: int = 0,
         cnn: CnnFactory | None = None,
     ) -> None:
-        super().__init__(settings, [0], replace(sizes, nodes=1), cnn is not None)
+        one = replace(sizes, nodes=1)
+        super().__init__(settings, [0], one, cnn is not None, settings.phases([0], one))
         self._shape = settings.history + 1, settings.q, sizes.relations
         self.local: nn.Module
         if sizes.controller == "learned":

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,13 +10,14 @@ from torch import Tensor, nn
 from aggsim.agents.fabric import Layer, Program
 from aggsim.agents.models.settings import Architecture
 from aggsim.agents.models.sizes import Sizes
+from aggsim.agents.setup.phases import Phase
 
 
 class Gnn(nn.Module, ABC):
     """`selected` lists the nodes that fill a register. The first is the sink, if there is one."""
 
     # Whether its outputs depend on earlier ticks.
-    remembers: ClassVar[bool] = False
+    remembers = False
 
     # [nodes, features]: what stands in for a missing reading when a sink collects those.
     mean_input: Tensor
@@ -34,12 +34,17 @@ class Gnn(nn.Module, ABC):
     target_scale: Tensor
 
     def __init__(
-        self, settings: Architecture, selected: Sequence[int], sizes: Sizes, has_user_cnn: bool
+        self,
+        settings: Architecture,
+        selected: Sequence[int],
+        sizes: Sizes,
+        has_user_cnn: bool,
+        phases: Sequence[Phase],
     ) -> None:
         super().__init__()
         self.settings, self.selected, self.sizes = settings, list(selected), sizes
         self.has_user_cnn = has_user_cnn
-        self.phases = settings.phases(self.selected, sizes)
+        self.phases = [*phases]
         self._constants(
             mean_input=torch.zeros(sizes.nodes, sizes.features),
             spans=torch.zeros(self.phases[-1].rounds.stop + 1, 2),
@@ -53,6 +58,11 @@ class Gnn(nn.Module, ABC):
 
     @abstractmethod
     def program(self, node: int | None = None) -> Program: ...
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether all nodes have the same weights, so that it fits any graph."""
+        return True
 
     def _constants(self, **constants: Tensor) -> None:
         for name, constant in constants.items():

@@ -6,13 +6,13 @@ from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.models.control_gnn import ControlGnn
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.models.settings import Architecture, StreamingSettings
+from aggsim.agents.models.settings import ModelSettings, StreamingSettings
 from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.models.streaming_gnn import StreamingGnn
 
 
 def untrained(
-    settings: Architecture,
+    settings: ModelSettings | StreamingSettings,
     selected: Sequence[int],
     sizes: Sizes,
     seed: int = 0,

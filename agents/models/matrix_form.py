@@ -8,7 +8,7 @@ import torch
 from scipy.sparse import csr_array, vstack
 from torch import Tensor
 
-from aggsim.agents.fabric import Layer, StandIn, at_once
+from aggsim.agents.fabric import Layer, Passed, StandIn, at_once
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.phases import Phase, diffusions
@@ -73,7 +73,7 @@ class Diffused(NamedTuple):
 class MatrixForm:
     """It takes the readings as an array, or `Diffused`. Later signals are tensors."""
 
-    moves = False
+    moves = takes_arrays = False
 
     def __init__(self, model: Gnn, shift: Sparse) -> None:
         self.model, self.shift = model, shift
@@ -106,6 +106,9 @@ class MatrixForm:
         return (
             self._registers(phase, x) if self._by_rounds else relay(self._operators[phase - 1], x)
         )
+
+    async def pass_on(self, phase: int, x: Tensor) -> Passed:
+        return Passed(x)
 
     async def read_out(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor:
         return x

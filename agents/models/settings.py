@@ -1,19 +1,22 @@
 """The `[model]` table of a scenario. Reading it does not import torch."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal, Self, TypeAlias, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_serializer, field_validator, model_validator
 
 from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.selection.rules import Rule
 from aggsim.agents.setup.phases import Phase
 from aggsim.agents.setup.shift import ShiftKind
+from aggsim.protocols.plugins import reference_to
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import LATER, Count, Settings
 from aggsim.simulator.topology import Label
 
 Size = Annotated[int, Field(ge=1, le=4096)]
+
+PYG = "pyg"
 
 
 class StageSettings(Settings):
@@ -211,4 +214,56 @@ class StreamingSettings(_Common):
         return [exchange] if sizes.everywhere else [exchange, readout]
 
 
-Architecture: TypeAlias = ModelSettings | StreamingSettings
+class LocalSettings(_Common):
+    """A model that is written round by round. Any key not listed here is a parameter of it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: str | type
+    # For "pyg": the class of the module, unless a trained one is passed.
+    module: str | type | None = None
+    # Where the sink has the answer: how many nodes send it their outputs, and how wide those are.
+    nodes: Count | Literal["all"] = 1
+    width: Size = 16
+
+    takes_all: ClassVar[bool] = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pyg_as_it_is(cls, table: Any) -> Any:
+        """Its module gets the graph's own weights and the plain readings, unless told otherwise."""
+        is_pyg = isinstance(table, dict) and table.get("kind") == PYG
+        return {"shift": "adjacency", "standardize": False} | table if is_pyg else table
+
+    @model_validator(mode="after")
+    def _keys_apply(self) -> Self:
+        if self.kind in ("aggregation", "streaming"):
+            raise ValueError("this kind has keys of its own")
+        if self.module is not None and self.kind != PYG:
+            raise ValueError(f'module goes with kind = "{PYG}"')
+        if isinstance(self.selection, list) and len(set(map(str, self.selection))) != self.ranked:
+            raise ValueError(f"selection should name {self.ranked} nodes, as nodes says")
+        return self
+
+    @field_serializer("kind", "module", when_used="json")
+    def _by_reference(self, value: str | type | None) -> str | None:
+        return reference_to(value) if isinstance(value, type) else value
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it is a trained module, passed from Python."""
+        return self.kind == PYG and self.module is None
+
+    @property
+    def ranked(self) -> int:
+        return 1 if self.nodes == "all" else self.nodes
+
+    def for_task(self, sizes: Sizes) -> Self:
+        if sizes.controller is not None:
+            raise InputError('model.kind: a closed loop needs "streaming"')
+        if sizes.everywhere and self.nodes not in (1, "all"):
+            raise InputError("model.nodes: in this task every node has an output; leave it out")
+        return self
+
+
+Architecture: TypeAlias = ModelSettings | StreamingSettings | LocalSettings

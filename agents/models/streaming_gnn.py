@@ -40,7 +40,9 @@ class StreamingGnn(Gnn):
         seed: int = 0,
         cnn: CnnFactory | None = None,
     ) -> None:
-        super().__init__(settings, selected, sizes, cnn is not None)
+        super().__init__(
+            settings, selected, sizes, cnn is not None, settings.phases([*selected], sizes)
+        )
         shape = settings.history + 1, sizes.features, settings.q
         self.local = local_network(settings, sizes.features, sizes.outputs, seed, cnn)
         self._constants(

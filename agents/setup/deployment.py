@@ -57,7 +57,9 @@ class Deployment:
                     f"{' and graph.two_way = true' * two_way}, or select other nodes"
                 )
         if stack.prune:
-            rounds = weights.pruned_rounds(diffusions(phases), stack.fill.holds)
+            rounds = weights.pruned_rounds(
+                diffusions(phases), stack.fill.holds or stack.fill.takes_own
+            )
         else:
             rounds = weights.whole_rounds(diffusions(phases))
         ticks = None if period_s is None else Ticks(period_s, _by_round(protocol, len(rounds)))

@@ -22,17 +22,24 @@ ShiftKind = Literal[
 _LARGEST_DENSE = 300
 
 
-def shift_operator(adjacency: Sparse, kind: ShiftKind) -> Sparse:
-    """`adjacency[i, j]` is the weight of the edge from i to j, so S starts as its transpose."""
-    hears: Any = adjacency.T.tocsr()
-    if kind == "neighbor-mean":
-        hears = hears - diags_array(hears.diagonal())
+def shift_operator(adjacency: Sparse, kind: ShiftKind, believed: "Sparse | None" = None) -> Sparse:
+    """`adjacency[i, j]` is the weight of the edge from i to j, so S starts as its transpose.
+
+    Its degrees and spectral radius are taken from the graph that is `believed`, if there is one.
+    """
+
+    def heard_in(graph: Sparse) -> Any:
+        hears: Any = graph.T.tocsr()
+        return hears - diags_array(hears.diagonal()) if kind == "neighbor-mean" else hears
+
+    hears = heard_in(adjacency)
+    known = hears if believed is None else heard_in(believed)
     means = kind in ("random-walk", "neighbor-mean")
-    heard, told = hears.sum(axis=1), hears.sum(axis=0)
+    heard, told = known.sum(axis=1), known.sum(axis=0)
     if (means or kind == "normalized-adjacency") and (hears.data < 0).any():
         raise InputError(f"model.shift: {kind} needs weights that are not negative")
     if kind == "scaled-adjacency" and hears.nnz:
-        radius = spectral_radius(hears)
+        radius = spectral_radius(known)
         if radius == 0:
             raise InputError(
                 "the graph has no cycle, so its spectral radius is 0 and cannot scale it; "

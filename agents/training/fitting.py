@@ -16,10 +16,23 @@ from aggsim.agents.training.objectives import Objective, objective_for
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import Settings
 from aggsim.simulator.draws import digest, stream
 
 # From the indices of some samples to their outputs.
 Forward = Callable[[Ints], Tensor]
+
+
+class Epoch(Settings):
+    """One point of a learning curve. A loss of numbers is relative to the targets' variance."""
+
+    epoch: int
+    loss: float
+    valid_loss: float | None = None
+    valid_accuracy: float | None = None
+
+
+AfterEpoch = Callable[[Epoch], object]
 
 
 class Lesson(NamedTuple):
@@ -56,19 +69,22 @@ def fit(
     valid: Lesson | None,
     settings: TrainingSettings,
     seed: int,
-    after_epoch: Callable[[], object] = lambda: None,
+    after_epoch: AfterEpoch = lambda epoch: None,
 ) -> None:
     """Adam, which leaves `module` at its best epoch on the validation samples, or else its last."""
     module.eval()
     if not settings.epochs or next(module.parameters(), None) is None:
         return  # making an optimizer takes seconds the first time
     objective, labeled = objective_for(train.labels), with_label(train.labels)
-    optimizer = torch.optim.Adam(module.parameters(), settings.learning_rate, fused=True)
+    optimizer = torch.optim.Adam(
+        module.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+    )
     shuffle, starts = stream(seed, "batches"), range(0, len(labeled), settings.batch_size)
     best_score, best_state = None, module.state_dict()
     for epoch in range(settings.epochs):
         module.train()
         train.renew()
+        total = 0.0
         order = labeled[shuffle.permutation(len(labeled))]
         for step, start in enumerate(starts, epoch * len(starts)):
             if settings.decay == "cosine":
@@ -81,20 +97,24 @@ def fit(
                     f"training diverged in epoch {epoch + 1}; try the default model.shift, "
                     "model.standardize = true, or a lower training.learning_rate"
                 )
+            total += loss.item() * len(batch)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
         module.eval()
-        score = (epoch,) if valid is None else _score(objective, valid)
+        figures = {} if valid is None else _figures(objective, valid)
+        # The most right; among equals, the lowest loss.
+        score = figures.get("valid_accuracy", 0), -figures.get("valid_loss", -epoch)
         if best_score is None or score > best_score:
             best_score, best_state = score, copy.deepcopy(module.state_dict())
-        after_epoch()
+        finite = {name: value for name, value in figures.items() if math.isfinite(value)}
+        after_epoch(Epoch(epoch=epoch + 1, loss=total / len(order), **finite))
     module.load_state_dict(best_state)
 
 
 @torch.no_grad()
-def _score(objective: Objective, lesson: Lesson) -> tuple[float, ...]:
+def _figures(objective: Objective, lesson: Lesson) -> dict[str, float]:
     labeled, size = with_label(lesson.labels), min(250, max(1, 100_000 // lesson.labels[0].size))
     batches = np.split(labeled, range(size, len(labeled), size))
     outputs = torch.cat([lesson.forward(batch) for batch in batches])
-    return objective.score(outputs, torch.from_numpy(lesson.labels[labeled]))
+    return objective.figures(outputs, torch.from_numpy(lesson.labels[labeled]))

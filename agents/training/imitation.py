@@ -1,6 +1,5 @@
 """Training a controller: it imitates the expert in the states that it gets itself into (DAgger)."""
 
-from collections.abc import Callable
 from itertools import count
 
 import numpy as np
@@ -16,7 +15,7 @@ from aggsim.agents.models.settings import StreamingSettings
 from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training import calibration
-from aggsim.agents.training.fitting import Lesson, fit, seeded_torch
+from aggsim.agents.training.fitting import AfterEpoch, Lesson, fit, seeded_torch
 from aggsim.agents.training.memory import check_memory
 from aggsim.agents.training.rehearsal import Rehearsal, Rehearsed, Underway
 from aggsim.agents.training.settings import TrainingSettings
@@ -68,7 +67,7 @@ def teach_controller(
     settings: TrainingSettings,
     seed: int,
     cnn: CnnFactory | None = None,
-    after_epoch: Callable[[], object] = lambda: None,
+    after_epoch: AfterEpoch = lambda epoch: None,
 ) -> ControlGnn:
     """`episodes` is (training, validation). A local controller with no `gain` gets the best."""
     training, validation = episodes
@@ -104,7 +103,7 @@ class _School:
         self._fly()
         self._calibrate()
 
-    def teach(self, settings: TrainingSettings, after_epoch: Callable[[], object]) -> None:
+    def teach(self, settings: TrainingSettings, after_epoch: AfterEpoch) -> None:
         """Each epoch flies its share of the episodes, and then learns from all that were flown."""
         chosen = self._rng.integers(self._rows, size=_BATCHES_AN_EPOCH * settings.batch_size)
         labels, epochs = self._targets[chosen], count()

@@ -4,7 +4,12 @@ from itertools import pairwise
 
 import psutil
 
-from aggsim.agents.models.settings import Architecture, ModelSettings, StreamingSettings
+from aggsim.agents.models.settings import (
+    Architecture,
+    LocalSettings,
+    ModelSettings,
+    StreamingSettings,
+)
 from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.errors import InputError
@@ -17,6 +22,8 @@ def check_memory(
     model: Architecture, training: TrainingSettings, samples: int, sizes: Sizes, own_cnn: bool
 ) -> None:
     """The estimate is a lower bound, so nothing is refused that could have run."""
+    if isinstance(model, LocalSettings):
+        return  # only its own code knows its size
     # In float32 beside its gradient and Adam's two moments, or else beside its float64 copy.
     weight_bytes = 0 if own_cnn else 16 if training.epochs else 12
     if isinstance(model, StreamingSettings):

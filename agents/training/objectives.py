@@ -12,8 +12,8 @@ from aggsim.agents.samples import Labels, are_numbers
 class Objective(Protocol):
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor: ...
 
-    def score(self, outputs: Tensor, labels: Tensor) -> tuple[float, ...]:
-        """The higher, the better."""
+    def figures(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
+        """Those of an `Epoch` that come from the validation samples."""
 
 
 class Classes:
@@ -22,9 +22,9 @@ class Classes:
             outputs.flatten(0, -2), labels.flatten(), ignore_index=-1
         )
 
-    def score(self, outputs: Tensor, labels: Tensor) -> tuple[float, ...]:
-        """How many are right; among equals, the lower loss is better."""
-        return int((outputs.argmax(dim=-1) == labels).sum()), -float(self.loss(outputs, labels))
+    def figures(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
+        right = int((outputs.argmax(dim=-1) == labels).sum()) / int((labels >= 0).sum())
+        return {"valid_accuracy": right, "valid_loss": float(self.loss(outputs, labels))}
 
 
 class Numbers:
@@ -37,8 +37,8 @@ class Numbers:
         given = ~labels.isnan()
         return torch.square((outputs[given] - labels[given]) / self._unit).mean()
 
-    def score(self, outputs: Tensor, labels: Tensor) -> tuple[float, ...]:
-        return (-float(self.loss(outputs, labels)),)
+    def figures(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
+        return {"valid_loss": float(self.loss(outputs, labels))}
 
 
 def objective_for(labels: Labels) -> Objective:

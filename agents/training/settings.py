@@ -11,6 +11,8 @@ class TrainingSettings(Settings):
     epochs: Annotated[int, Field(ge=0)] = 40
     batch_size: Count = 100
     learning_rate: Annotated[float, Field(gt=0)] = 0.001
+    # Adam's: it adds this share of each weight to its gradient.
+    weight_decay: Annotated[float, Field(ge=0), LATER] = 0.0
     # "cosine" lowers the learning rate to zero over the epochs.
     decay: Annotated[Literal["none", "cosine"], LATER] = "none"
     # Train on registers that suffer losses, the fill rule and the codec. Each sample meets a loss

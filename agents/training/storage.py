@@ -1,17 +1,20 @@
 """A model as a safetensors file: its tensors, and a JSON record in the metadata."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors
 import safetensors.torch
+import torch
+from pydantic import Field
+from torch import Tensor
 
-from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.models.kinds import untrained
+from aggsim.agents.models.local.gnn import LocalGnn
 from aggsim.agents.models.settings import Architecture
 from aggsim.agents.models.sizes import Controller, Sizes
+from aggsim.agents.training.fitting import Epoch
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.errors import DamagedError, InputError
 from aggsim.simulator.base.formats import FORMAT, check_format
@@ -26,6 +29,8 @@ class Provenance(Settings):
     classes: list[int | str]  # none, if it puts out numbers
     meaning: str  # a digest of what the outputs stand for, where their names do not say
     training: TrainingSettings
+    labels: str | None = None  # a digest of the labels alone
+    history: list[Epoch] = Field(default_factory=list)
 
 
 class _Record(Settings):
@@ -43,52 +48,94 @@ class _Record(Settings):
     relations: int = 0
 
 
-def dump_model(model: Gnn, provenance: Provenance) -> bytes:
-    record = _Record(
-        format=FORMAT,
-        model=model.settings,
-        selected=model.selected,
-        nodes=model.sizes.nodes,
-        features=model.sizes.features,
-        user_cnn=model.has_user_cnn,
-        provenance=provenance,
-        numbers=model.sizes.outputs if model.sizes.numbers else None,
-        everywhere=model.sizes.everywhere,
-        controller=model.sizes.controller,
-        relations=model.sizes.relations,
-    )
-    # Copies, since safetensors takes neither shared nor non-contiguous storage.
-    tensors = {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items()}
-    return safetensors.torch.save(tensors, {"aggsim": json.dumps(record.model_dump())})
+@dataclass(frozen=True)
+class Stored:
+    """A model apart from any graph: what it is, and its tensors. `name` is for messages."""
 
+    record: _Record
+    tensors: dict[str, Tensor]
+    name: str = "model"
+    is_from_file: bool = False
 
-def load_model(path: Path, cnn: CnnFactory | None = None) -> tuple[Gnn, Provenance]:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            table = json.loads((file.metadata() or {})["aggsim"])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        stored_format = table["format"]
-    except FileNotFoundError:
-        raise InputError(f"{path}: there is no such file") from None
-    except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
-        raise DamagedError(f"{path}: not a model saved by aggsim, or damaged ({error})") from None
-    check_format(stored_format, path)
-    try:
-        record = validate(_Record, table, str(path))
-    except InputError as error:
-        raise DamagedError(str(error)) from None
-    if record.user_cnn != (cnn is not None):
-        raise InputError(
-            f"{path}: it was trained with a CNN of your own; pass the same factory as cnn="
-            if record.user_cnn
-            else f"{path}: it was trained with the built-in CNN, so cnn= cannot apply"
+    @classmethod
+    def of(cls, model: Gnn, provenance: Provenance) -> "Stored":
+        sizes = model.sizes
+        record = _Record(
+            format=FORMAT,
+            model=model.settings,
+            selected=model.selected,
+            nodes=sizes.nodes,
+            features=sizes.features,
+            user_cnn=model.has_user_cnn,
+            provenance=provenance,
+            numbers=sizes.outputs if sizes.numbers else None,
+            everywhere=sizes.everywhere,
+            controller=sizes.controller,
+            relations=sizes.relations,
         )
-    outputs = record.numbers or len(record.provenance.classes)
-    sizes = Sizes(record.nodes, record.features, outputs, bool(record.numbers), record.everywhere)
-    sizes = replace(sizes, controller=record.controller, relations=record.relations)
-    model = untrained(record.model, record.selected, sizes, cnn=cnn).double()
-    try:
-        model.load_state_dict(tensors)
-    except RuntimeError as error:
-        raise DamagedError(f"{path}: its weights do not fit the model: {error}") from None
-    return model, record.provenance
+        # Copies, since safetensors takes neither shared nor non-contiguous storage.
+        tensors = {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items()}
+        return cls(record, tensors)
+
+    @classmethod
+    def read(cls, path: Path) -> "Stored":
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                table = json.loads((file.metadata() or {})["aggsim"])
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            stored_format = table["format"]
+        except FileNotFoundError:
+            raise InputError(f"{path}: there is no such file") from None
+        except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+            raise DamagedError(
+                f"{path}: not a model saved by aggsim, or damaged ({error})"
+            ) from None
+        check_format(stored_format, path)
+        try:
+            return cls(validate(_Record, table, str(path)), tensors, str(path), True)
+        except InputError as error:
+            raise DamagedError(str(error)) from None
+
+    def dump(self) -> bytes:
+        table = self.record.model_dump(mode="json")
+        return safetensors.torch.save(self.tensors, {"aggsim": json.dumps(table)})
+
+    @property
+    def sizes(self) -> Sizes:
+        r = self.record
+        outputs = r.numbers or len(r.provenance.classes)
+        return Sizes(
+            r.nodes, r.features, outputs, bool(r.numbers), r.everywhere, r.controller, r.relations
+        )
+
+    def into(self, model: Gnn, same_nodes: bool) -> Gnn:
+        """Give an untrained model these weights. On other nodes, all must be shared ones."""
+        tensors = dict(self.tensors)
+        if not same_nodes:
+            if not model.is_shared:
+                raise InputError(
+                    f"{self.name}: some of its weights belong to single nodes or links, so it "
+                    "cannot run on a graph with other nodes"
+                )
+            for name in {"mean_input", "mean_features"} & tensors.keys():
+                tensors[name] = tensors[name].mean(dim=0).expand_as(model.get_buffer(name))
+        if isinstance(model, LocalGnn) and "link_ends" in tensors:
+            tensors |= _relinked(tensors, model)
+        try:
+            model.double().load_state_dict(tensors)
+        except RuntimeError as error:
+            raise DamagedError(f"{self.name}: its weights do not fit the model: {error}") from None
+        return model
+
+
+def _relinked(tensors: dict[str, Tensor], model: LocalGnn) -> dict[str, Tensor]:
+    """Each link that there was keeps its weights, and a new one has zeros."""
+    old = {
+        (sender, receiver): n for n, (sender, receiver) in enumerate(tensors["link_ends"].tolist())
+    }
+    rows = [old.get((sender, receiver), -1) for sender, receiver in model.link_ends.tolist()]
+    names = (name for name, kind in model.own_weights.items() if kind == "link" and name in tensors)
+    padded = {
+        n: torch.cat([tensors[n], tensors[n].new_zeros(1, *tensors[n].shape[1:])]) for n in names
+    }
+    return {name: tensor[rows] for name, tensor in padded.items()} | {"link_ends": model.link_ends}

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from aggsim.agents.engines.batch import kernels
-from aggsim.agents.engines.batch.propagation import Propagation
-from aggsim.agents.fabric import Layer, StandIn, at_once
+from aggsim.agents.engines.batch.propagation import Propagation, with_values
+from aggsim.agents.fabric import Layer, Passed, StandIn, at_once
 from aggsim.agents.models.matrix_form import MatrixForm, relay, round_by_round
 from aggsim.agents.samples import CHUNK_VALUES, Samples
 from aggsim.agents.setup.deployment import Deployment
@@ -40,7 +40,9 @@ class LossyTraining:
         # Without the links that no register depends on, which on a large graph are most. Zero
         # padding stays unless the scenario prunes it, since `renormalize` reacts to its loss.
         lean = [phase if stack.prune else phase._replace(holders=None) for phase in phases]
-        self._rounds = deployment.weights.pruned_rounds(lean, stack.fill.holds)
+        self._rounds = deployment.weights.pruned_rounds(
+            lean, stack.fill.holds or stack.fill.takes_own
+        )
         self._propagation = Propagation(deployment.weights, stack, phases, self._rounds)
         # Another seed than the run's, so that no test inference meets losses seen in training.
         self._seed = digest(seed, "rehearsal")
@@ -52,7 +54,7 @@ class LossyTraining:
             self._loss, self._factors = np.ones_like(self._loss), settings.through_network
         # float32 and float64 are as exact as training itself.
         self._coded = stack.codec not in (CODECS["float32"], CODECS["float64"])
-        self._quantized = isinstance(stack.codec, Quantizer)
+        self.quantizes = isinstance(stack.codec, Quantizer)
         self._by_links = form.model.settings.takes_all
         places = len(self._loss) if stack.fill.holds or self._by_links else form.model.sizes.nodes
         units = 1 if self._by_links else len(form.model.selected)
@@ -65,7 +67,7 @@ class LossyTraining:
 
         def renew() -> None:
             # The later stages' values move with the weights, so each epoch begins with new spans.
-            if self._quantized:
+            if self.quantizes:
                 calibration.learn_spans(self._form, samples)
 
         return Lesson(forward, samples.labels, renew)
@@ -81,6 +83,12 @@ class LossyTraining:
             yield self._fabric(
                 propagation, np.array([_VALID + tick]) if validating else self._unused(1)
             )
+
+    def fabric(self, count: int, validation: Ints | None) -> "LossyFabric":
+        """For so many samples: with fresh draws, or with those of these validation samples."""
+        return self._fabric(
+            self._propagation, self._unused(count) if validation is None else _VALID + validation
+        )
 
     def _unused(self, numbers: int) -> Ints:
         self._used += numbers
@@ -139,12 +147,22 @@ class LossyFabric:
             linear = relay(torch.from_numpy(registers(units, None)).permute(0, 3, 1, 2), x)
         if self.spans is None:
             return linear
-        return _with_values(linear, registers(x.detach().numpy(), self.spans))
+        return with_values(linear, registers(x.detach().numpy(), self.spans))
+
+    takes_arrays = False
+
+    async def pass_on(self, phase: int, x: Tensor) -> Passed:
+        return self.propagation.passed(
+            x, self.arrivals[phase], self.spans[phase] if self.spans else None
+        )
+
+    def keep(self, old: Tensor, new: Tensor) -> Tensor:
+        return new
 
     async def read_out(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor:
         if self.spans is None:
             return x
-        return _with_values(x, self.propagation.carried(x.detach().double().numpy(), self.spans))
+        return with_values(x, self.propagation.carried(x.detach().double().numpy(), self.spans))
 
     async def compute(self, phase: int, layer: Layer, x: Tensor) -> Tensor:
         return layer(x)
@@ -170,12 +188,9 @@ class LossyFabric:
             received, number = np.zeros((nodes, len(x))), np.zeros((nodes, len(x)), np.int64)
             np.add.at(received, wiring.receivers, shares[:, None] * came)
             np.add.at(number, wiring.receivers, came)
+            if propagation.stack.fill.takes_own:
+                sums = sums + like_x(propagation.missing_weights(round, came.T).T) * values
             gains = propagation.gains(wiring, received.T, number.T).T
             return like_x(gains) * sums + like_x(weights.own[:, None]) * values
 
         return round_by_round(propagation.phases[phase], x, nodes, shift)
-
-
-def _with_values(tensor: Tensor, values: Floats) -> Tensor:
-    """`values` going forward, and the gradient of `tensor` going back: rounding has none."""
-    return tensor + (torch.from_numpy(values).to(tensor.dtype) - tensor.detach())

@@ -1,6 +1,6 @@
 """Central training."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -8,19 +8,16 @@ import numpy as np
 import torch
 
 from aggsim.agents.models.aggregation_gnn import AggregationGnn
-from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.models.kinds import untrained
+from aggsim.agents.models.local.gnn import LocalGnn
 from aggsim.agents.models.matrix_form import Diffused, MatrixForm
 from aggsim.agents.models.moving_form import MovingForm, central_form
-from aggsim.agents.models.settings import Architecture
-from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.models.streaming_gnn import StreamingGnn
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training import calibration
-from aggsim.agents.training.fitting import Lesson, fit, seeded_torch
-from aggsim.agents.training.memory import check_memory
+from aggsim.agents.training.fitting import AfterEpoch, Lesson, fit, seeded_torch
+from aggsim.agents.training.local_training import teach_local
 from aggsim.agents.training.node_samples import NodeSamples
 from aggsim.agents.training.rehearsal import MovingTraining, Rehearsal
 from aggsim.agents.training.settings import TrainingSettings
@@ -35,25 +32,27 @@ Fit = Callable[[Lesson, Lesson], None]
 
 def train(
     deployment: Deployment,
-    architecture: Architecture,
-    selected: Sequence[int],
+    untrained: Callable[[], Gnn],
     samples: tuple[Samples, Samples],
-    sizes: Sizes,
     settings: TrainingSettings,
     seed: int,
-    cnn: CnnFactory | None = None,
-    after_epoch: Callable[[], object] = lambda: None,
+    after_epoch: AfterEpoch = lambda epoch: None,
 ) -> Gnn:
     """`samples` is (training, validation). The model comes back in float64."""
-    check_memory(architecture, settings, len(samples[0]), sizes, cnn is not None)
     training, validation = (part.kept() for part in samples)
     with seeded_torch(seed):
-        model = untrained(architecture, selected, sizes, seed, cnn)
+        model = untrained()
         form = central_form(model, deployment.weights)
         lossy = _lossy(deployment, form, settings, seed) if settings.through_network else None
-        teach = _teach_streaming if model.remembers else _teach_aggregation
         fitting = partial(fit, model, settings=settings, seed=seed, after_epoch=after_epoch)
-        teach(form, training, validation, lossy, fitting)
+        if isinstance(model, LocalGnn):
+            assert not isinstance(lossy, MovingTraining)
+            teach_local(
+                model, training, validation, lossy, None if model.settings.is_given else fitting
+            )
+        else:
+            teach = _teach_streaming if model.remembers else _teach_aggregation
+            teach(form, training, validation, lossy, fitting)
     return model
 
 

@@ -31,6 +31,9 @@ def command(
         Path | None, typer.Option(metavar="DIR", help="By default, runs/sweep-NAME.")
     ] = None,
     settings: options.Set = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use this model instead of training.")
+    ] = None,
     workers: options.Workers = None,
     cluster: options.Cluster = None,
     engine: options.Engine = "auto",
@@ -80,6 +83,7 @@ def command(
             out=out or Path("runs") / f"sweep-{Path(scenario).stem}",
             seeds=seeds,
             overrides=options.overrides(settings),
+            model=model,
             engine=engine,
             workers=workers,
             cluster=cluster,

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from aggsim.agents.models.settings import ModelSettings
+from aggsim.agents.models.settings import LocalSettings, ModelSettings
 from aggsim.protocols.settings import ProtocolSettings
-from aggsim.scenarios.config.scenario import Table, record_for, section
+from aggsim.scenarios.config.scenario import Table, model_parameters, record_for, section
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import validate
 
 # The keys that decide which other keys their table has.
 _SELECTORS = (
@@ -68,6 +69,8 @@ def override(table: Table, changes: Mapping[str, Any], chosen: Collection[str] =
         changes = {"graph.kind": "file", **changes}
     if "task.environment" in changes:
         changes = {"task.kind": "control", **changes}
+    if "model.module" in changes:
+        changes = {"model.kind": "pyg", **changes}
     for key in sorted(changes, key=lambda key: (key.count("."), key not in _SELECTORS)):
         name = key.partition(".")[0]
         before = dict(section(table, name)) if key in _SELECTORS else {}
@@ -100,7 +103,14 @@ def _carried_over(name: str, before: Table, after: Table, chosen: set[str]) -> T
 def _defaults(name: str, part: Table) -> Table:
     if name == "protocol":
         return ProtocolSettings.defaults_for(part)
-    fields = record_for(name, part).model_fields
+    fields = (record := record_for(name, part)).model_fields
+    if record is LocalSettings:
+        bare: Table = {key: part[key] for key in ("kind", "module") if key in part}
+        return (
+            dict(validate(record, {"kind": "pyg"} | bare, name))
+            | model_parameters(bare)
+            | {"kind": None}
+        )
     # A radio stays a radio when its MAC changes, and keeps its acknowledgments, though both may be
     # its record's defaults.
     kept = {"medium": None, "acks": False}

@@ -9,7 +9,14 @@ from urllib.parse import unquote
 from aggsim.protocols.plugins import split_file
 
 DATA = ("graph.path", "task.path", "task.labels_path", "task.targets_path")
-PLUGINS = ("protocol.name", "protocol.codec", "protocol.fill", "task.environment")
+PLUGINS = (
+    "protocol.name",
+    "protocol.codec",
+    "protocol.fill",
+    "task.environment",
+    "model.kind",
+    "model.module",
+)
 
 
 def map_paths(value: Any, change: Callable[[Path], object], key: str = "") -> Any:

@@ -1,23 +1,31 @@
 """A scenario: everything that decides a run's result."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from aggsim.agents.models.settings import Architecture, ModelSettings
+from aggsim.agents.models.settings import (
+    PYG,
+    Architecture,
+    LocalSettings,
+    ModelSettings,
+    StreamingSettings,
+)
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios.config.paths import as_text, map_paths
+from aggsim.scenarios.graphs.change import Change
 from aggsim.scenarios.graphs.settings import GraphSettings
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
 from aggsim.scenarios.tasks.control import ControlKeys, ControlTask, FlockingTask
 from aggsim.scenarios.tasks.field import FieldTask
 from aggsim.scenarios.tasks.forecast import ForecastTask
+from aggsim.scenarios.tasks.nodes import NodesTask
 from aggsim.scenarios.tasks.random_signals import RandomTask
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
 from aggsim.scenarios.tasks.source_localization import SourceLocalization
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.formats import FORMAT, check_format
-from aggsim.simulator.base.settings import Seed, Settings, validate
+from aggsim.simulator.base.settings import LATER, Seed, Settings, validate
 from aggsim.simulator.media.kinds import NetworkSettings, medium_settings
 from aggsim.simulator.wire.codecs import Quantizer
 
@@ -31,13 +39,14 @@ TaskSettings = (
     | FieldTask
     | FlockingTask
     | ControlTask
+    | NodesTask
 )
 
 # For each table that comes in kinds: its records, and the kind without and with a path.
 _KINDS = {
     "graph": (get_args(get_args(GraphSettings)[0]), "sbm", "file"),
     "task": (get_args(TaskSettings), "source-localization", "signals"),
-    "model": (get_args(Architecture), "aggregation", "aggregation"),
+    "model": ((ModelSettings, StreamingSettings), "aggregation", "aggregation"),
 }
 
 
@@ -53,6 +62,9 @@ class Scenario(Settings):
     training: TrainingSettings = TrainingSettings()
     network: NetworkSettings
     protocol: ProtocolSettings
+    change: Annotated[Change, LATER] = Change()
+    # Whether a saved model may run on a graph that it was not made for.
+    transfer: Annotated[bool, LATER] = False
 
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> "Scenario":
@@ -73,7 +85,7 @@ class Scenario(Settings):
         sections = {
             "graph": validate(records["graph"], parts["graph"], "graph"),
             "task": task,
-            "model": validate(records["model"], parts["model"], "model"),
+            "model": _model(records["model"], parts["model"]),
             "network": validate(records["network"], parts["network"], "network"),
             "protocol": ProtocolSettings.of(parts["protocol"]),
         }
@@ -93,6 +105,21 @@ class Scenario(Settings):
         return map_paths(table, as_text)
 
 
+def _model(record: type[Settings], table: Table) -> Settings:
+    if record is not LocalSettings:
+        return validate(record, table, "model")
+    table = {"kind": PYG} | table
+    return validate(LocalSettings, table | model_parameters(table), "model")
+
+
+def model_parameters(table: Table) -> Table:
+    """Those of a local model's class, validated and with their defaults."""
+    # Imported here because those classes need torch.
+    from aggsim.agents.models.local.kinds import parameters
+
+    return parameters(validate(LocalSettings, {"kind": PYG} | table, "model"))
+
+
 def section(table: Mapping[str, Any], name: str) -> Table:
     part = table.get(name, {})
     if not isinstance(part, dict):
@@ -105,6 +132,12 @@ def record_for(name: str, table: Table) -> type[Settings]:
     """The record that the graph, task, model or network table asks for."""
     if name == "network":
         return medium_settings(table)
+    if name == "model" and table.get("kind", "module" in table and PYG) not in (
+        False,
+        "aggregation",
+        "streaming",
+    ):
+        return LocalSettings
     records, plain, with_path = _KINDS[name]
     kinds = {record.model_fields["kind"].default: record for record in records}
     implied = with_path if "path" in table else "control" if "environment" in table else plain

@@ -7,8 +7,11 @@ import os
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from aggsim.simulator.base.errors import InputError
 
@@ -72,3 +75,9 @@ def _cell(value: object) -> object:
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
         return f"'{value}"
     return value
+
+
+def data_frame(rows: Iterable[Mapping[str, object]]) -> Any:
+    if find_spec("pandas") is None:
+        raise InputError("to_frame needs pandas; pip install pandas")
+    return import_module("pandas").DataFrame([*rows])

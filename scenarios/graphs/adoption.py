@@ -11,6 +11,7 @@ from aggsim.scenarios.graphs.attributes import Attributed, label_of
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import EdgeKeys
 from aggsim.scenarios.graphs.matrices import matrix_edges
+from aggsim.scenarios.graphs.pyg_data import data_edges, is_data
 from aggsim.simulator.base.errors import InputError
 
 
@@ -18,6 +19,8 @@ def adopted_edges(source: Any, keys: EdgeKeys) -> Edges:
     """Nodes keep the order that they have in `source`."""
     if isinstance(source, nx.Graph):
         return _networkx_edges(source, keys)
+    if is_data(source):
+        return data_edges(source, keys)
     if issparse(source):
         return matrix_edges(source, "graph", keys)
     if hasattr(source, "columns"):
@@ -27,7 +30,7 @@ def adopted_edges(source: Any, keys: EdgeKeys) -> Edges:
         )
     if not hasattr(source, "__array__"):
         raise InputError(
-            "graph: expected a networkx graph, a NumPy matrix or a SciPy sparse matrix, "
+            "graph: expected a networkx graph, a PyG Data, or a NumPy or SciPy matrix, "
             f"not a {type(source).__name__}"
         )
     return matrix_edges(np.asarray(np.ma.filled(source, 0)), "graph", keys)

@@ -1,6 +1,7 @@
 """A run's figures, as the terminal and the page show them."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from statistics import fmean, median
 
 from aggsim.scenarios.files.labels import counted
@@ -28,6 +29,9 @@ def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
     if s.everywhere:
         hops = f"{hops} and back" if s.readout_hops else ""
     yield "Rounds", f"{s.rounds}{hops}"
+    if s.widths and max(s.widths) > 1:
+        runs = ((width, len([*same])) for width, same in groupby(s.widths))
+        yield "  floats in each", ", ".join(f"{w:,}" + f" ({n} times)" * (n > 1) for w, n in runs)
     each = "an inference" if s.period_s is None else "a tick"
     yield "Messages", f"{number(s.messages)} {each}, in {number(s.frames)} frames"
     fates = {f"dropped: {cause}": amount for cause, amount in s.dropped.items()}

@@ -1,6 +1,7 @@
 """A scenario set up on its problem: the network, the selected nodes, and their role."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,24 +10,32 @@ from scipy.sparse import coo_array
 from aggsim.agents.engines.choice import check_lossy_training
 from aggsim.agents.fabric import Model
 from aggsim.agents.models.aggregation_gnn import AggregationGnn
+from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.models.collect import Collect, collect_phases, sink_for_each_piece
 from aggsim.agents.models.control_gnn import ControlGnn
 from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.models.kinds import untrained
+from aggsim.agents.models.local.gnn import LocalGnn
+from aggsim.agents.models.local.kinds import unbuilt
+from aggsim.agents.models.local.place import Place
 from aggsim.agents.models.matrix_form import MatrixForm
 from aggsim.agents.models.merged import Merged
 from aggsim.agents.models.moving_form import central_form
-from aggsim.agents.models.settings import StreamingSettings
+from aggsim.agents.models.settings import PYG, LocalSettings, ModelSettings, StreamingSettings
 from aggsim.agents.selection.rules import select
 from aggsim.agents.setup.deployment import Deployment, answers_back, routes_for
 from aggsim.agents.setup.moving import TAKES_MEAN, check_moving
+from aggsim.agents.setup.routes import Routes
 from aggsim.agents.setup.shift import shift_operator
+from aggsim.agents.setup.weights import LinkWeights
 from aggsim.agents.training.calibration import sent_signals
+from aggsim.agents.training.fitting import seeded_torch
 from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.tasks.control import Mission
-from aggsim.simulator.base.arrays import Floats, Sparse
+from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import NEVER
@@ -47,18 +56,27 @@ class Experiment:
 
     @classmethod
     def of(
-        cls, scenario: Scenario, problem: Problem, selected: list[int] | None = None
+        cls,
+        scenario: Scenario,
+        problem: Problem,
+        selected: list[int] | None = None,
+        is_trained: bool = False,
+        stale: "_Stale | None" = None,
     ) -> "Experiment":
         """`selected` is given where a stored model has made the choice already."""
-        graph, sizes, to_be_trained = problem.graph, problem.task.sizes, selected is None
+        graph, sizes = problem.graph, problem.task.sizes
         scenario = scenario.model_copy(update={"model": scenario.model.for_task(sizes)})
-        _check_stream(scenario, problem)
-        stack, collects = scenario.protocol.stack(), scenario.role == "collect"
-        if graph.motion is not None:
-            check_moving(
-                stack, scenario.model.shift, scenario.model.phases([0, 1], sizes), collects
-            )
-        shift = shift_operator(graph.adjacency, scenario.model.shift)
+        model, stack, collects = (
+            scenario.model,
+            scenario.protocol.stack(),
+            scenario.role == "collect",
+        )
+        _check_stream(scenario, problem, isinstance(model, StreamingSettings))
+        if isinstance(model, LocalSettings):
+            _check_local_fits(scenario, problem)
+        elif graph.motion is not None:
+            check_moving(stack, model.shift, model.phases([0, 1], sizes), collects)
+        shift = shift_operator(graph.adjacency, model.shift, stale and stale.adjacency)
         topology, own = _links(graph)
         if sizes.everywhere:
             selected, sinks = [*range(graph.nodes)], []
@@ -69,43 +87,70 @@ class Experiment:
         else:
             selected = selected or _ranked(scenario, problem, topology, shift)
             sinks = selected[:1]
-        # Nodes that move are placed anew in each tick.
-        places = (
-            (graph.positions, graph.meters)
-            if graph.motion is None
-            else [np.zeros((graph.nodes, 2))] * 2
-        )
-        meters = scenario.network.meters(*places)
-        roles = {"sink": sinks[0]} if sinks else {}
-        network = Network(topology, scenario.network, own, graph.trace, roles, meters)
+        network = _network(scenario, graph, topology, own, sinks)
         for node in network.faults.slowdown.keys() - set(selected):
             raise InputError(
                 f"network.faults.slow: node {graph.labels[node]!r} is not selected, so it computes "
                 "nothing"
             )
-        phases = scenario.model.phases(selected, sizes)
-        two_way = sizes.everywhere or answers_back(stack, network)
-        routes = routes_for(stack.instance(), network, sinks, two_way)
+        if isinstance(model, LocalSettings):
+            traced = _local_gnn(scenario, problem, selected, LinkWeights(shift, topology))
+            _check_stream(scenario, problem, traced.remembers)
+            if not is_trained:
+                traced.check_local(problem.probe)
+            phases = traced.phases
+        else:
+            phases = model.phases(selected, sizes)
+        if stale is None:
+            two_way = sizes.everywhere or answers_back(stack, network)
+            routes = routes_for(stack.instance(), network, sinks, two_way)
+        else:
+            routes = stale.routes
+            network.links.kill(topology.link_numbers(*stale.dead))
         if collects:
             phases = collect_phases(phases, sizes, topology, routes, stack.prune)
         elif (
             stack.options.merge
-            and phases[-1].kind == "readout"
+            and isinstance(model, ModelSettings)
             and len(phases[-1].holders or ()) > 1
+            and phases[-1].kind == "readout"
         ):
             phases[-1] = phases[-1]._replace(width=sizes.outputs, adds=True)
-        takes_mean = TAKES_MEAN.get(scenario.model.shift, False)
+        takes_mean = TAKES_MEAN.get(model.shift, False)
         deployment = Deployment.of(
             network, stack, shift, phases, routes, problem.task.period_s, takes_mean
         )
-        if to_be_trained and scenario.training.through_network:
-            streams = isinstance(scenario.model, StreamingSettings)
-            check_lossy_training(
-                deployment, streams, on_recording=topology.moves and not sizes.controller
-            )
+        if not is_trained and scenario.training.through_network:
+            on_recording = topology.moves and not sizes.controller
+            check_lossy_training(deployment, isinstance(model, StreamingSettings), on_recording)
         if isinstance(problem.task, Mission):
-            problem.task.check_expert(to_be_trained)
+            problem.task.check_expert(not is_trained)
         return cls(scenario, problem, selected, deployment)
+
+    def after_change(self) -> "Experiment":
+        """On the graph as it is after training. The selected nodes stay."""
+        scenario, problem, change = self.scenario, self.problem, self.scenario.change
+        if not change:
+            return self
+        if not change.aware and (change.add or change.reweight) and scenario.model.kind == PYG:
+            raise InputError(
+                "change.aware: a PyG layer normalizes by the edges that it is given, so its nodes "
+                "can be unaware only of links that are removed"
+            )
+        graph, dead = change.applied(problem.graph, scenario.seed)
+        stale = _Stale(problem.graph.adjacency, self.deployment.schedule.routes, dead)
+        changed = replace(problem, graph=graph)
+        return Experiment.of(
+            scenario, changed, self.selected, True, None if change.aware else stale
+        )
+
+    def untrained(self, cnn: CnnFactory | None = None) -> Gnn:
+        scenario, problem = self.scenario, self.problem
+        if not isinstance(scenario.model, LocalSettings):
+            return untrained(scenario.model, self.selected, problem.task.sizes, scenario.seed, cnn)
+        if cnn is not None:
+            raise InputError('cnn: it applies only to the kinds "aggregation" and "streaming"')
+        return _local_gnn(scenario, problem, self.selected, self.deployment.weights)
 
     def central(self, gnn: Gnn) -> MatrixForm:
         return central_form(gnn, self.deployment.weights)
@@ -123,6 +168,54 @@ class Experiment:
             return gnn
         schedule, shift = self.deployment.schedule, self.deployment.weights.shift
         return Collect(gnn, schedule, shift, self.deployment.stack.fill.holds)
+
+
+class _Stale(NamedTuple):
+    """What nodes still go by if they are unaware of a change, and the links that are gone."""
+
+    adjacency: Sparse
+    routes: Routes
+    dead: Ints
+
+
+def _local_gnn(
+    scenario: Scenario, problem: Problem, selected: list[int], weights: LinkWeights
+) -> LocalGnn:
+    assert isinstance(scenario.model, LocalSettings)
+    with seeded_torch(scenario.seed):
+        model = unbuilt(scenario.model, problem.gnn, problem.attributes)
+        return LocalGnn(
+            scenario.model, selected, problem.task.sizes, model, Place.whole(weights), problem.probe
+        )
+
+
+def _check_local_fits(scenario: Scenario, problem: Problem) -> None:
+    model = scenario.model
+    assert isinstance(model, LocalSettings)
+    refusals = {
+        'model.kind: where nodes move, use "streaming" or "aggregation"': problem.graph.motion,
+        'protocol.prune: it applies only to the kind "aggregation"': scenario.protocol.prune
+        and scenario.role != "collect",
+        "gnn: a trained module is run as it is, so it cannot have model.nodes, model.standardize "
+        "or training.through_network; to train its class, set model.module": (
+            model.is_given
+            and (model.nodes != 1 or model.standardize or scenario.training.through_network)
+        ),
+        "model.nodes: the graph has fewer": model.ranked > problem.graph.nodes,
+    }
+    for refusal in (refusal for refusal, holds in refusals.items() if holds):
+        raise InputError(refusal)
+
+
+def _network(
+    scenario: Scenario, graph: Graph, topology: Topology, own: dict[str, Floats], sinks: list[int]
+) -> Network:
+    # Nodes that move are placed anew in each tick.
+    places = [np.zeros((graph.nodes, 2))] * 2 if topology.moves else [graph.positions, graph.meters]
+    roles = {"sink": sinks[0]} if sinks else {}
+    return Network(
+        topology, scenario.network, own, graph.trace, roles, scenario.network.meters(*places)
+    )
 
 
 def _links(graph: Graph) -> tuple[Topology, dict[str, Floats]]:
@@ -152,11 +245,13 @@ def _ranked(scenario: Scenario, problem: Problem, topology: Topology, shift: Spa
     return [*dict.fromkeys([*chosen, *range(topology.nodes)])] if model.takes_all else chosen
 
 
-def _check_stream(scenario: Scenario, problem: Problem) -> None:
+def _check_stream(scenario: Scenario, problem: Problem, remembers: bool) -> None:
     task = problem.task
-    if isinstance(scenario.model, StreamingSettings):
+    if remembers:
         if task.period_s is None:
-            raise InputError('model.kind = "streaming" needs a stream; set task.period')
+            raise InputError(
+                f'model.kind = "{scenario.model.kind}" needs a stream; set task.period'
+            )
         if getattr(scenario.task, "split", None) == "random":
             raise InputError(
                 'task.split: a streaming model needs its samples in order; use "chronological"'

@@ -15,6 +15,7 @@ from aggsim.agents.engines.outcome import Outcome
 from aggsim.agents.episodes import Episodes
 from aggsim.agents.models.control_gnn import ControlGnn, gain_of
 from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.models.local.gnn import LocalGnn
 from aggsim.agents.samples import Labels, Samples, known
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.flying import Airfield, Flight
@@ -94,7 +95,9 @@ def measure(
         for outcome in runner.run(samples, first_number):
             outcomes.append(outcome)
             advance()
-    if batched and engine == "auto":
+    # Run on the whole graph, a local model proves nothing about locality. So it is always audited.
+    if batched and (engine == "auto" or isinstance(gnn, LocalGnn)):
+        audits = min(audits, 1) if isinstance(gnn, LocalGnn) else audits
         _audit(experiment, agents, samples, outcomes, first_number, audits)
     central = experiment.central(gnn).all_logits(samples)
     outputs = _outputs(outcomes, central)

@@ -29,7 +29,7 @@ def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str
         *problem.graph.notes,
         *problem.task.notes,
         *_on_links(experiment.scenario, problem, deployment),
-        *_on_streams(experiment, measured),
+        *_on_streams(experiment, model, measured),
         *[_SHARED_FLOOR] * has_shared_floor(model),
         *_on_timing(deployment, measured),
         *_on_rounding(deployment, measured),
@@ -37,6 +37,14 @@ def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str
 
 
 def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> Iterator[str]:
+    if problem.task.by_node:
+        yield "One graph's nodes are not independent, so there is no interval; sweep over seeds."
+    if (
+        scenario.model.kind == "pyg"
+        and deployment.network.can_drop
+        and scenario.protocol.fill == "renormalize"
+    ):
+        yield 'A PyG layer goes without a message that did not come, as under the fill "zero".'
     if scenario.network.from_graph:
         for key in problem.graph.link_values:
             yield f"Links take their {key} from the graph where it has one."
@@ -54,7 +62,7 @@ def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> I
         )
 
 
-def _on_streams(experiment: Experiment, measured: Measurement) -> Iterator[str]:
+def _on_streams(experiment: Experiment, model: Gnn, measured: Measurement) -> Iterator[str]:
     schedule, faults = experiment.deployment.schedule, experiment.scenario.network.faults
     if len(schedule.routes.sinks) > 1:
         yield "Each piece of the graph collects its readings at a sink of its own."
@@ -83,7 +91,7 @@ def _on_streams(experiment: Experiment, measured: Measurement) -> Iterator[str]:
             at >= last_s for at in [*(c.at for c in faults.crashes), *(c.at for c in faults.cuts)]
         ):
             yield "A planned fault comes only after the stream has ended."
-    if experiment.problem.task.forecasts and experiment.scenario.model.kind != "streaming":
+    if experiment.problem.task.forecasts and not model.remembers:
         yield (
             "This model sees no earlier readings, so it may well lose to persistence; model.kind = "
             '"streaming" does.'

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,17 +12,21 @@ import numpy as np
 from aggsim.scenarios.config.scenario import Scenario, Table, TaskSettings, section
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.moving import Swarm
+from aggsim.scenarios.graphs.pyg_data import edge_attributes, is_data
 from aggsim.scenarios.graphs.settings import PythonGraph
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
 from aggsim.scenarios.tasks.control import ControlKeys, Mission
 from aggsim.scenarios.tasks.forecast import ForecastTask
+from aggsim.scenarios.tasks.nodes import NodesTask
 from aggsim.scenarios.tasks.overlap import fingerprints
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
 from aggsim.scenarios.tasks.task import Task
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 
 if TYPE_CHECKING:
     from aggsim.agents.models.cnn import CnnFactory
+    from aggsim.agents.training.storage import Stored
 
 _SIGNALS_ALONE = "a forecast takes its targets from the signals; pass those alone"
 _TOGETHER = "signals and labels go together, or signals and targets: pass both or neither"
@@ -36,6 +41,9 @@ class Supplied:
     labels: Any = None
     cnn: "CnnFactory | None" = None
     targets: Any = None
+    # A trained PyG module; and a model to use in place of training one.
+    gnn: Any = None
+    model: "Stored | None" = None
 
     @property
     def _answers(self) -> Any:
@@ -49,8 +57,26 @@ class Supplied:
             raise InputError("pass labels for classes or targets for numbers, not both")
         if self.signals is None and self._answers is not None:
             raise InputError(_TOGETHER)
-        kinds = {"graph.kind": (self.graph, "python"), "task.kind": (self._answers, "signals")}
-        return {key: kind for key, (given, kind) in kinds.items() if given is not None}
+        if self.gnn is not None and (
+            isinstance(self.gnn, type) or not hasattr(self.gnn, "state_dict")
+        ):
+            raise InputError(f"gnn: should be a torch module, not {self.gnn!r:.60}")
+        kinds = [
+            ("graph.kind", self.graph, "python"),
+            (
+                "task.kind",
+                getattr(self.graph, "y", None)
+                if is_data(self.graph) and self.signals is None
+                else None,
+                "nodes",
+            ),
+            ("task.kind", self._answers, "signals"),
+            ("model.kind", self.gnn, "pyg"),
+        ]
+        found = {key: kind for key, given, kind in kinds if given is not None}
+        if self.gnn is not None and is_data(self.graph) and "kind" not in section(table, "task"):
+            found.setdefault("task.kind", "nodes")  # which will say what the Data lacks
+        return found
 
     def task(self, settings: TaskSettings, graph: Graph, seed: int) -> Task:
         if isinstance(settings, ForecastTask):
@@ -70,6 +96,9 @@ class Problem:
 
     graph: Graph
     task: Task | Mission
+    # For a PyG model: a trained module, and the edges' attributes.
+    gnn: Any = None
+    attributes: Callable[[Ints, Ints], Any] | None = None
 
     @classmethod
     def of(cls, scenario: Scenario, supplied: Supplied) -> "Problem":
@@ -98,9 +127,13 @@ class Problem:
             adopted = isinstance(source, PythonGraph) and supplied.graph is not None
             graph = source.adopt(supplied.graph) if adopted else source.build(seed)  # type: ignore[union-attr]
             own = supplied.signals is not None
-            built = supplied.task(task, graph, seed) if own else task.build(graph, seed)
+            if isinstance(task, NodesTask) and is_data(supplied.graph) and not own:
+                built = task.adopt(graph, seed, supplied.graph, supplied.gnn is not None)
+            else:
+                built = supplied.task(task, graph, seed) if own else task.build(graph, seed)
         built = replace(built, period_s=task.period or built.period_s)
-        return cls(graph, built if graph.motion is None else built.in_motion(graph.motion))
+        built = built if graph.motion is None else built.in_motion(graph.motion)
+        return cls(graph, built, supplied.gnn, edge_attributes(supplied.graph, graph))
 
     @property
     def score_name(self) -> str:
@@ -111,6 +144,22 @@ class Problem:
             if self.task.classes
             else "rmse"
         )
+
+    @property
+    def probe(self) -> Floats:
+        """[1, nodes, features], to try a model on. A task's own may be mostly zeros."""
+        sizes, rng = self.task.sizes, np.random.default_rng(0)
+        first = self.task.train.signals(np.zeros(1, np.int64)) if isinstance(self.task, Task) else 0
+        return first + rng.random((1, sizes.nodes, sizes.features)) * (np.std(first) or 1) / 2
+
+    @property
+    def labels_digest(self) -> str:
+        return hashlib.sha256(json.dumps([*map(str, self.graph.labels)]).encode()).hexdigest()
+
+    def has_nodes_of(self, stored: "Stored") -> bool:
+        """Whether a model was made for these nodes, whatever their links. 0.1 kept only a count."""
+        labels = stored.record.provenance.labels
+        return stored.record.nodes == self.graph.nodes and labels in (None, self.labels_digest)
 
     @cached_property
     def graph_digest(self) -> str:
@@ -135,7 +184,7 @@ class Problem:
 
     @cached_property
     def overlap(self) -> float | None:
-        """The share of test samples that also occur in training. Episodes have none."""
-        if isinstance(self.task, Mission):
+        """The share of test samples that also occur in training. Not for episodes or nodes."""
+        if isinstance(self.task, Mission) or self.task.by_node:
             return None
         return float(np.isin(fingerprints(self.task.test), self._training_prints).mean())

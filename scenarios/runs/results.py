@@ -124,6 +124,8 @@ class Summary(Record):
     worst_node_bytes: float | None = None
     lifetime_days: float | None = None
     episodes: EpisodeFigures | None = None
+    # The floats in a message of each round.
+    widths: list[int] | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -4,61 +4,34 @@ import io
 import json
 import tomllib
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import tomli_w
 from pydantic import ValidationError
 
-from aggsim.agents.samples import Labels
 from aggsim.scenarios.config.scenario import Table
 from aggsim.scenarios.files.saving import csv_text, unused, write_atomically
 from aggsim.scenarios.files.text import read_bytes, read_text
-from aggsim.scenarios.runs.results import Details, Inference, Record, Summary
+from aggsim.scenarios.runs.results import Details, Inference, Record
 from aggsim.scenarios.runs.versions import versions
-from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import DamagedError, InputError
 from aggsim.simulator.base.formats import FORMAT, check_format
-from aggsim.simulator.topology import Label
+
+if TYPE_CHECKING:  # it needs torch, and reading a folder does not
+    from aggsim.scenarios.runs.run import Run
 
 R = TypeVar("R", bound=Record)
-
-
-@dataclass(frozen=True, repr=False)
-class Run:
-    """The result of `aggsim.run`."""
-
-    summary: Summary
-    inferences: list[Inference]
-    # Every setting, defaults included.
-    scenario: Table
-    # Where it was saved, if it was.
-    folder: Path | None
-    # [inferences, outputs], or [inferences, nodes, outputs] in the order of `nodes`.
-    # NaN marks one that did not come. For classes, they are logits.
-    outputs: Floats | None = field(default=None, compare=False)
-    # What they were scored against: numbers, or positions in `summary.classes` (-1: none).
-    targets: Labels | None = field(default=None, compare=False)
-
-    @property
-    def nodes(self) -> list[Label]:
-        """Those that have outputs, in the graph's order, which need not be that of a table."""
-        return self.summary.selected if self.summary.everywhere else self.summary.selected[:1]
-
-    def __repr__(self) -> str:
-        score = self.summary.score
-        return f"Run({score.name}={score.value}, inferences={len(self.inferences)})"
 
 
 class NotSavedError(InputError):
     """A run has ended, but its files could not be written. `run` has its results."""
 
-    run: Run
+    run: "Run"
 
 
-def save_run(run: Run, details: Details, model: bytes, folder: Path) -> Path:
+def save_run(run: "Run", details: Details, model: bytes, folder: Path) -> Path:
     """Returns where it went: beside `folder`, if something else has taken that meanwhile.
 
     If it fails, it leaves the folder empty, so that the same command can be given again.
@@ -85,7 +58,7 @@ def save_run(run: Run, details: Details, model: bytes, folder: Path) -> Path:
     return target
 
 
-def _arrays(run: Run) -> dict[str, bytes]:
+def _arrays(run: "Run") -> dict[str, bytes]:
     """inferences.csv has room for one class, but not for numbers or for every node's."""
     if run.outputs is None or run.targets is None or run.targets.ndim == 1:
         return {}

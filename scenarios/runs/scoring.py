@@ -103,6 +103,8 @@ def quality(measured: Measurement, task: Task | Mission) -> dict[str, Any]:
     in_stream = task.period_s is not None
     score = Tally.on_network(measured).score(in_stream)
     central = Tally.central(measured).score(in_stream)
+    if task.by_node:  # repeats have the same nodes, and nodes are not independent
+        score, central = (s.model_copy(update={"ci95": None}) for s in (score, central))
     keys: dict[str, Any] = {"score": score, "central_score": central, "classes": [*task.classes]}
     labels, given = measured.labels, known(measured.labels)
     if not task.classes:

@@ -36,6 +36,7 @@ def summarize(
         max_logit_error=errors.max() if errors.size else None,
         overlap=overlap,
         rounds=len(deployment.schedule.rounds),
+        widths=[phase.width for phase in deployment.schedule.phases for _ in phase.rounds],
         readout_hops=deployment.schedule.readout_hops * (2 if deployment.schedule.returns else 1),
         **{name: fmean(getattr(ledger, name) for ledger in ledgers) for name in _COUNTS},
         dropped=_means((ledger.dropped for ledger in ledgers), count),

@@ -1,98 +1,107 @@
-"""Getting a model for a scenario: by training, or from a file that fits it."""
+"""Getting a model for an experiment: by training, or from one that is stored."""
 
-from dataclasses import dataclass, replace
+import os
+from dataclasses import dataclass
 from pathlib import Path
 
+from torch import nn
+
 from aggsim.agents.models.cnn import CnnFactory
-from aggsim.agents.models.control_gnn import gain_of
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.models.settings import StreamingSettings
+from aggsim.agents.models.local.gnn import LocalGnn
+from aggsim.agents.models.settings import PYG, StreamingSettings
+from aggsim.agents.training.fitting import Epoch, seeded_torch
 from aggsim.agents.training.imitation import teach_controller
-from aggsim.agents.training.storage import Provenance, dump_model, load_model
+from aggsim.agents.training.memory import check_memory
+from aggsim.agents.training.storage import Provenance, Stored
 from aggsim.agents.training.training import train
+from aggsim.scenarios.files.saving import check_writable, write_atomically
 from aggsim.scenarios.runs.experiment import Experiment
-from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.runs.progress import bar
 from aggsim.scenarios.tasks.control import Mission
-from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.errors import InputError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Trained:
+    """What `run.model` is. Only `module` and `save` are public."""
+
     model: Gnn
     provenance: Provenance
+    cnn: CnnFactory | None = None
+
+    @property
+    def module(self) -> nn.Module:
+        """In float64: the PyG module or the `aggsim.Model`, or else all weights and constants."""
+        if not isinstance(self.model, LocalGnn):
+            return self.model
+        local = self.model.local
+        return local.get_submodule("module") if self.model.settings.kind == PYG else local
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As a new safetensors file, for `model=` and `--model`."""
+        if Path(path).exists():
+            raise InputError(f"{path}: this file exists, and results are never overwritten")
+        check_writable(Path(path))
+        write_atomically(Path(path), self.dump())
 
     @classmethod
     def fresh(
         cls, experiment: Experiment, cnn: CnnFactory | None = None, progress: bool = False
     ) -> "Trained":
-        scenario, problem = experiment.scenario, experiment.problem
-        task, settings = problem.task, scenario.training
-        with bar("Training", settings.epochs, progress) as advance:
-            deployment, architecture = experiment.deployment, scenario.model
-            how = settings, scenario.seed, cnn, advance
+        scenario, problem, history = experiment.scenario, experiment.problem, list[Epoch]()
+        task, settings, architecture = problem.task, scenario.training, scenario.model
+        shown = progress and not getattr(architecture, "is_given", False)
+        with bar("Training", settings.epochs, shown) as advance:
+
+            def after_epoch(epoch: Epoch) -> None:
+                history.append(epoch)
+                advance()
+
+            deployment, seed = experiment.deployment, scenario.seed
             model: Gnn
             if isinstance(task, Mission):
                 assert isinstance(architecture, StreamingSettings)
-                episodes = task.train, task.valid
-                model = teach_controller(
-                    deployment, architecture, episodes, task.sizes, task.gain, *how
-                )
+                how = task.sizes, task.gain, settings, seed, cnn, after_epoch
+                model = teach_controller(deployment, architecture, (task.train, task.valid), *how)
             else:
+                check_memory(architecture, settings, len(task.train), task.sizes, cnn is not None)
                 samples = task.train, task.valid
                 model = train(
-                    deployment, architecture, experiment.selected, samples, task.sizes, *how
+                    deployment,
+                    lambda: experiment.untrained(cnn),
+                    samples,
+                    settings,
+                    seed,
+                    after_epoch,
                 )
+        if isinstance(model, LocalGnn) and history:  # a global branch may have begun at zero
+            model.check_local(problem.probe)
         provenance = Provenance(
             graph=problem.graph_digest,
             data=problem.data_digest,
             classes=list(task.classes),
             meaning=task.meaning,
             training=settings,
+            labels=problem.labels_digest,
+            history=history,
         )
-        return cls(model, provenance)
+        return cls(model, provenance, cnn)
 
     @classmethod
-    def stored(cls, path: Path, cnn: CnnFactory | None) -> "Trained":
-        return cls(*load_model(path / "model.safetensors" if path.is_dir() else path, cnn))
+    def loaded(cls, stored: Stored, experiment: Experiment, cnn: CnnFactory | None) -> "Trained":
+        provenance, problem = stored.record.provenance, experiment.problem
+        with seeded_torch(0):
+            model = stored.into(experiment.untrained(cnn), problem.has_nodes_of(stored))
+        if isinstance(model, LocalGnn):
+            model.check_local(problem.probe)
+        return cls(model, provenance, cnn)
+
+    def stored(self) -> Stored:
+        return Stored.of(self.model, self.provenance)
 
     def dump(self) -> bytes:
-        return dump_model(self.model, self.provenance)
+        return self.stored().dump()
 
-    def check_fit(self, problem: Problem, name: Path) -> None:
-        sizes, task = self.model.sizes, problem.task
-        if isinstance(task, Mission) or sizes.controller:
-            self._check_controller(task, name)
-            return
-        if self.provenance.graph != problem.graph_digest:
-            raise InputError(
-                f"{name}: this model was made for another graph ({sizes.nodes} nodes; the "
-                f"scenario's has {problem.graph.nodes}, and a random graph changes with the seed); "
-                "run it with the scenario.toml that was saved beside it"
-            )
-        if sizes.features != task.test.features:
-            raise InputError(
-                f"{name}: this model takes {sizes.features} features a node, and the task has "
-                f"{task.test.features}"
-            )
-        if sizes.everywhere != task.sizes.everywhere:
-            where = "every node" if sizes.everywhere else "the sink alone"
-            raise InputError(f"{name}: this model has outputs at {where}, unlike the task")
-        trained_for = self.provenance.classes, self.provenance.meaning, sizes
-        if trained_for != ([*task.classes], task.meaning, task.sizes):
-            what = "classes" if task.classes else "targets"
-            raise InputError(f"{name}: this model was trained for other {what} than the task's")
-
-    def _check_controller(self, task: Task | Mission, name: Path) -> None:
-        """It fits a swarm of any size."""
-        sizes, made_for = self.model.sizes, self.provenance.meaning
-        if (made_for, sizes) != (task.meaning, replace(task.sizes, nodes=sizes.nodes)):
-            what = (
-                f"the {sizes.controller} controller of {made_for}"
-                if sizes.controller
-                else "no controller"
-            )
-            raise InputError(f"{name}: this model is {what}, which does not fit the task")
-        if isinstance(task, Mission) and task.gain not in (None, gain_of(self.model)):
-            raise InputError("task.gain differs from the stored model's; leave it out")
+    def __repr__(self) -> str:
+        return f"Trained({self.model.settings.kind!r})"

@@ -10,10 +10,11 @@ from pydantic import Field
 from aggsim.agents.engines.choice import Engine
 from aggsim.agents.environment import Environment
 from aggsim.agents.models.cnn import CnnFactory
-from aggsim.scenarios.config.loading import Source, load
+from aggsim.scenarios.config.loading import Draft, Source, load
 from aggsim.scenarios.config.scenario import record_for, section
 from aggsim.scenarios.report.reporting import report
 from aggsim.scenarios.runs.problem import Supplied
+from aggsim.scenarios.runs.reuse import ModelSource, fitted_to, with_model
 from aggsim.scenarios.sweeps.axes import read_axes
 from aggsim.scenarios.sweeps.execution import Execution
 from aggsim.scenarios.sweeps.points import CONTROLLERS, USUAL
@@ -48,6 +49,8 @@ def sweep(
     targets: Any = None,
     environment: type[Environment] | str | None = None,
     cnn: CnnFactory | None = None,
+    gnn: Any = None,
+    model: ModelSource | None = None,
     engine: Engine = "auto",
     workers: int | None = None,
     cluster: str | None = None,
@@ -66,13 +69,17 @@ def sweep(
     The other arguments are those of `run`. A trial that fails is listed in `Sweep.failures`.
     """
     execution = Execution(engine, workers, cluster, progress)
-    supplied = Supplied(graph, signals, labels, cnn, targets)
+    supplied = with_model(Supplied(graph, signals, labels, cnn, targets, gnn), model)
     draft = load(scenario)
     changes = {**supplied.overrides(draft.table), **(overrides or {})}
     if environment is not None:
         changes["task.environment"] = environment
     with draft.named_in_errors():
-        draft = draft.changed(changes if seeds is None else changes | {"sweep.seeds": seeds})
+        counted = changes if seeds is None else changes | {"sweep.seeds": seeds}
+        if supplied.model is None:
+            draft = draft.changed(counted)
+        else:
+            draft = _on_one_graph(fitted_to(supplied.model, draft, counted, named=True))
         if not isinstance(draft.sweep, dict):
             raise InputError("sweep: should be a table")
         settings = validate(SweepSettings, draft.sweep, "sweep")
@@ -91,3 +98,15 @@ def sweep(
     result = run_sweep(draft, axes, settings.seeds, baselines, supplied, Path(out), execution)
     report(result.folder)
     return result
+
+
+def _on_one_graph(draft: Draft) -> Draft:
+    """A random graph would change with each seed, and a given model does not."""
+    graph = section(draft.table, "graph")
+    if (
+        draft.table.get("transfer")
+        or "seed" in graph
+        or "seed" not in record_for("graph", graph).model_fields
+    ):
+        return draft
+    return draft.changed({"graph.seed": draft.table.get("seed", 0)})

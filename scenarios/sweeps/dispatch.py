@@ -70,7 +70,7 @@ class Dispatcher:
                 advance()
 
     def _model_path(self, point: Point, seed: int) -> Path | None:
-        if point.record.baseline == COARSENING:
+        if point.record.baseline == COARSENING or self._supplied.model is not None:
             return None
         return self._store.model_path(point.identity.model_key(seed))
 

@@ -8,8 +8,11 @@ from typing import Any
 
 import joblib
 
+from aggsim.agents.models.local.kinds import class_of
+from aggsim.agents.models.settings import LocalSettings
 from aggsim.scenarios.config.paths import DATA
 from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.graphs.pyg_data import array_of, is_data
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps import code_digests
 from aggsim.scenarios.sweeps.data_files import content_digest, files_at, whole_folder_digests
@@ -18,16 +21,22 @@ from aggsim.scenarios.tasks.control import ControlTask
 
 
 def plugin_classes(scenario: Scenario) -> dict[str, type]:
-    """The user's own protocol, codec, fill rule and environment, by the key that names each."""
+    """The user's own classes, such as a protocol or a model, by the key that names each."""
     stack = scenario.protocol.stack()
     classes: dict[str, type] = {
         "protocol.name": stack.protocol,
         "protocol.codec": type(stack.codec),
         "protocol.fill": type(stack.fill),
     }
+    if isinstance(scenario.model, LocalSettings) and (cls := class_of(scenario.model)):
+        classes["model.module" if scenario.model.module else "model.kind"] = cls
     if isinstance(scenario.task, ControlTask):
         classes["task.environment"] = scenario.task.world()
-    return {key: cls for key, cls in classes.items() if not cls.__module__.startswith("aggsim.")}
+    return {
+        key: cls
+        for key, cls in classes.items()
+        if not cls.__module__.startswith(("aggsim.", "torch_geometric."))
+    }
 
 
 def own_code(scenario: Scenario, supplied: Supplied) -> dict[str, Any]:
@@ -115,7 +124,26 @@ class Identities:
 
     @cached_property
     def _objects(self) -> dict[str, str | None]:
-        graph, signals, labels, cnn, targets = vars(self._supplied).values()
+        graph, signals, labels, cnn, targets, gnn, stored = vars(self._supplied).values()
+        later = {}
+        if gnn is not None:
+            classes = {type(part) for part in gnn.modules()}
+            own = sorted(self._code(cls) for cls in classes if not code_digests.is_stock(cls))
+            settings = [
+                {
+                    k: v
+                    for k, v in vars(p).items()
+                    if type(v) in (int, float, str, bool) and k != "training"
+                }
+                for p in gnn.modules()
+            ]
+            later["model.object"] = joblib.hash(
+                [own, settings, repr(gnn), _arrays(gnn.state_dict())]
+            )
+        if stored is not None:
+            later["model.object"] = joblib.hash([later, _arrays(stored.tensors)])
+        if is_data(graph):
+            graph = {key: array_of(graph, key) for key in sorted(graph.keys())}
         samples = [signals, labels] if targets is None else [signals, labels, targets]
         if hasattr(graph, "edges"):  # a networkx graph, which also holds caches of its views
             graph = [graph.is_directed(), *graph.nodes(data=True), *graph.edges(data=True)]
@@ -123,7 +151,7 @@ class Identities:
             "graph.object": None if graph is None else joblib.hash(graph),
             "task.object": None if signals is None else joblib.hash(samples),
             "model.cnn": None if cnn is None else self._code(cnn),
-        }
+        } | later
 
     def _data(self, key: str, path: Path, scenario: Scenario) -> str:
         if path not in self.digests:
@@ -145,6 +173,11 @@ class Identities:
         if id(code) not in self._reads:
             self._reads[id(code)] = code, code_digests.reads_digest(code)
         return self._reads[id(code)][1]
+
+
+def _arrays(tensors: dict[str, Any]) -> dict[str, Any]:
+    """A tensor's own hash changes from one process to the next."""
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
 
 
 def _flat(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -3,7 +3,8 @@
 import json
 import threading
 import traceback
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,15 +12,14 @@ from aggsim.agents.engines.choice import Engine
 from aggsim.agents.episodes import Episodes
 from aggsim.agents.samples import Samples, with_label
 from aggsim.agents.training.fitting import one_thread
+from aggsim.agents.training.storage import Stored
 from aggsim.scenarios.config.paths import map_paths
 from aggsim.scenarios.config.scenario import Scenario, Table
 from aggsim.scenarios.runs.coarsening_baseline import coarsening_accuracy
-from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.evaluation import Evaluation
 from aggsim.scenarios.runs.measuring import measure
-from aggsim.scenarios.runs.notes import notes
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.summarizing import summarize
-from aggsim.scenarios.runs.trained import Trained
 from aggsim.scenarios.runs.versions import versions
 from aggsim.scenarios.sweeps.code_digests import reads_digest
 from aggsim.scenarios.sweeps.data_files import content_digest, files_at
@@ -111,15 +111,18 @@ def _reads_the_same(job: Job, scenario: Scenario) -> bool:
     return _HAD.issuperset(job.reads.values())
 
 
-def _stored_model(job: Job, scratch: Path) -> Trained | None:
-    """A damaged one is as good as none: training gives it again."""
-    if job.model is None:
-        return None
-    (scratch / "model.safetensors").write_bytes(job.model)
-    try:
-        return Trained.stored(scratch, job.supplied.cnn)
-    except DamagedError:
-        return None
+def _evaluation(job: Job, scenario: Scenario, scratch: Path, done: Done) -> Evaluation:
+    """A damaged model of the sweep's own is as good as none: training gives it again."""
+    if job.model is not None:
+        (scratch / "model.safetensors").write_bytes(job.model)
+        with suppress(DamagedError):
+            stored = replace(
+                Stored.read(scratch / "model.safetensors"), name="the sweep's stored model"
+            )
+            return Evaluation.of(scenario, job.supplied, stored, job.engine)
+    evaluation = Evaluation.of(scenario, job.supplied, job.supplied.model, job.engine)
+    done.model = evaluation.trained.dump()
+    return evaluation
 
 
 def _as_many(task: Task | Mission, count: int) -> Samples | Episodes:
@@ -130,23 +133,16 @@ def _as_many(task: Task | Mission, count: int) -> Samples | Episodes:
 
 
 def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
-    problem, seed = Problem.of(scenario, job.supplied), scenario.seed
+    seed = scenario.seed
     if job.coarsening:
-        accuracy = coarsening_accuracy(problem, scenario.training, seed)
+        accuracy = coarsening_accuracy(Problem.of(scenario, job.supplied), scenario.training, seed)
         done.trial = Trial(point=job.point, seed=seed, central_accuracy=accuracy)
         return
-    trained = _stored_model(job, scratch)
-    if trained is not None:
-        trained.check_fit(problem, Path("the sweep's stored model"))
-    experiment = Experiment.of(scenario, problem, trained.model.selected if trained else None)
-    if trained is None:
-        trained = Trained.fresh(experiment, job.supplied.cnn)
-        done.model = trained.dump()
-    task, model = problem.task, trained.model
-    tested = measure(experiment, model, task.test, job.engine)
+    evaluation = _evaluation(job, scenario, scratch, done)
+    experiment, model = evaluation.deployed, evaluation.model
+    tested = measure(experiment, model, experiment.problem.task.test, job.engine)
     # As many as there are test samples, which bounds the extra cost. The test's audit stands.
-    valid = _as_many(task, len(tested.outcomes))
+    valid = _as_many(experiment.problem.task, len(tested.outcomes))
     validated = measure(experiment, model, valid, job.engine, _FIRST_VALIDATION, audits=0)
-    test = summarize(tested, experiment, problem.overlap, notes(experiment, model, tested))
-    validation = summarize(validated, experiment, None, ())
+    test, validation = evaluation.summary(tested), summarize(validated, experiment, None, ())
     done.trial = Trial(point=job.point, seed=seed, test=test, validation=validation)

@@ -7,13 +7,13 @@ from itertools import product
 from typing import Any
 
 from aggsim.agents.engines.choice import uses_batch
-from aggsim.agents.models.settings import ModelSettings
+from aggsim.agents.models.settings import PYG, ModelSettings
 from aggsim.agents.training.memory import check_memory
 from aggsim.scenarios.config.loading import Draft
 from aggsim.scenarios.config.overrides import override
-from aggsim.scenarios.config.scenario import Scenario, Table, section
-from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.config.scenario import Scenario, Table, record_for, section
 from aggsim.scenarios.runs.problem import Problem, Supplied
+from aggsim.scenarios.runs.reuse import check_settings, experiment_for
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
 from aggsim.scenarios.sweeps.execution import Execution
 from aggsim.scenarios.sweeps.identity import Identities, Identity
@@ -74,8 +74,12 @@ class Planner:
     def _baseline_changes(self, name: str) -> dict[str, Any]:
         if name == NO_EXCHANGE:
             model = section(self._base, "model")
-            if model.get("kind") == "streaming":
-                return {"model.q": 1}
+            if record_for("model", model) is not ModelSettings:
+                pools = model.get("activation") in ("max", "median")
+                plain = {"model.activation": "relu", "model.hops": None} if pools else {}
+                if model.get("kind", PYG) == PYG:
+                    raise InputError("a PyG module has no q")
+                return {"model.q": 1} | plain
             stages = range(len(model.get("stages", ModelSettings().stages)))
             return {f"model.stages.{n}.q": 1 for n in stages} | {"model.padding": "causal"}
         if name in CONTROLLERS:
@@ -101,12 +105,14 @@ class Planner:
                 raise InputError(
                     f"one sweep cannot compare by {' and by '.join(sorted(self._scores))}"
                 )
-            experiment = Experiment.of(scenario, problem)
+            if (stored := self._supplied.model) is not None:
+                check_settings(stored, scenario)
+            own_cnn = self._supplied.cnn is not None
+            experiment = experiment_for(scenario, problem, stored, own_cnn).after_change()
             if baseline is None:
                 uses_batch(self._execution.engine, experiment.deployment)
             if self._execution.cluster is None:
                 task, model = problem.task, experiment.scenario.model
-                own_cnn = self._supplied.cnn is not None
                 check_memory(model, scenario.training, len(task.train), task.sizes, own_cnn)
         except InputError as error:
             raise InputError(f"at {record.title}: {error}" if values else str(error)) from None

@@ -38,7 +38,7 @@ class Mission:
     notes: tuple[str, ...]
 
     classes = ()
-    forecasts = False
+    forecasts = by_node = False
 
     def check_expert(self, for_training: bool) -> None:
         needed = self.sizes.controller == "expert" or (

@@ -40,6 +40,8 @@ class Task:
     ticks: Sequence[Ints] = ()
     # By such places, in seconds, if the samples have dates.
     dates_s: Floats | None = None
+    # Whether all parts have the same one reading, and the nodes are what is split.
+    by_node: bool = False
 
     def in_motion(self, motion: Motion) -> "Task":
         """With the nodes' positions in every tick."""

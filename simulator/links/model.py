@@ -76,6 +76,10 @@ class LinkModel:
                 f"{worst / (1 - worst):.3g} frames"
             )
 
+    def kill(self, links: Ints) -> None:
+        """These lose everything from now on."""
+        self.loss[links], self.lossy = 1.0, self.lossy or len(links) > 0
+
     @property
     def mean_loss(self) -> Floats:
         """Each link's loss, with a replayed trace's average folded in."""

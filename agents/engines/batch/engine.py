@@ -9,6 +9,7 @@ from aggsim.agents.engines.batch.propagation import Propagation
 from aggsim.agents.engines.batch.traffic import Traffic
 from aggsim.agents.engines.outcome import Outcome, wire_for
 from aggsim.agents.fabric import Model, at_once
+from aggsim.agents.models.local.gnn import LocalGnn
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.setup.phases import diffusions
@@ -48,6 +49,8 @@ class BatchEngine:
     def _chunk_size(self) -> int:
         deployment, topology = self._deployment, self._deployment.network.topology
         width = max(phase.width for phase in diffusions(deployment.schedule.phases))
-        per_link = 1 + 8 * width * deployment.stack.fill.holds
+        per_link = 1 + 8 * width * (
+            deployment.stack.fill.holds or isinstance(self._model, LocalGnn)
+        )
         size = _CHUNK_BYTES // (len(topology.links) * per_link + 16 * topology.nodes * (width + 1))
         return max(1, size)

@@ -7,6 +7,7 @@ follow from a max-plus recursion over the rounds, and values from which messages
 from collections.abc import Iterator
 
 import numpy as np
+from torch import Tensor
 
 from aggsim.agents.engines.batch import kernels
 from aggsim.agents.engines.batch.propagation import Propagation
@@ -14,7 +15,7 @@ from aggsim.agents.engines.batch.readout import read_out
 from aggsim.agents.engines.batch.traffic import Traffic
 from aggsim.agents.engines.outcome import Outcome
 from aggsim.agents.engines.stalls import node_list, waited_for
-from aggsim.agents.fabric import Layer, StandIn, on_arrays
+from aggsim.agents.fabric import Layer, Passed, StandIn, on_arrays
 from aggsim.agents.observations import Register
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
@@ -24,6 +25,8 @@ from aggsim.simulator.wire.encoding import Wire
 
 
 class BatchFabric:
+    takes_arrays = True
+
     # From the readout: when the sink is done, and which origins [inferences, origins] it heard.
     _decided_ns: Ints
     _heard: Mask
@@ -53,6 +56,9 @@ class BatchFabric:
                 for register, times in zip(registers[:, row], times_ns, strict=True)
             ]
         return registers
+
+    async def pass_on(self, phase: int, x: Tensor) -> Passed:
+        return self._values.passed(x, self._round(phase, x.shape[2]), self._wire.spans[phase])
 
     async def read_out(self, phase: int, x: Floats, stand_in: StandIn) -> Floats:
         self._decided_ns, self._heard = read_out(

@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from aggsim.agents.engines.batch import kernels
+from aggsim.agents.fabric import Passed
 from aggsim.agents.setup.phases import Phase
 from aggsim.agents.setup.weights import LinkWeights, RoundLinks
 from aggsim.protocols.settings import Stack
@@ -44,12 +47,32 @@ class Propagation:
                 wiring.starts, senders, links, weights, np.ascontiguousarray(sent), arrived, held
             )
             if (heard < np.diff(wiring.starts)).any():
+                if fill.takes_own:
+                    sums += self.missing_weights(round, arrived)[:, :, None] * values
                 sums *= self.gains(wiring, received, heard)[:, :, None]
             if self.weights.own.any():
                 sums += self.weights.own[:, None] * values
             values = sums
             entries.append(values[:, phase.receivers])
         return np.stack(entries, axis=3)
+
+    def passed(self, x: Tensor, arrived: Mask, span: Span | None) -> Passed:
+        """One round of a local model. With no `span`, the codec is left out."""
+        sent = (
+            x
+            if span is None
+            else with_values(x, self._over_the_wire(x.detach().double().numpy(), span))
+        )
+        return Passed(
+            sent, None if arrived.all() else arrived, self.stack.fill, self.held is not None
+        )
+
+    def missing_weights(self, round: int, arrived: Mask) -> Floats:
+        """[inferences, nodes]: the weight of the neighbors that were not heard."""
+        wiring, weights = self.rounds[round]
+        return np.array(
+            [np.bincount(wiring.receivers, lost, wiring.nodes) for lost in weights * ~arrived]
+        )
 
     def gains(self, wiring: Wiring, received: Floats, heard: Ints) -> Floats:
         """The fill rule's factors [inferences, nodes], from what weight and number was heard."""
@@ -73,3 +96,9 @@ class Propagation:
         with np.errstate(over="ignore", invalid="ignore"):
             data = self.stack.codec.encode(values.ravel(), span)
         return self.stack.codec.decode(data, values.size, span).reshape(values.shape)
+
+
+def with_values(tensor: Tensor, values: Floats) -> Tensor:
+    """`values` going forward, and the gradient of `tensor` going back: rounding has none."""
+    exact = torch.tensor(values).to(tensor.dtype)
+    return tensor + (exact - tensor.detach()) if tensor.requires_grad else exact

@@ -4,7 +4,6 @@ import pytest
 from rigs import TINY
 
 import aggsim
-from aggsim.scenarios.runs.trained import Trained
 
 DEADLINE, RELIABLE = {"protocol.name": "deadline"}, {"protocol.name": "reliable"}
 TDMA = {"network.medium": "radio", "network.mac": "tdma", "role": "collect"} | DEADLINE
@@ -61,7 +60,7 @@ def test_a_model_with_the_floor_of_the_first_release_is_named(tmp_path):
     given = {"graph": nx.path_graph(2), "signals": signals, "labels": np.arange(40) % 2}
     scenario = {"model": {"stages": [{"q": 2}]}, "training": {"epochs": 0}}
     fresh = aggsim.run(scenario, out=tmp_path, **given)
-    trained = Trained.stored(tmp_path, None)
+    trained = fresh.model
     trained.model.scale.copy_(1e-3 * (trained.model.center**2 + trained.model.scale**2).sqrt())
     (tmp_path / "old").write_bytes(trained.dump())
     old = aggsim.run(scenario, model=tmp_path / "old", **given)

@@ -1,0 +1,1 @@
+"""Models that are written round by round: the slides' extensions, PyG's, and users' own."""

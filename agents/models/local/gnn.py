@@ -1,0 +1,139 @@
+"""A local model on a graph: its weights, its constants, and the rounds that it needs."""
+
+import traceback
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from aggsim.agents.fabric import at_once
+from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.models.local.locality import check_local
+from aggsim.agents.models.local.model import Model
+from aggsim.agents.models.local.neighborhood import Script
+from aggsim.agents.models.local.place import Place
+from aggsim.agents.models.local.program import LocalProgram, Tracing
+from aggsim.agents.models.settings import LocalSettings
+from aggsim.agents.models.sizes import Sizes
+from aggsim.agents.setup.phases import Phase
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import USER_ERRORS, InputError
+
+
+class LocalGnn(Gnn):
+    """It is made in float64 and frozen, as the nodes run it. `signal` is any one sample."""
+
+    settings: LocalSettings
+
+    # [features]: what each node takes from its readings, and divides them by.
+    center: Tensor
+    scale: Tensor
+    # [origins, width]: what stands in at the sink for values that do not come.
+    mean_features: Tensor
+    # [links, 2], where it has weights for each: their senders and receivers.
+    link_ends: Tensor
+
+    def __init__(
+        self,
+        settings: LocalSettings,
+        selected: Sequence[int],
+        sizes: Sizes,
+        model: Model,
+        place: Place,
+        signal: Floats,
+    ) -> None:
+        count = sizes.nodes if settings.nodes == "all" else settings.nodes
+        has_head = not sizes.everywhere and count > 1
+        width = settings.width if has_head else sizes.outputs
+        model._aggsim_place, model._aggsim_own = place, {}
+        origins = [] if sizes.everywhere else [*selected[:count]]
+        # With no origins yet, a model that pools for itself shows.
+        first = LocalProgram(
+            model, place, Script(None, [*selected], 0.0), nn.Identity(), None, nn.Identity()
+        )
+        try:
+            model.build(sizes.features, width)
+            with torch.no_grad():
+                model.double().eval()
+                found = at_once(first.run(traced := Tracing(), signal))
+        except USER_ERRORS as error:
+            raise _explained(error) from error
+        if pools := traced.read is not None:
+            if sizes.everywhere or count > 1:
+                raise InputError(
+                    "model: it is not local, as it pools over all nodes. That is only for one "
+                    "answer at the sink, with model.nodes left out"
+                )
+            origins = [*selected]
+        if found.shape[-1] != width:
+            raise InputError(
+                f"model: it puts out {found.shape[-1]} values, where {width} are needed"
+            )
+        widths = [x.shape[2] for x in traced.sent]
+        sent_width = width if traced.read is None else traced.read.shape[2]
+        phases = _phases(widths, sent_width, origins, sizes.nodes)
+        super().__init__(settings, selected, sizes, False, phases)
+        self.local, self.place, self.remembers, self.pools = model, place, bool(first.memory), pools
+        self._widths, self._origins = widths, origins
+        self.head = nn.Linear(len(origins) * width, sizes.outputs).double() if has_head else None
+        zeros = torch.zeros(sizes.features)
+        self._constants(
+            center=zeros, scale=zeros + 1, mean_features=torch.zeros(len(origins), sent_width)
+        )
+        if "link" in model._aggsim_own.values():
+            self.register_buffer("link_ends", torch.stack(place.ends, dim=1))
+        self.trainable = [weight for weight in self.parameters() if weight.requires_grad]
+        self.requires_grad_(False).eval()
+
+    def program(self, node: int | None = None) -> LocalProgram:
+        model, place = self.local, self.place
+        if node is not None:
+            model, place = model._aggsim_part(node), place.of_node(node)
+        script = Script(self._widths, self._origins, self.mean_features.numpy())
+        standardize = partial(_standardized, self.center, self.scale, self._dtype)
+        decide = None if self.sizes.everywhere else partial(_decided, self.head)
+        return LocalProgram(model, place, script, standardize, decide, self.in_units(lambda y: y))
+
+    @property
+    def is_shared(self) -> bool:
+        return self.head is None and not self.own_weights
+
+    def check_local(self, signal: Floats) -> None:
+        check_local(self.program, signal)
+
+    @property
+    def own_weights(self) -> dict[str, str]:
+        """By their names in a saved model, whether each has a row for a "node" or a "link"."""
+        return {f"local.{name}": kind for name, kind in self.local._aggsim_own.items()}
+
+
+def _phases(widths: Sequence[int], width: int, origins: Sequence[int], nodes: int) -> list[Phase]:
+    """One for each round, one in which the nodes take their compute time, and any readout."""
+    everyone, after = range(nodes), range(len(widths), len(widths))
+    rounds = [Phase(range(n, n + 1), own, None, everyone, 0) for n, own in enumerate(widths)]
+    readout = [Phase(after, width, origins, origins[:1], 0, "readout")] if origins else []
+    return [*rounds, Phase(after, width, None, everyone, 1), *readout]
+
+
+def _standardized(center: Tensor, scale: Tensor, dtype: torch.dtype, x: Tensor) -> Tensor:
+    return ((x - center) / scale).to(dtype)
+
+
+def _decided(head: nn.Module | None, rows: Tensor) -> Tensor:
+    return rows[:, 0] if head is None else head(rows.flatten(1))
+
+
+def _explained(error: BaseException) -> InputError:
+    if isinstance(error, InputError):
+        return InputError(str(error))
+    frames = [
+        f
+        for f in traceback.extract_tb(error.__traceback__)
+        if "/aggsim/" not in f.filename and "site-packages" not in f.filename
+    ]
+    hint = "; does it use edge_updater's result before propagate?" * ("_PutOff" in str(error))
+    lines = "".join(traceback.format_list(frames)).rstrip()
+    return InputError(
+        f"model: it fails on this graph: {type(error).__name__}: {error}{hint}\n{lines}".rstrip()
+    )

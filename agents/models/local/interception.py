@@ -1,0 +1,172 @@
+"""Turning each `propagate` of a PyG module into one round, without changing the module.
+
+What travels are the arguments that `message` names with `_j`. Attention reads its neighbors in
+`edge_updater` first. That is put off until `propagate`, so that one message carries both.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.pool import glob
+
+from aggsim.agents.models.local.messages import Messages
+from aggsim.agents.models.local.views import Star, Whole
+from aggsim.simulator.base.errors import InputError
+
+# Takes "gather" or "_read_out" and the nodes' own values, and gives what the fabric returns.
+Ask = Callable[[str, Tensor], Any]
+
+_POOLS: dict[str, Any] = {"sum": torch.sum, "add": torch.sum, "mean": torch.mean, "max": torch.amax}
+
+
+class _PutOff(NamedTuple):
+    """What `edge_updater` returns for the time being."""
+
+    arguments: dict[str, Any]
+
+
+@contextmanager
+def intercepted(module: nn.Module, view: Whole | Star, ask: Ask) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(_replaced(glob, scatter=partial(_pool, view, ask)))
+        for name, layer in module.named_modules():
+            if isinstance(layer, MessagePassing):
+                propagate = partial(
+                    _named,
+                    f"{name or 'the model'} ({type(layer).__name__})",
+                    _Round(layer, view, ask),
+                )
+                stack.enter_context(_replaced(layer, propagate=propagate, edge_updater=_put_off))
+        yield
+
+
+@contextmanager
+def _replaced(owner: object, **members: object) -> Iterator[None]:
+    """On the instance, as PyG generates these methods for each class."""
+    own = vars(owner)
+    before = {name: own[name] for name in members if name in own}
+    own.update(members)
+    try:
+        yield
+    finally:
+        for name in members:
+            del own[name]
+        own.update(before)
+
+
+def _put_off(edge_index: Tensor, size: object = None, **arguments: Any) -> _PutOff:
+    return _PutOff(arguments)
+
+
+def _named(name: str, propagate: Callable[..., Any], *args: Any, **arguments: Any) -> Any:
+    try:
+        return propagate(*args, **arguments)
+    except InputError as error:
+        if str(error).startswith("it "):
+            raise InputError(f"model: the layer {name} is not local: {error}") from None
+        raise
+
+
+def _pool(
+    view: Whole | Star, ask: Ask, x: Tensor, *_: object, reduce: str, **more: object
+) -> Tensor:
+    """`global_mean_pool` and its kin are the readout."""
+    return _POOLS[reduce](ask("_read_out", view.own(x)), dim=1)
+
+
+@dataclass(frozen=True)
+class _Round:
+    layer: Any
+    view: Whole | Star
+    ask: Ask
+
+    def __call__(self, edge_index: Tensor, size: Any = None, **arguments: Any) -> Any:
+        layer, view = self.layer, self.view
+        if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
+            raise InputError("it takes a sparse matrix, in which messages cannot be told apart")
+        put_off = {
+            key: value.arguments for key, value in arguments.items() if type(value) is _PutOff
+        }
+        calls = [("message", arguments), *(("edge_update", own) for own in put_off.values())]
+        sent = {id(v): v for call in calls for v in self._from_neighbors(*call).values()}
+        side = layer.flow != "source_to_target"
+        kept, links = view.links(edge_index[int(side)], edge_index[int(not side)])
+        # By the `id` of each argument that travels, its value on each edge that is kept.
+        on_edges: dict[int, Tensor] = {}
+        if sent:
+            parts = [value.movedim(layer.node_dim, 0) for value in sent.values()]
+            flat = torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
+            own = view.own(flat.to(torch.get_default_dtype()))
+            if own.isnan().any():
+                raise InputError("it is to send NaN, as comes of reading the rows of other nodes")
+            messages: Messages = self.ask("gather", own)
+            if not messages._is_exact:
+                present = torch.cat(
+                    [messages.present.expand(len(own), -1).flatten(), kept.new_ones(1)]
+                )
+                kept = kept & present[links.where(kept, -1)]
+                # A self-loop is never sent, lost or rounded.
+                table = torch.cat([messages.rows.flatten(0, 1), own.flatten(0, 1)])
+                loops = len(present) - 1 + edge_index[0, kept]
+                rows = table[loops.where(links[kept] < 0, links[kept])]
+                columns = rows.split([part[0].numel() for part in parts], dim=1)
+                for key, part, column in zip(sent, parts, columns, strict=True):
+                    shaped = column.reshape(-1, *part.shape[1:]).to(part.dtype)
+                    on_edges[key] = shaped.movedim(0, layer.node_dim)
+        size = size or (view.size,) * 2 if isinstance(view, Star) else size
+        run = partial(self._run, edge_index[:, kept], size, kept, on_edges)
+        updates = {key: run("edge_update", own, {}) for key, own in put_off.items()}
+        out = run("message", arguments, updates)
+        return view.blanked(out, layer.node_dim) if isinstance(out, Tensor) else out
+
+    def _from_neighbors(self, method: str, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
+        """By the method's name for each."""
+        side, found = int(self.layer.flow != "source_to_target"), {}
+        names = _names(self.layer, method)
+        for name in names + _names(self.layer, "aggregate") * (method == "message"):
+            value = arguments.get(name[:-2]) if name.endswith("_j") else None
+            value = value[side] if isinstance(value, tuple | list) else value
+            if isinstance(value, Tensor):
+                found[name] = value
+        return found
+
+    def _run(
+        self,
+        edge_index: Tensor,
+        size: Any,
+        kept: Tensor,
+        on_edges: Mapping[int, Tensor],
+        method: str,
+        arguments: Mapping[str, Any],
+        updates: Mapping[str, Any],
+    ) -> Any:
+        """PyG's own code, on the edges that are kept and with the values that came."""
+        layer, names = self.layer, _names(self.layer, method)
+        by_edge = {*names, *_names(layer, "aggregate")}
+        cut = {
+            key: value[kept]
+            for key, value in arguments.items()
+            if key in by_edge and isinstance(value, Tensor) and value.shape[:1] == kept.shape
+        }
+        travelers = self._from_neighbors(method, arguments) if on_edges else {}
+        came = {name: on_edges[id(value)] for name, value in travelers.items() if name in names}
+        original = getattr(layer, method)
+        entry = MessagePassing.propagate if method == "message" else MessagePassing.edge_updater
+        with _replaced(layer, **{method: lambda **given: original(**given | came)}):
+            return entry(layer, edge_index, size, **{**arguments, **cut, **updates})
+
+
+def _names(layer: nn.Module, method: str) -> tuple[str, ...]:
+    return _parameters(getattr(type(layer), method))
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    return tuple(inspect.signature(function).parameters)

@@ -1,0 +1,148 @@
+"""An unmodified PyTorch Geometric module as a local model.
+
+On a node, `forward` runs on that node's star. To wait for a round it is stopped, and later run
+again from the top with the messages so far. Threads would break modules that keep state on self.
+"""
+
+import copy
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from aggsim.agents.fabric import at_once
+from aggsim.agents.models.local.interception import Ask, intercepted
+from aggsim.agents.models.local.model import Model
+from aggsim.agents.models.local.neighborhood import Neighborhood
+from aggsim.agents.models.local.views import Attributes, Star, Whole
+from aggsim.simulator.base.errors import InputError
+
+# What constructors call the numbers of features and of outputs.
+_INPUTS = "in_channels", "in_features", "num_features", "num_node_features", "features"
+_OUTPUTS = "out_channels", "out_features", "num_classes", "outputs"
+
+
+class _Waiting(BaseException):
+    """No `Exception`, which the module might catch."""
+
+
+class Pyg(Model):
+    """`source` is a trained module, or else a class with the `arguments` to make one."""
+
+    def __init__(
+        self, source: nn.Module | type, arguments: Mapping[str, Any], attributes: Attributes | None
+    ) -> None:
+        super().__init__()
+        self._plan = source, arguments, attributes
+        self._node: int | None = None
+
+    def build(self, features: int, outputs: int) -> None:
+        source, arguments, attributes = self._plan
+        del self._plan
+        if isinstance(source, type):
+            names = inspect.signature(source).parameters
+            sizes = dict.fromkeys(_INPUTS, features) | dict.fromkeys(_OUTPUTS, outputs)
+            source = source(
+                **{n: size for n, size in sizes.items() if n in names} | dict(arguments)
+            )
+        self.module, self._whole = private_copy(source), Whole(self._aggsim_place, attributes)
+
+    def _aggsim_part(self, node: int) -> Self:
+        part = copy.copy(self)
+        part._node = node
+        vars(part).pop("_view", None)
+        return part
+
+    @cached_property
+    def _view(self) -> Whole | Star:
+        return self._whole if self._node is None else self._whole.star(self._node)
+
+    async def run(self, fabric: Neighborhood, x: Tensor) -> Any:
+        if self._node is None:
+            return self._forward(x, lambda name, own: at_once(getattr(fabric, name)(own)))
+        answers: list[Any] = []
+        while not answers or answers[-1] is not None:  # after the readout, only the sink goes on
+            known = iter(answers)
+
+            def replay(name: str, own: Tensor, known: Iterator[Any] = known) -> Any:
+                if (answer := next(known, None)) is None:
+                    raise _Waiting(name, own)
+                return answer
+
+            try:
+                return self._forward(x, replay)
+            except _Waiting as waiting:
+                name, own = waiting.args
+            answers.append(await getattr(fabric, name)(own))
+        return None
+
+    def unintercepted(self, x: Tensor) -> Tensor:
+        """PyG's own forward on the whole graph."""
+        with _default_dtype(x.dtype):
+            return self._call(x)
+
+    def _forward(self, x: Tensor, ask: Ask) -> Tensor:
+        asked = []
+
+        def noting(name: str, own: Tensor) -> Any:
+            asked.append(name)
+            return ask(name, own)
+
+        with _default_dtype(x.dtype), intercepted(self.module, self._view, noting):
+            out = self._call(x)
+        if "_read_out" in asked:
+            return out.reshape(len(x), -1)
+        if out.shape[:1] != self._view.rows(x).shape[:1]:
+            raise InputError(
+                f"model: it should put out a row for each node, not {[*out.shape]}. To pool over "
+                "the nodes, give forward a batch, and use global_mean_pool or its kin"
+            )
+        return self._view.own(out.reshape(len(out), -1))
+
+    def _call(self, x: Tensor) -> Tensor:
+        rows, (ends, weights, attr) = self._view.rows(x), self._view.edges(len(x))
+        batch = torch.arange(len(x)).repeat_interleave(len(rows) // len(x))
+        attr = attr.to(x.dtype) if attr is not None and attr.is_floating_point() else attr
+        given = {"edge_weight": weights.to(x.dtype), "edge_attr": attr, "batch": batch}
+        first, *others = inspect.signature(self.module.forward).parameters.values()
+        required = {
+            p.name for p in others if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD
+        }
+        if not (self._whole.is_weighted or "edge_weight" in required):
+            given["edge_weight"] = None
+        if first.name in ("data", "batch", "graph") and not required:
+            out = self.module(Data(x=rows, edge_index=ends, **given))
+        else:
+            names = [p.name for p in others[1:] if given.get(p.name) is not None]
+            out = self.module(rows, *[ends][: len(others)], **{name: given[name] for name in names})
+        if not isinstance(out, Tensor):
+            raise InputError(f"model: forward should return one tensor, not a {type(out).__name__}")
+        return out
+
+
+def private_copy(module: nn.Module) -> nn.Module:
+    """On the CPU, and with nothing cached from another graph."""
+    kept = (value for part in module.modules() for value in vars(part).values())
+    # What a forward pass left behind may be part of an autograd graph, which cannot be copied.
+    own = copy.deepcopy(module, {id(t): t.detach().clone() for t in kept if isinstance(t, Tensor)})
+    for part in own.modules():
+        for name in vars(part):
+            if name == "cached" or name.startswith("_cached"):
+                vars(part)[name] = False if name == "cached" else None
+    return own.cpu()
+
+
+@contextmanager
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    """So that tensors that the module makes along the way fit its weights."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)

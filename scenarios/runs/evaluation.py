@@ -1,0 +1,60 @@
+"""From a scenario to its model and its summary: the steps that a run and a sweep's trial share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from aggsim.agents.engines.choice import Engine, uses_batch
+from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.training.storage import Stored
+from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.measuring import Measurement
+from aggsim.scenarios.runs.notes import notes
+from aggsim.scenarios.runs.problem import Problem, Supplied
+from aggsim.scenarios.runs.results import Summary
+from aggsim.scenarios.runs.reuse import experiment_for
+from aggsim.scenarios.runs.summarizing import summarize
+from aggsim.scenarios.runs.trained import Trained
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    # What the model is trained on; and what it runs on, which differs by any `[change]`.
+    original: Experiment
+    deployed: Experiment
+    trained: Trained
+
+    @classmethod
+    def of(
+        cls,
+        scenario: Scenario,
+        supplied: Supplied,
+        stored: Stored | None,
+        engine: Engine,
+        progress: bool = False,
+    ) -> "Evaluation":
+        """Whatever cannot run is refused before anything is trained."""
+        problem, cnn = Problem.of(scenario, supplied), supplied.cnn
+        original = experiment_for(scenario, problem, stored, cnn is not None)
+        deployed = original.after_change()
+        uses_batch(engine, deployed.deployment)
+        if stored is None:
+            return cls(original, deployed, Trained.fresh(original, cnn, progress))
+        return cls(original, deployed, Trained.loaded(stored, original, cnn))
+
+    @cached_property
+    def model(self) -> Gnn:
+        """As it is deployed."""
+        if self.deployed is self.original:
+            return self.trained.model
+        return Trained.loaded(self.trained.stored(), self.deployed, self.trained.cnn).model
+
+    def summary(self, measured: Measurement) -> Summary:
+        problem, provenance = self.original.problem, self.trained.provenance
+        found = notes(self.deployed, self.model, measured)
+        if provenance.graph != problem.graph_digest and not measured.flights:
+            found.append("The model was trained on another graph.")
+        if provenance.data != problem.data_digest:
+            found.append("The model was trained on other samples, so the overlap is unknown.")
+        is_known = provenance.data == problem.data_digest and problem.gnn is None
+        return summarize(measured, self.deployed, problem.overlap if is_known else None, found)

@@ -1,0 +1,142 @@
+"""Using a model again: what it settles of a scenario, and what it must fit."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from aggsim.agents.models.local.kinds import MODELS
+from aggsim.agents.models.settings import PYG, LocalSettings
+from aggsim.agents.training.storage import Stored
+from aggsim.scenarios.config.loading import Draft
+from aggsim.scenarios.config.scenario import Scenario, section
+from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.problem import Problem, Supplied
+from aggsim.scenarios.runs.trained import Trained
+from aggsim.scenarios.tasks.control import Mission
+from aggsim.simulator.base.errors import InputError
+
+# A saved model's file, or a run's folder; or a run's `model`.
+ModelSource = str | os.PathLike[str] | Trained
+
+_LEAVE_OUT = "leave it out, or run the scenario.toml that was saved beside the model"
+
+
+def with_model(supplied: Supplied, source: ModelSource | None) -> Supplied:
+    if source is None:
+        return supplied
+    if isinstance(source, Trained):
+        gnn = source.module if getattr(source.model.settings, "is_given", False) else supplied.gnn
+        return replace(supplied, model=source.stored(), cnn=supplied.cnn or source.cnn, gnn=gnn)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"model: should be a path or a run's model, not a {type(source).__name__}; see gnn="
+        )
+    path = Path(source)
+    return replace(
+        supplied, model=Stored.read(path / "model.safetensors" if path.is_dir() else path)
+    )
+
+
+def fitted_to(stored: Stored, draft: Draft, changes: Mapping[str, Any], named: bool) -> Draft:
+    """The model's own settings fill the scenario. One that contradicts them is an error.
+
+    How the scenario would have trained does not count, unless an override insists on it.
+    """
+    model, code = stored.record.model, _code_key(stored)
+    own = {"model": model, "training": stored.record.provenance.training}
+    tables = {name: settings.model_dump(exclude_none=True) for name, settings in own.items()}
+    given = section(draft.table, "model") if named else {}
+    if (
+        given
+        and code != "kind"
+        and given.get("kind", PYG if "module" in given else "aggregation") != model.kind
+    ):
+        raise InputError("model.kind differs from the stored model's; " + _LEAVE_OUT)
+    tables["model"] |= given
+    if code is not None:
+        if f"model.{code}" in changes:
+            tables["model"][code] = changes[f"model.{code}"]
+        elif code not in given and stored.is_from_file:
+            raise InputError(
+                f"{stored.name}: it needs the class {tables['model'][code]}, and a model file "
+                f"never runs code; name that in model.{code}, or run the scenario.toml beside it"
+            )
+    draft = replace(draft, table=draft.table | tables).changed(changes)
+    check_settings(stored, Scenario.of(draft.table))
+    return draft
+
+
+def _code_key(stored: Stored) -> str | None:
+    """The key of `[model]` that names a user's class, if one does."""
+    model = stored.record.model
+    if not isinstance(model, LocalSettings) or model.is_given or model.kind in MODELS:
+        return None
+    return "module" if model.kind == PYG else "kind"
+
+
+def check_settings(stored: Stored, scenario: Scenario) -> None:
+    own = {"model": stored.record.model, "training": stored.record.provenance.training}
+    asked = {"model": scenario.model.for_task(stored.sizes), "training": scenario.training}
+    for name, settings in own.items():
+        for key, value in asked[name]:
+            if value != getattr(settings, key, None) and key != _code_key(stored):
+                raise InputError(f"{name}.{key} differs from the stored model's; {_LEAVE_OUT}")
+
+
+def experiment_for(
+    scenario: Scenario, problem: Problem, stored: Stored | None, own_cnn: bool
+) -> Experiment:
+    if stored is None:
+        if scenario.transfer:
+            raise InputError("transfer: it has no effect without a saved model")
+        return Experiment.of(scenario, problem)
+    _check_fit(stored, problem, scenario.transfer, own_cnn)
+    selected = stored.record.selected if problem.has_nodes_of(stored) else None
+    return Experiment.of(scenario, problem, selected, is_trained=True)
+
+
+def _check_fit(stored: Stored, problem: Problem, transfer: bool, own_cnn: bool) -> None:
+    sizes, task, provenance, name = (
+        stored.sizes,
+        problem.task,
+        stored.record.provenance,
+        stored.name,
+    )
+    if stored.record.user_cnn != own_cnn:
+        raise InputError(
+            f"{name}: it was trained with a CNN of your own; pass the same factory as cnn="
+            if stored.record.user_cnn
+            else f"{name}: it was trained with the built-in CNN, so cnn= cannot apply"
+        )
+    trained_for = provenance.classes, provenance.meaning, replace(sizes, nodes=task.sizes.nodes)
+    fits = trained_for == ([*task.classes], task.meaning, task.sizes)
+    if isinstance(task, Mission) or sizes.controller:  # which fits a swarm of any size
+        if not fits:
+            what = f"the {sizes.controller} controller of {provenance.meaning}"
+            what = what if sizes.controller else "no controller"
+            raise InputError(f"{name}: this model is {what}, which does not fit the task")
+        if getattr(task, "gain", None) not in (
+            None,
+            *(t.item() for n, t in stored.tensors.items() if n == "gain"),
+        ):
+            raise InputError("task.gain differs from the stored model's; leave it out")
+        return
+    if provenance.graph != problem.graph_digest and not transfer:
+        raise InputError(
+            f"{name}: this model was made for another graph ({sizes.nodes} nodes; the "
+            f"scenario's has {problem.graph.nodes}, and a random graph changes with the seed); "
+            "run it with the scenario.toml that was saved beside it, or set transfer = true"
+        )
+    if sizes.features != task.sizes.features:
+        raise InputError(
+            f"{name}: this model takes {sizes.features} features a node, and the task has "
+            f"{task.sizes.features}"
+        )
+    if sizes.everywhere != task.sizes.everywhere:
+        where = "every node" if sizes.everywhere else "the sink alone"
+        raise InputError(f"{name}: this model has outputs at {where}, unlike the task")
+    if not fits:
+        what = "classes" if task.classes else "targets"
+        raise InputError(f"{name}: this model was trained for other {what} than the task's")

@@ -1,0 +1,117 @@
+"""What `aggsim.run` returns."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+import networkx as nx
+import numpy as np
+
+from aggsim.agents.engines.agent_engine import AgentEngine
+from aggsim.agents.samples import Labels, Samples
+from aggsim.agents.training.fitting import Epoch, one_thread
+from aggsim.scenarios.config.scenario import Table
+from aggsim.scenarios.files.saving import data_frame
+from aggsim.scenarios.runs.evaluation import Evaluation
+from aggsim.scenarios.runs.results import Inference, Summary
+from aggsim.scenarios.runs.trained import Trained
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.topology import Label
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """The result of `aggsim.run`."""
+
+    summary: Summary
+    inferences: list[Inference]
+    # Every setting, defaults included.
+    scenario: Table
+    # Where it was saved, if it was.
+    folder: Path | None
+    # [inferences, outputs], or [inferences, nodes, outputs] in the order of `nodes`.
+    # NaN marks one that did not come. For classes, they are logits.
+    outputs: Floats | None = field(default=None, compare=False)
+    # What they were scored against: numbers, or positions in `summary.classes` (-1: none).
+    targets: Labels | None = field(default=None, compare=False)
+    _evaluation: Evaluation | None = field(default=None, compare=False)
+
+    @property
+    def nodes(self) -> list[Label]:
+        """Those that have outputs, in the graph's order, which need not be that of a table."""
+        return self.summary.selected if self.summary.everywhere else self.summary.selected[:1]
+
+    @property
+    def model(self) -> Trained:
+        """The trained model, for `model=`. It has the torch `module`, and can `save` itself."""
+        return self._kept.trained
+
+    @property
+    def history(self) -> list[Epoch]:
+        """For each epoch of training: `epoch`, `loss`, `valid_loss` and `valid_accuracy`."""
+        return [*self.model.provenance.history]
+
+    @property
+    def graph(self) -> "nx.Graph[Label]":
+        """A copy of the graph that it ran on, with `weight` on the edges and any `pos`."""
+        own = self._kept.deployed.problem.graph
+        graph = nx.from_scipy_sparse_array(
+            own.adjacency, create_using=nx.DiGraph if own.directed else nx.Graph
+        )
+        if own.positions is not None:
+            nx.set_node_attributes(graph, dict(enumerate(own.positions.tolist())), "pos")
+        return nx.relabel_nodes(graph, dict(enumerate(own.labels)))
+
+    def samples(self, part: Literal["train", "valid", "test"] = "test") -> tuple[Floats, Labels]:
+        """The task's signals [samples, nodes, features] and labels, with any warm-up."""
+        samples = self._samples(part)
+        return samples.signals(np.arange(len(samples))).copy(), samples.labels.copy()
+
+    def registers(self, inference: int = 0) -> list[dict[Label, Floats]]:
+        """For each stage, the register [width, q] of each node that filled one.
+
+        A local model has a stage for each round, with what the node sent as [width, 1]. The
+        inference runs again on the agents for this, and a stream up to it.
+        """
+        evaluation, samples = self._kept, self._samples("test")
+        if not 0 <= inference < len(self.inferences):
+            raise InputError(f"inference: this run has {len(self.inferences):,}, counted from 0")
+        experiment, index = evaluation.deployed, samples.warm_up + inference
+        engine = AgentEngine(
+            experiment.deployment, experiment.in_role(evaluation.model), experiment.scenario.seed
+        )
+        with one_thread():
+            if experiment.deployment.schedule.ticks is None:
+                seen = engine.infer(samples.signals(np.array([index]))[0], index).seen
+            else:
+                seen = next(islice(engine.each(samples), index, None)).seen
+        stages: defaultdict[int, dict[Label, Floats]] = defaultdict(dict)
+        for (stage, node), register in sorted(seen.registers.items()):
+            stages[stage][experiment.problem.graph.labels[node]] = register.values
+        return [stages[stage] for stage in range(max(stages, default=-1) + 1)]
+
+    def to_frame(self) -> Any:
+        """The rows of inferences.csv, as a pandas data frame."""
+        return data_frame(inference.model_dump(exclude={"logits"}) for inference in self.inferences)
+
+    @property
+    def _kept(self) -> Evaluation:
+        if self._evaluation is None:
+            raise InputError("a pickled run has only its results; save its model beforehand")
+        return self._evaluation
+
+    def _samples(self, part: str) -> Samples:
+        samples = getattr(self._kept.deployed.problem.task, part, None)
+        if not isinstance(samples, Samples):
+            raise InputError(f"this run has no {part!r} samples; a closed loop has none at all")
+        return samples
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_evaluation": None}
+
+    def __repr__(self) -> str:
+        score = self.summary.score
+        return f"Run({score.name}={score.value}, inferences={len(self.inferences)})"

@@ -102,7 +102,7 @@ class Arrangement:
         conditions = [
             key
             for key in others
-            if changes_task(key) or (key.startswith("network") and key in followed)
+            if changes_task(key) or (key.startswith(("network", "change")) and key in followed)
         ]
         lines = [key for key in others if key not in conditions]
         apart = [*conditions]

@@ -92,8 +92,9 @@ def _set_scales(panels: Sequence[Axes], arrangement: Arrangement, x: Abscissa) -
     scale_x(panels[-1], x.label, [place.mean for place in places], ends, from_zero=x.is_cost)
     ruler, scores = arrangement.ruler, [point.figures["score"] for point in every]
     values = [end for score in scores for end in ruler.interval(score) or [score.mean]]
+    values += [value for point in every for value in point.by_seed().values()]
     if ruler.is_share:
-        scale_percent(panels[0], f"Test {ruler.noun}", 100 * min(values))
+        scale_percent(panels[0], f"Test {ruler.noun}", 100 * min(values), 100 * max(values))
     else:
         scale_error(panels[0], f"Test {ruler.noun} (lower is better)", values)
     for panel in panels[1:]:
@@ -159,6 +160,23 @@ class Pen:
                 upright += [(x.mean, factor * interval[0]), (x.mean, factor * interval[1]), gap]
             if x.low is not None and x.high is not None and x.low < x.high:
                 level += [(max(x.low, 0), factor * y.mean), (x.high, factor * y.mean), gap]
+        seeds = [
+            (at[0].mean, factor * value)
+            for point in line.points
+            if point.n > 1 and (at := self._at(point))
+            for value in point.by_seed(self.name).values()
+        ]
+        if seeds:
+            self.axes.scatter(
+                [x for x, _ in seeds],
+                [y for _, y in seeds],
+                s=7,
+                color=look["color"],
+                alpha=0.45,
+                lw=0,
+                zorder=2,
+                gid="seeds",
+            )
         # The caps tell apart the bars of lines that share a place.
         for ends, cap, what in ((upright, "_", self.ruler.name), (level, "|", "cost")):
             if ends:
@@ -218,7 +236,7 @@ def _notes(
     arrangement: Arrangement, part: Part, x: Abscissa, points: list[PointResult]
 ) -> Iterator[str]:
     most = arrangement.most_seeds
-    yield seeds_note(most, "bars")
+    yield seeds_note(most, "bars") + " A dot is one seed." * (most > 1)
     if any(point.figures["score"].tied for point in points):
         yield TIED_NOTE
     own = [point for line in part.series for point in line.points]

@@ -54,15 +54,15 @@ def scale_x(
     axes.set_xlabel(f"{label}, log scale")
 
 
-def scale_percent(axes: Axes, label: str, lowest: float = 0) -> None:
-    """From a round figure below `lowest` percent up to 100."""
-    bottom = min(10 * math.floor(lowest / 10), 90)
-    bottom = 0 if bottom <= 20 else bottom
-    margin = 0.05 * (100 - bottom)
-    axes.set_ylim(bottom - margin, 100 + margin)
-    step = 20 if bottom == 0 else 10 if bottom < 80 else 5
-    axes.set_yticks(range(bottom, 101, step))
-    axes.spines["left"].set_bounds(bottom - margin, 100)
+def scale_percent(axes: Axes, label: str, lowest: float = 0, highest: float = 100) -> None:
+    """From a round figure below `lowest` percent to one above `highest`."""
+    step = next(step for step in (1, 2, 5, 10, 20) if highest - lowest <= 6 * step)
+    top = min(100, step * math.ceil(highest / step))
+    bottom = max(0, min(step * math.floor(lowest / step), top - 2 * step))
+    top, margin = max(top, 2 * step), 0.05 * max(top - bottom, 2 * step)
+    axes.set_ylim(bottom - margin, top + margin)
+    axes.set_yticks(range(bottom, top + 1, step))
+    axes.spines["left"].set_bounds(bottom - margin, top)
     axes.set_ylabel(f"{label} (%)")
     axes.grid(axis="y")
 
@@ -70,6 +70,12 @@ def scale_percent(axes: Axes, label: str, lowest: float = 0) -> None:
 def scale_error(axes: Axes, label: str, values: Sequence[float]) -> None:
     """Around the values, since a few percent of an error can be the whole story."""
     low, high = min(values), max(values)
+    if 0 < _LINEAR_RATIO * low < high:
+        axes.set(yscale="log", ylabel=f"{label}, log scale", ylim=(low / 1.2, high * 1.2))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.tick_params(axis="y", which="minor", labelleft=False)
+        axes.grid(axis="y")
+        return
     margin = 0.08 * (high - low or high or 1)
     axes.set_ylim(low - margin, high + margin)
     axes.ticklabel_format(axis="y", useOffset=False)

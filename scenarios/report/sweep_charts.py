@@ -11,6 +11,7 @@ from aggsim.scenarios.report.chart import Chart
 from aggsim.scenarios.report.curves import Abscissa, draw_curves
 from aggsim.scenarios.report.heat_map import heat_maps
 from aggsim.scenarios.report.numerals import prefixed
+from aggsim.scenarios.report.paired import paired_figures
 from aggsim.scenarios.report.tradeoffs import draw_tradeoffs
 from aggsim.scenarios.report.wording import fitted
 from aggsim.scenarios.sweeps.statistics import Estimate
@@ -49,6 +50,11 @@ _COSTS: dict[Cost, tuple[str, str, str]] = {
     "lifetime": ("Lifetime (days)", "", "Until the first battery is empty. More is better."),
 }
 _KEY_LABELS = {"q": "Register length q", "loss": "Link loss probability"}
+_KEY_LABELS |= {
+    "remove": "Share of links removed",
+    "add": "Links added, as a share",
+    "reweight": "Share of links reweighted",
+}
 
 
 def sweep_charts(arrangement: Arrangement) -> Iterator[Chart]:
@@ -59,6 +65,11 @@ def sweep_charts(arrangement: Arrangement) -> Iterator[Chart]:
     for charts in (costs, keys) if len(rounds) > 1 else (keys, costs):
         yield from charts
     ruler = arrangement.ruler
+    caption = (
+        "Each point's score less that of the best one in the same conditions, seed by seed. The "
+        "best was chosen on the validation samples."
+    )
+    yield from _numbered("differences", "Paired differences", caption, paired_figures(arrangement))
     caption = f"The colors span {'0% to 100%' if ruler.is_share else 'one range'} in every map."
     yield from _numbered("heat-map", f"{ruler.title} by setting", caption, heat_maps(arrangement))
 
@@ -115,7 +126,7 @@ def _key_charts(arrangement: Arrangement) -> Iterator[Chart]:
 
 def _key_axis(arrangement: Arrangement, key: str) -> Abscissa:
     numbers, short, size = arrangement.numbers[key], arrangement.short[key], 1.0
-    label = _KEY_LABELS.get(short, "") if key.startswith(("model", "network")) else ""
+    label = _KEY_LABELS.get(short, "") if key.startswith(("model", "network", "change")) else ""
     label = "Nodes" if key == "graph.nodes" else label
     label = label or fitted(key, 50)
     if unit := arrangement.unit(key):

@@ -1,12 +1,15 @@
 """A sweep's results, as read from its folder, and the decision that they support."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from aggsim.scenarios.files.saving import data_frame
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.records import Manifest, PointRecord, Trial
 from aggsim.scenarios.sweeps.statistics import (
+    TALLIES,
     Estimate,
     estimates,
     summary_figures,
@@ -65,6 +68,15 @@ class PointResult:
     def n(self) -> int:
         """How many seeds gave a result."""
         return sum(trial.error is None for trial in self.trials)
+
+    def by_seed(self, figure: str = "score") -> dict[int, float]:
+        rows = ((trial.seed, trial_figures(trial)) for trial in self.trials if trial.error is None)
+        return {seed: row[figure] for seed, row in rows if figure in row}
+
+    def less(self, other: "PointResult", figure: str = "score") -> list[float]:
+        """Its figure less the other's, for each seed that both have."""
+        theirs = other.by_seed(figure)
+        return [own - theirs[seed] for seed, own in self.by_seed(figure).items() if seed in theirs]
 
     @property
     def notes(self) -> list[str]:
@@ -151,8 +163,35 @@ class Sweep:
             default=None,
         )
 
+    def difference(self, one: PointResult, other: PointResult, figure: str = "score") -> Estimate:
+        """One point's figure less another's, paired by seed, with its 95% interval."""
+        if not (paired := one.less(other, figure)):
+            raise InputError(f"these points share no seed that has the figure {figure!r}")
+        return Estimate.of(paired)
+
+    def to_frame(self) -> Any:
+        """A pandas data frame with a row for each trial, those of the baselines too."""
+        return data_frame(trial_rows(self.points + self.baselines, self.score_name))
+
     def __repr__(self) -> str:
         return f"Sweep({self.name!r}, points={len(self.points)}, seeds={len(self.seeds)})"
+
+
+def trial_rows(points: Sequence[PointResult], score: str) -> list[dict[str, object]]:
+    ends, rows = [f"{score}_ci95.low", f"{score}_ci95.high"], []
+    zeros = {name: 0.0 for point in points for name in point.figures if name.startswith(TALLIES)}
+    for point in points:
+        for trial in point.trials:
+            row: dict[str, object] = {
+                "seed": trial.seed,
+                "baseline": point.baseline,
+                **point.values,
+            }
+            if trial.test is not None:
+                row |= dict(zip(ends, trial.test.score.ci95 or (), strict=False))
+                row |= zeros | {"engine": trial.test.engine, "notes": " ".join(trial.test.notes)}
+            rows.append(row | trial_figures(trial) | {"error": trial.error})
+    return rows
 
 
 def point_notes(sweep: Sweep) -> list[tuple[str, str]]:

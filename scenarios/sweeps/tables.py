@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from aggsim.scenarios.files.saving import csv_text, write_atomically
-from aggsim.scenarios.sweeps.statistics import TALLIES, trial_figures
-from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep
+from aggsim.scenarios.sweeps.differences import differences
+from aggsim.scenarios.sweeps.statistics import TALLIES
+from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, trial_rows
 
 
 def write_tables(sweep: Sweep) -> None:
@@ -15,6 +16,7 @@ def write_tables(sweep: Sweep) -> None:
         baselines = _trials(sweep.baselines, leading, sweep.score_name)
         write_atomically(sweep.folder / "baselines.csv", baselines)
     write_atomically(sweep.folder / "points.csv", _points(sweep))
+    write_atomically(sweep.folder / "differences.csv", _differences(sweep))
 
 
 def _figure_names(points: Sequence[PointResult]) -> list[str]:
@@ -23,18 +25,17 @@ def _figure_names(points: Sequence[PointResult]) -> list[str]:
 
 
 def _trials(points: Sequence[PointResult], leading: list[str], score: str) -> str:
-    ends = [f"{score}_ci95.low", f"{score}_ci95.high"]
-    names, rows = _figure_names(points), []
-    zeros = {name: 0.0 for name in names if name.startswith(TALLIES)}
-    for point in points:
-        for trial in point.trials:
-            row: dict[str, object] = {"seed": trial.seed, "baseline": point.baseline}
-            if trial.test is not None:
-                row |= dict(zip(ends, trial.test.score.ci95 or (), strict=False))
-                row |= zeros | {"engine": trial.test.engine, "notes": " ".join(trial.test.notes)}
-            rows.append(row | point.values | trial_figures(trial) | {"error": trial.error})
-    trailing = [*ends, "engine", "error", "notes"]
-    return csv_text([*leading, *names, *trailing], rows)
+    trailing = [f"{score}_ci95.low", f"{score}_ci95.high", "engine", "error", "notes"]
+    return csv_text([*leading, *_figure_names(points), *trailing], trial_rows(points, score))
+
+
+def _differences(sweep: Sweep) -> str:
+    rows = [
+        {"point": d.point.title, "less": d.reference.title, **vars(d.estimate)}
+        for group in differences(sweep)
+        for d in group
+    ]
+    return csv_text(["point", "less", "n", "mean", "low", "high"], rows)
 
 
 def _interval(point: PointResult, score: str) -> str:

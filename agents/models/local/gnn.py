@@ -56,7 +56,7 @@ class LocalGnn(Gnn):
             model.build(sizes.features, width)
             with torch.no_grad():
                 model.double().eval()
-                found = at_once(first.run(traced := Tracing(), signal))
+                found = at_once(first.run(traced := Tracing(), signal.copy()))
         except USER_ERRORS as error:
             raise _explained(error) from error
         if pools := traced.read is not None:
@@ -91,7 +91,8 @@ class LocalGnn(Gnn):
         if node is not None:
             model, place = model._aggsim_part(node), place.of_node(node)
         script = Script(self._widths, self._origins, self.mean_features.numpy())
-        standardize = partial(_standardized, self.center, self.scale, self._dtype)
+        moments = (self.center, self.scale) if self.settings.standardize else None
+        standardize = partial(_standardized, moments, self._dtype)
         decide = None if self.sizes.everywhere else partial(_decided, self.head)
         return LocalProgram(model, place, script, standardize, decide, self.in_units(lambda y: y))
 
@@ -116,8 +117,9 @@ def _phases(widths: Sequence[int], width: int, origins: Sequence[int], nodes: in
     return [*rounds, Phase(after, width, None, everyone, 1), *readout]
 
 
-def _standardized(center: Tensor, scale: Tensor, dtype: torch.dtype, x: Tensor) -> Tensor:
-    return ((x - center) / scale).to(dtype)
+def _standardized(moments: tuple[Tensor, Tensor] | None, dtype: torch.dtype, x: Tensor) -> Tensor:
+    """Always a copy, as a model may change its input in place."""
+    return x.to(dtype, copy=True) if moments is None else ((x - moments[0]) / moments[1]).to(dtype)
 
 
 def _decided(head: nn.Module | None, rows: Tensor) -> Tensor:

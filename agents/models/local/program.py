@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,7 +29,9 @@ class LocalProgram:
 
     async def run(self, fabric: Any, x: Any) -> Any:
         around = Neighborhood(fabric, self.place, self.script, self.memory, self.held)
-        y: Tensor | None = await self.model.run(around, self.standardize(torch.tensor(x)))
+        y: Tensor | None = await self.model.run(
+            around, self.standardize(torch.from_numpy(np.require(x, requirements="W")))
+        )
         if not around._has_read_out:
             if not (isinstance(y, Tensor) and y.ndim == 3 and y.shape[:2] == x.shape[:2]):
                 found = [*y.shape] if isinstance(y, Tensor) else y

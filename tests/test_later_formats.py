@@ -45,7 +45,7 @@ def records_in(annotation):
 
 def unmarked_settings(record, place):
     fields = {key: f for key, f in record.model_fields.items() if LATER not in f.metadata}
-    kind = [fields[key].default for key in ("kind", "medium", "mac") if key in fields][-1:]
+    kind = [str(fields[key].default) for key in ("kind", "medium", "mac") if key in fields][-1:]
     place = ".".join([place, *kind])
     yield place, sorted(fields)
     for key, field in fields.items():

@@ -186,7 +186,11 @@ def _ruler(result: "Sweep") -> "Ruler":
 def _decision(result: "Sweep", target: float, by: "Cost") -> str:
     winner, own = (result.cheapest(target, by, baselines=both) for both in (True, False))
     ruler = _ruler(result)
-    goal = ruler.text(target) if ruler.is_share else f"{ruler.noun} {ruler.text(target)}"
+    goal = (
+        ruler.text(target)
+        if ruler.is_share
+        else f"{'a' if ruler.name == 'cost' else 'an'} {ruler.noun} of {ruler.text(target)}"
+    )
     if winner is None:
         return f"No point or baseline reaches {goal} on the validation samples."
     kind = "the baseline " if winner.baseline else ""

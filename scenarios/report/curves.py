@@ -10,6 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import offset_copy
 
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.report import chart
@@ -167,16 +168,13 @@ class Pen:
             for value in point.by_seed(self.name).values()
         ]
         if seeds:
-            self.axes.scatter(
-                [x for x, _ in seeds],
-                [y for _, y in seeds],
-                s=7,
-                color=look["color"],
-                alpha=0.45,
-                lw=0,
-                zorder=2,
-                gid="seeds",
+            # A little to the right, where the bars do not hide them.
+            beside = offset_copy(self.axes.transData, self.axes.figure, 6, units="points")  # type: ignore[arg-type]
+            dots = self.axes.scatter(
+                [x for x, _ in seeds], [y for _, y in seeds], s=9, color=look["color"], lw=0
             )
+            dots.set(alpha=0.55, zorder=2, gid="seeds")
+            dots.set_offset_transform(beside)
         # The caps tell apart the bars of lines that share a place.
         for ends, cap, what in ((upright, "_", self.ruler.name), (level, "|", "cost")):
             if ends:

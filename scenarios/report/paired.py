@@ -48,7 +48,7 @@ def _drawn(arrangement: Arrangement, groups: list[list[Difference]]) -> Figure:
                 difference.estimate,
             )
             seeds = [ruler.factor * value for value in difference.by_seed]
-            axes.plot(seeds, [row] * len(seeds), ".", color=color, ms=4, alpha=0.4, mew=0)
+            axes.plot(seeds, [row + 0.28] * len(seeds), ".", color=color, ms=6, alpha=0.55, mew=0)
             axes.plot(ruler.factor * paired.mean, row, "o", color=color, ms=5)
             if paired.low is not None and paired.high is not None:
                 axes.hlines(
@@ -57,7 +57,7 @@ def _drawn(arrangement: Arrangement, groups: list[list[Difference]]) -> Figure:
         axes.axvline(0, color=chart.MUTED, lw=0.8)
         axes.set_yticks(range(len(group)), [fitted(name(d.point, keys), 36) for d in group])
         axes.set_ylim(len(group) - 0.5, -0.5)
-        axes.set_title(fitted(f"Less {name(best, arrangement.varied)}", 56), loc="left")
+        axes.set_title(fitted(f"Each minus: {name(best, arrangement.varied)}", 56), loc="left")
         axes.grid(axis="x")
     panels[-1].set_xlabel(f"Difference in test {ruler.noun}" + " (points)" * ruler.is_share)
     chart.add_footnote(figure, [seeds_note(arrangement.most_seeds, "bars"), "A dot is one seed."])

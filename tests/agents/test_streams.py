@@ -328,7 +328,7 @@ def test_a_message_exactly_at_its_deadline_counts_years_into_a_stream():
     assert {(o.latency_ns, o.ledger.filled) for o in r.agents()} == {(7_000_000, 0)}
 
 
-@pytest.mark.parametrize("fill", ["zero", "hold", "renormalize"])
+@pytest.mark.parametrize("fill", ["zero", "hold", "renormalize", "own"])
 @pytest.mark.parametrize(
     ("codec", "prune"), [("float64", False), ("float64", True), ("int6", False)]
 )
@@ -352,7 +352,7 @@ class TestTrainingThroughTheNetwork:
 
     def test_a_stream_is_rehearsed_as_the_agents_run_it(self, fill, codec, prune, monkeypatch):
         r, lossy, engine = self.rehearsed(STREAMING, 1.0, fill, codec, prune)
-        program, ticks, keys = r.model.program(), lossy.ticks(), through_network.keys
+        program, ticks, keys = r.model.program(), lossy.ticks(r.samples()), through_network.keys
         for tick, outcome in enumerate(engine.run(r.samples())):
             # The agents draw by a round's number in the stream.
             monkeypatch.setattr(

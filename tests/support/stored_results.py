@@ -3,7 +3,8 @@
 from itertools import product
 
 from aggsim.scenarios.runs.results import Details, Inference, Summary
-from aggsim.scenarios.runs.run_folder import Run, save_run
+from aggsim.scenarios.runs.run import Run
+from aggsim.scenarios.runs.run_folder import save_run
 from aggsim.scenarios.sweeps.records import Manifest, PointRecord, Trial
 from aggsim.scenarios.sweeps.store import Store
 

@@ -44,7 +44,11 @@ def test_fit_keeps_the_best_validation_epoch_and_not_the_last():
     # Training pulls toward class 0 and validation wants class 1, so every epoch is worse.
     parts = Lesson(forward, np.zeros(4, int)), Lesson(forward, np.ones(4, int))
     fit(
-        module, *parts, TrainingSettings(epochs=5), 0, lambda: history.append(module.bias[0].item())
+        module,
+        *parts,
+        TrainingSettings(epochs=5),
+        0,
+        lambda _: history.append(module.bias[0].item()),
     )
     assert history == pytest.approx([0.001, 0.002, 0.003, 0.004, 0.005], rel=0.01)
     assert module.bias[0].item() == history[0]
@@ -56,7 +60,7 @@ def test_sharing_a_pass_between_like_samples_leaves_the_gradient_as_it_is():
     registers = form.all_first_registers(r.samples)[np.arange(30) % 4]
     batch = np.array([0, 4, 1, 8, 7, 3])
     outputs = (
-        training._on_registers(form, registers)(batch),
+        training._lesson(form, r.samples, registers).forward(batch),
         form.forward(Diffused(registers[batch])),
     )
     shared, plain = (torch.autograd.grad((out**2).sum(), r.model.parameters()) for out in outputs)

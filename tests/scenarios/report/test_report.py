@@ -95,10 +95,11 @@ def test_a_real_sweep_draws_what_its_csv_holds(tmp_path):
     costs |= {"latency": "latency_s.mean", "by-model-stages-0-q": Q}
     costs |= {"worst-node-bytes": "worst_node_bytes"}
     made = {path.name for path in (tmp_path / "figures").iterdir()}
-    assert made == {f"accuracy-{cost}.{kind}" for cost in costs for kind in ("svg", "png")}
+    names = [*(f"accuracy-{cost}" for cost in costs), "differences"]
+    assert made == {f"{name}.{kind}" for name in names for kind in ("svg", "png")}
     assert imread(tmp_path / "figures" / "accuracy-rounds.png").shape[1] == 1500
     links = re.findall(r'(?:src|href)="([^"]*)"', (tmp_path / "report.html").read_text("utf-8"))
-    assert len(links) == 18 and all(link.startswith(("data:", "figures/")) for link in links)
+    assert len(links) == 21 and all(link.startswith(("data:", "figures/")) for link in links)
 
     rows = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
     drawn = figures(sweep_page(tmp_path))

@@ -3,9 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from scipy.sparse import coo_array
 
 from aggsim.agents.engines.choice import check_lossy_training
 from aggsim.agents.fabric import Model
@@ -24,7 +22,7 @@ from aggsim.agents.models.moving_form import central_form
 from aggsim.agents.models.settings import PYG, LocalSettings, ModelSettings, StreamingSettings
 from aggsim.agents.selection.rules import select
 from aggsim.agents.setup.deployment import Deployment, answers_back, routes_for
-from aggsim.agents.setup.moving import TAKES_MEAN, check_moving
+from aggsim.agents.setup.moving import TAKES_MEAN
 from aggsim.agents.setup.routes import Routes
 from aggsim.agents.setup.shift import shift_operator
 from aggsim.agents.setup.weights import LinkWeights
@@ -32,15 +30,12 @@ from aggsim.agents.training.calibration import sent_signals
 from aggsim.agents.training.fitting import seeded_torch
 from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.scenarios.config.scenario import Scenario
-from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.runs.compatibility import check_compatible, check_in_order
+from aggsim.scenarios.runs.networks import links_of, network_on
 from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.tasks.control import Mission
-from aggsim.simulator.base.arrays import Floats, Ints, Sparse
+from aggsim.simulator.base.arrays import Ints, Sparse
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.settings import to_ns
-from aggsim.simulator.clock import NEVER
-from aggsim.simulator.moving_topology import MovingTopology
-from aggsim.simulator.network import Network
 from aggsim.simulator.topology import Topology
 
 # So many training samples give a merged readout's quantizer its span.
@@ -66,18 +61,11 @@ class Experiment:
         """`selected` is given where a stored model has made the choice already."""
         graph, sizes = problem.graph, problem.task.sizes
         scenario = scenario.model_copy(update={"model": scenario.model.for_task(sizes)})
-        model, stack, collects = (
-            scenario.model,
-            scenario.protocol.stack(),
-            scenario.role == "collect",
-        )
-        _check_stream(scenario, problem, isinstance(model, StreamingSettings))
-        if isinstance(model, LocalSettings):
-            _check_local_fits(scenario, problem)
-        elif graph.motion is not None:
-            check_moving(stack, model.shift, model.phases([0, 1], sizes), collects)
+        check_compatible(scenario, problem)
+        model, stack = scenario.model, scenario.protocol.stack()
+        collects = scenario.role == "collect"
         shift = shift_operator(graph.adjacency, model.shift, stale and stale.adjacency)
-        topology, own = _links(graph)
+        topology, own = links_of(graph)
         if sizes.everywhere:
             selected, sinks = [*range(graph.nodes)], []
             if collects:
@@ -87,7 +75,7 @@ class Experiment:
         else:
             selected = selected or _ranked(scenario, problem, topology, shift)
             sinks = selected[:1]
-        network = _network(scenario, graph, topology, own, sinks)
+        network = network_on(scenario, graph, topology, own, sinks)
         for node in network.faults.slowdown.keys() - set(selected):
             raise InputError(
                 f"network.faults.slow: node {graph.labels[node]!r} is not selected, so it computes "
@@ -95,7 +83,8 @@ class Experiment:
             )
         if isinstance(model, LocalSettings):
             traced = _local_gnn(scenario, problem, selected, LinkWeights(shift, topology))
-            _check_stream(scenario, problem, traced.remembers)
+            if traced.remembers:
+                check_in_order(scenario, problem)
             if not is_trained:
                 traced.check_local(problem.probe)
             phases = traced.phases
@@ -189,47 +178,6 @@ def _local_gnn(
         )
 
 
-def _check_local_fits(scenario: Scenario, problem: Problem) -> None:
-    model = scenario.model
-    assert isinstance(model, LocalSettings)
-    refusals = {
-        'model.kind: where nodes move, use "streaming" or "aggregation"': problem.graph.motion,
-        'protocol.prune: it applies only to the kind "aggregation"': scenario.protocol.prune
-        and scenario.role != "collect",
-        "gnn: a trained module is run as it is, so it cannot have model.nodes, model.standardize "
-        "or training.through_network; to train its class, set model.module": (
-            model.is_given
-            and (model.nodes != 1 or model.standardize or scenario.training.through_network)
-        ),
-        "model.nodes: the graph has fewer": model.ranked > problem.graph.nodes,
-    }
-    for refusal in (refusal for refusal, holds in refusals.items() if holds):
-        raise InputError(refusal)
-
-
-def _network(
-    scenario: Scenario, graph: Graph, topology: Topology, own: dict[str, Floats], sinks: list[int]
-) -> Network:
-    # Nodes that move are placed anew in each tick.
-    places = [np.zeros((graph.nodes, 2))] * 2 if topology.moves else [graph.positions, graph.meters]
-    roles = {"sink": sinks[0]} if sinks else {}
-    return Network(
-        topology, scenario.network, own, graph.trace, roles, scenario.network.meters(*places)
-    )
-
-
-def _links(graph: Graph) -> tuple[Topology, dict[str, Floats]]:
-    """With what the graph says of each, in the topology's order."""
-    if graph.motion is not None:
-        return MovingTopology(graph.labels, graph.motion.radius), {}
-    entries = coo_array(graph.adjacency)
-    between = entries.row != entries.col
-    senders, receivers = (end[between].astype(np.int64) for end in entries.coords)
-    topology = Topology(graph.labels, senders, receivers)
-    order = np.argsort(topology.link_numbers(senders, receivers))
-    return topology, {key: values[between][order] for key, values in graph.link_values.items()}
-
-
 def _ranked(scenario: Scenario, problem: Problem, topology: Topology, shift: Sparse) -> list[int]:
     """The nodes that `model.selection` chooses and then, if all take part, the others."""
     model, adjacency = scenario.model, problem.graph.adjacency
@@ -243,22 +191,3 @@ def _ranked(scenario: Scenario, problem: Problem, topology: Topology, shift: Spa
             raise InputError(f"model.sink: node {model.sink!r} is not in the list model.selection")
         chosen = [*dict.fromkeys([sink, *chosen])][: len(chosen)]
     return [*dict.fromkeys([*chosen, *range(topology.nodes)])] if model.takes_all else chosen
-
-
-def _check_stream(scenario: Scenario, problem: Problem, remembers: bool) -> None:
-    task = problem.task
-    if remembers:
-        if task.period_s is None:
-            raise InputError(
-                f'model.kind = "{scenario.model.kind}" needs a stream; set task.period'
-            )
-        if getattr(scenario.task, "split", None) == "random":
-            raise InputError(
-                'task.split: a streaming model needs its samples in order; use "chronological"'
-            )
-    ticks = task.test.ticks if isinstance(task, Mission) else max(len(task.valid), len(task.test))
-    if task.period_s and ticks * to_ns(task.period_s) >= NEVER // 2:
-        raise InputError(
-            f"task.period: {ticks:,} ticks of {task.period_s:g} s are over the limit of 18 years; "
-            "a shorter period will do, if it has room for the rounds"
-        )

@@ -26,7 +26,7 @@ def any_protocol(rng):
     if name != "sync":
         protocol |= {"timeout": 0.06, "retries": pick(rng, 0, 0, 2)}
     if name not in ("gossip", "triggered"):
-        protocol["fill"] = pick(rng, "zero", "hold", "renormalize")
+        protocol["fill"] = pick(rng, "zero", "hold", "renormalize", "own")
     if protocol["reroute"] or "readout_retries" in protocol:
         protocol["retry_after"] = pick(rng, 0.02, 0.2)
     return protocol

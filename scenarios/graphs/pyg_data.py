@@ -64,17 +64,34 @@ def data_edges(data: Any, keys: EdgeKeys) -> Edges:
     return edges if keys.directed is not None or directed else edges.only(ends[0] <= ends[1])
 
 
-def edge_attributes(data: Any, graph: Graph) -> Callable[[Ints, Ints], Any] | None:
-    """From senders and receivers, by their places in `graph`, to their rows of `edge_attr`."""
-    if not is_data(data) or getattr(data, "edge_attr", None) is None:
+def other_tensors(data: Any, graph: Graph) -> Callable[[Ints, Ints], Any] | None:
+    """From senders and receivers, by their places in `graph`, to the tensors that a model may read.
+
+    Those are by name, for the edges and for the nodes. Labels and masks are not among them.
+    """
+    if not is_data(data):
         return None
+    taken = ("x", "y", "edge_index", "edge_weight", "batch")
+    tensors = {
+        name: value.detach().cpu()
+        for name, value in data
+        if hasattr(value, "detach") and value.ndim and name not in taken and "mask" not in name
+    }
     ends, labels, nodes = array_of(data, "edge_index"), np.array(graph.labels), data.num_nodes
+    by_edge = {
+        n: t
+        for n, t in tensors.items()
+        if len(t) == ends.shape[1] and (len(t) != nodes or "edge" in n)
+    }
+    by_node = {n: t[labels] for n, t in tensors.items() if len(t) == nodes and n not in by_edge}
     numbers = csr_array((np.arange(1, ends.shape[1] + 1), tuple(ends)), (nodes, nodes))
 
     def attributes(senders: Ints, receivers: Ints) -> Any:
         rows = numbers[labels[senders], labels[receivers]] - 1
-        if (rows < 0).any():
-            raise InputError("graph: some links are not in the Data, and so have no edge_attr")
-        return data.edge_attr.detach().cpu()[rows]
+        if by_edge and (rows < 0).any():
+            raise InputError(
+                f"graph: some links are not in the Data, and so have no {min(by_edge)}"
+            )
+        return {name: tensor[rows] for name, tensor in by_edge.items()}, by_node
 
     return attributes

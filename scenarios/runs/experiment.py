@@ -86,7 +86,7 @@ class Experiment:
             if traced.remembers:
                 check_in_order(scenario, problem)
             if not is_trained:
-                traced.check_local(problem.probe)
+                traced.check_local(problem.probes)
             phases = traced.phases
         else:
             phases = model.phases(selected, sizes)
@@ -174,7 +174,12 @@ def _local_gnn(
     with seeded_torch(scenario.seed):
         model = unbuilt(scenario.model, problem.gnn, problem.attributes)
         return LocalGnn(
-            scenario.model, selected, problem.task.sizes, model, Place.whole(weights), problem.probe
+            scenario.model,
+            selected,
+            problem.task.sizes,
+            model,
+            Place.whole(weights),
+            problem.probes[1:],
         )
 
 

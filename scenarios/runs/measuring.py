@@ -22,6 +22,7 @@ from aggsim.scenarios.runs.flying import Airfield, Flight
 from aggsim.scenarios.runs.progress import bar
 from aggsim.scenarios.runs.results import CENTRAL
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.moving_topology import MovingTopology
 from aggsim.simulator.topology import Topology
 from aggsim.simulator.wire.codecs import CODECS
@@ -91,16 +92,29 @@ def measure(
         from aggsim.agents.engines.batch.engine import BatchEngine
     runner = BatchEngine(deployment, model, seed) if batched else agents
     outcomes = []
-    with bar("Simulating", len(samples), progress) as advance:
-        for outcome in runner.run(samples, first_number):
-            outcomes.append(outcome)
-            advance()
-    # Run on the whole graph, a local model proves nothing about locality. So it is always audited.
-    if batched and (engine == "auto" or isinstance(gnn, LocalGnn)):
-        audits = min(audits, 1) if isinstance(gnn, LocalGnn) else audits
-        _audit(experiment, agents, samples, outcomes, first_number, audits)
+    try:
+        with bar("Simulating", len(samples), progress) as advance:
+            for outcome in runner.run(samples, first_number):
+                outcomes.append(outcome)
+                advance()
+        # On the whole graph, a local model proves nothing about locality. So it is always audited.
+        if batched and (engine == "auto" or isinstance(gnn, LocalGnn)):
+            audits = min(audits, 1) if isinstance(gnn, LocalGnn) else audits
+            _audit(experiment, agents, samples, outcomes, first_number, audits)
+    except (InputError, RuntimeError):
+        _suspect(gnn, samples, len(outcomes) % len(samples))
+        raise
     central = experiment.central(gnn).all_logits(samples)
     outputs = _outputs(outcomes, central)
+    if deployment.stack.codec in (CODECS["float32"], CODECS["float64"]):
+        whole = [
+            n
+            for n, o in enumerate(outcomes)
+            if o.readout_complete and not (o.ledger.filled or o.stall)
+        ]
+        errors = np.abs(outputs - central).reshape(len(central), -1).max(axis=1)[whole]
+        if errors.max(initial=0) > 1e-5 * max(1, np.abs(central).max()):
+            _suspect(gnn, samples, whole[errors.argmax()])
     estimates, counted = outputs, slice(samples.warm_up, None)
     if gnn.sizes.numbers:
         estimates = _stood_in(
@@ -118,6 +132,12 @@ def measure(
         agents.energy_j / count,
         _mean_links(deployment.network.topology, samples),
     )
+
+
+def _suspect(gnn: Gnn, samples: Samples, index: int) -> None:
+    """Something is amiss. A model that is not local at only some nodes would explain it."""
+    if isinstance(gnn, LocalGnn):
+        gnn.check_local(samples.signals(np.array([index])), everywhere=True)
 
 
 def _in_flight(

@@ -30,6 +30,10 @@ def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str
         *problem.task.notes,
         *_on_links(experiment.scenario, problem, deployment),
         *_on_streams(experiment, model, measured),
+        *(
+            f"The module's forward has no argument {name}, so it does not see the graph's."
+            for name in getattr(getattr(model, "local", None), "withheld", ())
+        ),
         *[_SHARED_FLOOR] * has_shared_floor(model),
         *_on_timing(deployment, measured),
         *_on_rounding(deployment, measured),

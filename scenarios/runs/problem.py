@@ -12,7 +12,7 @@ import numpy as np
 from aggsim.scenarios.config.scenario import Scenario, Table, TaskSettings, section
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.moving import Swarm
-from aggsim.scenarios.graphs.pyg_data import edge_attributes, is_data
+from aggsim.scenarios.graphs.pyg_data import is_data, other_tensors
 from aggsim.scenarios.graphs.settings import PythonGraph
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
 from aggsim.scenarios.tasks.control import ControlKeys, Mission
@@ -96,7 +96,7 @@ class Problem:
 
     graph: Graph
     task: Task | Mission
-    # For a PyG model: a trained module, and the edges' attributes.
+    # For a PyG model: a trained module, and the other tensors of a Data.
     gnn: Any = None
     attributes: Callable[[Ints, Ints], Any] | None = None
 
@@ -128,12 +128,12 @@ class Problem:
             graph = source.adopt(supplied.graph) if adopted else source.build(seed)  # type: ignore[union-attr]
             own = supplied.signals is not None
             if isinstance(task, NodesTask) and is_data(supplied.graph) and not own:
-                built = task.adopt(graph, seed, supplied.graph, supplied.gnn is not None)
+                built = task.adopt(graph, supplied.graph, supplied.gnn is not None)
             else:
                 built = supplied.task(task, graph, seed) if own else task.build(graph, seed)
         built = replace(built, period_s=task.period or built.period_s)
         built = built if graph.motion is None else built.in_motion(graph.motion)
-        return cls(graph, built, supplied.gnn, edge_attributes(supplied.graph, graph))
+        return cls(graph, built, supplied.gnn, other_tensors(supplied.graph, graph))
 
     @property
     def score_name(self) -> str:
@@ -146,11 +146,12 @@ class Problem:
         )
 
     @property
-    def probe(self) -> Floats:
-        """[1, nodes, features], to try a model on. A task's own may be mostly zeros."""
-        sizes, rng = self.task.sizes, np.random.default_rng(0)
-        first = self.task.train.signals(np.zeros(1, np.int64)) if isinstance(self.task, Task) else 0
-        return first + rng.random((1, sizes.nodes, sizes.features)) * (np.std(first) or 1) / 2
+    def probes(self) -> Floats:
+        """[2, nodes, features], to try a model on: a real sample, and one without its zeros."""
+        assert isinstance(self.task, Task)
+        real = self.task.train.signals(np.zeros(1, np.int64))
+        noise = np.random.default_rng(0).random(real.shape) * (real.std() or 1) / 2
+        return np.concatenate([real, real + noise])
 
     @property
     def labels_digest(self) -> str:

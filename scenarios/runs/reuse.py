@@ -27,7 +27,9 @@ def with_model(supplied: Supplied, source: ModelSource | None) -> Supplied:
     if source is None:
         return supplied
     if isinstance(source, Trained):
-        gnn = source.module if getattr(source.model.settings, "is_given", False) else supplied.gnn
+        if supplied.gnn is not None:
+            raise InputError("pass a module as gnn=, or a run's model as model=, but not both")
+        gnn = source.module if getattr(source.model.settings, "is_given", False) else None
         return replace(supplied, model=source.stored(), cnn=supplied.cnn or source.cnn, gnn=gnn)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
@@ -47,7 +49,8 @@ def fitted_to(stored: Stored, draft: Draft, changes: Mapping[str, Any], named: b
     model, code = stored.record.model, _code_key(stored)
     own = {"model": model, "training": stored.record.provenance.training}
     tables = {name: settings.model_dump(exclude_none=True) for name, settings in own.items()}
-    given = section(draft.table, "model") if named else {}
+    kinds = {key: changes[key] for key in ("model", "model.kind", "model.module") if key in changes}
+    given = section(draft.changed(kinds).table, "model") if named else {}
     if (
         given
         and code != "kind"
@@ -139,4 +142,7 @@ def _check_fit(stored: Stored, problem: Problem, transfer: bool, own_cnn: bool) 
         raise InputError(f"{name}: this model has outputs at {where}, unlike the task")
     if not fits:
         what = "classes" if task.classes else "targets"
+        what = (
+            "columns of features" if task.by_node and provenance.meaning != task.meaning else what
+        )
         raise InputError(f"{name}: this model was trained for other {what} than the task's")

@@ -61,6 +61,12 @@ class Run:
         graph = nx.from_scipy_sparse_array(
             own.adjacency, create_using=nx.DiGraph if own.directed else nx.Graph
         )
+        network = self._kept.deployed.deployment.network
+        if not self._kept.deployed.scenario.change.aware:  # links that nodes only believe in
+            dead = network.links.loss == 1
+            graph.remove_edges_from(
+                zip(network.topology.senders[dead], network.topology.receivers[dead], strict=True)
+            )
         if own.positions is not None:
             nx.set_node_attributes(graph, dict(enumerate(own.positions.tolist())), "pos")
         return nx.relabel_nodes(graph, dict(enumerate(own.labels)))

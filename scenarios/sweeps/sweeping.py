@@ -55,7 +55,7 @@ def run_sweep(
         seeds=sorted({*range(first, first + seeds), *(stored.seeds if stored else ())}),
         points=[point.record for point in points],
         versions=stored.versions if stored else versions(),
-        notes=planner.left_out,
+        notes=[*dict.fromkeys(planner.left_out)],
         aliases=identities.aliases,
     )
     with store.locked():

@@ -1,6 +1,8 @@
 """One graph, one reading at each node, and labels that are split by node, as in Cora."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -49,6 +51,8 @@ class NodesTask(TaskKeys, TableKeys):
     label: str = "label"
     split: str = "split"
     ignore: list[str] = Field(default_factory=list)
+    # One more way to write that a node has no label.
+    missing_label: str | int | None = None
     # A column that lists the positions of the ones among binary features.
     ones: str | None = None
     # Whether each node's features are divided by the sum of their sizes.
@@ -74,15 +78,21 @@ class NodesTask(TaskKeys, TableKeys):
             )
         order, notes = match_names(names, graph, self.path)
         taken = {node, label, split, *(table.chosen(name, "task.ignore") for name in self.ignore)}
-        classes, labels = _classes(table, label)
+        classes, labels = _classes(table, label, self.missing_label)
         masks = {} if split is None else {p: m[order] for p, m in _masks(table, split).items()}
-        x = self._features(table, taken)[order]
-        return self._task(x, classes, labels[order], masks, seed, [*table.notes, *notes])
+        if "-1" in map(str, classes):
+            notes.append(
+                "-1 counts as a class. If it stands for none, set task.missing_label = -1."
+            )
+        x, columns = self._features(table, taken)
+        task = self._task(x[order], classes, labels[order], masks, [*table.notes, *notes])
+        return replace(task, meaning=json.dumps(columns))
 
-    def adopt(self, graph: Graph, seed: int, data: Any, is_trained: bool) -> Task:
+    def adopt(self, graph: Graph, data: Any, is_trained: bool) -> Task:
         """A model that `is_trained` needs no nodes to be set aside for that."""
-        if self.path is not None:
-            raise InputError("task.path cannot be set when a Data gives the task")
+        for key in ("path", "node", "label", "split", "ignore", "missing_label", "ones"):
+            if getattr(self, key) != getattr(NodesTask(), key):
+                raise InputError(f"task.{key} cannot be set when a Data gives the task")
         x, y, nodes = array_of(data, "x"), array_of(data, "y"), [*graph.labels]
         if x is None or y is None or not x.shape[:1] == y.shape[:1] == (data.num_nodes,):
             raise InputError(
@@ -104,19 +114,19 @@ class NodesTask(TaskKeys, TableKeys):
         if is_trained:
             everyone = np.ones(len(nodes), bool)
             notes += ["The Data has no test_mask, so all nodes are scored."] * ("test" not in masks)
-            masks = dict.fromkeys(_PARTS, masks.get("test", everyone)) | masks
+            rest = ~masks.setdefault("test", everyone)
+            masks = dict.fromkeys(_PARTS, rest if rest.any() else everyone) | masks
         if y.dtype.kind == "f":
-            return self._task(x.astype(float), (), y, masks, seed, notes)
+            return self._task(x.astype(float), (), y, masks, notes)
         if y.shape[1] > 1 or y.max() >= _MOST_CLASSES:
             raise InputError(
                 f"graph: the Data's y should be floats, or one class below {_MOST_CLASSES}"
             )
         labels = np.maximum(y[:, 0].astype(np.int64), -1)
-        return self._task(
-            x.astype(float), tuple(range(labels.max() + 1)), labels, masks, seed, notes
-        )
+        return self._task(x.astype(float), tuple(range(labels.max() + 1)), labels, masks, notes)
 
-    def _features(self, table: Sheet, taken: set[int | None]) -> Floats:
+    def _features(self, table: Sheet, taken: set[int | None]) -> tuple[Floats, list[str]]:
+        """With the names of their columns."""
         parts = []
         if self.ones is not None:
             taken.add(column := table.chosen(self.ones, "task.ones"))
@@ -133,11 +143,13 @@ class NodesTask(TaskKeys, TableKeys):
             parts.append(np.zeros((len(table), width)))
             for row, some in enumerate(places):
                 parts[0][row, some] = 1
-        # pandas and R write their row index under an empty name.
-        others = [k for k, name in enumerate(table.header or ()) if name and k not in taken]
+        # pandas and R write their row index under an empty name, which pandas may then rename.
+        names = {k: n for k, n in enumerate(table.header or ()) if n not in ("", "Unnamed: 0")}
+        others = [column for column in names if column not in taken]
         if not (others or parts):
             raise InputError(f"{table.origin}: there is no column of features")
-        return np.hstack([*parts, *([table.finite(others, "a feature")] if others else [])])
+        parts += [table.finite(others, "a feature")] if others else []
+        return np.hstack(parts), [names[column] for column in others]
 
     def _task(
         self,
@@ -145,22 +157,21 @@ class NodesTask(TaskKeys, TableKeys):
         classes: tuple[int | str, ...],
         labels: Labels,
         masks: Mapping[str, Mask],
-        seed: int,
         notes: list[str],
     ) -> Task:
         if self.normalize:
             x = x / np.maximum(np.abs(x).sum(axis=1, keepdims=True), 1e-300)
         given = known(labels).reshape(len(x), -1).any(axis=1)
-        if not masks:
-            ranks = stream(seed, "split").permutation(len(x)) / len(x)
+        if lacking := [part for part in _PARTS if not np.any(masks.get(part, False))]:
             masks = {
-                "train": ranks < 0.6,
-                "valid": (ranks >= 0.6) & (ranks < 0.8),
-                "test": ranks >= 0.8,
+                **masks,
+                **_dealt(given & ~np.any([given & False, *masks.values()], 0), lacking),
             }
-            notes.append("There is no split, so the nodes were split at random: 60%, 20% and 20%.")
+            notes.append(f"The unmarked nodes were dealt at random to {', '.join(lacking)}.")
         for part in (p for p in _PARTS if not (masks.get(p, False) & given).any()):
-            raise InputError(f"task: no node that has a label is marked for {part}")
+            raise InputError(
+                f"task: no node that has a label is left for {part} (in a Data, {_PARTS[part]})"
+            )
         if shared := int((masks["test"] & (masks["train"] | masks["valid"])).sum()):
             notes.append(
                 f"Of the test nodes, {counted(shared, 'node')} also serve to train or to choose."
@@ -175,9 +186,20 @@ class NodesTask(TaskKeys, TableKeys):
         return Task(classes, *samples, tuple(notes), by_node=True)
 
 
-def _classes(table: Sheet, column: int) -> tuple[tuple[int | str, ...], Labels]:
+def _dealt(free: Mask, parts: list[str]) -> dict[str, Mask]:
+    """Training gets three shares. The seed has no say, or a model would be tested on what it saw."""
+    turns = [part for part in parts for _ in range(3 if part == "train" else 1)]
+    nodes = stream(0, "split").permutation(np.flatnonzero(free))
+    dealt = np.full(len(free), "", object)
+    dealt[nodes] = np.resize(turns, len(nodes))
+    return {part: dealt == part for part in parts}
+
+
+def _classes(table: Sheet, column: int, missing: object) -> tuple[tuple[int | str, ...], Labels]:
     cells = np.array(table.columns[column], object)
-    given = ~np.isin(cells, ["", "NA", "NaN", "nan"])
+    given = ~np.isin(
+        cells, ["", "NA", "N/A", "NaN", "nan", "?", "" if missing is None else str(missing)]
+    )
     names, places = numbered(cells[given].tolist())
     if alike := look_alikes(names):
         raise InputError(f"{table.origin}: are {brief(alike[0])} and {brief(alike[1])} one class?")

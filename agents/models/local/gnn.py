@@ -100,8 +100,9 @@ class LocalGnn(Gnn):
     def is_shared(self) -> bool:
         return self.head is None and not self.own_weights
 
-    def check_local(self, signal: Floats) -> None:
-        check_local(self.program, signal)
+    def check_local(self, signals: Floats, everywhere: bool = False) -> None:
+        for signal in signals:
+            check_local(self.program, signal[None], everywhere)
 
     @property
     def own_weights(self) -> dict[str, str]:

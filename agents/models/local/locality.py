@@ -42,14 +42,19 @@ class _Alone(Tracing):
 
 
 @torch.no_grad()
-def check_local(program_for: Callable[[int | None], LocalProgram], signal: Floats) -> None:
-    """`signal` is one sample, [1, nodes, features]."""
+def check_local(
+    program_for: Callable[[int | None], LocalProgram], signal: Floats, on_all: bool
+) -> None:
+    """`signal` is one sample, [1, nodes, features]. It tries some nodes, or else all."""
     whole, central = program_for(None), Tracing()
     expected, place = at_once(whole.run(central, signal)), whole.place
     if not expected.isfinite().all():
         raise InputError("model: its outputs are not finite, even when it is run centrally")
+    if not _same(at_once(program_for(None).run(Tracing(), signal)), expected):
+        raise InputError("model: it is random even in eval mode, as dropout is without training=")
     order = np.argsort(np.diff(place.starts), kind="stable")
-    some = order[np.linspace(0, len(order) - 1, _MOST_NODES).astype(int)].tolist()
+    count = len(order) if on_all else _MOST_NODES
+    some = order[np.linspace(0, len(order) - 1, count).round().astype(int)].tolist()
     origins = {node: rank for rank, node in enumerate(whole.script.origins)}
 
     def alone(node: int) -> None:
@@ -139,5 +144,5 @@ def _refusal(error: BaseException, culprit: str | None) -> InputError:
     return InputError(
         f"model: it is not local. On a node that has only its own features and its neighbors' "
         f"messages, {culprit or 'its own code'} {what} on the whole graph. Does it use the rows, "
-        "number or order of other nodes?"
+        "number or order of other nodes, other than through propagate or the fabric?"
     )

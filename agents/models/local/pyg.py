@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -81,11 +82,6 @@ class Pyg(Model):
             answers.append(await getattr(fabric, name)(own))
         return None
 
-    def unintercepted(self, x: Tensor) -> Tensor:
-        """PyG's own forward on the whole graph."""
-        with _default_dtype(x.dtype):
-            return self._call(x)
-
     def _forward(self, x: Tensor, ask: Ask) -> Tensor:
         asked = []
 
@@ -104,22 +100,51 @@ class Pyg(Model):
             )
         return self._view.own(out.reshape(len(out), -1))
 
+    @property
+    def withheld(self) -> list[str]:
+        """What the edges have, and `forward` has no argument for."""
+        has = {*self._whole.one.by_edge} - (
+            {"edge_weight"} if not self._whole.is_weighted else set()
+        )
+        return [] if self._takes_data else sorted(has - self._arguments.keys())
+
+    @cached_property
+    def _arguments(self) -> Mapping[str, inspect.Parameter]:
+        return dict(inspect.signature(self.module.forward).parameters)
+
+    @cached_property
+    def _required(self) -> list[str]:
+        plain = (p for p in self._arguments.values() if p.kind is p.POSITIONAL_OR_KEYWORD)
+        return [p.name for p in plain if p.default is p.empty]
+
+    @property
+    def _takes_data(self) -> bool:
+        return (
+            next(iter(self._arguments), "") in ("data", "batch", "graph")
+            and len(self._required) < 2
+        )
+
     def _call(self, x: Tensor) -> Tensor:
-        rows, (ends, weights, attr) = self._view.rows(x), self._view.edges(len(x))
-        batch = torch.arange(len(x)).repeat_interleave(len(rows) // len(x))
-        attr = attr.to(x.dtype) if attr is not None and attr.is_floating_point() else attr
-        given = {"edge_weight": weights.to(x.dtype), "edge_attr": attr, "batch": batch}
-        first, *others = inspect.signature(self.module.forward).parameters.values()
-        required = {
-            p.name for p in others if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD
+        rows, (ends, by_edge, by_node) = self._view.rows(x), self._view.shown(len(x))
+        if not self._whole.is_weighted:
+            if "edge_weight" not in self._required:
+                del by_edge["edge_weight"]
+            elif "edge_attr" in by_edge and "edge_attr" not in self._arguments:
+                raise InputError(
+                    "model: forward needs edge_weight, and the Data has none; if edge_attr holds "
+                    'the weights, set graph.weight = "edge_attr"'
+                )
+        given = {
+            n: t.to(x.dtype) if t.is_floating_point() else t for n, t in (by_edge | by_node).items()
         }
-        if not (self._whole.is_weighted or "edge_weight" in required):
-            given["edge_weight"] = None
-        if first.name in ("data", "batch", "graph") and not required:
+        given["batch"] = torch.arange(len(x)).repeat_interleave(len(rows) // len(x))
+        if self._takes_data:
             out = self.module(Data(x=rows, edge_index=ends, **given))
         else:
-            names = [p.name for p in others[1:] if given.get(p.name) is not None]
-            out = self.module(rows, *[ends][: len(others)], **{name: given[name] for name in names})
+            _, *others = self._arguments
+            named = {name: given[name] for name in others if name in given}
+            positional = [ends] if others and others[0] not in named else []
+            out = self.module(rows, *positional, **named)
         if not isinstance(out, Tensor):
             raise InputError(f"model: forward should return one tensor, not a {type(out).__name__}")
         return out
@@ -139,10 +164,11 @@ def private_copy(module: nn.Module) -> nn.Module:
 
 @contextmanager
 def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    """So that tensors that the module makes along the way fit its weights."""
+    """So that tensors that the module makes along the way, also by `float()`, fit its weights."""
     before = torch.get_default_dtype()
     torch.set_default_dtype(dtype)
     try:
-        yield
+        with patch.object(Tensor, "float", lambda tensor: tensor.to(dtype)):
+            yield
     finally:
         torch.set_default_dtype(before)

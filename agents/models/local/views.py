@@ -13,16 +13,17 @@ from aggsim.agents.models.local.place import Place
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import InputError
 
-# From senders and receivers to the attributes of the edges between them.
-Attributes = Callable[[Ints, Ints], Tensor]
+Named = dict[str, Tensor]
+# From senders and receivers to a Data's other tensors: for those edges, and for the nodes.
+Attributes = Callable[[Ints, Ints], tuple[Named, Named]]
 
 
-class EdgeSet(NamedTuple):
-    """As PyG names them, self-loops included."""
+class Shown(NamedTuple):
+    """All that a module gets but x, under PyG's names. Self-loops are edges too."""
 
     edge_index: Tensor
-    edge_weight: Tensor
-    edge_attr: Tensor | None
+    by_edge: Named
+    by_node: Named
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +34,20 @@ class Whole:
     attributes: Attributes | None
 
     @cached_property
-    def _edges(self) -> EdgeSet:
+    def one(self) -> Shown:
         place, loops = self.place, np.flatnonzero(self.place.diagonal)
         ends = np.concatenate([[place.senders, place.receivers], [loops, loops]], axis=1)
         weights = torch.tensor(np.concatenate([place.weights, place.diagonal[loops]]))
-        return EdgeSet(torch.tensor(ends), weights, self.attributes and self.attributes(*ends))
+        by_edge, by_node = self.attributes(*ends) if self.attributes else ({}, {})
+        return Shown(torch.tensor(ends), by_edge | {"edge_weight": weights}, by_node)
 
     @cached_property
     def is_weighted(self) -> bool:
-        return bool((self._edges.edge_weight != 1).any())
+        return bool((self.one.by_edge["edge_weight"] != 1).any())
 
-    def edges(self, samples: int) -> EdgeSet:
-        ends, weights, attr = self._edges
+    def shown(self, samples: int) -> Shown:
         offsets = torch.arange(samples)[:, None] * len(self.place.diagonal)
-        many = None if attr is None else torch.cat([attr] * samples)
-        return EdgeSet((ends[:, None] + offsets).flatten(1), weights.repeat(samples), many)
+        return _repeated(self.one, (self.one.edge_index[:, None] + offsets).flatten(1), samples)
 
     def rows(self, x: Tensor) -> Tensor:
         return x.flatten(0, 1)
@@ -74,7 +74,7 @@ class Whole:
         Without those, a layer that normalizes by degree would be silently wrong.
         """
         (senders, receivers), (by_sender, by_receiver) = (
-            self._edges.edge_index.numpy(),
+            self.one.edge_index.numpy(),
             self._incident,
         )
         members = [node, *self.place.senders[self.place.links_into(node)].tolist()]
@@ -89,17 +89,21 @@ class Whole:
             edges += [
                 (row, ghost, e) for e in by_sender[member] if receivers[e] not in (node, member)
             ]
-        table, (_, weights, attr) = torch.tensor(edges, dtype=torch.long).view(-1, 3).T, self._edges
-        if attr is not None:  # it knows only those of the edges into it
-            attr = attr[table[2]]
-            attr[table[1] != 0] = torch.nan if attr.is_floating_point() else 0
-        return Star(ghost + 1, EdgeSet(table[:2].contiguous(), weights[table[2]], attr))
+        table = torch.tensor(edges, dtype=torch.long).view(-1, 3).T
+        by_edge = {name: values[table[2]] for name, values in self.one.by_edge.items()}
+        by_node = {name: values[[node] * (ghost + 1)] for name, values in self.one.by_node.items()}
+        for values in by_edge.values():  # one number for each edge may be what makes up a degree
+            if values.is_floating_point() and values.numel() > len(values):
+                values[table[1] != 0] = torch.nan
+        for values in by_node.values():
+            values[1:] = torch.nan if values.is_floating_point() else 0
+        return Star(ghost + 1, Shown(table[:2].contiguous(), by_edge, by_node))
 
     @cached_property
     def _incident(self) -> list[list[list[int]]]:
         """For each node, the edges from it; and those into it."""
         lists: list[list[list[int]]] = [[[] for _ in self.place.diagonal] for _ in range(2)]
-        for by_node, ends in zip(lists, self._edges.edge_index.tolist(), strict=True):
+        for by_node, ends in zip(lists, self.one.edge_index.tolist(), strict=True):
             for edge, node in enumerate(ends):
                 by_node[node].append(edge)
         return lists
@@ -110,10 +114,10 @@ class Star:
     """Row 0 is the node, then come its in-neighbors and a ghost. All but the first are NaN."""
 
     size: int
-    _edges: EdgeSet
+    one: Shown
 
-    def edges(self, samples: int) -> EdgeSet:
-        return EdgeSet(*(None if part is None else part.clone() for part in self._edges))  # type: ignore[arg-type]
+    def shown(self, samples: int) -> Shown:
+        return _repeated(self.one, self.one.edge_index.clone(), 1)
 
     def rows(self, x: Tensor) -> Tensor:
         return torch.cat([x[0], x.new_full((self.size - 1, x.shape[2]), torch.nan)])
@@ -131,6 +135,16 @@ class Star:
         return rows.index_fill(dim, torch.arange(1, rows.shape[dim]), torch.nan)
 
 
+def _repeated(one: Shown, edge_index: Tensor, samples: int) -> Shown:
+    """As new tensors, which a module may change in place."""
+    by_edge, by_node = (
+        {name: torch.cat([values] * samples) for name, values in named.items()} for named in one[1:]
+    )
+    return Shown(edge_index, by_edge, by_node)
+
+
 def _check_linked(is_fine: Tensor) -> None:
     if not is_fine.all():
-        raise InputError("it passes messages between nodes that have no link in that direction")
+        raise InputError(
+            "it passes messages between nodes that have no link that way; are the edges flipped?"
+        )

@@ -43,7 +43,7 @@ def test_each_part_sees_all_features_and_its_own_labels(tmp_path):
         ("d,4", "d,", "a feature must be a finite number"),
         ("dog", "Cat", "one class"),
         ("val", "dev", "should be train, valid, test or empty"),
-        ("val", "test", "marked for valid"),
+        ("val", "test", "left for valid"),
         ("0 2", "0 x", "list whole numbers"),
         ("0 2", "0 99999999999", "at most"),
     ],
@@ -51,6 +51,31 @@ def test_each_part_sees_all_features_and_its_own_labels(tmp_path):
 def test_refusals(tmp_path, old, new, message):
     with pytest.raises(aggsim.InputError, match=message):
         build(tmp_path, TABLE.replace(old, new))
+
+
+def test_a_missing_split_is_the_same_for_every_seed(tmp_path):
+    rows = (f"{node},{node % 3},{'ab?'[node % 3]}" for node in range(30))
+    (tmp_path / "nodes.csv").write_text("\n".join(["node,size,label", *rows]))
+    graph, settings = (
+        PythonGraph().adopt(nx.path_graph(30)),
+        NodesTask(path=str(tmp_path / "nodes.csv")),
+    )
+    one, other = settings.build(graph, 0), settings.build(graph, 1)
+    assert np.array_equal(one.test.labels, other.test.labels)
+    assert [(part.labels >= 0).sum() for part in (one.train, one.valid, one.test)] == [12, 4, 4]
+
+
+def test_a_model_is_refused_on_other_columns(tmp_path):
+    def run(header, **more):
+        rows = (f"{node},{node % 2},0.5,{node % 2}" for node in range(10))
+        (tmp_path / "nodes.csv").write_text("\n".join([header, *rows]))
+        task = {"kind": "nodes", "path": str(tmp_path / "nodes.csv")}
+        return aggsim.run({"task": task}, {"model.kind": "filter"}, graph=nx.path_graph(10), **more)
+
+    model = run("node,a,b,label").model
+    assert run("node,a,b,label", model=model).summary.answered == 1
+    with pytest.raises(aggsim.InputError, match="other columns of features"):
+        run("node,b,a,label", model=model)
 
 
 def test_cora_is_read_as_it_was_published(real_data):

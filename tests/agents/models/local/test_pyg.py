@@ -134,6 +134,36 @@ def test_edge_weights_and_attributes_are_passed_on():
         assert run(module, data, LOSSY, engine="auto").summary.answered == 1
 
 
+def test_a_module_gets_the_datas_other_tensors_or_a_note_says_that_it_does_not():
+    class Placed(Two):
+        def forward(self, data):
+            hidden = self.one(data.x.float(), data.edge_index, data.edge_attr)
+            return self.last(self.two(hidden, data.pos, data.edge_index))
+
+    data, module = small_data(), Placed()
+    data.edge_attr, data.pos = torch.rand(data.num_edges) + 0.1, torch.randn(12, 2)
+    module.two = pyg.PointNetConv(nn.Linear(FEATURES + 2, FEATURES))
+    np.testing.assert_allclose(run(module, data).outputs[0], module(data).detach(), atol=1e-5)
+    assert "no argument edge_attr" in " ".join(run(Weighted(), data).summary.notes)
+    assert "no argument" not in " ".join(run(Weighted(), small_data()).summary.notes)
+
+
+@pytest.mark.parametrize("engine", ["agents", "batch"])
+def test_a_global_branch_at_one_node_of_many_is_found(engine):
+    def sly(x):
+        return torch.where(x[:, :1] == 77, x.nanmean(dim=0), x)
+
+    class Sly(Two):
+        def forward(self, x, edge_index):
+            return self.last(self.one(sly(x), edge_index))
+
+    ends = torch.tensor([*nx.cycle_graph(200).to_directed().edges]).T
+    data = Data(x=torch.ones(200, FEATURES), edge_index=ends, y=torch.arange(200) % CLASSES)
+    data.x[2, 0] = 77
+    with pytest.raises(aggsim.InputError, match="not local"):
+        run(Sly(), data, engine=engine)
+
+
 def test_pygs_ready_made_models_run():
     chain = [(pyg.GCNConv(FEATURES, 5), "x, edge_index -> x"), nn.ReLU(), nn.Linear(5, CLASSES)]
     for module in (
@@ -254,6 +284,7 @@ def test_a_layer_that_is_not_local_is_named(name):
             "not local",
         ),
         (lambda m, x, ends: m.last(m.one(x, ends) if len(x) > 11 else x), "not local"),
+        (lambda m, x, ends: m.last(nn.functional.dropout(x)), "random even in eval mode"),
         (lambda m, x, ends: m.one(x, ends), "puts out 4 values, where 3 are needed"),
         (lambda m, x, ends: (m.last(x), x), "one tensor"),
         (lambda m, x, ends: m.last(x[:, :2]), "fails on this graph: RuntimeError"),

@@ -187,7 +187,7 @@ class NodesTask(TaskKeys, TableKeys):
 
 
 def _dealt(free: Mask, parts: list[str]) -> dict[str, Mask]:
-    """Training gets three shares. The seed has no say, or a model would be tested on what it saw."""
+    """Training gets three shares. The seed has no say, or a test could hold trained nodes."""
     turns = [part for part in parts for _ in range(3 if part == "train" else 1)]
     nodes = stream(0, "split").permutation(np.flatnonzero(free))
     dealt = np.full(len(free), "", object)

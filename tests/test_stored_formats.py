@@ -64,6 +64,9 @@ def assert_holds(new, old, where="summary"):
     if isinstance(old, dict):
         for key, value in old.items():
             assert_holds(new[key], value, f"{where}.{key}")
+    elif isinstance(old, list):
+        for index, pair in enumerate(zip(new, old, strict=True)):
+            assert_holds(*pair, f"{where}[{index}]")
     elif isinstance(old, float):
         assert new == pytest.approx(old, rel=1e-9, abs=1e-12), where
     else:
@@ -101,5 +104,6 @@ def test_a_sweep_with_a_plug_in_is_recognized_elsewhere_and_its_trials_repeat(st
     for name, before in old.items():
         after = [row for row in rows(folder / name) if row.get("baseline") != "merged collect"]
         for row in (*before, *after):
-            row["max_logit_error"] = f"{float(row['max_logit_error']):.6f}"
+            if row.get("max_logit_error"):
+                row["max_logit_error"] = f"{float(row['max_logit_error']):.6f}"
         assert len(after) == len(before) and holds_all(after, before)

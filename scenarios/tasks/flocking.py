@@ -29,6 +29,8 @@ class Flocking(Environment):
     speed: Annotated[float, Field(ge=0, le=1e6)] = 3.0
     # The limit on each component of an acceleration.
     acceleration: Annotated[float, Field(gt=0, le=1e9)] = 100.0
+    # The radius that they start in. With the authors', N^(1/4), a larger swarm is a denser one.
+    disc: Annotated[float, Field(gt=0, le=1e6)] | None = None
 
     def reset(self, rng: np.random.Generator) -> None:
         self.p = self._places(rng)
@@ -94,7 +96,7 @@ class Flocking(Environment):
         for draw in range(_MOST_DRAWS):
             misplaced |= draw < _WHOLE_DRAWS and self.nodes <= _SMALL_SWARM
             area, turn = rng.random((2, misplaced.sum()))
-            spots = self.nodes**0.25 * np.sqrt(area) * np.exp(2j * np.pi * turn)
+            spots = (self.disc or self.nodes**0.25) * np.sqrt(area) * np.exp(2j * np.pi * turn)
             places[misplaced] = np.column_stack([spots.real, spots.imag])
             if not (misplaced := self._misplaced(places)).any():
                 return places

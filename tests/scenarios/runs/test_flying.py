@@ -363,3 +363,10 @@ def test_what_cannot_work_is_refused_with_the_reason(changes, message):
 def test_a_mistake_in_an_environment_is_named(method, wrong, message):
     with pytest.raises(aggsim.InputError, match=message):
         fly({"task.controller": "local"}, environment=type("Wrong", (Still,), {method: wrong}))
+
+
+def test_a_swarm_starts_within_its_disc():
+    flock = Flocking()
+    flock.nodes, flock.radius, flock.disc = 30, 1.0, 1.5
+    flock.reset(np.random.default_rng(0))
+    assert 1.2 < np.linalg.norm(flock.p, axis=1).max() <= 1.5

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import safetensors
 import safetensors.torch
@@ -30,6 +31,8 @@ class Provenance(Settings):
     meaning: str  # a digest of what the outputs stand for, where their names do not say
     training: TrainingSettings
     labels: str | None = None  # a digest of the labels alone
+    # Detected communities, which on a symmetric graph vary with the processor's rounding.
+    communities: list[Annotated[int, Field(ge=-1, le=1000)]] | None = None
     history: list[Epoch] = Field(default_factory=list)
 
 

@@ -1,6 +1,9 @@
 """Communities for a graph that has none planted: spectral clustering."""
 
+import hashlib
 import warnings
+from collections.abc import Iterator
+from itertools import islice, product
 
 import numpy as np
 from scipy.linalg import qr
@@ -13,6 +16,7 @@ from aggsim.simulator.base.errors import InputError
 
 _LARGEST_DENSE = 1000
 _ITERATIONS = 60
+_MOST_GROUPINGS = 4096
 
 
 def detect_communities(adjacency: Sparse, count: int) -> Ints:
@@ -20,6 +24,15 @@ def detect_communities(adjacency: Sparse, count: int) -> Ints:
 
     The pivoted QR of Damle, Minden and Ying (2019) stands in for k-means, so nothing is random.
     """
+    return next(groupings(adjacency, count))
+
+
+def digest_of(communities: Ints) -> str:
+    return hashlib.sha256(communities.astype("<i8").tobytes()).hexdigest()[:16]
+
+
+def groupings(adjacency: Sparse, count: int) -> Iterator[Ints]:
+    """That of this processor, then others: rounding decides for a node halfway between two."""
     weights = csr_array(abs(adjacency) + abs(adjacency.T))
     _, component = connected_components(weights, directed=False)
     inside = np.flatnonzero(component == np.bincount(component).argmax())
@@ -30,12 +43,22 @@ def detect_communities(adjacency: Sparse, count: int) -> Ints:
     vectors = _leading_vectors(csr_array(weights[inside][:, inside]), count)
     pivots = qr(vectors.T, mode="r", pivoting=True)[1][:count]
     left, _, right = np.linalg.svd(vectors[pivots].T)
-    found = np.abs(vectors @ left @ right).argmax(axis=1)
-    found[pivots] = np.arange(count)  # so that none is empty
-    firsts = np.unique(found, return_index=True)[1]
-    communities = np.full(adjacency.shape[0], -1)
-    communities[inside] = np.argsort(np.argsort(firsts))[found]
-    return communities
+    fits = np.abs(vectors @ left @ right)
+    fits[pivots] = np.eye(count)  # so that none is empty
+    found = fits.argmax(axis=1)
+
+    def numbered() -> Ints:
+        firsts = np.unique(found, return_index=True)[1]
+        communities = np.full(adjacency.shape[0], -1)
+        communities[inside] = np.argsort(np.argsort(firsts))[found]
+        return communities
+
+    yield numbered()
+    best = fits >= fits.max(axis=1, keepdims=True) * (1 - 1e-9)
+    tied = np.flatnonzero(best.sum(axis=1) > 1)
+    for choice in islice(product(*map(np.flatnonzero, best[tied])), _MOST_GROUPINGS):
+        found[tied] = choice
+        yield numbered()
 
 
 def _leading_vectors(weights: Sparse, count: int) -> Floats:

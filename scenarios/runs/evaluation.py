@@ -12,7 +12,7 @@ from aggsim.scenarios.runs.measuring import Measurement
 from aggsim.scenarios.runs.notes import notes
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.results import Summary
-from aggsim.scenarios.runs.reuse import experiment_for
+from aggsim.scenarios.runs.reuse import as_learned, experiment_for
 from aggsim.scenarios.runs.summarizing import summarize
 from aggsim.scenarios.runs.trained import Trained
 
@@ -34,7 +34,7 @@ class Evaluation:
         progress: bool = False,
     ) -> "Evaluation":
         """Whatever cannot run is refused before anything is trained."""
-        problem, cnn = Problem.of(scenario, supplied), supplied.cnn
+        problem, cnn = as_learned(scenario, Problem.of(scenario, supplied), stored), supplied.cnn
         original = experiment_for(scenario, problem, stored, cnn is not None)
         deployed = original.after_change()
         uses_batch(engine, deployed.deployment)

@@ -131,9 +131,12 @@ class Problem:
                 built = task.adopt(graph, supplied.graph, supplied.gnn is not None)
             else:
                 built = supplied.task(task, graph, seed) if own else task.build(graph, seed)
-        built = replace(built, period_s=task.period or built.period_s)
-        built = built if graph.motion is None else built.in_motion(graph.motion)
-        return cls(graph, built, supplied.gnn, other_tensors(supplied.graph, graph))
+        problem = cls(graph, built, supplied.gnn, other_tensors(supplied.graph, graph))
+        return problem.with_task(built, task.period)
+
+    def with_task(self, task: Task, period_s: float | None) -> "Problem":
+        task, motion = replace(task, period_s=period_s or task.period_s), self.graph.motion
+        return replace(self, task=task if motion is None else task.in_motion(motion))
 
     @property
     def score_name(self) -> str:

@@ -6,15 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from aggsim.agents.models.local.kinds import MODELS
 from aggsim.agents.models.settings import PYG, LocalSettings
 from aggsim.agents.training.storage import Stored
 from aggsim.scenarios.config.loading import Draft
 from aggsim.scenarios.config.scenario import Scenario, section
+from aggsim.scenarios.graphs.communities import digest_of, groupings
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.scenarios.tasks.control import Mission
+from aggsim.scenarios.tasks.source_localization import SourceLocalization
 from aggsim.simulator.base.errors import InputError
 
 # A saved model's file, or a run's folder; or a run's `model`.
@@ -86,6 +90,26 @@ def check_settings(stored: Stored, scenario: Scenario) -> None:
         for key, value in asked[name]:
             if value != getattr(settings, key, None) and key != _code_key(stored):
                 raise InputError(f"{name}.{key} differs from the stored model's; {_LEAVE_OUT}")
+
+
+def as_learned(scenario: Scenario, problem: Problem, stored: Stored | None) -> Problem:
+    """With the communities that a model learned, where this processor detects others."""
+    settings, task, graph = scenario.task, problem.task, problem.graph
+    if stored is None or not isinstance(settings, SourceLocalization) or isinstance(task, Mission):
+        return problem
+    learned = stored.record.provenance
+    same = learned.graph == problem.graph_digest and learned.classes == [*task.classes]
+    if task.detected is None or not same or learned.meaning == task.meaning:
+        return problem
+    # 0.1 kept only the digest.
+    candidates = groupings(graph.adjacency, len(task.classes))
+    for found in [np.array(learned.communities)] if learned.communities else candidates:
+        if digest_of(found) == learned.meaning and len(found) == graph.nodes:
+            return problem.with_task(settings.build(graph, scenario.seed, found), settings.period)
+    raise InputError(
+        f"{stored.name}: this model learned other communities than are detected here. On a "
+        "symmetric graph they vary with the processor; run it on the machine that trained it"
+    )
 
 
 def experiment_for(

@@ -84,6 +84,9 @@ class Trained:
             meaning=task.meaning,
             training=settings,
             labels=problem.labels_digest,
+            communities=None
+            if (found := getattr(task, "detected", None)) is None
+            else found.tolist(),
             history=history,
         )
         return cls(model, provenance, cnn)

@@ -1,6 +1,5 @@
 """Source localization: from a diffused signal, name the community where it began."""
 
-import hashlib
 from functools import partial
 from typing import Annotated, Literal, Self
 
@@ -10,7 +9,7 @@ from scipy.sparse import csr_array, vstack
 
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.shift import spectral_radius
-from aggsim.scenarios.graphs.communities import detect_communities
+from aggsim.scenarios.graphs.communities import detect_communities, digest_of
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.task import Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats, Ints, Sparse
@@ -52,14 +51,15 @@ class SourceLocalization(TaskKeys):
                 raise ValueError(f"{key} is [lowest, highest]")
         return self
 
-    def build(self, graph: Graph, seed: int) -> Task:
+    def build(self, graph: Graph, seed: int, detected: Ints | None = None) -> Task:
+        """`detected` are communities that were found before, perhaps by another processor."""
         radius = spectral_radius(graph.adjacency)
         if radius == 0:
             raise InputError(
                 "source localization divides by the spectral radius, which is 0 on a graph with "
                 "no cycle; read the graph as undirected, or use signals of your own"
             )
-        communities, notes = self._communities(graph)
+        communities, notes = self._communities(graph, detected)
         members = [np.flatnonzero(communities == c) for c in range(communities.max() + 1)]
         pools = zip(*(self._pools(graph, nodes, seed) for nodes in members), strict=True)
         step = graph.adjacency * (1 / radius)
@@ -67,12 +67,16 @@ class SourceLocalization(TaskKeys):
             self._samples(step, list(pool), seed, split)
             for split, pool in zip(("train", "valid", "test"), pools, strict=True)
         )
-        meaning = hashlib.sha256(communities.astype("<i8").tobytes()).hexdigest()[:16]
-        return Task(tuple(range(len(members))), train, valid, test, notes, meaning)
+        classes, detected = (
+            tuple(range(len(members))),
+            communities if graph.communities is None else None,
+        )
+        return Task(classes, train, valid, test, notes, digest_of(communities), detected=detected)
 
-    def _communities(self, graph: Graph) -> tuple[Ints, tuple[str, ...]]:
+    def _communities(self, graph: Graph, found: Ints | None) -> tuple[Ints, tuple[str, ...]]:
         if graph.communities is None:
-            found = detect_communities(graph.adjacency, self.communities or _USUAL_COMMUNITIES)
+            if found is None:
+                found = detect_communities(graph.adjacency, self.communities or _USUAL_COMMUNITIES)
             sizes = ", ".join(map(str, np.bincount(found[found >= 0])[:10]))
             return found, (f"Detected communities of {sizes} nodes.",)
         planted = np.unique(graph.communities, return_inverse=True)[1]

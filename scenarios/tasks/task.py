@@ -42,6 +42,8 @@ class Task:
     dates_s: Floats | None = None
     # Whether all parts have the same one reading, and the nodes are what is split.
     by_node: bool = False
+    # Each node's community, if the classes are communities that had to be detected.
+    detected: Ints | None = None
 
     def in_motion(self, motion: Motion) -> "Task":
         """With the nodes' positions in every tick."""

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import connected_components
 
+import aggsim
 from aggsim import InputError
-from aggsim.scenarios.graphs.communities import detect_communities
-from aggsim.scenarios.graphs.generators import BlockModel, Geometric
+from aggsim.scenarios.graphs.communities import detect_communities, groupings
+from aggsim.scenarios.graphs.generators import BlockModel, Geometric, Line
 from aggsim.scenarios.graphs.settings import FileGraph, PythonGraph
 from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.tasks.source_localization import SourceLocalization
@@ -89,3 +90,21 @@ def test_detection_on_the_facebook_graph_cuts_no_worse_than_its_two_ego_networks
     network = nx.from_scipy_sparse_array(graph.adjacency)
     found = np.flatnonzero(detect_communities(graph.adjacency, 2)).tolist()
     assert nx.normalized_cut_size(network, found) <= nx.normalized_cut_size(network, range(206))
+
+
+def test_a_node_halfway_between_two_communities_may_belong_to_either():
+    found = {tuple(grouping) for grouping in groupings(Line(nodes=5).build(0).adjacency, 2)}
+    assert found == {(0, 0, 0, 1, 1), (0, 0, 1, 1, 1)}
+
+
+def test_a_saved_model_keeps_its_communities_where_others_are_detected(tmp_path, monkeypatch):
+    small = {"graph.kind": "ring", "graph.nodes": 8, "task.communities": 2, "training.epochs": 1}
+    small |= {"task.train": 20, "task.valid": 5, "task.test": 9, "model.stages.0.q": 3}
+    first = aggsim.run("sbm-single", small, out=tmp_path)
+    # As another processor might: the same two halves of the ring, turned by one node.
+    monkeypatch.setattr(
+        "aggsim.scenarios.tasks.source_localization.detect_communities",
+        lambda *given: np.roll(detect_communities(*given), 1),
+    )
+    again = aggsim.run(tmp_path / "scenario.toml", model=tmp_path)
+    assert again.inferences == first.inferences

@@ -2,6 +2,7 @@
 
 import io
 import math
+import warnings
 import zipfile
 import zlib
 from pathlib import Path
@@ -16,7 +17,15 @@ from aggsim.simulator.base.errors import InputError
 
 AnyArray: TypeAlias = NDArray[Any]
 
-_DAMAGE = (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (
+    ValueError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def is_numpy(data: bytes) -> bool:
@@ -49,7 +58,9 @@ def read_arrays(data: bytes, path: Path) -> dict[str, AnyArray]:
 def _array(data: bytes, place: str) -> AnyArray:
     stream = io.BytesIO(data)
     old = npy.read_magic(stream) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+    # NumPy warns of headers that Python 2 wrote, and reads them rightly.
+    with warnings.catch_warnings(action="ignore"):
+        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
     if dtype.hasobject:
         raise InputError(
             f"{place}: it holds Python objects, which are unsafe to load; save numbers or text "
@@ -60,4 +71,5 @@ def _array(data: bytes, place: str) -> AnyArray:
             f"{place}: the header declares the shape {shape}, but only "
             f"{len(data) - stream.tell():,} bytes follow; is the file cut short?"
         )
-    return npy.read_array(io.BytesIO(data), allow_pickle=False)
+    with warnings.catch_warnings(action="ignore"):
+        return npy.read_array(io.BytesIO(data), allow_pickle=False)

@@ -6,7 +6,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from aggsim.scenarios.files.text import decode
-from aggsim.simulator.base.settings import Settings
+from aggsim.scenarios.files.times import DateOrder
+from aggsim.simulator.base.settings import LATER, Settings
 
 
 class TableKeys(Settings):
@@ -20,6 +21,8 @@ class TableKeys(Settings):
     # Whether a line that begins with # or % is a comment.
     comments: bool | None = None
     skip_lines: Annotated[int, Field(ge=0)] = 0
+    # The order of day, month and year in dates such as 01/02/2024.
+    date_order: Annotated[DateOrder | None, LATER] = None
 
     def text(self, data: bytes, path: Path, more: str = "") -> str:
         fix = f'set {self.section}.encoding, for example to "cp1252" for Western Windows{more}'

@@ -11,6 +11,9 @@ from aggsim.simulator.base.errors import InputError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"})
 
+_FLAGS = dict.fromkeys(["1", "1.0", "true", "yes"], 1.0)
+_FLAGS |= dict.fromkeys(["0", "0.0", "false", "no"], 0.0)
+_INFINITE = re.compile(r"[-+]?inf(?:inity)?", re.IGNORECASE | re.ASCII)
 _MINUS = "\N{MINUS SIGN}"
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 
@@ -39,6 +42,13 @@ def is_word(cell: str) -> bool:
     return not is_number(cell) and cell.lower().lstrip("+-") not in MISSING | {"inf", "infinity"}
 
 
+def flags(cells: Sequence[str]) -> Floats | None:
+    """Ones and zeros, if all cells say yes or no in some way."""
+    if not all(cell.lower() in _FLAGS for cell in cells):
+        return None
+    return np.array([_FLAGS[cell.lower()] for cell in cells])
+
+
 def has_fractions(cells: Sequence[str]) -> bool:
     """Whether any cell is a number with a decimal mark, which a node's id seldom is."""
     return any(map(is_number, (cell for cell in cells if "." in cell or "," in cell)))
@@ -50,11 +60,12 @@ def parse_numbers(
     decimal: str | None = None,
     key: str = "decimal",
     point_is_usual: bool = True,
+    fix: str = "",
 ) -> Floats:
     """The cells as numbers, with NaN for missing ones. `place` says where a cell is.
 
     All cells share one decimal mark. Where none of them settles it, as with 1,234, the user is
-    asked for `key`; 1.234 is in doubt too unless `point_is_usual`.
+    asked for `key`; 1.234 is in doubt too unless `point_is_usual`. `fix` ends a refusal.
     """
     joined = "".join(cells)
     if decimal is None:
@@ -73,8 +84,10 @@ def parse_numbers(
             values[index] = float(cell.translate(plain))
         elif cell.lower() in MISSING:
             values[index] = np.nan
+        elif _INFINITE.fullmatch(cell):
+            values[index] = float(cell)
         else:
-            mark = f" with a decimal {_MARK[decimal]}" if is_number(cell) else ""
+            mark = f" with a decimal {_MARK[decimal]}" if is_number(cell) else fix
             raise InputError(f"{place(index)}: {brief(cell)} is not a number{mark}")
     return values
 

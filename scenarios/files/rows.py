@@ -3,14 +3,14 @@
 import csv
 import re
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
 import numpy as np
 
 from aggsim.scenarios.files.delimiters import find_delimiter
 from aggsim.scenarios.files.keys import TableKeys
-from aggsim.scenarios.files.labels import brief, counted
+from aggsim.scenarios.files.labels import brief, counted, folded
 from aggsim.scenarios.files.numbers import is_number, is_word
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.simulator.base.arrays import Ints
@@ -86,6 +86,13 @@ class Rows:
                     return self._table(0, 0, names)
         return None
 
+    def naming(self, columns: Iterable[object]) -> Sheet | None:
+        """The table under its header, if any of the `columns` is given by name."""
+        if not (names := [folded(name) for name in columns if isinstance(name, str)]):
+            return None
+        table = self.headed(lambda cells: names[0] in map(folded, cells))
+        return table or self.table(self.after_title(), header=True)
+
     def after_title(self) -> int:
         """The first row that is not a title. In doubt a row is kept, and refused as ragged."""
         unlike = 0
@@ -104,6 +111,10 @@ class Rows:
         if len(names) < self.width <= self._sizes[first]:
             names += [""] * (self.width - len(names))
         return self._table(first, first + 1, names)
+
+    def under(self, names: list[str]) -> Sheet:
+        """The rows below the first, with these names in place of it."""
+        return self._table(0, 1, names)
 
     def _table(self, title_rows: int, first: int, header: list[str] | None) -> Sheet:
         if first == len(self):
@@ -223,8 +234,9 @@ class Rows:
             hint = ""
             if row == len(self) - 1 and size < width:
                 hint = "; is the file cut short?"
-            elif row == 0 and any(map(is_word, self[row])):
-                hint = f"; if it is a title, set {self.keys.section}.skip_lines = {self.lines[0]}"
+            elif (row == 0 and any(map(is_word, self[row]))) or (row == first and size < width):
+                skip = f"{self.keys.section}.skip_lines = {self.lines[row]}"
+                hint = f"; if it is a title or a count, set {skip}"
             elif self.delimiter in " ," and size > width:
                 mark = "spaces" if self.delimiter == " " else "commas"
                 hint = f"; a name or number with {mark} in it needs quotes"

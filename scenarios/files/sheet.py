@@ -1,7 +1,8 @@
 """A rectangle of text cells that remembers where each one stood in its file."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from aggsim.scenarios.files.keys import TableKeys
 from aggsim.scenarios.files.labels import brief, folded, some
 from aggsim.scenarios.files.numbers import is_number, parse_numbers
-from aggsim.scenarios.files.times import moment_s
+from aggsim.scenarios.files.times import moments_s
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 
@@ -26,6 +27,10 @@ class Sheet:
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    def only(self, rows: Ints) -> "Sheet":
+        columns = [[cells[row] for row in rows.tolist()] for cells in self.columns]
+        return replace(self, columns=columns, lines=self.lines[rows])
 
     def name(self, column: int) -> str:
         """The column's name, or else its number, for a message."""
@@ -72,26 +77,33 @@ class Sheet:
             )
         return cells
 
-    def numbers(self, columns: Sequence[int]) -> Floats:
-        """These columns as [rows, columns], with NaN where a value is missing."""
+    def numbers(self, columns: Sequence[int], missing: object = None, fix: str = "") -> Floats:
+        """These columns as [rows, columns], with NaN where a value is missing.
+
+        `missing` may be one more word for that, and `fix` ends a refusal.
+        """
+        cells = list(chain.from_iterable(self.columns[column] for column in columns))
+        if isinstance(missing, str):
+            cells = ["" if cell == missing else cell for cell in cells]
         values = parse_numbers(
-            list(chain.from_iterable(self.columns[column] for column in columns)),
+            cells,
             lambda cell: self.place(cell % len(self), columns[cell // len(self)]),
             self.keys.decimal,
             f"{self.keys.section}.decimal",
             # Spreadsheets write semicolons where the comma is the decimal mark.
             point_is_usual=self.delimiter != ";",
+            fix=fix,
         )
         return values.reshape(len(columns), len(self)).T
 
-    def finite(self, columns: Sequence[int], noun: str) -> Floats:
+    def finite(self, columns: Sequence[int], noun: str, fix: str = "") -> Floats:
         """Like `numbers`, but every cell must hold one."""
         values = self.numbers(columns)
         for row, place in np.argwhere(~np.isfinite(values))[:1].tolist():
             cell = self.columns[columns[place]][row]
             raise InputError(
                 f"{self.place(row, columns[place])}: {noun} must be a finite number, "
-                f"not {brief(cell) if cell else 'an empty cell'}"
+                f"not {brief(cell) if cell else 'an empty cell'}{fix}"
             )
         return values
 
@@ -100,11 +112,5 @@ class Sheet:
         cells = self.columns[column]
         if is_number(cells[0]):
             return self.finite([column], "a time")[:, 0]
-        moments = {cell: moment_s(cell) for cell in set(cells)}
-        if None in moments.values():
-            row = next(row for row, cell in enumerate(cells) if moments[cell] is None)
-            raise InputError(
-                f"{self.place(row, column)}: {brief(cells[row])} is not a date such as "
-                f"2024-03-01 08:30{fix}"
-            )
-        return np.array([moments[cell] for cell in cells])
+        place, key = partial(self.place, column=column), f"{self.keys.section}.date_order"
+        return moments_s(cells, place, self.keys.date_order, key, fix)

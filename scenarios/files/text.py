@@ -2,7 +2,10 @@
 
 import gzip
 import json
+import pickletools
+import warnings
 import zlib
+from itertools import islice
 from pathlib import Path
 
 from aggsim.simulator.base.errors import InputError
@@ -48,6 +51,8 @@ def decode(data: bytes, path: Path, encoding: str | None = None, fix: str = "") 
         if detected in ("utf-8", "utf-16-le", "utf-16-be"):  # a line's end tells best
             encoding = json.detect_encoding(data[-2:]).replace("utf-8", detected)
     advice = f"save it as UTF-8 text (a spreadsheet as CSV){fix and ', or '}{fix}"
+    if _is_pickle(data):
+        raise InputError(f"{path}: this is a Python pickle, which is unsafe to load; {advice}")
     try:
         text = data.decode(encoding)
     except LookupError:
@@ -62,3 +67,15 @@ def decode(data: bytes, path: Path, encoding: str | None = None, fix: str = "") 
     # Files that were joined have a mark in the middle, and DOS tools end a file with Ctrl-Z.
     text = text.replace("\ufeff", "").removesuffix("\x1a")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _is_pickle(data: bytes) -> bool:
+    """Old pickles are plain text. Their instructions are listed here, and never run."""
+    if not data.endswith(b".") or len(data) < 5:
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            places = [place for _, _, place in islice(pickletools.genops(data), 1000)]
+    except ValueError:
+        return False
+    return len(places) == 1000 or places[-1] == len(data) - 1

@@ -91,24 +91,32 @@ class Attributed:
         return np.array(ends, dtype=np.int64).reshape(-1, 2).T
 
     def _with_values(self, edges: Edges, keys: EdgeKeys) -> Edges:
-        present = {key: None for *_, found in self.links for key in found if isinstance(key, str)}
-        weight = None
-        if keys.weight is not False:
-            wanted = "weight" if keys.weight is None else str(keys.weight)
-            spellings = [name for name in present if name.lower() == wanted.lower()]
-            weight = wanted if wanted in present else next(iter(spellings), None)
-            if weight is None and keys.weight is not None:
+        present = [*{k: None for *_, found in self.links for k in found if isinstance(k, str)}]
+        lowered = [name.lower() for name in present]
+
+        def chosen(choice: str | int, key: str) -> int:
+            if str(choice).lower() not in lowered:
                 raise InputError(
-                    f"graph.weight: no edge of {self.origin} has the attribute {wanted!r}"
-                    + (f" (they have {some(list(present), 8)})" if present else "")
+                    f"{key}: no edge of {self.origin} has the attribute {str(choice)!r}"
+                    + (f" (they have {some(present, 8)})" if present else "")
                 )
-        if weight is not None:
+            exact = choice in present
+            return present.index(str(choice)) if exact else lowered.index(str(choice).lower())
+
+        def given(column: int) -> list[object]:
+            return [found.get(present[column]) for *_, found in self.links]
+
+        column = None
+        if keys.weight is not False and (keys.weight is not None or "weight" in lowered):
+            column = chosen(keys.weight or "weight", "graph.weight")
+        fields = link_fields(present, self.origin, keys, chosen, given, [column])
+        if keys.weight is None and any(field.column == column for field in fields):
+            column = None
+        if (weight := None if column is None else present[column]) is not None:
             edges = self._weighted(edges, weight)
-        fields = link_fields(present, self.origin)
         values = {}
         for field in fields:
-            given = [found.get(field.name) for *_, found in self.links]
-            values[field.quantity], notes = field.read(given, edges.place, ".")
+            values[field.quantity], notes = field.read(given(field.column), edges.place, ".")
             edges = edges.noting(*notes)
         used = _BOOKKEEPING | {weight, *(field.name for field in fields)}
         if (unused := [name for name in present if name not in used]) and keys.weight is None:

@@ -18,9 +18,12 @@ from aggsim.simulator.topology import Label
 
 Repeats: TypeAlias = Literal["sum", "mean", "min", "max"]
 
+_SHARE = 'a probability between 0 and 1 (for percentages, end the name of the column in "(%)")'
 _RANGES = {
     "latency": (0.0, LONGEST_S, "between 0 and a week"),
-    "loss": (0.0, 1.0, "a probability between 0 and 1"),
+    "loss": (0.0, 1.0, _SHARE),
+    "delivery": (0.0, 1.0, _SHARE),
+    "distance": (0.0, np.inf, "at least 0"),
     "bandwidth": (1.0, float(np.finfo(float).max), "at least 1 bit per second, and finite"),
 }
 
@@ -81,8 +84,8 @@ class Edges:
         line = "" if self.lines is None else f", line {self.lines[edge]}"
         return f"{self.origin}{line}: the edge from {' to '.join(ends)}"
 
-    def graph(self, repeats: Repeats | None = None) -> Graph:
-        """Count a repeated edge once. If the copies disagree, `repeats` must say what to do."""
+    def merged(self, repeats: Repeats | None) -> "Edges":
+        """Each edge once, in order. If its copies disagree, `repeats` must say what to do."""
         nodes = len(self.labels)
         if not nodes:
             raise InputError(f"{self.origin}: the graph is empty")
@@ -93,11 +96,16 @@ class Edges:
         listed = np.ones(len(self.senders)) if self.weights is None else self.weights
         weights = copies.merge("weight", listed, repeats)
         values = {
-            name: copies.merge(name, column, repeats and "mean")
+            name: copies.merge(name, column, repeats if name == "distance" else repeats and "mean")
             for name, column in self.link_values.items()
         }
-        notes = [*self.notes, *copies.notes(repeats), *_oddities(senders == receivers, weights)]
+        ends = replace(self, senders=senders, receivers=receivers, lines=None)
+        return replace(ends, weights=weights, link_values=values).noting(*copies.notes(repeats))
 
+    def graph(self, repeats: Repeats | None = None) -> Graph:
+        edges, nodes = self.merged(repeats), len(self.labels)
+        senders, receivers, weights = edges.senders, edges.receivers, np.asarray(edges.weights)
+        notes = [*edges.notes, *_oddities(senders == receivers, weights)]
         kept = np.flatnonzero(weights)
         rows, columns = senders[kept], receivers[kept]
         if not (rows != columns).any():
@@ -116,7 +124,7 @@ class Edges:
             positions=self.positions,
             meters=self.meters,
             communities=self.communities,
-            link_values={name: column[kept] for name, column in values.items()},
+            link_values={name: column[kept] for name, column in edges.link_values.items()},
             trace=self.trace,
             notes=tuple(notes),
         )
@@ -132,7 +140,8 @@ class Edges:
             low, high, wanted = _RANGES[name]
             for edge in np.flatnonzero((values < low) | (values > high))[:1].tolist():
                 raise InputError(
-                    f"{self.place(edge)} has {name} {values[edge]:g}, which must be {wanted}"
+                    f"{self.place(edge)} has {name} {values[edge]:g}, which must be {wanted}; "
+                    f"graph.{name} = false ignores these values"
                 )
 
 
@@ -189,8 +198,11 @@ class _Copies:
         if extra:
             notes.append(f"Merged {counted(extra, 'repeated edge')}.")
         if rule:
-            averaged = ", and the mean of their link values" if edges.link_values else ""
-            notes.append(f"A merged edge has the {rule} of its copies' weights{averaged}.")
+            ruled = "weights and distances" if "distance" in edges.link_values else "weights"
+            averaged = ", and the mean of their link values" * bool(
+                {*edges.link_values} - {"distance"}
+            )
+            notes.append(f"A merged edge has the {rule} of its copies' {ruled}{averaged}.")
         return notes
 
     def _refuse(self, name: str, pair: int, low: float, high: float) -> None:

@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse import coo_array
 
+from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.graphs.edges import Edges
-from aggsim.scenarios.graphs.keys import EdgeKeys
+from aggsim.scenarios.graphs.keys import LINK_VALUES, EdgeKeys
 from aggsim.scenarios.graphs.limits import check_size
+from aggsim.simulator.base.arrays import Mask
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
+
+IF_MISSING = '; set graph.missing = "zero" if a missing one is no link'
 
 
 def matrix_edges(
@@ -28,6 +32,7 @@ def matrix_edges(
     nodes = matrix.shape[0]
     dense = isinstance(matrix, np.ndarray)
     check_size(origin, nodes, int(np.count_nonzero(matrix)) if dense else matrix.nnz)
+    notes: list[str] = []
     if not dense:
         # In SciPy, entries at one place stand for their sum.
         entries: Any = coo_array(matrix, dtype=float, copy=True)
@@ -35,7 +40,8 @@ def matrix_edges(
         entries.eliminate_zeros()
         (rows, columns), weights = entries.coords, entries.data
     else:
-        rows, columns = np.nonzero(matrix)
+        given, notes = _measured(matrix) if keys.entries == "distance" else (matrix, [])
+        rows, columns = np.nonzero(given)
         weights = matrix[rows, columns].astype(float)
     edges = Edges(
         origin,
@@ -44,21 +50,51 @@ def matrix_edges(
         columns.astype(np.int64),
         weights,
         labeled=labels is not None,
+        notes=tuple(notes),
     )
     return as_entries(edges, keys)
 
 
+def _measured(distances: Any) -> tuple[Mask, list[str]]:
+    """Which entries are distances. A zero is one if its two nodes agree on all other distances."""
+    zeros = (distances == 0) & ~np.eye(len(distances), dtype=bool)
+    pairs = np.argwhere(zeros)[:10_000]
+    if all(np.allclose(distances[i], distances[j], equal_nan=True) for i, j in pairs):
+        return (distances != 0) | zeros, []
+    return distances != 0, ["Took a distance of 0 between two nodes for no link."]
+
+
 def as_entries(edges: Edges, keys: EdgeKeys) -> Edges:
     """Take edges as the entries of a matrix, which is undirected if it is symmetric."""
-    if keys.weight is not None and keys.weight is not False:
-        raise InputError(
-            f"{edges.origin}: a matrix has no {keys.weight!r} for graph.weight to name"
-        )
-    edges.check_values()
+    for key, name in keys.columns(("weight", *LINK_VALUES)).items():
+        raise InputError(f"{edges.origin}: a matrix has no {name!r} for graph.{key} to name")
     weights = np.ones(len(edges.senders)) if edges.weights is None else edges.weights
+    edges, unknown = replace(edges, weights=weights), np.isnan(weights)
+    if keys.entries == "distance":
+        for edge in np.flatnonzero((edges.senders == edges.receivers) & (weights > 1e-4))[:1]:
+            if np.isfinite(weights[edge]):
+                raise InputError(f"{edges.place(edge)} is not 0, so these are no distances")
+        edges = edges.only(np.isfinite(weights))
+    elif keys.missing == "zero" and unknown.any():
+        note = f"Took {counted(int(unknown.sum()), 'missing value')} for no link."
+        edges = edges.only(~unknown).noting(note)
+    else:
+        for edge in np.flatnonzero(unknown)[:1].tolist():
+            raise InputError(
+                f"{edges.place(edge)} has weight nan; a weight must be a finite number{IF_MISSING}"
+            )
+    edges.check_values()
+    if keys.entries:
+        edges = directed_if_uneven(edges.only(edges.senders != edges.receivers), keys)
+        return replace(edges, weights=None, link_values={keys.entries: np.asarray(edges.weights)})
     if keys.weight is False:
-        weights = 1.0 * (weights != 0)
-    nodes = len(edges.labels)
+        edges = replace(edges, weights=1.0 * (np.asarray(edges.weights) != 0))
+    return directed_if_uneven(edges, keys)
+
+
+def directed_if_uneven(edges: Edges, keys: EdgeKeys) -> Edges:
+    """Undirected if each edge is there both ways with one weight."""
+    nodes, weights = len(edges.labels), np.asarray(edges.weights)
     forward, backward = (
         np.lexsort((weights, pairs))
         for pairs in (
@@ -68,20 +104,22 @@ def as_entries(edges: Edges, keys: EdgeKeys) -> Edges:
     )
     paired = np.array_equal(edges.senders[forward], edges.receivers[backward])
     paired = paired and np.array_equal(edges.receivers[forward], edges.senders[backward])
-    if paired and np.array_equal(weights[forward], weights[backward]):
-        if keys.directed:
-            return replace(edges, weights=weights, directed=True)
-        upper = edges.senders <= edges.receivers
-        return replace(edges, weights=weights, directed=False).only(upper)
-    edges = replace(edges, weights=weights, directed=True)
+    even = paired and np.array_equal(weights[forward], weights[backward])
+    nearly = paired and np.allclose(weights[forward], weights[backward], rtol=1e-5, atol=0)
+    are_distances = keys.entries == "distance"
+    if (even or (nearly and are_distances)) and not keys.directed:
+        return edges.oriented(False).only(edges.senders <= edges.receivers)
     if keys.directed is not None:
         return edges.oriented(keys.directed)
-    if paired and np.allclose(weights[forward], weights[backward], rtol=1e-5, atol=0):
+    edges = edges.oriented(True)
+    if nearly:
         return edges.noting(
             "The matrix is symmetric only up to rounding, so the graph is directed; "
             'graph.directed = false with graph.repeats = "mean" evens it out.'
         )
     if (edges.senders <= edges.receivers).all() or (edges.senders >= edges.receivers).all():
+        if are_distances:
+            return edges.oriented(False)
         return edges.noting(
             "Only one triangle of the matrix is filled, so every link is one-way; "
             "graph.directed = false mirrors it."

@@ -15,6 +15,7 @@ from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.graphs.formats import positions
 from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.graphs.keys import Column, Role, is_column
 from aggsim.scenarios.graphs.limits import MAX_NODES
 from aggsim.scenarios.graphs.motion import Motion
 from aggsim.simulator.base.arrays import Floats
@@ -50,6 +51,9 @@ class RecordedMotion(TableKeys):
     # Columns by name or number, where their names do not tell.
     time: str | int | None = None
     labels: str | int | None = None
+    x: Column = None
+    y: Column = None
+    z: Role = None
 
     def build(self, seed: int) -> Graph:
         rows = Rows(self.text(read_bytes(Path(self.path)), Path(self.path)), self.path, self)
@@ -97,17 +101,23 @@ class RecordedMotion(TableKeys):
 
     def _table(self, rows: Rows) -> tuple[Sheet, list[int]]:
         """With the columns of the time, the node and the coordinates."""
-        table = rows.headed(positions.names_coordinates)
+        choices = {"x": self.x, "y": self.y, "z": self.z}
+        keyed = any(map(is_column, choices.values()))
+        table = rows.naming(choices.values()) or rows.headed(positions.names_coordinates)
         if table is None:
             table = rows.table(rows.after_title(), header=False)
-            if len(table.columns) not in (4, 5) or is_word(table.columns[-1][0]):
+            if keyed and all(is_word(cells[0]) for cells in table.columns):
+                table = rows.table(rows.after_title(), header=True)
+            if not keyed and (len(table.columns) not in (4, 5) or is_word(table.columns[-1][0])):
                 raise InputError(
                     f"{self.path}: motion needs the columns time, node, x and y, with that header "
-                    "or else in that order"
+                    "or else in that order; graph.x and graph.y name other columns"
                 )
-        if table.header and None in (table.find(positions.X), table.find(positions.Y)):
+        named = positions.named_axes(table, choices)
+        if (table.header or keyed) and not {"x", "y"} <= named.keys():
             raise InputError(
-                f"{self.path}: motion needs x and y in meters; project the degrees first"
+                f"{self.path}: motion needs x and y in meters; project any degrees first, and set "
+                "graph.x and graph.y if the columns have other names"
             )
         found = []
         for place, (key, names) in enumerate({"time": _TIMES, "labels": _NODES}.items()):
@@ -121,8 +131,7 @@ class RecordedMotion(TableKeys):
                 )
             else:
                 found.append(column)
-        named = (table.find(names) for names in (positions.X, positions.Y, positions.Z))
-        rest = [c for c in (named if table.header else range(len(table.columns))) if c is not None]
+        rest = dict.fromkeys(named.values() or range(4 if self.z is False else len(table.columns)))
         axes = [column for column in rest if column not in found]
         if found[0] == found[1] or len(axes) < 2:
             raise InputError(f"{self.path}: the time, the node, x and y need a column each")

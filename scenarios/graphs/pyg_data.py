@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from aggsim.scenarios.files.tensors import plain
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.keys import EdgeKeys
@@ -20,10 +21,7 @@ def is_data(source: object) -> bool:
 def array_of(data: Any, name: str) -> Any:
     """None if it has no such attribute."""
     value: Any = getattr(data, name, None)
-    if not hasattr(value, "detach"):
-        return None if value is None else np.asarray(value)
-    value = value.detach().cpu().to_dense()
-    return (value.double() if value.is_floating_point() else value).numpy()
+    return None if value is None else np.asarray(plain(value, f"graph: the Data's {name}"))
 
 
 def data_edges(data: Any, keys: EdgeKeys) -> Edges:

@@ -11,11 +11,13 @@ from aggsim.scenarios.graphs.facebook import FacebookGraph
 from aggsim.scenarios.graphs.formats.reading import read_graph
 from aggsim.scenarios.graphs.generators import BlockModel, Geometric, Grid, Line, Ring, Star
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys
+from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys, Reach
+from aggsim.scenarios.graphs.linking import graph_of
 from aggsim.scenarios.graphs.moving import RecordedMotion, Swarm
 from aggsim.scenarios.graphs.source import GraphSource
 from aggsim.scenarios.graphs.word_adjacency import WordAdjacencyGraph
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import LATER, Count, Probability
 
 
 class FileGraph(FileKeys, GraphSource):
@@ -42,10 +44,15 @@ class PythonGraph(EdgeKeys, GraphSource):
     """Stands in a scenario for a graph that was passed from Python."""
 
     kind: Literal["python"] = "python"
+    # Format 1 had these for files alone.
+    format: Annotated[Literal["edges", "matrix"] | None, LATER] = None
+    radius: Annotated[Reach | None, LATER] = None
+    neighbors: Annotated[Count | None, LATER] = None
+    min_delivery: Annotated[Probability | None, LATER] = None
 
     def adopt(self, source: object) -> Graph:
-        """Take a networkx graph of any class, a NumPy matrix or a SciPy sparse matrix."""
-        return self._trimmed(adopted_edges(source, self).graph(self.repeats))
+        """Take a networkx graph of any class, a PyG `Data`, a matrix or an `edge_index`."""
+        return self._trimmed(graph_of(adopted_edges(source, self), self))
 
     def _whole(self, seed: int) -> Graph:
         raise InputError(

@@ -132,7 +132,10 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
     values = sum(ledger.delivered - ledger.counters.get("acks", 0) for ledger in ledgers)
     late = sum(ledger.late - ledger.counters.get("used_late", 0) for ledger in ledgers)
     if 2 * late > values > 0:
-        yield "Most messages came after their round had ended; the timeout is too short for them."
+        yield (
+            "Most messages came after their round had ended; the timeout is too short for them. "
+            "Lengthen protocol.timeout."
+        )
     # Each retry that was needed answers a drop of its own.
     if sum(ledger.counters.get("retries", 0) - ledger.dropped.total() for ledger in ledgers) > 0:
         yield (

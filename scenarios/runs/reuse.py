@@ -166,7 +166,6 @@ def _check_fit(stored: Stored, problem: Problem, transfer: bool, own_cnn: bool) 
         raise InputError(f"{name}: this model has outputs at {where}, unlike the task")
     if not fits:
         what = "classes" if task.classes else "targets"
-        what = (
-            "columns of features" if task.by_node and provenance.meaning != task.meaning else what
-        )
+        by_column = task.by_node or provenance.meaning.startswith("[")
+        what = "columns of features" if by_column and provenance.meaning != task.meaning else what
         raise InputError(f"{name}: this model was trained for other {what} than the task's")

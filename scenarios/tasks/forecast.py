@@ -92,7 +92,7 @@ class ForecastTask(SampleKeys):
         period_s = self.period or (step if readings.dated else None)
         if period_s is None:
             notes.append("The rows have no dates, so a tick is 1 s; task.period sets that.")
-        all_notes, meaning = (*readings.notes, *notes), f"{self.horizon} ahead"
+        all_notes, meaning = (*readings.notes, *notes), f"{self.horizon} ahead{readings.meaning}"
         when = readings.in_time([part[: -self.horizon] for part in parts])
         return Task((), train, valid, test, all_notes, meaning, period_s or 1.0, True, **when)
 

@@ -1,13 +1,14 @@
 """Whether an edge list has a header, and which of its columns are the ends and the weight."""
 
 import re
+from collections.abc import Collection
 
 from aggsim.scenarios.files.labels import folded, some
-from aggsim.scenarios.files.numbers import is_word
+from aggsim.scenarios.files.numbers import flags, is_word
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
-from aggsim.scenarios.graphs.keys import FileKeys
-from aggsim.scenarios.graphs.link_values import link_fields
+from aggsim.scenarios.graphs.keys import LINK_VALUES, FileKeys
+from aggsim.scenarios.graphs.link_values import LinkField, link_fields
 from aggsim.simulator.base.errors import InputError
 
 # The names of the two ends, the surest first.
@@ -43,10 +44,8 @@ def named_table(rows: Rows, keys: FileKeys) -> Sheet | None:
     """The table, if its header says that it lists edges."""
     if keys.header is False:
         return None
-    if isinstance(keys.source, str):
-        wanted = folded(keys.source)
-        table = rows.headed(lambda cells: wanted in map(folded, cells))
-        return table or rows.table(rows.after_title(), header=True)
+    if table := rows.naming([keys.source, *keys.columns(LINK_VALUES).values()]):
+        return table
     table = rows.headed(lambda cells: _named_ends(cells) is not None)
     if table and table.header and (ends := _named_ends(table.header)) and keys.header is None:
         # Nodes can be called "source" and "target" too, and files are joined with their headers.
@@ -66,17 +65,12 @@ def has_header(bare: Sheet, keys: FileKeys, set_apart: bool) -> bool:
     """Whether the first row names the columns, in words that `_named_ends` does not know."""
     if keys.header is not None or len(bare) == 1:
         return bool(keys.header)
-    first = [column[0] for column in bare.columns]
-    counts_rows = len(bare) > 10 and first[-1] == str(len(bare) - 1)
-    if not counts_rows and not any(map(is_word, first[:2])):
+    ends = end_columns(bare, keys)[:2]
+    rest = [column for column in range(len(bare.columns)) if column not in ends]
+    first = [bare.columns[column][0] for column in (*ends, *rest)]
+    if not any(map(is_word, first[:2])):
         return False
-    others = {name for column in bare.columns[:2] for name in column[1:]}
-    # Some programs begin with the numbers of nodes and edges.
-    if counts_rows and first[0] == str(len(others)):
-        raise InputError(
-            f"{bare.origin}, line {bare.lines[0]}: this may count the nodes and edges; set "
-            f"graph.skip_lines = {bare.lines[0]} if so, or graph.header = false if it is an edge"
-        )
+    others = {name for end in ends for name in bare.columns[end][1:]}
     strangers = [name for name in first[:2] if is_word(name) and name not in others]
     if not strangers:
         return False
@@ -102,6 +96,8 @@ def end_columns(table: Sheet, keys: FileKeys) -> tuple[int, int, list[str]]:
     if keys.source is not None and keys.target is not None:
         source = table.chosen(keys.source, "graph.source")
         target = table.chosen(keys.target, "graph.target")
+        if source == target:
+            raise InputError("graph.source and graph.target should be two different columns")
         return source, target, []
     if len(table.columns) < 2:
         raise InputError(f"{table.origin}: an edge list has two columns or more, and this has one")
@@ -116,7 +112,7 @@ def end_columns(table: Sheet, keys: FileKeys) -> tuple[int, int, list[str]]:
         if first in names and second in names:
             return names.index(first), names.index(second), []
     # With unknown names in any order, only the other columns can tell which two are the ends.
-    known = {field.name for field in link_fields(table.header, table.origin)}
+    known = {field.name for field in value_columns(table, keys)}
     spare = {folded(name) for name in ("", "weight", str(keys.weight), *known)}
     rest = [column for column, name in enumerate(names) if name not in spare]
     if len(rest) > 2:
@@ -130,16 +126,30 @@ def end_columns(table: Sheet, keys: FileKeys) -> tuple[int, int, list[str]]:
     return source, target, [f"Read edges from {table.name(source)} to {table.name(target)}."]
 
 
-def weight_column(table: Sheet, keys: FileKeys, ends: set[int]) -> int | None:
+def value_columns(table: Sheet, keys: FileKeys, ends: Collection[int] = ()) -> list[LinkField]:
+    names = table.header or [""] * len(table.columns)
+    taken = [*ends, *(table.chosen(c, "graph.weight") for c in keys.columns(["weight"]).values())]
+    fields = link_fields(names, table.origin, keys, table.chosen, table.columns.__getitem__, taken)
+    for field in fields:
+        if field.column in ends:
+            raise InputError(
+                f"{table.origin}: column {table.name(field.column)} cannot be the {field.quantity} "
+                "and an end of the edge too; set graph.source and graph.target"
+            )
+    return fields
+
+
+def weight_column(table: Sheet, keys: FileKeys, ends: set[int], taken: set[int]) -> int | None:
     if keys.weight is False:
         return None
     if keys.weight is not None:
         return table.chosen(keys.weight, "graph.weight")
     if table.header:
-        return table.find(["weight", "weights"])
-    if len(table.columns) == 2 or ends != {0, 1}:
+        column = table.find(["weight", "weights"])
+        return None if column in taken else column
+    if len(table.columns) == 2 or ends != {0, 1} or 2 in taken:
         return None
-    if all(map(is_word, table.columns[2])):
+    if all(map(is_word, table.columns[2])) and flags(table.columns[2]) is None:
         raise InputError(
             f"{table.origin}: column 3 holds words, not weights; set graph.weight = false to "
             "ignore it, or graph.source and graph.target to the numbers of the end columns"

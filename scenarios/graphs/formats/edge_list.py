@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 
 from aggsim.scenarios.files.labels import brief, look_alikes, numbered, some, typed
-from aggsim.scenarios.files.numbers import is_number, is_word
+from aggsim.scenarios.files.numbers import flags, is_number, is_word
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.edges import Edges
+from aggsim.scenarios.graphs.formats import doubts
 from aggsim.scenarios.graphs.formats.declarations import Declarations
-from aggsim.scenarios.graphs.formats.edge_columns import end_columns, weight_column
+from aggsim.scenarios.graphs.formats.edge_columns import end_columns, value_columns, weight_column
 from aggsim.scenarios.graphs.keys import FileKeys
-from aggsim.scenarios.graphs.link_values import link_fields
 from aggsim.simulator.base.errors import InputError
 
 _RESPELLED = re.compile(r"\d+[.,]0+|\d(?:[.,]\d+)?[eE][-+]\d\d")
@@ -21,29 +21,36 @@ _RESPELLED = re.compile(r"\d+[.,]0+|\d(?:[.,]\d+)?[eE][-+]\d\d")
 
 def read_edge_list(table: Sheet, keys: FileKeys, declared: Declarations) -> Edges:
     source, target, notes = end_columns(table, keys)
+    fields = value_columns(table, keys, (source, target))
+    taken = {field.column for field in fields}
+    doubts.about_ends(table, keys, source, target, taken)
     names, ends = numbered(table.names(source) + table.names(target))
     senders, receivers = ends.reshape(2, -1)
     notes += _check_names(names, table.origin)
     labels = typed(names)
     notes += declared.check(len(table), len(names))
 
-    weight = weight_column(table, keys, {source, target})
-    if weight is not None and not table.header and keys.weight is None:
-        notes.append(f"Read column {weight + 1} as the weight; graph.weight = false ignores it.")
-    used = {source, target, weight}
+    weights = None
+    if (weight := weight_column(table, keys, {source, target}, taken)) is not None:
+        weights = flags(table.columns[weight])
+        weights = table.finite([weight], "a weight")[:, 0] if weights is None else weights
+        if not table.header and keys.weight is None:
+            doubts.about_weights(table, weight)
+            notes.append(
+                f"Read column {weight + 1} as the weight; graph.weight = false ignores it."
+            )
+    used = {source, target, weight, *taken}
     values = {}
-    for field in link_fields(table.header or (), table.origin):
-        column = table.chosen(field.name, "graph")
-        place = partial(table.place, column=column)
-        values[field.quantity], more = field.read(table.columns[column], place, keys.decimal)
-        used.add(column)
+    for field in fields:
+        place = partial(table.place, column=field.column)
+        values[field.quantity], more = field.read(table.columns[field.column], place, keys.decimal)
         notes += more
     edges = Edges(
         table.origin,
         labels,
         senders,
         receivers,
-        None if weight is None else table.finite([weight], "a weight")[:, 0],
+        weights,
         lines=table.lines,
         link_values=values,
     )
@@ -59,6 +66,8 @@ def read_edge_list(table: Sheet, keys: FileKeys, declared: Declarations) -> Edge
     else:
         edges = edges.oriented(declared.directed())
     if unused := [column for column in range(len(table.columns)) if column not in used]:
+        if keys.weight is None and not {"delivery", "distance"} & values.keys():
+            doubts.about_all_pairs(table, edges, unused)
         hint = "; graph.weight can name one" if weight is None and keys.weight is None else ""
         listed = ", ".join(sorted(map(table.name, unused))[:8])
         notes.append(f"Ignored the column{'s' * (len(unused) > 1)} {listed}{hint}.")

@@ -17,7 +17,7 @@ _TROUBLE = re.compile(
     | (?P<flag>\bmultigraph\s+\d+)
     | (?P<key>\bkey(?=\s+[-"\d]))
     | (?<![\w.])(?P<mantissa>[-+]?\d+)(?P<exponent>[eE][-+]?\d+)
-    | (?P<nan>\b(?:NaN|nan)\b)
+    | (?P<special>\b(?:NaN|nan|Inf|inf)\b)
     """,
     re.VERBOSE,
 )
@@ -53,4 +53,4 @@ def _mend(match: re.Match[str]) -> str:
         return f"{match['mantissa']}.0{match['exponent']}"  # networkx reads 1e-05 as 1
     if match["key"]:
         return "edgekey"  # two edges with one key are an error to networkx
-    return "NAN" if match["nan"] else ""
+    return (match["special"] or "").upper()

@@ -13,6 +13,7 @@ from aggsim.scenarios.files.labels import brief
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.edges import Edges
+from aggsim.scenarios.graphs.formats.matrix_table import entries
 from aggsim.scenarios.graphs.keys import FileKeys
 from aggsim.scenarios.graphs.limits import check_size
 from aggsim.scenarios.graphs.matrices import as_entries, matrix_edges
@@ -21,8 +22,9 @@ from aggsim.simulator.base.errors import InputError
 OPENING = re.compile(r"\s*%+\s*MatrixMarket", re.IGNORECASE)
 
 _BANNER = re.compile(
-    r"\s*%+\s*MatrixMarket\s+matrix\s+(coordinate|array)\s+(?:real|double|integer|pattern)"
-    r"\s+(general|symmetric)[ \t]*\n(?:[ \t]*(?:%.*)?\n)*+(.*)",
+    r"\s*%+\s*MatrixMarket\s+matrix\s+(coordinate|array)\s+"
+    r"(?:real|double|(?:unsigned-)?integer|pattern)\s+(general|symmetric)[ \t]*\n"
+    r"(?:[ \t]*(?:%.*)?\n)*+(.*)",
     re.IGNORECASE,
 )
 
@@ -56,8 +58,8 @@ def read_matrix_market(text: str, origin: str, keys: FileKeys) -> Edges:
     if len(table.columns) not in ((1,) if dense else (2, 3)):
         raise InputError(f"{origin}, line {table.lines[0]}: an entry has too many or few numbers")
     if not dense:
-        return _coordinates(table, nodes, symmetric, keys)
-    values = table.finite([0], "a weight")[:, 0]
+        return coordinates(table, nodes, symmetric, keys)
+    values = entries(table, [0], keys)[:, 0]
     if not symmetric:
         return matrix_edges(values.reshape(nodes, nodes).T, origin, keys, first=1)
     matrix = np.zeros((nodes, nodes))
@@ -66,7 +68,8 @@ def read_matrix_market(text: str, origin: str, keys: FileKeys) -> Edges:
     return matrix_edges(matrix, origin, keys, first=1)
 
 
-def _coordinates(table: Sheet, nodes: int, symmetric: bool, keys: FileKeys) -> Edges:
+def coordinates(table: Sheet, nodes: int, symmetric: bool, keys: FileKeys) -> Edges:
+    """From rows `i j` or `i j value`."""
     ends = table.finite([0, 1], "an index")
     for row, column in np.argwhere((ends < 1) | (ends > nodes) | (ends % 1 != 0))[:1].tolist():
         raise InputError(
@@ -74,7 +77,7 @@ def _coordinates(table: Sheet, nodes: int, symmetric: bool, keys: FileKeys) -> E
             f"not {table.columns[column][row]}"
         )
     senders, receivers = ends.astype(np.int64).T - 1
-    weights = table.finite([2], "a weight")[:, 0] if len(table.columns) == 3 else None
+    weights = entries(table, [2], keys)[:, 0] if len(table.columns) == 3 else None
     labels = tuple(range(1, nodes + 1))
     edges = Edges(table.origin, labels, senders, receivers, weights, lines=table.lines)
     if symmetric:

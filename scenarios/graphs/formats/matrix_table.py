@@ -9,7 +9,7 @@ from aggsim.scenarios.files.numbers import is_word
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import FileKeys
-from aggsim.scenarios.graphs.matrices import matrix_edges
+from aggsim.scenarios.graphs.matrices import IF_MISSING, matrix_edges
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 
@@ -47,11 +47,15 @@ def has_header(bare: Sheet, keys: FileKeys) -> bool:
         and distinct[0]
         and (around or not (first[0] in first[1:] or any(distinct[1:])))
     ):
-        raise InputError(
-            f"{bare.origin}, line {bare.lines[0]}: {some(first, 4)} may be labels or weights; "
-            "set graph.header to true or false"
-        )
+        raise labels_or_entries(bare.origin, bare.lines[0], first)
     return False
+
+
+def labels_or_entries(origin: str, line: int, first: list[str]) -> InputError:
+    return InputError(
+        f"{origin}, line {line}: {some(first, 4)} may be labels or weights; "
+        "set graph.header to true or false"
+    )
 
 
 def read_matrix_table(table: Sheet, keys: FileKeys) -> Edges:
@@ -64,7 +68,7 @@ def read_matrix_table(table: Sheet, keys: FileKeys) -> Edges:
     columns = [column for column in range(width) if column != side]
     if len(columns) != len(table):
         raise InputError(f"{table.origin}: {_why_not_square(table)}")
-    matrix = table.finite(columns, "a weight (0 for no edge)")
+    matrix = entries(table, columns, keys)
     if side is None and not table.header:
         return _noting(matrix_edges(matrix, table.origin, keys), table)
 
@@ -92,8 +96,15 @@ def read_matrix_table(table: Sheet, keys: FileKeys) -> Edges:
     return _noting(edges, table)
 
 
+def entries(table: Sheet, columns: list[int], keys: FileKeys) -> Floats:
+    if keys.missing == "zero" or keys.entries == "distance":
+        return table.numbers(columns)
+    return table.finite(columns, "a weight (0 for no edge)", IF_MISSING)
+
+
 def _check_one_order(matrix: Floats, resorted: Floats, origin: str) -> None:
     """Refuse a matrix that makes more sense with its labeled side sorted and the other not."""
+    matrix, resorted = np.nan_to_num(matrix), np.nan_to_num(resorted)
     loops = matrix.diagonal().any() and not matrix.diagonal().all()
     if (loops and not resorted.diagonal().any()) or (
         not np.array_equal(matrix, matrix.T) and np.array_equal(resorted, resorted.T)
@@ -120,5 +131,6 @@ def _why_not_square(table: Sheet) -> str:
             return f"the matrix has a column {some(lacking)}, but no such row; is it cut short?"
     return (
         f"a matrix is square, but this one has {len(table):,} rows of {len(table.columns):,} "
-        "columns; is the file cut short?"
+        "columns; is the file cut short? If the rows are edges, set graph.source and graph.target "
+        "to the columns of their ends"
     )

@@ -1,151 +1,146 @@
-"""Node positions, linked within a radius or to their nearest neighbors."""
+"""Which columns of a table or an array are the coordinates and the names of nodes."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from aggsim.scenarios.files.labels import brief, folded, natural_order, repeated, some, typed
 from aggsim.scenarios.files.numbers import has_fractions, is_word
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.edges import Edges
-from aggsim.scenarios.graphs.keys import FileKeys
-from aggsim.scenarios.graphs.limits import check_size
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.scenarios.graphs.keys import AXES, FileKeys
+from aggsim.scenarios.graphs.linking import HOW_TO_LINK, HOW_TO_MEASURE
+from aggsim.scenarios.graphs.points import link_points
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
 
-EARTH_RADIUS_M = 6_371_008.8
-HOW_TO_LINK = "set graph.radius, or graph.neighbors to link each node to its nearest"
-
-X, Y, Z = ([axis, f"{axis}m", f"{axis}(m)", f"pos{axis}", f"{axis}pos"] for axis in "xyz")
-_LATITUDE, _LONGITUDE = ["lat", "latitude"], ["lon", "lng", "long", "longitude"]
 IDS = ("id", "nodeid", "sensorid", "moteid", "node", "sensor", "mote", "label", "name")
+
+_NAMES = {axis: [axis, f"{axis}m", f"{axis}(m)", f"pos{axis}", f"{axis}pos"] for axis in "xyz"}
+_NAMES |= {"lon": ["lon", "lng", "long", "longitude"], "lat": ["lat", "latitude"]}
+_FLAT, _ON_EARTH = AXES[:3], AXES[3:]
+_MINUTES = re.compile(r"[°º]|\d\s*[NSEW]$|^[NSEW]\s*\d|\d[ :']\d\d?[ :'.]")
 
 
 def named_table(rows: Rows, keys: FileKeys) -> Sheet | None:
     """The table, if its header names coordinates."""
-    return None if keys.header is False else rows.headed(names_coordinates)
+    if keys.header is False:
+        return None
+    return rows.naming(keys.columns(AXES).values()) or rows.headed(names_coordinates)
 
 
 def names_coordinates(cells: list[str]) -> bool:
-    names, pairs = set(map(folded, cells)), ((X, Y), (_LATITUDE, _LONGITUDE))
-    return any(names.intersection(one) and names.intersection(two) for one, two in pairs)
+    names = set(map(folded, cells))
+    has = {axis: not names.isdisjoint(usual) for axis, usual in _NAMES.items()}
+    return (has["x"] and has["y"]) or (has["lon"] and has["lat"])
 
 
 def has_header(bare: Sheet, keys: FileKeys) -> bool:
-    return is_word(bare.columns[-1][0]) if keys.header is None else keys.header
+    if keys.header is not None:
+        return keys.header
+    given = [bare.chosen(choice, f"graph.{axis}") for axis, choice in keys.columns(AXES).items()]
+    cell = bare.columns[given[0] if given else -1][0]
+    return is_word(cell) and not _MINUTES.search(cell)
+
+
+def named_axes(table: Sheet, choices: Mapping[str, Any]) -> dict[str, int]:
+    """The columns of those axes that a key gives, or else a usual name. False is none."""
+    found = {
+        axis: table.find(_NAMES[axis]) if choice is None else table.chosen(choice, f"graph.{axis}")
+        for axis, choice in choices.items()
+        if choice is not False
+    }
+    return {axis: column for axis, column in found.items() if column is not None}
 
 
 def read_positions(table: Sheet, keys: FileKeys) -> Edges:
     if not keys.radius and not keys.neighbors:
         raise InputError(f"{table.origin}: this file gives positions; {HOW_TO_LINK}")
-    axes, on_earth = _axes(table, keys)
-    name = _name_column(table, keys, axes)
-    points = table.finite(axes, "a coordinate")
-    if on_earth:
-        for row, axis in np.argwhere(abs(points) > [360, 90])[:1].tolist():
-            raise InputError(f"{table.place(row, axes[axis])}: this is not an angle in degrees")
+    if not table.header and not keys.layout:
+        _ask_if_distances(table)
+    axes = _axes(table, keys)
+    columns = [*axes.values()]
+    name = _name_column(table, keys, columns)
+    points = _points(table, columns)
     labels = None
     if name is not None:
         names = table.names(name)
         if (again := repeated(names)) is not None:
-            hint = "" if table.header else "; if the columns are x, y and z, add that header"
-            hint += '; if the nodes move, set graph.kind = "motion"' * (len(table.columns) > 3)
+            hint = ""
+            if len(table.columns) > 3:
+                hint = '; if the nodes move, set graph.kind = "motion"'
+            elif not table.header:
+                hint = (
+                    "; if the rows are two nodes and their distance, set graph.distance = 3, and "
+                    "if the columns are x, y and z, set graph.x = 1, graph.y = 2 and graph.z = 3"
+                )
             raise InputError(
                 f"{table.place(again, name)}: the node {brief(names[again])} is there twice{hint}"
             )
+    if "lat" in axes:
+        for row, axis in np.argwhere(abs(points) > [360, 90])[:1].tolist():
+            raise InputError(f"{table.place(row, columns[axis])}: this is not an angle in degrees")
+    elif not keys.columns(AXES):
+        _ask_if_all_linked(points, columns, bool(table.header), table.origin, keys)
+    if name is not None:
         row_of = {name: row for row, name in enumerate(names)}
         order = natural_order(names)
         labels, points = typed(order), points[[row_of[name] for name in order]]
-    meaning = "degrees (distances are in meters)" if on_earth else "coordinates"
+    meaning = "degrees (distances are in meters)" if "lat" in axes else "coordinates"
     naming = "" if name is None else f", and column {table.name(name)} as labels"
-    note = f"Read columns {', '.join(map(table.name, axes))} as {meaning}{naming}."
-    edges = link_points(points, table.origin, keys, labels, on_earth)
+    note = f"Read columns {', '.join(map(table.name, columns))} as {meaning}{naming}."
+    edges = link_points(points, table.origin, keys, labels, "lat" in axes)
     return replace(edges, notes=(*table.notes, note, *edges.notes))
 
 
-def link_points(
-    points: Floats,
-    origin: str,
-    keys: FileKeys,
-    labels: tuple[Label, ...] | None = None,
-    on_earth: bool = False,
+def are_points(value: Any) -> bool:
+    shaped = isinstance(value, np.ndarray) and value.ndim == 2 and value.shape[1] in (2, 3)
+    return shaped and value.size > 0 and value.dtype.kind in "iuf" and np.isfinite(value).all()
+
+
+def array_positions(
+    array: Any, origin: str, keys: FileKeys, labels: tuple[Label, ...] | None
 ) -> Edges:
-    """`points` is [nodes, 2 or 3]; on Earth, longitude and latitude in degrees."""
-    check_size(origin, len(points))
-    if abs(points).max() > 1e100:
-        raise InputError(f"{origin}: the coordinates are too large to measure distances with")
-    tree = KDTree(_on_sphere(points) if on_earth else points)
-    if keys.neighbors:
-        senders, receivers = _nearest(tree, keys.neighbors, origin, bool(keys.directed))
-    elif keys.radius:
-        if keys.directed:
-            raise InputError("graph.directed: links within a radius always run both ways")
-        # On a sphere, the straight line that spans an arc of that length.
-        arc = min(keys.radius / EARTH_RADIUS_M, np.pi)
-        reach = 2 * EARTH_RADIUS_M * np.sin(arc / 2) if on_earth else keys.radius
-        senders, receivers = _within(tree, reach, origin)
-    else:
-        raise InputError(f"{origin}: this file gives positions; {HOW_TO_LINK}")
-    return Edges(
-        origin,
-        labels or tuple(range(len(points))),
-        senders,
-        receivers,
-        directed=bool(keys.directed),
-        labeled=labels is not None,
-        positions=points[:, :2],
-        meters=tree.data,
-    )
-
-
-def _within(tree: KDTree, radius: float, origin: str) -> Ints:
-    # Nodes exactly a radius apart are linked, however their decimals round.
-    radius *= 1 + 1e-9
-    # A sample shows quickly when a radius in the wrong unit would link everything.
-    step = max(1, tree.n // 200)
-    sample = tree.query_ball_point(tree.data[::step], radius, return_length=True)
-    where = f"{origin} (lower graph.radius)"
-    check_size(where, links=(np.mean(sample) - 1) * tree.n / 2)
-    links = int(tree.count_neighbors(tree, radius)) - tree.n
-    check_size(where, links=links)
-    if not links and tree.n > 1:
-        closest = np.min(tree.query(tree.data, k=[2])[0])
-        raise InputError(f"{origin}: graph.radius links nothing; the closest are {closest:g} apart")
-    return tree.query_pairs(radius, output_type="ndarray").astype(np.int64).T
-
-
-def _nearest(tree: KDTree, count: int, origin: str, directed: bool) -> Ints:
-    if count >= tree.n:
-        raise InputError(f"graph.neighbors: {origin} has only {tree.n} nodes, not {count} others")
-    check_size(f"{origin} (lower graph.neighbors)", links=tree.n * count)
-    found = np.asarray(tree.query(tree.data, k=count + 1)[1], dtype=np.int64)
-    # Among nodes at one spot, a node need not come first in its own list.
-    node = np.arange(tree.n)
-    others = np.argsort(found == node[:, None], axis=1, kind="stable")[:, :count]
-    pairs = np.stack([np.repeat(node, count), np.take_along_axis(found, others, 1).ravel()])
-    return pairs if directed else np.unique(np.sort(pairs, axis=0), axis=1)
-
-
-def _on_sphere(degrees: Floats) -> Floats:
-    longitude, latitude = np.radians(degrees).T
-    flat = np.cos(latitude)
-    unit = [flat * np.cos(longitude), flat * np.sin(longitude), np.sin(latitude)]
-    return EARTH_RADIUS_M * np.column_stack(unit)
-
-
-def _axes(table: Sheet, keys: FileKeys) -> tuple[list[int], bool]:
-    """The columns of the coordinates, and whether they are longitude and latitude."""
-    if table.header:
-        for names, on_earth in ((X, Y, Z), False), ((_LONGITUDE, _LATITUDE), True):
-            found = [table.find(name) for name in names]
-            if None not in found[:2]:
-                return [column for column in found if column is not None], on_earth
+    axes = keys.columns(AXES)
+    if axes and isinstance(array, np.ndarray):
+        numbers = [number for number in axes.values() if number in range(1, array.shape[1] + 1)]
+        if len({*numbers}) < len(axes) or [*axes][:2] not in (["x", "y"], ["lon", "lat"]):
+            raise InputError(
+                f"{origin}: set graph.x and graph.y, or graph.lat and graph.lon, to two columns "
+                f"from 1 to {array.shape[1]}"
+            )
+        array = array[:, np.array(numbers) - 1]
+    if not are_points(array):
         raise InputError(
-            f"{table.origin}: name the coordinates x and y, or latitude and longitude "
-            f"(the columns are {some(table.header, 8)})"
+            f"{origin}: positions are finite numbers of shape [nodes, 2 or 3]; {HOW_TO_MEASURE}"
+        )
+    points = array.astype(float)
+    if "lat" in axes and (abs(points) > [360, 90]).any():
+        raise InputError(f"{origin}: graph.lat and graph.lon should hold angles in degrees")
+    if not keys.layout and _are_distances(points):
+        raise _distances_or_positions(origin, "true")
+    if not axes:
+        _ask_if_all_linked(points, [*range(points.shape[1])], False, origin, keys)
+    return link_points(points, origin, keys, labels, "lat" in axes)
+
+
+def _axes(table: Sheet, keys: FileKeys) -> dict[str, int]:
+    if table.header or keys.columns(AXES):
+        for axes, others in (_FLAT, _ON_EARTH), (_ON_EARTH, _FLAT):
+            if keys.columns(others):
+                continue
+            found = named_axes(table, {axis: getattr(keys, axis) for axis in axes})
+            if {*axes[:2]} <= found.keys() and len({*found.values()}) == len(found):
+                return found
+        known = some(table.header, 8) if table.header else f"numbered 1 to {len(table.columns)}"
+        raise InputError(
+            f"{table.origin}: which of the columns ({known}) are the coordinates? Set graph.x and "
+            f"graph.y, or graph.lat and graph.lon, to two of them; {HOW_TO_MEASURE}"
         )
     columns = list(range(len(table.columns)))
     if keys.labels is not None:
@@ -154,10 +149,11 @@ def _axes(table: Sheet, keys: FileKeys) -> tuple[list[int], bool]:
         del columns[0]
     if len(columns) not in (2, 3):
         raise InputError(
-            f"{table.origin}: positions with no header are `x y`, `id x y` or `id x y z`, "
-            f"but there are {len(table.columns)} columns"
+            f"{table.origin}: positions with no header are `x y`, `id x y` or `id x y z`, but "
+            f"there are {len(table.columns)} columns; set graph.x and graph.y, or graph.lat and "
+            f"graph.lon, to two of them; {HOW_TO_MEASURE}"
         )
-    return columns, False
+    return dict(zip(_FLAT[: 2 if keys.z is False else 3], columns, strict=False))
 
 
 def _name_column(table: Sheet, keys: FileKeys, axes: list[int]) -> int | None:
@@ -173,3 +169,64 @@ def _name_column(table: Sheet, keys: FileKeys, axes: list[int]) -> int | None:
             "names the nodes? Set graph.labels"
         )
     return others[0] if others else None
+
+
+def _points(table: Sheet, columns: list[int]) -> Floats:
+    for column in columns:
+        for row, cell in enumerate(table.columns[column][:100]):
+            if is_word(cell) and _MINUTES.search(cell):
+                raise InputError(
+                    f"{table.place(row, column)}: write {brief(cell)} in decimal degrees, such as "
+                    "47.5 for 47°30'N and -2.25 for 2°15'W"
+                )
+    return table.finite(columns, "a coordinate")
+
+
+def _ask_if_all_linked(
+    points: Floats, columns: list[int], named: bool, origin: str, keys: FileKeys
+) -> None:
+    """Degrees that are taken for meters lie within any radius."""
+    if not keys.radius or abs(points).max() > 1e100 or len(points) < 3:
+        return
+    extent = float(np.linalg.norm(np.ptp(points, axis=0)))
+    if keys.radius < extent * (2 if named or len(points) < 5 else 1):
+        return
+    first, second = (column + 1 for column in columns[:2])
+    flat = ", ".join(f"graph.{a} = {c + 1}" for a, c in zip("xyz", columns, strict=False))
+    degrees = ""
+    if (abs(points[:, :2]).max(axis=0) <= 360).all():
+        # Only a longitude goes past 90, and a column named x is one.
+        beyond = abs(points[:, :2]).max(axis=0) > 90
+        lat, lon = (second, first) if beyond[0] or (named and not beyond[1]) else (first, second)
+        degrees = (
+            f"If they are degrees, set graph.lat = {lat} and graph.lon = {lon} (or the reverse), "
+            "and the radius is in meters. "
+        )
+    raise InputError(
+        f"{origin}: graph.radius = {keys.radius:g} links every pair, as the coordinates span only "
+        f"{extent:.3g}. {degrees}If they are in the unit of the radius, set {flat}"
+    )
+
+
+def _ask_if_distances(table: Sheet) -> None:
+    width = len(table.columns)
+    square = width == len(table) and not any(is_word(c) for cells in table.columns for c in cells)
+    if square and _are_distances(table.numbers(range(width))):
+        raise _distances_or_positions(table.origin, "true")
+    if width == 3 and len(table) > 2 and has_fractions(table.columns[2]):
+        first, second = table.columns[:2]
+        # A chain of roads names each node once in a column, as positions do.
+        if len({*second} - {*first}) <= 1 < len({*second}) and all(map(str.__ne__, first, second)):
+            raise _distances_or_positions(table.origin, "3")
+
+
+def _are_distances(matrix: Floats) -> bool:
+    square = matrix.shape[0] == matrix.shape[1]
+    return square and not matrix.diagonal().any() and np.array_equal(matrix, matrix.T)
+
+
+def _distances_or_positions(origin: str, choice: str) -> InputError:
+    return InputError(
+        f"{origin}: these look like distances; set graph.distance = {choice} if so, or "
+        'graph.format = "positions"'
+    )

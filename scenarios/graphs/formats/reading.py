@@ -8,14 +8,15 @@ from aggsim.scenarios.files.archives import is_numpy
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.graphs.edges import Edges
-from aggsim.scenarios.graphs.formats import edge_dicts, gml, k7, matrix_market
+from aggsim.scenarios.graphs.formats import edge_dicts, gml, k7, matrix_market, octave
 from aggsim.scenarios.graphs.formats.graphml import read_graphml
 from aggsim.scenarios.graphs.formats.matlab import read_matlab
 from aggsim.scenarios.graphs.formats.node_link import read_node_link
 from aggsim.scenarios.graphs.formats.tables import read_table
 from aggsim.scenarios.graphs.formats.variables import read_numpy
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys
+from aggsim.scenarios.graphs.keys import LIST_KEYS, MATRIX_KEYS, FileKeys
+from aggsim.scenarios.graphs.linking import graph_of
 from aggsim.simulator.base.errors import InputError
 
 FORMATS = (
@@ -23,7 +24,7 @@ FORMATS = (
     "GML, node-link JSON, node positions and K7 traces, plain or gzipped"
 )
 
-_EDGE_KEYS = (*EdgeKeys.model_fields, "encoding")
+_EDGE_KEYS = (*LIST_KEYS, "encoding")
 _XML = re.compile(r"\s*<(?:[?!]|[\w:]*graphml|[\w:]+(?:\s+[\w:]+=|>\s*<))")
 _XML_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding=[\"']((?!utf)[\w-]+)", re.IGNORECASE)
 _JSON = re.compile(r"\s*(?:\{\s*(?:[\"'}/]|\w+:|$)|\[\s*[\[{\]])")
@@ -44,7 +45,7 @@ _OTHER_SUFFIXES = {".adjlist": "adjacency list", ".metis": "METIS", ".sif": "SIF
 def read_graph(path: Path, keys: FileKeys) -> tuple[str, Graph]:
     """The name of the file's format, and its graph."""
     name, edges = _read(path, keys)
-    return name, replace(edges.graph(keys.repeats), ordered=not edges.labeled)
+    return name, replace(graph_of(edges, keys), ordered=not edges.labeled)
 
 
 def _read(path: Path, keys: FileKeys) -> tuple[str, Edges]:
@@ -70,7 +71,7 @@ def _read(path: Path, keys: FileKeys) -> tuple[str, Edges]:
             return "GraphML", edges
         raise _unknown(path, "XML other than GraphML")
     if k7.OPENING.match(head):
-        keys.allow(origin, "a K7 trace", ("encoding", "decimal", "min_delivery"))
+        keys.allow(origin, "a K7 trace", ("encoding", "decimal", "date_order", "min_delivery"))
         return "K7 trace", k7.read_k7(text, origin, keys)
     if _JSON.match(head) or suffix == ".json":
         keys.allow(origin, "node-link JSON", (*_EDGE_KEYS, "labels"))
@@ -78,8 +79,11 @@ def _read(path: Path, keys: FileKeys) -> tuple[str, Edges]:
             return "node-link JSON", edges
         raise _unknown(path, 'JSON with no list of "nodes"')
     if matrix_market.OPENING.match(head) or suffix == ".mtx":
-        keys.allow(origin, "Matrix Market", (*_EDGE_KEYS, "decimal"))
+        keys.allow(origin, "Matrix Market", (*MATRIX_KEYS, "encoding", "decimal"))
         return "Matrix Market", matrix_market.read_matrix_market(text, origin, keys)
+    if octave.needs_own_reader(text, origin):
+        keys.allow(origin, "a sparse matrix", (*MATRIX_KEYS, "encoding", "format"))
+        return "Octave text", octave.read_sparse(text, origin, keys)
     if not keys.format:
         _refuse_others(path, suffix, head[:2000])
     if gml.OPENING.search(head) or suffix == ".gml":

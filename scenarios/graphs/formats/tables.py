@@ -6,17 +6,18 @@ from aggsim.scenarios.files.numbers import has_fractions, is_number, is_word
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.edges import Edges
-from aggsim.scenarios.graphs.formats import edge_columns, matrix_table, positions
+from aggsim.scenarios.graphs.formats import doubts, edge_columns, matrix_table, positions
 from aggsim.scenarios.graphs.formats.declarations import Declarations
 from aggsim.scenarios.graphs.formats.edge_list import read_edge_list
-from aggsim.scenarios.graphs.keys import EdgeKeys, FileKeys
+from aggsim.scenarios.graphs.keys import AXES, LIST_KEYS, MATRIX_KEYS, FileKeys
+from aggsim.scenarios.graphs.linking import HOW_TO_LINK
 from aggsim.simulator.base.errors import InputError
 
-_SHARED = (*TableKeys.model_fields, "format", "header", "directed")
+_SHARED = (*TableKeys.model_fields.keys() - {"date_order"}, "format", "header", "directed")
 _KEYS = {
-    "edges": ("an edge list", (*_SHARED, *EdgeKeys.model_fields, "source", "target")),
-    "matrix": ("a matrix", (*_SHARED, *EdgeKeys.model_fields)),
-    "positions": ("positions", (*_SHARED, "labels", "radius", "neighbors")),
+    "edges": ("an edge list", (*_SHARED, *LIST_KEYS, "source", "target")),
+    "matrix": ("a matrix", (*_SHARED, *MATRIX_KEYS)),
+    "positions": ("positions", (*_SHARED, *AXES, "labels", "radius", "neighbors")),
 }
 
 
@@ -33,16 +34,17 @@ def read_table(rows: Rows, keys: FileKeys) -> tuple[str, Edges]:
 
 
 def _layout(rows: Rows, keys: FileKeys, declared: Declarations) -> tuple[str, Sheet]:
-    layout: str | None = keys.format
-    if layout is None and keys.source is not None:
-        layout = "edges"
+    layout = keys.layout
     for name, reader in ("edges", edge_columns), ("positions", positions):
-        if layout in (None, name) and (table := reader.named_table(rows, keys)):
+        # A list under `distance = true` goes to its own reader, which says what to set instead.
+        mistaken = name == "edges" and keys.entries and not keys.format
+        if (layout in (None, name) or mistaken) and (table := reader.named_table(rows, keys)):
             # The nodes of a matrix can have any name, x and y included.
-            is_matrix = layout is None and matrix_table.label_column(table) is not None
+            is_matrix = layout != name and matrix_table.label_column(table) is not None
             return "matrix" if is_matrix else name, table
 
     first = rows.after_title()
+    doubts.about_sections(rows, first)
     if layout in (None, "matrix") and (table := _labeled_matrix(rows, first, keys)):
         return "matrix", table
     if keys.wants_positions:
@@ -55,6 +57,7 @@ def _layout(rows: Rows, keys: FileKeys, declared: Declarations) -> tuple[str, Sh
     bare = rows.table(first, header=False)
     layout = layout or _guess(bare, keys)
     if layout == "edges":
+        doubts.about_counts(bare, keys)
         header = edge_columns.has_header(bare, keys, rows.gap_after(first))
     else:
         header = (matrix_table if layout == "matrix" else positions).has_header(bare, keys)
@@ -67,14 +70,21 @@ def _labeled_matrix(rows: Rows, first: int, keys: FileKeys) -> Sheet | None:
     if keys.header is False or not 2 <= count < rows.width or len(rows[first]) < count:
         return None
     header = rows[first]
-    all_numbers = len(header) == rows.width and all(map(is_number, header))
-    if all_numbers and not keys.header:
+    could_be_entries = not keys.header and len(header) == rows.width
+    could_be_entries = could_be_entries and not any(map(is_word, header))
+    if could_be_entries and is_number(header[0]):
         return None
     try:
         table = rows.table(first, header=True)
     except InputError:
         return None  # ragged, and reported again without calling the first row a header
-    return table if matrix_table.label_column(table) is not None else None
+    if matrix_table.label_column(table) is None:
+        return None
+    # A symmetric matrix repeats its first row in its first column too.
+    diagonal = (column[row] for row, column in enumerate(table.columns[1:]))
+    if could_be_entries and not any(map(is_number, diagonal)):
+        raise matrix_table.labels_or_entries(table.origin, rows.lines[first], header)
+    return table
 
 
 def _guess(table: Sheet, keys: FileKeys) -> str:
@@ -93,6 +103,8 @@ def _guess(table: Sheet, keys: FileKeys) -> str:
         return "edges"
     if not any(wordy[1:]):
         labeled = wordy[0] or not first[0] or (count < width and all(map(is_word, first)))
+        if wordy[0] and count > 2 and len({*body[0]}) <= len(body[0]) / 2 and width > 3:
+            raise doubts.which_ends(table, "the first column says what kind of row it is")
         if width > 3 and (abs(count - width) <= 1 or labeled):
             return "matrix"
         if width == 3 and count == 4 and all(map(is_word, first)) and not wordy[0]:
@@ -108,8 +120,10 @@ def _guess(table: Sheet, keys: FileKeys) -> str:
 def _ask(table: Sheet, matrix: bool, places: bool) -> InputError:
     count, width = len(table), len(table.columns)
     ways = ['if they are edges, set graph.format = "edges"']
+    if width > 2:
+        ways[0] += " (and graph.source and graph.target, unless the ends come first)"
     if places:
-        ways.append(f"if they are positions, {positions.HOW_TO_LINK}")
+        ways.append(f"if they are positions, {HOW_TO_LINK}")
     if matrix and count >= width:
         ways.append('if they are a matrix, set graph.format = "matrix"')
     elif width > 3:

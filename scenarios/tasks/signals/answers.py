@@ -9,9 +9,11 @@ import numpy as np
 from aggsim.scenarios.files.archives import AnyArray
 from aggsim.scenarios.files.labels import caseless, name_of, numbered, some
 from aggsim.scenarios.files.sheet import Sheet
+from aggsim.scenarios.files.tensors import plain
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.arrays import pick
 from aggsim.scenarios.tasks.signals.keys import SignalKeys
+from aggsim.scenarios.tasks.signals.long_form import by_sample
 from aggsim.scenarios.tasks.signals.matching import is_node, match_names
 from aggsim.scenarios.tasks.signals.readings import Readings, real_array, texts
 from aggsim.scenarios.tasks.signals.table import date_columns, time_columns
@@ -35,10 +37,23 @@ class Written(NamedTuple):
 Answers: TypeAlias = Written | Floats
 
 
-def in_columns(table: Sheet, keys: SignalKeys) -> Answers:
+def in_columns(table: Sheet, readings: Readings, keys: SignalKeys) -> Answers:
     key, names = keys.answer_columns
-    columns = [table.chosen(name, key) for name in names]
-    return Written.of(table.columns[columns[0]]) if keys.target is None else table.numbers(columns)
+    columns, rows = [table.chosen(name, key) for name in names], readings.rows
+    if keys.per_node and rows is not None:
+        # A row that is not there is -1, so it finds what is put at the end.
+        if keys.target is None:
+            cells = [*table.columns[columns[0]], ""]
+            return Written.of([cells[row] for row in rows.ravel().tolist()], rows.shape[1])
+        numbers = table.numbers(columns, keys.missing_value)
+        return np.vstack([numbers, np.full(len(columns), np.nan)])[rows]
+    if rows is not None:
+        table = by_sample(
+            table, rows, columns, "if each node has its own, set task.per_node = true"
+        )
+    if keys.target is None:
+        return Written.of(table.columns[columns[0]])
+    return table.numbers(columns, keys.missing_value)
 
 
 def in_table(
@@ -83,7 +98,7 @@ def in_archive(
 def in_array(source: Any, readings: Readings, graph: Graph, origin: str, numbers: bool) -> Answers:
     """An array has its columns in the order of the signals. A mapping or data frame names them."""
     samples, nodes, _ = readings.values.shape
-    names = None
+    names, source = None, plain(source, origin)
     keys = [*getattr(source, "columns", source if isinstance(source, Mapping) else ())]
     # One column is the sink's, unless it is named after a node.
     if len(keys) > 1 or (keys and nodes > 1 and is_node(str(keys[0]), graph)):

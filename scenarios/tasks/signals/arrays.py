@@ -8,8 +8,7 @@ import numpy as np
 
 from aggsim.scenarios.files.archives import AnyArray
 from aggsim.scenarios.files.labels import brief, some
-from aggsim.scenarios.files.numbers import is_number
-from aggsim.scenarios.files.times import moment_s
+from aggsim.scenarios.files.times import is_date, moments_s
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.keys import SampleKeys
 from aggsim.scenarios.tasks.signals.matching import is_time, match_names, match_positions
@@ -45,8 +44,8 @@ def read_archive(
         return replace(readings, splits=texts(splits, f"{origin}, {keys.split!r}", len(values)))
     clock = keys.time or ("time" if "time" in arrays and keys.split == "chronological" else None)
     if clock:
-        times = pick(arrays, origin, "for task.time", clock)
-        return _timed(readings, times, f"{origin}, array {clock!r}")
+        times = pick(arrays, origin, "for task.time", str(clock))
+        return _timed(readings, times, f"{origin}, array {clock!r}", keys)
     return readings
 
 
@@ -67,7 +66,7 @@ def adopt_arrays(signals: Any, graph: Graph, keys: SampleKeys) -> Readings:
         if name and name not in named:
             raise InputError(f"task.{key}: the signals have no column {name!r}")
     clocks = (name for name in named if is_time(name, graph) and name not in keys.ignore)
-    clock = keys.time or (next(clocks, None) if keys.is_series else None)
+    clock = keys.time or (next(clocks, None) if keys.goes_by_time else None)
     others = {keys.split_column, clock}
     names = [name for name, _ in columns if name not in others]
     # Ignored columns keep their places, but may hold anything.
@@ -90,9 +89,9 @@ def adopt_arrays(signals: Any, graph: Graph, keys: SampleKeys) -> Readings:
     if keys.split_column:
         return replace(readings, splits=texts(named[keys.split], "task.split", len(values)))
     if clock:
-        return _timed(readings, named[clock], "task.time")
-    if keys.is_series and (index := index_of(signals)) is not None and _is_date(index[0]):
-        return _timed(readings, index, "the signals' index")
+        return _timed(readings, named[str(clock)], "task.time", keys)
+    if keys.goes_by_time and (index := index_of(signals)) is not None and is_date(str(index[0])):
+        return _timed(readings, index, "the signals' index", keys)
     return readings
 
 
@@ -100,10 +99,6 @@ def index_of(source: Any) -> Any:
     """That of a data frame or series; None for anything else."""
     index = getattr(source, "index", None)
     return index if hasattr(index, "equals") else None
-
-
-def _is_date(entry: object) -> bool:
-    return not is_number(str(entry)) and moment_s(str(entry)) is not None
 
 
 def _cube(source: Any, origin: str) -> Floats:
@@ -144,13 +139,13 @@ def _readings(
     )
 
 
-def _timed(readings: Readings, source: Any, place: str) -> Readings:
+def _timed(readings: Readings, source: Any, place: str, keys: SampleKeys) -> Readings:
     # `values` turns pandas' dates with a time zone into NumPy's.
     array, count = np.asarray(getattr(source, "values", source)), len(readings.values)
     if dated := array.dtype.kind == "M":
         array = (array - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    elif dated := array.ndim == 1 and len(array) > 0 and _is_date(array[0]):
-        array = np.array([moment_s(str(entry)) for entry in array], dtype=float)
+    elif dated := array.ndim == 1 and len(array) > 0 and is_date(str(array[0])):
+        array = moments_s([*map(str, array)], lambda k: f"{place}, entry {k}", keys.date_order)
     times = real_array(array, place)
     if times.shape != (count,) or not np.isfinite(times).all():
         raise InputError(f"{place}: expected a number or datetime64 for each of {count:,} samples")

@@ -16,6 +16,8 @@ def _count_or_share(size: object) -> object:
     raise ValueError(f"should be a whole number of samples or a share below 1, not {size!r}")
 
 
+_FOR_TEXT = (("time", int), ("missing_value", str))
+
 Size = Annotated[int | float, BeforeValidator(_count_or_share)]
 
 
@@ -31,15 +33,17 @@ class SampleKeys(TableKeys, TaskKeys):
     # "random", "chronological", or the name of a column that holds train, valid and test.
     split: str = "random"
     # The column that orders a chronological split. Without one, the rows are in order of time.
-    time: str | None = None
+    time: str | int | None = None
+    # In a table with a row for each time and node, the column that names the node.
+    node: Annotated[str | int | None, LATER] = None
     # Training takes what is left, and the others 15% each, unless they are given.
     train: Size | None = None
     valid: Size | None = None
     test: Size | None = None
     # Samples left out between the parts of a chronological split.
     gap: Annotated[int, Field(ge=0)] = 0
-    # A number that the source writes in place of a missing reading.
-    missing_value: float | None = None
+    # A number or a word that the source writes in place of a missing reading.
+    missing_value: float | str | None = None
 
     @property
     def split_column(self) -> str | None:
@@ -51,19 +55,25 @@ class SampleKeys(TableKeys, TaskKeys):
         return self.period is not None and self.split != "random"
 
     @property
+    def goes_by_time(self) -> bool:
+        return self.is_series or self.split == "chronological"
+
+    @property
     def answer_columns(self) -> tuple[str, list[str]]:
         """The key that names the columns that hold what the sink should put out, and those."""
         return "", []
 
     def refuse_table_keys(self) -> None:
         for key, field in type(self).model_fields.items():
-            for_text = key in TableKeys.model_fields or key.endswith("_path")
-            if for_text and getattr(self, key) != field.default:
+            value = getattr(self, key)
+            for_text = key in TableKeys.model_fields.keys() - {"date_order"} | {"node"}
+            for_text |= key.endswith("_path") or (key, type(value)) in _FOR_TEXT
+            if for_text and value != field.default:
                 raise InputError(f"task.{key} applies only to signals in a text file")
 
     @model_validator(mode="after")
     def _keys_apply(self) -> Self:
-        if self.split != "chronological" and (self.gap or self.time):
+        if self.split != "chronological" and (self.gap or (self.time and self.node is None)):
             raise ValueError(f'{"gap" if self.gap else "time"} needs split = "chronological"')
         if self.split_column and (self.train or self.test):
             raise ValueError(
@@ -81,6 +91,8 @@ class SignalKeys(SampleKeys):
     # In its place, a second table with a class, or a number, for each node and sample.
     labels_path: Annotated[str | None, LATER] = None
     targets_path: Annotated[str | None, LATER] = None
+    # With `node`: whether the label or the targets in a row are that node's own.
+    per_node: Annotated[bool, LATER] = False
     missing: Literal["refuse", "drop", "mean", "zero"] = "refuse"
     # In a stream, so many ticks at the start of each part are run but not counted.
     warm_up: Annotated[int, Field(ge=0), LATER] = 0
@@ -105,6 +117,10 @@ class SignalKeys(SampleKeys):
         given += ["label"] * (self.label != "label")
         if self.warm_up and self.period is None:
             raise ValueError("warm_up is for a stream, so it needs period")
+        if self.per_node and self.node is None:
+            raise ValueError("per_node is for a table in long form, so it needs node")
+        if self.node is not None and (self.labels_path or self.targets_path):
+            raise ValueError("with node, the answers are columns of that table; see per_node")
         if len(given) > 1 or self.target == []:
             raise ValueError("give one of label, target, labels_path and targets_path")
         return self

@@ -2,23 +2,33 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from aggsim.scenarios.files.labels import brief, caseless, counted, folded, repeated, some
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
 
+_IGNORE = "list columns that are not nodes in task.ignore"
 
-def match_names(names: Sequence[str], graph: Graph, origin: str) -> tuple[list[int], list[str]]:
-    """For each node, the position of its name; and notes."""
+
+def match_names(
+    names: Sequence[str], graph: Graph, origin: str, in_order: bool = True
+) -> tuple[list[int], list[str]]:
+    """For each node, the position of its name; and notes.
+
+    Names that are not `in_order` were gathered from rows, and cannot be matched by position.
+    """
     if (again := repeated(names)) is not None:
-        raise InputError(f"{origin}: there are two columns for {brief(names[again])}")
+        raise InputError(
+            f"{origin}: there are two columns for {brief(names[again])}; for several features, "
+            "write a row for each time and node, and set task.node"
+        )
     known = _known(graph)
     if graph.labeled:
-        return _by_label(names, graph, origin)
+        return _by_label(names, graph, origin, _IGNORE if in_order else "remove its rows")
     if set(names) in ({str(label) for label in known}, {str(label) for label in graph.labels}):
-        return _by_label(names, graph, origin)
+        return _by_label(names, graph, origin, _IGNORE)
     # Columns that are numbered keep their meaning when shuffled, whether they count from 0 or 1.
     for start in (0, 1):
         numbers = [str(start + node) for node in range(len(known))]
@@ -26,6 +36,11 @@ def match_names(names: Sequence[str], graph: Graph, origin: str) -> tuple[list[i
             position = {name: place for place, name in enumerate(names)}
             note = f"The graph has no labels, so column {start} was matched to its first node."
             return _kept([position[number] for number in numbers], graph), [note]
+    if not in_order:
+        raise InputError(
+            f"{origin}: the graph has no labels, so its {len(known):,} nodes should be numbered "
+            f"from 0 or from 1, not {some(names)}; or give the graph's file labels"
+        )
     return match_positions(len(names), graph, origin, "")
 
 
@@ -55,6 +70,12 @@ def is_node(name: str, graph: Graph) -> bool:
     return any(caseless(str(label)) == caseless(name) for label in _known(graph))
 
 
+def are_nodes(names: Collection[str], graph: Graph) -> bool:
+    """Whether most of them are, and they make up most of the graph."""
+    known = {caseless(str(label)) for label in _known(graph)}
+    return 2 * len(known.intersection(map(caseless, names))) > max(len(known), len(names))
+
+
 def is_time(name: str, graph: Graph) -> bool:
     return folded(name) in ("time", "timestamp", "date", "datetime") and not is_node(name, graph)
 
@@ -68,7 +89,9 @@ def _kept(columns: list[int], graph: Graph) -> list[int]:
     return [column[label] for label in graph.labels]
 
 
-def _by_label(names: Sequence[str], graph: Graph, origin: str) -> tuple[list[int], list[str]]:
+def _by_label(
+    names: Sequence[str], graph: Graph, origin: str, fix: str
+) -> tuple[list[int], list[str]]:
     exact = {str(label): label for label in _known(graph)}
     spellings = Counter(map(caseless, exact))
     loose = {caseless(name): exact[name] for name in exact if spellings[caseless(name)] == 1}
@@ -87,10 +110,7 @@ def _by_label(names: Sequence[str], graph: Graph, origin: str) -> tuple[list[int
     if unknown:
         close = difflib.get_close_matches(unknown[0], list(map(str, lacking[:5000])), n=1)
         hint = f"did you mean {brief(close[0])}?" if close else f"it has {some(graph.labels)}"
-        raise InputError(
-            f"{origin}: the graph has no node {some(unknown)} ({hint}); "
-            "list columns that are not nodes in task.ignore"
-        )
+        raise InputError(f"{origin}: the graph has no node {some(unknown)} ({hint}); {fix}")
     if lacking:
         raise InputError(
             f"{origin}: there is no signal for {counted(len(lacking), 'node')} of the graph "

@@ -1,5 +1,6 @@
 """A user's samples in one form, whether they came from a table, an archive or Python."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,11 @@ import numpy as np
 
 from aggsim.scenarios.files.archives import AnyArray
 from aggsim.scenarios.files.labels import brief, name_of
+from aggsim.scenarios.files.tensors import plain
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
 
+IF_A_WORD = "; if it stands for a missing reading, set task.missing_value to it"
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -33,6 +36,14 @@ class Readings:
     notes: tuple[str, ...] = ()
     # Whether the times were dates, and so are in seconds.
     dated: bool = False
+    # Of a table in long form: its features, and by [samples, nodes] its rows, or -1 for none.
+    features: tuple[str, ...] = ()
+    rows: Ints | None = None
+
+    @property
+    def meaning(self) -> str:
+        """So that a saved model is not given its features in another order."""
+        return json.dumps(self.features) if len(self.features) > 1 else ""
 
     def in_time(self, parts: Sequence[Ints]) -> dict[str, Any]:
         """The `ticks` and `dates_s` of a task with these parts."""
@@ -44,7 +55,7 @@ class Readings:
             "dates_s": moments if self.dated else None,
         }
 
-    def absent(self, missing_value: float | None) -> Mask:
+    def absent(self, missing_value: float | str | None) -> Mask:
         """Which readings are missing. All others must be small enough to compute with."""
         values, absent = self.values, is_missing(self.values, missing_value)
         for sample, node, feature in np.argwhere((abs(values) > FLOAT32_MAX) & ~absent)[:1]:
@@ -72,8 +83,8 @@ class Readings:
         return np.where(absent[train], 0.0, self.values[train]).sum(axis=0) / counts
 
 
-def is_missing(values: Floats, missing_value: float | None) -> Mask:
-    if missing_value is None:
+def is_missing(values: Floats, missing_value: float | str | None) -> Mask:
+    if missing_value is None or isinstance(missing_value, str):
         return np.isnan(values)
     # A file of float32 holds the nearest value to the one that the scenario writes.
     return np.isnan(values) | np.isclose(values, missing_value, rtol=1e-7, atol=0)
@@ -81,9 +92,7 @@ def is_missing(values: Floats, missing_value: float | None) -> Mask:
 
 def real_array(source: Any, place: str) -> Floats:
     """Numbers as float64, with NaN for masked ones."""
-    if hasattr(source, "detach"):
-        source = source.detach().cpu()
-        source = source.double() if source.is_floating_point() else source
+    source = plain(source, place)
     try:
         array = np.ma.asarray(source)
         if array.dtype.kind in "biufO":
@@ -95,6 +104,7 @@ def real_array(source: Any, place: str) -> Floats:
 
 def texts(source: Any, place: str, count: int | None = None) -> list[str]:
     """A vector of names as text. `count` is the number of samples that it must match."""
+    source = plain(source, place)
     array: AnyArray = np.asarray(source, dtype=object if isinstance(source, Sequence) else None)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]

@@ -43,7 +43,7 @@ class SignalsTask(SignalKeys):
         rows = Rows(self.text(data, path, ". Signals are read from CSV or NPZ"), self.path, self)
         readings, table = read_table(rows, graph, self)
         if (name := self.labels_path or self.targets_path) is None:
-            return self._task(readings, answers.in_columns(table, self), seed)
+            return self._task(readings, answers.in_columns(table, readings, self), seed)
         rows = Rows(self.text(read_bytes(Path(name)), Path(name)), name, self)
         columns = [readings.names[readings.columns[0]]] if readings.names else []
         second, numbers = find_table(rows, graph, columns), self.labels_path is None
@@ -115,8 +115,9 @@ class SignalsTask(SignalKeys):
         train, valid, test = (
             Samples.of(values[part], labels[part], self.warm_up) for part in parts
         )
+        all_notes = (*readings.notes, *notes)
         return Task(
-            classes, train, valid, test, (*readings.notes, *notes), **readings.in_time(parts)
+            classes, train, valid, test, all_notes, readings.meaning, **readings.in_time(parts)
         )
 
     def _usable(self, readings: Readings, absent: Mask, given: Answers) -> Ints:

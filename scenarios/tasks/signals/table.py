@@ -1,79 +1,105 @@
-"""Signals from a table with a column for each node and a row for each sample."""
+"""Signals from a table. If it is wide, it has a column for each node and a row for each sample."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from aggsim.scenarios.files.labels import folded, some
-from aggsim.scenarios.files.numbers import is_number
+from aggsim.scenarios.files.labels import numbered
+from aggsim.scenarios.files.numbers import is_number, is_word
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
-from aggsim.scenarios.files.times import moment_s
+from aggsim.scenarios.files.times import is_date
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.keys import SampleKeys
+from aggsim.scenarios.tasks.signals.long_form import ask_if_long, by_sample, read_long
 from aggsim.scenarios.tasks.signals.matching import is_node, is_time, match_names, match_positions
-from aggsim.scenarios.tasks.signals.readings import Readings
+from aggsim.scenarios.tasks.signals.readings import IF_A_WORD, Readings
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
+
+# pandas and R write their row index under an empty name, and pandas renames that on reading.
+_INDEX = ("", "Unnamed: 0")
 
 
 def read_table(rows: Rows, graph: Graph, keys: SampleKeys) -> tuple[Readings, Sheet]:
     key, answers = keys.answer_columns
-    table = find_table(rows, graph, answers)
-    header = table.header or []
+    table = find_table(rows, graph, [*answers, keys.node])
     taken = {table.chosen(name, key) for name in answers}
     taken |= {table.chosen(name, "task.ignore") for name in keys.ignore}
+    node = None if keys.node is None else table.chosen(keys.node, "task.node")
     split = None
     if keys.split_column:
         split = table.chosen(keys.split, 'task.split ("random", "chronological" or a column)')
         taken.add(split)
+    clocks = [k for k in time_columns(table, graph) if k not in taken]
     if keys.time:
+        # Where every column of numbers is a feature, another clock must not become one.
+        taken.update(() if node is None else clocks)
         clocks = [table.chosen(keys.time, "task.time")]
+    elif not clocks:
+        clocks = [column for column in date_columns(table) if column not in {node, *taken}]
+    has_index = table.header and table.header[0] in _INDEX and 0 not in {node, *taken, *clocks}
+    others = taken.union(clocks, [0] if has_index else [])
+
+    if node is None:
+        readings = _read_wide(table, graph, keys, others)
+        if clocks and keys.split == "chronological":
+            fix = "; to keep the order of the rows, list the column in task.ignore"
+            readings = replace(readings, times=_times(table, clocks, fix))
     else:
-        clocks = [column for column in time_columns(table, graph) if column not in taken]
-    # pandas and R write their row index under an empty name.
-    index = [0] if header and not header[0] and 0 not in taken else []
-    if keys.is_series and not clocks:
-        clocks = [column for column in date_columns(table) if column not in taken][:1]
-        index = [column for column in index if column not in clocks]
-    others = taken.union(clocks, index)
+        readings = read_long(table, graph, keys, node, _samples(table, clocks, keys), others)
+    notes = [*table.notes, *readings.notes]
+    if has_index:
+        notes.append("Ignored the unnamed first column.")
+    if clocks and keys.split == "random":
+        notes.append(
+            f"The split is random, although the column {table.name(clocks[0])} suggests a time "
+            'series, whose neighboring rows leak into tests: see task.split = "chronological".'
+        )
+    if split is not None:
+        rows_of, fix = readings.rows, "a sample is in one part as a whole"
+        parts = table if rows_of is None else by_sample(table, rows_of, [split], fix)
+        readings = replace(readings, splits=parts.columns[split])
+    dated = readings.times is not None and _holds_dates(table, clocks[0])
+    return replace(readings, notes=tuple(notes), dated=dated), table
+
+
+def _read_wide(table: Sheet, graph: Graph, keys: SampleKeys, others: Collection[int]) -> Readings:
     candidates = [column for column in range(len(table.columns)) if column not in others]
-    names = [header[column] for column in candidates] if header else None
+    ask_if_long(table, candidates, graph)
+    names = [table.header[column] for column in candidates] if table.header else None
     if names is None:
         order, notes = match_positions(len(candidates), graph, table.origin, "add a header row")
     else:
         order, notes = match_names(names, graph, table.origin)
     columns = [candidates[place] for place in order]
-
-    times = None
-    if index:
-        notes.append("Ignored the unnamed first column.")
-    if clocks and keys.split == "chronological":
-        times = _times(table, clocks)
-    elif clocks and keys.split == "random":
-        notes.append(
-            f"The split is random, although the column {table.name(clocks[0])} suggests a time "
-            'series, whose neighboring rows leak into tests: see task.split = "chronological".'
-        )
-    readings = Readings(
+    return Readings(
         table.origin,
-        table.numbers(columns)[:, :, None],
+        table.numbers(columns, keys.missing_value, IF_A_WORD)[:, :, None],
         names,
         len(candidates),
         order,
         lambda sample: f"{table.origin}, line {table.lines[sample]}",
         lambda sample, node: table.place(sample, columns[node]),
-        None if split is None else table.columns[split],
-        times,
-        (*table.notes, *notes),
-        dated=times is not None and _holds_dates(table, clocks[0]),
+        notes=tuple(notes),
     )
-    return readings, table
 
 
-def find_table(rows: Rows, graph: Graph, columns: Sequence[str] = ()) -> Sheet:
-    """Its header has the first of `columns`. With none, it is the first row if that has names."""
-    if columns:
-        table = rows.headed(lambda cells: folded(columns[0]) in map(folded, cells))
-        return table or rows.table(rows.after_title(), header=True)
+def _samples(table: Sheet, clocks: list[int], keys: SampleKeys) -> Floats:
+    """What tells the samples of a long table apart: times or, if their order is free, any names."""
+    if not clocks:
+        raise InputError(
+            f"{table.origin}: which column gives each row's time or sample? Set task.time"
+        )
+    named = is_word(table.columns[clocks[0]][0]) and not _holds_dates(table, clocks[0])
+    if named and len(clocks) == 1 and not keys.goes_by_time:
+        return numbered(table.columns[clocks[0]])[1].astype(float)
+    return _times(table, clocks, "")
+
+
+def find_table(rows: Rows, graph: Graph, columns: Sequence[object] = ()) -> Sheet:
+    """Its header has the first name in `columns`, or else is the first row if that has names."""
+    if table := rows.naming(columns):
+        return table
     first = rows.after_title()
     # Sensors are often numbered, but not with fractions, signs or the same number twice.
     cells = rows[first]
@@ -93,16 +119,14 @@ def date_columns(table: Sheet) -> list[int]:
 
 
 def _holds_dates(table: Sheet, column: int) -> bool:
-    cell = table.columns[column][0]
-    return not is_number(cell) and moment_s(cell) is not None
+    return is_date(table.columns[column][0])
 
 
-def _times(table: Sheet, clocks: list[int]) -> Floats:
+def _times(table: Sheet, clocks: list[int], fix: str) -> Floats:
     if len(clocks) > 1:
-        names = some([(table.header or [])[column] for column in clocks])
+        names = ", ".join(map(table.name, clocks[:4]))
         raise InputError(
             f"{table.origin}: the columns {names} may each give the time; name one in task.time "
             "and list the others in task.ignore, or list them all to keep the order of the rows"
         )
-    fix = "; to keep the order of the rows, list the column in task.ignore"
     return table.times(clocks[0], fix)

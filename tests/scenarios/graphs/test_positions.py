@@ -77,7 +77,7 @@ CROWD = "".join(f"{k % 100}.5 {k // 100}\n" for k in range(10_000))
         ("id,x,y\na,0,0\nb,1,0\nTotal,1,0\n", {"radius": 1}, "row of totals"),
         ("id,lat,lon\na,120,0\nb,1,0\n", {"radius": 1}, "not an angle"),
         ("p,q,x,y\na,c,0,0\nb,d,1,0\n", {"radius": 1}, "Set graph.labels"),
-        (CROWD, {"radius": 1000}, "over the limit"),
+        (CROWD, {"radius": 100}, "over the limit"),
     ],
     ids=range(10),
 )

@@ -249,7 +249,7 @@ def test_classes_are_numbers_or_text(labels, classes):
         (table().replace("busy", "", 1), {}, "line 3: the class is missing"),
         (table().replace("busy", "Busy", 1), {}, "line 3: the classes .* look alike"),
         (table().replace("busy", "calm"), {}, "every sample has the class 'calm'"),
-        (table("date,Zoë,b,7,label", "1/{day}/24,{0},{1},{2},{label}"), {}, "is not a date"),
+        (table("date,Zoë,b,7,label", "day {day},{0},{1},{2},{label}"), {}, "is not a date"),
         (table("a,b,label", "{0},{1},{label}"), {"graph": UNLABELED}, "signals for 2 nodes"),
         ({"values": VALUES}, {}, "no array 'signals'"),
         ({"signals": VALUES.T, "label": CLASSES, "nodes": list("abc")}, {}, "3 names"),

@@ -41,7 +41,7 @@ def _agreement(lines: Sequence[str], mark: str) -> int:
 
 def _has_spaced_decimal_commas(line: str) -> bool:
     cells = line.split()
-    return len(cells) > 2 and all(is_number(cell) for cell in cells if "," in cell)
+    return len(cells) > 2 and all(is_number(c) and c.strip(",") == c for c in cells if "," in c)
 
 
 def _mixes_tabs_and_spaces(lines: Sequence[str]) -> bool:

@@ -59,6 +59,10 @@ def _delivering(edges: Edges, least: float | None) -> Edges:
     values = dict(edges.link_values)
     ratios = values.pop("delivery")
     kept, notes = delivers(ratios, least, edges.origin)
+    if unknown := int(np.isnan(ratios).sum()):
+        notes.append(
+            f"No delivery ratio is given for {counted(unknown, 'link')}: network.loss applies."
+        )
     values["loss"] = np.round(1 - ratios, 15)
     return replace(edges, link_values=values).only(kept).noting(*notes)
 

@@ -72,6 +72,8 @@ def about_ends(
     # Contacts are listed in order of time, and nobody meets themselves.
     steps, third = _counts(ends[0]), table.columns[2]
     leads = len({*steps}) > 2 and steps == sorted(steps)
+    # In a few rows, small weights can match the nodes by chance.
+    leads = leads and (len(steps) >= 10 or steps[-1] > max(_counts(ends[1]), default=0))
     leads |= len({*ends[0]}) <= 2 and is_word(ends[0][0]) and not is_word(ends[1][0])
     leads = leads and all(map(str.__ne__, ends[1], third))
     if leads and _overlap(ends[1], third) > max(0.2, 2 * _overlap(*ends)):

@@ -45,6 +45,8 @@ def read_table(rows: Rows, graph: Graph, keys: SampleKeys) -> tuple[Readings, Sh
         if clocks and keys.split == "chronological":
             fix = "; to keep the order of the rows, list the column in task.ignore"
             readings = replace(readings, times=_times(table, clocks, fix))
+        elif has_index and keys.split == "chronological":
+            _ask_if_newest_first(table)
     else:
         readings = read_long(table, graph, keys, node, _samples(table, clocks, keys), others)
     notes = [*table.notes, *readings.notes]
@@ -82,6 +84,17 @@ def _read_wide(table: Sheet, graph: Graph, keys: SampleKeys, others: Collection[
         lambda sample, node: table.place(sample, columns[node]),
         notes=tuple(notes),
     )
+
+
+def _ask_if_newest_first(table: Sheet) -> None:
+    """Row numbers are small. Unix times and a spreadsheet's day numbers are not."""
+    if len(table) > 2 and all(map(is_number, table.columns[0])):
+        index = table.times(0)
+        if index.min() > len(table) and (index[1:] < index[:-1]).all():
+            raise InputError(
+                f"{table.origin}: the unnamed first column may hold times, newest first; set "
+                "task.time = 1 if so, or else remove the column"
+            )
 
 
 def _samples(table: Sheet, clocks: list[int], keys: SampleKeys) -> Floats:

@@ -412,3 +412,10 @@ class TestLegalCorners:
     def test_matrix_markets_unsigned_integers(self, read, links):
         text = "%%MatrixMarket matrix coordinate unsigned-integer general\n2 2 1\n1 2 7\n"
         assert links(read(text)) == {(1, 2): 7}
+
+
+@pytest.mark.parametrize("comma", [", ", " ,", " , "])
+def test_a_comma_beside_a_space_is_no_decimal_mark(read, links, comma):
+    text = "1,2,3\n2,3,0.5\n1,3,7\n1,4,2\n"
+    keys = {"format": "edges"}
+    assert links(read(text.replace(",", comma), **keys)) == links(read(text, **keys))

@@ -56,6 +56,17 @@ def test_the_newest_rows_are_tested_on(name):
     assert signals(case(name, split="chronological").test)[:, 0, 0].tolist() == [17, 18, 19]
 
 
+def test_an_index_of_day_numbers_that_falls_is_a_question(build):
+    frame = pd.DataFrame(CUBE[:, :, 0], 45_000 + np.arange(20), list("abc"))
+    frame = frame.assign(label=["on", "off"] * 10)[::-1]
+    with pytest.raises(InputError, match=r"task\.time = 1"):
+        build(frame, node=None)
+    assert signals(build(frame, node=None, time=1).test)[:, 0, 0].tolist() == [17, 18, 19]
+    # Row numbers fall too once a frame is reversed, and then the rows' order holds.
+    reversed_rows = frame.reset_index(drop=True)[::-1]
+    assert signals(build(reversed_rows, node=None).test)[:, 0, 0].tolist() == [17, 18, 19]
+
+
 def test_a_frames_dates_order_it_too():
     frame = pd.DataFrame(CUBE[:, :, 0], DAYS, list("abc"))[::-1]
     task = SignalsTask(split="chronological").adopt(GRAPH, 0, frame, [0, 1] * 10)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from aggsim.protocols.fill import FillRule as FillRule
     from aggsim.protocols.protocol import Protocol as Protocol
     from aggsim.scenarios.conformance.checking import check_protocol as check_protocol
+    from aggsim.scenarios.export.exporting import export as export
     from aggsim.scenarios.graphs.describe import describe_graph as describe_graph
     from aggsim.scenarios.report.reporting import report as report
     from aggsim.scenarios.runs.results import Summary as Summary
@@ -40,6 +41,7 @@ _HOMES = {
     "describe_graph": "scenarios.graphs.describe",
     "Sweep": "scenarios.sweeps.sweep_result",
     "check_protocol": "scenarios.conformance.checking",
+    "export": "scenarios.export.exporting",
     "reproduce": "scenarios.studies.reproduction",
     "report": "scenarios.report.reporting",
     "run": "scenarios.runs.running",

@@ -4,14 +4,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from types import MappingProxyType
+from typing import Annotated
+
+from pydantic import AfterValidator, GetPydanticSchema, PlainSerializer
 
 from aggsim.simulator.topology import Label
 from aggsim.simulator.wire.tags import in_tick
 
+# A plan is exported as JSON, so these records' fields are stored format.
+Range = Annotated[
+    range,
+    GetPydanticSchema(lambda _, schema_of: schema_of(tuple[int, int])),
+    AfterValidator(lambda ends: range(*ends)),
+    PlainSerializer(lambda numbers: [numbers.start, numbers.stop]),
+]
+ByTag = Annotated[
+    Mapping[str, Label],
+    AfterValidator(lambda own: MappingProxyType(own)),
+    PlainSerializer(lambda view: {**view}),
+]
+
 
 @dataclass(frozen=True, slots=True)
 class StagePlan:
-    rounds: range
+    rounds: Range
     # How long the selected nodes compute after these rounds.
     compute_s: float
 
@@ -30,10 +46,10 @@ class Branch:
     """A node's part of a merged readout. Values are in an order that keeps each branch together."""
 
     # The places of all the values that it passes on. Its own comes first, if it has one.
-    places: range
+    places: Range
     has_own: bool
     # By tag, without the tick, the places in each message that it may take in.
-    below: Mapping[str, range]
+    below: Mapping[str, Range]
     children: frozenset[str]
     # Whether values are added up, and not packed side by side.
     adds: bool
@@ -80,11 +96,11 @@ class Plan:
     # The tag under which its own features travel; None if it has none to send.
     readout_tag: str | None
     # By tag, the other nodes whose features pass through this node or end here.
-    origins: Mapping[str, Label]
+    origins: ByTag
     # Where outputs travel back from the sink: the tag of its own, and by tag the next hop of
     # those that it passes on.
     return_tag: str | None = None
-    returns: Mapping[str, Label] = field(default_factory=lambda: _NOTHING)
+    returns: ByTag = field(default_factory=lambda: _NOTHING)
     relaying: Relaying = Relaying()
     ticks: Ticks | None = None
     tick: int = 0

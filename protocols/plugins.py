@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -42,6 +42,13 @@ def find(reference: str | type, base: type, key: str, group: str, built_in: Iter
     if inspect.isabstract(found):
         missing = " and ".join(sorted(found.__abstractmethods__))  # type: ignore[attr-defined]
         raise InputError(f"{key}: {found.__name__} does not define {missing}")
+    return found
+
+
+def function(reference: str, key: str) -> Callable[..., Any]:
+    """What "file.py:name" or "module:name" names."""
+    if ":" not in reference or not callable(found := _load(reference, key, "", ())):
+        raise InputError(f'{key}: {reference} is no function, as in "file.py:name"')
     return found
 
 

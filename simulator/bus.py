@@ -36,6 +36,7 @@ class Bus:
         spread_ns: int = 0,
         journal: Journal | None = None,
         timetable: Timetable | None = None,
+        clock: Clock | None = None,
     ) -> None:
         self.network = network
         self.topology, self.meters, self.timetable = network.topology, network.meters, timetable
@@ -44,7 +45,7 @@ class Bus:
         self.draws = draws
         self.wirings = wirings
         self.journal = journal
-        self.clock = Clock()
+        self.clock = clock or Clock()
         self.ledger = Ledger()
         # Those of this tick and of earlier ones whose messages may still be under way.
         self._open_ledgers = [self.ledger]

@@ -76,3 +76,17 @@ class Draws:
 
     def generator(self, node: int, life: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, self.inference, node, life])
+
+
+class OwnDraws(Draws):
+    """For a `node` that runs alone, and whose place among its neighbors is not its number."""
+
+    def __init__(self, seed: int, inference: int, node: int) -> None:
+        super().__init__(seed, inference)
+        self.node = node
+
+    def one(self, purpose: str, place: int, tag: int | str = 0, nth: int = 0) -> float:
+        return super().one(purpose, self.node if purpose == "spread" else place, tag, nth)
+
+    def generator(self, node: int, life: int) -> np.random.Generator:
+        return super().generator(self.node, life)

@@ -18,11 +18,14 @@ KEPT_TICKS = 8
 
 
 class Stream(World):
-    def __init__(self, bus: Bus, boot: Boot, period_ns: int, ticks: int) -> None:
-        super().__init__(bus, boot)
+    """It runs some `ticks` in a row, or as many of them as it is asked to."""
+
+    def __init__(self, bus: Bus, boot: Boot, period_ns: int, ticks: range) -> None:
+        super().__init__(bus, boot, ticks.start * len(bus.wirings))
+        bus.clock.advance_to(ticks.start * period_ns)
         self._period_ns, self._ticks, self._rounds = period_ns, ticks, len(bus.wirings)
         self._limit_ns = min(period_ns, to_ns(bus.network.settings.time_limit))
-        self.tick = -1
+        self.tick = ticks.start - 1
         # By node, for how long it has been down in this tick; and since when, if it still is.
         self._down_ns = np.zeros(bus.topology.nodes, np.int64)
         self._crashed_ns: dict[int, int] = {}
@@ -34,7 +37,7 @@ class Stream(World):
         """
         bus, start_ns = self._bus, self._bus.clock.now_ns
         self.tick += 1
-        if self.tick:
+        if self.tick > self._ticks.start:
             self._turn_over(start_ns)
         if positions is not None:
             bus.move(positions)
@@ -49,7 +52,7 @@ class Stream(World):
                     host.cut_off((self.tick + 1) * self._rounds)
             self._run_until(start_ns + self._period_ns)
         load = bus.end_tick()
-        if self.tick == self._ticks - 1:
+        if self.tick == self._ticks.stop - 1:
             bus.medium.close(bus.clock.now_ns)
         for node in self._crashed_ns:
             self._count_downtime(node)

@@ -56,6 +56,10 @@ class Ending:
     slow_readout: bool
 
 
+async def idle() -> None:
+    """The main task of a node that takes no part."""
+
+
 def simulate(bus: Bus, boot: Boot, decided: Callable[[], bool] = lambda: False) -> Ending:
     """From time 0 until the network is quiet or the time limit.
 
@@ -65,9 +69,9 @@ def simulate(bus: Bus, boot: Boot, decided: Callable[[], bool] = lambda: False) 
 
 
 class World(ABC):
-    def __init__(self, bus: Bus, boot: Boot) -> None:
+    def __init__(self, bus: Bus, boot: Boot, round: int = 0) -> None:
         self._bus, self._main_for = bus, boot
-        self._hosts = [Host(bus, node, life=0, round=0) for node in range(bus.topology.nodes)]
+        self._hosts = [Host(bus, node, 0, round) for node in range(bus.topology.nodes)]
         bus.endpoints = self._hosts
         # How many outages each node and link is in. Those of different ticks can overlap.
         self._outages: Counter[tuple[Callable[[int], None], int]] = Counter()

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
 
@@ -11,21 +11,20 @@ import numpy as np
 
 from aggsim.agents.agent import Agent
 from aggsim.agents.engines.outcome import Outcome, wire_for
-from aggsim.agents.engines.stalls import stall
+from aggsim.agents.engines.verdict import outcome_of
 from aggsim.agents.fabric import Model
-from aggsim.agents.observations import Decision, Observations
+from aggsim.agents.observations import Observations
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.briefing import Briefing, briefings
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.bus import Bus
-from aggsim.simulator.clock import NEVER
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.host import Host, Routine
 from aggsim.simulator.journal import Journal
 from aggsim.simulator.stream import Stream
-from aggsim.simulator.world import Ending, simulate
+from aggsim.simulator.world import Ending, idle, simulate
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ class AgentEngine:
             lambda host: self._agent(host).infer(signal[host.index].copy(), seen),
             lambda: len(seen.decisions) == wanted,
         )
-        return DetailedOutcome(self._outcome(seen, ending), seen, ending)
+        return DetailedOutcome(outcome_of(self._deployment, seen, ending), seen, ending)
 
     @contextmanager
     def stream(
@@ -120,9 +119,10 @@ class AgentEngine:
             readings, seen, start_ns = signal, Observations(), bus.clock.now_ns
             with _collector_paused():
                 ending = stream.advance(positions)
-            return DetailedOutcome(self._outcome(seen, ending, stream.tick, start_ns), seen, ending)
+            outcome = outcome_of(self._deployment, seen, ending, stream.tick, start_ns)
+            return DetailedOutcome(outcome, seen, ending)
 
-        with closing(Stream(bus, boot, period_ns, ticks)) as stream:
+        with closing(Stream(bus, boot, period_ns, range(ticks))) as stream:
             yield tick
 
     def sink_alone(self, signal: Floats, number: int, recording: Journal) -> Floats | None:
@@ -132,7 +132,7 @@ class AgentEngine:
 
         def boot(host: Host) -> Routine:
             if host.index != sink:
-                return _idle()
+                return idle()
             return self._agent(host).infer(signal[host.index].copy(), seen)
 
         simulate(bus, boot)
@@ -154,38 +154,3 @@ class AgentEngine:
 
     def _agent(self, host: Host) -> Agent:
         return Agent(host, self._briefings[host.index])
-
-    def _outcome(
-        self, seen: Observations, ending: Ending, tick: int = 0, start_ns: int = 0
-    ) -> Outcome:
-        deployment, decisions, ledger = self._deployment, seen.decisions, ending.ledger
-        nodes = deployment.network.topology.nodes
-        wanted = range(nodes) if self._sink is None else [self._sink]
-        missed = [node for node in wanted if node not in decisions]
-        why = stall(deployment, ending, missed, tick) if missed else None
-        complete = bool(decisions) and all(d.readout_complete for d in decisions.values())
-        hasty = bool(decisions) and not complete and (ending.slow_readout or not ledger.dropped)
-        if self._sink is None:
-            outcome = Outcome.everywhere(*_by_node(decisions, nodes, start_ns), ledger, why)
-            return replace(
-                outcome, readout_complete=complete or not deployment.schedule.origins, hasty=hasty
-            )
-        register = seen.registers.get((0, self._sink))
-        if register is not None and start_ns:
-            register = register._replace(times_ns=[t - start_ns for t in register.times_ns])
-        if missed:
-            return Outcome(None, None, False, ledger, why, register)
-        logits, time_ns, _ = decisions[self._sink]
-        return Outcome(logits, time_ns - start_ns, complete, ledger, None, register, hasty)
-
-
-def _by_node(decisions: dict[int, Decision], nodes: int, start_ns: int) -> tuple[Floats, Ints]:
-    width = max((len(decision.logits) for decision in decisions.values()), default=0)
-    outputs, times_ns = np.zeros((nodes, width)), np.full(nodes, NEVER)
-    for node, (logits, time_ns, _) in decisions.items():
-        outputs[node], times_ns[node] = logits, time_ns - start_ns
-    return outputs, times_ns
-
-
-async def _idle() -> None:
-    pass

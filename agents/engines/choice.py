@@ -1,8 +1,9 @@
-"""Which scenarios can be run, or trained for, as arrays."""
+"""Which scenarios can be run on which engine, or trained for as arrays."""
 
 from typing import Literal, get_args
 
 from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.setup.part import check_separable
 from aggsim.agents.setup.phases import diffusions
 from aggsim.protocols.deadline import Deadline
 from aggsim.protocols.fill import FILLS, FillRule
@@ -10,16 +11,37 @@ from aggsim.protocols.sync import Sync
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.wire.codecs import CODECS
 
-Engine = Literal["agents", "batch", "auto"]
+Engine = Literal["agents", "batch", "auto", "sockets"]
+
+# Each takes two of the launcher's 1,024 files, as systems usually limit them, and some memory.
+MOST_PROCESSES = 256
 
 
 def uses_batch(engine: Engine, deployment: Deployment) -> bool:
     if engine not in get_args(Engine):
         raise InputError(f"engine: should be one of {', '.join(get_args(Engine))}, not {engine!r}")
+    if engine == "sockets":
+        _check_sockets(deployment)
+        return False
     obstacle = _beyond_batch(deployment)
     if engine == "batch" and obstacle is not None:
         raise InputError(f"the batch engine does not cover {obstacle}; use the agents, or auto")
     return engine != "agents" and obstacle is None
+
+
+def _check_sockets(deployment: Deployment) -> None:
+    network, faults = deployment.network, deployment.network.settings.faults
+    reasons = {
+        "a radio, as loopback has no shared channel": network.settings.shared_as is not None,
+        "network.faults; to crash a node, kill its process": (
+            faults.breaks_things or faults.slows_things
+        ),
+        f"more than {MOST_PROCESSES} nodes": network.topology.nodes > MOST_PROCESSES,
+    }
+    for reason, holds in reasons.items():
+        if holds:
+            raise InputError(f"the sockets engine does not cover {reason}")
+    check_separable(deployment)
 
 
 def _beyond_batch(deployment: Deployment) -> str | None:

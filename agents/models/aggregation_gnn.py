@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from aggsim.agents.fabric import ELSEWHERE, Layer, Step
 from aggsim.agents.models.aggregation import Aggregation
 from aggsim.agents.models.cnn import Affine, CnnFactory, stage_cnn
-from aggsim.agents.models.gnn import Gnn, cast
+from aggsim.agents.models.gnn import Gnn, cast, under
 from aggsim.agents.models.settings import ModelSettings
 from aggsim.agents.models.sizes import Sizes
 from aggsim.simulator.draws import digest
@@ -79,6 +79,20 @@ class AggregationGnn(Gnn):
             return Aggregation([*stages, Step(self.in_units(last), blank)], None)
         decide = self.in_units(partial(cast, partial(_logits, self.readout), dtype))
         return Aggregation(stages, ELSEWHERE if p else Step(decide, self.mean_features.numpy()))
+
+    def held_by(self, node: int) -> dict[str, Tensor]:
+        if (p := self._places.get(node)) is None:
+            return {}
+        own = p if len(self.center) > 1 else 0
+        held = {"center": self.center[own], "scale": self.scale[own]}
+        for r, (cnn, stage) in enumerate(zip(self._cnns, self.settings.stages, strict=True)):
+            if p < stage.count(self.sizes.nodes):
+                held |= under(f"stages.{r}", cnn.held(p))
+        if p == 0 and self.readout is not None:
+            held |= {f"readout.{name}": t[0] for name, t in self.readout.state_dict().items()}
+        if p == 0 and not self.sizes.everywhere:
+            held["readout.stand_ins"] = self.mean_features
+        return held | self.units if p == 0 or self.sizes.everywhere else held
 
 
 def _standardized(layer: Layer, center: Tensor, scale: Tensor, registers: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The CNNs of one stage: one for each selected node, or one that they share.
 
 All kinds map registers [samples, nodes, features, q] to [samples, nodes, outputs]. `part(p)`
-is node p's CNN alone, which shares its weights and holds no others.
+is node p's CNN alone, which shares its weights and holds no others. `held(p)` names them.
 """
 
 import math
@@ -61,6 +61,9 @@ class GroupedCnn(nn.Module):
         conv = [layer.part(p) for layer in self._layers]
         return GroupedCnn(conv, self.linear.part(p), self._pools, self._causal)
 
+    def held(self, p: int) -> dict[str, Tensor]:
+        return {name: tensor[p] for name, tensor in self.state_dict().items()}
+
     def forward(self, registers: Tensor) -> Tensor:
         h = registers.permute(1, 0, 3, 2)  # [nodes, samples, length, channels]
         for layer, pool in zip(self._layers, self._pools, strict=True):
@@ -118,6 +121,9 @@ class UserCnn(nn.Module):
     def part(self, p: int) -> "UserCnn":
         return UserCnn([self.nodes[p]])
 
+    def held(self, p: int) -> dict[str, Tensor]:
+        return self.nodes[p].state_dict()
+
     def forward(self, registers: Tensor) -> Tensor:
         return torch.stack([module(registers[:, p]) for p, module in enumerate(self.nodes)], dim=1)
 
@@ -125,12 +131,15 @@ class UserCnn(nn.Module):
 class SharedCnn(nn.Module):
     """One node's CNN, run by all."""
 
-    def __init__(self, cnn: nn.Module) -> None:
+    def __init__(self, cnn: GroupedCnn | UserCnn) -> None:
         super().__init__()
         self.cnn = cnn
 
     def part(self, p: int) -> "SharedCnn":
         return self
+
+    def held(self, p: int) -> dict[str, Tensor]:
+        return self.cnn.held(0)
 
     def forward(self, registers: Tensor) -> Tensor:
         return self.cnn(registers.flatten(0, 1)[:, None]).reshape(*registers.shape[:2], -1)

@@ -1,7 +1,7 @@
 """What every kind of model has. The names of its tensors are those in a saved model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
@@ -59,6 +59,16 @@ class Gnn(nn.Module, ABC):
     @abstractmethod
     def program(self, node: int | None = None) -> Program: ...
 
+    def held_by(self, node: int) -> dict[str, Tensor]:
+        """Views of all that one node's program uses, by their names in an export."""
+        return dict(self.state_dict())
+
+    @property
+    def units(self) -> dict[str, Tensor]:
+        """What `in_units` uses."""
+        names = ["target_center", "target_scale"] * self.sizes.numbers
+        return {name: self.get_buffer(name) for name in names}
+
     @property
     def is_shared(self) -> bool:
         """Whether all nodes have the same weights, so that it fits any graph."""
@@ -78,6 +88,10 @@ class Gnn(nn.Module, ABC):
         if not self.sizes.numbers:
             return layer
         return partial(_scaled, layer, self.target_center, self.target_scale)
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
 
 
 def cast(layer: Layer, dtype: torch.dtype, x: Tensor) -> Tensor:

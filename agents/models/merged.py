@@ -43,6 +43,12 @@ class Merged:
         decide = Step(self._model.in_units(partial(_total, self._of_means)), nothing)
         return Aggregation([*earlier, last], ELSEWHERE if p else decide)
 
+    def held_by(self, node: int) -> dict[str, Tensor]:
+        held = {n: t for n, t in self._model.held_by(node).items() if not n.startswith("readout.")}
+        if (p := self._places.get(node)) is not None:
+            held |= {"share.mean": self._means[p], "share.weight": self._weights[p]}
+        return held | {"share.offset": self._of_means} if p == 0 else held
+
 
 def _share(layer: Layer, mean: Tensor, weights: Tensor, registers: Tensor) -> Tensor:
     return (layer(registers) - mean) @ weights

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from aggsim.agents.fabric import Layer
 from aggsim.agents.models.cnn import Affine, CnnFactory, SharedCnn, UserCnn
-from aggsim.agents.models.gnn import Gnn, cast
+from aggsim.agents.models.gnn import Gnn, cast, under
 from aggsim.agents.models.settings import StreamingSettings
 from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.models.streaming import Streaming
@@ -59,6 +59,11 @@ class StreamingGnn(Gnn):
         outlet = None if self.sizes.everywhere else slice(sink, sink + 1)
         return Streaming(self.network(), self.reading_center.numpy(), past, outlet)
 
+    def held_by(self, node: int) -> dict[str, Tensor]:
+        names = ["reading_center", "center", "scale", *["trend"] * self.sizes.numbers]
+        constants = {name: self.get_buffer(name) for name in names}
+        return constants | self.units | under("network", self.local.held(0))
+
     def network(self) -> "LocalNetwork":
         layer = self.in_units(partial(cast, self.local, self._dtype))
         moments = (self.center, self.scale) if self.settings.standardize else None
@@ -94,7 +99,7 @@ def changes(past: Tensor) -> Tensor:
 
 def local_network(
     settings: StreamingSettings, features: int, outputs: int, seed: int, cnn: CnnFactory | None
-) -> nn.Module:
+) -> "Mlp | SharedCnn":
     """[samples, nodes, (history + 1) x features, q] to [samples, nodes, outputs]."""
     channels = (settings.history + 1) * features
     if cnn is not None:
@@ -117,6 +122,9 @@ class Mlp(nn.Module):
             h = getattr(h, self._activation)() if number else h
             h = nn.functional.linear(h, layer.weight[0], layer.bias[0])
         return h
+
+    def held(self, p: int) -> dict[str, Tensor]:
+        return {name: tensor[0] for name, tensor in self.state_dict().items()}
 
     def on_arrays(self) -> Callable[[Floats], Floats]:
         """`forward` for one sample, with the weights as they are now."""

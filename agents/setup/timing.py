@@ -21,7 +21,7 @@ from aggsim.simulator.media.medium import MediumSettings
 from aggsim.simulator.network import Network
 
 # Bytes at most, for a tag with its tick and for the framing of a body; and for an acknowledgment.
-_FRAMING, _ACK = 24, 16
+FRAMING, _ACK = 24, 16
 # What a round's message saves on that, with its number for a tag and up to so many values.
 _PLAINER, _SHORT = 11, 125
 
@@ -84,7 +84,7 @@ class Timing:
 
     def _size_of(self, values: int) -> int:
         sample = np.random.default_rng(0).uniform(-1, 1, values)
-        return len(self._stack.codec.encode(sample, (-1.0, 1.0))) + _FRAMING
+        return len(self._stack.codec.encode(sample, (-1.0, 1.0))) + FRAMING
 
     @cached_property
     def _hops(self) -> dict[int, Hop]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import aggsim
-from aggsim.cli import check_protocol, graph, report, reproduce, run, scenarios, sweep
+from aggsim.cli import check_protocol, export, graph, node, report, reproduce, run, scenarios, sweep
 from aggsim.cli.display import say
 from aggsim.simulator.base.errors import InputError, ProtocolError
 
@@ -19,6 +19,8 @@ app.command("sweep")(sweep.command)
 app.command("report")(report.command)
 app.command("reproduce")(reproduce.command)
 app.command("graph")(graph.command)
+app.command("export")(export.command)
+app.command("node")(node.command)
 
 
 def _show_version(wanted: bool) -> None:

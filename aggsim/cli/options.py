@@ -15,10 +15,8 @@ Set = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeat for several."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Engine = Annotated[
-    Literal["agents", "batch", "auto"],
-    typer.Option(help="auto takes the batch engine where it applies, with audits on the agents."),
-]
+ON_AUTO = "auto takes the batch engine where it applies, with audits on the agents."
+Engine = Annotated[Literal["agents", "batch", "auto"], typer.Option(help=ON_AUTO)]
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Local processes. By default, one for each core.")
 ]

@@ -1,6 +1,6 @@
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -22,7 +22,10 @@ def command(
     model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Use this model instead of training.")
     ] = None,
-    engine: options.Engine = "agents",
+    engine: Annotated[
+        Literal["agents", "batch", "auto", "sockets"],
+        typer.Option(help=f"{options.ON_AUTO} sockets starts a process for each node."),
+    ] = "agents",
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write an inference for Perfetto.")
     ] = None,

@@ -74,11 +74,15 @@ def load(source: Source) -> Draft:
         close = difflib.get_close_matches(str(source), known, n=1)
         hint = f"did you mean {close[0]}?" if close else f"those are {', '.join(known)}"
         raise InputError(f"{source}: there is no such file or built-in scenario; {hint}")
+    return _draft(path.stem, read_toml(path), path)
+
+
+def read_toml(path: Path) -> Table:
     if path.is_file() and path.stat().st_size > _LARGEST_BYTES:
-        raise InputError(f"{path}: a scenario file can have at most {_LARGEST_BYTES:,} bytes")
+        raise InputError(f"{path}: a TOML file can have at most {_LARGEST_BYTES:,} bytes")
     text = read_text(path)
     try:
-        return _draft(path.stem, tomllib.loads(text), path)
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}{_toml_hint(text, error)}") from None
 

@@ -1,7 +1,7 @@
 """A scenario: everything that decides a run's result."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, cast, get_args
 
 from aggsim.agents.models.settings import (
     PYG,
@@ -85,7 +85,7 @@ class Scenario(Settings):
         sections = {
             "graph": validate(records["graph"], parts["graph"], "graph"),
             "task": task,
-            "model": _model(records["model"], parts["model"]),
+            "model": model_settings(parts["model"]),
             "network": validate(records["network"], parts["network"], "network"),
             "protocol": ProtocolSettings.of(parts["protocol"]),
         }
@@ -105,9 +105,9 @@ class Scenario(Settings):
         return map_paths(table, as_text)
 
 
-def _model(record: type[Settings], table: Table) -> Settings:
-    if record is not LocalSettings:
-        return validate(record, table, "model")
+def model_settings(table: Table) -> Architecture:
+    if (record := record_for("model", table)) is not LocalSettings:
+        return cast(Architecture, validate(record, table, "model"))
     table = {"kind": PYG} | table
     return validate(LocalSettings, table | model_parameters(table), "model")
 

@@ -43,6 +43,18 @@ def check_writable(path: Path) -> None:
         raise InputError(f"{existing}: this folder cannot be written to")
 
 
+def check_new_file(path: Path) -> None:
+    if path.exists():
+        raise InputError(f"{path}: this file exists, and results are never overwritten")
+    check_writable(path)
+
+
+def check_new_folder(folder: Path) -> None:
+    check_writable(folder)
+    if is_taken(folder):
+        raise InputError(f"{folder}: this folder is not empty, and results are never overwritten")
+
+
 def is_taken(folder: Path) -> bool:
     return folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
 

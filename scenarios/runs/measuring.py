@@ -1,10 +1,12 @@
-"""Running samples through the network, on either engine."""
+"""Running samples through the network, on any engine."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.audit import difference
 from aggsim.agents.engines.choice import Engine, uses_batch
 from aggsim.agents.engines.outcome import Outcome
+from aggsim.agents.engines.sockets.engine import SocketEngine
 from aggsim.agents.episodes import Episodes
 from aggsim.agents.models.control_gnn import ControlGnn, gain_of
 from aggsim.agents.models.gnn import Gnn
@@ -49,6 +52,8 @@ class Measurement:
     # In a closed loop. The inferences are then all ticks of all of these.
     flights: Sequence[Flight] = ()
     gain: float | None = None
+    # What the engine has to say.
+    notes: Sequence[str] = ()
 
     @property
     def labels(self) -> Labels:
@@ -87,13 +92,18 @@ def measure(
         experiment.scenario.seed,
     )
     agents, batched = AgentEngine(deployment, model, seed), uses_batch(engine, deployment)
+    opened: AbstractContextManager[Any] = nullcontext(agents)
     if batched:
         # Imported here because loading Numba takes a second that the agents need not wait.
         from aggsim.agents.engines.batch.engine import BatchEngine
-    runner = BatchEngine(deployment, model, seed) if batched else agents
+
+        opened = nullcontext(BatchEngine(deployment, model, seed))
+    elif engine == "sockets":
+        opened = SocketEngine(deployment, model, seed)
     outcomes = []
     try:
-        with bar("Simulating", len(samples), progress) as advance:
+        # Processes are forked before the bar has a thread.
+        with opened as runner, bar("Simulating", len(samples), progress) as advance:
             for outcome in runner.run(samples, first_number):
                 outcomes.append(outcome)
                 advance()
@@ -122,7 +132,7 @@ def measure(
         )
     count = len(samples) - samples.warm_up
     return Measurement(
-        "batch" if batched else "agents",
+        "batch" if batched else "agents" if engine == "auto" else engine,
         samples,
         outcomes[counted],
         outputs[counted],
@@ -131,6 +141,7 @@ def measure(
         runner.load / count,
         agents.energy_j / count,
         _mean_links(deployment.network.topology, samples),
+        notes=getattr(runner, "notes", ()),
     )
 
 

@@ -37,6 +37,7 @@ def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str
         *[_SHARED_FLOOR] * has_shared_floor(model),
         *_on_timing(deployment, measured),
         *_on_rounding(deployment, measured),
+        *measured.notes,
     ]
 
 

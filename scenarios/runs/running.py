@@ -13,7 +13,7 @@ from aggsim.agents.training.fitting import one_thread
 from aggsim.protocols.protocol import Protocol
 from aggsim.scenarios.config.loading import DEFAULT, Source, load
 from aggsim.scenarios.config.scenario import Scenario
-from aggsim.scenarios.files.saving import check_writable, is_taken
+from aggsim.scenarios.files.saving import check_new_file, check_new_folder
 from aggsim.scenarios.runs import summarizing
 from aggsim.scenarios.runs.details import details
 from aggsim.scenarios.runs.evaluation import Evaluation
@@ -61,7 +61,8 @@ def run(
         cnn: Called as `cnn(features, q, outputs)` for the torch module of each selected node.
         gnn: A trained PyTorch Geometric module, which is run node by node and left untouched.
         model: A saved model, or a run's `model`, to use instead of training one.
-        engine: "agents", "batch", or "auto" for the batch engine with audits where it applies.
+        engine: "agents", "batch", "auto" for the batch engine with audits where it applies, or
+            "sockets" for a process for each node.
         out: A new or empty folder for the results. Without it nothing is written.
         trace: A new file for a Perfetto trace of the first inference or ticks, or of the one
             in which the protocol raised.
@@ -72,7 +73,12 @@ def run(
             disk, the error's `run` has the results.
         ProtocolError: The protocol raised or broke its contract.
     """
-    _check_outputs(out, trace)
+    if out is not None:
+        check_new_folder(Path(out))
+    if trace is not None:
+        check_new_file(Path(trace))
+    if trace is not None and engine == "sockets":
+        raise InputError("trace: only a simulated inference can be traced, not one on sockets")
     supplied = with_model(Supplied(graph, signals, labels, cnn, targets, gnn), model)
     draft = load(DEFAULT if scenario is None else scenario)
     changes = {**supplied.overrides(draft.table), **(overrides or {})}
@@ -119,14 +125,3 @@ def run(
             unsaved.run = result
             raise unsaved from None
     return result
-
-
-def _check_outputs(out: PathLike | None, trace: PathLike | None) -> None:
-    if out is not None:
-        check_writable(Path(out))
-        if is_taken(Path(out)):
-            raise InputError(f"{out}: this folder is not empty, and results are never overwritten")
-    if trace is not None:
-        if Path(trace).exists():
-            raise InputError(f"{trace}: this file exists, and results are never overwritten")
-        check_writable(Path(trace))

@@ -15,11 +15,10 @@ from aggsim.agents.training.imitation import teach_controller
 from aggsim.agents.training.memory import check_memory
 from aggsim.agents.training.storage import Provenance, Stored
 from aggsim.agents.training.training import train
-from aggsim.scenarios.files.saving import check_writable, write_atomically
+from aggsim.scenarios.files.saving import check_new_file, write_atomically
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.progress import bar
 from aggsim.scenarios.tasks.control import Mission
-from aggsim.simulator.base.errors import InputError
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,9 +39,7 @@ class Trained:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a new safetensors file, for `model=` and `--model`."""
-        if Path(path).exists():
-            raise InputError(f"{path}: this file exists, and results are never overwritten")
-        check_writable(Path(path))
+        check_new_file(Path(path))
         write_atomically(Path(path), self.dump())
 
     @classmethod

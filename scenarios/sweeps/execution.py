@@ -18,6 +18,8 @@ class Execution:
     progress: bool = False
 
     def __post_init__(self) -> None:
+        if self.engine == "sockets":
+            raise InputError("engine: sockets is for one run, as trials would delay each other")
         if self.workers is not None and (self.cluster is not None or self.workers < 1):
             raise InputError("workers is at least 1, and cannot be set together with a cluster")
 

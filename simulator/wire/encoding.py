@@ -111,6 +111,15 @@ class Wire:
         tag, body = msgpack.unpackb(payload, strict_map_key=False, object_pairs_hook=_mapping)
         return self._restore(body, tag)
 
+    def tag_of(self, payload: bytes) -> Tag | None:
+        """Of what another program has sent; None if that is no message."""
+        try:
+            self.decode(payload)
+            tag, _ = message = msgpack.unpackb(payload, strict_map_key=False, use_list=False)
+        except Exception:  # a codec of the user's may raise anything
+            return None
+        return tag if type(message) is tuple and type(tag) in (int, str) else None
+
     def _span_number(self, tag: Tag | None) -> int:
         """The span that a tag or round names, or 0 if it names none."""
         if isinstance(tag, int):

@@ -72,5 +72,5 @@ def play_ticks(graph, script, ticks, period_s=1.0, *, trace=None, **settings):
         await script(nodes.setdefault(host, Node(host, None)), stream.tick)
         host.end_round()
 
-    with closing(Stream(bus, program, round(period_s * 1e9), ticks)) as stream:
+    with closing(Stream(bus, program, round(period_s * 1e9), range(ticks))) as stream:
         return [stream.advance() for _ in range(ticks)]

@@ -48,6 +48,6 @@ def roam(xs, script, *, radius=1.0, use_late=False, journal=None, **settings):
         returned[stream.tick][host.index] = await script(node, stream.tick)
         host.end_round()
 
-    with closing(Stream(bus, program, 10**9, len(xs))) as stream:
+    with closing(Stream(bus, program, 10**9, range(len(xs)))) as stream:
         places = [np.column_stack([row, np.zeros(len(row))]) for row in xs]
         return returned, [*map(stream.advance, places)]

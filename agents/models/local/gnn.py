@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from aggsim.agents.fabric import at_once
-from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.models.gnn import Gnn, under
 from aggsim.agents.models.local.locality import check_local
 from aggsim.agents.models.local.model import Model
 from aggsim.agents.models.local.neighborhood import Script
@@ -95,6 +95,14 @@ class LocalGnn(Gnn):
         standardize = partial(_standardized, moments, self._dtype)
         decide = None if self.sizes.everywhere else partial(_decided, self.head)
         return LocalProgram(model, place, script, standardize, decide, self.in_units(lambda y: y))
+
+    def held_by(self, node: int) -> dict[str, Tensor]:
+        held = under("local", self.local._aggsim_part(node).state_dict())
+        held |= {"center": self.center, "scale": self.scale} | self.units
+        if self._origins[:1] == [node]:
+            held["readout.stand_ins"] = self.mean_features
+            held |= under("readout", self.head.state_dict() if self.head else {})
+        return held
 
     @property
     def is_shared(self) -> bool:

@@ -17,10 +17,11 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from aggsim.agents.fabric import at_once
+from aggsim.agents.models.gnn import under
 from aggsim.agents.models.local.interception import Ask, intercepted
 from aggsim.agents.models.local.model import Model
 from aggsim.agents.models.local.neighborhood import Neighborhood
-from aggsim.agents.models.local.views import Attributes, Star, Whole
+from aggsim.agents.models.local.views import Attributes, Shown, Star, Told, Whole, apart
 from aggsim.simulator.base.errors import InputError
 
 # What constructors call the numbers of features and of outputs.
@@ -58,6 +59,17 @@ class Pyg(Model):
         part._node = node
         vars(part).pop("_view", None)
         return part
+
+    def star_of(self, node: int) -> dict[str, Tensor]:
+        """What one node is told of the graph, for an export."""
+        ends, by_edge, by_node = self._whole.star(node).one
+        own = {"edge_index": ends, "weighted": torch.tensor(self._whole.is_weighted)}
+        return own | under("by_edge", by_edge) | under("by_node", by_node)
+
+    def told(self, star: Mapping[str, Tensor]) -> None:
+        """From now on it knows only what `star_of` gave."""
+        size, shown = len(self._aggsim_place.weights) + 2, Shown(star["edge_index"], *apart(star))
+        self._whole = Told(self._aggsim_place, None, Star(size, shown), bool(star["weighted"]))
 
     @cached_property
     def _view(self) -> Whole | Star:

@@ -1,6 +1,6 @@
 """The graph that a PyG module is shown: the whole one for each sample, or one node's star."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -133,6 +133,30 @@ class Star:
         if not rows.is_floating_point():
             return rows
         return rows.index_fill(dim, torch.arange(1, rows.shape[dim]), torch.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Told(Whole):
+    """The graph for an exported node, which has only its own star."""
+
+    own_star: Star
+    has_weights: bool
+
+    @cached_property
+    def is_weighted(self) -> bool:
+        return self.has_weights
+
+    def star(self, node: int) -> Star:
+        return self.own_star
+
+
+def apart(star: Mapping[str, Tensor]) -> tuple[Named, Named]:
+    """An exported star's tensors by edge, and those by node."""
+    by_edge, by_node = (
+        {name.removeprefix(kind): t for name, t in star.items() if name.startswith(kind)}
+        for kind in ("by_edge.", "by_node.")
+    )
+    return by_edge, by_node
 
 
 def _repeated(one: Shown, edge_index: Tensor, samples: int) -> Shown:

@@ -1,0 +1,169 @@
+"""The sockets engine: a process for each node, on loopback.
+
+The launcher hands out readings, names the moment at which each inference begins, and ends it once
+the network is quiet. So a stream with a period of minutes need not take minutes a tick.
+"""
+
+import copy
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from typing import Any, Self
+
+import numpy as np
+
+from aggsim.agents.engines.outcome import Outcome
+from aggsim.agents.engines.sockets.adding_up import Accounts
+from aggsim.agents.engines.sockets.processes import Processes
+from aggsim.agents.engines.sockets.quiet import Quiet
+from aggsim.agents.engines.sockets.station import Report, Station
+from aggsim.agents.fabric import Model
+from aggsim.agents.samples import Samples
+from aggsim.agents.setup.briefing import Briefing
+from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.setup.part import Part, parts
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import to_ns
+from aggsim.simulator.network import Network
+from aggsim.simulator.sockets.datagrams import Seals, link_keys
+from aggsim.simulator.sockets.post import Post, bound_socket
+
+# From the call to the start, so that all are ready: for the launcher, and for each node.
+_LEAD_NS, _LEAD_EACH_NS = 5_000_000, 1_000_000
+# A node that has not reported so long after its time limit is taken to hang.
+_GRACE_NS = 30 * 10**9
+_POLL_S = 0.002
+
+
+class SocketEngine:
+    """Its processes run within a `with` block."""
+
+    def __init__(self, deployment: Deployment, model: Model, seed: int) -> None:
+        self._deployment, self._model, self._seed = deployment, model, seed
+        self._accounts, self._stack = Accounts(deployment), ExitStack()
+        self.load = self._accounts.load
+        ticks, limit_s = deployment.schedule.ticks, deployment.network.settings.time_limit
+        self._length_ns = to_ns(ticks.period_s if ticks else limit_s)
+
+    def __enter__(self) -> Self:
+        topology = self._deployment.network.topology
+        self._processes, self._quiet = Processes(), Quiet(topology.nodes)
+        with ExitStack() as stack, ExitStack() as until_started:
+            stack.callback(self._processes.close)
+            try:
+                sockets = [
+                    until_started.enter_context(bound_socket(socket.AF_INET, ("127.0.0.1", 0)))
+                    for _ in topology.labels
+                ]
+                addresses, keys = [own.getsockname() for own in sockets], link_keys()
+                for part, told in parts(self._deployment, self._model, self._seed):
+                    main = partial(self._serve, part, told, sockets, addresses, keys)
+                    self._processes.start(part.number, main)
+            except OSError as error:
+                raise InputError(
+                    f"{topology.nodes} processes cannot be started here ({error.strerror}); "
+                    "see ulimit -n and ulimit -u"
+                ) from None
+            self._from_all(time.time_ns() + _GRACE_NS, lambda: None)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stack.close()
+
+    @property
+    def notes(self) -> list[str]:
+        return self._accounts.notes
+
+    def run(self, samples: Samples, first_number: int = 0) -> Iterator[Outcome]:
+        for number, signal in enumerate(samples):
+            reports = self._infer(number, signal)
+            yield self._accounts.add(number, reports, counts=number >= samples.warm_up)
+
+    def _infer(self, number: int, signal: Floats) -> dict[int, Report]:
+        pipes = self._processes.pipes
+        start_ns = time.time_ns() + _LEAD_NS + _LEAD_EACH_NS * len(pipes)
+        self._tell_all(lambda node: (number, signal[node], start_ns))
+        is_over = False
+
+        def end_if_quiet() -> None:
+            nonlocal is_over
+            if not is_over and (is_over := self._quiet.holds(number, pipes)):
+                self._tell_all(lambda node: None)
+
+        return self._from_all(start_ns + self._length_ns + _GRACE_NS, end_if_quiet)
+
+    def _tell_all(self, what: Callable[[int], object]) -> None:
+        for node, pipe in self._processes.pipes.items():
+            with suppress(OSError):  # that it has died shows when its answer is due
+                pipe.send(what(node))
+
+    def _from_all(self, until_ns: int, meanwhile: Callable[[], None]) -> dict[int, Any]:
+        """An answer from each node that lives to give one."""
+        answers, waiting = {}, {pipe: node for node, pipe in self._processes.pipes.items()}
+        while waiting and time.time_ns() < until_ns:
+            for pipe in wait([*waiting], _POLL_S):
+                assert isinstance(pipe, Connection)
+                node = waiting.pop(pipe)
+                try:
+                    answers[node] = pipe.recv()
+                except (EOFError, OSError):
+                    self._processes.kill(node)
+                if isinstance(answers.get(node), BaseException):
+                    raise answers[node]
+            if waiting:
+                meanwhile()
+        for node in waiting.values():
+            self._processes.kill(node)
+        return answers
+
+    def _serve(
+        self,
+        part: Part,
+        told: Briefing,
+        sockets: list[socket.socket],
+        addresses: list[Any],
+        keys: Callable[[int, int], bytes],
+        pipe: Connection,
+    ) -> None:
+        """In the node's own process."""
+        node, number = part.number, 0
+        for other in {*sockets} - {sockets[node]}:
+            other.close()
+        own_keys = {other.number: keys(node, other.number) for other in part.neighbors}
+        seals = Seals(own_keys, [other.number for other in part.heard], start_ns=0)
+        post = Post(sockets[node], seals, {other: addresses[other] for other in own_keys})
+
+        def tell() -> None:
+            self._quiet.tell(node, number, station.book if station.is_idle else None)
+
+        def end() -> None:
+            pipe.recv()
+            station.skip_the_rest()
+
+        # As it would be exported, but with the scenario's time for computing.
+        briefing = replace(part.briefing(told.program, told.stack), duties=told.duties)
+        network = _around(part, self._deployment.network)
+        station = Station(part, briefing, network, post, before_waiting=tell)
+        post.loop.add_reader(pipe, end)
+        pipe.send("ready")
+        while True:
+            if call := pipe.recv():  # and not the end of an inference that was over already
+                number = call[0]
+                report = station.infer(*call)
+                sys.stdout.flush()
+                pipe.send(report)
+
+
+def _around(part: Part, whole: Network) -> Network:
+    """A node's star, whose links keep their numbers and so their draws."""
+    network, numbers = copy.copy(whole), np.array(part.numbers)
+    network.topology = star = part.topology()
+    star.links = whole.topology.link_numbers(numbers[star.senders], numbers[star.receivers])
+    return network

@@ -1,0 +1,73 @@
+"""Forked processes that share the launcher's memory, and never outlive it."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from aggsim.simulator.base.errors import InputError, ProtocolError
+
+
+class Processes:
+    """`pipes` leads to each living one, by its number. An error in one comes through its pipe."""
+
+    def __init__(self) -> None:
+        if not hasattr(os, "fork"):
+            raise InputError("the sockets engine needs fork, as on Linux and macOS")
+        self.pipes: dict[int, Connection] = {}
+        self._pids: dict[int, int] = {}
+        # Only the launcher can write to it, so it ends exactly when the launcher does.
+        self._lifeline = os.pipe()
+
+    def start(self, number: int, main: Callable[[Connection], None]) -> None:
+        ours, theirs = Pipe()
+        self.pipes[number] = ours
+        sys.stdout.flush()
+        sys.stderr.flush()
+        with theirs:
+            if not (pid := os.fork()):
+                self._live(main, theirs)
+            self._pids[number] = pid
+
+    def kill(self, number: int) -> None:
+        self.pipes.pop(number).close()
+        if pid := self._pids.pop(number, None):
+            with suppress(ProcessLookupError, ChildProcessError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+
+    def close(self) -> None:
+        for end in self._lifeline:
+            os.close(end)
+        for number in [*self.pipes]:
+            self.kill(number)
+
+    def _live(self, main: Callable[[Connection], None], pipe: Connection) -> NoReturn:
+        try:
+            # The collector would write to every object, and so copy every page.
+            gc.freeze()
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            os.close(self._lifeline[1])
+            for other in self.pipes.values():
+                other.close()
+            # A thread, as a user's protocol may be stuck in a loop.
+            threading.Thread(target=self._watch, daemon=True).start()
+            main(pipe)
+        except (InputError, ProtocolError) as error:
+            pipe.send(error)
+        except BaseException:
+            pipe.send(RuntimeError(f"a node's process failed:\n{traceback.format_exc()}"))
+        finally:
+            os._exit(0)
+
+    def _watch(self) -> None:
+        os.read(self._lifeline[0], 1)
+        os._exit(0)

@@ -1,0 +1,60 @@
+import json
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from aggsim.cli import options
+from aggsim.cli.display import say
+from aggsim.simulator.base.errors import InputError
+
+
+def command(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="One node's, from an export.")],
+    peers: Annotated[Path, typer.Option(metavar="FILE", help="The addresses and the start.")],
+    readings: Annotated[
+        str, typer.Option(metavar="SOURCE", help="A file, file.py:function, or - for the input.")
+    ] = "-",
+    start: Annotated[
+        str | None, typer.Option(metavar="TIME", help="In place of the peers file's.")
+    ] = None,
+    ledger: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new file, in place of standard error.")
+    ] = None,
+    cnn: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="The factory of a CNN of your own.")
+    ] = None,
+) -> None:
+    """Run one exported node over UDP, and print its outputs as JSON lines."""
+    from aggsim.protocols import plugins
+    from aggsim.scenarios.export.node_folder import NodeFolder
+    from aggsim.scenarios.export.peers import Peers
+    from aggsim.scenarios.export.readings import sensor
+    from aggsim.scenarios.export.serving import RealNode
+    from aggsim.scenarios.files.saving import check_new_file, write_atomically
+
+    if ledger is not None:
+        check_new_file(ledger)
+    outputs, known = sys.stdout, Peers.read(peers, start)
+    with options.results_only():
+        own = NodeFolder.read(folder, None if cnn is None else plugins.function(cnn, "--cnn"))
+        source = sensor(readings, own.part.model.sizes.features)
+        node = RealNode(own, known, lambda line: print(json.dumps(line), file=outputs, flush=True))
+        say(f"Node {own.part.label!r} begins with inference {(first := node.next_number)}.", True)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            with suppress(KeyboardInterrupt):
+                node.run(source)
+                if first and not node.ledger["inferences"] + node.ledger["left_out"]:
+                    raise InputError(
+                        f"{readings}: there is no reading for inference {first}, as the start is "
+                        "past; give all nodes one --start that is still to come"
+                    )
+        finally:
+            if ledger is None:
+                say(json.dumps(node.ledger), err=True)
+            else:
+                write_atomically(ledger, json.dumps(node.ledger, indent=2) + "\n")

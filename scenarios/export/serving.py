@@ -1,0 +1,137 @@
+"""`aggsim node`: one exported node, over UDP, by the clock."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from aggsim.agents.engines.sockets.station import Report, Station
+from aggsim.agents.observations import Decision
+from aggsim.agents.training.fitting import one_thread
+from aggsim.scenarios.export.node_folder import NodeFolder
+from aggsim.scenarios.export.peers import Peers
+from aggsim.scenarios.export.readings import Sensor
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.formats import FORMAT
+from aggsim.simulator.base.settings import to_ns
+from aggsim.simulator.media.point_to_point import PointToPointSettings
+from aggsim.simulator.network import Network
+from aggsim.simulator.sockets.books import Book
+from aggsim.simulator.sockets.datagrams import Seals
+from aggsim.simulator.sockets.post import Post, bound_socket
+
+Line = dict[str, Any]
+
+# Beyond this, a protocol's seconds as floats are off by more than a tenth of a microsecond.
+_MOST_YEARS = 10
+_TOTALS = (
+    "inferences",
+    "left_out",
+    "outputs",
+    "messages",
+    "payload_bytes",
+    "received",
+    "late",
+    "filled",
+)
+
+
+class RealNode:
+    """Its socket is bound once it is made. `emit` gets a line for each inference with an output."""
+
+    def __init__(self, folder: NodeFolder, peers: Peers, emit: Callable[[Line], None]) -> None:
+        self._part = part = folder.part
+        self._emit, self._start_ns = emit, peers.start_ns
+        if abs(time.time_ns() - self._start_ns) > _MOST_YEARS * 365 * 86400e9:
+            raise InputError(f"start: {peers.start} is over {_MOST_YEARS} years from now")
+        if (part.plan.ticks is None) == (peers.interval is None):
+            raise InputError(
+                "the peers file needs an interval, unless the node runs a stream, which has its "
+                "own period"
+            )
+        interval_s = part.plan.ticks.period_s if part.plan.ticks else peers.interval or 0
+        self._interval_ns = to_ns(interval_s)
+        family, own = peers.address(part.label)
+        addresses = {n.number: peers.address(n.label, family)[1] for n in part.neighbors}
+        seals = Seals(folder.keys, [n.number for n in part.heard], self._start_ns)
+        try:
+            self._post = Post(bound_socket(family, own), seals, addresses)
+        except OSError as error:
+            raise InputError(f"cannot listen at {own[0]}:{own[1]} ({error.strerror})") from None
+        settings = PointToPointSettings(latency=0.0, time_limit=min(part.time_limit_s, interval_s))
+        network = Network(part.topology(), settings)
+        self._station = Station(part, folder.briefing, network, self._post, self._put_out)
+        self._has_output = part.plan.is_sink or all(p.kind != "readout" for p in part.phases)
+        self._has_output |= part.plan.return_tag is not None
+        self._totals, self._books = Counter[tuple[str, ...]](), dict[int, Book]()
+
+    @property
+    def next_number(self) -> int:
+        """The first inference that has not yet begun."""
+        return max(0, -((self._start_ns - time.time_ns()) // self._interval_ns))
+
+    def run(self, sensor: Sensor) -> None:
+        """Until the readings end. It leaves out an inference that is over before it has one."""
+        number = self.next_number
+        self._post.turn_to(range(number, number))
+        with one_thread(), closing(self._post), closing(self._station):
+            while True:
+                start_ns = self._start_ns + number * self._interval_ns
+                self._post.idle_until(start_ns)
+                if (reading := sensor(number)) is None:
+                    return
+                if time.time_ns() < start_ns + self._interval_ns:
+                    self._count(number, self._station.infer(number, reading, start_ns))
+                    number += 1
+                    continue
+                for missed in range(number, number := self.next_number):
+                    self._count(missed, None)
+                self._post.turn_to(range(number, number))
+
+    @property
+    def ledger(self) -> Line:
+        totals = self._totals.copy()
+        for book in self._books.values():
+            totals.update(self._counts(book))
+        ledger: Line = {"format": FORMAT, "node": self._part.label}
+        ledger |= {name: totals[name,] for name in _TOTALS}
+        ledger |= {name: self._post.traffic[name] for name in ("datagrams", "bytes", "unsent")}
+        for group in "sent_to", "received_from", "dropped", "counters":
+            ledger[group] = {key[1]: n for key, n in sorted(totals.items()) if key[0] == group}
+        return ledger | {"rejected": dict(self._post.rejected)}
+
+    def _put_out(self, number: int, decision: Decision | None) -> None:
+        line: Line = {"node": self._part.label, "inference": number, "output": None}
+        if decision is not None and np.isfinite(decision.logits).all():
+            line |= {"output": decision.logits.tolist(), "latency_s": decision.time_ns / 1e9}
+            if classes := self._part.model.classes:
+                line["class"] = classes[decision.logits.argmax()]
+            self._totals["outputs",] += 1
+        self._emit(line)
+
+    def _count(self, number: int, report: Report | None) -> None:
+        self._totals["inferences" if report else "left_out",] += 1
+        if self._has_output and not (report and report.decision):
+            self._put_out(number, None)
+        if report is not None:
+            for old in self._books.keys() - report.books.keys():
+                self._totals.update(self._counts(self._books[old]))
+            self._books = report.books.copy()
+
+    def _counts(self, book: Book) -> Counter[tuple[str, ...]]:
+        labels = {neighbor.number: str(neighbor.label) for neighbor in self._part.neighbors}
+        counts: dict[tuple[str, ...], Any] = {
+            ("messages",): book.sent.messages,
+            ("payload_bytes",): book.sent.payload_bytes,
+            ("filled",): book.sent.filled,
+            ("received",): book.came.delivered,
+            ("late",): book.came.late,
+        }
+        counts |= {("sent_to", labels[n]): count for n, count in book.handed.items()}
+        counts |= {("received_from", labels[n]): count for n, count in book.heard.items()}
+        counts |= {("dropped", cause): count for cause, count in book.came.dropped.items()}
+        counts |= {("counters", name): amount for name, amount in book.sent.counters.items()}
+        return Counter(counts)

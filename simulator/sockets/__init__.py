@@ -1,0 +1,1 @@
+"""One node in real time, whose neighbors are other processes."""

@@ -41,7 +41,7 @@ def command(
     outputs, known = sys.stdout, Peers.read(peers, start)
     with options.results_only():
         own = NodeFolder.read(folder, None if cnn is None else plugins.function(cnn, "--cnn"))
-        source = sensor(readings, own.part.model.sizes.features)
+        source = sensor(readings, own.part.model.sizes.features, known.readings)
         node = RealNode(own, known, lambda line: print(json.dumps(line), file=outputs, flush=True))
         say(f"Node {own.part.label!r} begins with inference {(first := node.next_number)}.", True)
         signal.signal(signal.SIGTERM, signal.default_int_handler)

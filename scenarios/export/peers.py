@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AwareDatetime, BeforeValidator
 
 from aggsim.scenarios.config.loading import read_toml
+from aggsim.scenarios.export.readings import ReadingKeys
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.formats import FORMAT, check_format
 from aggsim.simulator.base.settings import PositiveDuration, Settings, validate
@@ -20,8 +21,8 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 def _moment(given: object) -> object:
     """Seconds since 1970, or a date and time."""
-    with suppress(ValueError, TypeError, OverflowError):
-        return _EPOCH + timedelta(seconds=float(given))  # type: ignore[arg-type]
+    with suppress(ValueError, OverflowError):
+        return _EPOCH + timedelta(seconds=float(str(given)))
     return datetime.fromisoformat(given) if isinstance(given, str) else given
 
 
@@ -32,6 +33,7 @@ class Peers(Settings):
     interval: PositiveDuration | None = None
     # By label: "host:port", or a port on loopback.
     nodes: dict[str, str | int]
+    readings: ReadingKeys = ReadingKeys()
 
     @classmethod
     def read(cls, path: Path, start: str | None = None) -> "Peers":

@@ -2,16 +2,18 @@
 
 import sys
 from collections.abc import Callable
-from itertools import count
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
 from aggsim.protocols import plugins
 from aggsim.scenarios.files.keys import TableKeys
+from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.files.numbers import is_word
 from aggsim.scenarios.files.rows import Rows
-from aggsim.scenarios.files.text import read_text
+from aggsim.scenarios.files.sheet import Sheet
+from aggsim.scenarios.files.text import read_bytes
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import USER_ERRORS, InputError
 
@@ -19,20 +21,28 @@ from aggsim.simulator.base.errors import USER_ERRORS, InputError
 Sensor = Callable[[int], Floats | None]
 
 
-def sensor(source: str, features: int) -> Sensor:
+class ReadingKeys(TableKeys):
+    section: ClassVar[str] = "readings"
+
+
+def sensor(source: str, features: int, keys: ReadingKeys) -> Sensor:
     if source == "-":
-        return _from_lines(features)
+        return _from_lines(features, keys)
     if ":" in source and not Path(source).exists():
         return _from_function(source, features)
-    rows = _table(read_text(Path(source)), source, features, may_have_header=True)
+    table = Rows(keys.text(read_bytes(Path(source)), Path(source)), source, keys)
+    first = table.after_title()
+    rows = _numbers(table.table(first, header=all(map(is_word, table[first]))), features)
     return lambda number: rows[number] if number < len(rows) else None
 
 
-def _from_lines(features: int) -> Sensor:
-    numbered = zip(count(1), sys.stdin)
-    lines = ((n, line.lstrip("\N{BYTE ORDER MARK}")) for n, line in numbered if line.strip())
-    rows = (_table(line, f"reading {n} on standard input", features)[0] for n, line in lines)
-    return lambda number: next(rows, None)
+def _from_lines(features: int, keys: ReadingKeys) -> Sensor:
+    """One line cannot show what its commas mean, so decimals take a point unless told otherwise."""
+    keys = keys.changed(decimal=keys.decimal or ".", skip_lines=0)
+    lines = (line for line in sys.stdin if line.strip())
+    tables = (Rows(line, "standard input", keys).table(0, header=False) for line in lines)
+    readings = (_numbers(table, features)[0] for table in tables)
+    return lambda number: next(readings, None)
 
 
 def _from_function(reference: str, features: int) -> Sensor:
@@ -53,13 +63,10 @@ def _from_function(reference: str, features: int) -> Sensor:
     return read
 
 
-def _table(text: str, origin: str, features: int, may_have_header: bool = False) -> Floats:
-    rows = Rows(text, origin, TableKeys(decimal="."))
-    first = rows.after_title()
-    table = rows.table(first, header=may_have_header and all(map(is_word, rows[first])))
+def _numbers(table: Sheet, features: int) -> Floats:
     if len(table.columns) != features:
         raise InputError(
-            f"{origin}: the model takes {features} numbers a reading, and a row here has "
-            f"{len(table.columns)}; decimals take a point"
+            f"{table.origin}: the model takes {counted(features, 'number')} a reading, and a row "
+            f"here has {len(table.columns)}; see readings.delimiter in the peers file"
         )
     return table.finite(range(features), "a reading")

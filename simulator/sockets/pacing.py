@@ -45,8 +45,9 @@ class PacedClock(Clock):
                 return False
             if until_ns == limit_ns:
                 return True
-            self._before_waiting()
-            await self._post.wait(self._origin_ns + min(self._next_ns, limit_ns))
+            if not self._is_over:
+                self._before_waiting()
+                await self._post.wait(self._origin_ns + min(self._next_ns, limit_ns))
 
     @property
     def _next_ns(self) -> int:

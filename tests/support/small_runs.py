@@ -6,13 +6,17 @@ import numpy as np
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
-_GRAPH = {"kind": "geometric", "nodes": 8, "degree": 3, "seed": 1}
-_STAGES = [{"nodes": 3, "q": 3, "features": [4, 3], "taps": [2, 2]}, {"nodes": 2, "q": 2}]
+_GRAPH = {"kind": "grid", "rows": 2, "columns": 4}
+_STAGES = [
+    {"nodes": 4, "q": 3, "features": [4, 3], "taps": [2, 2], "pool": [1, 2]},
+    {"nodes": 3, "q": 2},
+]
 SINK = {
     "graph": _GRAPH,
     "task": {"communities": 2, "train": 30, "valid": 10, "test": 3},
     "training": {"epochs": 1},
-    "model": {"stages": _STAGES},
+    # Far apart, so that the readout has relays.
+    "model": {"stages": _STAGES, "selection": [0, 7, 3, 5]},
     "protocol": {"name": "deadline", "timeout": 10.0},
 }
 STREAM = SINK | {
@@ -27,7 +31,14 @@ PORTABLE = {
     "single": (SINK, {"model": _VALID, "protocol.fill": "zero", "protocol.codec": "float64"}),
     "quantized": (SINK, {"protocol.codec": "int6", "protocol.fill": "own", "protocol.prune": True}),
     "merged": (SINK, {"protocol.merge": True, "protocol.fill": "hold"}),
-    "all nodes": (SINK, {"model.stages": [{"nodes": "all"}], "protocol.merge": True}),
+    "all nodes": (SINK, {"model": {"stages": [{"nodes": "all"}]}, "protocol.merge": True}),
+    "wide": (
+        SINK,
+        {"model.stages.0.outputs": 130, "model.shift": "laplacian", "protocol.fill": "zero"},
+    ),
+    "ticks": (SINK, {"task.period": "5min", "model.standardize": False, "protocol.codec": "int12"}),
+    "one-way": (SINK, {"graph": {"kind": "ring", "nodes": 8, "directed": True}}),
+    "no round": (STREAM, {"model.q": 1, "model.standardize": False}),
     "everywhere": (STREAM, {"model": {"stages": [{"q": 3}, {"q": 2}]}, "protocol.fill": "hold"}),
     "stream": (STREAM, {"protocol.codec": "float16"}),
     "quantized stream": (STREAM, {"protocol.codec": "int8", "model.activation": "tanh"}),

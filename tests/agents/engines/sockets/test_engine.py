@@ -59,7 +59,7 @@ def test_other_models(name):
 
 def test_a_message_of_several_datagrams():
     stages = [{"nodes": 2, "q": 2, "outputs": 700}, {"nodes": 1, "q": 2}]
-    assert both(SINK, {"model.stages": stages, "task.test": 1})[1].payload_bytes > 24 * 2800
+    assert both(SINK, {"model": {"stages": stages}, "task.test": 1})[1].payload_bytes > 20 * 2800
 
 
 def test_a_node_draws_what_it_would_in_the_simulator():

@@ -1,4 +1,4 @@
-"""The bus of one node. A message that reaches the far end of its link leaves by the socket."""
+"""The bus of one node. What its links do not lose leaves by the socket."""
 
 from collections.abc import Callable, Sequence
 
@@ -39,6 +39,9 @@ class SocketBus(Bus):
         # By inference, the latest ones.
         self.books: dict[int, Book] = {}
         self._open_book()
+        # Where links have a delay to emulate, each payload is preceded by the time it is due.
+        self._stamp_bytes, self._held = 8 * (not network.links.instant), 0
+        self._leaving: Packet | None = None
 
     def begin_tick(self, first_round: int) -> None:
         super().begin_tick(first_round)
@@ -50,27 +53,46 @@ class SocketBus(Bus):
         self.books.pop(number - KEPT_TICKS - 1, None)
         self._post.turn_to(range(min(self.books), number + 1))
 
-    def _fly(self, packet: Packet, receiver: int, link: int, delay_ns: int) -> None:
-        """From the real moment of sending, so that the time that the node has taken counts."""
-        behind_ns = max(0, self.clock.real_ns - self.clock.now_ns)
-        super()._fly(packet, receiver, link, behind_ns + delay_ns)
+    @property
+    def busy(self) -> bool:
+        return self._held > 0 or super().busy
 
-    def _arrive(self, packet: Packet, receiver: int, link: int, flying: int) -> None:
-        self._on_the_way -= flying
+    def _fly(self, packet: Packet, receiver: int, link: int, delay_ns: int) -> None:
+        """A link's delay runs from the real moment of sending, so a node's own time counts.
+
+        The datagram goes halfway through it, and its receiver holds it for the rest. So the work
+        of carrying it neither adds to the delay nor competes with the nodes' computing.
+        """
+        now_ns = self.clock.now_ns
+        if self._leaving is not packet:  # a broadcast leaves at one moment
+            self._leaving, self._left_ns = packet, max(now_ns, self.clock.real_ns)
+        self._on_the_way += 1
+        wait_ns, due_ns = self._left_ns - now_ns + delay_ns // 2, self._left_ns + delay_ns
+        self.clock.call(wait_ns, DELIVERY, self._hand_over, packet, self._numbers[receiver], due_ns)
+
+    def _hand_over(self, packet: Packet, neighbor: int, due_ns: int) -> None:
+        self._on_the_way -= 1
         packet.ledger.delivered += 1
-        own, neighbor = self._numbers[self.own], self._numbers[receiver]
+        payload = due_ns.to_bytes(8, "big")[: self._stamp_bytes] + packet.payload
         for inference, book in self.books.items():
             if book.sent is packet.ledger:
                 book.handed[neighbor] += 1
-                self._post.send(Letter(own, inference, packet.round, packet.payload), neighbor)
+                letter = Letter(self._numbers[self.own], inference, packet.round, payload)
+                self._post.send(letter, neighbor)
 
-    def _take_in(self, delay_ns: int) -> None:
+    def _take_in(self, came_ns: int) -> None:
+        now_ns, split = self.clock.now_ns, self._stamp_bytes
         for number, inference, round, payload in self._post.take():
-            if (tag := self.wire.tag_of(payload)) is None:
+            book, sender = self.books[inference], self._places[number]
+            packet = Packet.foreign(self.wire, sender, payload[split:], round, now_ns, book.came)
+            if packet is None:
                 self._post.rejected["malformed"] += 1
                 continue
-            book, sender = self.books[inference], self._places[number]
             book.heard[number] += 1
-            packet = Packet(self.wire, sender, tag, payload, round, self.clock.now_ns, book.came)
-            link = self.topology.outward[sender][self.own]
-            self.clock.call(delay_ns, DELIVERY, super()._arrive, packet, self.own, link, 0)
+            self._held += 1
+            due_ns = max(now_ns, came_ns, int.from_bytes(payload[:split], "big"))
+            self.clock.call(due_ns - now_ns, DELIVERY, self._hand_in, packet)
+
+    def _hand_in(self, packet: Packet) -> None:
+        self._held -= 1
+        self._arrive(packet, self.own, self.topology.outward[packet.sender][self.own], 0)

@@ -12,7 +12,7 @@ from aggsim.simulator.sockets.post import Post
 
 
 class PacedClock(Clock):
-    """`take_in(delay_ns)` schedules what has come. `before_waiting` is told of each pause."""
+    """`take_in(time_ns)` schedules what has come. `before_waiting` is told of each pause."""
 
     def __init__(
         self, post: Post, take_in: Callable[[int], None], before_waiting: Callable[[], None]
@@ -40,13 +40,13 @@ class PacedClock(Clock):
     async def _pace(self, limit_ns: int, most_per_instant: int) -> bool:
         while True:
             until_ns = limit_ns if self._is_over else min(self.real_ns, limit_ns)
-            self._take_in(max(0, min(until_ns, self._next_ns) - self.now_ns))
+            self._take_in(min(until_ns, self._next_ns))
             if not super().run_until_quiet(until_ns, most_per_instant):
                 return False
             if until_ns == limit_ns:
                 return True
+            self._before_waiting()
             if not self._is_over:
-                self._before_waiting()
                 await self._post.wait(self._origin_ns + min(self._next_ns, limit_ns))
 
     @property

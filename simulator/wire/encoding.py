@@ -108,17 +108,15 @@ class Wire:
 
     def decode(self, payload: bytes) -> Any:
         """The body, as new objects that nobody else holds."""
-        tag, body = msgpack.unpackb(payload, strict_map_key=False, object_pairs_hook=_mapping)
-        return self._restore(body, tag)
+        return self.read(payload)[1]
 
-    def tag_of(self, payload: bytes) -> Tag | None:
-        """Of what another program has sent; None if that is no message."""
-        try:
-            self.decode(payload)
-            tag, _ = message = msgpack.unpackb(payload, strict_map_key=False, use_list=False)
-        except Exception:  # a codec of the user's may raise anything
-            return None
-        return tag if type(message) is tuple and type(tag) in (int, str) else None
+    def read(self, payload: bytes) -> tuple[Tag, Any]:
+        """The tag and the body. What is no message raises something."""
+        message = msgpack.unpackb(payload, strict_map_key=False, object_pairs_hook=_mapping)
+        tag, body = message
+        if type(message) is not list or type(tag) not in (int, str):
+            raise ValueError("a message is [tag, body]")
+        return tag, self._restore(body, tag)
 
     def _span_number(self, tag: Tag | None) -> int:
         """The span that a tag or round names, or 0 if it names none."""
@@ -195,6 +193,18 @@ class Packet:
     _array: Any = None
     # Whether it was sent to one neighbor, which a MAC may acknowledge, and not broadcast.
     addressed: bool = False
+
+    @classmethod
+    def foreign(
+        cls, wire: Wire, sender: int, payload: bytes, round: int, now_ns: int, ledger: Ledger
+    ) -> "Packet | None":
+        """From what another program has sent; None if that is no message."""
+        try:
+            tag, body = wire.read(payload)
+        except Exception:  # a codec of the user's may raise anything
+            return None
+        is_floats = type(body) is np.ndarray and body.dtype is _FLOAT64
+        return cls(wire, sender, tag, payload, round, now_ns, ledger, body if is_floats else None)
 
     def body(self) -> Any:
         """A private copy of the body. A float array is decoded once and then copied."""

@@ -14,6 +14,10 @@ from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.sockets.books import Book
 from aggsim.simulator.world import Ending
 
+_LATE = (
+    "Some messages or outputs were late, perhaps only because this machine was busy; compare with "
+    "the agents, or lengthen the timers."
+)
 _LOST = (
     'Some messages were sent but never read, and count as dropped by "socket": a buffer was '
     "full, or they were under way at the end."
@@ -27,13 +31,19 @@ class Accounts:
         self.load = np.zeros((len(self._labels), 2), np.int64)
         self._crashes: list[str] = []
         self._ledgers: list[Ledger] = []
+        self._overran = False
         self._down: set[int] = set()
         # By inference, while they can change: the ledger, and each node's latest book.
         self._open: dict[int, tuple[Ledger, dict[int, Book]]] = {}
 
     @property
     def notes(self) -> list[str]:
-        return self._crashes + [_LOST] * any(ledger.dropped["socket"] for ledger in self._ledgers)
+        shared = (
+            f"Latency is measured, with {len(self._labels)} processes sharing this machine's cores."
+        )
+        late = any(ledger.late for ledger in self._ledgers) or self._overran
+        lost = any(ledger.dropped["socket"] for ledger in self._ledgers)
+        return [shared, *[_LATE] * late, *[_LOST] * lost, *self._crashes]
 
     def add(self, number: int, reports: Mapping[int, Report], counts: bool) -> Outcome:
         """A node that gives no report has crashed. The ledgers of earlier ticks are completed."""
@@ -46,6 +56,7 @@ class Accounts:
         seen, load = Observations(), np.zeros_like(self.load)
         for node, report in reports.items():
             load[node] = report.load
+            self._overran |= report.overran
             if report.decision is not None:
                 seen.decide(node, report.decision)
             if report.register is not None:
@@ -90,6 +101,7 @@ def _total(books: Mapping[int, Book], down: Collection[int]) -> Ledger:
         total.late += book.came.late
         total.dropped += book.sent.dropped + book.came.dropped
         total.in_flight += book.sent.messages - book.sent.delivered - book.sent.dropped.total()
+        total.in_flight += book.heard.total() - book.came.delivered - book.came.dropped.total()
         counters.update(book.sent.counters)
         for receiver, handed in book.handed.items():
             heard = books[receiver].heard[node] if receiver in books else 0

@@ -4,41 +4,33 @@ The launcher hands out readings, names the moment at which each inference begins
 the network is quiet. So a stream with a period of minutes need not take minutes a tick.
 """
 
-import copy
-import socket
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any, Self
 
-import numpy as np
-
 from aggsim.agents.engines.outcome import Outcome
 from aggsim.agents.engines.sockets.adding_up import Accounts
+from aggsim.agents.engines.sockets.loopback import Loopback, loopback_socket
 from aggsim.agents.engines.sockets.processes import Processes
 from aggsim.agents.engines.sockets.quiet import Quiet
-from aggsim.agents.engines.sockets.station import Report, Station
+from aggsim.agents.engines.sockets.station import Report
 from aggsim.agents.fabric import Model
 from aggsim.agents.samples import Samples
-from aggsim.agents.setup.briefing import Briefing
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.agents.setup.part import Part, parts
+from aggsim.agents.setup.part import parts
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import to_ns
-from aggsim.simulator.network import Network
-from aggsim.simulator.sockets.datagrams import Seals, link_keys
-from aggsim.simulator.sockets.post import Post, bound_socket
+from aggsim.simulator.sockets.datagrams import link_keys
 
 # From the call to the start, so that all are ready: for the launcher, and for each node.
 _LEAD_NS, _LEAD_EACH_NS = 5_000_000, 1_000_000
 # A node that has not reported so long after its time limit is taken to hang.
 _GRACE_NS = 30 * 10**9
-_POLL_S = 0.002
+_POLL_S = 0.01
 
 
 class SocketEngine:
@@ -57,20 +49,15 @@ class SocketEngine:
         with ExitStack() as stack, ExitStack() as until_started:
             stack.callback(self._processes.close)
             try:
-                sockets = [
-                    until_started.enter_context(bound_socket(socket.AF_INET, ("127.0.0.1", 0)))
-                    for _ in topology.labels
-                ]
-                addresses, keys = [own.getsockname() for own in sockets], link_keys()
+                sockets = [until_started.enter_context(loopback_socket()) for _ in topology.labels]
+                loopback = Loopback(self._deployment.network, sockets, link_keys(), self._quiet)
                 for part, told in parts(self._deployment, self._model, self._seed):
-                    main = partial(self._serve, part, told, sockets, addresses, keys)
-                    self._processes.start(part.number, main)
+                    self._processes.start(part.number, partial(loopback.serve, part, told))
             except OSError as error:
                 raise InputError(
                     f"{topology.nodes} processes cannot be started here ({error.strerror}); "
                     "see ulimit -n and ulimit -u"
                 ) from None
-            self._from_all(time.time_ns() + _GRACE_NS, lambda: None)
             self._stack = stack.pop_all()
         return self
 
@@ -82,6 +69,8 @@ class SocketEngine:
         return self._accounts.notes
 
     def run(self, samples: Samples, first_number: int = 0) -> Iterator[Outcome]:
+        self._tell_all(next(iter(samples)).__getitem__)
+        self._from_all(time.time_ns() + _GRACE_NS, lambda: None)
         for number, signal in enumerate(samples):
             reports = self._infer(number, signal)
             yield self._accounts.add(number, reports, counts=number >= samples.warm_up)
@@ -122,48 +111,3 @@ class SocketEngine:
         for node in waiting.values():
             self._processes.kill(node)
         return answers
-
-    def _serve(
-        self,
-        part: Part,
-        told: Briefing,
-        sockets: list[socket.socket],
-        addresses: list[Any],
-        keys: Callable[[int, int], bytes],
-        pipe: Connection,
-    ) -> None:
-        """In the node's own process."""
-        node, number = part.number, 0
-        for other in {*sockets} - {sockets[node]}:
-            other.close()
-        own_keys = {other.number: keys(node, other.number) for other in part.neighbors}
-        seals = Seals(own_keys, [other.number for other in part.heard], start_ns=0)
-        post = Post(sockets[node], seals, {other: addresses[other] for other in own_keys})
-
-        def tell() -> None:
-            self._quiet.tell(node, number, station.book if station.is_idle else None)
-
-        def end() -> None:
-            pipe.recv()
-            station.skip_the_rest()
-
-        # As it would be exported, but with the scenario's time for computing.
-        briefing = replace(part.briefing(told.program, told.stack), duties=told.duties)
-        network = _around(part, self._deployment.network)
-        station = Station(part, briefing, network, post, before_waiting=tell)
-        post.loop.add_reader(pipe, end)
-        pipe.send("ready")
-        while True:
-            if call := pipe.recv():  # and not the end of an inference that was over already
-                number = call[0]
-                report = station.infer(*call)
-                sys.stdout.flush()
-                pipe.send(report)
-
-
-def _around(part: Part, whole: Network) -> Network:
-    """A node's star, whose links keep their numbers and so their draws."""
-    network, numbers = copy.copy(whole), np.array(part.numbers)
-    network.topology = star = part.topology()
-    star.links = whole.topology.link_numbers(numbers[star.senders], numbers[star.receivers])
-    return network

@@ -55,6 +55,10 @@ class Processes:
             gc.freeze()
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            if sys.platform == "linux":
+                # Or each datagram would hand its sender's core to its receiver at once.
+                with suppress(OSError):
+                    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
             os.close(self._lifeline[1])
             for other in self.pipes.values():
                 other.close()

@@ -27,6 +27,8 @@ class Report:
 
     # None unless it came within the time limit, in real time.
     decision: Decision | None
+    # Whether there was one, but only after that.
+    overran: bool
     # That of the first stage.
     register: Register | None
     # Frames and bytes sent.
@@ -80,7 +82,14 @@ class Station:
             )
         load, slow = ending.load[bus.own].tolist(), ending.slow_readout
         return Report(
-            self._decision, register, tuple(load), stuck, ending.cut_short, slow, bus.books
+            self._decision,
+            self._decision is None and bool(self._seen.decisions),
+            register,
+            tuple(load),
+            stuck,
+            ending.cut_short,
+            slow,
+            bus.books,
         )
 
     @property

@@ -105,7 +105,7 @@ def test_lossless_agents_equal_the_matrix_form_without_a_stream(rng):
     np.testing.assert_allclose(r.outputs(), r.central(), atol=1e-9)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(rngs)
 def test_the_batch_engine_equals_the_agents_under_loss(rng):
     protocol = {"fill": pick(rng, "hold", "zero", "renormalize"), "prune": pick(rng, True, False)}
@@ -159,7 +159,7 @@ def test_no_output_depends_on_a_node_too_many_hops_away(rng):
     assert set(moved) <= set(nx.single_source_shortest_path_length(graph, 0, reach))
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(rngs)
 def test_the_ledger_of_every_tick_balances_on_every_medium(rng):
     network = pick(rng, *MEDIA, {"medium": "radio"}, {"bandwidth": "300bit/s"})

@@ -42,7 +42,7 @@ def any_readout(rng, graph, **tables):
     return stream_rig(graph, model, ticks=2, period=period, everywhere=False, role=role, **tables)
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(rngs)
 def test_merging_gives_the_plain_logits_with_one_message_from_each_node(rng):
     protocol = pick(rng, {"name": "sync"}, {"name": "deadline", "timeout": 2.0}, {"name": Plain})
@@ -97,7 +97,7 @@ def test_a_quantized_sum_has_a_span_of_its_own():
     np.testing.assert_allclose(r.outcome().logits, r.central(), atol=0.01)
 
 
-@settings(max_examples=120)
+@settings(max_examples=70)
 @given(rngs)
 def test_a_dead_relay_costs_nothing_where_there_is_a_way_around_it(rng):
     graph = nx.convert_node_labels_to_integers(

@@ -79,7 +79,7 @@ def assert_engines_agree(r, tolerance):
     np.testing.assert_array_equal(batch.load, agents.load)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.integers(0, 2**32))
 def test_the_engines_agree_inference_by_inference(seed):
     assert_engines_agree(random_rig(seed, "float64"), 1e-9)

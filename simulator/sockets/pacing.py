@@ -35,9 +35,6 @@ class PacedClock(Clock):
         return time.time_ns() - self._origin_ns
 
     def run_until_quiet(self, limit_ns: int, most_per_instant: int) -> bool:
-        return self._post.loop.run_until_complete(self._pace(limit_ns, most_per_instant))
-
-    async def _pace(self, limit_ns: int, most_per_instant: int) -> bool:
         while True:
             until_ns = limit_ns if self._is_over else min(self.real_ns, limit_ns)
             self._take_in(min(until_ns, self._next_ns))
@@ -47,7 +44,7 @@ class PacedClock(Clock):
                 return True
             self._before_waiting()
             if not self._is_over:
-                await self._post.wait(self._origin_ns + min(self._next_ns, limit_ns))
+                self._post.wait(self._origin_ns + min(self._next_ns, limit_ns))
 
     @property
     def _next_ns(self) -> int:

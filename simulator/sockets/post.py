@@ -38,7 +38,6 @@ class Post:
         self._socket, self._seals, self._addresses = own, seals, addresses
         # epoll rounds every timeout up to a millisecond, and select does not.
         self.loop = asyncio.SelectorEventLoop(selectors.SelectSelector())
-        self._woken = asyncio.Event()
         self.loop.add_reader(own, self.wake)
         self._inferences, self._held = range(0), list[Letter]()
         self.rejected = seals.rejected
@@ -73,20 +72,19 @@ class Post:
         return [letter for letter in held if letter.inference in now]
 
     def wake(self) -> None:
-        self._woken.set()
+        self.loop.stop()
 
-    async def wait(self, until_ns: int) -> None:
+    def wait(self, until_ns: int) -> None:
         """Or until a datagram comes."""
-        self._woken.clear()
         timer = self.loop.call_later((until_ns - time.time_ns()) / 1e9, self.wake)
-        await self._woken.wait()
+        self.loop.run_forever()
         timer.cancel()
 
     def idle_until(self, time_ns: int) -> None:
         """Keep what comes meanwhile, so that junk cannot fill the socket's buffer."""
         while time.time_ns() < time_ns:
             self._read()
-            self.loop.run_until_complete(self.wait(time_ns))
+            self.wait(time_ns)
 
     def _read(self) -> None:
         for _ in range(_MOST_AT_ONCE):

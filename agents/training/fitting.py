@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from aggsim.agents.samples import Labels, with_label
+from aggsim.agents.training.adam import Adam
 from aggsim.agents.training.objectives import Objective, objective_for
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Ints
@@ -74,11 +75,9 @@ def fit(
     """Adam, which leaves `module` at its best epoch on the validation samples, or else its last."""
     module.eval()
     if not settings.epochs or next(module.parameters(), None) is None:
-        return  # making an optimizer takes seconds the first time
+        return
     objective, labeled = objective_for(train.labels), with_label(train.labels)
-    optimizer = torch.optim.Adam(
-        module.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
-    )
+    optimizer, rate = Adam(module.parameters(), settings.weight_decay), settings.learning_rate
     shuffle, starts = stream(seed, "batches"), range(0, len(labeled), settings.batch_size)
     best_score, best_state = None, module.state_dict()
     for epoch in range(settings.epochs):
@@ -89,7 +88,7 @@ def fit(
         for step, start in enumerate(starts, epoch * len(starts)):
             if settings.decay == "cosine":
                 angle = math.pi * step / (settings.epochs * len(starts))
-                optimizer.param_groups[0]["lr"] = settings.learning_rate * (1 + math.cos(angle)) / 2
+                rate = settings.learning_rate * (1 + math.cos(angle)) / 2
             batch = order[start : start + settings.batch_size]
             loss = objective.loss(train.forward(batch), torch.from_numpy(train.labels[batch]))
             if not loss.isfinite():
@@ -98,9 +97,9 @@ def fit(
                     "model.standardize = true, or a lower training.learning_rate"
                 )
             total += loss.item() * len(batch)
-            optimizer.zero_grad()
+            module.zero_grad()
             loss.backward()
-            optimizer.step()
+            optimizer.step(rate)
         module.eval()
         figures = {} if valid is None else _figures(objective, valid)
         # The most right; among equals, the lowest loss.

@@ -13,6 +13,7 @@ from aggsim.agents.models.matrix_form import Diffused
 from aggsim.agents.models.settings import StageSettings
 from aggsim.agents.samples import Samples
 from aggsim.agents.training import calibration, training
+from aggsim.agents.training.adam import Adam
 from aggsim.agents.training.fitting import Lesson, fit
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.agents.training.through_network import LossyTraining
@@ -166,3 +167,20 @@ def test_a_cnn_of_ones_own_is_trained_seeded_saved_and_run_by_the_agents(tmp_pat
         aggsim.run(overrides=exact, model=first.folder)
     with pytest.raises(aggsim.InputError, match=r"should map \[samples, 1, 3\] to \[samples, 4\]"):
         aggsim.run(overrides=exact, cnn=lambda *_: nn.Flatten())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_adam_has_the_bits_of_torchs_own_with_a_frozen_weight_and_one_that_rests(dtype):
+    rng = torch.Generator().manual_seed(0)
+    first = [torch.randn(7, 5, generator=rng, dtype=dtype) for _ in range(3)]
+    ours, theirs = ([nn.Parameter(w.clone(), n > 0) for n, w in enumerate(first)] for _ in "ab")
+    adam, reference = Adam(ours, 0.1), torch.optim.Adam(theirs, weight_decay=0.1, fused=True)
+    for step in range(6):
+        for frozen, steady, resting in (ours, theirs):
+            steady.grad = resting.grad = None
+            (frozen * steady * (resting if step % 2 else 1)).sin().sum().backward()
+        adam.step(rate := 0.1 / (step + 1))
+        reference.param_groups[0]["lr"] = rate
+        reference.step()
+    assert all(map(torch.equal, ours, theirs))
+    assert [*map(torch.equal, ours, first)] == [True, False, False]

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from aggsim.scenarios.report.reporting import report as report
     from aggsim.scenarios.runs.results import Summary as Summary
     from aggsim.scenarios.runs.run import Run as Run
-    from aggsim.scenarios.runs.running import run as run
     from aggsim.scenarios.studies.reproduction import reproduce as reproduce
+    from aggsim.scenarios.studies.run import run as run
     from aggsim.scenarios.studies.sweep import sweep as sweep
     from aggsim.scenarios.sweeps.sweep_result import Sweep as Sweep
     from aggsim.simulator.base.errors import InputError as InputError
@@ -44,7 +44,7 @@ _HOMES = {
     "export": "scenarios.export.exporting",
     "reproduce": "scenarios.studies.reproduction",
     "report": "scenarios.report.reporting",
-    "run": "scenarios.runs.running",
+    "run": "scenarios.studies.run",
     "sweep": "scenarios.studies.sweep",
 }
 

@@ -9,7 +9,7 @@ import pytest
 from rigs import TINY, as_flags
 
 from aggsim.cli import main
-from aggsim.scenarios.studies import sweep as study
+from aggsim.scenarios.report import reporting
 
 BROKEN = """
 from aggsim import Protocol
@@ -101,7 +101,7 @@ def test_scenarios_lists_and_prints(cli):
 
 
 def test_a_sweep_prints_its_decision_and_exits_with_one_if_a_trial_failed(cli, monkeypatch):
-    monkeypatch.setattr(study, "report", lambda folder: None)
+    monkeypatch.setattr(reporting, "report", lambda folder: None)
     flags = [*as_flags(TINY), "--set=protocol.name=broken.py:Broken", "--set=sweep.baselines=false"]
     flags += ["--workers=1", "--vary=protocol.fail=true,false", "--target-accuracy=0"]
     status, out, err = cli("sweep", "sbm-multinode", *flags)
@@ -112,7 +112,7 @@ def test_a_sweep_prints_its_decision_and_exits_with_one_if_a_trial_failed(cli, m
 
 
 def test_a_baseline_that_wins_is_named_and_equal_seeds_claim_no_certainty(cli, monkeypatch):
-    monkeypatch.setattr(study, "report", lambda folder: None)
+    monkeypatch.setattr(reporting, "report", lambda folder: None)
     flags = [*as_flags(TINY), "--workers=1", "--seeds=2", "--vary=network.loss=1"]
     _, out, err = cli("sweep", "sbm-multinode", *flags, "--target-accuracy=0", "--by=bytes")
     assert "Cheapest by bytes to reach 0.0%: the baseline no exchange" in out

@@ -1,9 +1,8 @@
 """Graphs that are passed from Python: networkx graphs, matrices and arrays of edges."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import networkx as nx
 import numpy as np
 from scipy.sparse import issparse
 
@@ -16,9 +15,14 @@ from aggsim.scenarios.graphs.matrices import matrix_edges
 from aggsim.scenarios.graphs.pyg_data import data_edges, is_data
 from aggsim.simulator.base.errors import InputError
 
+if TYPE_CHECKING:
+    import networkx as nx
+
 
 def adopted_edges(source: Any, keys: EdgeKeys) -> Edges:
     """Nodes keep the order that they have in `source`."""
+    import networkx as nx  # most runs need none of it, and it would slow every start
+
     if isinstance(source, nx.Graph):
         keys.allow("graph", "a networkx graph", LIST_KEYS)
         return _networkx_edges(source, keys)

@@ -4,9 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import networkx as nx
 import numpy as np
 
 from aggsim.agents.engines.agent_engine import AgentEngine
@@ -20,6 +19,9 @@ from aggsim.scenarios.runs.trained import Trained
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,6 +59,8 @@ class Run:
     @property
     def graph(self) -> "nx.Graph[Label]":
         """A copy of the graph that it ran on, with `weight` on the edges and any `pos`."""
+        import networkx as nx  # most runs need none of it, and it would slow every start
+
         own = self._kept.deployed.problem.graph
         graph = nx.from_scipy_sparse_array(
             own.adjacency, create_using=nx.DiGraph if own.directed else nx.Graph

@@ -3,26 +3,26 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from aggsim.agents.engines.choice import Engine
 from aggsim.agents.environment import Environment
-from aggsim.agents.models.cnn import CnnFactory
 from aggsim.scenarios.config.loading import Draft, Source, load
+from aggsim.scenarios.config.precheck import precheck
 from aggsim.scenarios.config.scenario import record_for, section
-from aggsim.scenarios.report.reporting import report
 from aggsim.scenarios.runs.problem import Supplied
-from aggsim.scenarios.runs.reuse import ModelSource, fitted_to, with_model
-from aggsim.scenarios.sweeps.axes import read_axes
-from aggsim.scenarios.sweeps.execution import Execution
-from aggsim.scenarios.sweeps.points import CONTROLLERS, USUAL
+from aggsim.scenarios.sweeps.axes import Axis, merged, read_axes
+from aggsim.scenarios.sweeps.records import named_by_point
 from aggsim.scenarios.sweeps.sweep_result import Sweep
-from aggsim.scenarios.sweeps.sweeping import run_sweep
 from aggsim.scenarios.tasks.control import ControlKeys
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Count, Settings, validate
+
+if TYPE_CHECKING:
+    from aggsim.agents.engines.choice import Engine
+    from aggsim.agents.models.cnn import CnnFactory
+    from aggsim.scenarios.runs.reuse import ModelSource
 
 Baseline = Literal["no exchange", "collect", "merged collect", "expert", "local controller"]
 
@@ -48,10 +48,10 @@ def sweep(
     labels: Any = None,
     targets: Any = None,
     environment: type[Environment] | str | None = None,
-    cnn: CnnFactory | None = None,
+    cnn: "CnnFactory | None" = None,
     gnn: Any = None,
-    model: ModelSource | None = None,
-    engine: Engine = "auto",
+    model: "ModelSource | None" = None,
+    engine: "Engine" = "auto",
     workers: int | None = None,
     cluster: str | None = None,
     progress: bool = False,
@@ -68,26 +68,36 @@ def sweep(
 
     The other arguments are those of `run`. A trial that fails is listed in `Sweep.failures`.
     """
-    execution = Execution(engine, workers, cluster, progress)
-    supplied = with_model(Supplied(graph, signals, labels, cnn, targets, gnn), model)
-    draft = load(scenario)
-    changes = {**supplied.overrides(draft.table), **(overrides or {})}
+    supplied = Supplied(graph, signals, labels, cnn, targets, gnn)
+    draft, asked = load(scenario), dict(overrides or {})
     if environment is not None:
-        changes["task.environment"] = environment
+        asked["task.environment"] = environment
+    if seeds is not None:
+        asked["sweep.seeds"] = seeds
     with draft.named_in_errors():
-        counted = changes if seeds is None else changes | {"sweep.seeds": seeds}
-        if supplied.model is None:
-            draft = draft.changed(counted)
-        else:
-            draft = _on_one_graph(fitted_to(supplied.model, draft, counted, named=True))
-        if not isinstance(draft.sweep, dict):
+        own = draft.changed({k: v for k, v in asked.items() if k.partition(".")[0] == "sweep"})
+        if not isinstance(own.sweep, dict):
             raise InputError("sweep: should be a table")
-        settings = validate(SweepSettings, draft.sweep, "sweep")
+        settings = validate(SweepSettings, own.sweep, "sweep")
         axes = read_axes(settings.vary, draft.folder, {})
     axes |= read_axes(vary or {}, Path(), axes)
-    for key in changes:
-        if varied := next((axis for axis in axes if f"{key}.".startswith(f"{axis}.")), None):
-            raise InputError(f"setting {key} has no effect, as {varied} is varied; vary it instead")
+    _precheck(draft, supplied.overrides(draft.table) | asked, axes, model is not None)
+
+    from aggsim.scenarios.report.reporting import report
+    from aggsim.scenarios.runs.reuse import fitted_to, with_model
+    from aggsim.scenarios.sweeps.execution import Execution
+    from aggsim.scenarios.sweeps.points import CONTROLLERS, USUAL
+    from aggsim.scenarios.sweeps.sweeping import run_sweep
+
+    execution = Execution(engine, workers, cluster, progress)
+    supplied = with_model(supplied, model)
+    changes = supplied.overrides(draft.table) | asked  # a run's model may have brought a module
+    _check_not_varied(changes, axes)
+    with draft.named_in_errors():
+        if supplied.model is None:
+            draft = draft.changed(changes)
+        else:
+            draft = _on_one_graph(fitted_to(supplied.model, draft, changes, named=True))
     steers = issubclass(record_for("task", section(draft.table, "task")), ControlKeys)
     every = CONTROLLERS if steers else USUAL
     baselines = every if settings.baselines is True else [*dict.fromkeys(settings.baselines or ())]
@@ -98,6 +108,25 @@ def sweep(
     result = run_sweep(draft, axes, settings.seeds, baselines, supplied, Path(out), execution)
     report(result.folder)
     return result
+
+
+def _precheck(
+    draft: Draft, changes: dict[str, Any], axes: dict[str, Axis], has_stored_model: bool
+) -> None:
+    """The first point has every varied key, and a varied table has keys of its own."""
+    _check_not_varied(changes, axes)
+    first = {key: next(iter(merged({}, axis))) for key, axis in axes.items()}
+    tables = [{key: name} for key in axes for name in axes[key] if type(axes[key][name]) is dict]
+    for values in (first | table for table in [{}, *tables]):
+        point = {key: axes[key][name] for key, name in values.items()}
+        with draft.named_in_errors(), named_by_point(values):
+            precheck(draft, changes, point, has_stored_model=has_stored_model)
+
+
+def _check_not_varied(changes: dict[str, Any], axes: dict[str, Axis]) -> None:
+    for key in changes:
+        if varied := next((axis for axis in axes if f"{key}.".startswith(f"{axis}.")), None):
+            raise InputError(f"setting {key} has no effect, as {varied} is varied; vary it instead")
 
 
 def _on_one_graph(draft: Draft) -> Draft:

@@ -17,7 +17,7 @@ from aggsim.scenarios.runs.reuse import check_settings, experiment_for
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
 from aggsim.scenarios.sweeps.execution import Execution
 from aggsim.scenarios.sweeps.identity import Identities, Identity
-from aggsim.scenarios.sweeps.records import PointRecord
+from aggsim.scenarios.sweeps.records import PointRecord, named_by_point
 from aggsim.simulator.base.errors import InputError
 
 NO_EXCHANGE, COLLECT, COARSENING = "no exchange", "collect", "coarsening"
@@ -91,8 +91,7 @@ class Planner:
     def _point(
         self, values: dict[str, Name], changes: dict[str, Any], baseline: str | None
     ) -> Point:
-        record = PointRecord(values=values, baseline=baseline, identity={})
-        try:
+        with named_by_point(values, baseline):
             table = override(self._base, changes, self._chosen)
             scenario = Scenario.of(table)
             if baseline == COLLECT and scenario.protocol.stack().options.merge:
@@ -114,10 +113,10 @@ class Planner:
             if self._execution.cluster is None:
                 task, model = problem.task, experiment.scenario.model
                 check_memory(model, scenario.training, len(task.train), task.sizes, own_cnn)
-        except InputError as error:
-            raise InputError(f"at {record.title}: {error}" if values else str(error)) from None
         identity = self._identities.of(scenario)
-        record = record.model_copy(update={"identity": identity.settings, "reads": identity.reads})
+        record = PointRecord(
+            values=values, baseline=baseline, identity=identity.settings, reads=identity.reads
+        )
         return Point(record, table, scenario, identity)
 
     def _problem_of(self, scenario: Scenario) -> Problem:

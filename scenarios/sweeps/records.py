@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import Field
 
 from aggsim.scenarios.runs.results import Record, Summary
 from aggsim.scenarios.sweeps.axes import Name
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.formats import FORMAT
 
 
@@ -33,6 +36,15 @@ class PointRecord(Record):
     def title(self) -> str:
         values = [f"{key}={_written(name)}" for key, name in self.values.items()]
         return ", ".join([self.baseline, *values] if self.baseline else values) or "the scenario"
+
+
+@contextmanager
+def named_by_point(values: dict[str, Name], baseline: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        title = PointRecord(values=values, baseline=baseline, identity={}).title
+        raise InputError(f"at {title}: {error}" if values else str(error)) from None
 
 
 class Manifest(Record):

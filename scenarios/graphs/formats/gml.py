@@ -2,8 +2,6 @@
 
 import re
 
-import networkx as nx
-
 from aggsim.scenarios.graphs.attributes import Attributed
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import FileKeys
@@ -24,6 +22,8 @@ _TROUBLE = re.compile(
 
 
 def read_gml(text: str, origin: str, keys: FileKeys) -> Edges:
+    import networkx as nx  # most runs need none of it, and it would slow every start
+
     # Without the flag, networkx refuses a repeated edge.
     mended = OPENING.sub(r"\g<0> multigraph 1 ", _TROUBLE.sub(_mend, text), count=1)
     try:

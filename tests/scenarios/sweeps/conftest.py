@@ -1,13 +1,13 @@
 import pytest
 from small_sweeps import LOSS, own_files, sweep
 
-from aggsim.scenarios.studies import sweep as study
+from aggsim.scenarios.report import reporting
 
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
     """Drawing takes longer than these sweeps do, and has tests of its own."""
-    monkeypatch.setattr(study, "report", lambda folder: None)
+    monkeypatch.setattr(reporting, "report", lambda folder: None)
 
 
 @pytest.fixture(scope="module")

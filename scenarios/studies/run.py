@@ -1,0 +1,102 @@
+"""`aggsim run`: what is asked for is checked first, and only then is torch imported."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from aggsim.agents.environment import Environment
+from aggsim.protocols.protocol import Protocol
+from aggsim.scenarios.config.loading import DEFAULT, Source, load
+from aggsim.scenarios.config.precheck import precheck
+from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.files.saving import check_new_file, check_new_folder
+from aggsim.scenarios.runs.problem import Supplied
+from aggsim.simulator.base.errors import InputError
+
+if TYPE_CHECKING:
+    from aggsim.agents.engines.choice import Engine
+    from aggsim.agents.models.cnn import CnnFactory
+    from aggsim.scenarios.runs.reuse import ModelSource
+    from aggsim.scenarios.runs.run import Run
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    scenario: Source | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    graph: Any = None,
+    signals: Any = None,
+    labels: Any = None,
+    targets: Any = None,
+    protocol: type[Protocol] | str | None = None,
+    environment: type[Environment] | str | None = None,
+    cnn: "CnnFactory | None" = None,
+    gnn: Any = None,
+    model: "ModelSource | None" = None,
+    engine: "Engine" = "agents",
+    out: PathLike | None = None,
+    trace: PathLike | None = None,
+    progress: bool = False,
+) -> "Run":
+    """Run a scenario: a built-in name, a TOML file, or a mapping with the same keys.
+
+    Args:
+        overrides: Values by dotted key, as in `{"network.loss": 0.1}`.
+        graph: A networkx graph or an adjacency matrix, in place of the scenario's graph. Or a
+            PyG `Data`, whose `x`, `y` and masks then are the task.
+        signals: With `labels` or `targets`, samples in place of the scenario's task. Alone, the
+            readings of a forecast.
+        labels: A class for each sample, [samples], or for each of its nodes, [samples, nodes].
+        targets: Numbers: [samples], [samples, nodes] or [samples, nodes, outputs]. NaN is missing.
+        protocol: A class or a name, short for the override `protocol.name`.
+        environment: The same for `task.environment`, a world for the outputs to act on.
+        cnn: Called as `cnn(features, q, outputs)` for the torch module of each selected node.
+        gnn: A trained PyTorch Geometric module, which is run node by node and left untouched.
+        model: A saved model, or a run's `model`, to use instead of training one.
+        engine: "agents", "batch", "auto" for the batch engine with audits where it applies, or
+            "sockets" for a process for each node.
+        out: A new or empty folder for the results. Without it nothing is written.
+        trace: A new file for a Perfetto trace of the first inference or ticks, or of the one
+            in which the protocol raised.
+        progress: Whether to show progress bars on standard error.
+
+    Raises:
+        InputError: A setting or file cannot be used. If only the saving failed, as on a full
+            disk, the error's `run` has the results.
+        ProtocolError: The protocol raised or broke its contract.
+    """
+    if out is not None:
+        check_new_folder(Path(out))
+    if trace is not None:
+        check_new_file(Path(trace))
+    if trace is not None and engine == "sockets":
+        raise InputError("trace: only a simulated inference can be traced, not one on sockets")
+    supplied = Supplied(graph, signals, labels, cnn, targets, gnn)
+    draft, asked = load(DEFAULT if scenario is None else scenario), dict(overrides or {})
+    if protocol is not None:
+        asked["protocol.name"] = protocol
+    if environment is not None:
+        asked["task.environment"] = environment
+    for key in asked:
+        if key.partition(".")[0] == "sweep":
+            raise InputError(f"{key}: applies to a sweep, not to a single run")
+    changes = supplied.overrides(draft.table) | asked
+    with draft.named_in_errors():
+        precheck(draft, changes, has_stored_model=model is not None)
+
+    from aggsim.scenarios.runs.reuse import fitted_to, with_model
+    from aggsim.scenarios.runs.running import run_scenario
+
+    supplied = with_model(supplied, model)
+    changes = supplied.overrides(draft.table) | asked  # a run's model may have brought a module
+    with draft.named_in_errors():
+        if supplied.model is None:
+            draft = draft.changed(changes)
+        else:
+            draft = fitted_to(supplied.model, draft, changes, named=scenario is not None)
+        settings = Scenario.of(draft.table)
+    folder, file = (None if path is None else Path(path) for path in (out, trace))
+    return run_scenario(settings, supplied, engine, folder, file, progress)

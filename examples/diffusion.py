@@ -1,4 +1,4 @@
-"""A model of your own: docs/writing-a-model.md explains it."""
+"""A model of your own: docs/guides/bring-a-model.md explains it."""
 
 import torch
 from torch import nn

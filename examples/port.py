@@ -1,4 +1,4 @@
-"""A node in NumPy alone, from docs/export.md and docs/wire-format.md."""
+"""A node in NumPy alone, from docs/export.md."""
 
 import hmac
 import io

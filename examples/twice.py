@@ -1,4 +1,4 @@
-"""The protocol of docs/writing-a-protocol.md: it sends every value several times."""
+"""The protocol of docs/guides/write-a-protocol.md: it sends every value several times."""
 
 from aggsim import Duration, Protocol
 

@@ -1,26 +1,31 @@
 """The snippets, links and examples of the manual."""
 
 import re
+import shlex
+import sys
 import tomllib
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 import aggsim
+from aggsim.cli import main
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.sweeps.axes import read_axes
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+GUIDES = ROOT / "docs" / "guides"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 def snippets(language):
-    return [
-        pytest.param(code, id=page.name)
-        for page in PAGES
-        for code in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-    ]
+    return [pytest.param(code, id=page.name) for page in PAGES for code in blocks(page, language)]
 
 
 @pytest.mark.parametrize("code", snippets("python"))
@@ -39,26 +44,66 @@ def test_a_toml_snippet_is_a_valid_scenario(text):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)(?:#([^)]+))?\)", page.read_text()):
-        assert (page.parent / target).exists(), target
+def test_links_and_pictures_lead_somewhere(page):
+    for link in re.findall(r'(?:\]\(|src=")(?!http)([^)"]+)', page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+            prose = re.sub(r"```.*?```", "", target.read_text(), flags=re.DOTALL)
+            headings = re.findall(r"^#+ (.*)", prose.lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], link
+
+
+def test_the_pages_that_the_source_names_exist():
+    for folder in ("aggsim", "agents", "examples", "protocols", "scenarios", "simulator"):
+        for file in (*(ROOT / folder).rglob("*.py"), *(ROOT / folder).rglob("*.toml")):
+            for page in re.findall(r"docs/[\w/-]+\.md", file.read_text()):
+                assert (ROOT / page).exists(), file
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
+    assert all(page.relative_to(ROOT).as_posix() in PAGES[0].read_text() for page in PAGES[1:])
 
 
-def test_the_tutorial_shows_the_example_and_its_planted_mistake_is_caught(tmp_path):
-    code = (ROOT / "examples" / "twice.py").read_text().partition("\n\n")[2]
-    assert code in (ROOT / "docs" / "writing-a-protocol.md").read_text()
-    (tmp_path / "wrong.py").write_text(re.sub(r"(broadcast|gather)\(round", r'\1("value"', code))
+@pytest.mark.parametrize(
+    ("guide", "table"), [("classify.md", "readings.csv"), ("forecast.md", "temperatures.csv")]
+)
+def test_a_guides_runs_work_on_files_like_those_it_shows(guide, table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("links.csv").write_text(blocks(GUIDES / "classify.md", "csv")[0])
+    header, *rows = blocks(GUIDES / guide, "csv")[-1].splitlines()
+    times = [datetime(2024, 3, 1) + n * timedelta(minutes=5) for n in range(60)]
+    lines = [f"{time},{rows[n % 2].partition(',')[2]}" for n, time in enumerate(times)]
+    Path(table).write_text("\n".join([header, *lines]))
+    (scenario,) = blocks(GUIDES / guide, "toml")
+    Path(scenario.split()[1]).write_text(scenario)  # its first line names it
+    runs = re.findall(r"^aggsim run .*", "".join(blocks(GUIDES / guide, "sh")), re.MULTILINE)
+    assert runs
+    for command in runs:
+        monkeypatch.setattr(sys, "argv", shlex.split(command))
+        with pytest.raises(SystemExit) as exited:
+            main()
+        assert exited.value.code == 0, command
+
+
+@pytest.mark.parametrize(
+    ("guide", "example"), [("control.md", "meeting.py"), ("write-a-protocol.md", "twice.py")]
+)
+def test_a_guide_shows_its_example(guide, example):
+    code = (ROOT / "examples" / example).read_text().partition("\n\n")[2]
+    assert code in blocks(GUIDES / guide, "python")
+
+
+def test_the_protocol_guides_example_passes_and_its_planted_mistake_is_caught(tmp_path):
+    example = ROOT / "examples" / "twice.py"
+    assert aggsim.check_protocol(f"{example}:Twice", copies=3)
+    wrong = re.sub(r"(broadcast|gather)\(round", r'\1("value"', example.read_text())
+    (tmp_path / "wrong.py").write_text(wrong)
     assert not aggsim.check_protocol(f"{tmp_path}/wrong.py:Twice")
 
 
-def test_the_tutorials_comparison(tmp_path):
+def test_the_protocol_guides_comparison(tmp_path):
     small = {"task.test": 5, "training.epochs": 1}
     scenario = ROOT / "examples" / "compare_twice.toml"
     result = aggsim.sweep(

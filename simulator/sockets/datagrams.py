@@ -1,4 +1,4 @@
-"""Messages as authenticated datagrams. docs/wire-format.md has the layout. There is no I/O here."""
+"""Messages as authenticated datagrams. docs/export.md has the layout. There is no I/O here."""
 
 import hmac
 import secrets

@@ -27,7 +27,7 @@ def receiver():
 
 
 def test_the_documented_example():
-    page = (Path(__file__).parents[3] / "docs" / "wire-format.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "export.md").read_text()
     shown = bytes.fromhex(re.search(r"```text\n(.*)", page)[1])
     assert sealed() == [shown]
     signed = (1_800_000_000 * 10**6).to_bytes(8, "big") + shown[:-16]

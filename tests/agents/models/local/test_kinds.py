@@ -173,7 +173,7 @@ def test_the_tutorials_model_trains_and_is_saved(tmp_path):
     assert result.summary.score.value < 0.4
     assert aggsim.run(tmp_path / "scenario.toml", model=tmp_path).summary == result.summary
     code = (EXAMPLES / "diffusion.py").read_text().partition("\n\n")[2]
-    assert code in (EXAMPLES.parent / "docs" / "writing-a-model.md").read_text()
+    assert code in (EXAMPLES.parent / "docs" / "guides" / "bring-a-model.md").read_text()
 
 
 @pytest.mark.parametrize(

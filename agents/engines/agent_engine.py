@@ -68,13 +68,10 @@ class AgentEngine:
     def run(self, samples: Samples, first_number: int = 0) -> Iterator[Outcome]:
         for index, inference in enumerate(self.each(samples, first_number)):
             if index >= samples.warm_up:
-                self.add_up(inference.ending)
+                self.load += inference.ending.load
+                if inference.ending.energy_j is not None:
+                    self.energy_j += inference.ending.energy_j
             yield inference.outcome
-
-    def add_up(self, ending: Ending) -> None:
-        self.load += ending.load
-        if ending.energy_j is not None:
-            self.energy_j += ending.energy_j
 
     def each(
         self, samples: Samples, first_number: int = 0, journal: Journal | None = None

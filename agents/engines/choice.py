@@ -2,6 +2,7 @@
 
 from typing import Literal, get_args
 
+from aggsim.agents.engines.processes import MOST_PROCESSES, check_fork
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.setup.part import check_separable
 from aggsim.agents.setup.phases import diffusions
@@ -12,9 +13,6 @@ from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.wire.codecs import CODECS
 
 Engine = Literal["agents", "batch", "auto", "sockets"]
-
-# Each takes two of the launcher's 1,024 files, as systems usually limit them, and some memory.
-MOST_PROCESSES = 256
 
 
 def uses_batch(engine: Engine, deployment: Deployment) -> bool:
@@ -29,7 +27,20 @@ def uses_batch(engine: Engine, deployment: Deployment) -> bool:
     return engine != "agents" and obstacle is None
 
 
+def check_divisible(engine: Engine, deployment: Deployment, in_episodes: bool) -> None:
+    """Raise unless several workers can share the run."""
+    if engine == "sockets":
+        raise InputError("workers: on sockets, inferences side by side would delay each other")
+    if deployment.schedule.ticks is not None and not in_episodes:
+        raise InputError(
+            "workers: this task has a period, so it is one stream, in which each tick goes on from "
+            "the last. It cannot be divided; leave workers out, or spread seeds with a sweep"
+        )
+    check_fork("workers: more than one")
+
+
 def _check_sockets(deployment: Deployment) -> None:
+    check_fork("the sockets engine")
     network, faults = deployment.network, deployment.network.settings.faults
     reasons = {
         "a radio, as loopback has no shared channel": network.settings.shared_as is not None,

@@ -26,6 +26,9 @@ def command(
         Literal["agents", "batch", "auto", "sockets"],
         typer.Option(help=f"{options.ON_AUTO} sockets starts a process for each node."),
     ] = "agents",
+    workers: Annotated[
+        int, typer.Option(min=1, help="Processes that share the inferences or episodes.")
+    ] = 1,
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write an inference for Perfetto.")
     ] = None,
@@ -43,6 +46,7 @@ def command(
                 options.overrides(settings),
                 model=model,
                 engine=engine,
+                workers=workers,
                 out=out or new_run_folder(Path(scenario or DEFAULT).stem),
                 trace=trace,
                 progress=True,

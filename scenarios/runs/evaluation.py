@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from aggsim.agents.engines.choice import Engine, uses_batch
+from aggsim.agents.engines.choice import Engine, check_divisible, uses_batch
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.training.storage import Stored
 from aggsim.scenarios.config.scenario import Scenario
@@ -15,6 +15,7 @@ from aggsim.scenarios.runs.results import Summary
 from aggsim.scenarios.runs.reuse import as_learned, experiment_for
 from aggsim.scenarios.runs.summarizing import summarize
 from aggsim.scenarios.runs.trained import Trained
+from aggsim.scenarios.tasks.control import Mission
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +33,15 @@ class Evaluation:
         stored: Stored | None,
         engine: Engine,
         progress: bool = False,
+        workers: int = 1,
     ) -> "Evaluation":
         """Whatever cannot run is refused before anything is trained."""
         problem, cnn = as_learned(scenario, Problem.of(scenario, supplied), stored), supplied.cnn
         original = experiment_for(scenario, problem, stored, cnn is not None)
         deployed = original.after_change()
         uses_batch(engine, deployed.deployment)
+        if workers > 1:
+            check_divisible(engine, deployed.deployment, isinstance(problem.task, Mission))
         if stored is None:
             return cls(original, deployed, Trained.fresh(original, cnn, progress))
         return cls(original, deployed, Trained.loaded(stored, original, cnn))

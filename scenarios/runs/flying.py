@@ -14,10 +14,11 @@ from aggsim.agents.observations import Observations
 from aggsim.agents.training.imitation import Pilot
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.results import Still
-from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.journal import Journal
 from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.moving_topology import MovingTopology
+from aggsim.simulator.world import Ending
 
 # An episode is filmed in so many stills at most, fewer if they would show more nodes in all.
 _MOST_STILLS, _MOST_NODES_SHOWN, _FEWEST_STILLS = 100, 20_000, 10
@@ -37,6 +38,14 @@ class Flight:
     central_costs: list[float] = field(default_factory=list)
     measures: dict[str, float] = field(default_factory=dict)
     stills: list[Still] = field(default_factory=list)
+    # As `Ending.load`, over all ticks. The joules are apart, as their sum depends on its order.
+    load: Ints | int = 0
+    energies_j: list[Floats] = field(default_factory=list)
+
+    def count(self, ending: Ending) -> None:
+        self.load = self.load + ending.load
+        if ending.energy_j is not None:
+            self.energies_j.append(ending.energy_j.copy())
 
 
 class Airfield:
@@ -50,7 +59,7 @@ class Airfield:
             episodes,
             first_number,
         )
-        self.agents = AgentEngine(
+        self._agents = AgentEngine(
             self._deployment, experiment.in_role(gnn), experiment.scenario.seed
         )
         self._gnn, self.is_central = gnn, gnn.sizes.controller == "expert"
@@ -63,7 +72,7 @@ class Airfield:
         filmed = set(
             np.linspace(0, self._episodes.ticks - 1, count * (count >= _FEWEST_STILLS)).round()
         )
-        with self.pilot(number) as pilot:
+        with self.pilot(number, count=flight.count) as pilot:
             for tick in range(self._episodes.ticks):
                 links = topology.at(positions := episode.positions)
                 flight.links.append(len(links.links))
@@ -80,21 +89,24 @@ class Airfield:
 
     @contextmanager
     def pilot(
-        self, number: int, journal: Journal | None = None
+        self,
+        number: int,
+        journal: Journal | None = None,
+        count: Callable[[Ending], None] = lambda ending: None,
     ) -> Iterator[Callable[[Episode], tuple[Outcome, Observations | None]]]:
         """What takes an episode through its next tick."""
         ticks = self._episodes.ticks
 
         def by_agents(episode: Episode) -> tuple[Outcome, Observations]:
             done = tick(episode.readings, episode.positions)
-            self.agents.add_up(done.ending)
+            count(done.ending)
             episode.act(np.array(np.nan) if done.outcome.logits is None else done.outcome.logits)
             return done.outcome, done.seen
 
         if self.is_central:
             yield _by_expert
             return
-        with self.agents.stream(ticks, self._first_number + number * ticks, journal) as tick:
+        with self._agents.stream(ticks, self._first_number + number * ticks, journal) as tick:
             yield by_agents
 
     def _central_pilot(self) -> Callable[[Episode], Floats]:

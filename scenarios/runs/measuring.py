@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from statistics import fmean
@@ -20,6 +20,7 @@ from aggsim.agents.models.control_gnn import ControlGnn, gain_of
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.local.gnn import LocalGnn
 from aggsim.agents.samples import Labels, Samples, known
+from aggsim.scenarios.runs import dividing
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.flying import Airfield, Flight
 from aggsim.scenarios.runs.progress import bar
@@ -82,10 +83,15 @@ def measure(
     first_number: int = 0,
     progress: bool = False,
     audits: int = AUDITS,
+    workers: int = 1,
 ) -> Measurement:
-    """Sample i is inference `first_number + i`, which keys its random draws."""
+    """Sample i is inference `first_number + i`, which keys its random draws.
+
+    Several `workers` give the same results as one, or else raise `UnrepeatableError`.
+    """
+    audited = workers > 1 and dividing.has_users_code(experiment, gnn)
     if isinstance(samples, Episodes):
-        return _in_flight(experiment, gnn, samples, first_number, progress)
+        return _in_flight(experiment, gnn, samples, first_number, progress, workers, audited)
     deployment, model, seed = (
         experiment.deployment,
         experiment.in_role(gnn),
@@ -103,8 +109,12 @@ def measure(
     outcomes = []
     try:
         # Processes are forked before the bar has a thread.
-        with opened as runner, bar("Simulating", len(samples), progress) as advance:
-            for outcome in runner.run(samples, first_number):
+        with (
+            opened as runner,
+            dividing.inferences(runner, samples, first_number, workers, audited) as coming,
+            bar("Simulating", len(samples), progress) as advance,
+        ):
+            for outcome in coming:
                 outcomes.append(outcome)
                 advance()
         # On the whole graph, a local model proves nothing about locality. So it is always audited.
@@ -152,15 +162,28 @@ def _suspect(gnn: Gnn, samples: Samples, index: int) -> None:
 
 
 def _in_flight(
-    experiment: Experiment, gnn: Gnn, episodes: Episodes, first_number: int, progress: bool
+    experiment: Experiment,
+    gnn: Gnn,
+    episodes: Episodes,
+    first_number: int,
+    progress: bool,
+    workers: int,
+    audited: bool,
 ) -> Measurement:
     assert isinstance(gnn, ControlGnn)
     airfield, count = (
         Airfield(experiment, gnn, episodes, first_number),
         len(episodes) * episodes.ticks,
     )
-    with bar("Flying", count, progress) as advance:
-        flights = [airfield.fly(number, advance) for number in range(len(episodes))]
+    nodes, flights = experiment.deployment.network.topology.nodes, []
+    load, energy_j = np.zeros((nodes, 2), np.int64), np.zeros((nodes, 4))
+    with (
+        dividing.flights(airfield, len(episodes), workers, audited) as collect,
+        bar("Flying", count, progress) as advance,
+    ):
+        for flight in collect(advance):
+            load, energy_j = load + flight.load, sum(flight.energies_j, energy_j)
+            flights.append(replace(flight, energies_j=[]))
     outcomes = [outcome for flight in flights for outcome in flight.outcomes]
     targets = np.concatenate([flight.targets for flight in flights])
     outputs = _outputs(outcomes, targets)
@@ -171,8 +194,8 @@ def _in_flight(
         outputs,
         np.concatenate([flight.central_outputs for flight in flights]),
         outputs,
-        airfield.agents.load / count,
-        airfield.agents.energy_j / count,
+        load / count,
+        energy_j / count,
         float(np.mean([flight.links for flight in flights])),
         flights,
         gain_of(gnn),

@@ -1,15 +1,19 @@
 """A run of a valid scenario: train or load a model, simulate the test samples, and report."""
 
+import logging
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from aggsim.agents.engines.choice import Engine
+from aggsim.agents.engines.crew import UnrepeatableError
 from aggsim.agents.training.fitting import one_thread
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs import summarizing
 from aggsim.scenarios.runs.details import details
 from aggsim.scenarios.runs.evaluation import Evaluation
-from aggsim.scenarios.runs.measuring import measure
+from aggsim.scenarios.runs.measuring import Measurement, measure
 from aggsim.scenarios.runs.perfetto import write_trace
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.runs.run import Run
@@ -21,16 +25,17 @@ def run_scenario(
     settings: Scenario,
     supplied: Supplied,
     engine: Engine,
+    workers: int,
     out: Path | None,
     trace: Path | None,
     progress: bool,
 ) -> Run:
     with one_thread():
-        evaluation = Evaluation.of(settings, supplied, supplied.model, engine, progress)
+        evaluation = Evaluation.of(settings, supplied, supplied.model, engine, progress, workers)
         experiment, deployed = evaluation.deployed, evaluation.model
         task = experiment.problem.task
         try:
-            measured = measure(experiment, deployed, task.test, engine, 0, progress)
+            measured = _tested(evaluation, engine, workers, progress)
         except ProtocolError as error:
             if trace is not None:
                 write_trace(experiment, deployed, error.inference, trace)
@@ -55,3 +60,16 @@ def run_scenario(
             unsaved.run = result
             raise unsaved from None
     return result
+
+
+def _tested(evaluation: Evaluation, engine: Engine, workers: int, progress: bool) -> Measurement:
+    experiment = evaluation.deployed
+    test = partial(measure, experiment, evaluation.model, experiment.problem.task.test, engine)
+    with suppress(UnrepeatableError):
+        return test(progress=progress, workers=workers)
+    logging.getLogger("aggsim").warning(
+        "Your code keeps something from one inference or episode to the next, or draws from a "
+        "generator of its own, so the run starts again in one process. To use several workers, "
+        "keep state on self, and draw from the rng that aggsim gives you."
+    )
+    return test(progress=progress)

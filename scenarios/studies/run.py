@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,7 @@ def run(
     gnn: Any = None,
     model: "ModelSource | None" = None,
     engine: "Engine" = "agents",
+    workers: int = 1,
     out: PathLike | None = None,
     trace: PathLike | None = None,
     progress: bool = False,
@@ -58,6 +60,8 @@ def run(
         model: A saved model, or a run's `model`, to use instead of training one.
         engine: "agents", "batch", "auto" for the batch engine with audits where it applies, or
             "sockets" for a process for each node.
+        workers: How many processes share the inferences or episodes. The results are the same.
+            A stream cannot be divided, and training takes one process.
         out: A new or empty folder for the results. Without it nothing is written.
         trace: A new file for a Perfetto trace of the first inference or ticks, or of the one
             in which the protocol raised.
@@ -68,6 +72,8 @@ def run(
             disk, the error's `run` has the results.
         ProtocolError: The protocol raised or broke its contract.
     """
+    if isinstance(workers, bool) or not isinstance(workers, Integral) or workers < 1:
+        raise InputError(f"workers: should be a whole number above 0, not {workers!r}")
     if out is not None:
         check_new_folder(Path(out))
     if trace is not None:
@@ -99,4 +105,4 @@ def run(
             draft = fitted_to(supplied.model, draft, changes, named=scenario is not None)
         settings = Scenario.of(draft.table)
     folder, file = (None if path is None else Path(path) for path in (out, trace))
-    return run_scenario(settings, supplied, engine, folder, file, progress)
+    return run_scenario(settings, supplied, engine, int(workers), folder, file, progress)

@@ -12,9 +12,9 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, Self
 
 from aggsim.agents.engines.outcome import Outcome
+from aggsim.agents.engines.processes import Processes
 from aggsim.agents.engines.sockets.adding_up import Accounts
 from aggsim.agents.engines.sockets.loopback import Loopback, loopback_socket
-from aggsim.agents.engines.sockets.processes import Processes
 from aggsim.agents.engines.sockets.quiet import Quiet
 from aggsim.agents.engines.sockets.station import Report
 from aggsim.agents.fabric import Model

@@ -14,13 +14,19 @@ from typing import NoReturn
 
 from aggsim.simulator.base.errors import InputError, ProtocolError
 
+# Each takes two of the launcher's 1,024 files, as systems usually limit them, and some memory.
+MOST_PROCESSES = 256
+
+
+def check_fork(what: str) -> None:
+    if not hasattr(os, "fork"):
+        raise InputError(f"{what} needs fork, as on Linux and macOS")
+
 
 class Processes:
     """`pipes` leads to each living one, by its number. An error in one comes through its pipe."""
 
     def __init__(self) -> None:
-        if not hasattr(os, "fork"):
-            raise InputError("the sockets engine needs fork, as on Linux and macOS")
         self.pipes: dict[int, Connection] = {}
         self._pids: dict[int, int] = {}
         # Only the launcher can write to it, so it ends exactly when the launcher does.

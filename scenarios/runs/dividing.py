@@ -1,0 +1,92 @@
+"""A run's inferences or episodes, divided among workers so that no result changes by a bit."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from math import ceil
+from typing import Any, NamedTuple
+
+from aggsim.agents.engines.agent_engine import AgentEngine
+from aggsim.agents.engines.audit import difference
+from aggsim.agents.engines.crew import Advance, Work, crew
+from aggsim.agents.engines.outcome import Outcome
+from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.samples import Samples
+from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.flying import Airfield, Flight
+from aggsim.scenarios.tasks.control import Mission
+from aggsim.simulator.base.arrays import Floats, Ints
+
+
+class _Piece(NamedTuple):
+    outcomes: list[Outcome]
+    # What it added to each of the engine's totals.
+    added: list[Ints | Floats]
+
+
+def has_users_code(experiment: Experiment, gnn: Gnn) -> bool:
+    """Ours keeps nothing from one inference or episode to the next. A user's may."""
+    stack, task = experiment.deployment.stack, experiment.problem.task
+    things = [stack.codec, stack.fill, *gnn.modules()]
+    things += [task.test.make()] if isinstance(task, Mission) else []
+    classes = [stack.protocol, *map(type, things)]
+    return any(cls.__module__.partition(".")[0] not in ("aggsim", "torch") for cls in classes)
+
+
+def flights(
+    airfield: Airfield, count: int, workers: int, audited: bool
+) -> AbstractContextManager[Callable[[Advance], Iterator[Flight]]]:
+    def pieces() -> Iterator[Callable[[Advance], Flight]]:
+        return (partial(airfield.fly, number) for number in range(count))
+
+    def same(one: Flight, other: Flight) -> bool:
+        return one.costs == other.costs and _same(one, other)
+
+    return crew(Work(pieces, count, same if audited else None), workers)
+
+
+@contextmanager
+def inferences(
+    engine: Any, samples: Samples, first_number: int, workers: int, audited: bool
+) -> Iterator[Iterator[Outcome]]:
+    """As `engine.run`, which also fills the engine's totals."""
+    if workers == 1:
+        yield engine.run(samples, first_number)
+        return
+    # A sum of floats depends on its order, and a product of matrices on their size. So a piece is
+    # what the engine would take at once, and the pieces' totals are added up here, in order.
+    on_agents = isinstance(engine, AgentEngine)
+    totals = [engine.load, engine.energy_j] if on_agents else [engine.load]
+
+    def chunks() -> Iterator[Floats]:
+        if on_agents:
+            return (signal[None] for signal in samples)
+        return (signals for _, signals in samples.chunks(engine._chunk_size))
+
+    def run(start: int, signals: Floats, advance: Advance) -> _Piece:
+        for total in totals:
+            total.fill(0)
+        labels = samples.labels[start : start + len(signals)]
+        part = Samples.of(signals, labels, max(0, samples.warm_up - start))
+        return _Piece([*engine.run(part, first_number + start)], [t.copy() for t in totals])
+
+    def pieces() -> Iterator[Callable[[Advance], _Piece]]:
+        return (partial(run, n * size, signals) for n, signals in enumerate(chunks()))
+
+    def outcomes(done: Iterator[_Piece]) -> Iterator[Outcome]:
+        sums = [total.copy() for total in totals]
+        for piece in done:
+            sums = [before + added for before, added in zip(sums, piece.added, strict=True)]
+            yield from piece.outcomes
+        for total, whole in zip(totals, sums, strict=True):
+            total[:] = whole
+
+    size = len(next(chunks()))
+    work = Work(pieces, ceil(len(samples) / size), _same if audited else None)
+    with crew(work, workers) as collect:
+        yield outcomes(collect(lambda: None))
+
+
+def _same(one: _Piece | Flight, other: _Piece | Flight) -> bool:
+    pairs = zip(one.outcomes, other.outcomes, strict=True)
+    return not any(difference(first, second, tolerance=0) for first, second in pairs)

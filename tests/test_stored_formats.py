@@ -3,15 +3,19 @@
 import csv
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from stored_cnn import perceptron
 
 import aggsim
+from aggsim.scenarios.report import reporting
 
 STORED = Path(__file__).parent / "data" / "stored"
-RUNS = sorted(path.name for path in (STORED / "runs").iterdir())
+# `later` has what came after 0.1: other models, tasks and radios, streams and closed loops.
+RUNS = {path.name: path for path in sorted(STORED.glob("**/runs/*"))}
 
 
 @pytest.fixture
@@ -22,6 +26,17 @@ def stored(tmp_path):
 def rows(path):
     with path.open(newline="") as file:
         return list(csv.DictReader(file))
+
+
+def numbers_in(table):
+    """So that a last digit may differ."""
+
+    def read(cell):
+        with suppress(ValueError):
+            return float(cell)
+        return cell
+
+    return [{key: read(cell) for key, cell in row.items()} for row in table]
 
 
 def holds_all(new, old):
@@ -75,7 +90,7 @@ def assert_holds(new, old, where="summary"):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_pinned_run_gives_its_stored_results(name, tmp_path):
-    folder = STORED / "runs" / name
+    folder = RUNS[name]
     cnn = perceptron if name == "own-cnn" else None
     run = aggsim.run(folder / "scenario.toml", model=folder, cnn=cnn, out=tmp_path)
     for file in ("summary.json", "details.json"):
@@ -87,10 +102,40 @@ def test_a_pinned_run_gives_its_stored_results(name, tmp_path):
         for tally in ("dropped", "counters", "stalls"):
             assert new.get(tally, {}).keys() == old.get(tally, {}).keys()
     new, old = (rows(place / "inferences.csv") for place in (tmp_path, folder))
-    assert [{key: row[key] for key in old[0]} for row in new] == old
-    logits = json.loads((folder / "logits.json").read_text())
-    for inference, expected in zip(run.inferences, logits, strict=True):
-        assert inference.logits == pytest.approx(expected, abs=1e-9)
+    if (folder / "logits.json").exists():
+        assert [{key: row[key] for key in old[0]} for row in new] == old
+        logits = json.loads((folder / "logits.json").read_text())
+        for inference, expected in zip(run.inferences, logits, strict=True):
+            assert inference.logits == pytest.approx(expected, abs=1e-9)
+    else:
+        assert_holds(numbers_in(new), numbers_in(old), "inferences.csv")
+        with np.load(tmp_path / "outputs.npz") as now, np.load(folder / "outputs.npz") as before:
+            assert now["nodes"].tolist() == before["nodes"].tolist()
+            for key in ("outputs", "targets"):
+                np.testing.assert_allclose(now[key], before[key], rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize(("name", "score"), [("forecast", "RMSE"), ("flocking", "cost")])
+def test_a_later_run_gets_its_report(name, score, tmp_path):
+    folder = shutil.copytree(RUNS[name], tmp_path / name)
+    assert score in aggsim.report(folder).read_text()
+
+
+@pytest.mark.parametrize("name", ["forecast", "flocking", "radio"])
+def test_a_later_sweep_finds_its_models_and_its_trials_repeat(name, stored, monkeypatch):
+    monkeypatch.setattr(reporting, "report", lambda folder: None)  # figures take seconds
+    folder = stored / "later" / "sweeps" / name
+    old = {file: numbers_in(rows(folder / file)) for file in ("results.csv", "baselines.csv")}
+    models = {path: path.stat().st_mtime_ns for path in folder.glob("models/*")}
+    kept, *gone = sorted(folder.glob("trials/*"))
+    written = kept.stat().st_mtime_ns
+    for trial in gone:
+        trial.unlink()
+    aggsim.sweep(stored / "later" / f"{name}.toml", out=folder, workers=1)
+    assert {path: path.stat().st_mtime_ns for path in folder.glob("models/*")} == models
+    assert kept.stat().st_mtime_ns == written
+    for file, before in old.items():
+        assert_holds(numbers_in(rows(folder / file)), before, file)
 
 
 def test_a_sweep_with_a_plug_in_is_recognized_elsewhere_and_its_trials_repeat(stored):

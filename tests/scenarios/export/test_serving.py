@@ -68,6 +68,15 @@ def test_a_stored_export_gives_its_stored_vectors(stored):
     assert Peers.read(STORED / "peers.toml").address(1) == (socket.AF_INET, ("127.0.0.1", 20001))
 
 
+@pytest.mark.parametrize(
+    "folder", sorted(STORED.parent.glob("later/exports/*")), ids=lambda f: f.name
+)
+def test_a_stored_export_of_another_model_or_role_gives_its_stored_vectors(folder):
+    outputs, rejected = alone(NodeFolder.read(folder), vectors := vectors_of(folder))
+    np.testing.assert_allclose(outputs, [vector["output"] for vector in vectors], rtol=1e-9)
+    assert not rejected
+
+
 @given(seed=st.integers(0, 2**32))
 def test_random_and_altered_datagrams_change_no_output(stored, seed):
     (node, vectors), rng, past, thrown = stored, random.Random(seed), [], []

@@ -1,5 +1,6 @@
 """The shift operator S. `S[i, j]` is the weight with which node i hears node j."""
 
+import hashlib
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +21,8 @@ ShiftKind = Literal[
 ]
 
 _LARGEST_DENSE = 300
+# The last matrix's, by its digest. A task and the shift often ask for the same, which takes long.
+_last_radius: dict[bytes, float] = {}
 
 
 def shift_operator(adjacency: Sparse, kind: ShiftKind, believed: "Sparse | None" = None) -> Sparse:
@@ -62,13 +65,24 @@ def _inverse(degrees: Floats) -> Floats:
 
 
 def spectral_radius(matrix: Sparse) -> float:
+    digest = hashlib.sha256(repr((matrix.format, matrix.shape, matrix.dtype)).encode())
+    for array in (matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data):
+        digest.update(np.ascontiguousarray(array).data)
+    if (radius := _last_radius.get(digest.digest())) is None:
+        radius = _radius(matrix)
+        _last_radius.clear()
+        _last_radius[digest.digest()] = radius
+    return radius
+
+
+def _radius(matrix: Sparse) -> float:
     # Links between strong components do not change the spectrum, but they make it ill conditioned.
     _, component = connected_components(matrix, connection="strong")
     entries = coo_array(matrix)
     inside = component[entries.row] == component[entries.col]
     if not inside.any():
         return 0.0
-    places = entries.row[inside], entries.col[inside]
+    places = entries.row[inside].astype(np.int32), entries.col[inside].astype(np.int32)
     matrix = csr_array((entries.data[inside], places), shape=matrix.shape)
     positive = bool((matrix.data > 0).all())
     sums: Floats = matrix.sum(axis=1)

@@ -52,6 +52,11 @@ def test_the_spectral_radius_of_large_graphs_against_formulas(graph, radius, dig
     assert spectral_radius(adjacency(graph)) == pytest.approx(radius, rel=10**-digits)
 
 
+def test_a_radius_is_not_taken_for_that_of_the_same_links_with_other_weights():
+    ring = adjacency(nx.cycle_graph(5))
+    assert [spectral_radius(matrix) for matrix in (ring, ring, 3 * ring)] == [2, 2, 6]
+
+
 @pytest.mark.parametrize("signed", [False, True])
 def test_the_spectral_radius_of_a_large_directed_graph_against_numpy(signed):
     matrix = adjacency(nx.gnp_random_graph(400, 0.02, 0, directed=True))

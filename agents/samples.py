@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,13 @@ def with_label(labels: Labels) -> Ints:
     return np.flatnonzero(known(labels).reshape(len(labels), -1).any(axis=1))
 
 
+class Support(NamedTuple):
+    """The few `nodes` whose readings are not always zero, and the `signals` of those alone."""
+
+    nodes: Ints
+    signals: Callable[[Ints], Floats]
+
+
 @dataclass(frozen=True, eq=False)
 class Samples:
     """`signals(indices)` gives those samples as [samples, nodes, features], always the same.
@@ -44,6 +51,7 @@ class Samples:
     warm_up: int = 0
     # [samples, nodes, 2], where the nodes move.
     positions: Floats | None = None
+    support: Support | None = None
 
     @classmethod
     def of(cls, signals: Floats, labels: Labels, warm_up: int = 0) -> "Samples":
@@ -56,25 +64,37 @@ class Samples:
     def spaced(self, count: int) -> "Samples":
         """At most `count` of them, evenly spaced, as they may be in order of time or class."""
         chosen = np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(np.int64)
+        support = self.support
         return replace(
             self,
             labels=self.labels[chosen],
             signals=lambda indices: self.signals(chosen[indices]),
             positions=None if self.positions is None else self.positions[chosen],
+            support=support and Support(support.nodes, lambda some: support.signals(chosen[some])),
         )
 
     def first(self, count: int) -> "Samples":
         """At most `count` of them after the warm-up, with none left out in between."""
         return replace(self, labels=self.labels[: self.warm_up + count])
 
+    def narrowed(self) -> tuple[Ints | slice, "Samples"]:
+        """Some nodes, and the samples of those alone. All other readings are zero."""
+        if self.support is None:
+            return slice(None), self
+        nodes, signals = self.support
+        return nodes, Samples(self.labels, signals, len(nodes), self.features, self.warm_up)
+
     def __iter__(self) -> Iterator[Floats]:
         """Each one's signal, with so few made at once that a long stream takes no more memory."""
         return (signal for _, signals in self.chunks(16) for signal in signals)
 
+    @property
+    def chunk_size(self) -> int:
+        return max(1, CHUNK_VALUES // (self.nodes * self.features))
+
     def chunks(self, size: int | None = None) -> Iterator[tuple[Ints, Floats]]:
         """Yield (indices, signals), at most `size` samples or one chunk's worth at a time."""
-        fit = max(1, CHUNK_VALUES // (self.nodes * self.features))
-        step = min(size or fit, fit)
+        step = min(size or self.chunk_size, self.chunk_size)
         for start in range(0, len(self), step):
             indices = np.arange(start, min(start + step, len(self)))
             yield indices, self.signals(indices)

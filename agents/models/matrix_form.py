@@ -138,12 +138,18 @@ class MatrixForm:
         """[samples, nodes, features] to [samples, selected, features, q]."""
         if self._by_rounds:
             return self._registers(0, torch.tensor(signals)).contiguous().numpy()
+        return self._by_rows(self._first, signals)
+
+    def _by_rows(self, rows: Sparse, signals: Floats) -> Floats:
         samples, nodes, features = signals.shape
-        products = np.asarray(self._first @ signals.transpose(1, 0, 2).reshape(nodes, -1))
+        products = np.asarray(rows @ signals.transpose(1, 0, 2).reshape(nodes, -1))
         registers = products.reshape(-1, len(self.model.selected), samples, features)
         return np.ascontiguousarray(registers.transpose(2, 1, 3, 0))
 
     def all_first_registers(self, samples: Samples) -> Floats:
+        if samples.support is not None and not self._by_rounds:
+            rows, (_, narrow) = self._first[:, samples.support.nodes], samples.narrowed()
+            return np.concatenate([self._by_rows(rows, x) for _, x in narrow.chunks()])
         chunks = samples.chunks()
         return np.concatenate([self.on(samples, some).first_registers(x) for some, x in chunks])
 

@@ -1,5 +1,6 @@
 """The constants that a model learns from its training samples without gradients."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ from torch import Tensor
 from aggsim.agents.fabric import Fabric, StandIn, at_once
 from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.models.matrix_form import Diffused, MatrixForm
+from aggsim.agents.models.matrix_form import Diffused, MatrixForm, Product
 from aggsim.agents.samples import CHUNK_VALUES, Labels, Samples
+from aggsim.agents.setup.phases import diffusions
+from aggsim.agents.setup.reach import among, few_within
 from aggsim.agents.training.memory import CALIBRATION_BATCH
-from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.base.errors import InputError
 
 # Where the readings cancel in an entry, rounding on the wire would become a large input. So no
@@ -81,15 +84,19 @@ def tight_span(values: Floats) -> Tensor:
 def learn_readings(model: Gnn, samples: Samples) -> Floats:
     """Learn their means, and return their variances [nodes, features]."""
     # Squares are taken from the first sample, as a large offset would swamp them.
-    first = samples.signals(np.array([0]))[0]
-    sums, squares = np.zeros((2, samples.nodes, samples.features))
-    for _, signals in samples.chunks():
+    nodes, narrow = samples.narrowed()
+    first = narrow.signals(np.array([0]))[0]
+    sums, squares = np.zeros((2, narrow.nodes, narrow.features))
+    # In the chunks of the whole, since they decide how the sums round.
+    for _, signals in narrow.chunks(samples.chunk_size):
         offsets = signals - first
         sums += signals.sum(axis=0)
         squares += np.einsum("snf,snf->nf", offsets, offsets)
-    means = sums / len(samples)
+    means, variances = np.zeros((2, samples.nodes, samples.features))
+    means[nodes] = sums / len(samples)
+    variances[nodes] = np.maximum(squares / len(samples) - (means[nodes] - first) ** 2, 0)
     model.mean_input.copy_(torch.from_numpy(means))
-    return np.maximum(squares / len(samples) - (means - first) ** 2, 0)
+    return variances
 
 
 class Recording:
@@ -131,16 +138,37 @@ def learn_spans(form: MatrixForm, samples: Samples) -> None:
     model.spans.zero_()
     ends = []
     samples = samples.spaced(count)
+    reaches = [*_reaches(form, samples)]
     for some, signals in samples.chunks(min(step, CALIBRATION_BATCH)):
         here = form.on(samples, some)
         *diffused, features = map(np.asarray, sent_signals(here, signals))
         widen(model.input_span, signals)
         widen(model.spans[-1], features)
         ends += [features.min(), features.max()]
-        for phase, x in zip(phases, diffused, strict=False):
-            values = torch.tensor(phase.padded(x, samples.nodes).transpose(1, 0, 2)).double()
+        for phase, x, reach in zip(phases, diffused, reaches, strict=False):
+            padded = phase.padded(x, samples.nodes)
+            near = padded if reach is None else padded[:, reach[0]]
+            values = torch.tensor(near.transpose(1, 0, 2)).double()
             for round in phase.rounds:
                 widen(model.spans[round], values.numpy())
-                values = here.shifted(round, values)
+                values = (
+                    here.shifted(round, values)
+                    if reach is None
+                    else Product.apply(reach[1], values)
+                )
     if model.sizes.everywhere:
         model.output_span.copy_(tight_span(np.array(ends)))
+
+
+def _reaches(form: MatrixForm, samples: Samples) -> Iterator[tuple[Ints, Sparse] | None]:
+    """By phase: the nodes that come to hold more than zero, if they are few, and S among them."""
+    tells = form.shift.T.tocsr()
+    for phase in diffusions(form.model.phases):
+        starts = (
+            samples.support and samples.support.nodes if phase.holders is None else phase.holders
+        )
+        if form.moves or starts is None:
+            yield None
+        else:
+            nodes = few_within(tells, starts, len(phase.rounds))
+            yield None if nodes is None else (nodes, among(form.shift, nodes))

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array, diags_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.sparse.linalg import lobpcg
 
+from aggsim.agents.setup.reach import among
 from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.base.errors import InputError
 
@@ -40,7 +41,9 @@ def groupings(adjacency: Sparse, count: int) -> Iterator[Ints]:
         raise InputError(
             f"task.communities: cannot find {count} communities among {len(inside)} connected nodes"
         )
-    vectors = _leading_vectors(csr_array(weights[inside][:, inside]), count)
+    if len(inside) < len(component):
+        weights = among(weights, inside)
+    vectors = _leading_vectors(weights, count)
     pivots = qr(vectors.T, mode="r", pivoting=True)[1][:count]
     left, _, right = np.linalg.svd(vectors[pivots].T)
     fits = np.abs(vectors @ left @ right)

@@ -7,7 +7,8 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy.sparse import csr_array, vstack
 
-from aggsim.agents.samples import Samples
+from aggsim.agents.samples import Samples, Support
+from aggsim.agents.setup.reach import among, few_within
 from aggsim.agents.setup.shift import spectral_radius
 from aggsim.scenarios.graphs.communities import detect_communities, digest_of
 from aggsim.scenarios.graphs.graph import Graph
@@ -114,22 +115,35 @@ class SourceLocalization(TaskKeys):
         steps = self.steps[0] + (draws[2] * (self.steps[1] - self.steps[0] + 1)).astype(np.int64)
         amplitudes = self.amplitude[0] + draws[3] * (self.amplitude[1] - self.amplitude[0])
         noise = partial(stream, seed, "noise", split)
+        nodes, reached = step.shape[0], few_within(step, sources, self.steps[1])
+        if reached is not None:
+            step, sources = among(step, reached), np.searchsorted(reached, sources)
         pairs, which = np.unique(np.stack([sources, steps]), axis=1, return_inverse=True)
         few = pairs.shape[1] * step.shape[0] <= _KEPT_VALUES
         kept = _diffuse(step, *pairs) if few else None
 
-        def signals(indices: Ints) -> Floats:
+        def diffused(indices: Ints) -> Floats:
             if kept is None:
                 values = _diffuse(step, sources[indices], steps[indices]).toarray()
             else:
                 values = kept[which[indices]].toarray()
             values *= amplitudes[indices, None]
-            if self.noise:
-                for row, index in zip(values, indices.tolist(), strict=True):
-                    row += noise(index).normal(0, self.noise, len(row))
             return values[:, :, None]
 
-        return Samples(labels, signals, step.shape[0], 1)
+        def signals(indices: Ints) -> Floats:
+            values = diffused(indices)
+            if reached is not None:
+                near, values = values, np.zeros((len(indices), nodes, 1))
+                # A negative amplitude makes -0.0, which differs on the wire.
+                values *= amplitudes[indices, None, None]
+                values[:, reached] = near
+            if self.noise:
+                for row, index in zip(values, indices.tolist(), strict=True):
+                    row += noise(index).normal(0, self.noise, row.shape)
+            return values
+
+        support = None if reached is None or self.noise else Support(reached, diffused)
+        return Samples(labels, signals, nodes, 1, support=support)
 
 
 def _diffuse(step: Sparse, sources: Ints, steps: Ints) -> Sparse:

@@ -39,6 +39,21 @@ def test_a_signal_diffuses_along_the_direction_of_the_edges():
     np.testing.assert_array_equal(after, np.roll(start, 1, axis=1))
 
 
+def test_leaving_out_the_nodes_that_are_never_reached_changes_no_bit(monkeypatch):
+    changes = {"graph": {"kind": "geometric", "nodes": 900}, "training.epochs": 1}
+    changes |= {"task": {"train": 60, "valid": 9, "test": 3, "steps": [0, 2], "amplitude": [-1, 2]}}
+    changes |= {"model.stages": [{"nodes": 4, "q": 4}, {"nodes": 2, "q": 3}]}
+    monkeypatch.setattr("aggsim.agents.samples.CHUNK_VALUES", 7 * 900)
+    near = aggsim.run(overrides=changes, engine="batch")
+    assert len(near._samples("train").support.nodes) < 300
+    for module in ("scenarios.tasks.source_localization", "agents.training.calibration"):
+        monkeypatch.setattr(f"aggsim.{module}.few_within", lambda *_: None)
+    whole = aggsim.run(overrides=changes, engine="batch")
+    assert near.model.dump() == whole.model.dump()
+    assert near.samples()[0].tobytes() == whole.samples()[0].tobytes()
+    assert near.summary == whole.summary
+
+
 def test_held_out_sources_occur_in_one_split_only():
     task = SourceLocalization(sources="held-out", steps=[0, 0], test=1000).build(SBM, 0)
     sources = [everything(part).argmax(axis=1) for part in (task.train, task.valid, task.test)]

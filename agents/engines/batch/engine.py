@@ -7,6 +7,7 @@ import numpy as np
 from aggsim.agents.engines.batch.fabric import BatchFabric
 from aggsim.agents.engines.batch.propagation import Propagation
 from aggsim.agents.engines.batch.traffic import Traffic
+from aggsim.agents.engines.batch.vicinity import Vicinity
 from aggsim.agents.engines.outcome import Outcome, wire_for
 from aggsim.agents.fabric import Model, at_once
 from aggsim.agents.models.local.gnn import LocalGnn
@@ -35,6 +36,8 @@ class BatchEngine:
         values = Propagation(
             deployment.weights, deployment.stack, schedule.phases, schedule.rounds, held
         )
+        near = [] if isinstance(self._model, LocalGnn) else diffusions(schedule.phases)
+        vicinities = {n: found for n in range(len(near)) if (found := Vicinity.of(values, n))}
         for indices, signals in samples.chunks(1 if schedule.ticks else self._chunk_size):
             first = indices.item(0)
             load = self.load if first >= samples.warm_up else self.load.copy()
@@ -42,7 +45,7 @@ class BatchEngine:
             if schedule.ticks:
                 traffic.place_in_stream(first, len(samples), schedule.ticks.period_s)
                 self._wire.forget()
-            fabric = BatchFabric(deployment, self._wire, traffic, values, len(indices))
+            fabric = BatchFabric(deployment, self._wire, traffic, values, vicinities, len(indices))
             yield from fabric.outcomes(at_once(program.run(fabric, signals)))
 
     @property

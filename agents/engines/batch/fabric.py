@@ -4,7 +4,8 @@ Under `sync` and `deadline`, when a message arrives does not depend on what it s
 follow from a max-plus recursion over the rounds, and values from which messages were in time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -13,6 +14,7 @@ from aggsim.agents.engines.batch import kernels
 from aggsim.agents.engines.batch.propagation import Propagation
 from aggsim.agents.engines.batch.readout import read_out
 from aggsim.agents.engines.batch.traffic import Traffic
+from aggsim.agents.engines.batch.vicinity import Vicinity
 from aggsim.agents.engines.outcome import Outcome
 from aggsim.agents.engines.stalls import node_list, waited_for
 from aggsim.agents.fabric import Layer, Passed, StandIn, on_arrays
@@ -32,10 +34,17 @@ class BatchFabric:
     _heard: Mask
 
     def __init__(
-        self, deployment: Deployment, wire: Wire, traffic: Traffic, values: Propagation, size: int
+        self,
+        deployment: Deployment,
+        wire: Wire,
+        traffic: Traffic,
+        values: Propagation,
+        vicinities: Mapping[int, Vicinity],
+        size: int,
     ) -> None:
         self._deployment, self._wire, self._traffic = deployment, wire, traffic
         self._schedule, self._values = deployment.schedule, values
+        self._vicinities = vicinities
         # By inference, the sink's register in the first phase.
         self._registers: list[Register | None] = [None] * size
         # [inferences, nodes]: when each node is ready for what comes next.
@@ -45,9 +54,11 @@ class BatchFabric:
         self._stalls: dict[int, str] = {}
 
     async def diffuse(self, phase: int, x: Floats, stand_in: StandIn) -> Floats:
-        registers = self._values.registers(
-            phase, x, lambda round: self._round(round, x.shape[2]), self._wire.spans
-        )
+        arrivals, spans = partial(self._round, width=x.shape[2]), self._wire.spans
+        if phase in self._vicinities:
+            registers = self._vicinities[phase].registers(x, arrivals, spans)
+        else:
+            registers = self._values.registers(phase, x, arrivals, spans)
         if phase == 0 and (sink := self._schedule.sink) is not None:
             row = self._schedule.phases[0].receivers.index(sink)
             times_ns = np.column_stack(self._sink_ready_ns).tolist()

@@ -20,6 +20,9 @@ compiled = compiler(mix, uniform, delay_ns, constants=[NEVER])
 # The columns of `counts`.
 SENT, DELIVERED, LOST, IN_FLIGHT, LATE, FILLED = range(6)
 
+# So many nodes' links are worked on at a time, which then stay in the processor's cache.
+_BLOCK = 256
+
 
 @compiled
 def draw_delays(
@@ -63,32 +66,39 @@ def time_round(
     end_ns = np.empty_like(begin_ns)
     arrived = np.ones((len(begin_ns), len(links)), np.bool_)
     counts = np.zeros((len(begin_ns), 6), np.int64)
-    delays_ns = np.empty(len(links), np.int64)
+    bounds = np.append(starts[:-1:_BLOCK], len(links))
+    sent_ns, delays_ns = np.empty((2, np.diff(bounds).max()), np.int64)
     for b in range(len(begin_ns)):
-        draw_delays(links, latency_ns, jitter_ns, loss, delay_keys[b], loss_keys[b], delays_ns)
         begin = begin_ns[b]
         unsent = delivered = lost = in_flight = late = filled = 0
-        for node in range(len(begin)):
-            into = range(np.uint64(starts[node]), np.uint64(starts[node + 1]))
-            last = begin[node]
-            for e in into:
-                last = max(last, begin[senders[e]] + delays_ns[e])
-            end = min(last, max(deadline_ns, begin[node]))
-            end_ns[b, node] = end if end <= limit_ns else NEVER
-            if last <= min(end, limit_ns):
-                delivered += starts[node + 1] - starts[node]
-                continue
-            for e in into:
-                arrival = begin[senders[e]] + delays_ns[e]
-                sent = begin[senders[e]] < NEVER
-                in_time = arrival <= min(end, limit_ns)
-                arrived[b, e] = in_time
-                unsent += not sent
-                delivered += arrival <= horizon_ns
-                lost += sent & (delays_ns[e] == NEVER)
-                in_flight += (horizon_ns < arrival) & (arrival < NEVER)
-                late += (not in_time) & (arrival <= horizon_ns)
-                filled += (not in_time) & (end <= limit_ns)
+        for number, first in enumerate(bounds[:-1]):
+            block, keys = slice(first, bounds[number + 1]), (delay_keys[b], loss_keys[b])
+            draw_delays(links[block], latency_ns[block], jitter_ns, loss[block], *keys, delays_ns)
+            came, near = arrived[b, block], senders[block]
+            # In a loop of its own, the reads from all over a large graph overlap.
+            for e in range(np.uint64(len(near))):
+                sent_ns[e] = begin[near[e]]
+            for node in range(number * _BLOCK, min((number + 1) * _BLOCK, len(begin))):
+                into = range(np.uint64(starts[node] - first), np.uint64(starts[node + 1] - first))
+                last = begin[node]
+                for e in into:
+                    last = max(last, sent_ns[e] + delays_ns[e])
+                end = min(last, max(deadline_ns, begin[node]))
+                end_ns[b, node] = end if end <= limit_ns else NEVER
+                if last <= min(end, limit_ns):
+                    delivered += starts[node + 1] - starts[node]
+                    continue
+                for e in into:
+                    arrival = sent_ns[e] + delays_ns[e]
+                    sent = sent_ns[e] < NEVER
+                    in_time = arrival <= min(end, limit_ns)
+                    came[e] = in_time
+                    unsent += not sent
+                    delivered += arrival <= horizon_ns
+                    lost += sent & (delays_ns[e] == NEVER)
+                    in_flight += (horizon_ns < arrival) & (arrival < NEVER)
+                    late += (not in_time) & (arrival <= horizon_ns)
+                    filled += (not in_time) & (end <= limit_ns)
         counts[b] = len(links) - unsent, delivered, lost, in_flight, late, filled
     return end_ns, arrived, counts
 

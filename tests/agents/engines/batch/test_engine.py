@@ -14,12 +14,21 @@ from aggsim.agents.engines.batch import engine as batch_engine
 from aggsim.agents.engines.batch.engine import BatchEngine
 
 
-def random_rig(seed, codec):
+def long_graph(rng):
+    """So that most of it is too far from the selected nodes to reach their registers."""
+    graph = nx.DiGraph(nx.ladder_graph(40))
+    for edge in graph.edges:
+        graph.edges[edge]["weight"] = rng.uniform(0.2, 2)
+    graph.add_edges_from((node, node + 2) for node in range(0, 38, 5) if rng.random() < 0.5)
+    return graph
+
+
+def random_rig(seed, codec, make_graph=random_graph):
     rng = np.random.default_rng(seed)
-    graph = random_graph(rng)
+    graph = make_graph(rng)
     protocol = {
         "codec": codec,
-        "fill": pick(rng, "zero", "hold", "renormalize"),
+        "fill": pick(rng, "zero", "hold", "renormalize", "own"),
         "prune": pick(rng, True, False),
     }
     if rng.random() < 0.8:
@@ -57,7 +66,7 @@ def random_rig(seed, codec):
         )
     except aggsim.InputError as error:
         assert "every link its own" in str(error)
-        return random_rig(seed + 1, codec)
+        return random_rig(seed + 1, codec, make_graph)
 
 
 def assert_engines_agree(r, tolerance):
@@ -88,6 +97,24 @@ def test_the_engines_agree_inference_by_inference(seed):
 @given(st.integers(0, 2**32), st.sampled_from(["float32", "float16", "int8", "int3"]))
 def test_the_engines_agree_on_narrow_codecs(seed, codec):
     assert_engines_agree(random_rig(seed, codec), 1e-5)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 2**32))
+def test_the_engines_agree_where_most_nodes_are_too_far_to_matter(seed):
+    assert_engines_agree(random_rig(seed, "float64", long_graph), 1e-9)
+
+
+@pytest.mark.parametrize("fill", ["hold", "renormalize"])
+def test_the_engines_agree_on_a_stream_over_several_blocks_of_nodes(fill):
+    network, protocol = {"loss": 0.3, "jitter": "1ms"}, {"name": "deadline", "fill": fill}
+    changes = {"graph": {"kind": "ring", "nodes": 600}, "task.period": "1s", "task.test": 3}
+    changes |= {"task.sources": "any", "task.noise": 1, "network": network, "protocol": protocol}
+    agents = aggsim.run(overrides=TINY | changes | {"training.epochs": 0})
+    batch = aggsim.run(agents.scenario, model=agents.model, engine="batch")
+    np.testing.assert_allclose(batch.outputs, agents.outputs, atol=1e-6)
+    assert batch.summary.filled == agents.summary.filled > 0
+    assert batch.summary.latency_s == agents.summary.latency_s
 
 
 @pytest.mark.parametrize("timeout", [1 / 1024, 3 / 2048, 1 / 3000])

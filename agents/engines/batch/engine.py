@@ -1,6 +1,7 @@
 """The batch engine: it runs the model on a chunk of samples, or on one tick, at a time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from aggsim.agents.models.local.gnn import LocalGnn
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.setup.phases import diffusions
-from aggsim.simulator.base.arrays import Floats
 
 # How many bytes the arrays of one chunk may take, roughly.
 _CHUNK_BYTES = 1 << 22
@@ -26,18 +26,21 @@ class BatchEngine:
     def __init__(self, deployment: Deployment, model: Model, seed: int) -> None:
         self._deployment, self._model, self._seed = deployment, model, seed
         self._wire = wire_for(deployment, model)
+        schedule = deployment.schedule
+        self._values = Propagation(
+            deployment.weights, deployment.stack, schedule.phases, schedule.rounds
+        )
+        # A local model passes values on for all nodes, and never diffuses.
+        phases = range(0 if isinstance(model, LocalGnn) else len(diffusions(schedule.phases)))
+        self._vicinities = {n: near for n in phases if (near := Vicinity.of(self._values, n))}
         # [nodes, 2]: the frames and bytes that each has sent, over `run`.
         self.load = np.zeros((deployment.network.topology.nodes, 2), np.int64)
 
     def run(self, samples: Samples, first_number: int = 0) -> Iterator[Outcome]:
         deployment, schedule = self._deployment, self._deployment.schedule
         program = self._model.program()
-        held: dict[int, Floats] | None = {} if schedule.ticks else None
-        values = Propagation(
-            deployment.weights, deployment.stack, schedule.phases, schedule.rounds, held
-        )
-        near = [] if isinstance(self._model, LocalGnn) else diffusions(schedule.phases)
-        vicinities = {n: found for n in range(len(near)) if (found := Vicinity.of(values, n))}
+        values = replace(self._values, held={} if schedule.ticks else None)
+        vicinities = {n: near.holding(values.held) for n, near in self._vicinities.items()}
         for indices, signals in samples.chunks(1 if schedule.ticks else self._chunk_size):
             first = indices.item(0)
             load = self.load if first >= samples.warm_up else self.load.copy()

@@ -5,6 +5,7 @@ Nodes at the rim lack neighbors here and go wrong, by one hop a round, which is 
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -57,6 +58,12 @@ class Vicinity:
         if nodes is None:
             return None
         return cls(whole, number, np.union1d(nodes, phase.holders or nodes))
+
+    def holding(self, held: dict[int, Floats] | None) -> "Vicinity":
+        """The same, for a run that keeps its held values there."""
+        other = copy(self)
+        other._values = replace(self._values, held=held)
+        return other
 
     def registers(
         self, x: Floats, arrivals: Callable[[int], Mask], spans: Sequence[Span]

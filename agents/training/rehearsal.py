@@ -12,7 +12,7 @@ from aggsim.agents.models.moving_form import InRange, MovingForm
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training.fitting import Lesson
-from aggsim.agents.training.settings import TrainingSettings
+from aggsim.agents.training.settings import FIRST_VALID, TrainingSettings
 from aggsim.protocols.protocol import round_duration
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.settings import to_ns
@@ -20,9 +20,6 @@ from aggsim.simulator.draws import Draws, digest
 from aggsim.simulator.links.model import Links
 from aggsim.simulator.moving_topology import MovingTopology
 from aggsim.simulator.wire.codecs import Span
-
-# Where the numbers of the validation samples' draws begin.
-_VALID = 1 << 62
 
 
 class Rehearsal:
@@ -115,7 +112,7 @@ class MovingTraining:
 
     def _on(self, samples: Samples, batch: Ints, validating: bool) -> MovingForm:
         """Validation meets the same draws in every epoch, so that epochs are compared fairly."""
-        numbers = [_VALID + n if validating else next(self._unused) for n in batch.tolist()]
+        numbers = [FIRST_VALID + n if validating else next(self._unused) for n in batch.tolist()]
         return self._form.on(
             samples,
             batch,

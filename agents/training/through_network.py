@@ -17,13 +17,10 @@ from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.setup.phases import diffusions
 from aggsim.agents.training import calibration
 from aggsim.agents.training.fitting import Lesson
-from aggsim.agents.training.settings import TrainingSettings
+from aggsim.agents.training.settings import FIRST_VALID, TrainingSettings
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.draws import digest, keys, uniform
 from aggsim.simulator.wire.codecs import CODECS, Quantizer, Span
-
-# Where the numbers of the validation samples' draws begin.
-_VALID = 1 << 62
 
 
 class LossyTraining:
@@ -74,20 +71,23 @@ class LossyTraining:
 
     def validation(self, samples: Samples) -> Lesson:
         """The same draws in every epoch, so that epochs are compared fairly."""
-        return Lesson(lambda batch: self._logits(samples, batch, batch + _VALID), samples.labels)
+        return Lesson(
+            lambda batch: self._logits(samples, batch, batch + FIRST_VALID), samples.labels
+        )
 
     def ticks(self, samples: Samples, validating: bool = False) -> Iterator["LossyFabric"]:
         """A fabric for each tick of one pass through a stream, with held values carried over."""
         propagation = replace(self._propagation, held={})
         for tick in range(len(samples)):
             yield self._fabric(
-                propagation, np.array([_VALID + tick]) if validating else self._unused(1)
+                propagation, np.array([FIRST_VALID + tick]) if validating else self._unused(1)
             )
 
     def fabric(self, count: int, validation: Ints | None) -> "LossyFabric":
         """For so many samples: with fresh draws, or with those of these validation samples."""
         return self._fabric(
-            self._propagation, self._unused(count) if validation is None else _VALID + validation
+            self._propagation,
+            self._unused(count) if validation is None else FIRST_VALID + validation,
         )
 
     def _unused(self, numbers: int) -> Ints:

@@ -1,1 +1,1 @@
-"""Sweeps as users ask for them: with a report, or as one of the paper's tables."""
+"""What users ask for: a run, a sweep with its report, or one of the paper's tables."""

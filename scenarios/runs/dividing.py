@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
 from math import ceil
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.flying import Airfield, Flight
 from aggsim.scenarios.tasks.control import Mission
 from aggsim.simulator.base.arrays import Floats, Ints
+
+# The batch engine sets itself up for each piece, so it gets few: enough to show some progress.
+_BATCH_PIECES_EACH = 4
 
 
 class _Piece(NamedTuple):
@@ -53,25 +57,25 @@ def inferences(
     if workers == 1:
         yield engine.run(samples, first_number)
         return
-    # A sum of floats depends on its order, and a product of matrices on their size. So a piece is
-    # what the engine would take at once, and the pieces' totals are added up here, in order.
-    on_agents = isinstance(engine, AgentEngine)
-    totals = [engine.load, engine.energy_j] if on_agents else [engine.load]
+    totals = [engine.load]
+    if isinstance(engine, AgentEngine):
+        # A sum of floats depends on its order, so each inference's joules come on their own.
+        totals.append(engine.energy_j)
+        size, parts = 1, partial(_each_alone, samples)
+    else:
+        # A product of matrices may depend on their size, so a piece is made of whole chunks.
+        chunk = len(next(samples.chunks(engine._chunk_size))[0])
+        size = chunk * ceil(len(samples) / (chunk * workers * _BATCH_PIECES_EACH))
+        parts = partial(_slices, samples, size)
 
-    def chunks() -> Iterator[Floats]:
-        if on_agents:
-            return (signal[None] for signal in samples)
-        return (signals for _, signals in samples.chunks(engine._chunk_size))
-
-    def run(start: int, signals: Floats, advance: Advance) -> _Piece:
+    def run(start: int, part: Samples, advance: Advance) -> _Piece:
         for total in totals:
             total.fill(0)
-        labels = samples.labels[start : start + len(signals)]
-        part = Samples.of(signals, labels, max(0, samples.warm_up - start))
+        part = replace(part, warm_up=max(0, samples.warm_up - start))
         return _Piece([*engine.run(part, first_number + start)], [t.copy() for t in totals])
 
     def pieces() -> Iterator[Callable[[Advance], _Piece]]:
-        return (partial(run, n * size, signals) for n, signals in enumerate(chunks()))
+        return (partial(run, n * size, part) for n, part in enumerate(parts()))
 
     def outcomes(done: Iterator[_Piece]) -> Iterator[Outcome]:
         sums = [total.copy() for total in totals]
@@ -81,10 +85,22 @@ def inferences(
         for total, whole in zip(totals, sums, strict=True):
             total[:] = whole
 
-    size = len(next(chunks()))
     work = Work(pieces, ceil(len(samples) / size), _same if audited else None)
     with crew(work, workers) as collect:
         yield outcomes(collect(lambda: None))
+
+
+def _each_alone(samples: Samples) -> Iterator[Samples]:
+    return (Samples.of(x[None], samples.labels[n : n + 1]) for n, x in enumerate(samples))
+
+
+def _slices(samples: Samples, size: int) -> Iterator[Samples]:
+    def signals(start: int, indices: Ints) -> Floats:
+        return samples.signals(start + indices)
+
+    for start in range(0, len(samples), size):
+        labels = samples.labels[start : start + size]
+        yield replace(samples, labels=labels, signals=partial(signals, start))
 
 
 def _same(one: _Piece | Flight, other: _Piece | Flight) -> bool:

@@ -43,7 +43,7 @@ def files_of(folder, scenario, changes, **keywords):
     [
         (None, LOSSY | RADIO, "agents"),
         (None, LOSSY | {"protocol.name": f"{EXAMPLES / 'twice.py'}:Twice"}, "agents"),
-        (None, LOSSY, "auto"),
+        (None, LOSSY | {"task.test": 61}, "auto"),
         (None, LOSSY | {"model.kind": "filter", "model.stages": None}, "batch"),
         ("flocking", SWARM | RADIO, "agents"),
         (EXAMPLES / "meeting.toml", SWARM | {"network.loss": 0.2}, "agents"),

@@ -92,8 +92,10 @@ class NodeFabric:
             registers[0, :, 0], times_ns = value, [host.now_ns] * (len(rounds) + 1)
             host.count_filled(missed)
         own_weight, takes_own = briefing.own_weight, briefing.stack.fill.takes_own
+        are_alike = host.rounds_are_alike
         for round in rounds[missed:]:
-            host.begin_round(value)
+            if not are_alike:
+                host.begin_round(value)
             # Before the protocol has a chance to change `value`.
             own = own_weight * value if own_weight else None
             if self._held is not None:
@@ -123,12 +125,12 @@ class NodeFabric:
         if is_due := round >= host.round:  # after a restart, it may be over
             host.begin_round(value)
             received = await self._protocol.exchange(round, value)
-        _, rows, arrived = Weigher(briefing, len(value)).rows(round, received)
-        missing = 0 if arrived is None else int(np.count_nonzero(~arrived))
+        rows, arrived = Weigher(briefing, len(value)).rows(round, received)
+        missing = arrived.count(0) if arrived else 0
         if missing and briefing.fill_refusal:
             raise InputError(briefing.fill_refusal)
         host.end_round(missing) if is_due else host.count_filled(missing)
-        came = arrived[None] if arrived is not None and missing else None
+        came = np.array([[*arrived]], bool) if arrived and missing else None
         lasts = plan.ticks is not None and plan.ticks.holds_by_round
         return Passed(torch.from_numpy(rows)[None], came, briefing.stack.fill, lasts)
 

@@ -1,49 +1,93 @@
 """From what a protocol returned to the node's next value: one row of S times x."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from aggsim.agents.setup.briefing import Briefing, Neighbors
+from aggsim.agents.setup.briefing import ALL, Briefing
+from aggsim.protocols.fill import FILLS, FillRule
 from aggsim.protocols.protocol import Protocol
-from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.gathered import Gathered
 from aggsim.simulator.topology import Label
+
+_BUILT_IN = frozenset(map(type, FILLS.values()))
+_MOST_REMEMBERED = 64
+
+
+def _filled(fill: FillRule, weights: bytes, arrived: bytes) -> Floats:
+    """The rule's weights. Arrays come as bytes, so that they can be remembered."""
+    came = np.frombuffer(arrived, bool).copy()
+    return np.asarray(fill.weights(np.frombuffer(weights).copy(), came))
+
+
+# Nodes of one degree mostly have the same weights, and miss one or two neighbors. A user's rule is
+# asked each time, as it may keep state.
+_remembered = lru_cache(maxsize=8192)(_filled)
 
 
 class Weigher:
     """One node's row of S and its fill rule, for one stage."""
 
-    __slots__ = ("_briefing", "_width")
+    __slots__ = ("_briefing", "_fill", "_rounds", "_width")
 
     def __init__(self, briefing: Briefing, width: int) -> None:
-        self._briefing, self._width = briefing, width
+        self._briefing, self._rounds, self._width = briefing, briefing.rounds, width
+        # From which values came to the weights to use, once one has been missing.
+        self._fill: Callable[[bytes], Floats] | None = None
 
     def sum(
         self, round: int, received: Any, held: Floats | None, own: Floats | None
     ) -> tuple[Floats, int]:
         """The weighted sum, and how many of its values were missing. It updates what is `held`."""
-        neighbors, rows, arrived = self.rows(round, received)
-        if arrived is None and held is None:
-            return neighbors.weights.dot(rows), 0
-        return self._fill(neighbors.places, rows, arrived, held, own)
-
-    def rows(self, round: int, received: Any) -> tuple[Neighbors, Floats, Mask | None]:
-        """A row for each of the round's neighbors, and which of them came if not all did."""
-        rounds = self._briefing.rounds
-        neighbors = rounds[round % len(rounds)]
-        if (
+        neighbors = self._rounds[round % len(self._rounds)]
+        if (  # `rows`, inlined for speed
             type(received) is Gathered
-            and received.built is None
             and received.senders is neighbors.labels
+            and received.built is None
             and received.rows.shape[1] == self._width
         ):
-            return neighbors, received.rows, received.arrived
-        return neighbors, *self._stack(neighbors.labels, received)
+            rows, arrived = received.rows, received.arrived
+        else:
+            rows, arrived = self._stack(neighbors.labels, received)
+        if arrived is None and held is None:
+            return neighbors.weights.dot(rows), 0
+        if neighbors.places is not ALL:
+            # The rule sees all of the node's links. One that was pruned counts as a received zero.
+            rows, arrived = self._unpruned(neighbors.places, rows, arrived)
+        if held is not None or own is not None:
+            came = np.frombuffer(arrived or b"\1" * len(rows), bool)
+            if held is not None:
+                held[came] = rows[came]
+                rows = held
+            if own is not None:
+                rows = np.where(came[:, None], rows, own)
+        if not (arrived and (missing := arrived.count(0))):
+            return self._briefing.weights.dot(rows), 0
+        return (self._fill or self._prepare_to_fill())(arrived).dot(rows), missing
 
-    def _stack(self, senders: tuple[Label, ...], received: Any) -> tuple[Floats, Mask | None]:
+    def _prepare_to_fill(self) -> Callable[[bytes], Floats]:
+        weights, fill = self._briefing.weights, self._briefing.stack.fill
+        if self._briefing.fill_refusal:
+            raise InputError(self._briefing.fill_refusal)
+        remembers = type(fill) in _BUILT_IN and len(weights) <= _MOST_REMEMBERED
+        self._fill = partial(_remembered if remembers else _filled, fill, weights.tobytes())
+        return self._fill
+
+    def rows(self, round: int, received: Any) -> tuple[Floats, bytes | None]:
+        """A row for each of the round's neighbors, and a byte that is 0 if it did not come.
+
+        None in place of the bytes means that all came.
+        """
+        labels = self._rounds[round % len(self._rounds)].labels
+        if _is_untouched(received, self._width) and received.senders is labels:
+            return received.rows, received.arrived
+        return self._stack(labels, received)
+
+    def _stack(self, senders: tuple[Label, ...], received: Any) -> tuple[Floats, bytes | None]:
         protocol = self._briefing.stack.protocol
         _check_mapping(protocol, received)
         values = [received[sender] for sender in senders if sender in received]
@@ -56,33 +100,17 @@ class Weigher:
         rows = np.zeros((len(senders), self._width))
         arrived = np.array([sender in received for sender in senders])
         rows[arrived] = stacked
-        return rows, arrived
+        return rows, arrived.tobytes()
 
-    def _fill(
-        self,
-        places: Ints | slice,
-        rows: Floats,
-        arrived: Mask | None,
-        held: Floats | None,
-        own: Floats | None,
-    ) -> tuple[Floats, int]:
-        """The rule sees all of the node's links. One that was pruned counts as a received zero."""
-        briefing, weights = self._briefing, self._briefing.weights
-        values, came = np.zeros((len(weights), self._width)), np.ones(len(weights), bool)
+    def _unpruned(
+        self, places: Ints | slice, rows: Floats, arrived: bytes | None
+    ) -> tuple[Floats, bytes]:
+        links = len(self._briefing.weights)
+        values, came = np.zeros((links, self._width)), np.ones(links, bool)
         values[places] = rows
         if arrived is not None:
-            came[places] = arrived
-        if held is not None:
-            held[came] = values[came]
-            values = held
-        if own is not None:
-            values[~came] = own
-        missing = len(came) - int(np.count_nonzero(came))
-        if missing:
-            if briefing.fill_refusal:
-                raise InputError(briefing.fill_refusal)
-            weights = briefing.stack.fill.weights(weights.copy(), came)
-        return np.dot(weights, values), missing
+            came[places] = np.frombuffer(arrived, bool)
+        return values, came.tobytes()
 
 
 class HeardWeigher:
@@ -104,11 +132,14 @@ def heard_rows(
     protocol: type[Protocol], received: Any, width: int
 ) -> tuple[Collection[Label], Floats]:
     """The senders that an exchange returned, whoever they are, and their values."""
-    is_untouched = type(received) is Gathered and received.built is None
-    if is_untouched and received.arrived is None and received.rows.shape[1] == width:
+    if _is_untouched(received, width) and received.arrived is None:
         return received.senders, received.rows
     _check_mapping(protocol, received)
     return [*received], as_rows(protocol, [*received.values()], width)
+
+
+def _is_untouched(received: Any, width: int) -> bool:
+    return type(received) is Gathered and received.built is None and received.rows.shape[1] == width
 
 
 def _check_mapping(protocol: type[Protocol], received: Any) -> None:

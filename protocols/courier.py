@@ -1,21 +1,33 @@
 """Acknowledgments and retransmission."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import filterfalse
 from typing import Any
-from weakref import WeakValueDictionary
 
 from aggsim.protocols.plan import Plan
-from aggsim.simulator.node import Message, Node
+from aggsim.simulator.node import Node
+from aggsim.simulator.topology import Label
+from aggsim.simulator.wire.encoding import Packet
 from aggsim.simulator.wire.tags import BACK, UP, Prefixes, Tag
 
 _ACK = "!"
 
 
+@lru_cache(maxsize=256)
 def ack_tag(tag: Tag) -> str:
     return f"{_ACK}{tag}"
 
 
 READOUT = Prefixes([UP, BACK, ack_tag(UP), ack_tag(BACK)])
+
+
+@dataclass(slots=True)
+class _Answers:
+    by: set[Label] = field(default_factory=set)
+    # The tasks that are waiting for them.
+    tasks: int = 0
 
 
 class Courier:
@@ -27,9 +39,9 @@ class Courier:
 
     def __init__(self, node: Node[Plan], everything: bool) -> None:
         self._node = node
-        # Who has sent an acknowledgment, by its tag, for as long as a task is waiting for one.
-        self._acknowledged: WeakValueDictionary[Tag, set[object]] = WeakValueDictionary()
-        node.listen(self._hear, None if everything else READOUT)
+        # By the acknowledgments' tag, for as long as a task is waiting for one.
+        self._acknowledged: dict[Tag, _Answers] = {}
+        node._overhear(self._hear, None if everything else READOUT)
 
     async def insist(
         self, receivers: Iterable[Any], tag: Tag, body: Any, retries: int, to_the_end: bool = False
@@ -38,20 +50,28 @@ class Courier:
 
         Only `to_the_end` does it wait to learn that of the last attempt.
         """
-        done = self._acknowledged.setdefault(ack_tag(tag), set())
-        for waited in range(retries + to_the_end):
-            await self._node.sleep(self._node.plan.relaying.retry_s)
-            receivers = [to for to in receivers if to not in done]
-            if not receivers:
-                return True
-            for to in receivers if waited < retries else ():
-                self._node.send(to, tag, body)
-                self._node.count("retries")
-        return False
+        node, answers = self._node, self._acknowledged.setdefault(ack_tag(tag), _Answers())
+        answers.tasks += 1
+        try:
+            for waited in range(retries + to_the_end):
+                await node.sleep(node.plan.relaying.retry_s)
+                receivers = [*filterfalse(answers.by.__contains__, receivers)]
+                if not receivers:
+                    return True
+                for to in receivers if waited < retries else ():
+                    node.send(to, tag, body)
+                    node.count("retries")
+            return False
+        finally:
+            answers.tasks -= 1
+            if not answers.tasks:
+                del self._acknowledged[ack_tag(tag)]
 
-    def _hear(self, message: Message) -> None:
-        if str(message.tag).startswith(_ACK):
-            self._acknowledged.get(message.tag, set()).add(message.sender)
-        else:
-            self._node.send(message.sender, ack_tag(message.tag), None)
-            self._node.count("acks")
+    def _hear(self, packet: Packet) -> None:
+        node, tag = self._node, packet.tag
+        sender = node._meet(packet)
+        if type(tag) is not str or tag[:1] != _ACK:
+            node.send(sender, ack_tag(tag), None)
+            node.count("acks")
+        elif tag in self._acknowledged:
+            self._acknowledged[tag].by.add(sender)

@@ -141,12 +141,14 @@ class Plan:
         The grid is the same for all nodes. If each timed a round from its own start, early nodes
         would give up on neighbors that are merely waiting, and misses would cascade.
         """
-        start, first = 0.0, self.stages[0].rounds.start
+        start = computed = 0.0
         if self.ticks and self.rounds:
             tick, round = divmod(round, self.rounds)
             start = tick * self.ticks.period_s
-        done = (stage for stage in self.stages if stage.rounds.stop - first <= round)
-        return start + _on_the_clock((round + 1) * period + sum(s.compute_s for s in done))
+        for stage in self.stages:
+            if stage.compute_s and stage.rounds.stop - self.stages[0].rounds.start <= round:
+                computed += stage.compute_s
+        return start + _on_the_clock((round + 1) * period + computed)
 
     def readout_start(self, period: float) -> float:
         """When the last stage ends on that grid."""
@@ -160,6 +162,7 @@ class Plan:
         return self.start + _on_the_clock(self.rounds * period + computed + hops)
 
 
+@lru_cache(maxsize=1024)  # rounding to decimals is slow, and all nodes ask for the same
 def _on_the_clock(time_s: float) -> float:
     """In whole nanoseconds, so that it is the same instant whenever a node begins to wait."""
     return round(time_s, 9)

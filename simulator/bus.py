@@ -1,12 +1,15 @@
 """The bus: takes what nodes send, has the medium carry it, and delivers or drops it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError, ProtocolError
-from aggsim.simulator.board import Board
+from aggsim.simulator.boards.board import Board
+from aggsim.simulator.boards.carried import CarriedBoard
+from aggsim.simulator.boards.foreseen import ForeseenBoard
 from aggsim.simulator.clock import DELIVERY, NEVER, WAKE, Clock
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.endpoint import Endpoint
@@ -45,6 +48,8 @@ class Bus:
         self.draws = draws
         self.wirings = wirings
         self.journal = journal
+        is_pruned = any(wiring is not self.topology for wiring in wirings)
+        self.rounds_are_alike = not (is_pruned or self.quantizes or journal)
         self.clock = clock or Clock()
         self.ledger = Ledger()
         # Those of this tick and of earlier ones whose messages may still be under way.
@@ -62,101 +67,120 @@ class Bus:
         self.active_ns = 0
         # Once time stands still, the complaint for the next task or listener that does anything.
         self.standstill = ""
-        self._spread_ns = spread_ns
-        self._uses: dict[tuple[str, Tag, int], int] = {}
+        self._spread_ns, self._spreads = spread_ns, draws.lots(self.topology.nodes)
+        self._uses: defaultdict[tuple[str, Tag], dict[int, int]] = defaultdict(dict)
+        # By tag and sender, the links of its first frame. Those uses are not among the others.
+        self._first_uses: defaultdict[Tag, dict[int, dict[int, int]]] = defaultdict(dict)
         self._on_the_way = 0
         self._most_under_way = _most_under_way(self.topology)
         # None marks a tag that takes the ordinary path.
-        self._boards: dict[Tag, Board | None] = {}
+        self.boards: dict[Tag, Board | None] = {}
         self._first_round = 0
-        self._fast = network.complication is None and not spread_ns and journal is None
+        # A board holds one message for each link, which is sure to arrive once it has landed.
+        settings = network.settings
+        self._fast = not (settings.faults.breaks_things or settings.duplicate or journal)
+        self.foresees = network.complication is None and not spread_ns
         self.medium = network.settings.open(self)
 
     # What nodes call.
 
-    def broadcast(self, sender: Endpoint, tag: Tag, body: Any) -> None:
-        board = self.board(tag, sender.wiring) if tag == sender.round else None
-        if board is None or not board.pin(
-            sender.index, *self.wire.vector(tag, body, sender.round, sender.offered)
-        ):
-            self.send(sender, tag, body, sender.wiring.outward[sender.index])
-
     def board(self, tag: Tag, wiring: Wiring) -> Board | None:
         """The fast path for a tag, if it has one."""
-        if not self._fast or type(tag) is not int or tag < self._first_round:
-            return None
-        try:
-            board = self._boards[tag]
-        except KeyError:
-            board = self._boards[tag] = Board(self.clock, self.links, tag, wiring)
-        if board is None or board.wiring is wiring:
+        board = self.boards.get(tag)
+        if board is None:
+            return self._open_board(tag, wiring) if self._fast else None
+        if board.wiring is wiring:
             return board
         self.leave_fast_path((tag,))
         return None
+
+    def _open_board(self, tag: Tag, wiring: Wiring) -> Board | None:
+        if type(tag) is not int or tag < self._first_round or tag in self.boards:
+            return None
+        kind = ForeseenBoard if self.foresees else CarriedBoard
+        self.boards[tag] = kind(self.clock, self.links, self.wire, tag, wiring, self.topology.moves)
+        return self.boards[tag]
 
     def leave_fast_path(self, tags: Collection[Tag] | None) -> None:
         """From now on, messages under these tags, or under all, go through the mailboxes."""
         if not self._fast:
             return
-        for tag in list(self._boards) if tags is None else tags:
-            board = self._boards.get(tag)
-            self._boards[tag] = None
-            if board is not None:
-                self._take_over(board)
+        for tag in list(self.boards) if tags is None else tags:
+            if type(tag) is int:
+                board, self.boards[tag] = self.boards.get(tag), None
+                if board is not None:
+                    self._take_over(board)
         self._fast = tags is not None
 
     def _take_over(self, board: Board) -> None:
         """Put each of its messages where the ordinary path would have it by now."""
-        now_ns, pinned = self.clock.now_ns, board.close(self.ledger, self.load, self.wire)
-        for packet, receiver, link, arrival_ns, read in pinned:
-            self.use("link", board.tag, link)
-            if now_ns < arrival_ns < NEVER:
-                self._fly(packet, receiver, link, arrival_ns - now_ns)
-            elif arrival_ns <= now_ns:
-                self.endpoints[receiver].arrivals.append(
-                    (board.tag, board.tag, arrival_ns, self.ledger)
-                )
-                if not read:
-                    self.endpoints[receiver].mailbox.put(packet, arrival_ns)
+        ledger, tag = self.ledger, board.tag
+        for pinned in board.close(ledger, self.load):
+            packet, receiver, link, arrival_ns, is_read, has_arrived, rank = pinned
+            if self.foresees:
+                self._first_uses[tag][packet.sender] = board.wiring.outward[packet.sender]
+            if has_arrived:
+                ledger.delivered += 1
+                self.active_ns = max(self.active_ns, arrival_ns)
+                self.endpoints[receiver].arrivals.append((tag, tag, arrival_ns, ledger))
+                if not is_read:
+                    mail = arrival_ns, self.clock.new_rank(), packet
+                    self.endpoints[receiver].mailbox.put_back(mail)
+            elif arrival_ns < NEVER:
+                self._on_the_way += 1
+                when = arrival_ns, DELIVERY, self.clock.new_rank() if rank is None else rank
+                self.clock.call_at(*when, self._arrive, packet, {receiver: link}, 1)
+        board.hand_over_gathers(self.endpoints)
 
     def send(
-        self, sender: Endpoint, tag: Tag, body: Any, links: dict[int, int], addressed: bool = False
+        self,
+        sender: Endpoint,
+        tag: Tag,
+        body: Any,
+        links: dict[int, int],
+        addressed: bool,
+        board: Board | None = None,
     ) -> None:
-        """`links` maps each receiver to its link."""
+        """`links` maps each receiver to its link. A broadcast may be bound for a `board`."""
         if self.standstill:
             raise ProtocolError(self.standstill)
-        round = None if sender.reading_out else sender.round
-        payload, vector = self.wire.vector(tag, body, round, sender.offered)
+        round = sender.round
+        payload, vector = self.wire.vector(
+            tag, body, None if sender.reading_out else round, sender.offered
+        )
         # A radio that moves cannot know that nobody is there.
         if not (links or (self.topology.moves and self.network.settings.shared_as)):
             return
-        if self._fast and self._boards.get(tag, True) is not None:
+        if self._fast and type(board) is not CarriedBoard and type(tag) is int:
             self.leave_fast_path((tag,))
-        self.ledger.messages += len(links)
+        ledger, node = self.ledger, sender.index
+        ledger.messages += len(links)
         if self._on_the_way + self.medium.held > self._most_under_way:
-            if 2 * sum(old.in_flight for old in self._open_ledgers[:-1]) > self._most_under_way:
-                raise InputError(
-                    f"task.period: the network cannot keep up, and over {self._most_under_way:,} "
-                    "messages have piled up; lengthen the period, or send less"
-                )
-            raise ProtocolError(
-                f"over {self._most_under_way:,} messages are under way at once; does a loop send "
-                "without ever waiting?"
-            )
-        node, now_ns = sender.index, self.clock.now_ns
-        packet = Packet(
-            self.wire, node, tag, payload, sender.round, now_ns, self.ledger, vector, addressed
-        )
+            raise self._overflow()
+        now_ns = self.clock.now_ns
+        packet = Packet(self.wire, node, tag, payload, round, now_ns, ledger, vector, addressed)
         if not self._spread_ns:
             self.medium.transmit(packet, links)
             return
-        share = self.draws.one("spread", node, tag, self.use("spread", tag, node))
+        share = self._spreads["spread", tag, self.use("spread", tag, node)][node]
         self._on_the_way += len(links)
         self.clock.call(int(share * self._spread_ns), WAKE, self._release, sender, packet, links)
 
+    def _overflow(self) -> Exception:
+        if 2 * sum(old.in_flight for old in self._open_ledgers[:-1]) > self._most_under_way:
+            return InputError(
+                f"task.period: the network cannot keep up, and over {self._most_under_way:,} "
+                "messages have piled up; lengthen the period, or send less"
+            )
+        return ProtocolError(
+            f"over {self._most_under_way:,} messages are under way at once; does a loop send "
+            "without ever waiting?"
+        )
+
     def switch(self, node: int, on: bool) -> None:
         if on == (node in self.off):
-            self.leave_fast_path(None)
+            if self._deaf is self.off:
+                self.leave_fast_path(None)
             self.off ^= {node}
             self.note_activity()
             self.medium.switch(node)
@@ -176,10 +200,23 @@ class Bus:
     # The `Port` that media see.
 
     def use(self, scope: str, tag: Tag, place: int) -> int:
-        key = scope, tag, place
-        nth = self._uses.get(key, 0)
-        self._uses[key] = nth + 1
+        uses = self._uses[scope, tag]
+        nth = uses.get(place, 0)
+        uses[place] = nth + 1
         return nth
+
+    def use_links(self, packet: Packet, links: dict[int, int]) -> int | None:
+        firsts = self._first_uses[packet.tag]
+        if packet.sender not in firsts:
+            firsts[packet.sender] = links
+            return 0
+        if len(links) > 1:
+            return None
+        ((receiver, link),) = links.items()
+        uses = self._uses["link", packet.tag]
+        nth = uses.get(link, 0)
+        uses[link] = nth + 1
+        return nth + (receiver in firsts[packet.sender])
 
     def note_activity(self) -> None:
         self.active_ns = self.clock.now_ns
@@ -189,42 +226,61 @@ class Bus:
         if self.journal is not None:
             self.journal.fates.append(Fate(packet, receiver, self.clock.now_ns, cause))
 
-    def land(self, packet: Packet, receiver: int, link: int, nth: int) -> None:
+    def land(self, packet: Packet, links: dict[int, int], nth: int) -> None:
+        model, tag = self.links, packet.tag
+        if board := self.boards.get(tag):
+            if type(board) is CarriedBoard and not nth and board.land(packet, links):
+                return
+            self.leave_fast_path((tag,))
+        if model.instant:
+            self._arrive(packet, links, 0)
+        elif self.cut or model.duplicating:
+            for receiver, link in links.items():
+                self._land_one(packet, receiver, link, nth)
+        elif model.one_delay_ns is not None:
+            self._fly(packet, links, model.one_delay_ns)
+        else:
+            delays_ns = model.delays_ns(tag, nth)
+            for receiver, link in links.items():
+                self._fly(packet, {receiver: link}, delays_ns[link])
+
+    def _land_one(self, packet: Packet, receiver: int, link: int, nth: int) -> None:
+        model, tag = self.links, packet.tag
         if link in self.cut:
             self.drop(packet, receiver, "cut")
             return
-        links, tag = self.links, packet.tag
-        self._fly(packet, receiver, link, links.delay_ns(link, tag, nth))
-        if links.duplicating and links.duplicates(link, tag, nth):
+        self._fly(packet, {receiver: link}, model.delays_ns(tag, nth)[link])
+        if model.duplicating and model.duplicates(link, tag, nth):
             packet.ledger.messages += 1
-            self._fly(packet, receiver, link, links.delay_ns(link, tag, nth, "delay of the copy"))
+            delay_ns = model.delays_ns(tag, nth, "delay of the copy")[link]
+            self._fly(packet, {receiver: link}, delay_ns)
 
-    def land_all(self, packet: Packet, links: dict[int, int], nth: int) -> None:
-        if self.links.instant:
-            for receiver, link in links.items():
-                self._arrive(packet, receiver, link, 0)
-        else:
-            for receiver, link in links.items():
-                self.land(packet, receiver, link, nth)
+    def _fly(self, packet: Packet, links: dict[int, int], delay_ns: int) -> None:
+        self._on_the_way += (flying := len(links))
+        self.clock.call(delay_ns, DELIVERY, self._arrive, packet, links, flying)
 
-    def _fly(self, packet: Packet, receiver: int, link: int, delay_ns: int) -> None:
-        self._on_the_way += 1
-        self.clock.call(delay_ns, DELIVERY, self._arrive, packet, receiver, link, 1)
-
-    def _arrive(self, packet: Packet, receiver: int, link: int, flying: int) -> None:
+    def _arrive(self, packet: Packet, links: dict[int, int], flying: int) -> None:
+        """Messages that were `flying` together arrive as if each had an event of its own."""
         self._on_the_way -= flying
-        endpoint = self.endpoints[receiver]
         now_ns = self.active_ns = self.clock.now_ns
-        if link in self.cut or not endpoint.alive:
-            self.drop(packet, receiver, "cut" if link in self.cut else "crash")
-            return
-        if receiver in self._deaf:
-            self.drop(packet, receiver, "asleep")
-            return
-        packet.ledger.delivered += 1
-        if self.journal is not None:
-            self.journal.fates.append(Fate(packet, receiver, now_ns, None))
-        endpoint.receive(packet, now_ns)
+        mail = now_ns, self.clock.new_rank(), packet
+        for receiver in links:
+            if (self.cut or self.down or self._deaf) and (
+                cause := self._hindrance(receiver, links[receiver])
+            ):
+                self.drop(packet, receiver, cause)
+                continue
+            packet.ledger.delivered += 1
+            if self.journal is not None:
+                self.journal.fates.append(Fate(packet, receiver, now_ns, None))
+            self.endpoints[receiver].receive(mail)
+            if flying > 1:
+                self.clock.start_processes()
+
+    def _hindrance(self, receiver: int, link: int) -> str | None:
+        if link in self.cut:
+            return "cut"
+        return "crash" if receiver in self.down else "asleep" if receiver in self._deaf else None
 
     # What the world and the engine call.
 
@@ -234,7 +290,7 @@ class Bus:
         for packet, receiver, time_ns, _ in deliveries:
             self.ledger.messages += 1
             link = self.topology.outward[packet.sender][receiver]
-            self._fly(replace(packet, ledger=self.ledger), receiver, link, time_ns)
+            self._fly(replace(packet, ledger=self.ledger), {receiver: link}, time_ns)
 
     @property
     def busy(self) -> bool:
@@ -243,7 +299,9 @@ class Bus:
     @property
     def progress(self) -> int:
         """Rounds ended and readout hops taken, of which an inference has only so many."""
-        hops = sum(tag in self.wire.readout_tags for _, tag, _ in self._uses)
+        readout = self.wire.readout_tags
+        hops = sum(len(places) for (_, tag), places in self._uses.items() if tag in readout)
+        hops += sum(len(senders) for tag, senders in self._first_uses.items() if tag in readout)
         return hops + sum(len(endpoint.ended_ns) for endpoint in self.endpoints)
 
     def settle(self, limit_ns: int) -> Ints:
@@ -255,14 +313,15 @@ class Bus:
         ledger.in_flight = under_way - sum(old.in_flight for old in earlier)
         for endpoint in self.endpoints:
             endpoint.count_late()
-        for board in filter(None, self._boards.values()):
-            board.settle(ledger, self.load, limit_ns, self.endpoints)
+        for board in filter(None, self.boards.values()):
+            last_ns = board.settle(ledger, self.load, limit_ns, self.endpoints)
+            self.active_ns = max(self.active_ns, last_ns)
         ledger.check_balance()
         return self.load.settle(ledger, self.network.settings.header_bytes)
 
     def end_tick(self) -> Ints:
         """`settle`, where what is unread or under way must last into the next tick."""
-        live = [tag for tag, board in self._boards.items() if board and not board.is_spent]
+        live = [tag for tag, board in self.boards.items() if board and not board.is_spent]
         self.leave_fast_path(live)
         return self.settle(self.clock.now_ns)
 
@@ -282,12 +341,11 @@ class Bus:
         self.ledger, self.load = Ledger(), Load(self.topology.nodes)
         self._open_ledgers = [*(old for old in self._open_ledgers if old.in_flight), self.ledger]
         self._first_round = first_round
-        self._boards = {
-            tag: None
-            for tag, board in self._boards.items()
-            if board is None and isinstance(tag, int) and tag >= first_round
-        }
+        for tag, board in [*self.boards.items()]:
+            if board or not (isinstance(tag, int) and tag >= first_round):
+                del self.boards[tag]
         self._uses.clear()
+        self._first_uses.clear()
         self.draws.advance()
         self.wire.forget()
         self.links.begin_tick(self.clock.now_ns)

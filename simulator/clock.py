@@ -5,13 +5,14 @@ then timeouts, and last the start of a TSCH slot. So a message that arrives exac
 deadline counts, and one that is sent as a slot begins can take it.
 """
 
+from collections import deque
 from collections.abc import Callable, Generator
-from heapq import heappush
-from operator import attrgetter
-from typing import Any
+from heapq import heappop, heappush
+from itertools import repeat
+from typing import Any, cast
 
 import simpy
-from simpy.events import EventPriority
+from simpy.events import URGENT, EventPriority
 
 FAULT = EventPriority(-1)
 # SimPy starts new processes at 0, so a node has booted before anything can reach it.
@@ -22,83 +23,138 @@ SLOT = EventPriority(4)
 
 # Later than any time limit, and small enough that a few of them add up within 64 bits.
 NEVER = 1 << 60
+_AFTER_ALL = 0, SLOT, NEVER
+
+_Action = Callable[..., object]
 
 
 class Clock(simpy.Environment):
-    _now: int
-    now_ns: int = property(attrgetter("_now"))  # type: ignore[assignment]
+    """Its queue holds plain calls, which cost a third as much as SimPy's events."""
 
-    def call(
-        self, delay_ns: int, priority: EventPriority, action: Callable[..., object], *args: object
-    ) -> None:
+    now_ns: int
+    # Time, priority, rank, action and arguments.
+    _queue: list[Any]
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Of simultaneous events with one priority, the one with the lower rank comes first.
+        self.new_rank = self._eid.__next__
+        self._present: Any = _AFTER_ALL
+        self._timeouts: dict[int, deque[_Action]] = {}
+
+    # SimPy's name for the time. Ours is the plain attribute, as it is read far more often.
+    @property
+    def _now(self) -> int:
+        return self.now_ns
+
+    @_now.setter
+    def _now(self, time_ns: int) -> None:
+        self.now_ns = time_ns
+
+    def call(self, delay_ns: int, priority: int, action: _Action, *args: object) -> None:
         """Call `action(*args)` after a delay."""
-        # Environment.schedule, inlined for speed.
-        event = _Call()
-        event.action, event.args = action, args
-        heappush(self._queue, (self._now + delay_ns, priority, next(self._eid), event))  # type: ignore[misc]
+        heappush(self._queue, (self.now_ns + delay_ns, priority, self.new_rank(), action, args))
+
+    def call_at(
+        self, time_ns: int, priority: int, rank: float, action: _Action, *args: object
+    ) -> None:
+        """`call`, where the place among simultaneous events follows from an earlier `new_rank`."""
+        heappush(self._queue, (time_ns, priority, rank, action, args))
+
+    def time_out(self, time_ns: int, action: _Action) -> None:
+        """Call `action()` as a timeout. Nodes share their deadlines, and so share an event."""
+        if time_ns == self.now_ns:
+            self.call(0, TIMEOUT, action)
+        elif time_ns in self._timeouts:
+            self._timeouts[time_ns].append(action)
+        else:
+            self._timeouts[time_ns] = deque([action])
+            self.call_at(time_ns, TIMEOUT, self.new_rank(), self._run_timeouts)
+
+    def _run_timeouts(self) -> None:
+        now_ns, queue = self.now_ns, self._queue
+        actions = self._timeouts[now_ns]
+        while actions:
+            actions.popleft()()
+            if queue and queue[0][0] == now_ns and queue[0][1] < TIMEOUT:  # that goes first
+                heappush(queue, self._present)
+                return
+        del self._timeouts[now_ns]
+
+    def schedule(self, event: simpy.Event, priority: int = DELIVERY, delay: Any = 0) -> None:
+        """For SimPy's own events, which are the start and the end of a process."""
+        if event.callbacks or not event.ok:
+            self.call(delay, priority, _occur, event)
+
+    def is_past(self, time_ns: int, priority: int, rank: float) -> bool:
+        """Whether such an event would have come before the present one."""
+        return (time_ns, priority, rank) < (self.now_ns, *self._present[1:3])
 
     def advance_to(self, time_ns: int) -> None:
         """Over a time in which nothing happens."""
-        self._now = time_ns
+        self.now_ns, self._present = time_ns, _AFTER_ALL
+
+    def start_processes(self) -> None:
+        """Let those that were just made begin, as they would between two events."""
+        while self._queue and self._queue[0][1] == URGENT:
+            _occur(*heappop(self._queue)[4])
 
     def run_until_quiet(self, limit_ns: int, most_per_instant: int) -> bool:
         """Run every event up to `limit_ns`. False means that time stopped advancing."""
-        queue, step = self._queue, self.step
+        queue = self._queue
         while True:
-            before = self._now
-            for _ in range(most_per_instant):
+            before = self.now_ns
+            for _ in repeat(None, most_per_instant):
                 if not queue or queue[0][0] > limit_ns:
                     return True
-                step()
-            if self._now == before:
+                self.now_ns, _, _, action, args = self._present = heappop(queue)
+                action(*args)
+            if self.now_ns == before:
                 return False
 
 
-class _Call:
-    """The least that SimPy needs of an event."""
-
-    _ok = True
-    action: Callable[..., object]
-    args: tuple[object, ...]
-
-    def _perform(self) -> None:
-        self.action(*self.args)
-
-    callbacks = (_perform,)
+def _occur(event: simpy.Event) -> None:
+    if not event.ok:
+        raise cast(Exception, event.value)
+    for callback in event.callbacks:
+        callback(event)
 
 
-class Wakeup(simpy.Event):
-    """An event that a coroutine can await. Firing it again moves it to the new time."""
+class Wakeup:
+    """What a coroutine awaits. Of the times that are set for it, the first resumes the waiter.
+
+    It has the least that a SimPy process needs of an event.
+    """
+
+    __slots__ = ("callbacks", "is_set")
 
     _ok = True
     _value = None
-    fired = False
-    _stand_in: "Wakeup | None" = None
 
-    def __init__(self, clock: Clock) -> None:
-        # Event.__init__, inlined for speed.
-        self.env = clock
-        self.callbacks = []
+    def __init__(self) -> None:
+        self.callbacks: Any = []
+        self.is_set = False
 
     def __await__(self) -> Generator["Wakeup", Any, None]:
         yield self
 
-    def fire(self, delay_ns: int = 0, priority: EventPriority = WAKE) -> None:
-        event = self
-        if self.fired:
-            # SimPy cannot unschedule, so the waiter moves to a new event and the old one idles.
-            old = self._stand_in or self
-            if old.callbacks is None:
-                return
-            event = self._stand_in = Wakeup(self.env)  # type: ignore[arg-type]
-            event.callbacks, old.callbacks = old.callbacks, []
-        self.fired = True
-        clock: Any = self.env  # Environment.schedule, inlined for speed
-        heappush(clock._queue, (clock._now + delay_ns, priority, next(clock._eid), event))
+    def set(self, clock: Clock, time_ns: int) -> None:
+        self.is_set = True
+        heappush(clock._queue, (time_ns, WAKE, clock.new_rank(), self.ring, ()))
 
-    def fire_at_once(self) -> None:
-        """Resume the waiter within the current event, which saves one event for each message."""
-        event = self._stand_in or self
-        callbacks, event.callbacks = event.callbacks, []
-        for callback in callbacks:
-            callback(event)
+    def set_timeout(self, clock: Clock, time_ns: int) -> None:
+        self.is_set = True
+        clock.time_out(time_ns, self.ring)
+
+    def ring(self) -> None:
+        """Resume the waiter, if there still is one, within the present event."""
+        if self.callbacks:
+            self.callbacks.pop()(self)
+
+
+class _AtOnce:
+    def __await__(self) -> Generator[Wakeup, Any, None]:
+        yield from ()
+
+
+AT_ONCE = _AtOnce()

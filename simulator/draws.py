@@ -9,6 +9,7 @@ two protocols can face the same losses, and the batch engine sees what the agent
 """
 
 import hashlib
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -42,7 +43,17 @@ def stream(seed: int, *purpose: int | str) -> np.random.Generator:
 
 def keys(seed: int, inference: Any, purpose: str, tag: int | str = 0, nth: int = 0) -> Any:
     """The key of one inference, or the keys of a `uint64` array of them."""
-    return mix(mix(digest(seed) ^ mix(inference)) ^ digest(purpose, tag, nth))
+    return mix(_root(seed, inference) ^ digest(purpose, tag, nth))
+
+
+def _root(seed: int, inference: Any) -> Any:
+    return mix(digest(seed) ^ mix(inference))
+
+
+# A purpose, a tag, and the nth use of that.
+_Occasion = tuple[str, int | str, int]
+# What comes of a draw at a place. It takes one of each, or arrays of them.
+_Outcome = Callable[[Any, Any], Any]
 
 
 class Draws:
@@ -51,19 +62,27 @@ class Draws:
     def __init__(self, seed: int, inference: int) -> None:
         self._seed = seed
         self.inference = inference
-        self._keys: dict[tuple[str, int | str, int], int] = {}
+        self._root = _root(seed, inference)
+        self._keys: dict[_Occasion, int] = {}
+        self._lots: list[Lots] = []
 
     def advance(self) -> None:
         """On to the next inference, as a stream's next tick is."""
         self.inference += 1
-        self._keys.clear()
+        self._root = _root(self._seed, self.inference)
+        for known in self._keys, *self._lots:
+            known.clear()
 
     def one(self, purpose: str, place: int, tag: int | str = 0, nth: int = 0) -> float:
         key = self._keys.get((purpose, tag, nth))
         if key is None:
-            key = keys(self._seed, self.inference, purpose, tag, nth)
-            self._keys[purpose, tag, nth] = key
+            key = self._keys[purpose, tag, nth] = mix(self._root ^ digest(purpose, tag, nth))
         return uniform(key, place)
+
+    def lots(self, places: int | None, outcome: _Outcome = lambda draw, place: draw) -> "Lots":
+        """For what is drawn at many of so many `places`. None if they are too many to list."""
+        self._lots.append(Lots(self, places, outcome))
+        return self._lots[-1]
 
     def block(self, purpose: str, places: Ints, tag: int | str = 0, nth: int = 0) -> Floats:
         """What `one` would give for each of `places`."""
@@ -78,6 +97,40 @@ class Draws:
         return np.random.default_rng([self._seed, self.inference, node, life])
 
 
+class Lots(dict[_Occasion, Any]):
+    """`lots[purpose, tag, nth][place]` is the outcome of that draw.
+
+    An occasion's first draws are made one by one. Once that has cost as much as drawing for every
+    place at once, it does that, and the rest are looked up.
+    """
+
+    def __init__(self, draws: Draws, places: int | None, outcome: _Outcome) -> None:
+        self._draws, self._places, self._outcome = draws, places, outcome
+
+    def __missing__(self, occasion: _Occasion) -> "_OneByOne":
+        self[occasion] = _OneByOne(self, occasion)
+        return self[occasion]
+
+    def draw(self, occasion: _Occasion, place: int, so_far: int) -> Any:
+        purpose, tag, nth = occasion
+        if self._places is not None and so_far == 8 + self._places // 100:
+            every = np.arange(self._places)
+            self[occasion] = self._outcome(self._draws.block(purpose, every, tag, nth), every).data
+        outcome = self._outcome(self._draws.one(purpose, place, tag, nth), place)
+        return outcome if type(outcome) is float else outcome.item()
+
+
+class _OneByOne:
+    __slots__ = ("_lots", "_occasion", "_so_far")
+
+    def __init__(self, lots: Lots, occasion: _Occasion) -> None:
+        self._lots, self._occasion, self._so_far = lots, occasion, 0
+
+    def __getitem__(self, place: int) -> Any:
+        self._so_far += 1
+        return self._lots.draw(self._occasion, place, self._so_far)
+
+
 class OwnDraws(Draws):
     """For a `node` that runs alone, and whose place among its neighbors is not its number."""
 
@@ -87,6 +140,9 @@ class OwnDraws(Draws):
 
     def one(self, purpose: str, place: int, tag: int | str = 0, nth: int = 0) -> float:
         return super().one(purpose, self.node if purpose == "spread" else place, tag, nth)
+
+    def lots(self, places: int | None, *outcome: _Outcome) -> Lots:
+        return super().lots(None, *outcome)
 
     def generator(self, node: int, life: int) -> np.random.Generator:
         return super().generator(self.node, life)

@@ -1,23 +1,25 @@
 """A node as the bus sees it: its mailbox, the round that it is in, and what came too late."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 
+from aggsim.simulator.base.errors import USER_ERRORS
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.ledger import Ledger
-from aggsim.simulator.mailbox import Mailbox
+from aggsim.simulator.mailbox import Mail, Mailbox
 from aggsim.simulator.topology import Wiring
 from aggsim.simulator.wire.encoding import Packet
 from aggsim.simulator.wire.tags import Tag
 
 
-class Endpoint:
+class Endpoint(ABC):
     __slots__ = (
-        "_gathered",
         "_past",
         "_regathered",
         "alive",
         "arrivals",
         "ended_ns",
+        "gathered",
         "index",
         "listeners",
         "mailbox",
@@ -35,46 +37,57 @@ class Endpoint:
         # In a stream, where the round after a tick's last would otherwise name the next tick's.
         self.reading_out = False
         self.mailbox = Mailbox()
-        self.listeners: list[tuple[Collection[Tag] | None, Callable[[Packet], None]]] = []
-        # When each round ended, and (by `id`, for a codec with spans) what it offered in each.
-        self.ended_ns: dict[int, int] = {}
+        self.listeners: list[tuple[Collection[Tag] | None, Callable[[Packet], object]]] = []
+        # When each round before the present one ended, and (by `id`, for a codec with spans) what
+        # it offered in each.
+        self.ended_ns: list[int] = []
         self.offered: dict[int, tuple[int, object]] = {}
         # The rounds before this one ended in an earlier tick.
         self._past = 0
         # The latest round in which it gathered each tag, and the tags that it did in several.
-        self._gathered: dict[Tag, int] = {}
+        self.gathered: dict[Tag, int] = {}
         self._regathered: set[Tag] = set()
         # The tag, the sender's round and the time of each delivery that may prove to be late.
         self.arrivals: list[tuple[Tag, int, int, Ledger]] = []
 
-    def receive(self, packet: Packet, now_ns: int) -> None:
+    def receive(self, mail: Mail) -> None:
+        now_ns, _, packet = mail
+        tag = packet.tag
         # Whether it is late can only be told at the end, as a later round may yet gather it.
-        if packet.round < self.round or self._gathered.get(packet.tag, NEVER) < self.round:
-            self.arrivals.append((packet.tag, packet.round, now_ns, packet.ledger))
-        if self.listeners:
-            for tags, listener in self.listeners:
-                if tags is None or packet.tag in tags:
+        if packet.round < self.round or self.gathered.get(tag, NEVER) < self.round:
+            self.arrivals.append((tag, packet.round, now_ns, packet.ledger))
+        for tags, listener in self.listeners:
+            if tags is None or tag in tags:
+                try:
                     listener(packet)
+                except USER_ERRORS as error:
+                    raise self.blame(error) from error
         mailbox = self.mailbox
-        mailbox.put(packet, now_ns)
-        if mailbox.waits:
-            mailbox.wake(packet)
+        queue = mailbox.queues[tag]
+        queue.append(mail)
+        if len(queue) >= mailbox.alarm:
+            mailbox.notice(mail)
 
-    def note_gather(self, tag: Tag) -> None:
-        round = self.round
-        if self._gathered.get(tag, round) != round:
-            self._regathered.add(tag)
-        self._gathered[tag] = round
+    @abstractmethod
+    def blame(self, error: BaseException) -> Exception:
+        """What to raise for an error in this node's own code."""
+
+    def note_regather(self, tag: Tag) -> None:
+        self._regathered.add(tag)
+        self.gathered[tag] = self.round
 
     def due_ns(self, tag: Tag, sent_in: int) -> int:
         """When a message becomes late: the end of the round whose value it carries, if it is one.
 
         That is the round in which this node gathers the tag, or else the one in which it was sent.
         """
-        if tag not in self._gathered and tag != sent_in:
+        if tag not in self.gathered and tag != sent_in:
             return NEVER
-        round = sent_in if tag in self._regathered else self._gathered.get(tag, sent_in)
-        return -1 if round < self._past else self.ended_ns.get(round, NEVER)
+        round = sent_in if tag in self._regathered else self.gathered.get(tag, sent_in)
+        if round < self._past:
+            return -1
+        ago = self.round - round
+        return self.ended_ns[-ago] if 0 < ago <= len(self.ended_ns) else NEVER
 
     def count_late(self) -> None:
         for tag, sent_in, time_ns, ledger in self.arrivals:
@@ -87,6 +100,6 @@ class Endpoint:
         self.ended_ns.clear()
         self.offered.clear()
         self.mailbox.forget(before_ns)
-        self._gathered = {tag: at for tag, at in self._gathered.items() if at >= before_round}
+        self.gathered = {tag: at for tag, at in self.gathered.items() if at >= before_round}
         if self._regathered:
-            self._regathered &= self._gathered.keys()
+            self._regathered &= self.gathered.keys()

@@ -1,9 +1,9 @@
-"""What `gather` returns on the fast path."""
+"""What `gather` returns where the bodies are the round's own vectors."""
 
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
-from aggsim.simulator.base.arrays import Floats, Mask
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.topology import Label
 
 
@@ -11,12 +11,12 @@ class Gathered(MutableMapping[Label, Any]):
     """A dict from sender to vector that is only built if somebody looks into it.
 
     Most protocols pass it straight on, and the agent then reads `rows`: the receiver's own copy,
-    with a row for each of `senders`, zero where `arrived` is false. `arrived` is None if all came.
+    with a row for each of `senders`, zero where its byte in `arrived` is. That is None if all came.
     """
 
     __slots__ = ("arrived", "built", "rows", "senders")
 
-    def __init__(self, senders: tuple[Label, ...], rows: Floats, arrived: Mask | None) -> None:
+    def __init__(self, senders: tuple[Label, ...], rows: Floats, arrived: bytes | None) -> None:
         self.senders = senders
         self.rows = rows
         self.arrived = arrived
@@ -43,6 +43,9 @@ class Gathered(MutableMapping[Label, Any]):
     def __iter__(self) -> Iterator[Label]:
         return iter(self._dict())
 
+    def __reversed__(self) -> Iterator[Label]:
+        return reversed(self._dict())
+
     def __len__(self) -> int:
         return len(self._dict())
 
@@ -54,6 +57,9 @@ class Gathered(MutableMapping[Label, Any]):
 
     def __repr__(self) -> str:
         return repr(self._dict())
+
+    def popitem(self) -> tuple[Label, Any]:
+        return self._dict().popitem()
 
     def copy(self) -> dict[Label, Any]:
         return dict(self)

@@ -2,7 +2,7 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Collection, Coroutine, Generator
+from collections.abc import Coroutine, Generator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ from aggsim.simulator.bus import Bus
 from aggsim.simulator.clock import Wakeup
 from aggsim.simulator.endpoint import Endpoint
 from aggsim.simulator.journal import Activity
-from aggsim.simulator.wire.encoding import Packet
 from aggsim.simulator.wire.tags import Tag
 
 Routine = Coroutine[Any, Any, Any]
@@ -58,6 +57,11 @@ class Host(Endpoint):
     def now_ns(self) -> int:
         return self.clock.now_ns
 
+    @property
+    def rounds_are_alike(self) -> bool:
+        """Whether `begin_round` would change nothing."""
+        return self.bus.rounds_are_alike and self.wiring is self.bus.topology
+
     def begin_round(self, value: object) -> None:
         """Use this round's links. A quantizer must know which round's `value` it is given."""
         bus = self.bus
@@ -69,9 +73,9 @@ class Host(Endpoint):
 
     def end_round(self, filled: int = 0) -> None:
         """`filled` values did not come, and something else stood in for them."""
-        self.ended_ns[self.round] = self.clock.now_ns
+        self.ended_ns.append(self.clock.now_ns)
         if filled:
-            self.count_filled(filled)
+            self.bus.ledger.filled += filled
         if self.bus.journal is not None:
             self.note(f"round {self.round}", self._since_ns)
         self.round += 1
@@ -83,8 +87,8 @@ class Host(Endpoint):
         self.wiring, self.reading_out = self.bus.topology, in_stream
 
     async def compute(self, time_s: float) -> None:
-        start_ns, wakeup = self.clock.now_ns, Wakeup(self.clock)
-        wakeup.fire(to_ns(time_s * self.slowdown))
+        start_ns, wakeup = self.clock.now_ns, Wakeup()
+        wakeup.set(self.clock, start_ns + to_ns(time_s * self.slowdown))
         await wakeup
         self.note("compute", start_ns)
 
@@ -99,7 +103,7 @@ class Host(Endpoint):
         self.tasks[task] = None
         self.clock.process(self._drive(task))
 
-    def _drive(self, task: Routine) -> Generator[Wakeup, None, None]:
+    def _drive(self, task: Routine) -> Generator[Any, None, None]:
         tasks, bus = self.tasks, self.bus
         try:
             while self.alive and task in tasks:
@@ -119,7 +123,7 @@ class Host(Endpoint):
                 self.main = None
                 bus.note_activity()
         except USER_ERRORS as error:
-            raise self._blame(error) from error
+            raise self.blame(error) from error
 
     @property
     def in_main(self) -> bool:
@@ -128,7 +132,7 @@ class Host(Endpoint):
 
     @property
     def will_wake(self) -> bool:
-        return self.alive and any(wakeup is None or wakeup.fired for wakeup in self.tasks.values())
+        return self.alive and any(wakeup is None or wakeup.is_set for wakeup in self.tasks.values())
 
     def check_awaited(self) -> None:
         if self.nap is not None:
@@ -137,24 +141,16 @@ class Host(Endpoint):
                 nap.close()
                 raise ProtocolError(f'sleep was called without await\n  File "{file}", line {line}')
 
-    def listen(self, tags: Collection[Tag] | None, listener: Callable[[Packet], object]) -> None:
-        def hear(packet: Packet) -> None:
-            try:
-                listener(packet)
-            except USER_ERRORS as error:
-                raise self._blame(error) from error
-
-        self.listeners.append((tags, hear))
-
     def cut_off(self, next_round: int) -> None:
         """A tick's time is up: its main task ends, and with it every round. Other tasks go on."""
         if self.main is not None:
-            wakeup = self.tasks.pop(self.main)
-            self.mailbox.waits[:] = [w for w in self.mailbox.waits if w.wakeup is not wakeup]
+            if wakeup := self.tasks.pop(self.main):
+                self.mailbox.end(wakeup)
+                wakeup.callbacks.clear()
             with suppress(*USER_ERRORS):
                 self.main.close()
             self.main = self.awaited = None
-        self.ended_ns |= dict.fromkeys(range(self.round, next_round), self.clock.now_ns)
+        self.ended_ns += [self.clock.now_ns] * (next_round - self.round)
         self.round = next_round
 
     def stop(self) -> None:
@@ -164,7 +160,7 @@ class Host(Endpoint):
             with suppress(*USER_ERRORS):
                 task.close()
 
-    def _blame(self, error: BaseException) -> Exception:
+    def blame(self, error: BaseException) -> Exception:
         """An error that names this node, the time, and the lines of the user's own code."""
         if isinstance(error, InputError):
             return InputError(str(error))

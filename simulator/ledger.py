@@ -46,9 +46,9 @@ class Load:
         self._frames, self._payload_bytes = [0] * nodes, [0] * nodes
         self._in_bulk = np.zeros((nodes, 2), np.int64)
 
-    def count_frame(self, sender: int, payload_bytes: int) -> None:
-        self._frames[sender] += 1
-        self._payload_bytes[sender] += payload_bytes
+    def count_frame(self, sender: int, payload_bytes: int, copies: int = 1) -> None:
+        self._frames[sender] += copies
+        self._payload_bytes[sender] += copies * payload_bytes
 
     def count_frames(self, frames: Ints, payload_bytes: Ints) -> None:
         """For every node at once: so many frames, of so many bytes each."""

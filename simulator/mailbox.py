@@ -1,6 +1,6 @@
 """The messages that have reached a node and that it has not yet read."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -8,57 +8,87 @@ from aggsim.simulator.clock import Wakeup
 from aggsim.simulator.wire.encoding import Packet
 from aggsim.simulator.wire.tags import Tag, TagFamily
 
+# When a packet arrived, its rank among all arrivals, and the packet.
+Mail = tuple[int, int, Packet]
+
+# Longer than any queue.
+_UNWATCHED = 1 << 29
+# Up to so many queues, looking at each is the quickest way to find the earliest message.
+_FEW = 16
+
 
 @dataclass(slots=True, eq=False)
 class Wait:
-    """A task waits for any message under `tags`, or for one from each of the `missing` senders."""
+    """A task waits for any message under `tags`, or for one from each of some `senders`."""
 
     wakeup: Wakeup
     tags: Collection[Tag] | None
-    missing: set[int] | None
+    senders: Collection[int] = ()
     over: bool = False
 
 
 class Mailbox:
-    __slots__ = ("_queues", "_read", "_received", "waits")
+    """Whoever adds to one of its `queues` must call `notice` if that is then as long as `alarm`.
+
+    So a node that waits for ten neighbors is not troubled by the first nine.
+    """
+
+    __slots__ = ("_backlog", "_read", "alarm", "queues", "waits")
 
     def __init__(self) -> None:
         # A queue for each tag, so that a backlog under one tag does not slow down another.
-        self._queues: dict[Tag, deque[tuple[int, int, Packet]]] = {}
+        self.queues: defaultdict[Tag, deque[Mail]] = defaultdict(deque)
         self._read: set[Tag] = set()
-        self._received = 0
         self.waits: list[Wait] = []
+        self.alarm = _UNWATCHED
+        # Of many tags that were asked for at once, the messages in order. Some may have been taken.
+        self._backlog: tuple[Collection[Tag], deque[Mail]] | None = None
 
-    def put(self, packet: Packet, arrival_ns: int) -> None:
-        tag = packet.tag
-        queue = self._queues.get(tag)
-        if queue is None:
-            queue = self._queues[tag] = deque()
-        self._received += 1
-        queue.append((arrival_ns, self._received, packet))
+    def put_back(self, mail: Mail) -> None:
+        """One that arrived earlier, and that nobody is waiting for."""
+        self.queues[mail[2].tag].append(mail)
+        self._backlog = None
 
-    def wake(self, packet: Packet) -> None:
-        """Resume the tasks that were waiting for a packet that has just been put in."""
+    def begin(self, wait: Wait) -> None:
+        self.waits.append(wait)
+        if len(wait.senders) < self.alarm:
+            self.alarm = len(wait.senders)
+
+    def end(self, wakeup: object) -> None:
+        """The wait for this, if there is one."""
+        waits = self.waits
+        for wait in waits:
+            if wait.wakeup is wakeup:
+                waits.remove(wait)
+                break
+        if not (waits or self._backlog):
+            self.alarm = _UNWATCHED
+
+    def notice(self, mail: Mail) -> None:
+        """Resume the tasks that were waiting for what has just been put in."""
+        tag = mail[2].tag
+        if self._backlog and tag in self._backlog[0]:
+            self._backlog[1].append(mail)
         for wait in tuple(self.waits):
-            if wait.tags is None or packet.tag in wait.tags:
-                if wait.missing:
-                    wait.missing.discard(packet.sender)
-                if not wait.missing:
-                    wait.over = True
-                    wait.wakeup.fire_at_once()
+            is_wanted = wait.tags is None or tag in wait.tags
+            if is_wanted and (not wait.senders or self.has_all(tag, wait.senders)):
+                wait.over = True
+                wait.wakeup.ring()
 
     def take_next(self, tags: Collection[Tag] | None, reserved: Collection[Tag]) -> Packet | None:
         """The earliest message under one of `tags`, or under any tag that is not `reserved`."""
-        queues, earliest = self._queues, None
-        for tag in (
-            tags
-            if tags is not None and len(tags) < len(queues) and not isinstance(tags, TagFamily)
-            else queues
-        ):
-            if tag in queues and (tag not in reserved if tags is None else tag in tags):
-                queue = queues[tag]
-                if earliest is None or queue[0] < earliest[0]:
-                    earliest = queue
+        queues, earliest = self.queues, None
+        if tags is None:
+            among: Collection[Tag] = [tag for tag in queues if tag not in reserved]
+        elif len(tags) <= _FEW and not isinstance(tags, TagFamily):
+            among = tags
+        elif len(queues) <= _FEW and not self._backlog:
+            among = [tag for tag in queues if tag in tags]
+        else:
+            among = self._next_in_backlog(tags)
+        for tag in among:
+            if tag in queues and (earliest is None or queues[tag][0] < earliest[0]):
+                earliest = queues[tag]
         if earliest is None:
             return None
         packet = earliest.popleft()[2]
@@ -67,41 +97,56 @@ class Mailbox:
             del queues[packet.tag]
         return packet
 
+    def _next_in_backlog(self, tags: Collection[Tag]) -> list[Tag]:
+        """A sink asks for the same thousands of tags again and again. It must not look at all."""
+        queues = self.queues
+        if self._backlog is None or self._backlog[0] is not tags:
+            found = sorted(mail for tag in queues if tag in tags for mail in queues[tag])
+            self._backlog, self.alarm = (tags, deque(found)), 0
+        backlog = self._backlog[1]
+        while backlog:
+            tag = (mail := backlog.popleft())[2].tag
+            if tag in queues and queues[tag][0] is mail and tag in tags:
+                return [tag]
+        return []
+
     def forget(self, before_ns: int) -> None:
         """Discard what came before a time and is still unread."""
         self._read.clear()
-        for tag, queue in list(self._queues.items()):
+        self._backlog = None
+        for tag, queue in list(self.queues.items()):
             while queue and queue[0][0] < before_ns:
                 queue.popleft()
             if not queue:
-                del self._queues[tag]
+                del self.queues[tag]
 
     @property
     def tags(self) -> frozenset[Tag]:
         """Those that `take_next` has handed out or still could."""
-        return frozenset([*self._read, *self._queues])
+        return frozenset([*self._read, *self.queues])
 
     def has_ignored(self, tags: Collection[Tag]) -> bool:
         """Whether anything has come under one of these, and none of it was handed out."""
-        return any(tag in tags and tag not in self._read for tag in self._queues)
+        return any(tag in tags and tag not in self._read for tag in self.queues)
 
     def senders(self, tag: Tag) -> set[int]:
         """Of the unread messages under a tag."""
-        return {entry[2].sender for entry in self._queues.get(tag, ())}
+        return {mail[2].sender for mail in self.queues.get(tag, ())}
 
-    def missing(self, tag: Tag, senders: Collection[int]) -> set[int]:
-        return set(senders).difference(entry[2].sender for entry in self._queues.get(tag, ()))
+    def has_all(self, tag: Tag, senders: Collection[int]) -> bool:
+        enough = len(self.queues.get(tag, ())) >= len(senders)
+        return enough and self.senders(tag).issuperset(senders)
 
-    def take_first_of_each(self, tag: Tag, senders: Collection[int]) -> dict[int, Packet]:
-        wanted = set(senders)
-        taken: dict[int, Packet] = {}
-        rest: deque[tuple[int, int, Packet]] = deque()
-        for entry in self._queues.pop(tag, ()):
-            packet = entry[2]
-            if packet.sender in wanted and packet.sender not in taken:
-                taken[packet.sender] = packet
-            else:
-                rest.append(entry)
-        if rest:
-            self._queues[tag] = rest
+    def take_first_of_each(self, tag: Tag, senders: Collection[int]) -> list[Packet | None]:
+        """For each sender; None where nothing has come."""
+        queue = self.queues.pop(tag, ())
+        firsts = {mail[2].sender: mail[2] for mail in reversed(queue)}
+        taken = [*map(firsts.get, senders)]
+        if len(taken) - taken.count(None) < len(queue):
+            rest, wanted = self.queues[tag], set(senders)
+            for mail in queue:
+                if mail[2].sender in wanted:
+                    wanted.remove(mail[2].sender)
+                else:
+                    rest.append(mail)
         return taken

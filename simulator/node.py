@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Collection, Iterable, MutableMapping
 from functools import cached_property
+from itertools import repeat
 from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -13,7 +14,8 @@ from numpy.typing import ArrayLike
 
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import ProtocolError
-from aggsim.simulator.clock import NEVER, TIMEOUT, Wakeup
+from aggsim.simulator.clock import NEVER, Wakeup
+from aggsim.simulator.gathered import Gathered
 from aggsim.simulator.host import Host, Routine
 from aggsim.simulator.mailbox import Wait
 from aggsim.simulator.topology import Label
@@ -24,6 +26,8 @@ P = TypeVar("P")
 Tags = Tag | Iterable[Tag] | None
 
 _MOST_IDLE_GATHERS = 1000
+_TAG_TYPES = frozenset([int, str])
+_FOREVER_S = NEVER / 2e9
 
 
 class Message(NamedTuple):
@@ -41,7 +45,7 @@ class Node(Generic[P]):
     def __init__(self, host: Host, plan: P, reserved: Collection[Tag] = ()) -> None:
         self._host = host
         self._bus = host.bus
-        self._clock = host.clock
+        self._clock, self._boards = host.clock, host.bus.boards
         self._labels = host.wiring.labels
         self._reserved, self._moves = reserved, host.bus.topology.moves
         self.id = self._labels[host.index]
@@ -52,6 +56,9 @@ class Node(Generic[P]):
         self._idle: tuple[tuple[int, int], list[Tag]] | None = None
         # When it last waited for less than a nanosecond, and how often in a row.
         self._remainders = 0, 0
+        # The tags of its latest `recv`. A plan's are many, and come again and again.
+        self._asked: Collection[Tag] | None = None
+        self._links: dict[Label, dict[int, int]] = {}
 
     def _begin_tick(self) -> None:
         self.patience = None
@@ -73,13 +80,14 @@ class Node(Generic[P]):
     @property
     def out_neighbors(self) -> tuple[Label, ...]:
         """Who hears it in this round."""
-        return tuple([self._labels[node] for node in self._host.wiring.outward[self._host.index]])
+        return tuple(map(self._labels.__getitem__, self._host.wiring.outward[self._host.index]))
 
     def send(self, to: Label, tag: Tag, body: Any) -> None:
         """Send over any link of this node, whether or not this round uses it."""
-        host, links = self._host, self._link_to(to)
-        if host.alive:
-            self._bus.send(host, tag if type(tag) is int else _tag(tag), body, links, True)
+        links = self._links.get(to) or self._links.setdefault(to, self._link_to(to))
+        if self._host.alive:
+            tag = tag if type(tag) in _TAG_TYPES else _tag(tag)
+            self._bus.send(self._host, tag, body, links, True)
 
     def _link_to(self, to: Label) -> dict[int, int]:
         topology = self._bus.topology
@@ -91,8 +99,16 @@ class Node(Generic[P]):
 
     def broadcast(self, tag: Tag, body: Any) -> None:
         """Send to all of `out_neighbors`."""
-        if self._host.alive:
-            self._bus.broadcast(self._host, tag if type(tag) is int else _tag(tag), body)
+        host = self._host
+        if type(tag) is not int:
+            tag = _tag(tag)
+        if not host.alive:
+            return
+        board = self._boards.get(tag)
+        if board is None or board.wiring is not host.wiring or tag != host.round:
+            board = self._bus.board(tag, host.wiring) if tag == host.round else None
+        if board is None or not board.foresee(host, body):
+            self._bus.send(host, tag, body, host.wiring.outward[host.index], False, board)
 
     def as_received(self, value: ArrayLike) -> Floats:
         """What a neighbor would get for an array of floats sent now, after the codec."""
@@ -104,29 +120,43 @@ class Node(Generic[P]):
 
     async def gather(self, tag: Tag, timeout: float | None = None) -> MutableMapping[Label, Any]:
         """The first body under `tag` from each in-neighbor, once all have come or time is up."""
-        host, wiring, moves = self._host, self._host.wiring, self._moves
-        tag = tag if type(tag) is int else _tag(tag)
-        deadline_ns = NEVER if timeout is None else self._deadline_ns(timeout)
-        if timeout is None or self.patience is None:
-            self.patience = math.inf if timeout is None else timeout
-        host.note_gather(tag)
-        senders = wiring.inward[host.index][0]
-        if not (senders or moves):
+        host, moves = self._host, self._moves
+        if type(tag) is not int:
+            tag = _tag(tag)
+        if timeout is None:
+            deadline_ns, self.patience = NEVER, math.inf
+        else:
+            deadline_ns = self._deadline_ns(timeout)
+            if self.patience is None:
+                self.patience = timeout
+        wiring, round = host.wiring, host.round
+        if host.gathered.setdefault(tag, round) != round:
+            host.note_regather(tag)
+        if not (wiring.in_labels[host.index] or moves):
             return await self._gather_nothing(tag, deadline_ns)
-        board = self._bus.board(tag, wiring)
+        board, must_wait = self._boards.get(tag), True
+        if board is None or board.wiring is not wiring:
+            board = self._bus.board(tag, wiring)
         if board is not None:
-            wakeup = board.wait(host.index, deadline_ns, not moves)
-            if wakeup is None:
-                self._bus.leave_fast_path((tag,))
-            else:
-                host.awaited, round = tag, host.round
+            if (wakeup := board.wait(host.index, deadline_ns)) is not None:
+                host.awaited = tag
                 await wakeup
                 host.awaited = None
-                if host.round != round:  # a task on the side, whose messages may have been late
-                    self._bus.leave_fast_path((tag,))
-                if board.open:
-                    return board.take_heard(host.index) if moves else board.take(host.index)
-        return await self._gather_mail(tag, senders, deadline_ns)
+                # A task on the side may have outlasted its round, and its messages come late.
+                if board.open and host.round == round:
+                    return board.take(host.index)
+                host.mailbox.end(wakeup)
+                must_wait = self._bus.foresees
+            self._bus.leave_fast_path((tag,))
+        if moves:
+            if must_wait:
+                await self._wait((), deadline_ns)
+            senders = sorted(host.mailbox.senders(tag))
+            return self._take(tag, senders, tuple([self._labels[node] for node in senders]))
+        senders = wiring.inward[host.index][0]
+        if must_wait and not host.mailbox.has_all(tag, senders):
+            await self._wait((tag,), deadline_ns, senders)
+        return self._take(tag, senders, wiring.in_labels[host.index])
 
     async def _gather_nothing(self, tag: Tag, deadline_ns: int) -> dict[Label, Any]:
         """With no in-neighbor all have come at once. A loop of that would spin, so it waits."""
@@ -134,24 +164,24 @@ class Node(Generic[P]):
         instant = self._clock.now_ns, host.round
         tags = self._idle[1] if self._idle and self._idle[0] == instant else []
         if len(tags) >= _MOST_IDLE_GATHERS or (tag in tags and not host.in_main):
-            await self._wait((), None, deadline_ns)
+            await self._wait((), deadline_ns)
         else:
             tags.append(tag)
         self._idle = (self._clock.now_ns, host.round), tags
         return {}
 
-    async def _gather_mail(
-        self, tag: Tag, senders: list[int], deadline_ns: int
-    ) -> dict[Label, Any]:
-        mailbox = self._host.mailbox
-        while missing := mailbox.missing(tag, senders):
-            if not await self._wait((tag,), missing, deadline_ns):
-                break
-        return self._take(tag, senders)
-
-    def _take(self, tag: Tag, senders: list[int]) -> dict[Label, Any]:
-        taken = self._host.mailbox.take_first_of_each(tag, senders)
-        return {self._labels[sender]: taken[sender].body() for sender in senders if sender in taken}
+    def _take(
+        self, tag: Tag, senders: list[int], labels: tuple[Label, ...]
+    ) -> MutableMapping[Label, Any]:
+        packets = self._host.mailbox.take_first_of_each(tag, senders)
+        arrays = [packet.array for packet in packets if packet]
+        if not (arrays and _are_alike(arrays)):
+            return {label: p.body() for label, p in zip(labels, packets, strict=True) if p}
+        if len(arrays) == len(packets):
+            return Gathered(labels, np.array(arrays, np.float64), None)
+        blank = np.zeros_like(arrays[0])
+        rows = np.array([packet.array if packet else blank for packet in packets], np.float64)
+        return Gathered(labels, rows, bytes(map(bool, packets)))
 
     async def recv(self, tags: Tags = None, timeout: float | None = None) -> Message | None:
         """The next message under one of `tags`, or under any tag. None when the time is up.
@@ -159,10 +189,12 @@ class Node(Generic[P]):
         The readout's messages must be asked for by tag, so that no round can swallow one.
         """
         wanted = (tags,) if type(tags) is int else _tags(tags)
-        self._bus.leave_fast_path(wanted)
+        if wanted is None or wanted is not self._asked:
+            self._bus.leave_fast_path(wanted)
+            self._asked = wanted
         deadline_ns = NEVER if timeout is None else self._deadline_ns(timeout)
         while (packet := self._host.mailbox.take_next(wanted, self._reserved)) is None:
-            if not await self._wait(wanted, None, deadline_ns):
+            if not await self._wait(wanted, deadline_ns):
                 return None
         return self._open(packet)
 
@@ -177,7 +209,12 @@ class Node(Generic[P]):
             # Copied from the plan once, they must hold for the ticks to come.
             families = [EveryTick(lasting), wanted.keys() - lasting]
         for family in families:
-            self._host.listen(family, lambda packet: listener(self._open(packet)))
+            self._host.listeners.append((family, lambda packet: listener(self._open(packet))))
+
+    def _overhear(self, listener: Callable[[Packet], object], tags: TagFamily | None) -> None:
+        """`listen`, for a listener that needs no body. `_meet` tells it who sent a packet."""
+        self._bus.leave_fast_path(tags)
+        self._host.listeners.append((tags, listener))
 
     def sleep(self, seconds: float) -> Routine:
         # A sleep that nobody awaits would quietly take no time, so the host checks that one does.
@@ -187,8 +224,8 @@ class Node(Generic[P]):
         return nap
 
     async def _sleep(self, seconds: float) -> None:
-        wakeup = Wakeup(self._clock)
-        wakeup.fire(self._deadline_ns(seconds) - self._clock.now_ns)
+        wakeup = Wakeup()
+        wakeup.set(self._clock, self._deadline_ns(seconds))
         await wakeup
 
     def radio_off(self) -> None:
@@ -217,27 +254,27 @@ class Node(Generic[P]):
             self._bus.count(name, amount)
 
     async def _wait(
-        self, tags: Collection[Tag] | None, missing: set[int] | None, deadline_ns: int
+        self, tags: Collection[Tag] | None, deadline_ns: int, senders: Collection[int] = ()
     ) -> bool:
         """False if the time ran out first."""
-        wait = Wait(Wakeup(self._clock), tags, missing)
+        wait = Wait(Wakeup(), tags, senders)
         if deadline_ns < NEVER:
-            wait.wakeup.fire(deadline_ns - self._clock.now_ns, TIMEOUT)
-        waits = self._host.mailbox.waits
-        waits.append(wait)
+            wait.wakeup.set_timeout(self._clock, deadline_ns)
+        self._host.mailbox.begin(wait)
         await wait.wakeup
-        waits.remove(wait)
+        self._host.mailbox.end(wait.wakeup)
         return wait.over
 
     def _deadline_ns(self, seconds: float) -> int:
-        if math.isnan(seconds):
-            raise ProtocolError("a duration cannot be NaN")
-        if seconds >= NEVER / 2e9:
-            return NEVER
-        if 0 < seconds <= 0.5e-9:
-            return self._after_remainder()
         now_ns = self._clock.now_ns
-        deadline_ns = now_ns + round(max(seconds, 0) * 1e9)
+        if 0.5e-9 < seconds < _FOREVER_S:
+            deadline_ns = now_ns + round(seconds * 1e9)
+        elif seconds <= 0:
+            deadline_ns = now_ns
+        elif math.isnan(seconds):
+            raise ProtocolError("a duration cannot be NaN")
+        else:
+            return NEVER if seconds > 1 else self._after_remainder()
         # Some days into a stream, seconds as floats are off by nanoseconds. That must not decide
         # whether a message that comes exactly at a deadline counts.
         if (blur_ns := now_ns >> 50) and abs(round(deadline_ns, -3) - deadline_ns) <= blur_ns:
@@ -255,7 +292,16 @@ class Node(Generic[P]):
         return now_ns + (waits == len(self._bus.topology.inward[self._host.index][0]) + 8)
 
     def _open(self, packet: Packet) -> Message:
-        return Message(self._labels[packet.sender], packet.tag, packet.body())
+        return Message(self._meet(packet), packet.tag, packet.body())
+
+    def _meet(self, packet: Packet) -> Label:
+        return self._labels[packet.sender]
+
+
+def _are_alike(arrays: list[Any]) -> bool:
+    """Whether they are all vectors of one length."""
+    shapes = {*map(getattr, arrays, repeat("shape"), repeat(()))}
+    return len(shapes) == 1 and len(*shapes) == 1
 
 
 def _tag(tag: object) -> Tag:

@@ -6,7 +6,7 @@ from typing import Any
 from aggsim.simulator.base.errors import ProtocolError
 from aggsim.simulator.gathered import Gathered
 from aggsim.simulator.host import Host
-from aggsim.simulator.node import Message, Node, P
+from aggsim.simulator.node import Node, P
 from aggsim.simulator.topology import Label
 from aggsim.simulator.wire.encoding import Packet
 from aggsim.simulator.wire.tags import Tag
@@ -26,6 +26,7 @@ class Roaming(Node[P]):
     def _begin_tick(self) -> None:
         super()._begin_tick()
         self._met, self._met_before = set(), self._met
+        self._links.clear()  # or it would come to hold every node that it ever met
 
     @property
     def in_neighbors(self) -> tuple[Label, ...]:
@@ -45,19 +46,15 @@ class Roaming(Node[P]):
         self._met.update(_senders(heard))
         return heard
 
-    async def _gather_mail(
-        self, tag: Tag, senders: list[int], deadline_ns: int
-    ) -> dict[Label, Any]:
-        await self._wait((), None, deadline_ns)
-        return self._take(tag, sorted(self._host.mailbox.senders(tag)))
+    def _take(
+        self, tag: Tag, senders: list[int], labels: tuple[Label, ...]
+    ) -> MutableMapping[Label, Any]:
+        self._met.update(labels)
+        return super()._take(tag, senders, labels)
 
-    def _take(self, tag: Tag, senders: list[int]) -> dict[Label, Any]:
-        self._met.update(heard := super()._take(tag, senders))
-        return heard
-
-    def _open(self, packet: Packet) -> Message:
-        self._met.add(self._labels[packet.sender])
-        return super()._open(packet)
+    def _meet(self, packet: Packet) -> Label:
+        self._met.add(sender := super()._meet(packet))
+        return sender
 
     def _link_to(self, to: Label) -> dict[int, int]:
         """Whether the other is in range shows only when the message leaves."""
@@ -93,7 +90,7 @@ class UsingLate(Node[P]):
         if not late:
             return heard
         self.count("used_late", len(late))
-        return {**heard, **self._take(earlier, late)}
+        return {**heard, **self._take(earlier, late, tuple([self._labels[n] for n in late]))}
 
 
 class _Both(UsingLate[P], Roaming[P]):
@@ -107,5 +104,5 @@ def node_kind(moves: bool, uses_late: bool) -> type[Node[Any]]:
 
 
 def _senders(heard: MutableMapping[Label, Any]) -> Iterable[Label]:
-    """Without making a dict of what came by the fast path, if that can be avoided."""
+    """Without making a dict of what came, if that can be avoided."""
     return heard.senders if type(heard) is Gathered and heard.arrived is None else heard

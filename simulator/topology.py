@@ -1,7 +1,8 @@
 """Who can talk to whom."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import TypeAlias
 
 import numpy as np
@@ -44,6 +45,14 @@ class Wiring:
         return [(self.senders[span].tolist(), self.senders[span], span) for span in spans]
 
     @cached_property
+    def in_pickers(self) -> list[Callable[[list[int]], Sequence[int]]]:
+        """For each node, what picks its senders' entries from a list by node, in one call."""
+        return [
+            itemgetter(*senders) if len(senders) > 1 else itemgetter(_only(senders))
+            for senders, _, _ in self.inward
+        ]
+
+    @cached_property
     def in_labels(self) -> list[tuple[Label, ...]]:
         """For each node, its senders as protocols know them."""
         return [tuple([self.labels[node] for node in senders]) for senders, _, _ in self.inward]
@@ -56,6 +65,10 @@ class Wiring:
         for sender, receiver, link in zip(*columns, strict=True):
             table[sender][receiver] = link
         return table
+
+
+def _only(senders: list[int]) -> slice:
+    return slice(senders[0], senders[0] + 1) if senders else slice(0)
 
 
 class Topology(Wiring):

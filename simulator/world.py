@@ -166,7 +166,8 @@ class World(ABC):
         for wait in host.mailbox.waits:
             if wait.wakeup is wakeup:
                 tags = None if wait.tags is None else list(wait.tags)
-                senders = sorted(wait.missing or ())
+                heard = host.mailbox.senders(tags[0]) if tags and wait.senders else ()
+                senders = [sender for sender in wait.senders if sender not in heard]
                 return Stuck(host.round, host.index, senders, tags, host.mailbox.tags)
         if host.awaited is not None:
             board = self._bus.board(host.awaited, host.wiring)

@@ -54,6 +54,8 @@ class Briefing:
     takes_mean: bool
 
 
+# The places of a round that uses every link.
+ALL = slice(None)
 _NOBODY = Neighbors((), np.zeros(0), slice(0))
 
 
@@ -96,10 +98,10 @@ def briefings(deployment: Deployment, model: Model) -> list[Briefing]:
 
 def _neighbors(round: RoundLinks, topology: Topology) -> list[Neighbors]:
     """By node."""
-    wiring, every = round.wiring, slice(None)
+    wiring = round.wiring
     places = wiring.links - topology.starts[wiring.receivers]
     return [
-        Neighbors(labels, round.weights[span], every if wiring is topology else places[span])
+        Neighbors(labels, round.weights[span], ALL if wiring is topology else places[span])
         if labels
         else _NOBODY
         for labels, (_, _, span) in zip(wiring.in_labels, wiring.inward, strict=True)

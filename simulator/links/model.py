@@ -1,6 +1,6 @@
 """How a link delays, loses and duplicates. Both engines and every medium use these definitions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,11 @@ def delay_ns(latency_ns: Any, jitter_ns: int, multiple: Any) -> Any:
     return latency_ns + np.int64(jitter_ns * multiple)
 
 
+def _shared(values: Floats | Ints) -> Any:
+    """The value that they all have, if there is one."""
+    return values.item(0) if len(values) and (values == values[0]).all() else None
+
+
 class LinkModel:
     """Every link's parameters: the scenario's, or the graph's own where it has them.
 
@@ -47,7 +52,7 @@ class LinkModel:
             own, trace = {}, None
         if trace is None and settings.replay != ReplaySettings():
             raise InputError("network.replay: needs a K7 trace as the graph, with from_graph on")
-        if "bandwidth" in own and settings.has_one_rate:
+        if "bandwidth" in own and settings.is_broadcast:
             raise InputError(
                 "the graph gives its links a bandwidth, but a radio has one rate for all; "
                 "set network.from_graph = false, or take the attribute out"
@@ -62,6 +67,8 @@ class LinkModel:
         self.bandwidth = self._per_link("bandwidth", own, count)
         self.replay = None if trace is None else Replay(trace, settings.replay, topology)
         self.lossy = bool(self.loss.any())
+        self.one_delay_ns = None if self.jitter_ns else _shared(self.latency_ns)
+        self.one_bandwidth = _shared(self.bandwidth)
         self.instant = not (self.latency_ns.any() or self.jitter_ns or settings.duplicate)
         if (
             settings.burst is not None
@@ -116,17 +123,25 @@ class Links:
         self._ratios = None if model.replay is None else model.replay.ratios(self._moment_s)
         self._by_channel: Floats | None = None
         self._bursts: dict[int, tuple[int, bool]] = {}
-        self._first_delays: dict[Tag, list[int] | int] = {}
         self._latency_ns: Ints = np.broadcast_to(model.latency_ns, model.numbers)
         self._loss: Floats = np.broadcast_to(model.loss, model.numbers)
         self.bandwidth: Floats = np.broadcast_to(model.bandwidth, model.numbers)
-        self._in_blocks, self.instant = model.numbers == len(model.loss), model.instant
+        # Whether a frame's receivers have it within the event in which it ends.
+        self.instant = model.instant and model.settings.is_broadcast
+        self.jitters = model.jitter_ns > 0
+        # The delay that all messages share, if they do.
+        self.one_delay_ns = model.one_delay_ns
+        self.one_bandwidth = model.one_bandwidth
+        # Links that move have a number for every pair of nodes, and most are never used.
+        self.count = model.numbers if model.numbers == len(model.loss) else None
+        self._losses = draws.lots(self.count, self._is_lost)
+        self._delays_ns = draws.lots(self.count, self._delay_ns)
         self.duplicating = model.settings.duplicate > 0
         self.lossy = model.lossy or model.replay is not None
+        self._is_memoryless = model.settings.burst is None and model.replay is None
 
     def begin_tick(self, now_ns: int) -> None:
         """Bursts go on, and a replayed trace keeps up with the clock."""
-        self._first_delays.clear()
         if (replay := self._model.replay) is not None:
             self._moment_s, self._by_channel = self._start_s + now_ns / 1e9, None
             self._ratios = replay.ratios(self._moment_s)
@@ -135,13 +150,13 @@ class Links:
         self, link: int, tag: Tag, nth: int, part: int | str = 0, channel: int | None = None
     ) -> bool:
         """`part` tells a message's frames apart. With no `channel`, they hop evenly over all."""
+        if self._is_memoryless and not part:
+            return self._losses["loss", tag, nth][link]
         model, suffix = self._model, f" {part}" if part else ""
         if model.settings.burst is not None:
             lost = self._step_burst(link, model.settings.burst)
         else:
-            lost = (
-                model.lossy and self._draws.one("loss" + suffix, link, tag, nth) < self._loss[link]
-            )
+            lost = model.lossy and self._losses["loss" + suffix, tag, nth][link]
         if lost or self._ratios is None or model.replay is None:
             return lost
         ratio = self._ratios[link]
@@ -151,37 +166,31 @@ class Links:
             ratio = self._by_channel[link, channel]
         return self._draws.one("replay" + suffix, link, tag, nth) >= ratio
 
-    def delay_ns(self, link: int, tag: Tag, nth: int, purpose: str = "delay") -> int:
-        model = self._model
-        if not model.jitter_ns:
-            return self._latency_ns.item(link)
-        if nth == 0 and purpose == "delay" and self._in_blocks:
-            # Once a tag has been drawn for on enough links, draw for all of them in one block.
-            known = self._first_delays.get(tag, 0)
-            if isinstance(known, list):
-                return known[link]
-            count = len(model.latency_ns)
-            plenty = known > 8 + count // 100
-            self._first_delays[tag] = (
-                self.first_delays_ns(np.arange(count), tag).tolist() if plenty else known + 1
-            )
-        multiple = model.jitter_multiple(self._draws.one(purpose, link, tag, nth))
-        return int(delay_ns(self._latency_ns[link], model.jitter_ns, multiple))
+    def delays_ns(self, tag: Tag, nth: int, purpose: str = "delay") -> Sequence[int]:
+        """By link."""
+        if self._model.jitter_ns:
+            return self._delays_ns[purpose, tag, nth]
+        return self._latency_ns.data
 
     def duplicates(self, link: int, tag: Tag, nth: int) -> bool:
         return self._draws.one("duplicate", link, tag, nth) < self._model.settings.duplicate
 
     def first_losses(self, links: Ints, tag: Tag) -> Mask:
         """`loses` for the first use of a tag on many links, where there is no burst or replay."""
-        return self._draws.block("loss", links, tag) < self._loss[links]
+        return self._is_lost(self._draws.block("loss", links, tag), links)
 
     def first_delays_ns(self, links: Ints, tag: Tag) -> Ints:
-        """`delay_ns` for the first use of a tag on many links."""
-        model = self._model
-        if not model.jitter_ns:
+        """`delays_ns` for the first use of a tag, on some links."""
+        if not self._model.jitter_ns:
             return self._latency_ns[links]
-        multiples = model.jitter_multiple(self._draws.block("delay", links, tag))
-        return delay_ns(self._latency_ns[links], model.jitter_ns, multiples)
+        return self._delay_ns(self._draws.block("delay", links, tag), links)
+
+    def _is_lost(self, draw: Any, link: Any) -> Any:
+        return draw < self._loss[link]
+
+    def _delay_ns(self, draw: Any, link: Any) -> Any:
+        model = self._model
+        return delay_ns(self._latency_ns[link], model.jitter_ns, model.jitter_multiple(draw))
 
     def _step_burst(self, link: int, burst: float) -> bool:
         """A Gilbert-Elliott chain that steps once a frame and loses every frame while bad."""

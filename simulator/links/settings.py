@@ -15,8 +15,8 @@ class ReplaySettings(Settings):
 
 
 class LinkSettings(Settings):
-    # Whether all links have to share the one `bandwidth`.
-    has_one_rate: ClassVar[bool] = False
+    # Whether one frame serves all of a sender's links, which so have to share the one `bandwidth`.
+    is_broadcast: ClassVar[bool] = False
 
     latency: Duration = 0.001
     jitter: Duration = 0.0

@@ -43,6 +43,9 @@ class Port(Protocol):
     def use(self, scope: str, tag: Tag, place: int) -> int:
         """Note a use of a tag on a link or at a node, and return its `nth`."""
 
+    def use_links(self, packet: Packet, links: dict[int, int]) -> int | None:
+        """`use` on some links of a sender. None, and nothing noted, if their `nth` may differ."""
+
     def note_activity(self) -> None:
         """Something has happened, though it may have reached nobody."""
 
@@ -50,11 +53,11 @@ class Port(Protocol):
 
     def drop(self, packet: Packet, receiver: int, cause: str) -> None: ...
 
-    def land(self, packet: Packet, receiver: int, link: int, nth: int) -> None:
-        """A message has crossed the medium, and now has the link's latency ahead of it."""
+    def land(self, packet: Packet, links: dict[int, int], nth: int) -> None:
+        """A frame has crossed the medium to some receivers, and has their links' latency ahead.
 
-    def land_all(self, packet: Packet, links: dict[int, int], nth: int) -> None:
-        """`land` for each receiver of a frame, without an event apiece where nothing delays it."""
+        If there is none on a shared medium, they have it, and may act, before this returns.
+        """
 
 
 class Spent(NamedTuple):
@@ -71,7 +74,10 @@ class Medium(ABC):
 
     @abstractmethod
     def transmit(self, packet: Packet, links: dict[int, int]) -> None:
-        """Carry a packet to each receiver in `links`, a mapping from receiver to link."""
+        """Carry a packet to each receiver in `links`, a mapping from receiver to link.
+
+        Neither the medium nor the port may change such a mapping.
+        """
 
     @abstractmethod
     def crash(self, node: int) -> None:

@@ -57,7 +57,7 @@ class SocketBus(Bus):
     def busy(self) -> bool:
         return self._held > 0 or super().busy
 
-    def _fly(self, packet: Packet, receiver: int, link: int, delay_ns: int) -> None:
+    def _fly(self, packet: Packet, links: dict[int, int], delay_ns: int) -> None:
         """A link's delay runs from the real moment of sending, so a node's own time counts.
 
         The datagram goes halfway through it, and its receiver holds it for the rest. So the work
@@ -66,9 +66,10 @@ class SocketBus(Bus):
         now_ns = self.clock.now_ns
         if self._leaving is not packet:  # a broadcast leaves at one moment
             self._leaving, self._left_ns = packet, max(now_ns, self.clock.real_ns)
-        self._on_the_way += 1
+        self._on_the_way += len(links)
         wait_ns, due_ns = self._left_ns - now_ns + delay_ns // 2, self._left_ns + delay_ns
-        self.clock.call(wait_ns, DELIVERY, self._hand_over, packet, self._numbers[receiver], due_ns)
+        for neighbor in map(self._numbers.__getitem__, links):
+            self.clock.call(wait_ns, DELIVERY, self._hand_over, packet, neighbor, due_ns)
 
     def _hand_over(self, packet: Packet, neighbor: int, due_ns: int) -> None:
         self._on_the_way -= 1
@@ -95,4 +96,4 @@ class SocketBus(Bus):
 
     def _hand_in(self, packet: Packet) -> None:
         self._held -= 1
-        self._arrive(packet, self.own, self.topology.outward[packet.sender][self.own], 0)
+        self._arrive(packet, {self.own: self.topology.outward[packet.sender][self.own]}, 0)

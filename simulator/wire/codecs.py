@@ -30,6 +30,7 @@ class FloatCodec(Codec):
     def __init__(self, bits: int) -> None:
         self.bits = bits
         self._dtype = np.dtype(f"<f{bits // 8}")
+        self.plain_type = None if bits == 16 else self._dtype
 
     def encode(self, values: Floats, span: Span) -> bytes:
         return self.narrowed(values).tobytes()

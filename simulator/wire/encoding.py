@@ -6,6 +6,7 @@ type code, so that one float32 under a small integer tag takes 8 bytes in all.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import msgpack
@@ -25,7 +26,7 @@ _LONGEST_VECTOR = 125  # type codes up to this one are the length of a float vec
 _FLOATS = 126  # any other float array: [shape, span number or nil, coded bytes]
 _EXACT = 127  # an array of integers or booleans: [shape, dtype, bytes]
 
-_FLOAT64 = np.dtype(np.float64)
+FLOAT64 = np.dtype(np.float64)
 
 
 class Wire:
@@ -53,8 +54,11 @@ class Wire:
         self.readout_tags = readout_tags
         self._return_tags, self._cycle = return_tags, cycle
         self.needs_span = not isinstance(codec, FloatCodec)
-        self._frames: dict[tuple[int, int, int], bytes] = {}
-        self._latest: tuple[bytes, int, tuple[bytes, Floats | None]] = b"", -1, (b"", None)
+        self._frames: dict[tuple[Tag, int, int], bytes] = {}
+        self._narrowed = codec.narrowed if type(codec) is FloatCodec else None
+        # The type that it casts floats to, if that is all that it does.
+        self.plain_type = codec.plain_type if type(codec) is FloatCodec else None
+        self._latest: tuple[object, bytes, Floats] = None, b"", np.zeros(0)
 
     def vector(
         self, tag: Tag, body: Any, round: int | None, offered: Offered = _NOTHING
@@ -64,31 +68,35 @@ class Wire:
         All such messages of one size begin with the same bytes, so msgpack frames only the first.
         The vector is shared and may be narrow: a protocol must get a float64 copy.
         """
+        if body is None:  # as an acknowledgment's is
+            return _bare(tag)
         if not (
             type(body) is np.ndarray
-            and body.dtype is _FLOAT64
+            and tag == (offered[id(body)][0] if offered and id(body) in offered else round)
+            and body.dtype is FLOAT64
             and body.ndim == 1
-            and type(tag) is int
-            and tag == (offered[id(body)][0] if id(body) in offered else round)
         ):
             return self.encode(tag, body, round, offered), None
-        raw = body.tobytes()
-        # A protocol that sends one value to each neighbor in turn need not pay for each.
-        if raw != self._latest[0] or tag != self._latest[1]:
-            codec, count = self.codec, len(body)
-            if type(codec) is FloatCodec:
-                vector = codec.narrowed(body)
-                data = vector.tobytes()
-            else:
-                number = self._span_number(tag)
-                data = codec.encode(body.copy(), self.spans[number])
-                vector = self._floats(data, count, number)
-            frame = self._frames.get((tag, count, len(data)))
-            if frame is None:
-                payload = self.encode(tag, body, round, offered)
-                frame = self._frames[tag, count, len(data)] = payload[: len(payload) - len(data)]
-            self._latest = raw, tag, (frame + data, vector)
-        return self._latest[2]
+        if self._narrowed is not None:
+            vector = self._narrowed(body)
+            data = vector.tobytes()
+        else:
+            data, vector = self._coded(body, tag)
+        try:
+            return self._frames[tag, len(body), len(data)] + data, vector
+        except KeyError:
+            pass
+        payload = self.encode(tag, body, round, offered)
+        frame = self._frames[tag, len(body), len(data)] = payload[: len(payload) - len(data)]
+        return frame + data, vector
+
+    def _coded(self, body: Floats, tag: Tag) -> tuple[bytes, Floats]:
+        """A protocol that sends one value to each neighbor in turn need not pay for each."""
+        if (key := (body.tobytes(), tag)) != self._latest[0]:
+            number = self._span_number(tag)
+            data = self.codec.encode(body.copy(), self.spans[number])
+            self._latest = key, data, self._floats(data, len(body), number)
+        return self._latest[1:]
 
     def as_received(self, array: Floats, round: int | None) -> Floats:
         """What the codec makes of an array that is sent in a round."""
@@ -190,7 +198,8 @@ class Packet:
     sent_ns: int
     # That of the tick in which it was sent, where its fate is counted whenever it comes.
     ledger: Ledger
-    _array: Any = None
+    # The body, if it is known to be an array of floats. It is shared, and may be narrow.
+    array: Any = None
     # Whether it was sent to one neighbor, which a MAC may acknowledge, and not broadcast.
     addressed: bool = False
 
@@ -203,17 +212,22 @@ class Packet:
             tag, body = wire.read(payload)
         except Exception:  # a codec of the user's may raise anything
             return None
-        is_floats = type(body) is np.ndarray and body.dtype is _FLOAT64
+        is_floats = type(body) is np.ndarray and body.dtype is FLOAT64
         return cls(wire, sender, tag, payload, round, now_ns, ledger, body if is_floats else None)
 
     def body(self) -> Any:
         """A private copy of the body. A float array is decoded once and then copied."""
-        if self._array is None:
+        if self.array is None:
             body = self._wire.decode(self.payload)
-            if type(body) is not np.ndarray or body.dtype is not _FLOAT64:
+            if type(body) is not np.ndarray or body.dtype is not FLOAT64:
                 return body
-            self._array = body
-        return self._array.astype(_FLOAT64)
+            self.array = body
+        return self.array.astype(FLOAT64)
+
+
+@lru_cache(maxsize=256)
+def _bare(tag: Tag) -> tuple[bytes, None]:
+    return msgpack.packb([tag, None]), None
 
 
 def _array(code: int, shape: tuple[int, ...], detail: object, data: bytes) -> msgpack.ExtType:

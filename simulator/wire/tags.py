@@ -41,8 +41,11 @@ class TagFamily(frozenset[Tag]):
 class Prefixes(TagFamily):
     """The tags that begin with one of these."""
 
+    def __init__(self, prefixes: Iterable[str]) -> None:
+        self._prefixes = tuple(map(str, self))
+
     def __contains__(self, tag: object) -> bool:
-        return isinstance(tag, str) and any(tag.startswith(str(prefix)) for prefix in self)
+        return isinstance(tag, str) and tag.startswith(self._prefixes)
 
 
 class EveryTick(TagFamily):

@@ -6,9 +6,10 @@ other frames overlap it. Frames that begin meanwhile are lost to that receiver.
 """
 
 import math
-from collections.abc import Container
-from dataclasses import dataclass, field
+from collections.abc import Collection, Set
+from dataclasses import dataclass
 from functools import cache
+from itertools import compress
 
 import numpy as np
 
@@ -29,6 +30,10 @@ def damage_among(interferers: int) -> float:
     return -math.log1p(-bit_error_rate(1 / interferers))
 
 
+Harm = tuple[float, str]
+UNHARMED: Harm = 0.0, ""
+
+
 @dataclass(slots=True, eq=False)
 class Frame:
     sender: int
@@ -37,96 +42,128 @@ class Frame:
     # The sender's neighbors as it begins, with their links. They may move before it ends.
     audience: dict[int, int]
     # Why a node that can hear it is not receiving it.
-    missed: dict[int, str] = field(default_factory=dict)
+    missed: dict[int, str]
+    # Where it has been damaged: minus the log of its chance to survive, and what to call its loss.
+    harms: dict[int, Harm]
 
 
 class Channel:
-    def __init__(
-        self, nodes: int, bandwidth: float, down: Container[int], asleep: Container[int]
-    ) -> None:
+    """Most receivers hear one frame at a time, and all of it. Those are dealt with as a set."""
+
+    def __init__(self, nodes: int, bandwidth: float, down: Set[int], asleep: Set[int]) -> None:
         self._bandwidth, self._down, self._asleep = bandwidth, down, asleep
         self._on_air: dict[int, Frame] = {}
-        # Per node: how many frames it can hear, the one that it is locked on, the damage done
-        # to that frame (minus the log of its chance to survive), and when that was last added up.
-        self._audible = [0] * nodes
-        self._locked: list[Frame | None] = [None] * nodes
-        self._damage = [0.0] * nodes
-        self._assessed_ns = [0] * nodes
-        # Per node: when the last frame that it can hear ends, and when it is listening again.
-        self._quiet_ns = [0] * nodes
+        # The nodes that can hear a frame now, and those that may not be listening yet.
+        self._hearing: set[int] = set()
+        self._turning: set[int] = set()
+        # The frame that each is locked on. It is left there if it ends without trouble.
+        self._locked: dict[int, Frame | None] = dict.fromkeys(range(nodes))
+        # For those that are not just locked on the only one: how many they can hear, when the harm
+        # to their own was last added up, and when one last ended.
+        self._troubled: dict[int, int] = {}
+        self._assessed_ns, self._quiet_ns = [0] * nodes, [0] * nodes
         self.listening_ns = [0] * nodes
         self._transmit_ns = [0] * nodes
         self._receive_ns = [0] * nodes
+        # By sender: its latest audience, and the time that has yet to be added to each of theirs.
+        self._audiences: list[Collection[int]] = [()] * nodes
+        self._heard_ns = [0] * nodes
 
     def begin(self, frame: Frame) -> None:
         self._on_air[frame.sender] = frame
-        audible, locked, quiet_ns, down = self._audible, self._locked, self._quiet_ns, self._down
-        now_ns, end_ns, missed, asleep = frame.start_ns, frame.end_ns, frame.missed, self._asleep
-        for node in frame.audience:
-            if locked[node] is not None:
-                self._assess(node, now_ns)
-                missed[node] = "collision"
-            elif node in down:
-                missed[node] = "crash"
-            elif asleep and node in asleep:
-                missed[node] = "asleep"
-            elif now_ns < self.listening_ns[node]:
-                missed[node] = "half-duplex"
+        audience = frame.audience
+        troubled = self._hearing.intersection(audience)
+        for node in self._turning.intersection(audience):
+            if self.listening_ns[node] > frame.start_ns:
+                troubled.add(node)
             else:
-                locked[node] = frame
-                self._damage[node] = 0.0
-                self._assessed_ns[node] = now_ns
-            audible[node] += 1
-            if quiet_ns[node] < end_ns:
-                quiet_ns[node] = end_ns
+                self._turning.remove(node)
+        if self._down or self._asleep:
+            troubled.update(audience.keys() & self._down, audience.keys() & self._asleep)
+        locks: dict[int, Frame | None] = dict.fromkeys(audience, frame)
+        for node in troubled:
+            locks[node] = self._meet(frame, node)
+        self._locked |= locks
+        self._hearing.update(audience)
+
+    def _meet(self, frame: Frame, node: int) -> Frame | None:
+        """Returns the frame that the node is locked on from now on."""
+        now_ns, audible, locked = frame.start_ns, 0, None
+        if node in self._hearing:
+            audible, locked = self._troubled.get(node, 1), self._locked[node]
+        if locked is not None:
+            self._assess(locked, node, audible, now_ns)
+            frame.missed[node] = "collision"
+        elif node in self._down:
+            frame.missed[node] = "crash"
+        elif node in self._asleep:
+            frame.missed[node] = "asleep"
+        elif now_ns < self.listening_ns[node]:
+            frame.missed[node] = "half-duplex"
+        else:
+            locked, self._assessed_ns[node] = frame, now_ns
+        self._troubled[node] = audible + 1
+        return locked
 
     def end(self, sender: int, now_ns: int) -> Frame:
-        frame, audible, locked = self._on_air.pop(sender), self._audible, self._locked
-        airtime_ns = now_ns - frame.start_ns
+        frame, troubled = self._on_air.pop(sender), self._troubled
+        audience, airtime_ns = frame.audience, now_ns - frame.start_ns
         self._transmit_ns[sender] += airtime_ns
-        for node in frame.audience:
-            if audible[node] > 1 and locked[node] is not None:
-                self._assess(node, now_ns)
-            audible[node] -= 1
-            if locked[node] is frame:
-                locked[node] = None
-                self._receive_ns[node] += airtime_ns
+        if self._audiences[sender] is not audience:
+            self._book(sender)
+            self._audiences[sender] = audience
+        self._heard_ns[sender] += airtime_ns
+        self._hearing.difference_update(audience)
+        frame.end_ns = now_ns
+        for node in troubled.keys() & audience.keys() if troubled else ():
+            audible, locked, self._quiet_ns[node] = troubled.pop(node), self._locked[node], now_ns
+            if locked is not None:
+                self._assess(locked, node, audible, now_ns)
+            if locked is frame:
+                self._locked[node] = None
+            else:
+                self._receive_ns[node] -= airtime_ns
+            if audible > 1:
+                troubled[node] = audible - 1
+                self._hearing.add(node)
         return frame
 
-    def harm(self, node: int) -> tuple[float, str]:
-        """The damage to the frame that a node has just received, and what to call its loss."""
-        return self._damage[node], "collision"
-
     def was_clear(self, node: int, since_ns: int) -> bool:
-        return self._quiet_ns[node] <= since_ns
+        if node in self._hearing or self._quiet_ns[node] > since_ns:
+            return False
+        return (last := self._locked[node]) is None or last.end_ns <= since_ns
 
     def lap(self) -> tuple[Ints, Ints]:
         """For how long each node has transmitted and received, since the last lap."""
+        nodes = len(self._heard_ns)
+        for sender in compress(range(nodes), self._heard_ns):
+            self._book(sender)
         times_ns = np.array(self._transmit_ns), np.array(self._receive_ns)
-        self._transmit_ns, self._receive_ns = [0] * len(self._locked), [0] * len(self._locked)
+        self._transmit_ns, self._receive_ns = [0] * nodes, [0] * nodes
         return times_ns
+
+    def _book(self, sender: int) -> None:
+        heard_ns, self._heard_ns[sender] = self._heard_ns[sender], 0
+        for node in self._audiences[sender]:
+            self._receive_ns[node] += heard_ns
 
     def break_off(self, sender: int, now_ns: int) -> bool:
         """End a node's frame before its time. False if it has none on the air."""
-        if sender not in self._on_air:
-            return False
-        for node in self.end(sender, now_ns).audience:
-            others = self._on_air.values() if self._audible[node] else ()
-            ends_ns = (frame.end_ns for frame in others if node in frame.audience)
-            self._quiet_ns[node] = max(ends_ns, default=now_ns)
-        return True
+        return sender in self._on_air and bool(self.end(sender, now_ns))
 
     def deafen(self, node: int, now_ns: int, until_ns: int, cause: str) -> None:
         """The node loses the frame that it is locked on, and listens again at `until_ns`."""
         self.listening_ns[node] = until_ns
-        if (frame := self._locked[node]) is not None:
+        self._turning.add(node)
+        if node in self._hearing and (frame := self._locked[node]) is not None:
             self._receive_ns[node] += now_ns - frame.start_ns
-            frame.missed[node] = cause
-            self._locked[node] = None
+            frame.missed[node], self._locked[node] = cause, None
+            self._troubled.setdefault(node, 1)
 
-    def _assess(self, node: int, now_ns: int) -> None:
-        """Add up the damage to a node's frame, before the number of interferers changes."""
-        if self._audible[node] > 1:
+    def _assess(self, frame: Frame, node: int, audible: int, now_ns: int) -> None:
+        """Add up the harm to a node's frame, before the number of interferers changes."""
+        if audible > 1:
             bits = (now_ns - self._assessed_ns[node]) * self._bandwidth / 1e9
-            self._damage[node] += bits * damage_among(self._audible[node] - 1)
+            damage = bits * damage_among(audible - 1)
+            frame.harms[node] = frame.harms.get(node, UNHARMED)[0] + damage, "collision"
         self._assessed_ns[node] = now_ns

@@ -1,5 +1,6 @@
 """Unslotted CSMA/CA, as in IEEE 802.15.4: back off, check the channel, and send if it is clear."""
 
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -57,28 +58,37 @@ class CsmaSettings(RadioSettings):
 
 class Csma:
     def __init__(self, port: Port, settings: CsmaSettings) -> None:
-        self._clock, self._draws, self._settings = port.clock, port.draws, settings
+        self._clock, self._draws = port.clock, port.draws.lots(port.topology.nodes)
         self._unit_ns = to_ns(settings.backoff_unit)
         self._check_ns = to_ns(settings.channel_check)
+        # By the backoffs so far, the number of units to choose among.
+        self._windows = [
+            2 ** min(settings.min_exponent + backoffs, settings.max_exponent)
+            for backoffs in range(settings.max_backoffs + 1)
+        ]
 
     def contend(self, radio: Radio, transfer: Transfer, backoffs: int = 0) -> None:
-        clock, packet = self._clock, transfer.packet
-        exponent = min(self._settings.min_exponent + backoffs, self._settings.max_exponent)
-        purpose = f"backoff {transfer.fragment} {backoffs}" + f" {transfer.turn}" * bool(
-            transfer.turn
-        )
-        units = int(self._draws.one(purpose, packet.sender, packet.tag, transfer.nth) * 2**exponent)
-        delay_ns = radio.ready_in_ns(packet.sender) + units * self._unit_ns + self._check_ns
+        packet, turn = transfer.packet, transfer.turn
+        occasion = _purpose(transfer.fragment, backoffs, turn), packet.tag, transfer.nth
+        units = int(self._draws[occasion][packet.sender] * self._windows[backoffs])
+        delay_ns = units * self._unit_ns + self._check_ns
+        if (turning_ns := radio.listening_ns[packet.sender] - self._clock.now_ns) > 0:
+            delay_ns += turning_ns
         # Before any frame that begins just as the check ends, which the check cannot have heard.
-        clock.call(delay_ns, DELIVERY, self._checked, radio, transfer, backoffs, transfer.turn)
+        self._clock.call(delay_ns, DELIVERY, self._checked, radio, transfer, backoffs, turn)
 
     def _checked(self, radio: Radio, transfer: Transfer, backoffs: int, turn: int) -> None:
         if transfer.abandoned or transfer.turn != turn:
             return
-        if radio.was_clear(transfer.packet.sender, self._check_ns):
+        if radio.was_clear(transfer.packet.sender, self._clock.now_ns - self._check_ns):
             radio.turn_to_transmit(transfer, radio.turnaround_ns)
             self._clock.call(radio.turnaround_ns, WAKE, radio.begin, transfer)
-        elif backoffs < self._settings.max_backoffs:
+        elif backoffs + 1 < len(self._windows):
             self.contend(radio, transfer, backoffs + 1)
         else:
             radio.give_up(transfer)
+
+
+@lru_cache(maxsize=256)
+def _purpose(fragment: int, backoffs: int, turn: int) -> str:
+    return f"backoff {fragment} {backoffs} {turn}" if turn else f"backoff {fragment} {backoffs}"

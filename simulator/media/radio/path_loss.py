@@ -15,7 +15,11 @@ Decibels = Annotated[float, Field(ge=-300, le=300)]
 # A receiver locks on a frame that begins with more than this over noise and interference: -5 dB.
 LOCKS_AT = 10**-0.5
 
+# So many powers are kept for a sender's next frame: 32 MB.
+_MOST_KEPT = 4_000_000
+
 _K = np.arange(2, 17)
+_EXPONENTS = 1 / _K - 1
 _TERMS = (-1.0) ** _K * comb(16, _K) / 30
 
 
@@ -36,12 +40,26 @@ class Powers:
     """In milliwatts."""
 
     def __init__(self, settings: PathLoss, meters: Floats, draws: Draws) -> None:
-        self._settings, self.meters, self._draws = settings, meters, draws
+        self._settings, self._draws = settings, draws
+        self.move_to(meters)
         self.noise, self.busy = 10 ** (settings.noise_dbm / 10), 10 ** (settings.busy_dbm / 10)
+
+    def move_to(self, meters: Floats) -> None:
+        self._meters = meters
+        self._around: dict[int, Floats] = {}
+
+    def around(self, node: int) -> Floats:
+        """At each other node. It must not be changed."""
+        if (powers := self._around.get(node)) is None:
+            powers = self.between(node, np.arange(len(self._meters)))
+            powers[node] = 0
+            if len(self._around) * len(powers) < _MOST_KEPT:
+                self._around[node] = powers
+        return powers
 
     def between(self, node: int, others: Ints) -> Floats:
         """The same either way. A pair's shadowing never changes."""
-        settings, meters = self._settings, self.meters
+        settings, meters = self._settings, self._meters
         distances = np.linalg.norm(meters[others] - meters[node], axis=1).clip(min=1)
         loss_db = settings.reference_db + 10 * settings.exponent * np.log10(distances)
         if settings.shadowing_db:
@@ -52,5 +70,5 @@ class Powers:
 
 def damage_per_bit(ratios: Floats) -> Floats:
     """Minus the log of a bit's chance to survive, as `bit_error_rate` has it, for many at once."""
-    rates = np.exp(20 * np.multiply.outer(ratios, 1 / _K - 1)) @ _TERMS
+    rates = np.exp(20 * np.multiply.outer(ratios, _EXPONENTS)) @ _TERMS
     return -np.log1p(-rates.clip(0, 0.5))

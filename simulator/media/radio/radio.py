@@ -1,13 +1,14 @@
 """A radio is a channel and a MAC. It queues each node's packets, and sends them as fragments."""
 
 from collections import deque
+from functools import partial
 from typing import Protocol
 
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.settings import to_ns
-from aggsim.simulator.clock import DELIVERY, TIMEOUT, WAKE
+from aggsim.simulator.clock import DELIVERY, WAKE
 from aggsim.simulator.media.medium import Port, Spent
-from aggsim.simulator.media.radio.channel import Channel, Frame
+from aggsim.simulator.media.radio.channel import UNHARMED, Channel, Frame
 from aggsim.simulator.media.radio.ranged_channel import RangedChannel
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.media.radio.stopwatch import Stopwatch
@@ -27,21 +28,29 @@ class Radio(Fragmenting):
         super().__init__(port, settings)
         self._mac, self._ack_wait_ns, nodes = mac, ack_wait_ns, port.topology.nodes
         self._asleep = Stopwatch(nodes)
-        hearing = nodes, settings.bandwidth, port.down, self._asleep
+        hearing = nodes, settings.bandwidth, port.down, self._asleep.running
         self._channel = (
             Channel(*hearing) if self._powers is None else RangedChannel(*hearing, self._powers)
         )
         self._queues: list[deque[Transfer]] = [deque() for _ in range(nodes)]
         # The acknowledgment that each node is about to send, or is sending.
         self._acks: dict[int, Frame] = {}
-        self.turnaround_ns = to_ns(settings.turnaround)
+        self._moves = port.topology.moves
+        # For a MAC: when each node has done transmitting and turning around, and its channel check.
+        self.turnaround_ns, self.listening_ns = (
+            to_ns(settings.turnaround),
+            self._channel.listening_ns,
+        )
+        self.was_clear = self._channel.was_clear
 
     def transmit(self, packet: Packet, links: dict[int, int]) -> None:
-        queue = self._queues[packet.sender]
-        queue.append(self._take(packet, links))
+        queue, transfer = self._queues[packet.sender], self._take(packet, links)
+        queue.append(transfer)
         if len(queue) == 1:
-            self.switch(packet.sender)
-            self._contend(queue[0])
+            if self._asleep.running:
+                self.switch(packet.sender)
+            transfer.contending = True
+            self._mac.contend(self, transfer)
 
     def crash(self, node: int) -> None:
         now_ns = self._clock.now_ns
@@ -57,8 +66,8 @@ class Radio(Fragmenting):
         """A radio that is off stays awake for as long as it has something to send."""
         sleeps = node in self._port.off and not (self._queues[node] or node in self._acks)
         if sleeps:
-            self._channel.deafen(node, self._clock.now_ns, self._listening_ns(node), "asleep")
-        if sleeps or self._asleep:
+            self._channel.deafen(node, self._clock.now_ns, self.listening_ns[node], "asleep")
+        if sleeps or self._asleep.running:
             self._asleep.set(node, sleeps, self._clock.now_ns)
 
     @property
@@ -78,44 +87,29 @@ class Radio(Fragmenting):
 
     # What a MAC calls.
 
-    def ready_in_ns(self, node: int) -> int:
-        """How long the node has yet to transmit and turn around."""
-        return max(0, self._listening_ns(node) - self._clock.now_ns)
-
-    def was_clear(self, node: int, for_ns: int) -> bool:
-        return self._channel.was_clear(node, self._clock.now_ns - for_ns)
-
     def turn_to_transmit(self, transfer: Transfer, delay_ns: int) -> None:
-        transfer.contending = False
-        airtime_ns = self._settings.airtime_ns(self._size(transfer))
-        self._deafen(transfer.packet.sender, delay_ns + airtime_ns)
+        """It is deaf from now until it has sent the fragment and turned around again."""
+        transfer.contending, now_ns = False, self._clock.now_ns
+        until_ns = now_ns + delay_ns + self._airtime_ns(transfer.size) + self.turnaround_ns
+        self._channel.deafen(transfer.packet.sender, now_ns, until_ns, "half-duplex")
 
     def begin(self, transfer: Transfer) -> None:
         if transfer.abandoned:
             return
-        sender, size, now_ns = transfer.packet.sender, self._size(transfer), self._clock.now_ns
-        airtime_ns = self._settings.airtime_ns(size)
-        self._port.load.count_frame(sender, size)
-        topology = self._port.topology
-        frame = Frame(sender, now_ns, now_ns + airtime_ns, topology.outward[sender])
-        if topology.moves:
+        port, clock, sender, size = self._port, self._clock, transfer.packet.sender, transfer.size
+        airtime_ns, now_ns = self._airtime_ns(size), clock.now_ns
+        port.load.count_frame(sender, size)
+        frame = Frame(sender, now_ns, now_ns + airtime_ns, port.topology.outward[sender], {}, {})
+        if self._moves:
             meant = transfer.links if transfer.to is None else [transfer.to]
             frame.missed = {node: "out-of-range" for node in meant if node not in frame.audience}
         self._channel.begin(frame)
-        self._clock.call(airtime_ns, DELIVERY, self._end, transfer)
+        clock.call(airtime_ns, DELIVERY, self._end, transfer)
 
     def give_up(self, transfer: Transfer, cause: str = "channel-access") -> None:
         self._port.note_activity()
         self._abandon(transfer, cause)
         self._next(transfer.packet.sender)
-
-    def _listening_ns(self, node: int) -> int:
-        return int(self._channel.listening_ns[node])
-
-    def _deafen(self, node: int, for_ns: int) -> None:
-        """From now until it has sent a frame and turned around again."""
-        now_ns = self._clock.now_ns
-        self._channel.deafen(node, now_ns, now_ns + for_ns + self.turnaround_ns, "half-duplex")
 
     def _contend(self, transfer: Transfer) -> None:
         transfer.contending = True
@@ -130,50 +124,60 @@ class Radio(Fragmenting):
         if transfer.addressee is not None:
             self._await_ack(transfer, frame, *transfer.addressee)
             return
-        part, harm = transfer.part, self._channel.harm
-        for node, link in [*transfer.links.items()]:
-            if cause := frame.missed.get(node) or self._fate(transfer, link, part, harm(node)):
-                self._miss(transfer, node, cause)
+        if frame.missed or frame.harms or self._port.links.lossy:
+            self._judge(transfer, frame)
         # The sender cannot know that nobody is left, so it sends on regardless.
-        if not self._go_on(transfer):
+        if transfer.rest:
+            self._go_on(transfer)
+        else:
+            self._next(transfer.packet.sender)
             self._hand_up(transfer)
 
-    def _go_on(self, transfer: Transfer) -> bool:
+    def _judge(self, transfer: Transfer, frame: Frame) -> None:
+        missed, harms, links, part = frame.missed, frame.harms, transfer.links, transfer.part
+        in_doubt = links if self._port.links.lossy else links.keys() & (missed | harms).keys()
+        for node in sorted(in_doubt):
+            harm = harms.get(node, UNHARMED)
+            if cause := missed.get(node) or self._fate(transfer, links[node], part, harm):
+                self._miss(transfer, node, cause)
+
+    def _go_on(self, transfer: Transfer) -> None:
         """To its next fragment, if it has one, or else to the sender's next packet."""
-        transfer.fragment, transfer.failures = transfer.fragment + 1, 0
-        if more := self._size(transfer) > 0:
+        if transfer.advance():
             self._contend(transfer)
         else:
             self._next(transfer.packet.sender)
-        return more
 
     def _next(self, sender: int) -> None:
         queue = self._queues[sender]
         queue.popleft()
         if queue:
             self._contend(queue[0])
-        else:
+        elif self._port.off:
             self.switch(sender)
 
     # Acknowledgments.
 
     def _await_ack(self, transfer: Transfer, frame: Frame, node: int, link: int) -> None:
-        self._clock.call(self._ack_wait_ns, TIMEOUT, self._no_ack, transfer, transfer.turn)
-        harm = self._channel.harm(node)
+        due_ns = self._clock.now_ns + self._ack_wait_ns
+        self._clock.time_out(due_ns, partial(self._no_ack, transfer, transfer.turn))
+        harm = frame.harms.get(node, UNHARMED)
         if cause := frame.missed.get(node) or self._fate(transfer, link, transfer.part, harm):
             transfer.cause = cause
             return
         if transfer.packet.sender in self._port.topology.outward[node]:
             self._answer(transfer, node)
-        if self._size(transfer, ahead=1) <= 0:
+        if not transfer.rest:
             self._hand_up(transfer)
 
     def _answer(self, transfer: Transfer, node: int) -> None:
         """After a turnaround, and with no channel check. Its own contention begins afresh."""
         start_ns = self._clock.now_ns + self.turnaround_ns
         audience = self._port.topology.outward[node]
-        ack = self._acks[node] = Frame(node, start_ns, start_ns + self._settings.ack_ns, audience)
-        self._deafen(node, ack.end_ns - self._clock.now_ns)
+        end_ns = start_ns + self._settings.ack_ns
+        ack = self._acks[node] = Frame(node, start_ns, end_ns, audience, {}, {})
+        until_ns = ack.end_ns + self.turnaround_ns
+        self._channel.deafen(node, self._clock.now_ns, until_ns, "half-duplex")
         self._clock.call(self.turnaround_ns, WAKE, self._begin_ack, transfer, ack)
         if (queue := self._queues[node]) and queue[0].contending:
             queue[0].turn += 1
@@ -193,7 +197,7 @@ class Radio(Fragmenting):
         self._channel.end(ack.sender, self._clock.now_ns)
         self.switch(ack.sender)
         node = transfer.packet.sender
-        link, harm = ack.audience[node], self._channel.harm(node)
+        link, harm = ack.audience[node], ack.harms.get(node, UNHARMED)
         if transfer.abandoned or node in ack.missed:
             return
         if not self._fate(transfer, link, f"ack {transfer.part}", harm):

@@ -4,7 +4,7 @@ A listening receiver locks on a frame that is strong enough as it begins, whoeve
 survives by the bit error rate at its ratio to noise and interference, as that ratio changes.
 """
 
-from collections.abc import Container
+from collections.abc import Collection
 
 import numpy as np
 
@@ -20,12 +20,12 @@ class RangedChannel:
         self,
         nodes: int,
         bandwidth: float,
-        down: Container[int],
-        asleep: Container[int],
+        down: Collection[int],
+        asleep: Collection[int],
         powers: Powers,
     ) -> None:
         self._bandwidth, self._powers = bandwidth, powers
-        self._down, self._asleep, self._everyone = down, asleep, np.arange(nodes)
+        self._down, self._asleep = down, asleep
         # By sender: its frame, and the power of that at each node.
         self._on_air: dict[int, tuple[Frame, Floats]] = {}
         self._assessed_ns = 0
@@ -34,21 +34,23 @@ class RangedChannel:
         # found the channel busy, and when it is listening again.
         self._power, self._signal, self._damage = np.zeros((3, nodes))
         self._locked, self._disturbed = np.full(nodes, _FREE), np.zeros(nodes, bool)
-        self._busy_ns, self.listening_ns = np.zeros((2, nodes), np.int64)
+        self._busy_ns, self._listening_ns = np.zeros((2, nodes), np.int64)
+        # The same, read and written as plain integers.
+        self.listening_ns = self._listening_ns.data
         self._transmit_ns, self._receive_ns = np.zeros((2, nodes), np.int64)
 
     def begin(self, frame: Frame) -> None:
         sender, now_ns, noise = frame.sender, frame.start_ns, self._powers.noise
         self._assess(now_ns)
-        arriving = self._powers.between(sender, self._everyone)
-        arriving[sender] = 0
-        free = (self._locked == _FREE) & (self.listening_ns <= now_ns)
-        locks = np.flatnonzero(free & (arriving > LOCKS_AT * (noise + self._power))).tolist()
-        locks = [node for node in locks if node not in self._down and node not in self._asleep]
+        arriving = self._powers.around(sender)
+        free = (self._locked == _FREE) & (self._listening_ns <= now_ns)
+        if self._down or self._asleep:
+            free[[*self._down, *self._asleep]] = False
+        (locks,) = (free & (arriving > LOCKS_AT * (noise + self._power))).nonzero()
         self._locked[locks], self._signal[locks] = sender, arriving[locks]
         self._damage[locks], self._disturbed[locks] = 0, False
         for node in frame.audience:
-            if self._locked[node] != sender:
+            if self._locked.item(node) != sender:
                 frame.missed[node] = self._why_not(node, now_ns, arriving[node] > LOCKS_AT * noise)
         self._on_air[sender] = frame, arriving
         self._power += arriving
@@ -64,15 +66,17 @@ class RangedChannel:
         self._assess(now_ns)
         frame, _ = self._on_air.pop(sender)
         # Added up anew, as subtracting a strong frame would leave rounding in place of a weak one.
-        self._power = sum((power for _, power in self._on_air.values()), np.zeros_like(self._power))
-        receiving = self._locked == sender
+        self._power.fill(0)
+        for _, power in self._on_air.values():
+            self._power += power
+        (receiving,) = (self._locked == sender).nonzero()
         self._locked[receiving] = _FREE
         self._receive_ns[receiving] += now_ns - frame.start_ns
         self._transmit_ns[sender] += now_ns - frame.start_ns
+        for node in frame.audience:
+            if damage := self._damage.item(node):
+                frame.harms[node] = damage, "collision" if self._disturbed[node] else "weak"
         return frame
-
-    def harm(self, node: int) -> tuple[float, str]:
-        return self._damage.item(node), "collision" if self._disturbed[node] else "weak"
 
     def break_off(self, sender: int, now_ns: int) -> bool:
         return sender in self._on_air and bool(self.end(sender, now_ns))
@@ -97,10 +101,12 @@ class RangedChannel:
     def _assess(self, now_ns: int) -> None:
         """Account for the time since the last change, before the next."""
         if self._on_air and now_ns > self._assessed_ns:
-            held, noise = np.flatnonzero(self._locked != _FREE), self._powers.noise
-            others = np.maximum(self._power[held] - self._signal[held], 0)
+            is_locked, noise = self._locked != _FREE, self._powers.noise
+            (held,) = is_locked.nonzero()
+            signals = self._signal[held]
+            others = np.maximum(self._power[held] - signals, 0)
             bits = (now_ns - self._assessed_ns) * self._bandwidth / 1e9
-            self._damage[held] += bits * damage_per_bit(self._signal[held] / (noise + others))
+            self._damage[held] += bits * damage_per_bit(signals / (noise + others))
             self._disturbed[held] |= others > noise
-            self._busy_ns[(self._locked != _FREE) | (self._power >= self._powers.busy)] = now_ns
+            self._busy_ns[is_locked | (self._power >= self._powers.busy)] = now_ns
         self._assessed_ns = now_ns

@@ -22,7 +22,7 @@ Retries = Annotated[int, Field(ge=0, le=100)]
 class RadioSettings(MediumSettings):
     """The defaults are those of IEEE 802.15.4 at 2.4 GHz."""
 
-    has_one_rate = True
+    is_broadcast = True
     shared_as = "a radio"
 
     medium: Literal["radio"] = "radio"

@@ -18,12 +18,7 @@ class Stopwatch:
     ) -> None:
         self._reading, self._totals = reading, np.zeros(nodes, np.int64)
         self._since_ns = dict.fromkeys(running, 0)
-
-    def __contains__(self, node: object) -> bool:
-        return node in self._since_ns
-
-    def __bool__(self) -> bool:
-        return bool(self._since_ns)
+        self.running = self._since_ns.keys()
 
     def set(self, node: int, running: bool, now_ns: int) -> None:
         if running:

@@ -60,10 +60,10 @@ class Tdma:
         self._slot_ns, self._cycle_ns = settings.slot_ns, settings.cycle_ns(port.topology)
 
     def contend(self, radio: Radio, transfer: Transfer) -> None:
-        sender = transfer.packet.sender
-        ready_ns = radio.ready_in_ns(sender)
-        wait_ns = self._slots[sender] * self._slot_ns - self._clock.now_ns - ready_ns
-        self._clock.call(ready_ns + wait_ns % self._cycle_ns, WAKE, _slot_begins, radio, transfer)
+        sender, now_ns = transfer.packet.sender, self._clock.now_ns
+        ready_ns = radio.listening_ns[sender] if radio.listening_ns[sender] > now_ns else now_ns
+        wait_ns = (self._slots[sender] * self._slot_ns - ready_ns) % self._cycle_ns
+        self._clock.call(ready_ns - now_ns + wait_ns, WAKE, _slot_begins, radio, transfer)
 
 
 def _slot_begins(radio: Radio, transfer: Transfer) -> None:

@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 from aggsim.simulator.media.medium import Medium, Port
+from aggsim.simulator.media.radio.channel import Harm
 from aggsim.simulator.media.radio.path_loss import Powers
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.wire.encoding import Packet
@@ -20,6 +22,9 @@ class Transfer:
     to: int | None
     # That receiver and its link, if it is to be acknowledged.
     addressee: tuple[int, int] | None
+    # The bytes of its present fragment, and of those after that.
+    size: int
+    rest: int
     fragment: int = 0
     # How often this fragment has gone unacknowledged, and why it last did not arrive.
     failures: int = 0
@@ -34,45 +39,53 @@ class Transfer:
         """What keys this frame's draws."""
         return f"{self.fragment} {self.failures}" if self.failures else self.fragment
 
+    def advance(self) -> bool:
+        """On to its next fragment. False if there is none."""
+        self.fragment, self.failures = self.fragment + 1, 0
+        if not self.rest:
+            return False
+        self.size = min(self.size, self.rest)
+        self.rest -= self.size
+        return True
+
 
 class Fragmenting(Medium):
     """What every radio does with a frame, however it shares the channel."""
 
     def __init__(self, port: Port, settings: RadioSettings) -> None:
         self._port, self._clock, self._settings = port, port.clock, settings
+        self._max_payload, self._airtime_ns = settings.max_payload, cache(settings.airtime_ns)
+        self._captures = port.draws.lots(port.links.count)
         self._powers = None
         if settings.path_loss is not None and port.meters is not None:
             self._powers = Powers(settings.path_loss, port.meters, port.draws)
 
     def move(self) -> None:
         if self._powers is not None and self._port.meters is not None:
-            self._powers.meters = self._port.meters
+            self._powers.move_to(self._port.meters)
 
     def _take(self, packet: Packet, links: dict[int, int]) -> Transfer:
         self.held += len(links)
-        to = next(iter(links)) if packet.addressed else None
-        addressee = (to, links[to]) if to is not None and self._settings.acknowledges else None
-        nth = self._port.use("node", packet.tag, packet.sender)
-        return Transfer(packet, dict(links), nth, to, addressee)
-
-    def _size(self, transfer: Transfer, ahead: int = 0) -> int:
-        """Of its present fragment, or a later one. Past the last, it is not above 0."""
-        most = self._settings.max_payload
-        return min(most, len(transfer.packet.payload) - (transfer.fragment + ahead) * most)
+        to = addressee = None
+        if packet.addressed:
+            (to,) = links
+            addressee = (to, links[to]) if self._settings.acknowledges else None
+        nth, size = self._port.use("node", packet.tag, packet.sender), len(packet.payload)
+        rest = size - self._max_payload if size > self._max_payload else 0
+        return Transfer(packet, links.copy(), nth, to, addressee, size - rest, rest)
 
     def _fate(
         self,
         transfer: Transfer,
         link: int,
         part: int | str,
-        harm: tuple[float, str],
+        harm: Harm,
         channel: int | None = None,
     ) -> str | None:
         """Why a frame that a receiver was locked on is lost all the same; None if it is not."""
         port, tag, (damage, cause) = self._port, transfer.packet.tag, harm
-        if damage and port.draws.one(f"capture {part}", link, tag, transfer.nth) >= math.exp(
-            -damage
-        ):
+        chance = math.exp(-damage)
+        if chance < 1 and self._captures[f"capture {part}", tag, transfer.nth][link] >= chance:
             return cause
         if port.links.lossy and port.links.loses(link, tag, transfer.nth, part, channel):
             return "loss"
@@ -87,7 +100,8 @@ class Fragmenting(Medium):
         """Once, however often the last fragment comes."""
         links, transfer.links = transfer.links, {}
         self.held -= len(links)
-        self._port.land_all(transfer.packet, links, transfer.nth)
+        if links:
+            self._port.land(transfer.packet, links, transfer.nth)
 
     def _abandon(self, transfer: Transfer, cause: str) -> None:
         transfer.abandoned = True

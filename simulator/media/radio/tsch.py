@@ -5,7 +5,6 @@ A slot's frames begin together. They are judged together and delivered at its en
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.clock import DELIVERY, SLOT
 from aggsim.simulator.media.medium import Port, Spent
 from aggsim.simulator.media.radio.cells import SLOT_NS
-from aggsim.simulator.media.radio.channel import damage_among
+from aggsim.simulator.media.radio.channel import Harm, damage_among
 from aggsim.simulator.media.radio.path_loss import LOCKS_AT, damage_per_bit
 from aggsim.simulator.media.radio.settings import ACK_BYTES, RadioSettings
 from aggsim.simulator.media.radio.stopwatch import Stopwatch
@@ -48,9 +47,12 @@ class Tsch(Fragmenting):
         self._slot: list[_Sending] = []
         self._up = Stopwatch(nodes, range(nodes))
         self._listening = Stopwatch(nodes, range(nodes), timetable.listened)
-        # [2, nodes] for sending and receiving: slots, and their charge.
-        self._slots, self._charges = np.zeros((2, 2, nodes))
-        self._airtime_ns = 0
+        self._begin_counting()
+
+    def _begin_counting(self) -> None:
+        # [2][nodes] for sending and receiving: slots, and their charge.
+        self._slots, self._charges = np.zeros((2, 2, len(self._queues))).tolist()
+        self._on_air_ns = 0
 
     def transmit(self, packet: Packet, links: dict[int, int]) -> None:
         self._queues[packet.sender].append(self._take(packet, links))
@@ -78,12 +80,12 @@ class Tsch(Fragmenting):
         timetable, energy = self._timetable, self._settings.energy
         if timetable.is_fitted:
             until_ns = max(until_ns, timetable.end * SLOT_NS * any(timetable.cells))
-        (sent, heard), listened = self._slots, self._listening.lap(until_ns)
+        (sent, heard), listened = np.array(self._slots), self._listening.lap(until_ns)
         sleep_s = (self._up.lap(until_ns) - (sent + listened) * SLOT_NS).clip(min=0) / 1e9
         idle = LISTEN * (listened - heard).clip(min=0)
         charges = np.column_stack([*self._charges, idle, sleep_s * energy.sleep_ma * 1e3])
-        spent = Spent(self._airtime_ns / 1e9, charges * energy.volts / 1e6)
-        (self._slots, self._charges), self._airtime_ns = np.zeros((2, *self._slots.shape)), 0
+        spent = Spent(self._on_air_ns / 1e9, charges * energy.volts / 1e6)
+        self._begin_counting()
         return spent
 
     def _plan(self, node: int, from_ns: int) -> None:
@@ -112,12 +114,13 @@ class Tsch(Fragmenting):
             return
         number = self._first_slot + self._timetable.slot_number(now_ns) + cell.offset
         hearers = port.topology.outward[node] if to is None else [to]
-        audience = [other for other in hearers if other in self._listening]
+        listening = self._listening.running
+        audience = [other for other in hearers if other in listening]
         if not self._slot:
             self._clock.call(SLOT_NS, DELIVERY, self._end)
         self._slot.append(_Sending(transfer, self._hopping[number % len(self._hopping)], audience))
-        port.load.count_frame(node, self._size(transfer))
-        self._airtime_ns += self._settings.airtime_ns(self._size(transfer))
+        port.load.count_frame(node, transfer.size)
+        self._on_air_ns += self._airtime_ns(transfer.size)
         self._charge(0, node, SEND if transfer.addressee is None else SEND_ACKNOWLEDGED)
 
     def _end(self) -> None:
@@ -134,8 +137,8 @@ class Tsch(Fragmenting):
         landing = []
         for transfer, channel, _ in live:
             arrived = transfer.addressee is None or transfer in answers
-            if arrived and self._size(transfer, ahead=1) <= 0:
-                landing.append(replace(transfer))
+            if arrived and not transfer.rest:
+                landing.append((transfer, transfer.links))
                 transfer.links = {}
             self._go_on(
                 transfer,
@@ -144,30 +147,32 @@ class Tsch(Fragmenting):
             )
         for sending in slot:
             self._plan(sending.transfer.packet.sender, self._clock.now_ns)
-        for transfer in landing:
+        for transfer, links in landing:
+            transfer.links = links
             self._hand_up(transfer)
 
     def _judge(self, sending: _Sending, senders: set[int]) -> int:
         """Settle who got the frame. Returns the node that acknowledges it, or else -1."""
         transfer, channel, audience = sending
         sender, addressee = transfer.packet.sender, transfer.addressee
-        links, bits = self._port.topology.outward[sender], 8 * self._frame_bytes(transfer)
-        causes: dict[int, str | None] = {}
+        port, bits = self._port, 8 * (transfer.size + self._settings.header_bytes)
+        links, by = port.topology.outward[sender], -1 if addressee is None else addressee[0]
+        causes: dict[int, str | None] = dict.fromkeys(audience)
         for node in audience:
             harm = self._harm(sender, node, senders, bits)
-            causes[node] = self._fate(transfer, links[node], transfer.part, harm, channel)
-            if causes[node] is None:
-                answers = addressee is not None and node == addressee[0]
-                self._charge(1, node, RECEIVE_AND_ACKNOWLEDGE if answers else RECEIVE)
-
-        def cause(node: int) -> str | None:
-            return "crash" if node in self._port.down else causes.get(node, "asleep")
-
+            can_fail = harm[0] or port.links.lossy or addressee
+            if can_fail and (
+                why := self._fate(transfer, links[node], transfer.part, harm, channel)
+            ):
+                causes[node] = why
+            else:
+                self._charge(1, node, RECEIVE_AND_ACKNOWLEDGE if node == by else RECEIVE)
         if addressee is not None:
-            transfer.cause = cause(addressee[0]) or transfer.cause
-            return -1 if cause(addressee[0]) else addressee[0]
+            cause = "crash" if by in port.down else causes.get(by, "asleep")
+            transfer.cause = cause or transfer.cause
+            return -1 if cause else by
         for node in [*transfer.links]:
-            if why := cause(node):
+            if why := "crash" if node in port.down else causes.get(node, "asleep"):
                 self._miss(transfer, node, why)
         return -1
 
@@ -175,7 +180,7 @@ class Tsch(Fragmenting):
         self, transfer: Transfer, by: int, channel: int, answerers: dict[int, set[int]]
     ) -> bool:
         self._port.count("mac_acks")
-        self._airtime_ns += self._settings.ack_ns
+        self._on_air_ns += self._settings.ack_ns
         sender = transfer.packet.sender
         if (link := self._port.topology.outward[by].get(sender)) is None:
             return False
@@ -183,13 +188,12 @@ class Tsch(Fragmenting):
         return not self._fate(transfer, link, f"ack {transfer.part}", harm, channel)
 
     def _go_on(self, transfer: Transfer, passed: bool) -> None:
-        transfer.fragment += passed
-        transfer.failures = 0 if passed else transfer.failures + 1
-        if self._size(transfer) <= 0 or transfer.failures >= self._settings.attempts:
+        transfer.failures += not passed
+        if not (transfer.advance() if passed else transfer.failures < self._settings.attempts):
             self._queues[transfer.packet.sender].remove(transfer)
             self._abandon(transfer, transfer.cause)
 
-    def _harm(self, sender: int, node: int, senders: set[int], bits: int) -> tuple[float, str]:
+    def _harm(self, sender: int, node: int, senders: set[int], bits: int) -> Harm:
         """From the others that send on its channel. They are taken to overlap all of it."""
         if self._powers is None:
             others = len(senders.intersection(self._port.topology.inward[node][0])) - 1
@@ -202,12 +206,9 @@ class Tsch(Fragmenting):
         damage = bits * damage_per_bit(ratio).item() if ratio > LOCKS_AT else math.inf
         return damage, "collision" if powers[1:].sum() > noise else "weak"
 
-    def _frame_bytes(self, transfer: Transfer) -> int:
-        return self._size(transfer) + self._settings.header_bytes
-
     def _charge(self, kind: int, node: int, microcoulombs: float) -> None:
-        self._slots[kind, node] += 1
-        self._charges[kind, node] += microcoulombs
+        self._slots[kind][node] += 1
+        self._charges[kind][node] += microcoulombs
 
 
 def _by_channel(uses: list[tuple[int, int]]) -> dict[int, set[int]]:

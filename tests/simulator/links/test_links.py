@@ -67,7 +67,7 @@ def test_a_duplicate_is_a_message_but_no_frame():
 )
 def test_jitter_follows_its_distribution(name, shape, expected):
     links = links_of(latency="2ms", jitter="1ms", jitter_distribution=name, jitter_shape=shape)
-    extra_ms = [links.delay_ns(0, tag, 0) / 1e6 - 2 for tag in range(3000)]
+    extra_ms = [links.delays_ns(tag, 0)[0] / 1e6 - 2 for tag in range(3000)]
     assert stats.kstest(extra_ms, expected.cdf).pvalue > 0.001
 
 

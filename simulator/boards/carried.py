@@ -1,0 +1,109 @@
+"""The board of any other medium, which carries each frame and tells who got it.
+
+On a shared channel or in a queue, the order of simultaneous events decides who goes first. So each
+gather wakes at just the place in that order that its last message would have had as an event.
+"""
+
+from collections.abc import Awaitable, Iterator, Sequence
+from itertools import compress
+from operator import add
+
+import numpy as np
+
+from aggsim.simulator.boards.board import Board, Pinned
+from aggsim.simulator.clock import AT_ONCE, DELIVERY, NEVER, Clock, Wakeup
+from aggsim.simulator.endpoint import Endpoint
+from aggsim.simulator.ledger import Ledger, Load
+from aggsim.simulator.links.model import Links
+from aggsim.simulator.mailbox import Wait
+from aggsim.simulator.topology import Wiring
+from aggsim.simulator.wire.encoding import Packet, Wire
+
+
+class CarriedBoard(Board):
+    def __init__(
+        self, clock: Clock, links: Links, wire: Wire, tag: int, wiring: Wiring, moves: bool
+    ) -> None:
+        super().__init__(clock, links, wire, tag, wiring, moves)
+        self._instant, self._outward = links.instant, wiring.outward
+        # Per sender, the rank that the events of its messages would have begun at.
+        self._ranks = [0] * wiring.nodes
+
+    def land(self, packet: Packet, links: dict[int, int]) -> bool:
+        """Take a frame that has reached `links`. False if it does not fit this path."""
+        sender, vector = packet.sender, packet.array
+        if self._has_left[sender] or vector is None:
+            return False
+        if len(vector) != self._width and not self._fits(vector):
+            return False
+        self._values[sender] = vector
+        if self._plain_type is None:
+            self._payloads[sender] = packet.payload
+        if not self._instant:
+            self._ranks[sender] = self._clock.new_rank()
+        if len(links) < len(self._outward[sender]):
+            for receiver in self._outward[sender].keys() - links:
+                senders, _, span = self._inward[receiver]
+                self._delays[span.start + senders.index(sender)] = NEVER
+                self._is_lacking[receiver] = True
+        if done := self._leave(sender):
+            done.sort()
+            for receiver in done:
+                if receiver in self._wakeups and not self._is_lacking[receiver]:
+                    self._complete(receiver)
+        return True
+
+    def wait(self, receiver: int, deadline_ns: int) -> Awaitable[None] | None:
+        if self._taken_ns[receiver] >= 0 or receiver in self._wakeups:
+            return None
+        wakeup = self._wakeups[receiver] = Wakeup()
+        can_complete = not self._is_lacking[receiver]
+        if can_complete and self._have_all_left(receiver) and self._complete(receiver):
+            return AT_ONCE
+        if deadline_ns < NEVER:
+            wakeup.set_timeout(self._clock, deadline_ns)
+        return wakeup
+
+    def _complete(self, receiver: int) -> bool:
+        """All its messages have left the medium. Returns whether they have also arrived."""
+        clock, wakeup = self._clock, self._wakeups[receiver]
+        if self._instant:
+            self._complete_ns[receiver] = clock.now_ns
+            wakeup.ring()
+            return True
+        senders, _, span = self._inward[receiver]
+        arrivals_ns = [*map(add, self._pickers[receiver](self._left_ns), self._delays[span])]
+        last_ns = self._complete_ns[receiver] = max(arrivals_ns)
+        if last_ns < clock.now_ns:
+            return True
+        if arrivals_ns.count(last_ns) == 1:
+            rank = self._ranks[senders[arrivals_ns.index(last_ns)]]
+        else:
+            last = compress(senders, map(last_ns.__eq__, arrivals_ns))
+            rank = max(map(self._ranks.__getitem__, last))
+        clock.call_at(last_ns, DELIVERY, rank + receiver / len(self._ranks), self._wake, wakeup)
+        return False
+
+    def _wake(self, wakeup: Wakeup) -> None:
+        if self.open:
+            wakeup.ring()
+
+    def close(self, ledger: Ledger, load: Load) -> Iterator[Pinned]:
+        self.open = False
+        pinned, packets = [], self._packets(ledger)
+        landed = np.flatnonzero(self._all_arrivals_ns() < NEVER)
+        for sender, receiver, link, at_ns in self._messages(landed):
+            # Just after any wake-up that was to stand for this message.
+            rank = self._ranks[sender] + (receiver + 0.5) / len(self._ranks)
+            is_read = at_ns <= self._taken_ns[receiver]
+            has_arrived = is_read or self._instant or self._clock.is_past(at_ns, DELIVERY, rank)
+            pinned.append(
+                Pinned(packets[sender], receiver, link, at_ns, is_read, has_arrived, rank)
+            )
+        return iter(sorted(pinned, key=lambda message: (message.arrival_ns, message.rank)))
+
+    def hand_over_gathers(self, nodes: Sequence[Endpoint]) -> None:
+        for receiver, wakeup in self._wakeups.items():
+            if wakeup.callbacks and not self._moves:
+                wait = Wait(wakeup, (self.tag,), self._inward[receiver][0])
+                nodes[receiver].mailbox.begin(wait)

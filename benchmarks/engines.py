@@ -3,13 +3,32 @@
 import argparse
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
-from workload import ROUNDS, plain_simpy, rates, simulation
+from workload import ROUNDS, Job, plain_simpy, rates, simulation
 
 from aggsim import Protocol
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training.fitting import one_thread
+
+SENSORS = {"graph.kind": "geometric", "graph.nodes": 300}
+LOSSY = {"network.loss": 0.1}
+RADIO = {"network.medium": "radio", "network.jitter": 0}
+CSMA = RADIO | {"protocol": {"name": "deadline", "timeout": "150ms", "spread": "60ms"}}
+
+# Each case's changes, its inferences, and the multiple of plain SimPy that it should reach.
+SENSOR_CASES: dict[str, tuple[dict[str, Any], int, float | None]] = {
+    "sync, 1 ms jitter": ({}, 8, 15),
+    "deadline, 10% loss": (LOSSY | {"protocol.name": "deadline"}, 6, 10),
+    "sync, 1 Mbps links": ({"network.bandwidth": "1Mbps"}, 6, 8),
+    "reliable, 10% loss": (LOSSY | {"protocol.name": "reliable"}, 1, 2),
+    "TDMA, sync": (RADIO | {"network.mac": "tdma"}, 4, 7),
+    "CSMA, deadline": (CSMA, 3, 5),
+    "TSCH, sync": (RADIO | {"network.mac": "tsch"}, 3, None),
+    "CSMA with path loss": (CSMA | {"network.path_loss.unit_m": 700}, 1, None),
+    "a stream, 10% loss": (LOSSY | {"protocol.name": "deadline", "task.period": "3s"}, 6, None),
+}
 
 
 class OneByOne(Protocol):
@@ -33,29 +52,43 @@ def bare_products(deployment: Deployment, inferences: int = 200, chunks: int = 1
     return chunks * inferences * ROUNDS * len(deployment.network.topology.links)
 
 
+def on_sensors() -> tuple[Deployment, dict[str, Job]]:
+    made = {
+        name: simulation("agents", inferences, SENSORS | changes)
+        for name, (changes, inferences, _) in SENSOR_CASES.items()
+    }
+    return next(iter(made.values()))[1], {name: job for name, (job, _) in made.items()}
+
+
+def on_blocks() -> tuple[Deployment, dict[str, Job]]:
+    agents, deployment = simulation("agents", 20, {})
+    radio = RADIO | {"protocol": {"name": "deadline", "timeout": "1.1s", "spread": "1s"}}
+    return deployment, {
+        "sync": agents,
+        "send and recv only": simulation("agents", 1, {"protocol.name": OneByOne})[0],
+        "CSMA, spread over 1 s": simulation("agents", 3, radio)[0],
+        "the batch engine": simulation("batch", 2000, {})[0],
+        "bare sparse products": partial(bare_products, deployment),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
     repeats = parser.parse_args().repeats
-    agents, deployment = simulation("agents", 20, {})
-    radio = {
-        "network.medium": "radio",
-        "network.jitter": 0,
-        "protocol": {"name": "deadline", "timeout": "1.1s", "spread": "1s"},
-    }
-    jobs = {
-        "plain SimPy": partial(plain_simpy, deployment),
-        "agents": agents,
-        "agents, send and recv only": simulation("agents", 1, {"protocol.name": OneByOne})[0],
-        "agents, CSMA radio": simulation("agents", 3, radio)[0],
-        "batch": simulation("batch", 2000, {})[0],
-        "bare sparse products": partial(bare_products, deployment),
-    }
-    with one_thread():
-        found = rates(jobs, repeats)
-    print(f"{len(deployment.network.topology.links):,} links, {ROUNDS} rounds, median of {repeats}")
-    for name, rate in found.items():
-        print(f"{name:28} {rate:16,.0f} a second {rate / found['plain SimPy']:10,.1f} times")
+    for title, make in ("Sensors", on_sensors), ("The block model", on_blocks):
+        deployment, jobs = make()
+        with one_thread():
+            found = rates({"plain SimPy": partial(plain_simpy, deployment)} | jobs, repeats)
+        topology = deployment.network.topology
+        print(f"{title}: {topology.nodes} nodes, {len(topology.links):,} links, {ROUNDS} rounds")
+        for name, rate in found.items():
+            target = SENSOR_CASES[name][2] if name in SENSOR_CASES else None
+            print(
+                f"  {name:24}{rate:14,.0f} a second{rate / found['plain SimPy']:10,.1f} times",
+                f"(target {target})" if target else "",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ def command(
     """Run a scenario over many settings and seeds, and write a report. Run it again to resume."""
     from aggsim.scenarios.config.overrides import split_assignment
     from aggsim.scenarios.sweeps.axes import split_values
-    from aggsim.scenarios.sweeps.sweep_result import check_target
+    from aggsim.scenarios.sweeps.sweep_result import check_target, score_name_of
 
     if None not in (target, target_accuracy):
         raise InputError("give --target or --target-accuracy, not both")
@@ -92,7 +92,7 @@ def command(
     _print_points(result)
     say(f"\nResults in {result.folder}; the report is {result.folder / 'report.html'}")
     if goal is not None:
-        _check_goal(goal, by, result.score_name, target is None)
+        _check_goal(goal, by, score_name_of(result), target is None)
         say(_decision(result, goal, by))
     exit_if_failed(result)
 
@@ -179,8 +179,9 @@ def _print_points(result: "Sweep") -> None:
 
 def _ruler(result: "Sweep") -> "Ruler":
     from aggsim.scenarios.report.rulers import RULERS
+    from aggsim.scenarios.sweeps.sweep_result import score_name_of
 
-    return RULERS[result.score_name]
+    return RULERS[score_name_of(result)]
 
 
 def _decision(result: "Sweep", target: float, by: "Cost") -> str:

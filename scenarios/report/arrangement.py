@@ -10,7 +10,7 @@ from aggsim.scenarios.report.rulers import RULERS
 from aggsim.scenarios.report.wording import short_names, written
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.records import Manifest
-from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, price
+from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, price, score_name_of
 
 MOST_PARTS = 12
 _DURATIONS = (
@@ -51,7 +51,7 @@ def changes_task(key: str) -> bool:
 
 class Arrangement:
     def __init__(self, sweep: Sweep, manifest: Manifest) -> None:
-        self.sweep, self.ruler = sweep, RULERS[sweep.score_name]
+        self.sweep, self.ruler = sweep, RULERS[score_name_of(sweep)]
         self.names = {key: [name for name, _ in axis] for key, axis in manifest.axes.items()}
         self.varied = [key for key, names in self.names.items() if len(names) > 1]
         self.short = short_names(self.varied)

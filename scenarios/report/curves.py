@@ -21,7 +21,7 @@ from aggsim.scenarios.report.rulers import ANSWERED, Ruler
 from aggsim.scenarios.report.scales import scale_error, scale_percent, scale_x
 from aggsim.scenarios.report.wording import fitted, written
 from aggsim.scenarios.sweeps.statistics import Estimate
-from aggsim.scenarios.sweeps.sweep_result import COSTS, PointResult, price
+from aggsim.scenarios.sweeps.sweep_result import COSTS, PointResult, by_seed, price
 
 # Baselines are black and open, so that a point in the same place shows through.
 _BASELINE_MARKERS = "Dhp*dH8os^v"
@@ -93,7 +93,7 @@ def _set_scales(panels: Sequence[Axes], arrangement: Arrangement, x: Abscissa) -
     scale_x(panels[-1], x.label, [place.mean for place in places], ends, from_zero=x.is_cost)
     ruler, scores = arrangement.ruler, [point.figures["score"] for point in every]
     values = [end for score in scores for end in ruler.interval(score) or [score.mean]]
-    values += [value for point in every for value in point.by_seed().values()]
+    values += [value for point in every for value in by_seed(point).values()]
     if ruler.is_share:
         scale_percent(panels[0], f"Test {ruler.noun}", 100 * min(values), 100 * max(values))
     else:
@@ -165,7 +165,7 @@ class Pen:
             (at[0].mean, factor * value)
             for point in line.points
             if point.n > 1 and (at := self._at(point))
-            for value in point.by_seed(self.name).values()
+            for value in by_seed(point, self.name).values()
         ]
         if seeds:
             # A little to the right, where the bars do not hide them.

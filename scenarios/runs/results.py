@@ -20,9 +20,10 @@ CENTRAL = "central"
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    def json_text(self, indent: int | None = None) -> str:
-        """Unlike pydantic's own, it can hold the name of a file that is not UTF-8."""
-        return json.dumps(self.model_dump(), indent=indent, ensure_ascii=False) + "\n"
+
+def json_text(record: Record, indent: int | None = None) -> str:
+    """Unlike pydantic's own, it can hold the name of a file that is not UTF-8."""
+    return json.dumps(record.model_dump(), indent=indent, ensure_ascii=False) + "\n"
 
 
 class Latency(Record):

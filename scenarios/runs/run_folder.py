@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from aggsim.scenarios.config.scenario import Table
 from aggsim.scenarios.files.saving import csv_text, unused, write_atomically
 from aggsim.scenarios.files.text import read_bytes, read_text
-from aggsim.scenarios.runs.results import Details, Inference, Record
+from aggsim.scenarios.runs.results import Details, Inference, Record, json_text
 from aggsim.scenarios.runs.versions import versions
 from aggsim.simulator.base.errors import DamagedError, InputError
 from aggsim.simulator.base.formats import FORMAT, check_format
@@ -42,10 +42,10 @@ def save_run(run: "Run", details: Details, model: bytes, folder: Path) -> Path:
         "versions.json": json.dumps(versions(), indent=2) + "\n",
         "model.safetensors": model,
         "inferences.csv": csv_text(columns, map(dict, run.inferences)),
-        "details.json": details.json_text(),
+        "details.json": json_text(details),
         **_arrays(run),
         # Last, so that a folder with a summary is whole.
-        "summary.json": run.summary.json_text(indent=2),
+        "summary.json": json_text(run.summary, indent=2),
     }
     target = _claim(folder)
     try:

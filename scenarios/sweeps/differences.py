@@ -3,7 +3,12 @@
 from typing import NamedTuple
 
 from aggsim.scenarios.sweeps.statistics import Estimate
-from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep
+from aggsim.scenarios.sweeps.sweep_result import (
+    PointResult,
+    Sweep,
+    paired_differences,
+    score_name_of,
+)
 
 # What a point meets, as opposed to what it chooses.
 _CONDITIONS = ("graph", "task", "network", "change")
@@ -27,7 +32,7 @@ def differences(sweep: Sweep) -> list[list[Difference]]:
     """
     keys = [key for key in sweep.keys if key.startswith(_CONDITIONS) and key not in _CHOICES]
     sign, done = (
-        1 if sweep.score_name == "accuracy" else -1,
+        1 if score_name_of(sweep) == "accuracy" else -1,
         [p for p in sweep.points if p.validation],
     )
     if (
@@ -42,6 +47,8 @@ def differences(sweep: Sweep) -> list[list[Difference]]:
     for group in groups.values():
         if own := [point for point in group if point.baseline is None]:
             best = max(own, key=lambda point: sign * point.validation["score"].mean)
-            pairs = (Difference(p, best, p.less(best)) for p in group if p is not best)
+            pairs = (
+                Difference(p, best, paired_differences(p, best)) for p in group if p is not best
+            )
             found.append([difference for difference in pairs if difference.by_seed])
     return [group for group in found if group]

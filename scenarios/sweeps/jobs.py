@@ -19,6 +19,7 @@ from aggsim.scenarios.runs.coarsening_baseline import coarsening_accuracy
 from aggsim.scenarios.runs.evaluation import Evaluation
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.problem import Problem, Supplied
+from aggsim.scenarios.runs.results import json_text
 from aggsim.scenarios.runs.summarizing import summarize
 from aggsim.scenarios.runs.versions import versions
 from aggsim.scenarios.sweeps.code_digests import reads_digest
@@ -81,7 +82,7 @@ def perform(job: Job) -> Done:
             text = str(error) if known else "".join(traceback.format_exception(error, limit=-3))
             done.trial = Trial(point=job.point, seed=job.table["seed"], error=text.strip())
     # Errors and notes name the user's files, and not our copies of them.
-    record = done.trial.json_text()
+    record = json_text(done.trial)
     for original, copy in copies.items():
         record = record.replace(json.dumps(str(copy))[1:-1], json.dumps(original)[1:-1])
     done.trial = Trial.model_validate(json.loads(record))

@@ -7,6 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from aggsim.scenarios.files.saving import check_writable, write_atomically
+from aggsim.scenarios.runs.results import json_text
 from aggsim.scenarios.runs.run_folder import read_record
 from aggsim.scenarios.sweeps.records import Manifest, Trial
 from aggsim.simulator.base.errors import DamagedError, InputError
@@ -39,7 +40,7 @@ class Store:
             yield
 
     def save_manifest(self, manifest: Manifest) -> None:
-        write_atomically(self.folder / MANIFEST, manifest.json_text(indent=1))
+        write_atomically(self.folder / MANIFEST, json_text(manifest, indent=1))
 
     def trial(self, point: str, seed: int) -> Trial | None:
         path = self._trial_path(point, seed)
@@ -56,7 +57,7 @@ class Store:
         return trial is not None and trial.error is None
 
     def save_trial(self, trial: Trial) -> None:
-        write_atomically(self._trial_path(trial.point, trial.seed), trial.json_text())
+        write_atomically(self._trial_path(trial.point, trial.seed), json_text(trial))
 
     def _trial_path(self, point: str, seed: int) -> Path:
         return self.folder / "trials" / f"{point}-{seed}.json"

@@ -69,15 +69,6 @@ class PointResult:
         """How many seeds gave a result."""
         return sum(trial.error is None for trial in self.trials)
 
-    def by_seed(self, figure: str = "score") -> dict[int, float]:
-        rows = ((trial.seed, trial_figures(trial)) for trial in self.trials if trial.error is None)
-        return {seed: row[figure] for seed, row in rows if figure in row}
-
-    def less(self, other: "PointResult", figure: str = "score") -> list[float]:
-        """Its figure less the other's, for each seed that both have."""
-        theirs = other.by_seed(figure)
-        return [own - theirs[seed] for seed, own in self.by_seed(figure).items() if seed in theirs]
-
     @property
     def notes(self) -> list[str]:
         """What a run of it would have said, with any of the seeds."""
@@ -117,12 +108,6 @@ class Sweep:
         every = self.points + self.baselines
         return [(point, trial) for point in every for trial in point.trials if trial.error]
 
-    @property
-    def score_name(self) -> str:
-        """What the figure `score` is: "accuracy", "rmse" or "cost"."""
-        tests = (t.test for p in self.points + self.baselines for t in p.trials if t.test)
-        return next((test.score.name for test in tests), "accuracy")
-
     def cheapest(
         self,
         accuracy: float | None = None,
@@ -144,10 +129,10 @@ class Sweep:
             target,
         ):
             raise InputError("cheapest takes one target")
-        check_target(goal, by, self.score_name)
+        check_target(goal, by, score_name_of(self))
         rivals = self.points + self.baselines if baselines else self.points
         whole = [point for point in rivals if point.validation and point.n == len(self.seeds)]
-        sign = 1 if self.score_name == "accuracy" else -1
+        sign = 1 if score_name_of(self) == "accuracy" else -1
         whole = [point for point in whole if "bytes" in point.validation]  # all but an expert
         good = [p for p in whole if sign * (p.validation["score"].mean - goal) >= -1e-12 * goal]
         priced = [point for point in good if COSTS[by] in point.validation]
@@ -165,16 +150,33 @@ class Sweep:
 
     def difference(self, one: PointResult, other: PointResult, figure: str = "score") -> Estimate:
         """One point's figure less another's, paired by seed, with its 95% interval."""
-        if not (paired := one.less(other, figure)):
+        if not (paired := paired_differences(one, other, figure)):
             raise InputError(f"these points share no seed that has the figure {figure!r}")
         return Estimate.of(paired)
 
     def to_frame(self) -> Any:
         """A pandas data frame with a row for each trial, those of the baselines too."""
-        return data_frame(trial_rows(self.points + self.baselines, self.score_name))
+        return data_frame(trial_rows(self.points + self.baselines, score_name_of(self)))
 
     def __repr__(self) -> str:
         return f"Sweep({self.name!r}, points={len(self.points)}, seeds={len(self.seeds)})"
+
+
+def score_name_of(sweep: Sweep) -> str:
+    """What the figure `score` is: "accuracy", "rmse" or "cost"."""
+    tests = (t.test for p in sweep.points + sweep.baselines for t in p.trials if t.test)
+    return next((test.score.name for test in tests), "accuracy")
+
+
+def by_seed(point: PointResult, figure: str = "score") -> dict[int, float]:
+    rows = ((trial.seed, trial_figures(trial)) for trial in point.trials if trial.error is None)
+    return {seed: row[figure] for seed, row in rows if figure in row}
+
+
+def paired_differences(one: PointResult, other: PointResult, figure: str = "score") -> list[float]:
+    """One's figure less the other's, for each seed that both have."""
+    theirs = by_seed(other, figure)
+    return [own - theirs[seed] for seed, own in by_seed(one, figure).items() if seed in theirs]
 
 
 def trial_rows(points: Sequence[PointResult], score: str) -> list[dict[str, object]]:

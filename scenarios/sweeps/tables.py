@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from aggsim.scenarios.files.saving import csv_text, write_atomically
 from aggsim.scenarios.sweeps.differences import differences
 from aggsim.scenarios.sweeps.statistics import TALLIES
-from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, trial_rows
+from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, score_name_of, trial_rows
 
 
 def write_tables(sweep: Sweep) -> None:
-    results = _trials(sweep.points, ["seed", *sweep.keys], sweep.score_name)
+    results = _trials(sweep.points, ["seed", *sweep.keys], score_name_of(sweep))
     write_atomically(sweep.folder / "results.csv", results)
     if sweep.baselines:
         leading = ["seed", "baseline", *sweep.baselines[0].values]
-        baselines = _trials(sweep.baselines, leading, sweep.score_name)
+        baselines = _trials(sweep.baselines, leading, score_name_of(sweep))
         write_atomically(sweep.folder / "baselines.csv", baselines)
     write_atomically(sweep.folder / "points.csv", _points(sweep))
     write_atomically(sweep.folder / "differences.csv", _differences(sweep))
@@ -53,7 +53,7 @@ def _points(sweep: Sweep) -> str:
             "baseline": point.baseline,
             "n": point.n,
             "failed": len(point.trials) - point.n,
-            "interval": _interval(point, sweep.score_name),
+            "interval": _interval(point, score_name_of(sweep)),
         }
         for name, estimate in point.figures.items():
             row |= {name: estimate.mean, f"{name}.low": estimate.low, f"{name}.high": estimate.high}

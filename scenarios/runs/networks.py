@@ -19,6 +19,8 @@ def links_of(graph: Graph) -> tuple[Topology, dict[str, Floats]]:
     between = entries.row != entries.col
     senders, receivers = (end[between].astype(np.int64) for end in entries.coords)
     topology = Topology(graph.labels, senders, receivers)
+    if not graph.link_values:  # sorting a million nodes' links takes seconds, and much memory
+        return topology, {}
     order = np.argsort(topology.link_numbers(senders, receivers))
     return topology, {key: values[between][order] for key, values in graph.link_values.items()}
 

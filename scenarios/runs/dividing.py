@@ -64,7 +64,7 @@ def inferences(
         size, parts = 1, partial(_each_alone, samples)
     else:
         # A product of matrices may depend on their size, so a piece is made of whole chunks.
-        chunk = len(next(samples.chunks(engine._chunk_size))[0])
+        chunk = len(next(samples.chunks(engine.chunk_size))[0])
         size = chunk * ceil(len(samples) / (chunk * workers * _BATCH_PIECES_EACH))
         parts = partial(_slices, samples, size)
 

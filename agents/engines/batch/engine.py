@@ -41,7 +41,7 @@ class BatchEngine:
         program = self._model.program()
         values = replace(self._values, held={} if schedule.ticks else None)
         vicinities = {n: near.holding(values.held) for n, near in self._vicinities.items()}
-        for indices, signals in samples.chunks(1 if schedule.ticks else self._chunk_size):
+        for indices, signals in samples.chunks(1 if schedule.ticks else self.chunk_size):
             first = indices.item(0)
             load = self.load if first >= samples.warm_up else self.load.copy()
             traffic = Traffic(deployment, self._seed, indices + first_number, load)
@@ -52,7 +52,8 @@ class BatchEngine:
             yield from fabric.outcomes(at_once(program.run(fabric, signals)))
 
     @property
-    def _chunk_size(self) -> int:
+    def chunk_size(self) -> int:
+        """How many samples run together, outside a stream."""
         deployment, topology = self._deployment, self._deployment.network.topology
         width = max(phase.width for phase in diffusions(deployment.schedule.phases))
         per_link = 1 + 8 * width * (

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.leeway import LEEWAY
 from aggsim.simulator.topology import Label, Topology
 
 _MOST_LINKS = 20_000_000
@@ -43,8 +44,7 @@ class MovingTopology(Topology):
 
 
 def _within(positions: Floats, radius: float) -> Ints:
-    # As for a fixed graph, nodes exactly a radius apart are linked however their decimals round.
-    tree, reach = KDTree(positions), radius * (1 + 1e-9)
+    tree, reach = KDTree(positions), radius * LEEWAY
     if tree.n**2 > _MOST_LINKS and tree.count_neighbors(tree, reach) > _MOST_LINKS:
         raise InputError(f"graph.radius: it makes over {_MOST_LINKS:,} links; lower it")
     return tree.query_pairs(reach, output_type="ndarray").astype(np.int64)

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,11 +9,12 @@ import aggsim
 from aggsim.cli import options
 from aggsim.cli.display import print_table, say
 from aggsim.scenarios.report.numerals import number, percent, quantity
+from aggsim.scenarios.sweeps.costs import COSTS, Cost
 from aggsim.simulator.base.errors import InputError
 
 if TYPE_CHECKING:
     from aggsim.scenarios.report.rulers import Ruler
-    from aggsim.scenarios.sweeps.sweep_result import Cost, PointResult, Sweep
+    from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep
 
 _MOST_FAILURES, _MOST_NOTES = 5, 10
 _PERSISTENCE = "errors.persistence_rmse"
@@ -44,17 +45,7 @@ def command(
         float | None, typer.Option(help="The same for any score, such as an RMSE at most.")
     ] = None,
     by: Annotated[
-        Literal[
-            "rounds",
-            "messages",
-            "frames",
-            "bytes",
-            "latency",
-            "airtime",
-            "energy",
-            "worst_node_bytes",
-            "lifetime",
-        ],
+        Cost,
         typer.Option(
             help="What cheapest means. Rounds include the readout's hops; lifetime is the longest."
         ),
@@ -110,7 +101,7 @@ def _score_name(scenario: str, overrides: dict[str, object]) -> str | None:
     return problem.score_name
 
 
-def _check_goal(goal: float, by: "Cost", score_name: str, as_accuracy: bool) -> None:
+def _check_goal(goal: float, by: Cost, score_name: str, as_accuracy: bool) -> None:
     from aggsim.scenarios.sweeps.sweep_result import check_target
 
     if as_accuracy and score_name != "accuracy":
@@ -184,7 +175,7 @@ def _ruler(result: "Sweep") -> "Ruler":
     return RULERS[score_name_of(result)]
 
 
-def _decision(result: "Sweep", target: float, by: "Cost") -> str:
+def _decision(result: "Sweep", target: float, by: Cost) -> str:
     winner, own = (result.cheapest(target, by, baselines=both) for both in (True, False))
     ruler = _ruler(result)
     goal = (
@@ -203,9 +194,7 @@ def _decision(result: "Sweep", target: float, by: "Cost") -> str:
     return f"{verdict}\nOf the sweep's own points: {_choice(own, by, ruler)}"
 
 
-def _choice(point: "PointResult", by: "Cost", ruler: "Ruler") -> str:
-    from aggsim.scenarios.sweeps.sweep_result import COSTS
-
+def _choice(point: "PointResult", by: Cost, ruler: "Ruler") -> str:
     cost = point.figures.get(COSTS[by], point.validation[COSTS[by]]).mean
     return (
         f"{point.title}. It was chosen for {ruler.text(point.validation['score'].mean)} on "

@@ -10,13 +10,12 @@ from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.keys import EdgeKeys
 from aggsim.simulator.base.arrays import Floats, Mask
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.leeway import LEEWAY
 
 HOW_TO_LINK = "set graph.radius, or graph.neighbors to link each node to its nearest"
 HOW_TO_MEASURE = (
     "for distances, set graph.distance to their column or attribute, or to true for a matrix"
 )
-# Nodes exactly a radius apart are linked, however their decimals round.
-LEEWAY = 1 + 1e-9
 
 
 def graph_of(edges: Edges, keys: EdgeKeys) -> Graph:

@@ -6,9 +6,10 @@ from scipy.spatial import KDTree
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import EdgeKeys
 from aggsim.scenarios.graphs.limits import check_size
-from aggsim.scenarios.graphs.linking import HOW_TO_LINK, LEEWAY
+from aggsim.scenarios.graphs.linking import HOW_TO_LINK
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.leeway import LEEWAY
 from aggsim.simulator.topology import Label
 
 EARTH_RADIUS_M = 6_371_008.8

@@ -9,8 +9,9 @@ from aggsim.scenarios.report.chart import COLORS
 from aggsim.scenarios.report.rulers import RULERS
 from aggsim.scenarios.report.wording import short_names, written
 from aggsim.scenarios.sweeps.axes import Name
+from aggsim.scenarios.sweeps.costs import price
 from aggsim.scenarios.sweeps.records import Manifest
-from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, price, score_name_of
+from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, score_name_of
 
 MOST_PARTS = 12
 _DURATIONS = (

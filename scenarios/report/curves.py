@@ -20,8 +20,9 @@ from aggsim.scenarios.report.pareto import pareto_front
 from aggsim.scenarios.report.rulers import ANSWERED, Ruler
 from aggsim.scenarios.report.scales import scale_error, scale_percent, scale_x
 from aggsim.scenarios.report.wording import fitted, written
+from aggsim.scenarios.sweeps.costs import COSTS, price
 from aggsim.scenarios.sweeps.statistics import Estimate
-from aggsim.scenarios.sweeps.sweep_result import COSTS, PointResult, by_seed, price
+from aggsim.scenarios.sweeps.sweep_result import PointResult, by_seed
 
 # Baselines are black and open, so that a point in the same place shows through.
 _BASELINE_MARKERS = "Dhp*dH8os^v"

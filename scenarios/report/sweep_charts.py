@@ -14,8 +14,9 @@ from aggsim.scenarios.report.numerals import prefixed
 from aggsim.scenarios.report.paired import paired_figures
 from aggsim.scenarios.report.tradeoffs import draw_tradeoffs
 from aggsim.scenarios.report.wording import fitted
+from aggsim.scenarios.sweeps.costs import COSTS, Cost
 from aggsim.scenarios.sweeps.statistics import Estimate
-from aggsim.scenarios.sweeps.sweep_result import COSTS, Cost, PointResult
+from aggsim.scenarios.sweeps.sweep_result import PointResult
 
 # Each cost's label, unit and caption.
 _COSTS: dict[Cost, tuple[str, str, str]] = {

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from aggsim.scenarios.files.saving import data_frame
 from aggsim.scenarios.sweeps.axes import Name
+from aggsim.scenarios.sweeps.costs import COSTS, Cost, price
 from aggsim.scenarios.sweeps.records import Manifest, PointRecord, Trial
 from aggsim.scenarios.sweeps.statistics import (
     TALLIES,
@@ -17,37 +18,6 @@ from aggsim.scenarios.sweeps.statistics import (
 )
 from aggsim.scenarios.sweeps.store import Store
 from aggsim.simulator.base.errors import InputError
-
-Cost = Literal[
-    "rounds",
-    "messages",
-    "frames",
-    "bytes",
-    "latency",
-    "airtime",
-    "energy",
-    "worst_node_bytes",
-    "lifetime",
-]
-
-# The figure that each cost stands for.
-COSTS: dict[Cost, str] = {
-    "rounds": "rounds_with_readout",
-    "messages": "messages",
-    "frames": "frames",
-    "bytes": "bytes",
-    "latency": "latency_s.mean",
-    "airtime": "airtime_s",
-    "energy": "energy_j.total",
-    "worst_node_bytes": "worst_node_bytes",
-    "lifetime": "lifetime_days",
-}
-
-
-def price(figure: str, value: float) -> float:
-    """The lower, the cheaper. Of a lifetime, more is better."""
-    return -value if figure == COSTS["lifetime"] else value
-
 
 _MOST_NAMED = 4
 

@@ -48,8 +48,9 @@ class Trained:
     ) -> "Trained":
         scenario, problem, history = experiment.scenario, experiment.problem, list[Epoch]()
         task, settings, architecture = problem.task, scenario.training, scenario.model
-        shown = progress and not getattr(architecture, "is_given", False)
-        with bar("Training", settings.epochs, shown) as advance:
+        is_given = getattr(architecture, "is_given", False)
+        learns = not is_given and task.sizes.controller in (None, "learned")
+        with bar("Training", settings.epochs, progress and learns) as advance:
 
             def after_epoch(epoch: Epoch) -> None:
                 history.append(epoch)

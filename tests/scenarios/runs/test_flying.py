@@ -370,3 +370,9 @@ def test_a_swarm_starts_within_its_disc():
     flock.nodes, flock.radius, flock.disc = 30, 1.0, 1.5
     flock.reset(np.random.default_rng(0))
     assert 1.2 < np.linalg.norm(flock.p, axis=1).max() <= 1.5
+
+
+@pytest.mark.parametrize("controller", ["expert", "local", "learned"])
+def test_only_a_controller_that_learns_has_a_training_bar(controller, capsys):
+    fly({"task.controller": controller, "task.test": 1, "task.ticks": 2}, progress=True)
+    assert ("Training" in capsys.readouterr().err) == (controller == "learned")

@@ -43,6 +43,12 @@ def test_help_does_not_import_torch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.parametrize("command", [[], ["run"], ["reproduce"]])
+def test_help_shows_no_value_after_a_flag(cli, command):
+    status, out, _ = cli(*command, "--help")
+    assert (status, "Show this message" in out, "<bool>" in out) == (0, True, False)
+
+
 def test_json_is_all_that_standard_output_has_and_is_what_was_saved(cli, tmp_path):
     own = ["--set=protocol.name=broken.py:Broken", "--set=protocol.fail=false"]
     status, out, err = cli("run", *as_flags(TINY), *own, "--json")

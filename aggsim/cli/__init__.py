@@ -9,18 +9,21 @@ import typer
 import aggsim
 from aggsim.cli import check_protocol, export, graph, node, report, reproduce, run, scenarios, sweep
 from aggsim.cli.display import say
+from aggsim.cli.flags import Command, Group
 from aggsim.simulator.base.errors import InputError, ProtocolError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command("run")(run.command)
-app.command("scenarios")(scenarios.command)
-app.command("check-protocol")(check_protocol.command)
-app.command("sweep")(sweep.command)
-app.command("report")(report.command)
-app.command("reproduce")(reproduce.command)
-app.command("graph")(graph.command)
-app.command("export")(export.command)
-app.command("node")(node.command)
+app = typer.Typer(
+    cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
+app.command("run", cls=Command)(run.command)
+app.command("scenarios", cls=Command)(scenarios.command)
+app.command("check-protocol", cls=Command)(check_protocol.command)
+app.command("sweep", cls=Command)(sweep.command)
+app.command("report", cls=Command)(report.command)
+app.command("reproduce", cls=Command)(reproduce.command)
+app.command("graph", cls=Command)(graph.command)
+app.command("export", cls=Command)(export.command)
+app.command("node", cls=Command)(node.command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -64,9 +64,10 @@ def _quality(s: Summary) -> Iterator[tuple[str, str]]:
     yield title, ruler.text(s.score.value) + f" (95% interval {interval})" * bool(interval)
     if s.episodes is not None:
         costs = s.episodes.costs
-        yield "  mean", f"{number(fmean(costs))} {_range(costs)}"
+        if len(costs) > 1:
+            yield "  mean", number(fmean(costs)) + _range(costs)
         for name, values in s.episodes.measures.items():
-            yield f"  {name.replace('_', ' ')}", f"{number(median(values))} {_range(values)}"
+            yield f"  {name.replace('_', ' ')}", number(median(values)) + _range(values)
         if s.episodes.gain is not None:
             yield "  gain", number(s.episodes.gain)
     if s.engine == CENTRAL:
@@ -90,4 +91,5 @@ def _quality(s: Summary) -> Iterator[tuple[str, str]]:
 
 
 def _range(values: list[float]) -> str:
-    return f"(from {number(min(values))} to {number(max(values))})"
+    low, high = number(min(values)), number(max(values))
+    return "" if low == high else f" (from {low} to {high})"

@@ -19,6 +19,7 @@ import aggsim
 from aggsim.agents.fabric import on_arrays
 from aggsim.agents.training.imitation import Pilot
 from aggsim.agents.training.rehearsal import Rehearsal
+from aggsim.scenarios.report.summary_rows import summary_rows
 from aggsim.scenarios.runs.flying import Airfield
 from aggsim.scenarios.runs.intervals import median_interval
 from aggsim.scenarios.runs.trained import Trained
@@ -376,3 +377,9 @@ def test_a_swarm_starts_within_its_disc():
 def test_only_a_controller_that_learns_has_a_training_bar(controller, capsys):
     fly({"task.controller": controller, "task.test": 1, "task.ticks": 2}, progress=True)
     assert ("Training" in capsys.readouterr().err) == (controller == "learned")
+
+
+@pytest.mark.parametrize("episodes", [1, 2])
+def test_one_episode_has_no_range(episodes):
+    summary = fly({"task.controller": "expert", "task.test": episodes}).summary
+    assert any("(from " in text for _, text in summary_rows(summary)) == (episodes > 1)

@@ -1,11 +1,16 @@
 import errno
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 import tomllib
+from pathlib import Path
 
 import pytest
+import tomli_w
+from real_nodes import free_ports
 from rigs import TINY, as_flags
 
 from aggsim.cli import main
@@ -184,3 +189,19 @@ def test_a_period_too_short_is_refused_before_training(cli):
         True,
         False,
     )
+
+
+@pytest.mark.parametrize(("readings", "begins"), [("one.csv", False), ("ended.py:read", True)])
+def test_a_node_that_comes_after_its_last_reading_says_that_the_start_has_passed(
+    cli, tmp_path, monkeypatch, readings, begins
+):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    nodes = dict(zip("01234567", free_ports(8), strict=True))
+    peers = {"start": time.time() - 60, "interval": 0.05, "nodes": nodes}
+    (tmp_path / "peers.toml").write_text(tomli_w.dumps(peers))
+    (tmp_path / "one.csv").write_text("0.5\n")
+    (tmp_path / "ended.py").write_text("def read(number):\n    return None\n")
+    folder = Path(__file__).parent / "data" / "stored" / "export" / "sink"
+    status, out, err = cli("node", str(folder), "--peers=peers.toml", f"--readings={readings}")
+    assert (status, out, "the start passed" in err, "left_out" in err) == (2, "", True, False)
+    assert ("begins with" in err) == begins

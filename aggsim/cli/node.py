@@ -1,7 +1,7 @@
 import json
 import signal
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +9,6 @@ import typer
 
 from aggsim.cli import options
 from aggsim.cli.display import say
-from aggsim.simulator.base.errors import InputError
 
 
 def command(
@@ -33,7 +32,7 @@ def command(
     from aggsim.scenarios.export.node_folder import NodeFolder
     from aggsim.scenarios.export.peers import Peers
     from aggsim.scenarios.export.readings import sensor
-    from aggsim.scenarios.export.serving import RealNode
+    from aggsim.scenarios.export.serving import RealNode, TooLateError
     from aggsim.scenarios.files.saving import check_new_file, write_atomically
 
     if ledger is not None:
@@ -43,18 +42,21 @@ def command(
         own = NodeFolder.read(folder, None if cnn is None else plugins.function(cnn, "--cnn"))
         source = sensor(readings, own.part.model.sizes.features, known.readings)
         node = RealNode(own, known, lambda line: print(json.dumps(line), file=outputs, flush=True))
-        say(f"Node {own.part.label!r} begins with inference {(first := node.next_number)}.", True)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            with suppress(KeyboardInterrupt):
-                node.run(source)
-                if first and not node.ledger["inferences"] + node.ledger["left_out"]:
-                    raise InputError(
-                        f"{readings}: there is no reading for inference {first}, as the start is "
-                        "past; give all nodes one --start that is still to come"
-                    )
-        finally:
+
+        def announce(first: int) -> None:
+            say(f"Node {own.part.label!r} begins with inference {first}.", err=True)
+
+        def leave_ledger() -> None:
             if ledger is None:
                 say(json.dumps(node.ledger), err=True)
             else:
                 write_atomically(ledger, json.dumps(node.ledger, indent=2) + "\n")
+
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with ExitStack() as ending, suppress(KeyboardInterrupt):
+            ending.callback(leave_ledger)
+            try:
+                node.run(source, announce)
+            except TooLateError:
+                ending.pop_all()  # it took part in nothing, and a file would block the next try
+                raise

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -25,6 +26,16 @@ class ReadingKeys(TableKeys):
     section: ClassVar[str] = "readings"
 
 
+@dataclass(frozen=True)
+class Recording:
+    """A file's rows: the only sensor whose end is known without taking a reading."""
+
+    rows: Floats
+
+    def __call__(self, number: int) -> Floats | None:
+        return self.rows[number] if number < len(self.rows) else None
+
+
 def sensor(source: str, features: int, keys: ReadingKeys) -> Sensor:
     if source == "-":
         return _from_lines(features, keys)
@@ -32,8 +43,7 @@ def sensor(source: str, features: int, keys: ReadingKeys) -> Sensor:
         return _from_function(source, features)
     table = Rows(keys.text(read_bytes(Path(source)), Path(source)), source, keys)
     first = table.after_title()
-    rows = _numbers(table.table(first, header=all(map(is_word, table[first]))), features)
-    return lambda number: rows[number] if number < len(rows) else None
+    return Recording(_numbers(table.table(first, header=all(map(is_word, table[first]))), features))
 
 
 def _from_lines(features: int, keys: ReadingKeys) -> Sensor:

@@ -13,7 +13,7 @@ from aggsim.agents.observations import Decision
 from aggsim.agents.training.fitting import one_thread
 from aggsim.scenarios.export.node_folder import NodeFolder
 from aggsim.scenarios.export.peers import Peers
-from aggsim.scenarios.export.readings import Sensor
+from aggsim.scenarios.export.readings import Recording, Sensor
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.formats import FORMAT
 from aggsim.simulator.base.settings import to_ns
@@ -37,6 +37,10 @@ _TOTALS = (
     "late",
     "filled",
 )
+
+
+class TooLateError(InputError):
+    """A node's readings ended before the first inference that it could have joined."""
 
 
 class RealNode:
@@ -73,15 +77,20 @@ class RealNode:
         """The first inference that has not yet begun."""
         return max(0, -((self._start_ns - time.time_ns()) // self._interval_ns))
 
-    def run(self, sensor: Sensor) -> None:
+    def run(self, sensor: Sensor, announce: Callable[[int], None] = lambda first: None) -> None:
         """Until the readings end. It leaves out an inference that is over before it has one."""
-        number = self.next_number
+        first = number = self.next_number
         self._post.turn_to(range(number, number))
         with one_thread(), closing(self._post), closing(self._station):
+            if first and isinstance(sensor, Recording) and sensor(first) is None:
+                raise self._too_late(first)
+            announce(first)
             while True:
                 start_ns = self._start_ns + number * self._interval_ns
                 self._post.idle_until(start_ns)
                 if (reading := sensor(number)) is None:
+                    if first and number == first:
+                        raise self._too_late(first)
                     return
                 if time.time_ns() < start_ns + self._interval_ns:
                     self._count(number, self._station.infer(number, reading, start_ns))
@@ -102,6 +111,13 @@ class RealNode:
         for group in "sent_to", "received_from", "dropped", "counters":
             ledger[group] = {key[1]: n for key, n in sorted(totals.items()) if key[0] == group}
         return ledger | {"rejected": dict(self._post.rejected)}
+
+    def _too_late(self, first: int) -> TooLateError:
+        ago_s = (time.time_ns() - self._start_ns) / 1e9
+        return TooLateError(
+            f"the start passed {ago_s:,.1f} s ago, and the readings end before inference {first}, "
+            "the next that this node could join; give all nodes one --start that is still to come"
+        )
 
     def _put_out(self, number: int, decision: Decision | None) -> None:
         line: Line = {"node": self._part.label, "inference": number, "output": None}

@@ -82,8 +82,10 @@ def _on_streams(experiment: Experiment, model: Gnn, measured: Measurement) -> It
     causes = {cause for outcome in measured.outcomes for cause in outcome.ledger.dropped}
     if "no-cell" in causes:
         yield (
-            "Some messages found no TSCH cell left. Fitted cells allow for messages_per_round and "
-            "one copy of each message of the readout; network.active gives cells that repeat."
+            "Some messages found no TSCH cell left. Repeats of lost frames can use up a hop's "
+            "spare cells; a higher network.max_retries gives more, but costs latency and energy. "
+            "Only a protocol that sends more than its messages_per_round, or a second copy in the "
+            "readout, needs the repeating cells of network.active."
         )
     if "weak" in causes:
         yield (

@@ -109,6 +109,14 @@ def test_spare_cells_carry_the_repeats():
     assert summary.dropped["loss"] / summary.messages < 0.005
 
 
+def test_more_retries_help_where_the_spare_cells_run_out_as_the_note_says():
+    lossy = {"role": "collect", "protocol.merge": False, "network.loss": 0.1}
+    lossy |= {"graph.nodes": 8, "task.test": 60}
+    few, many = (line_of_three(**lossy, **{"network.max_retries": n}) for n in (1, 9))
+    assert ("no-cell" in few.dropped, "no-cell" in many.dropped) == (True, False)
+    assert "network.max_retries" in str(few.notes)
+
+
 def test_a_frame_meets_the_ratio_of_the_channel_that_it_is_on():
     channels = np.arange(11, 27)
     zeros = np.zeros(16, int)

@@ -19,8 +19,9 @@ from aggsim.simulator.links.model import Links
 from aggsim.simulator.media.timetable import Timetable
 from aggsim.simulator.moving_topology import MovingTopology
 from aggsim.simulator.network import Network
+from aggsim.simulator.receipts import Receipts
 from aggsim.simulator.topology import Wiring
-from aggsim.simulator.wire.encoding import Packet, Wire
+from aggsim.simulator.wire.encoding import Packet, Wire, bare
 from aggsim.simulator.wire.tags import Tag
 
 
@@ -69,7 +70,7 @@ class Bus:
         self.standstill = ""
         self._spread_ns, self._spreads = spread_ns, draws.lots(self.topology.nodes)
         self._uses: defaultdict[tuple[str, Tag], dict[int, int]] = defaultdict(dict)
-        # By tag and sender, the links of its first frame. Those uses are not among the others.
+        # By tag and sender, the links of a broadcast that was their first use. It is not in `_uses`.
         self._first_uses: defaultdict[Tag, dict[int, dict[int, int]]] = defaultdict(dict)
         self._on_the_way = 0
         self._most_under_way = _most_under_way(self.topology)
@@ -80,6 +81,8 @@ class Bus:
         settings = network.settings
         self._fast = not (settings.faults.breaks_things or settings.duplicate or journal)
         self.foresees = network.complication is None and not spread_ns
+        self.receipts = Receipts(self)
+        self.foresees_receipts = self._fast and self.foresees and not self.topology.moves
         self.medium = network.settings.open(self)
 
     # What nodes call.
@@ -103,6 +106,19 @@ class Bus:
 
     def leave_fast_path(self, tags: Collection[Tag] | None) -> None:
         """From now on, messages under these tags, or under all, go through the mailboxes."""
+        if tags is None and self.foresees_receipts:
+            self.foresees_receipts = False
+            self._fly_receipts(self.clock.now_ns)
+        self.close_boards(tags)
+
+    def _fly_receipts(self, after_ns: int) -> None:
+        """Those that arrive after a time go on as messages."""
+        for arrival_ns, sender, receiver, tag in self.receipts.settle(self.ledger, after_ns):
+            packet = Packet(self.wire, sender, tag, bare(tag), NEVER, after_ns, self.ledger)
+            links = {receiver: self.topology.outward[sender][receiver]}
+            self._fly(packet, links, arrival_ns - self.clock.now_ns)
+
+    def close_boards(self, tags: Collection[Tag] | None) -> None:
         if not self._fast:
             return
         for tag in list(self.boards) if tags is None else tags:
@@ -206,17 +222,15 @@ class Bus:
         return nth
 
     def use_links(self, packet: Packet, links: dict[int, int]) -> int | None:
-        firsts = self._first_uses[packet.tag]
-        if packet.sender not in firsts:
-            firsts[packet.sender] = links
-            return 0
-        if len(links) > 1:
+        tag, firsts = packet.tag, self._first_uses[packet.tag]
+        if len(links) == 1:
+            ((receiver, link),) = links.items()
+            return self.use("link", tag, link) + (receiver in firsts.get(packet.sender, ()))
+        others = self._uses.get(("link", tag))
+        if packet.sender in firsts or (others and not others.keys().isdisjoint(links.values())):
             return None
-        ((receiver, link),) = links.items()
-        uses = self._uses["link", packet.tag]
-        nth = uses.get(link, 0)
-        uses[link] = nth + 1
-        return nth + (receiver in firsts[packet.sender])
+        firsts[packet.sender] = links
+        return 0
 
     def note_activity(self) -> None:
         self.active_ns = self.clock.now_ns
@@ -301,11 +315,11 @@ class Bus:
         """Rounds ended and readout hops taken, of which an inference has only so many."""
         readout = self.wire.readout_tags
         hops = sum(len(places) for (_, tag), places in self._uses.items() if tag in readout)
-        hops += sum(len(senders) for tag, senders in self._first_uses.items() if tag in readout)
         return hops + sum(len(endpoint.ended_ns) for endpoint in self.endpoints)
 
     def settle(self, limit_ns: int) -> Ints:
         """Complete the ledger, once the inference is over. Returns each node's load."""
+        self._fly_receipts(limit_ns)
         ledger, earlier = self.ledger, self._open_ledgers[:-1]
         for old in earlier:
             old.in_flight = old.messages - old.delivered - old.dropped.total()

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Collection
 from dataclasses import dataclass
+from operator import attrgetter, itemgetter
 
 from aggsim.simulator.clock import Wakeup
 from aggsim.simulator.wire.encoding import Packet
@@ -15,6 +16,8 @@ Mail = tuple[int, int, Packet]
 _UNWATCHED = 1 << 29
 # Up to so many queues, looking at each is the quickest way to find the earliest message.
 _FEW = 16
+
+_PACKET, _SENDER = itemgetter(2), attrgetter("sender")
 
 
 @dataclass(slots=True, eq=False)
@@ -131,7 +134,7 @@ class Mailbox:
 
     def senders(self, tag: Tag) -> set[int]:
         """Of the unread messages under a tag."""
-        return {mail[2].sender for mail in self.queues.get(tag, ())}
+        return set(map(_SENDER, map(_PACKET, self.queues.get(tag, ()))))
 
     def has_all(self, tag: Tag, senders: Collection[int]) -> bool:
         enough = len(self.queues.get(tag, ())) >= len(senders)
@@ -140,7 +143,8 @@ class Mailbox:
     def take_first_of_each(self, tag: Tag, senders: Collection[int]) -> list[Packet | None]:
         """For each sender; None where nothing has come."""
         queue = self.queues.pop(tag, ())
-        firsts = {mail[2].sender: mail[2] for mail in reversed(queue)}
+        packets = [*map(_PACKET, reversed(queue))]
+        firsts = dict(zip(map(_SENDER, packets), packets, strict=True))
         taken = [*map(firsts.get, senders)]
         if len(taken) - taken.count(None) < len(queue):
             rest, wanted = self.queues[tag], set(senders)

@@ -211,11 +211,6 @@ class Node(Generic[P]):
         for family in families:
             self._host.listeners.append((family, lambda packet: listener(self._open(packet))))
 
-    def _overhear(self, listener: Callable[[Packet], object], tags: TagFamily | None) -> None:
-        """`listen`, for a listener that needs no body. `_meet` tells it who sent a packet."""
-        self._bus.leave_fast_path(tags)
-        self._host.listeners.append((tags, listener))
-
     def sleep(self, seconds: float) -> Routine:
         # A sleep that nobody awaits would quietly take no time, so the host checks that one does.
         self._host.check_awaited()

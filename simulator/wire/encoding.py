@@ -69,7 +69,7 @@ class Wire:
         The vector is shared and may be narrow: a protocol must get a float64 copy.
         """
         if body is None:  # as an acknowledgment's is
-            return _bare(tag)
+            return bare(tag), None
         if not (
             type(body) is np.ndarray
             and tag == (offered[id(body)][0] if offered and id(body) in offered else round)
@@ -226,8 +226,9 @@ class Packet:
 
 
 @lru_cache(maxsize=256)
-def _bare(tag: Tag) -> tuple[bytes, None]:
-    return msgpack.packb([tag, None]), None
+def bare(tag: Tag) -> bytes:
+    """A message whose body is None."""
+    return msgpack.packb([tag, None])
 
 
 def _array(code: int, shape: tuple[int, ...], detail: object, data: bytes) -> msgpack.ExtType:

@@ -2,15 +2,23 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TypeAlias
 
 Tag: TypeAlias = int | str
 
 # What the tags of values on their way to a sink, and of outputs on their way back, begin with.
 UP, BACK = "@", "<"
+# And what is put before a tag to acknowledge it.
+ACK = "!"
 
 _MARK = "/"
 _OF_ONE_READOUT = re.compile(rf"[{UP}{BACK}]\d+{_MARK}\d+$")
+
+
+@lru_cache(maxsize=256)
+def ack_tag(tag: Tag) -> str:
+    return f"{ACK}{tag}"
 
 
 def in_tick(tag: str, tick: int) -> str:

@@ -5,11 +5,11 @@ from itertools import pairwise
 import numpy as np
 
 from aggsim.agents.engines.batch.traffic import Traffic
-from aggsim.protocols.courier import ack_tag
 from aggsim.simulator.base.arrays import Ints, Mask
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.wire.encoding import Wire
+from aggsim.simulator.wire.tags import ack_tag
 
 
 def read_out(traffic: Traffic, wire: Wire, ready_ns: Ints, width: int) -> tuple[Ints, Mask]:

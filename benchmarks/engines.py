@@ -3,10 +3,11 @@
 import argparse
 from collections.abc import Mapping
 from functools import partial
+from statistics import median
 from typing import Any
 
 import numpy as np
-from workload import ROUNDS, Job, plain_simpy, rates, simulation
+from workload import ROUNDS, Job, plain_simpy, simulation, speeds
 
 from aggsim import Protocol
 from aggsim.agents.setup.deployment import Deployment
@@ -79,14 +80,15 @@ def main() -> None:
     for title, make in ("Sensors", on_sensors), ("The block model", on_blocks):
         deployment, jobs = make()
         with one_thread():
-            found = rates({"plain SimPy": partial(plain_simpy, deployment)} | jobs, repeats)
+            plain, found = speeds(partial(plain_simpy, deployment), jobs, repeats)
         topology = deployment.network.topology
         print(f"{title}: {topology.nodes} nodes, {len(topology.links):,} links, {ROUNDS} rounds")
-        for name, rate in found.items():
+        print(f"  {'plain SimPy':24}{plain:14,.0f} a second")
+        for name, (rate, ratios) in found.items():
             target = SENSOR_CASES[name][2] if name in SENSOR_CASES else None
             print(
-                f"  {name:24}{rate:14,.0f} a second{rate / found['plain SimPy']:10,.1f} times",
-                f"(target {target})" if target else "",
+                f"  {name:24}{rate:14,.0f} a second{median(ratios):10,.1f} times "
+                f"({ratios[0]:,.1f} to {ratios[-1]:,.1f})" + f", target {target}" * bool(target),
                 flush=True,
             )
 

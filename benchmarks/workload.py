@@ -7,7 +7,8 @@ import gc
 import random
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from statistics import fmean, median
+from typing import Any, NamedTuple
 
 import msgpack
 import simpy
@@ -77,16 +78,37 @@ def plain_simpy(deployment: Deployment) -> int:
     return ROUNDS * len(topology.links)
 
 
-def rates(jobs: dict[str, Job], repeats: int) -> dict[str, float]:
-    """The median rate of each job per CPU second. They take turns, so that load hits all alike."""
-    measured: dict[str, list[float]] = {name: [] for name in jobs}
+class Speed(NamedTuple):
+    """Messages a CPU second, and in each turn how many times the baseline's that was, in order."""
+
+    rate: float
+    ratios: list[float]
+
+
+def speeds(baseline: Job, jobs: dict[str, Job], repeats: int) -> tuple[float, dict[str, Speed]]:
+    """The baseline's median rate, and each job's speed.
+
+    A shared machine changes pace within seconds, so each job is set against the baseline's runs
+    just before and just after it.
+    """
     # Or else plain SimPy's garbage would have the collector walk all of torch's objects.
     gc.collect()
     gc.freeze()
-    for _ in range(repeats + 1):
+    for job in jobs.values():  # warms caches and compiles kernels
+        job()
+    plain = [_rate(baseline)]
+    turns: dict[str, list[tuple[float, float]]] = {name: [] for name in jobs}
+    for _ in range(repeats):
         for name, job in jobs.items():
-            start = time.process_time()
-            done = job()
-            measured[name].append(done / (time.process_time() - start))
-    # The first turn warms caches and compiles kernels.
-    return {name: sorted(found[1:])[repeats // 2] for name, found in measured.items()}
+            rate = _rate(job)
+            plain.append(_rate(baseline))
+            turns[name].append((rate, rate / fmean(plain[-2:])))
+    return median(plain), {
+        name: Speed(median(rate for rate, _ in found), sorted(ratio for _, ratio in found))
+        for name, found in turns.items()
+    }
+
+
+def _rate(job: Job) -> float:
+    start = time.process_time()
+    return job() / (time.process_time() - start)

@@ -70,7 +70,7 @@ class Bus:
         self.standstill = ""
         self._spread_ns, self._spreads = spread_ns, draws.lots(self.topology.nodes)
         self._uses: defaultdict[tuple[str, Tag], dict[int, int]] = defaultdict(dict)
-        # By tag and sender, the links of a broadcast that was their first use. It is not in `_uses`.
+        # By tag and sender, the links whose first use was a broadcast. `_uses` leaves that out.
         self._first_uses: defaultdict[Tag, dict[int, dict[int, int]]] = defaultdict(dict)
         self._on_the_way = 0
         self._most_under_way = _most_under_way(self.topology)
@@ -167,8 +167,12 @@ class Bus:
         # A radio that moves cannot know that nobody is there.
         if not (links or (self.topology.moves and self.network.settings.shared_as)):
             return
-        if self._fast and type(board) is not CarriedBoard and type(tag) is int:
-            self.leave_fast_path((tag,))
+        if (
+            type(board) is not CarriedBoard
+            and type(tag) is int
+            and self.boards.get(tag, self._fast)
+        ):
+            self.close_boards((tag,))
         ledger, node = self.ledger, sender.index
         ledger.messages += len(links)
         if self._on_the_way + self.medium.held > self._most_under_way:

@@ -57,7 +57,7 @@ class Node(Generic[P]):
         # When it last waited for less than a nanosecond, and how often in a row.
         self._remainders = 0, 0
         # The tags of its latest `recv`. A plan's are many, and come again and again.
-        self._asked: Collection[Tag] | None = None
+        self._asked: Collection[Tag] | None = ()
         self._links: dict[Label, dict[int, int]] = {}
 
     def _begin_tick(self) -> None:
@@ -189,7 +189,7 @@ class Node(Generic[P]):
         The readout's messages must be asked for by tag, so that no round can swallow one.
         """
         wanted = (tags,) if type(tags) is int else _tags(tags)
-        if wanted is None or wanted is not self._asked:
+        if wanted is not self._asked and (type(tags) is not int or self._boards.get(tags, True)):
             self._bus.leave_fast_path(wanted)
             self._asked = wanted
         deadline_ns = NEVER if timeout is None else self._deadline_ns(timeout)

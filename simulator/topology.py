@@ -1,7 +1,7 @@
 """Who can talk to whom."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import TypeAlias
 
@@ -33,6 +33,10 @@ class Wiring:
     def only(self, keep: Mask) -> "Wiring":
         return Wiring(self.labels, self.senders[keep], self.receivers[keep], self.links[keep])
 
+    def _listed(self, nodes: Ints) -> list[int]:
+        """With one object for each node's number, which saves memory and makes lookups quick."""
+        return [*map(_numbers(self.nodes).__getitem__, nodes.tolist())]
+
     @cached_property
     def out_degrees(self) -> Ints:
         return np.bincount(self.senders, minlength=self.nodes)
@@ -40,9 +44,9 @@ class Wiring:
     @cached_property
     def inward(self) -> list[tuple[list[int], Ints, slice]]:
         """For each node, its senders as a list and as an array, and where their links are."""
-        bounds = self.starts.tolist()
+        bounds, senders = self.starts.tolist(), self._listed(self.senders)
         spans = map(slice, bounds, bounds[1:])
-        return [(self.senders[span].tolist(), self.senders[span], span) for span in spans]
+        return [(senders[span], self.senders[span], span) for span in spans]
 
     @cached_property
     def in_pickers(self) -> list[Callable[[list[int]], Sequence[int]]]:
@@ -61,10 +65,15 @@ class Wiring:
     def outward(self) -> list[dict[int, int]]:
         """For each node, the link to each of its receivers."""
         table: list[dict[int, int]] = [{} for _ in range(self.nodes)]
-        columns = self.senders.tolist(), self.receivers.tolist(), self.links.tolist()
+        columns = self.senders.tolist(), self._listed(self.receivers), self.links.tolist()
         for sender, receiver, link in zip(*columns, strict=True):
             table[sender][receiver] = link
         return table
+
+
+@lru_cache(maxsize=1)
+def _numbers(nodes: int) -> list[int]:
+    return [*range(nodes)]
 
 
 def _only(senders: list[int]) -> slice:

@@ -33,15 +33,11 @@ class FloatCodec(Codec):
         self.plain_type = None if bits == 16 else self._dtype
 
     def encode(self, values: Floats, span: Span) -> bytes:
-        return self.narrowed(values).tobytes()
-
-    def narrowed(self, values: Floats) -> Floats:
-        """A copy in the wire's own type."""
         if self.bits == 16:
             # The mean of two halves is often exactly a tie. Break ties away from zero, so that
             # the order in which a sum was taken cannot decide them.
             values = values * (1 + 2.0**-40)
-        return values.astype(self._dtype)
+        return values.astype(self._dtype).tobytes()
 
     def decode(self, data: bytes, count: int, span: Span) -> Floats:
         return np.frombuffer(data, self._dtype).astype(np.float64)

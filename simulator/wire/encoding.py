@@ -55,7 +55,6 @@ class Wire:
         self._return_tags, self._cycle = return_tags, cycle
         self.needs_span = not isinstance(codec, FloatCodec)
         self._frames: dict[tuple[Tag, int, int], bytes] = {}
-        self._narrowed = codec.narrowed if type(codec) is FloatCodec else None
         # The type that it casts floats to, if that is all that it does.
         self.plain_type = codec.plain_type if type(codec) is FloatCodec else None
         self._latest: tuple[object, bytes, Floats] = None, b"", np.zeros(0)
@@ -77,8 +76,8 @@ class Wire:
             and body.ndim == 1
         ):
             return self.encode(tag, body, round, offered), None
-        if self._narrowed is not None:
-            vector = self._narrowed(body)
+        if self.plain_type is not None:
+            vector = body.astype(self.plain_type)
             data = vector.tobytes()
         else:
             data, vector = self._coded(body, tag)

@@ -72,7 +72,7 @@ class Fragmenting(Medium):
             addressee = (to, links[to]) if self._settings.acknowledges else None
         nth, size = self._port.use("node", packet.tag, packet.sender), len(packet.payload)
         rest = size - self._max_payload if size > self._max_payload else 0
-        return Transfer(packet, links.copy(), nth, to, addressee, size - rest, rest)
+        return Transfer(packet, links, nth, to, addressee, size - rest, rest)
 
     def _fate(
         self,
@@ -92,6 +92,7 @@ class Fragmenting(Medium):
         return "cut" if transfer.addressee and link in port.cut else None
 
     def _miss(self, transfer: Transfer, node: int, cause: str) -> None:
+        transfer.links = transfer.links.copy()  # it began as the topology's own
         del transfer.links[node]
         self.held -= 1
         self._port.drop(transfer.packet, node, cause)
@@ -105,5 +106,7 @@ class Fragmenting(Medium):
 
     def _abandon(self, transfer: Transfer, cause: str) -> None:
         transfer.abandoned = True
-        for node in [*transfer.links]:
-            self._miss(transfer, node, cause)
+        links, transfer.links = transfer.links, {}
+        self.held -= len(links)
+        for node in links:
+            self._port.drop(transfer.packet, node, cause)

@@ -171,7 +171,7 @@ class Tsch(Fragmenting):
             cause = "crash" if by in port.down else causes.get(by, "asleep")
             transfer.cause = cause or transfer.cause
             return -1 if cause else by
-        for node in [*transfer.links]:
+        for node in transfer.links:
             if why := "crash" if node in port.down else causes.get(node, "asleep"):
                 self._miss(transfer, node, why)
         return -1

@@ -1,10 +1,11 @@
 """A multinode training epoch on the paper's block model, against a loop over one module a node."""
 
 import argparse
+from statistics import median
 
 import torch
 from torch import nn
-from workload import rates
+from workload import speeds
 
 from aggsim.agents.samples import Samples
 from aggsim.agents.training.fitting import one_thread
@@ -86,10 +87,11 @@ def main() -> None:
         return EPOCHS
 
     with one_thread():
-        found = rates({"loop": lambda: looped_epoch(module, *samples), "ours": ours}, repeats)
-    print(f"float64 loop over nodes {1 / found['loop']:6.2f} s an epoch")
-    print(f"aggsim, set-up included {1 / found['ours']:6.2f} s an epoch")
-    print(f"{found['ours'] / found['loop']:.1f} times faster")
+        loop, found = speeds(lambda: looped_epoch(module, *samples), {"ours": ours}, repeats)
+    rate, ratios = found["ours"]
+    print(f"float64 loop over nodes {1 / loop:6.2f} s an epoch")
+    print(f"aggsim, set-up included {1 / rate:6.2f} s an epoch")
+    print(f"{median(ratios):.1f} times faster ({ratios[0]:.1f} to {ratios[-1]:.1f})")
 
 
 if __name__ == "__main__":

@@ -150,16 +150,17 @@ class Plan:
                 computed += stage.compute_s
         return start + _on_the_clock((round + 1) * period + computed)
 
-    def readout_start(self, period: float) -> float:
-        """When the last stage ends on that grid."""
-        computed = sum(stage.compute_s for stage in self.stages)
-        return self.start + _on_the_clock(self.rounds * period + computed)
-
     def readout_deadline(self, period: float, hop_period: float | None = None) -> float:
         """When the readout ends on that grid, allowing `hop_period` (or `period`) for each hop."""
         computed = sum(stage.compute_s for stage in self.stages)
         hops = self.readout_hops * (hop_period or period)
         return self.start + _on_the_clock(self.rounds * period + computed + hops)
+
+
+def readout_start(plan: Plan, period: float) -> float:
+    """When the last stage ends on the grid of `Plan.deadline`."""
+    computed = sum(stage.compute_s for stage in plan.stages)
+    return plan.start + _on_the_clock(plan.rounds * period + computed)
 
 
 @lru_cache(maxsize=1024)  # rounding to decimals is slow, and all nodes ask for the same

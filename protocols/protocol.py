@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Literal
 
 from aggsim.protocols.carrier import Carrier
-from aggsim.protocols.plan import Plan
+from aggsim.protocols.plan import Plan, readout_start
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.node import Node
 from aggsim.simulator.topology import Label
@@ -132,7 +132,7 @@ def gives_up_at(protocol: Protocol) -> float:
         return plan.start + rules.due_s
     period = node.patience if plan.rounds else 0.0
     on_grid = period is not None and period < math.inf
-    begin = min(end, plan.readout_start(period or 0.0) if on_grid else node.now)
+    begin = min(end, readout_start(plan, period or 0.0) if on_grid else node.now)
     end = max(end, begin + hops * rules.hop_s - 1e-10)  # less, so that rounding never decides
     if rules.branch is not None:
         end -= (plan.distance or 0) * (end - begin) / hops

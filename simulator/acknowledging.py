@@ -22,7 +22,7 @@ class Acknowledger:
         self._awaited = self._bus.receipts.awaited
         # By the acknowledgments' tag, how many tasks are waiting for them.
         self._tasks: dict[Tag, int] = {}
-        self._bus.close_boards(tags)
+        self._bus.boards.close(tags)
         node._host.listeners.append((tags, self._hear))
 
     def expect(self, tag: Tag) -> None:

@@ -1,6 +1,5 @@
 """The bus: takes what nodes send, has the medium carry it, and delivers or drops it."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.boards.board import Board
+from aggsim.simulator.boards.boards import Boards
 from aggsim.simulator.boards.carried import CarriedBoard
 from aggsim.simulator.boards.foreseen import ForeseenBoard
 from aggsim.simulator.clock import DELIVERY, NEVER, WAKE, Clock
@@ -21,6 +21,7 @@ from aggsim.simulator.moving_topology import MovingTopology
 from aggsim.simulator.network import Network
 from aggsim.simulator.receipts import Receipts
 from aggsim.simulator.topology import Wiring
+from aggsim.simulator.uses import Uses
 from aggsim.simulator.wire.encoding import Packet, Wire, bare
 from aggsim.simulator.wire.tags import Tag
 
@@ -69,64 +70,43 @@ class Bus:
         # Once time stands still, the complaint for the next task or listener that does anything.
         self.standstill = ""
         self._spread_ns, self._spreads = spread_ns, draws.lots(self.topology.nodes)
-        self._uses: defaultdict[tuple[str, Tag], dict[int, int]] = defaultdict(dict)
-        # By tag and sender, the links whose first use was a broadcast. `_uses` leaves that out.
-        self._first_uses: defaultdict[Tag, dict[int, dict[int, int]]] = defaultdict(dict)
+        self.uses = Uses()
         self._on_the_way = 0
         self._most_under_way = _most_under_way(self.topology)
-        # None marks a tag that takes the ordinary path.
-        self.boards: dict[Tag, Board | None] = {}
-        self._first_round = 0
         # A board holds one message for each link, which is sure to arrive once it has landed.
         settings = network.settings
-        self._fast = not (settings.faults.breaks_things or settings.duplicate or journal)
+        is_fast = not (settings.faults.breaks_things or settings.duplicate or journal)
+        self.boards = Boards(self._open_board if is_fast else None, self._take_over)
         self.foresees = network.complication is None and not spread_ns
         self.receipts = Receipts(self)
-        self.foresees_receipts = self._fast and self.foresees and not self.topology.moves
+        self.foresees_receipts = is_fast and self.foresees and not self.topology.moves
         self.medium = network.settings.open(self)
 
-    # What nodes call.
+    # The fast path.
 
-    def board(self, tag: Tag, wiring: Wiring) -> Board | None:
-        """The fast path for a tag, if it has one."""
-        board = self.boards.get(tag)
-        if board is None:
-            return self._open_board(tag, wiring) if self._fast else None
-        if board.wiring is wiring:
-            return board
-        self.leave_fast_path((tag,))
-        return None
-
-    def _open_board(self, tag: Tag, wiring: Wiring) -> Board | None:
-        if type(tag) is not int or tag < self._first_round or tag in self.boards:
-            return None
+    def _open_board(self, tag: int, wiring: Wiring) -> Board:
         kind = ForeseenBoard if self.foresees else CarriedBoard
-        self.boards[tag] = kind(self.clock, self.links, self.wire, tag, wiring, self.topology.moves)
-        return self.boards[tag]
+        return kind(self.clock, self.links, self.wire, tag, wiring, self.topology.moves)
 
     def leave_fast_path(self, tags: Collection[Tag] | None) -> None:
         """From now on, messages under these tags, or under all, go through the mailboxes."""
         if tags is None and self.foresees_receipts:
             self.foresees_receipts = False
-            self._fly_receipts(self.clock.now_ns)
-        self.close_boards(tags)
+            self._fly_receipts(self.clock.now_ns - 1)
+        self.boards.close(tags)
 
     def _fly_receipts(self, after_ns: int) -> None:
         """Those that arrive after a time go on as messages."""
-        for arrival_ns, sender, receiver, tag in self.receipts.settle(self.ledger, after_ns):
+        for arrival_ns, rank, sender, receiver, tag in self.receipts.settle(self.ledger, after_ns):
             packet = Packet(self.wire, sender, tag, bare(tag), NEVER, after_ns, self.ledger)
-            links = {receiver: self.topology.outward[sender][receiver]}
-            self._fly(packet, links, arrival_ns - self.clock.now_ns)
+            self._resume(
+                packet, receiver, self.topology.outward[sender][receiver], arrival_ns, rank
+            )
 
-    def close_boards(self, tags: Collection[Tag] | None) -> None:
-        if not self._fast:
-            return
-        for tag in list(self.boards) if tags is None else tags:
-            if type(tag) is int:
-                board, self.boards[tag] = self.boards.get(tag), None
-                if board is not None:
-                    self._take_over(board)
-        self._fast = tags is not None
+    def _resume(self, packet: Packet, receiver: int, link: int, at_ns: int, rank: float) -> None:
+        """Give a message that is under way the event that it has done without."""
+        self._on_the_way += 1
+        self.clock.call_at(at_ns, DELIVERY, rank, self._arrive, packet, {receiver: link}, 1)
 
     def _take_over(self, board: Board) -> None:
         """Put each of its messages where the ordinary path would have it by now."""
@@ -134,7 +114,7 @@ class Bus:
         for pinned in board.close(ledger, self.load):
             packet, receiver, link, arrival_ns, is_read, has_arrived, rank = pinned
             if self.foresees:
-                self._first_uses[tag][packet.sender] = board.wiring.outward[packet.sender]
+                self.uses.note("link", tag, link)
             if has_arrived:
                 ledger.delivered += 1
                 self.active_ns = max(self.active_ns, arrival_ns)
@@ -143,10 +123,10 @@ class Bus:
                     mail = arrival_ns, self.clock.new_rank(), packet
                     self.endpoints[receiver].mailbox.put_back(mail)
             elif arrival_ns < NEVER:
-                self._on_the_way += 1
-                when = arrival_ns, DELIVERY, self.clock.new_rank() if rank is None else rank
-                self.clock.call_at(*when, self._arrive, packet, {receiver: link}, 1)
+                self._resume(packet, receiver, link, arrival_ns, rank)
         board.hand_over_gathers(self.endpoints)
+
+    # What nodes call.
 
     def send(
         self,
@@ -167,12 +147,9 @@ class Bus:
         # A radio that moves cannot know that nobody is there.
         if not (links or (self.topology.moves and self.network.settings.shared_as)):
             return
-        if (
-            type(board) is not CarriedBoard
-            and type(tag) is int
-            and self.boards.get(tag, self._fast)
-        ):
-            self.close_boards((tag,))
+        may_have_board = type(tag) is int and self.boards.by_tag.get(tag, True)
+        if may_have_board and type(board) is not CarriedBoard:
+            self.boards.close((tag,))
         ledger, node = self.ledger, sender.index
         ledger.messages += len(links)
         if self._on_the_way + self.medium.held > self._most_under_way:
@@ -182,7 +159,7 @@ class Bus:
         if not self._spread_ns:
             self.medium.transmit(packet, links)
             return
-        share = self._spreads["spread", tag, self.use("spread", tag, node)][node]
+        share = self._spreads["spread", tag, self.uses.note("spread", tag, node)][node]
         self._on_the_way += len(links)
         self.clock.call(int(share * self._spread_ns), WAKE, self._release, sender, packet, links)
 
@@ -219,23 +196,6 @@ class Bus:
 
     # The `Port` that media see.
 
-    def use(self, scope: str, tag: Tag, place: int) -> int:
-        uses = self._uses[scope, tag]
-        nth = uses.get(place, 0)
-        uses[place] = nth + 1
-        return nth
-
-    def use_links(self, packet: Packet, links: dict[int, int]) -> int | None:
-        tag, firsts = packet.tag, self._first_uses[packet.tag]
-        if len(links) == 1:
-            ((receiver, link),) = links.items()
-            return self.use("link", tag, link) + (receiver in firsts.get(packet.sender, ()))
-        others = self._uses.get(("link", tag))
-        if packet.sender in firsts or (others and not others.keys().isdisjoint(links.values())):
-            return None
-        firsts[packet.sender] = links
-        return 0
-
     def note_activity(self) -> None:
         self.active_ns = self.clock.now_ns
 
@@ -246,10 +206,10 @@ class Bus:
 
     def land(self, packet: Packet, links: dict[int, int], nth: int) -> None:
         model, tag = self.links, packet.tag
-        if board := self.boards.get(tag):
+        if board := self.boards.by_tag.get(tag):
             if type(board) is CarriedBoard and not nth and board.land(packet, links):
                 return
-            self.leave_fast_path((tag,))
+            self.boards.close((tag,))
         if model.instant:
             self._arrive(packet, links, 0)
         elif self.cut or model.duplicating:
@@ -317,8 +277,7 @@ class Bus:
     @property
     def progress(self) -> int:
         """Rounds ended and readout hops taken, of which an inference has only so many."""
-        readout = self.wire.readout_tags
-        hops = sum(len(places) for (_, tag), places in self._uses.items() if tag in readout)
+        hops = self.uses.places(self.wire.readout_tags)
         return hops + sum(len(endpoint.ended_ns) for endpoint in self.endpoints)
 
     def settle(self, limit_ns: int) -> Ints:
@@ -331,7 +290,7 @@ class Bus:
         ledger.in_flight = under_way - sum(old.in_flight for old in earlier)
         for endpoint in self.endpoints:
             endpoint.count_late()
-        for board in filter(None, self.boards.values()):
+        for board in self.boards.open:
             last_ns = board.settle(ledger, self.load, limit_ns, self.endpoints)
             self.active_ns = max(self.active_ns, last_ns)
         ledger.check_balance()
@@ -339,8 +298,7 @@ class Bus:
 
     def end_tick(self) -> Ints:
         """`settle`, where what is unread or under way must last into the next tick."""
-        live = [tag for tag, board in self.boards.items() if board and not board.is_spent]
-        self.leave_fast_path(live)
+        self.boards.close([board.tag for board in self.boards.open if not board.is_spent])
         return self.settle(self.clock.now_ns)
 
     def move(self, positions: Floats) -> None:
@@ -358,12 +316,8 @@ class Bus:
         """A tick has counts and draws of its own. All else carries over."""
         self.ledger, self.load = Ledger(), Load(self.topology.nodes)
         self._open_ledgers = [*(old for old in self._open_ledgers if old.in_flight), self.ledger]
-        self._first_round = first_round
-        for tag, board in [*self.boards.items()]:
-            if board or not (isinstance(tag, int) and tag >= first_round):
-                del self.boards[tag]
-        self._uses.clear()
-        self._first_uses.clear()
+        self.boards.begin_tick(first_round)
+        self.uses.clear()
         self.draws.advance()
         self.wire.forget()
         self.links.begin_tick(self.clock.now_ns)

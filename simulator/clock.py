@@ -84,7 +84,14 @@ class Clock(simpy.Environment):
     def schedule(self, event: simpy.Event, priority: int = DELIVERY, delay: Any = 0) -> None:
         """For SimPy's own events, which are the start and the end of a process."""
         if event.callbacks or not event.ok:
-            self.call(delay, priority, _occur, event)
+            self.call(delay, priority, self._occur, event, self._present)
+
+    def _occur(self, event: simpy.Event, cause: Any) -> None:
+        self._present = cause  # it jumps the queue, so it tells nothing of what is past
+        if not event.ok:
+            raise cast(Exception, event.value)
+        for callback in event.callbacks:
+            callback(event)
 
     def is_past(self, time_ns: int, priority: int, rank: float) -> bool:
         """Whether such an event would have come before the present one."""
@@ -97,7 +104,7 @@ class Clock(simpy.Environment):
     def start_processes(self) -> None:
         """Let those that were just made begin, as they would between two events."""
         while self._queue and self._queue[0][1] == URGENT:
-            _occur(*heappop(self._queue)[4])
+            self._occur(*heappop(self._queue)[4])
 
     def run_until_quiet(self, limit_ns: int, most_per_instant: int) -> bool:
         """Run every event up to `limit_ns`. False means that time stopped advancing."""
@@ -111,13 +118,6 @@ class Clock(simpy.Environment):
                 action(*args)
             if self.now_ns == before:
                 return False
-
-
-def _occur(event: simpy.Event) -> None:
-    if not event.ok:
-        raise cast(Exception, event.value)
-    for callback in event.callbacks:
-        callback(event)
 
 
 class Wakeup:

@@ -45,7 +45,7 @@ class Node(Generic[P]):
     def __init__(self, host: Host, plan: P, reserved: Collection[Tag] = ()) -> None:
         self._host = host
         self._bus = host.bus
-        self._clock, self._boards = host.clock, host.bus.boards
+        self._clock, self._boards = host.clock, host.bus.boards.by_tag
         self._labels = host.wiring.labels
         self._reserved, self._moves = reserved, host.bus.topology.moves
         self.id = self._labels[host.index]
@@ -106,7 +106,7 @@ class Node(Generic[P]):
             return
         board = self._boards.get(tag)
         if board is None or board.wiring is not host.wiring or tag != host.round:
-            board = self._bus.board(tag, host.wiring) if tag == host.round else None
+            board = self._bus.boards.find(tag, host.wiring) if tag == host.round else None
         if board is None or not board.foresee(host, body):
             self._bus.send(host, tag, body, host.wiring.outward[host.index], False, board)
 
@@ -136,7 +136,7 @@ class Node(Generic[P]):
             return await self._gather_nothing(tag, deadline_ns)
         board, must_wait = self._boards.get(tag), True
         if board is None or board.wiring is not wiring:
-            board = self._bus.board(tag, wiring)
+            board = self._bus.boards.find(tag, wiring)
         if board is not None:
             if (wakeup := board.wait(host.index, deadline_ns)) is not None:
                 host.awaited = tag
@@ -147,7 +147,7 @@ class Node(Generic[P]):
                     return board.take(host.index)
                 host.mailbox.end(wakeup)
                 must_wait = self._bus.foresees
-            self._bus.leave_fast_path((tag,))
+            self._bus.boards.close((tag,))
         if moves:
             if must_wait:
                 await self._wait((), deadline_ns)

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from aggsim.simulator.clock import NEVER
+from aggsim.simulator.clock import DELIVERY, NEVER
 from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.media.medium import Port
 from aggsim.simulator.wire.encoding import bare
 from aggsim.simulator.wire.tags import Tag
 
-# When it arrives, its sender, its receiver and its tag.
-Receipt = tuple[int, int, int, Tag]
+# When it arrives and its rank then, its sender, its receiver and its tag.
+Receipt = tuple[int, int, int, int, Tag]
 
 
 class Receipts:
@@ -25,12 +25,12 @@ class Receipts:
         self._port = port
         # By receiver and tag, while they are awaited: when the first from each sender arrives.
         self.awaited: dict[tuple[int, Tag], dict[int, int]] = {}
-        # By tag, three numbers for each: when it arrives, if ever, its sender and its receiver.
+        # By tag, the four numbers of each. One that is lost never arrives.
         self._uncounted: defaultdict[Tag, array[int]] = defaultdict(lambda: array("q"))
 
     def send(self, sender: int, receiver: int, link: int, tag: Tag) -> None:
         port = self._port
-        links, nth = port.links, port.use("link", tag, link)
+        links, nth = port.links, port.uses.note("link", tag, link)
         if links.lossy and links.loses(link, tag, nth):
             arrival_ns = NEVER
         else:
@@ -38,21 +38,24 @@ class Receipts:
             known = self.awaited.get((receiver, tag))
             if known is not None and (sender not in known or arrival_ns < known[sender]):
                 known[sender] = arrival_ns
-        self._uncounted[tag].extend((arrival_ns, sender, receiver))
+        self._uncounted[tag].extend((arrival_ns, port.clock.new_rank(), sender, receiver))
 
     def settle(self, ledger: Ledger, until_ns: int) -> Iterator[Receipt]:
-        """Count what has happened by then, and give up those that are still under way."""
+        """Count what has happened by then or by now, and give up those that are still under way."""
         while self._uncounted:
             tag, numbers = self._uncounted.popitem()
-            sent = np.reshape(numbers, (-1, 3))
-            arrivals_ns, senders, _ = sent.T
+            sent = np.reshape(numbers, (-1, 4))
+            arrivals_ns, _, senders, _ = sent.T
             frames = np.bincount(senders, minlength=self._port.topology.nodes)
             self._port.load.count_frames(frames, np.full_like(frames, len(bare(tag))))
             ledger.messages += len(sent)
             ledger.drop("loss", int(np.count_nonzero(arrivals_ns == NEVER)))
             ledger.delivered += int(np.count_nonzero(arrivals_ns <= until_ns))
             under_way = (until_ns < arrivals_ns) & (arrivals_ns < NEVER)
-            for arrival_ns, sender, receiver in sent[under_way].tolist():
+            for arrival_ns, rank, sender, receiver in sent[under_way].tolist():
+                if self._port.clock.is_past(arrival_ns, DELIVERY, rank):
+                    ledger.delivered += 1
+                    continue
                 if (known := self.awaited.get((receiver, tag), {})).get(sender) == arrival_ns:
                     del known[sender]
-                yield arrival_ns, sender, receiver, tag
+                yield arrival_ns, rank, sender, receiver, tag

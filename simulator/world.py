@@ -170,7 +170,7 @@ class World(ABC):
                 senders = [sender for sender in wait.senders if sender not in heard]
                 return Stuck(host.round, host.index, senders, tags, host.mailbox.tags)
         if host.awaited is not None:
-            board = self._bus.board(host.awaited, host.wiring)
+            board = self._bus.boards.find(host.awaited, host.wiring)
             if board is not None:
                 senders = board.missing(host.index, limit_ns)
                 return Stuck(host.round, host.index, senders, [host.awaited])

@@ -40,14 +40,12 @@ class Pinned(NamedTuple):
     arrival_ns: int
     is_read: bool
     has_arrived: bool
-    # Its place among the events of its instant, if it has one.
-    rank: float | None
+    # Its place among the events of its instant.
+    rank: float
 
 
 class Board(ABC):
-    """A node that `moves` learns nothing of the senders that it did not hear, and so must wait
-    until its deadline.
-    """
+    """A node that `moves` knows of no sender that it has not heard, so waits for its deadline."""
 
     def __init__(
         self, clock: Clock, links: Links, wire: Wire, tag: int, wiring: Wiring, moves: bool

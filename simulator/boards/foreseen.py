@@ -91,8 +91,8 @@ class ForeseenBoard(Board):
         sent = np.flatnonzero(np.take(self._has_left, self.wiring.senders))
         order = sent[np.argsort(self._all_arrivals_ns()[sent], kind="stable")]
         for sender, receiver, link, at_ns in self._messages(order):
-            is_read = at_ns <= self._taken_ns[receiver]
-            yield Pinned(packets[sender], receiver, link, at_ns, is_read, at_ns <= now_ns, None)
+            is_read, rank = at_ns <= self._taken_ns[receiver], self._clock.new_rank()
+            yield Pinned(packets[sender], receiver, link, at_ns, is_read, at_ns <= now_ns, rank)
 
     def hand_over_gathers(self, nodes: Sequence[Endpoint]) -> None:
         """They have been woken, and will look there by themselves."""

@@ -18,8 +18,8 @@ from aggsim.simulator.links.settings import LinkSettings
 from aggsim.simulator.media.demand import Demand
 from aggsim.simulator.media.timetable import Timetable
 from aggsim.simulator.topology import Topology
+from aggsim.simulator.uses import Uses
 from aggsim.simulator.wire.encoding import Packet
-from aggsim.simulator.wire.tags import Tag
 
 Bytes = Annotated[int, Field(ge=0, le=10**6)]
 
@@ -35,16 +35,11 @@ class Port(Protocol):
     meters: Floats | None
     timetable: Timetable | None
     load: Load
+    uses: Uses
     # The nodes that have crashed, the links that are cut, and the nodes whose radio is off.
     down: set[int]
     cut: set[int]
     off: set[int]
-
-    def use(self, scope: str, tag: Tag, place: int) -> int:
-        """Note a use of a tag on a link or at a node, and return its `nth`."""
-
-    def use_links(self, packet: Packet, links: dict[int, int]) -> int | None:
-        """`use` on some links of a sender. None, and nothing noted, if their `nth` may differ."""
 
     def note_activity(self) -> None:
         """Something has happened, though it may have reached nobody."""

@@ -70,7 +70,7 @@ class Fragmenting(Medium):
         if packet.addressed:
             (to,) = links
             addressee = (to, links[to]) if self._settings.acknowledges else None
-        nth, size = self._port.use("node", packet.tag, packet.sender), len(packet.payload)
+        nth, size = self._port.uses.note("node", packet.tag, packet.sender), len(packet.payload)
         rest = size - self._max_payload if size > self._max_payload else 0
         return Transfer(packet, links, nth, to, addressee, size - rest, rest)
 

@@ -99,9 +99,8 @@ class Bus:
         """Those that arrive after a time go on as messages."""
         for arrival_ns, rank, sender, receiver, tag in self.receipts.settle(self.ledger, after_ns):
             packet = Packet(self.wire, sender, tag, bare(tag), NEVER, after_ns, self.ledger)
-            self._resume(
-                packet, receiver, self.topology.outward[sender][receiver], arrival_ns, rank
-            )
+            link = self.topology.outward[sender][receiver]
+            self._resume(packet, receiver, link, arrival_ns, rank)
 
     def _resume(self, packet: Packet, receiver: int, link: int, at_ns: int, rank: float) -> None:
         """Give a message that is under way the event that it has done without."""
@@ -120,8 +119,7 @@ class Bus:
                 self.active_ns = max(self.active_ns, arrival_ns)
                 self.endpoints[receiver].arrivals.append((tag, tag, arrival_ns, ledger))
                 if not is_read:
-                    mail = arrival_ns, self.clock.new_rank(), packet
-                    self.endpoints[receiver].mailbox.put_back(mail)
+                    self.endpoints[receiver].mailbox.put_back((arrival_ns, rank, packet))
             elif arrival_ns < NEVER:
                 self._resume(packet, receiver, link, arrival_ns, rank)
         board.hand_over_gathers(self.endpoints)
@@ -241,7 +239,9 @@ class Bus:
         """Messages that were `flying` together arrive as if each had an event of its own."""
         self._on_the_way -= flying
         now_ns = self.active_ns = self.clock.now_ns
-        mail = now_ns, self.clock.new_rank(), packet
+        # Ranked as a board that closes later will rank its own messages of this instant.
+        has_rank = flying and not self.foresees
+        mail = now_ns, self.clock.present_rank if has_rank else self.clock.new_rank(), packet
         for receiver in links:
             if (self.cut or self.down or self._deaf) and (
                 cause := self._hindrance(receiver, links[receiver])

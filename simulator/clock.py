@@ -93,6 +93,10 @@ class Clock(simpy.Environment):
         for callback in event.callbacks:
             callback(event)
 
+    @property
+    def present_rank(self) -> float:
+        return self._present[2]
+
     def is_past(self, time_ns: int, priority: int, rank: float) -> bool:
         """Whether such an event would have come before the present one."""
         return (time_ns, priority, rank) < (self.now_ns, *self._present[1:3])
@@ -141,6 +145,12 @@ class Wakeup:
     def set(self, clock: Clock, time_ns: int) -> None:
         self.is_set = True
         heappush(clock._queue, (time_ns, WAKE, clock.new_rank(), self.ring, ()))
+
+    def move(self, clock: Clock, time_ns: int) -> None:
+        """In place of the times that were set. An event cannot be unscheduled, so those idle."""
+        stand_in, self.is_set = Wakeup(), True
+        stand_in.callbacks, self.callbacks = self.callbacks, []
+        stand_in.set(clock, time_ns)
 
     def set_timeout(self, clock: Clock, time_ns: int) -> None:
         self.is_set = True

@@ -9,8 +9,8 @@ from aggsim.simulator.clock import Wakeup
 from aggsim.simulator.wire.encoding import Packet
 from aggsim.simulator.wire.tags import Tag, TagFamily
 
-# When a packet arrived, its rank among all arrivals, and the packet.
-Mail = tuple[int, int, Packet]
+# When a packet arrived, its rank among those of that instant, and the packet.
+Mail = tuple[int, float, Packet]
 
 # Longer than any queue.
 _UNWATCHED = 1 << 29

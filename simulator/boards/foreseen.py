@@ -87,7 +87,7 @@ class ForeseenBoard(Board):
         self._count_sent(ledger, load)
         packets, now_ns = self._packets(ledger), self._clock.now_ns
         for wakeup in self._wakeups.values():
-            wakeup.set(self._clock, now_ns)
+            wakeup.move(self._clock, now_ns)
         sent = np.flatnonzero(np.take(self._has_left, self.wiring.senders))
         order = sent[np.argsort(self._all_arrivals_ns()[sent], kind="stable")]
         for sender, receiver, link, at_ns in self._messages(order):

@@ -127,7 +127,8 @@ class PointToPoint(Medium):
 
     def _cross(self, packet: Packet, links: dict[int, int]) -> None:
         port, model, tag = self._port, self._model, packet.tag
-        if (nth := port.uses.note_links(tag, packet.sender, links)) is None:
+        may_differ = port.cut and len(links) > 1
+        if may_differ or (nth := port.uses.note_links(tag, packet.sender, links)) is None:
             for receiver, link in links.items():
                 self._cross(packet, {receiver: link})
             return

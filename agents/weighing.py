@@ -32,10 +32,12 @@ _remembered = lru_cache(maxsize=8192)(_filled)
 class Weigher:
     """One node's row of S and its fill rule, for one stage."""
 
-    __slots__ = ("_briefing", "_fill", "_rounds", "_width")
+    __slots__ = ("_always", "_briefing", "_fill", "_rounds", "_width")
 
     def __init__(self, briefing: Briefing, width: int) -> None:
         self._briefing, self._rounds, self._width = briefing, briefing.rounds, width
+        # Its neighbors, if no round is pruned.
+        self._always = None if briefing.stack.prune or not self._rounds else self._rounds[0]
         # From which values came to the weights to use, once one has been missing.
         self._fill: Callable[[bytes], Floats] | None = None
 
@@ -43,7 +45,7 @@ class Weigher:
         self, round: int, received: Any, held: Floats | None, own: Floats | None
     ) -> tuple[Floats, int]:
         """The weighted sum, and how many of its values were missing. It updates what is `held`."""
-        neighbors = self._rounds[round % len(self._rounds)]
+        neighbors = self._always or self._rounds[round % len(self._rounds)]
         if (  # `rows`, inlined for speed
             type(received) is Gathered
             and received.senders is neighbors.labels

@@ -67,8 +67,6 @@ class Bus:
         self._deaf: Collection[int] = () if network.settings.shared_as else self.off
         # When something last happened. The clock runs on past that, over timeouts that idle.
         self.active_ns = 0
-        # Once time stands still, the complaint for the next task or listener that does anything.
-        self.standstill = ""
         self._spread_ns, self._spreads = spread_ns, draws.lots(self.topology.nodes)
         self.uses = Uses()
         self._on_the_way = 0
@@ -136,8 +134,8 @@ class Bus:
         board: Board | None = None,
     ) -> None:
         """`links` maps each receiver to its link. A broadcast may be bound for a `board`."""
-        if self.standstill:
-            raise ProtocolError(self.standstill)
+        if self.clock.standstill:
+            raise ProtocolError(self.clock.standstill)
         round = sender.round
         payload, vector = self.wire.vector(
             tag, body, None if sender.reading_out else round, sender.offered

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator
 from heapq import heappop, heappush
 from itertools import repeat
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import simpy
 from simpy.events import URGENT, EventPriority
@@ -40,6 +40,8 @@ class Clock(simpy.Environment):
         # Of simultaneous events with one priority, the one with the lower rank comes first.
         self.new_rank = self._eid.__next__
         self._present: Any = _AFTER_ALL
+        # Once time stands still, the complaint for the next task or listener that does anything.
+        self.standstill = ""
         self._timeouts: dict[int, deque[_Action]] = {}
 
     # SimPy's name for the time. Ours is the plain attribute, as it is read far more often.
@@ -82,9 +84,8 @@ class Clock(simpy.Environment):
         del self._timeouts[now_ns]
 
     def schedule(self, event: simpy.Event, priority: int = DELIVERY, delay: Any = 0) -> None:
-        """For SimPy's own events, which are the start and the end of a process."""
-        if event.callbacks or not event.ok:
-            self.call(delay, priority, self._occur, event, self._present)
+        """For SimPy's own events, which are the start and the failure of a process."""
+        self.call(delay, priority, self._occur, event, self._present)
 
     def _occur(self, event: simpy.Event, cause: Any) -> None:
         self._present = cause  # it jumps the queue, so it tells nothing of what is past
@@ -124,19 +125,19 @@ class Clock(simpy.Environment):
                 return False
 
 
+class Waiter(Protocol):
+    wakeup: "Wakeup | None"
+
+    def go_on(self) -> None: ...
+
+
 class Wakeup:
-    """What a coroutine awaits. Of the times that are set for it, the first resumes the waiter.
+    """What a coroutine awaits. Of the times that are set for it, the first resumes the waiter."""
 
-    It has the least that a SimPy process needs of an event.
-    """
-
-    __slots__ = ("callbacks", "is_set")
-
-    _ok = True
-    _value = None
+    __slots__ = ("is_set", "waiter")
 
     def __init__(self) -> None:
-        self.callbacks: Any = []
+        self.waiter: Waiter | None = None
         self.is_set = False
 
     def __await__(self) -> Generator["Wakeup", Any, None]:
@@ -148,9 +149,10 @@ class Wakeup:
 
     def move(self, clock: Clock, time_ns: int) -> None:
         """In place of the times that were set. An event cannot be unscheduled, so those idle."""
-        stand_in, self.is_set = Wakeup(), True
-        stand_in.callbacks, self.callbacks = self.callbacks, []
-        stand_in.set(clock, time_ns)
+        if (waiter := self.waiter) is not None:
+            waiter.wakeup = stand_in = Wakeup()
+            stand_in.waiter, self.waiter = waiter, None
+            stand_in.set(clock, time_ns)
 
     def set_timeout(self, clock: Clock, time_ns: int) -> None:
         self.is_set = True
@@ -158,8 +160,9 @@ class Wakeup:
 
     def ring(self) -> None:
         """Resume the waiter, if there still is one, within the present event."""
-        if self.callbacks:
-            self.callbacks.pop()(self)
+        if (waiter := self.waiter) is not None:
+            self.waiter = None
+            waiter.go_on()
 
 
 class _AtOnce:

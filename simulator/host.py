@@ -2,20 +2,17 @@
 
 import inspect
 import traceback
-from collections.abc import Coroutine, Generator
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from aggsim.simulator.base.errors import USER_ERRORS, InputError, ProtocolError
+from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.bus import Bus
 from aggsim.simulator.clock import Wakeup
 from aggsim.simulator.endpoint import Endpoint
 from aggsim.simulator.journal import Activity
+from aggsim.simulator.process import Process
+from aggsim.simulator.process import Routine as Routine
 from aggsim.simulator.wire.tags import Tag
-
-Routine = Coroutine[Any, Any, Any]
 
 # Where the frames of a traceback are of no use to the author of a protocol.
 _OURS = {Path(__file__).resolve().parents[1] / layer for layer in ("simulator", "agents")}
@@ -45,9 +42,9 @@ class Host(Endpoint):
         self._since_ns = 0
         # Its latest call of `sleep`, with the file and line of the call.
         self.nap: tuple[Routine, str, int] | None = None
-        # The main task, and all unfinished ones, each with the wake-up that it waits for.
+        # The main task, and all unfinished ones.
         self.main: Routine | None = None
-        self.tasks: dict[Routine, Wakeup | None] = {}
+        self.tasks: dict[Routine, Process] = {}
         # The tag of a gather that is waiting on the fast path.
         self.awaited: Tag | None = None
 
@@ -100,30 +97,13 @@ class Host(Endpoint):
     # What the node handle and the world call.
 
     def start(self, task: Routine) -> None:
-        self.tasks[task] = None
-        self.clock.process(self._drive(task))
+        self.tasks[task] = Process(self, task)
 
-    def _drive(self, task: Routine) -> Generator[Any, None, None]:
-        tasks, bus = self.tasks, self.bus
-        try:
-            while self.alive and task in tasks:
-                if bus.standstill:
-                    wakeup = task.throw(ProtocolError(bus.standstill))
-                else:
-                    wakeup = task.send(None)
-                while type(wakeup) is not Wakeup:
-                    wakeup = task.throw(TypeError("a protocol can only await its node's methods"))
-                tasks[task] = wakeup
-                if self.nap is not None:
-                    self.check_awaited()
-                yield wakeup
-        except StopIteration:
-            del tasks[task]
-            if task is self.main:
-                self.main = None
-                bus.note_activity()
-        except USER_ERRORS as error:
-            raise self.blame(error) from error
+    def finish(self, routine: Routine) -> None:
+        del self.tasks[routine]
+        if routine is self.main:
+            self.main = None
+            self.bus.note_activity()
 
     @property
     def in_main(self) -> bool:
@@ -132,7 +112,8 @@ class Host(Endpoint):
 
     @property
     def will_wake(self) -> bool:
-        return self.alive and any(wakeup is None or wakeup.is_set for wakeup in self.tasks.values())
+        wakeups = (process.wakeup for process in self.tasks.values())
+        return self.alive and any(wakeup is None or wakeup.is_set for wakeup in wakeups)
 
     def check_awaited(self) -> None:
         if self.nap is not None:
@@ -144,21 +125,17 @@ class Host(Endpoint):
     def cut_off(self, next_round: int) -> None:
         """A tick's time is up: its main task ends, and with it every round. Other tasks go on."""
         if self.main is not None:
-            if wakeup := self.tasks.pop(self.main):
-                self.mailbox.end(wakeup)
-                wakeup.callbacks.clear()
-            with suppress(*USER_ERRORS):
-                self.main.close()
+            process = self.tasks.pop(self.main)
+            self.mailbox.end(process.wakeup)
+            process.close()
             self.main = self.awaited = None
         self.ended_ns += [self.clock.now_ns] * (next_round - self.round)
         self.round = next_round
 
     def stop(self) -> None:
-        """Close the tasks. An exception thrown into them could be swallowed; closing cannot."""
         self.alive = False
-        for task in self.tasks:
-            with suppress(*USER_ERRORS):
-                task.close()
+        for process in self.tasks.values():
+            process.close()
 
     def blame(self, error: BaseException) -> Exception:
         """An error that names this node, the time, and the lines of the user's own code."""

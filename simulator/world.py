@@ -145,13 +145,13 @@ class World(ABC):
         while not bus.clock.run_until_quiet(limit_ns, most):
             before, progress = progress, bus.progress
             if progress == before:
-                bus.standstill = (
+                bus.clock.standstill = (
                     f"time stands still, and no round has ended in {most:,} events; does a loop "
                     "wait with a timeout of 0, or answer every message over links with no latency?"
                 )
                 # Run on, so that the error is raised at the line that loops.
                 bus.clock.run_until_quiet(limit_ns, 3 * most)
-                raise ProtocolError(bus.standstill)
+                raise ProtocolError(bus.clock.standstill)
 
     @property
     def _unfinished(self) -> list[Host]:
@@ -162,7 +162,7 @@ class World(ABC):
         return None if first is None else self._why_stuck(first, limit_ns)
 
     def _why_stuck(self, host: Host, limit_ns: int) -> Stuck:
-        wakeup = host.main and host.tasks[host.main]
+        wakeup = host.main and host.tasks[host.main].wakeup
         for wait in host.mailbox.waits:
             if wait.wakeup is wakeup:
                 tags = None if wait.tags is None else list(wait.tags)

@@ -104,6 +104,6 @@ class CarriedBoard(Board):
 
     def hand_over_gathers(self, nodes: Sequence[Endpoint]) -> None:
         for receiver, wakeup in self._wakeups.items():
-            if wakeup.callbacks and not self._moves:
+            if wakeup.waiter and not self._moves:
                 wait = Wait(wakeup, (self.tag,), self._inward[receiver][0])
                 nodes[receiver].mailbox.begin(wait)

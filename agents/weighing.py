@@ -26,7 +26,7 @@ def _filled(fill: FillRule, weights: bytes, arrived: bytes) -> Floats:
 
 # Nodes of one degree mostly have the same weights, and miss one or two neighbors. A user's rule is
 # asked each time, as it may keep state.
-_remembered = lru_cache(maxsize=8192)(_filled)
+_remembered = lru_cache(maxsize=2048)(_filled)
 
 
 class Weigher:

@@ -91,8 +91,8 @@ class Clock(simpy.Environment):
         self._present = cause  # it jumps the queue, so it tells nothing of what is past
         if not event.ok:
             raise cast(Exception, event.value)
-        for callback in event.callbacks:
-            callback(event)
+        while event.callbacks:  # emptied, or a process and its start would hold each other
+            event.callbacks.pop(0)(event)
 
     @property
     def present_rank(self) -> float:

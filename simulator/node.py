@@ -80,7 +80,7 @@ class Node(Generic[P]):
     @property
     def out_neighbors(self) -> tuple[Label, ...]:
         """Who hears it in this round."""
-        return tuple(map(self._labels.__getitem__, self._host.wiring.outward[self._host.index]))
+        return tuple([self._labels[node] for node in self._host.wiring.outward[self._host.index]])
 
     def send(self, to: Label, tag: Tag, body: Any) -> None:
         """Send over any link of this node, whether or not this round uses it."""

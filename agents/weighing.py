@@ -1,7 +1,7 @@
 """From what a protocol returned to the node's next value: one row of S times x."""
 
-from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache, partial
+from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,31 +15,25 @@ from aggsim.simulator.gathered import Gathered
 from aggsim.simulator.topology import Label
 
 _BUILT_IN = frozenset(map(type, FILLS.values()))
-_MOST_REMEMBERED = 64
 
 
-def _filled(fill: FillRule, weights: bytes, arrived: bytes) -> Floats:
-    """The rule's weights. Arrays come as bytes, so that they can be remembered."""
-    came = np.frombuffer(arrived, bool).copy()
-    return np.asarray(fill.weights(np.frombuffer(weights).copy(), came))
-
-
-# Nodes of one degree mostly have the same weights, and miss one or two neighbors. A user's rule is
-# asked each time, as it may keep state.
-_remembered = lru_cache(maxsize=2048)(_filled)
+@lru_cache(maxsize=512)
+def _gain(fill: FillRule, total: float, received: float) -> float:
+    """Nodes of one degree mostly have the same weights, and miss one or two neighbors."""
+    return float(fill.gain(np.array(total), np.array(received)))
 
 
 class Weigher:
     """One node's row of S and its fill rule, for one stage."""
 
-    __slots__ = ("_always", "_briefing", "_fill", "_rounds", "_width")
+    __slots__ = ("_always", "_briefing", "_rounds", "_total", "_width")
 
     def __init__(self, briefing: Briefing, width: int) -> None:
         self._briefing, self._rounds, self._width = briefing, briefing.rounds, width
         # Its neighbors, if no round is pruned.
         self._always = None if briefing.stack.prune or not self._rounds else self._rounds[0]
-        # From which values came to the weights to use, once one has been missing.
-        self._fill: Callable[[bytes], Floats] | None = None
+        # The sum of its weights, once a value has been missing and if its rule is built in.
+        self._total: float | None = None
 
     def sum(
         self, round: int, received: Any, held: Floats | None, own: Floats | None
@@ -69,15 +63,15 @@ class Weigher:
                 rows = np.where(came[:, None], rows, own)
         if not (arrived and (missing := arrived.count(0))):
             return self._briefing.weights.dot(rows), 0
-        return (self._fill or self._prepare_to_fill())(arrived).dot(rows), missing
-
-    def _prepare_to_fill(self) -> Callable[[bytes], Floats]:
-        weights, fill = self._briefing.weights, self._briefing.stack.fill
-        if self._briefing.fill_refusal:
-            raise InputError(self._briefing.fill_refusal)
-        remembers = type(fill) in _BUILT_IN and len(weights) <= _MOST_REMEMBERED
-        self._fill = partial(_remembered if remembers else _filled, fill, weights.tobytes())
-        return self._fill
+        briefing, came = self._briefing, np.frombuffer(arrived, bool)
+        weights, fill = briefing.weights, briefing.stack.fill
+        if self._total is None:
+            if briefing.fill_refusal:
+                raise InputError(briefing.fill_refusal)
+            if type(fill) not in _BUILT_IN:  # it is asked each time, as it may keep state
+                return np.dot(fill.weights(weights.copy(), came.copy()), rows), missing
+            self._total = float(weights.sum())
+        return (weights * _gain(fill, self._total, weights.dot(came))).dot(rows), missing
 
     def rows(self, round: int, received: Any) -> tuple[Floats, bytes | None]:
         """A row for each of the round's neighbors, and a byte that is 0 if it did not come.

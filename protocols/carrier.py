@@ -5,8 +5,8 @@ from typing import Any
 
 from aggsim.protocols.courier import Courier
 from aggsim.protocols.plan import Plan
-from aggsim.simulator.host import Routine
 from aggsim.simulator.node import Message, Node
+from aggsim.simulator.process import Routine
 from aggsim.simulator.topology import Label
 from aggsim.simulator.wire.tags import BACK, UP, Prefixes, Tag, tick_of
 

@@ -29,7 +29,7 @@ _Action = Callable[..., object]
 
 
 class Clock(simpy.Environment):
-    """Its queue holds plain calls, which cost a third as much as SimPy's events."""
+    """Its queue holds plain calls, so that no event object need be made for each."""
 
     now_ns: int
     # Time, priority, rank, action and arguments.

@@ -86,8 +86,7 @@ class Draws:
 
     def block(self, purpose: str, places: Ints, tag: int | str = 0, nth: int = 0) -> Floats:
         """What `one` would give for each of `places`."""
-        key = keys(self._seed, self.inference, purpose, tag, nth)
-        return uniform(key, places.view(np.uint64))
+        return uniform(mix(self._root ^ digest(purpose, tag, nth)), places.view(np.uint64))
 
     def lasting(self, purpose: str, places: Ints) -> Floats:
         """Like `block`, but the same in every inference."""

@@ -10,8 +10,7 @@ from aggsim.simulator.bus import Bus
 from aggsim.simulator.clock import Wakeup
 from aggsim.simulator.endpoint import Endpoint
 from aggsim.simulator.journal import Activity
-from aggsim.simulator.process import Process
-from aggsim.simulator.process import Routine as Routine
+from aggsim.simulator.process import Process, Routine
 from aggsim.simulator.wire.tags import Tag
 
 # Where the frames of a traceback are of no use to the author of a protocol.
@@ -72,7 +71,7 @@ class Host(Endpoint):
         """`filled` values did not come, and something else stood in for them."""
         self.ended_ns.append(self.clock.now_ns)
         if filled:
-            self.bus.ledger.filled += filled
+            self.count_filled(filled)
         if self.bus.journal is not None:
             self.note(f"round {self.round}", self._since_ns)
         self.round += 1

@@ -16,8 +16,9 @@ from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import ProtocolError
 from aggsim.simulator.clock import NEVER, Wakeup
 from aggsim.simulator.gathered import Gathered
-from aggsim.simulator.host import Host, Routine
+from aggsim.simulator.host import Host
 from aggsim.simulator.mailbox import Wait
+from aggsim.simulator.process import Routine
 from aggsim.simulator.topology import Label
 from aggsim.simulator.wire.encoding import Packet
 from aggsim.simulator.wire.tags import EveryTick, Tag, TagFamily, names_a_readout

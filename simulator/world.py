@@ -15,9 +15,10 @@ from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.bus import Bus
 from aggsim.simulator.clock import FAULT, NEVER
 from aggsim.simulator.faults import Faults
-from aggsim.simulator.host import Host, Routine
+from aggsim.simulator.host import Host
 from aggsim.simulator.journal import Activity
 from aggsim.simulator.ledger import Ledger
+from aggsim.simulator.process import Routine
 from aggsim.simulator.wire.tags import Tag
 
 # What a node runs from the start of each of its lives or, in a stream, of each tick.

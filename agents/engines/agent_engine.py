@@ -21,8 +21,9 @@ from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.bus import Bus
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.host import Host, Routine
+from aggsim.simulator.host import Host
 from aggsim.simulator.journal import Journal
+from aggsim.simulator.process import Routine
 from aggsim.simulator.stream import Stream
 from aggsim.simulator.world import Ending, idle, simulate
 

@@ -6,7 +6,6 @@ gather wakes at just the place in that order that its last message would have ha
 
 from collections.abc import Awaitable, Iterator, Sequence
 from itertools import compress
-from operator import add
 
 import numpy as np
 
@@ -71,8 +70,7 @@ class CarriedBoard(Board):
             self._complete_ns[receiver] = clock.now_ns
             wakeup.ring()
             return True
-        senders, _, span = self._inward[receiver]
-        arrivals_ns = [*map(add, self._pickers[receiver](self._left_ns), self._delays[span])]
+        senders, arrivals_ns = self._inward[receiver][0], [*self._arrivals_ns(receiver)]
         last_ns = self._complete_ns[receiver] = max(arrivals_ns)
         if last_ns < clock.now_ns:
             return True

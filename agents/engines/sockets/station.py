@@ -12,8 +12,9 @@ from aggsim.agents.setup.part import Part
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.draws import OwnDraws
-from aggsim.simulator.host import Host, Routine
+from aggsim.simulator.host import Host
 from aggsim.simulator.network import Network
+from aggsim.simulator.process import Routine
 from aggsim.simulator.sockets.books import Book
 from aggsim.simulator.sockets.bus import SocketBus
 from aggsim.simulator.sockets.post import Post

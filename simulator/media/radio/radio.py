@@ -49,8 +49,7 @@ class Radio(Fragmenting):
         if len(queue) == 1:
             if self._asleep.running:
                 self.switch(packet.sender)
-            transfer.contending = True
-            self._mac.contend(self, transfer)
+            self._contend(transfer)
 
     def crash(self, node: int) -> None:
         now_ns = self._clock.now_ns

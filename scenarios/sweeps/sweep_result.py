@@ -1,14 +1,15 @@
 """A sweep's results, as read from its folder, and the decision that they support."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.files.saving import data_frame
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.costs import COSTS, Cost, price
-from aggsim.scenarios.sweeps.records import Manifest, PointRecord, Trial
+from aggsim.scenarios.sweeps.records import Manifest, PointRecord, Trial, short_digest
 from aggsim.scenarios.sweeps.statistics import (
     TALLIES,
     Estimate,
@@ -62,7 +63,7 @@ class Sweep:
         results = [_result(store, point, manifest.seeds) for point in manifest.points]
         points = [result for result in results if result.baseline is None]
         baselines = [result for result in results if result.baseline is not None]
-        notes = list(manifest.notes)
+        notes = [*manifest.notes, *_repeated_baselines(manifest.points, results)]
         if "," in (releases := manifest.versions.get("aggsim", "")):
             notes.append(f"Its trials were run by several versions of aggsim: {releases}.")
         if releases.startswith("0.1."):
@@ -190,6 +191,23 @@ def check_target(target: float, by: Cost, score_name: str) -> None:
         raise InputError(f"a target is a number from 0 up, not {target}")
     if by not in COSTS:
         raise InputError(f"cannot choose by {by!r}; use one of {', '.join(COSTS)}")
+
+
+def _repeated_baselines(
+    records: Sequence[PointRecord], results: Sequence[PointResult]
+) -> Iterator[str]:
+    """A baseline with the very settings of a point would pass for a second result that agrees."""
+    by_settings = [(short_digest(r.identity), p) for r, p in zip(records, results, strict=True)]
+    points = {settings: point for settings, point in by_settings if point.baseline is None}
+    twins: dict[str, list[str]] = {}
+    for settings, result in by_settings:
+        point = points.get(settings)
+        # The coarsening baseline has a point's settings, but runs another model.
+        if result.baseline and result.n and point and point.figures == result.figures:
+            twins.setdefault(result.baseline, []).append(point.title)
+    for baseline, (first, *others) in twins.items():
+        more = f" (and {counted(len(others), 'other point')})" if others else ""
+        yield f"The {baseline} baseline repeats {first}{more}: their settings are the same."
 
 
 def _result(store: Store, point: PointRecord, seeds: list[int]) -> PointResult:

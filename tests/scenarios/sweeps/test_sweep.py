@@ -14,6 +14,7 @@ from small_sweeps import BASE, LOSS, own_files, rows_of, stamps, sweep, wait_for
 import aggsim
 from aggsim import InputError
 from aggsim.scenarios.config.loading import load
+from aggsim.scenarios.report.sweep_page import sweep_page
 from aggsim.scenarios.sweeps.axes import read_axes, split_values
 from aggsim.scenarios.sweeps.statistics import Estimate
 
@@ -133,6 +134,27 @@ def test_the_baselines_exchange_nothing_and_collect_everything(tmp_path):
     for central in (collect, merged):
         assert central.figures["accuracy"] == result.points[0].figures["accuracy"]
     assert len(rows_of(tmp_path / "results.csv")) == 1
+
+
+@pytest.mark.parametrize(
+    ("vary", "repeated"),
+    [
+        ({"model.q": [2]}, None),
+        ({"model.q": [1, 2]}, "model.q=1"),
+        (
+            {"model.q": [1], "network.loss": [0.1, 0.2]},
+            "model.q=1, network.loss=0.1 (and 1 other point)",
+        ),
+    ],
+)
+def test_a_baseline_that_repeats_a_point_says_so(tmp_path, vary, repeated):
+    changes = {"model.kind": "filter", "model.stages": None, "sweep.baselines": ["no exchange"]}
+    result = sweep(tmp_path, vary, changes)
+    note = f"The no exchange baseline repeats {repeated}: their settings are the same."
+    assert result.notes == [note] * bool(repeated)
+    assert (note in sweep_page(tmp_path).notices) == bool(repeated)
+    if repeated:
+        assert result.baselines[0].figures["score"] == result.points[0].figures["score"]
 
 
 def test_the_baselines_follow_the_network(tmp_path):

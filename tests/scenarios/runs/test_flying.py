@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import tomllib
 from pathlib import Path
 from statistics import median
 
@@ -291,6 +292,16 @@ def test_a_sweep_has_the_expert_and_the_local_controller_as_baselines(tmp_path):
     assert (expert["engine"], expert["bytes"]) == ("central", "")
     assert result.cheapest(target=1e9, by="bytes", baselines=True).baseline == "local controller"
     assert "expert (central)" in (tmp_path / "figures" / "cost-by-network-loss.svg").read_text()
+
+
+def test_the_meeting_example_starts_sparse_and_ends_when_the_expert_has_linked_all():
+    expert = {"task.controller": "expert", "task.test": 20}
+    start = aggsim.run(EXAMPLES / "meeting.toml", expert | {"task.ticks": 1}).summary.graph
+    assert start.links / start.nodes == pytest.approx(10, abs=1)
+    scenario = tomllib.loads((EXAMPLES / "meeting.toml").read_text())
+    # From a corner to within half the range of the center, at 1 m/s, in ticks of 50 ms.
+    way = scenario["task"]["side"] / 2**0.5 - scenario["graph"]["radius"] / 2
+    assert scenario["task"]["ticks"] == pytest.approx(way / 0.05, abs=1)
 
 
 def test_a_sweep_notices_an_edited_environment(tmp_path):

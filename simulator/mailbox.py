@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import filterfalse
 from operator import attrgetter, itemgetter
 
 from aggsim.simulator.clock import Wakeup
@@ -94,11 +95,20 @@ class Mailbox:
                 earliest = queues[tag]
         if earliest is None:
             return None
+        if self.waits:
+            self._credit(earliest[0][2].tag)
         packet = earliest.popleft()[2]
         self._read.add(packet.tag)
         if not earliest:
             del queues[packet.tag]
         return packet
+
+    def _credit(self, tag: Tag) -> None:
+        """Mail is about to be taken. To the tasks that are waiting, it has still come."""
+        for wait in self.waits:
+            if wait.senders and wait.tags and tag in wait.tags:
+                wait.senders = self.lacking(tag, wait.senders)
+                self.alarm = min(self.alarm, len(wait.senders))
 
     def _next_in_backlog(self, tags: Collection[Tag]) -> list[Tag]:
         """A sink asks for the same thousands of tags again and again. It must not look at all."""
@@ -136,12 +146,17 @@ class Mailbox:
         """Of the unread messages under a tag."""
         return set(map(_SENDER, map(_PACKET, self.queues.get(tag, ()))))
 
+    def lacking(self, tag: Tag, senders: Collection[int]) -> list[int]:
+        return [*filterfalse(self.senders(tag).__contains__, senders)]
+
     def has_all(self, tag: Tag, senders: Collection[int]) -> bool:
         enough = len(self.queues.get(tag, ())) >= len(senders)
         return enough and self.senders(tag).issuperset(senders)
 
     def take_first_of_each(self, tag: Tag, senders: Collection[int]) -> list[Packet | None]:
         """For each sender; None where nothing has come."""
+        if self.waits:
+            self._credit(tag)
         queue = self.queues.pop(tag, ())
         packets = [*map(_PACKET, reversed(queue))]
         firsts = dict(zip(map(_SENDER, packets), packets, strict=True))

@@ -155,8 +155,9 @@ class Node(Generic[P]):
             senders = sorted(host.mailbox.senders(tag))
             return self._take(tag, senders, tuple([self._labels[node] for node in senders]))
         senders = wiring.inward[host.index][0]
-        if must_wait and not host.mailbox.has_all(tag, senders):
-            await self._wait((tag,), deadline_ns, senders)
+        # Again, if another task has taken some of what came.
+        while must_wait and not host.mailbox.has_all(tag, senders):
+            must_wait = await self._wait((tag,), deadline_ns, senders)
         return self._take(tag, senders, wiring.in_labels[host.index])
 
     async def _gather_nothing(self, tag: Tag, deadline_ns: int) -> dict[Label, Any]:

@@ -167,8 +167,7 @@ class World(ABC):
         for wait in host.mailbox.waits:
             if wait.wakeup is wakeup:
                 tags = None if wait.tags is None else list(wait.tags)
-                heard = host.mailbox.senders(tags[0]) if tags and wait.senders else ()
-                senders = [sender for sender in wait.senders if sender not in heard]
+                senders = host.mailbox.lacking(tags[0], wait.senders) if tags else []
                 return Stuck(host.round, host.index, senders, tags, host.mailbox.tags)
         if host.awaited is not None:
             board = self._bus.boards.find(host.awaited, host.wiring)

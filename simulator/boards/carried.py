@@ -27,11 +27,13 @@ class CarriedBoard(Board):
         self._instant, self._outward = links.instant, wiring.outward
         # Per sender, the rank that the events of its messages would have begun at.
         self._ranks = [0] * wiring.nodes
+        # Of a message that takes no time at all, the clock cannot tell whether it has come yet.
+        self._is_fit = self._delays_ns.all() or np.isfinite(links.bandwidth[wiring.links]).all()
 
     def land(self, packet: Packet, links: dict[int, int]) -> bool:
         """Take a frame that has reached `links`. False if it does not fit this path."""
         sender, vector = packet.sender, packet.array
-        if self._has_left[sender] or vector is None:
+        if self._has_left[sender] or vector is None or not self._is_fit:
             return False
         if len(vector) != self._width and not self._fits(vector):
             return False

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from rigs import pick, random_graph, rig, rngs
-from scripts import end_round, network_of, play
+from scripts import PAIR, end_round, network_of, play
 from stream_rigs import stream_rig
 from swarms import roam
 
@@ -80,6 +80,39 @@ def test_a_node_that_moves_waits_out_its_round_though_the_board_closes():
         return node.now
 
     assert roam([[0, 1, 5]], script, bandwidth="1Mbps")[0] == [dict.fromkeys(range(3), 0.5)]
+
+
+def test_a_listener_hears_what_was_sent_with_no_latency_before_it_booted():
+    async def script(node):
+        heard = []
+        if node.id:
+            node.listen(heard.append)
+        node.broadcast(0, np.ones(1))
+        await node.gather(0)
+        return [message.sender for message in heard]
+
+    assert play(PAIR, script, latency=0, jitter=0, loss=0, burst=2.0)[0] == {0: [], 1: [0]}
+
+
+@pytest.mark.parametrize("take", ["recv", "gather"])
+def test_a_gather_waits_anew_for_what_another_task_has_taken(take):
+    """So of two timeouts at 3 s, its own is the later to be set, and the later to end."""
+    ended = []
+
+    async def script(node):
+        async def meddle():
+            await getattr(node, take)("x", 0.5)
+            await node.recv("y", 3 - node.now)
+            ended.append("side")
+
+        if node.id == 1:
+            node.spawn(meddle())
+            ended.append([*await node.gather("x", 3)])
+        await node.sleep(node.id)
+        node.broadcast("x", None)
+
+    play(nx.path_graph(3), script, latency=0.25, jitter=0)
+    assert ended == ["side", [2]]
 
 
 @settings(max_examples=30)

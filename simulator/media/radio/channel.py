@@ -6,6 +6,7 @@ other frames overlap it. Frames that begin meanwhile are lost to that receiver.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Set
 from dataclasses import dataclass
 from functools import cache
@@ -48,20 +49,20 @@ class Frame:
 
 
 class Channel:
-    """Most receivers hear one frame at a time, and all of it. Those are dealt with as a set."""
+    """Most receivers hear one frame at a time, and all of it. The others are called troubled."""
 
     def __init__(self, nodes: int, bandwidth: float, down: Set[int], asleep: Set[int]) -> None:
         self._bandwidth, self._down, self._asleep = bandwidth, down, asleep
         self._on_air: dict[int, Frame] = {}
-        # The nodes that can hear a frame now, and those that may not be listening yet.
-        self._hearing: set[int] = set()
-        self._turning: set[int] = set()
-        # The frame that each is locked on. It is left there if it ends without trouble.
-        self._locked: dict[int, Frame | None] = dict.fromkeys(range(nodes))
-        # For those that are not just locked on the only one: how many they can hear, when the harm
-        # to their own was last added up, and when one last ended.
-        self._troubled: dict[int, int] = {}
-        self._assessed_ns, self._quiet_ns = [0] * nodes, [0] * nodes
+        # From when on each node is sure to be listening and to hear nothing, if it is up and awake.
+        self._free_ns = [0] * nodes
+        # The frame that each is locked on, or was until it ended.
+        self._locked: list[Frame | None] = [None] * nodes
+        # By sender, the troubled nodes that can hear its frame.
+        self._troubled: defaultdict[int, list[int]] = defaultdict(list)
+        # Per troubled node: how many frames it can hear, when the harm to its own was last added
+        # up, and when one last ended.
+        self._audible, self._assessed_ns, self._quiet_ns = [0] * nodes, [0] * nodes, [0] * nodes
         self.listening_ns = [0] * nodes
         self._transmit_ns = [0] * nodes
         self._receive_ns = [0] * nodes
@@ -71,28 +72,22 @@ class Channel:
 
     def begin(self, frame: Frame) -> None:
         self._on_air[frame.sender] = frame
-        audience = frame.audience
-        troubled = self._hearing.intersection(audience)
-        for node in self._turning.intersection(audience):
-            if self.listening_ns[node] > frame.start_ns:
-                troubled.add(node)
-            else:
-                self._turning.remove(node)
+        free_ns, locked, now_ns, end_ns = self._free_ns, self._locked, frame.start_ns, frame.end_ns
         if self._down or self._asleep:
-            troubled.update(audience.keys() & self._down, audience.keys() & self._asleep)
-        locks: dict[int, Frame | None] = dict.fromkeys(audience, frame)
-        for node in troubled:
-            locks[node] = self._meet(frame, node)
-        self._locked |= locks
-        self._hearing.update(audience)
+            for node in frame.audience:
+                if node in self._down or node in self._asleep:
+                    free_ns[node] = max(free_ns[node], end_ns)
+        for node in frame.audience:
+            if free_ns[node] > now_ns:
+                self._meet(frame, node)
+            else:
+                locked[node], free_ns[node] = frame, end_ns
 
-    def _meet(self, frame: Frame, node: int) -> Frame | None:
-        """Returns the frame that the node is locked on from now on."""
-        now_ns, audible, locked = frame.start_ns, 0, None
-        if node in self._hearing:
-            audible, locked = self._troubled.get(node, 1), self._locked[node]
-        if locked is not None:
-            self._assess(locked, node, audible, now_ns)
+    def _meet(self, frame: Frame, node: int) -> None:
+        """A frame begins at a node that may not be free."""
+        now_ns = frame.start_ns
+        if (locked := self._disturb(node)) is not None:
+            self._assess(locked, node, now_ns)
             frame.missed[node] = "collision"
         elif node in self._down:
             frame.missed[node] = "crash"
@@ -101,35 +96,44 @@ class Channel:
         elif now_ns < self.listening_ns[node]:
             frame.missed[node] = "half-duplex"
         else:
-            locked, self._assessed_ns[node] = frame, now_ns
-        self._troubled[node] = audible + 1
-        return locked
+            self._locked[node], self._assessed_ns[node] = frame, now_ns
+        self._audible[node] += 1
+        self._troubled[frame.sender].append(node)
+        if self._free_ns[node] < frame.end_ns:
+            self._free_ns[node] = frame.end_ns
+
+    def _disturb(self, node: int) -> Frame | None:
+        """The frame that the node is receiving, if any. It is then troubled from now on."""
+        frame = self._locked[node]
+        if frame is None or self._on_air.get(frame.sender) is not frame:
+            return None
+        if not self._audible[node]:
+            self._audible[node] = 1
+            self._troubled[frame.sender].append(node)
+        return frame
 
     def end(self, sender: int, now_ns: int) -> Frame:
-        frame, troubled = self._on_air.pop(sender), self._troubled
+        frame = self._on_air.pop(sender)
         audience, airtime_ns = frame.audience, now_ns - frame.start_ns
         self._transmit_ns[sender] += airtime_ns
         if self._audiences[sender] is not audience:
             self._book(sender)
             self._audiences[sender] = audience
         self._heard_ns[sender] += airtime_ns
-        self._hearing.difference_update(audience)
         frame.end_ns = now_ns
-        for node in troubled.keys() & audience.keys() if troubled else ():
-            audible, locked, self._quiet_ns[node] = troubled.pop(node), self._locked[node], now_ns
-            if locked is not None:
-                self._assess(locked, node, audible, now_ns)
-            if locked is frame:
-                self._locked[node] = None
+        for node in self._troubled.pop(sender, ()):
+            if self._locked[node] is frame:
+                self._assess(frame, node, now_ns)
             else:
                 self._receive_ns[node] -= airtime_ns
-            if audible > 1:
-                troubled[node] = audible - 1
-                self._hearing.add(node)
+                if (locked := self._disturb(node)) is not None:
+                    self._assess(locked, node, now_ns)
+            self._audible[node] -= 1
+            self._quiet_ns[node] = now_ns
         return frame
 
     def was_clear(self, node: int, since_ns: int) -> bool:
-        if node in self._hearing or self._quiet_ns[node] > since_ns:
+        if self._audible[node] or self._quiet_ns[node] > since_ns:
             return False
         return (last := self._locked[node]) is None or last.end_ns <= since_ns
 
@@ -154,16 +158,16 @@ class Channel:
     def deafen(self, node: int, now_ns: int, until_ns: int, cause: str) -> None:
         """The node loses the frame that it is locked on, and listens again at `until_ns`."""
         self.listening_ns[node] = until_ns
-        self._turning.add(node)
-        if node in self._hearing and (frame := self._locked[node]) is not None:
+        if self._free_ns[node] < until_ns:
+            self._free_ns[node] = until_ns
+        if (frame := self._disturb(node)) is not None:
             self._receive_ns[node] += now_ns - frame.start_ns
             frame.missed[node], self._locked[node] = cause, None
-            self._troubled.setdefault(node, 1)
 
-    def _assess(self, frame: Frame, node: int, audible: int, now_ns: int) -> None:
+    def _assess(self, frame: Frame, node: int, now_ns: int) -> None:
         """Add up the harm to a node's frame, before the number of interferers changes."""
-        if audible > 1:
+        if interferers := self._audible[node] - 1:
             bits = (now_ns - self._assessed_ns[node]) * self._bandwidth / 1e9
-            damage = bits * damage_among(audible - 1)
+            damage = bits * damage_among(interferers)
             frame.harms[node] = frame.harms.get(node, UNHARMED)[0] + damage, "collision"
         self._assessed_ns[node] = now_ns

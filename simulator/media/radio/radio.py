@@ -134,10 +134,13 @@ class Radio(Fragmenting):
 
     def _judge(self, transfer: Transfer, frame: Frame) -> None:
         missed, harms, links, part = frame.missed, frame.harms, transfer.links, transfer.part
-        in_doubt = links if self._port.links.lossy else links.keys() & (missed | harms).keys()
-        for node in sorted(in_doubt):
-            harm = harms.get(node, UNHARMED)
-            if cause := missed.get(node) or self._fate(transfer, links[node], part, harm):
+        is_lossy = self._port.links.lossy
+        for node in links:
+            if node in missed:
+                self._miss(transfer, node, missed[node])
+            elif (is_lossy or node in harms) and (
+                cause := self._fate(transfer, links[node], part, harms.get(node, UNHARMED))
+            ):
                 self._miss(transfer, node, cause)
 
     def _go_on(self, transfer: Transfer) -> None:

@@ -18,9 +18,18 @@ _BUILT_IN = frozenset(map(type, FILLS.values()))
 
 
 @lru_cache(maxsize=512)
-def _gain(fill: FillRule, total: float, received: float) -> float:
-    """Nodes of one degree mostly have the same weights, and miss one or two neighbors."""
-    return float(fill.gain(np.array(total), np.array(received)))
+def _gain(fill: FillRule, total: float, received: float) -> Floats:
+    return np.array(fill.gain(np.array(total), np.array(received)))
+
+
+def _filled(fill: FillRule, row: bytes, total: float, arrived: bytes) -> Floats:
+    """`fill.weights`, for a built-in rule and a row of S whose `total` is known."""
+    weights = np.frombuffer(row)
+    return weights * _gain(fill, total, weights.dot(np.frombuffer(arrived, bool)))
+
+
+# Nodes of one degree mostly have the same row, and with few links the same values go missing.
+_filled_again, _FEW_LINKS = lru_cache(maxsize=2048)(_filled), 24
 
 
 class Weigher:
@@ -63,15 +72,17 @@ class Weigher:
                 rows = np.where(came[:, None], rows, own)
         if not (arrived and (missing := arrived.count(0))):
             return self._briefing.weights.dot(rows), 0
-        briefing, came = self._briefing, np.frombuffer(arrived, bool)
+        briefing = self._briefing
         weights, fill = briefing.weights, briefing.stack.fill
         if self._total is None:
             if briefing.fill_refusal:
                 raise InputError(briefing.fill_refusal)
             if type(fill) not in _BUILT_IN:  # it is asked each time, as it may keep state
-                return np.dot(fill.weights(weights.copy(), came.copy()), rows), missing
+                came = np.frombuffer(arrived, bool).copy()
+                return np.dot(fill.weights(weights.copy(), came), rows), missing
             self._total = float(weights.sum())
-        return (weights * _gain(fill, self._total, weights.dot(came))).dot(rows), missing
+        filled = _filled_again if len(arrived) <= _FEW_LINKS else _filled
+        return filled(fill, weights.tobytes(), self._total, arrived).dot(rows), missing
 
     def rows(self, round: int, received: Any) -> tuple[Floats, bytes | None]:
         """A row for each of the round's neighbors, and a byte that is 0 if it did not come.

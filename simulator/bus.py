@@ -143,8 +143,8 @@ class Bus:
         # A radio that moves cannot know that nobody is there.
         if not (links or (self.topology.moves and self.network.settings.shared_as)):
             return
-        may_have_board = type(tag) is int and self.boards.by_tag.get(tag, True)
-        if may_have_board and type(board) is not CarriedBoard:
+        is_astray = type(board) is not CarriedBoard and type(tag) is int
+        if is_astray and self.boards.by_tag.get(tag, True):
             self.boards.close((tag,))
         ledger, node = self.ledger, sender.index
         ledger.messages += len(links)
@@ -214,9 +214,10 @@ class Bus:
         elif model.one_delay_ns is not None:
             self._fly(packet, links, model.one_delay_ns)
         else:
-            delays_ns = model.delays_ns(tag, nth)
-            for receiver, link in links.items():
-                self._fly(packet, {receiver: link}, delays_ns[link])
+            delays_ns, clock, arrive = model.delays_ns(tag, nth), self.clock, self._arrive
+            self._on_the_way += len(links)
+            for receiver, link in links.items():  # `_fly`, inlined for speed
+                clock.call(delays_ns[link], DELIVERY, arrive, packet, {receiver: link}, 1)
 
     def _land_one(self, packet: Packet, receiver: int, link: int, nth: int) -> None:
         model, tag = self.links, packet.tag

@@ -140,8 +140,8 @@ class Wakeup:
         self.waiter: Waiter | None = None
         self.is_set = False
 
-    def __await__(self) -> Generator["Wakeup", Any, None]:
-        yield self
+    def __await__(self) -> Any:
+        return iter((self,))  # as `yield self` would, with no frame to resume
 
     def set(self, clock: Clock, time_ns: int) -> None:
         self.is_set = True

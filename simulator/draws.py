@@ -112,7 +112,7 @@ class Lots(dict[_Occasion, Any]):
 
     def draw(self, occasion: _Occasion, place: int, so_far: int) -> Any:
         purpose, tag, nth = occasion
-        if self._places is not None and so_far == 8 + self._places // 100:
+        if self._places is not None and so_far == 6 + self._places // 300:
             every = np.arange(self._places)
             self[occasion] = self._outcome(self._draws.block(purpose, every, tag, nth), every).data
         outcome = self._outcome(self._draws.one(purpose, place, tag, nth), place)

@@ -4,7 +4,6 @@ from collections import defaultdict, deque
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import filterfalse
-from operator import attrgetter, itemgetter
 
 from aggsim.simulator.clock import Wakeup
 from aggsim.simulator.wire.encoding import Packet
@@ -17,8 +16,6 @@ Mail = tuple[int, float, Packet]
 _UNWATCHED = 1 << 29
 # Up to so many queues, looking at each is the quickest way to find the earliest message.
 _FEW = 16
-
-_PACKET, _SENDER = itemgetter(2), attrgetter("sender")
 
 
 @dataclass(slots=True, eq=False)
@@ -144,7 +141,7 @@ class Mailbox:
 
     def senders(self, tag: Tag) -> set[int]:
         """Of the unread messages under a tag."""
-        return set(map(_SENDER, map(_PACKET, self.queues.get(tag, ()))))
+        return {mail[2].sender for mail in self.queues.get(tag, ())}
 
     def lacking(self, tag: Tag, senders: Collection[int]) -> list[int]:
         return [*filterfalse(self.senders(tag).__contains__, senders)]
@@ -158,8 +155,7 @@ class Mailbox:
         if self.waits:
             self._credit(tag)
         queue = self.queues.pop(tag, ())
-        packets = [*map(_PACKET, reversed(queue))]
-        firsts = dict(zip(map(_SENDER, packets), packets, strict=True))
+        firsts = {mail[2].sender: mail[2] for mail in reversed(queue)}
         taken = [*map(firsts.get, senders)]
         if len(taken) - taken.count(None) < len(queue):
             rest, wanted = self.queues[tag], set(senders)

@@ -5,7 +5,6 @@ import math
 import sys
 from collections.abc import Callable, Collection, Iterable, MutableMapping
 from functools import cached_property
-from itertools import repeat
 from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -19,7 +18,7 @@ from aggsim.simulator.gathered import Gathered
 from aggsim.simulator.host import Host
 from aggsim.simulator.mailbox import Wait
 from aggsim.simulator.process import Routine
-from aggsim.simulator.topology import Label
+from aggsim.simulator.topology import Label, Wiring
 from aggsim.simulator.wire.encoding import Packet
 from aggsim.simulator.wire.tags import EveryTick, Tag, TagFamily, names_a_readout
 
@@ -121,7 +120,7 @@ class Node(Generic[P]):
 
     async def gather(self, tag: Tag, timeout: float | None = None) -> MutableMapping[Label, Any]:
         """The first body under `tag` from each in-neighbor, once all have come or time is up."""
-        host, moves = self._host, self._moves
+        host = self._host
         if type(tag) is not int:
             tag = _tag(tag)
         if timeout is None:
@@ -133,7 +132,7 @@ class Node(Generic[P]):
         wiring, round = host.wiring, host.round
         if host.gathered.setdefault(tag, round) != round:
             host.note_regather(tag)
-        if not (wiring.in_labels[host.index] or moves):
+        if not (wiring.in_labels[host.index] or self._moves):
             return await self._gather_nothing(tag, deadline_ns)
         board, must_wait = self._boards.get(tag), True
         if board is None or board.wiring is not wiring:
@@ -149,16 +148,22 @@ class Node(Generic[P]):
                 host.mailbox.end(wakeup)
                 must_wait = self._bus.foresees
             self._bus.boards.close((tag,))
-        if moves:
+        return await self._gather_mail(tag, wiring, deadline_ns, must_wait)
+
+    async def _gather_mail(
+        self, tag: Tag, wiring: Wiring, deadline_ns: int, must_wait: bool
+    ) -> MutableMapping[Label, Any]:
+        mailbox, index = self._host.mailbox, self._host.index
+        if self._moves:
             if must_wait:
                 await self._wait((), deadline_ns)
-            senders = sorted(host.mailbox.senders(tag))
+            senders = sorted(mailbox.senders(tag))
             return self._take(tag, senders, tuple([self._labels[node] for node in senders]))
-        senders = wiring.inward[host.index][0]
+        senders = wiring.inward[index][0]
         # Again, if another task has taken some of what came.
-        while must_wait and not host.mailbox.has_all(tag, senders):
+        while must_wait and not mailbox.has_all(tag, senders):
             must_wait = await self._wait((tag,), deadline_ns, senders)
-        return self._take(tag, senders, wiring.in_labels[host.index])
+        return self._take(tag, senders, wiring.in_labels[index])
 
     async def _gather_nothing(self, tag: Tag, deadline_ns: int) -> dict[Label, Any]:
         """With no in-neighbor all have come at once. A loop of that would spin, so it waits."""
@@ -297,7 +302,7 @@ class Node(Generic[P]):
 
 def _are_alike(arrays: list[Any]) -> bool:
     """Whether they are all vectors of one length."""
-    shapes = {*map(getattr, arrays, repeat("shape"), repeat(()))}
+    shapes = {() if array is None else array.shape for array in arrays}
     return len(shapes) == 1 and len(*shapes) == 1
 
 

@@ -38,7 +38,7 @@ class Receipts:
             known = self.awaited.get((receiver, tag))
             if known is not None and (sender not in known or arrival_ns < known[sender]):
                 known[sender] = arrival_ns
-        self._uncounted[tag].extend((arrival_ns, port.clock.new_rank(), sender, receiver))
+        self._uncounted[tag].fromlist([arrival_ns, port.clock.new_rank(), sender, receiver])
 
     def settle(self, ledger: Ledger, until_ns: int) -> Iterator[Receipt]:
         """Count what has happened by then or by now, and give up those that are still under way."""

@@ -1,8 +1,7 @@
 """Who can talk to whom."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from operator import itemgetter
 from typing import TypeAlias
 
 import numpy as np
@@ -49,14 +48,6 @@ class Wiring:
         return [(senders[span], self.senders[span], span) for span in spans]
 
     @cached_property
-    def in_pickers(self) -> list[Callable[[list[int]], Sequence[int]]]:
-        """For each node, what picks its senders' entries from a list by node, in one call."""
-        return [
-            itemgetter(*senders) if len(senders) > 1 else itemgetter(_only(senders))
-            for senders, _, _ in self.inward
-        ]
-
-    @cached_property
     def in_labels(self) -> list[tuple[Label, ...]]:
         """For each node, its senders as protocols know them."""
         return [tuple([self.labels[node] for node in senders]) for senders, _, _ in self.inward]
@@ -74,10 +65,6 @@ class Wiring:
 @lru_cache(maxsize=1)
 def _numbers(nodes: int) -> list[int]:
     return [*range(nodes)]
-
-
-def _only(senders: list[int]) -> slice:
-    return slice(senders[0], senders[0] + 1) if senders else slice(0)
 
 
 class Topology(Wiring):

@@ -10,10 +10,8 @@ Protocols cannot tell the two paths apart, and neither can the ledger.
 
 from abc import ABC, abstractmethod
 from array import array
-from collections import defaultdict
 from collections.abc import Awaitable, Iterator, MutableMapping, Sequence
-from itertools import compress, filterfalse
-from operator import add
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,9 +24,6 @@ from aggsim.simulator.ledger import Ledger, Load
 from aggsim.simulator.links.model import Links
 from aggsim.simulator.topology import Label, Wiring
 from aggsim.simulator.wire.encoding import Packet, Wire
-
-# A gather that is waiting: its receiver, and the senders whose broadcasts have not yet left.
-Watcher = tuple[int, Iterator[int]]
 
 
 class Pinned(NamedTuple):
@@ -55,27 +50,22 @@ class Board(ABC):
         self.tag = tag
         self._clock, self._wire, self._moves = clock, wire, moves
         self._inward = wiring.inward
-        self._labels, self._pickers = wiring.in_labels, wiring.in_pickers
+        self._labels = wiring.in_labels
         # Per link, also as plain integers. A lost message never arrives.
         self._delays = array("q", links.first_delays_ns(wiring.links, tag).tobytes())
         self._delays_ns: Ints = np.frombuffer(self._delays, np.int64)
         # Per sender.
-        self._has_left = [False] * wiring.nodes
-        self._is_out = self._has_left.__getitem__
-        self._left_ns = [NEVER] * wiring.nodes
+        self._has_left, self._left_ns = [False] * wiring.nodes, [NEVER] * wiring.nodes
         self._width: int | None = None
         # With a last row of zeros, for what has not come.
         self._values: Floats = np.zeros((wiring.nodes + 1, 0))
         # If the codec only narrows, a payload follows from its values, and most are not kept.
         self._payloads: dict[int, bytes] = {}
         self._plain_type = wire.plain_type
-        self._watchers: defaultdict[int, list[Watcher]] = defaultdict(list)
         # Per receiver: its gather if under way, when its last message arrives, when it took them.
         self._wakeups: dict[int, Wakeup] = {}
         self._complete_ns = [NEVER] * wiring.nodes
         self._taken_ns = [-1] * wiring.nodes
-        # Whether it can no longer have all before its deadline.
-        self._is_lacking = [moves] * wiring.nodes
         # Since the last broadcast left: when gathers last ran out, how many, and what they saw.
         self._short_ns, self._shorts = -1, 0
         self._snapshot: tuple[bytes, Ints] | None = None
@@ -101,29 +91,9 @@ class Board(ABC):
             self._width, self._values = len(vector), np.zeros((len(self._values), len(vector)))
         return len(vector) == self._width
 
-    def _leave(self, sender: int) -> list[int]:
-        """A broadcast leaves. Returns the waiting receivers whose senders have now all left."""
-        self._has_left[sender], self._left_ns[sender] = True, self._clock.now_ns
-        self._short_ns, done, watchers = -1, [], self._watchers
-        for watcher in watchers.pop(sender, ()):
-            for pending in watcher[1]:
-                watchers[pending].append(watcher)
-                break
-            else:
-                done.append(watcher[0])
-        return done
-
-    def _have_all_left(self, receiver: int) -> bool:
-        """Of its senders. If not, it watches them from now on."""
-        pending = filterfalse(self._is_out, self._inward[receiver][0])
-        for sender in pending:
-            self._watchers[sender].append((receiver, pending))
-            return False
-        return True
-
-    def _arrivals_ns(self, receiver: int) -> Iterator[int]:
-        delays_ns = self._delays[self._inward[receiver][2]]
-        return map(add, self._pickers[receiver](self._left_ns), delays_ns)
+    def _arrivals_ns(self, receiver: int) -> list[int]:
+        (senders, _, span), left_ns, delays = self._inward[receiver], self._left_ns, self._delays
+        return [left_ns[sender] + delays[link] for link, sender in enumerate(senders, span.start)]
 
     def take(self, receiver: int) -> MutableMapping[Label, Any]:
         """End a gather."""
@@ -153,7 +123,7 @@ class Board(ABC):
         if self._shorts > 4 + len(wiring.links) // 500:
             came = self._all_arrivals_ns() <= now_ns
             self._snapshot = came.tobytes(), np.where(came, wiring.senders, -1)
-        arrived = bytes(map(now_ns.__ge__, self._arrivals_ns(receiver)))
+        arrived = bytes([at_ns <= now_ns for at_ns in self._arrivals_ns(receiver)])
         return arrived, np.where(np.frombuffer(arrived, bool), self._inward[receiver][1], -1)
 
     def missing(self, receiver: int, until_ns: int) -> list[int]:
@@ -163,11 +133,12 @@ class Board(ABC):
     def settle(self, ledger: Ledger, load: Load, limit_ns: int, nodes: Sequence[Endpoint]) -> int:
         """Count everything, once the inference is over. Returns when the last delivery was."""
         arrivals_ns, due_ns = self._all_arrivals_ns(), np.full(len(nodes), NEVER)
-        delivered = arrivals_ns <= limit_ns
-        # Nothing is late at a node that had all of its messages when it took them.
-        for node in np.flatnonzero(np.greater(self._complete_ns, self._taken_ns)).tolist():
+        delivered, receivers = arrivals_ns <= limit_ns, self.wiring.receivers
+        # What was read came in time.
+        unread = delivered & (arrivals_ns > _column(self._taken_ns)[receivers])
+        for node in {*receivers[unread].tolist()}:
             due_ns[node] = nodes[node].due_ns(self.tag, self.tag)
-        late = delivered & (due_ns[self.wiring.receivers] < arrivals_ns)
+        late = unread & (due_ns[receivers] < arrivals_ns)
         ledger.late += int(np.count_nonzero(late))
         ledger.delivered += int(np.count_nonzero(delivered))
         ledger.in_flight += int(np.count_nonzero(~delivered & (arrivals_ns < NEVER)))
@@ -177,12 +148,12 @@ class Board(ABC):
     def is_spent(self) -> bool:
         """Whether nobody waits at it, and each message was either read or lost."""
         arrivals_ns = self._all_arrivals_ns()
-        unread = arrivals_ns > np.take(self._taken_ns, self.wiring.receivers)
+        unread = arrivals_ns > _column(self._taken_ns)[self.wiring.receivers]
         return not (self._wakeups or (unread & (arrivals_ns < NEVER)).any())
 
     def _all_arrivals_ns(self) -> Ints:
         """By link."""
-        return np.array(self._left_ns)[self.wiring.senders] + self._delays_ns
+        return _column(self._left_ns)[self.wiring.senders] + self._delays_ns
 
     def _packets(self, ledger: Ledger) -> dict[int, Packet]:
         """By sender."""
@@ -200,3 +171,7 @@ class Board(ABC):
         wiring = self.wiring
         columns = wiring.senders, wiring.receivers, wiring.links, self._all_arrivals_ns()
         return np.column_stack(columns)[positions].tolist()
+
+
+def _column(numbers: list[int]) -> Ints:
+    return np.fromiter(numbers, np.int64, len(numbers))

@@ -5,7 +5,6 @@ gather wakes at just the place in that order that its last message would have ha
 """
 
 from collections.abc import Awaitable, Iterator, Sequence
-from itertools import compress
 
 import numpy as np
 
@@ -27,6 +26,8 @@ class CarriedBoard(Board):
         self._instant, self._outward = links.instant, wiring.outward
         # Per sender, the rank that the events of its messages would have begun at.
         self._ranks = [0] * wiring.nodes
+        # Per receiver, how many of its messages have yet to land. One that moves never has all.
+        self._lacking: list[int] = (np.diff(wiring.starts) + moves).tolist()
         # Of a message that takes no time at all, the clock cannot tell whether it has come yet.
         self._is_fit = self._delays_ns.all() or np.isfinite(links.bandwidth[wiring.links]).all()
 
@@ -42,24 +43,24 @@ class CarriedBoard(Board):
             self._payloads[sender] = packet.payload
         if not self._instant:
             self._ranks[sender] = self._clock.new_rank()
+        self._has_left[sender], self._left_ns[sender], self._short_ns = True, self._clock.now_ns, -1
         if len(links) < len(self._outward[sender]):
-            for receiver in self._outward[sender].keys() - links:
-                senders, _, span = self._inward[receiver]
-                self._delays[span.start + senders.index(sender)] = NEVER
-                self._is_lacking[receiver] = True
-        if done := self._leave(sender):
-            done.sort()
-            for receiver in done:
-                if receiver in self._wakeups and not self._is_lacking[receiver]:
-                    self._complete(receiver)
+            for receiver in self._outward[sender]:
+                if receiver not in links:
+                    senders, _, span = self._inward[receiver]
+                    self._delays[span.start + senders.index(sender)] = NEVER
+        lacking = self._lacking
+        for receiver in links:
+            lacking[receiver] = left = lacking[receiver] - 1
+            if not left and receiver in self._wakeups:
+                self._complete(receiver)
         return True
 
     def wait(self, receiver: int, deadline_ns: int) -> Awaitable[None] | None:
         if self._taken_ns[receiver] >= 0 or receiver in self._wakeups:
             return None
         wakeup = self._wakeups[receiver] = Wakeup()
-        can_complete = not self._is_lacking[receiver]
-        if can_complete and self._have_all_left(receiver) and self._complete(receiver):
+        if not self._lacking[receiver] and self._complete(receiver):
             return AT_ONCE
         if deadline_ns < NEVER:
             wakeup.set_timeout(self._clock, deadline_ns)
@@ -72,16 +73,18 @@ class CarriedBoard(Board):
             self._complete_ns[receiver] = clock.now_ns
             wakeup.ring()
             return True
-        senders, arrivals_ns = self._inward[receiver][0], [*self._arrivals_ns(receiver)]
-        last_ns = self._complete_ns[receiver] = max(arrivals_ns)
+        # The latest of `_arrivals_ns` and its rank, inlined for speed.
+        (senders, _, span), left_ns, delays = self._inward[receiver], self._left_ns, self._delays
+        last_ns, rank, link, ranks = -1, 0, span.start, self._ranks
+        for sender in senders:
+            at_ns = left_ns[sender] + delays[link]
+            if at_ns >= last_ns and (at_ns > last_ns or ranks[sender] > rank):
+                last_ns, rank = at_ns, ranks[sender]
+            link += 1
+        self._complete_ns[receiver] = last_ns
         if last_ns < clock.now_ns:
             return True
-        if arrivals_ns.count(last_ns) == 1:
-            rank = self._ranks[senders[arrivals_ns.index(last_ns)]]
-        else:
-            last = compress(senders, map(last_ns.__eq__, arrivals_ns))
-            rank = max(map(self._ranks.__getitem__, last))
-        clock.call_at(last_ns, DELIVERY, rank + receiver / len(self._ranks), self._wake, wakeup)
+        clock.call_at(last_ns, DELIVERY, rank + receiver / len(ranks), self._wake, wakeup)
         return False
 
     def _wake(self, wakeup: Wakeup) -> None:

@@ -71,7 +71,11 @@ class Wire:
             return bare(tag), None
         if not (
             type(body) is np.ndarray
-            and tag == (offered[id(body)][0] if offered and id(body) in offered else round)
+            and type(tag) is int
+            and (
+                not self.needs_span
+                or tag == (offered[id(body)][0] if id(body) in offered else round)
+            )
             and body.dtype is FLOAT64
             and body.ndim == 1
         ):

@@ -12,11 +12,12 @@ from aggsim.simulator.wire.tags import BACK, UP, Prefixes, Tag, tick_of
 
 
 class Carrier:
-    def __init__(self, node: Node[Plan]) -> None:
+    def __init__(self, node: Node[Plan], is_built_in: bool) -> None:
         self._node, self._rules = node, node.plan.relaying
         self._courier = None
         if self._rules.retries is not None:
-            self._courier = Courier(node, self._rules.acknowledges_all)
+            # A user's protocol may listen for the acknowledgments.
+            self._courier = Courier(node, self._rules.acknowledges_all, private=is_built_in)
         # In this tick, from whom each tag first came, where messages can take detours.
         self.came_from: dict[str, Label] = {}
         # Its tasks that need the radio, and whether it is to sleep once they are done.

@@ -15,8 +15,8 @@ READOUT = Prefixes([UP, BACK, ack_tag(UP), ack_tag(BACK)])
 class Courier:
     """Has its node acknowledge the readout's messages, or everything, and repeats its sends."""
 
-    def __init__(self, node: Node[Plan], everything: bool) -> None:
-        self._node, self._acks = node, Acknowledger(node, None if everything else READOUT)
+    def __init__(self, node: Node[Plan], everything: bool, private: bool) -> None:
+        self._node, self._acks = node, Acknowledger(node, None if everything else READOUT, private)
 
     async def insist(
         self,

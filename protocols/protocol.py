@@ -114,7 +114,8 @@ class Protocol(ABC):
 
 
 def boot(protocol: Protocol, node: Node[Plan]) -> Carrier:
-    protocol.node, protocol._aggsim_carrier = node, Carrier(node)
+    is_built_in = type(protocol).__module__.startswith("aggsim.")
+    protocol.node, protocol._aggsim_carrier = node, Carrier(node, is_built_in)
     protocol.start()
     return protocol._aggsim_carrier
 

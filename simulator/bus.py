@@ -143,7 +143,7 @@ class Bus:
         # A radio that moves cannot know that nobody is there.
         if not (links or (self.topology.moves and self.network.settings.shared_as)):
             return
-        is_astray = type(board) is not CarriedBoard and type(tag) is int
+        is_astray = (board is None or self.foresees) and type(tag) is int
         if is_astray and self.boards.by_tag.get(tag, True):
             self.boards.close((tag,))
         ledger, node = self.ledger, sender.index
@@ -203,7 +203,8 @@ class Bus:
     def land(self, packet: Packet, links: dict[int, int], nth: int) -> None:
         model, tag = self.links, packet.tag
         if board := self.boards.by_tag.get(tag):
-            if type(board) is CarriedBoard and not nth and board.land(packet, links):
+            # A board counts what it delivers in this tick's ledger.
+            if not nth and packet.ledger is self.ledger and board.land(packet, links):
                 return
             self.boards.close((tag,))
         if model.instant:

@@ -55,15 +55,17 @@ class Mailbox:
         if len(wait.senders) < self.alarm:
             self.alarm = len(wait.senders)
 
-    def end(self, wakeup: object) -> None:
-        """The wait for this, if there is one."""
-        waits = self.waits
+    def end(self, wakeup: object) -> bool:
+        """The wait for this, if there is one. Returns whether what it waited for had come."""
+        waits, has_come = self.waits, False
         for wait in waits:
             if wait.wakeup is wakeup:
                 waits.remove(wait)
+                has_come = wait.over
                 break
         if not (waits or self._backlog):
             self.alarm = _UNWATCHED
+        return has_come
 
     def notice(self, mail: Mail) -> None:
         """Resume the tasks that were waiting for what has just been put in."""

@@ -145,8 +145,8 @@ class Node(Generic[P]):
                 # A task on the side may have outlasted its round, and its messages come late.
                 if board.open and host.round == round:
                     return board.take(host.index)
-                host.mailbox.end(wakeup)
-                must_wait = self._bus.foresees
+                # Unless time is up. A foreseen board wakes all as it closes, to look again.
+                must_wait = host.mailbox.end(wakeup) or self._bus.foresees
             self._bus.boards.close((tag,))
         return await self._gather_mail(tag, wiring, deadline_ns, must_wait)
 
@@ -264,8 +264,7 @@ class Node(Generic[P]):
             wait.wakeup.set_timeout(self._clock, deadline_ns)
         self._host.mailbox.begin(wait)
         await wait.wakeup
-        self._host.mailbox.end(wait.wakeup)
-        return wait.over
+        return self._host.mailbox.end(wait.wakeup)
 
     def _deadline_ns(self, seconds: float) -> int:
         now_ns = self._clock.now_ns

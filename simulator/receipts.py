@@ -24,7 +24,7 @@ class Receipts:
     def __init__(self, port: Port) -> None:
         self._port = port
         # By receiver and tag, while they are awaited: when the first from each sender arrives.
-        self.awaited: dict[tuple[int, Tag], dict[int, int]] = {}
+        self.expected: dict[tuple[int, Tag], dict[int, int]] = {}
         # By tag, the four numbers of each. One that is lost never arrives.
         self._uncounted: defaultdict[Tag, array[int]] = defaultdict(lambda: array("q"))
 
@@ -35,7 +35,7 @@ class Receipts:
             arrival_ns = NEVER
         else:
             arrival_ns = port.clock.now_ns + links.delays_ns(tag, nth)[link]
-            known = self.awaited.get((receiver, tag))
+            known = self.expected.get((receiver, tag))
             if known is not None and (sender not in known or arrival_ns < known[sender]):
                 known[sender] = arrival_ns
         self._uncounted[tag].fromlist([arrival_ns, port.clock.new_rank(), sender, receiver])
@@ -56,6 +56,6 @@ class Receipts:
                 if self._port.clock.is_past(arrival_ns, DELIVERY, rank):
                     ledger.delivered += 1
                     continue
-                if (known := self.awaited.get((receiver, tag), {})).get(sender) == arrival_ns:
+                if (known := self.expected.get((receiver, tag), {})).get(sender) == arrival_ns:
                     del known[sender]
                 yield arrival_ns, rank, sender, receiver, tag

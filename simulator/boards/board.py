@@ -74,6 +74,10 @@ class Board(ABC):
         """Take a broadcast that no medium need carry, if it is one."""
         return False
 
+    def land(self, packet: Packet, links: dict[int, int]) -> bool:
+        """Take a frame that a medium has carried to `links`, if it fits this path."""
+        return False
+
     @abstractmethod
     def wait(self, receiver: int, deadline_ns: int) -> Awaitable[None] | None:
         """Begin a gather, and return what it should await. None if it does not fit this path."""

@@ -32,7 +32,6 @@ class CarriedBoard(Board):
         self._is_fit = self._delays_ns.all() or np.isfinite(links.bandwidth[wiring.links]).all()
 
     def land(self, packet: Packet, links: dict[int, int]) -> bool:
-        """Take a frame that has reached `links`. False if it does not fit this path."""
         sender, vector = packet.sender, packet.array
         if self._has_left[sender] or vector is None or not self._is_fit:
             return False
@@ -52,8 +51,8 @@ class CarriedBoard(Board):
         lacking = self._lacking
         for receiver in links:
             lacking[receiver] = left = lacking[receiver] - 1
-            if not left and receiver in self._wakeups:
-                self._complete(receiver)
+            if not left and receiver in self._wakeups and self._complete(receiver):
+                self._wakeups[receiver].ring()
         return True
 
     def wait(self, receiver: int, deadline_ns: int) -> Awaitable[None] | None:
@@ -68,10 +67,9 @@ class CarriedBoard(Board):
 
     def _complete(self, receiver: int) -> bool:
         """All its messages have left the medium. Returns whether they have also arrived."""
-        clock, wakeup = self._clock, self._wakeups[receiver]
+        clock = self._clock
         if self._instant:
             self._complete_ns[receiver] = clock.now_ns
-            wakeup.ring()
             return True
         # The latest of `_arrivals_ns` and its rank, inlined for speed.
         (senders, _, span), left_ns, delays = self._inward[receiver], self._left_ns, self._delays
@@ -82,9 +80,11 @@ class CarriedBoard(Board):
                 last_ns, rank = at_ns, ranks[sender]
             link += 1
         self._complete_ns[receiver] = last_ns
-        if last_ns < clock.now_ns:
+        # Just after that message, should the board close and give it an event after all.
+        place = rank + (receiver + 0.5) / len(ranks)
+        if last_ns <= clock.now_ns and clock.is_past(last_ns, DELIVERY, place):
             return True
-        clock.call_at(last_ns, DELIVERY, rank + receiver / len(ranks), self._wake, wakeup)
+        clock.call_at(last_ns, DELIVERY, place, self._wake, self._wakeups[receiver])
         return False
 
     def _wake(self, wakeup: Wakeup) -> None:
@@ -96,8 +96,7 @@ class CarriedBoard(Board):
         pinned, packets = [], self._packets(ledger)
         landed = np.flatnonzero(self._all_arrivals_ns() < NEVER)
         for sender, receiver, link, at_ns in self._messages(landed):
-            # Just after any wake-up that was to stand for this message.
-            rank = self._ranks[sender] + (receiver + 0.5) / len(self._ranks)
+            rank = self._ranks[sender] + receiver / len(self._ranks)
             is_read = at_ns <= self._taken_ns[receiver]
             has_arrived = is_read or self._instant or self._clock.is_past(at_ns, DELIVERY, rank)
             pinned.append(

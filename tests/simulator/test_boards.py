@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from rigs import pick, random_graph, rig, rngs
-from scripts import PAIR, end_round, network_of, play
+from scripts import PAIR, end_round, network_of, play, play_ticks
 from stream_rigs import stream_rig
 from swarms import roam
 
 from aggsim import FillRule
 from aggsim.agents.engines.audit import difference
+from aggsim.protocols.reliable import Reliable
 from aggsim.simulator.endpoint import Endpoint
 from aggsim.simulator.journal import Journal
 
@@ -113,6 +114,61 @@ def test_a_gather_waits_anew_for_what_another_task_has_taken(take):
 
     play(nx.path_graph(3), script, latency=0.25, jitter=0)
     assert ended == ["side", [2]]
+
+
+@pytest.mark.parametrize("network", [{}, {"burst": 2.0, "loss": 0}], ids=str)
+def test_a_gather_that_outlasts_its_round_gets_its_last_message(network):
+    heard = []
+
+    async def script(node):
+        async def side():
+            heard.append([*await node.gather(0, 9)])
+
+        node.broadcast(0, np.ones(1))
+        node.spawn(side())
+        await node.sleep(0.5)
+        end_round(node)
+
+    play(PAIR, script, latency=1, jitter=0, **network)
+    assert sorted(heard) == [[0], [1]]
+
+
+def test_a_gather_that_begins_just_after_its_last_message_does_not_wait():
+    async def script(node):
+        async def close_the_board():
+            node.listen(id, 0)
+
+        node.broadcast(0, np.ones(1))
+        await node.sleep(1)
+        node.spawn(close_the_board())
+        return [*await node.gather(0)], node.now
+
+    returned = play(PAIR, script, latency=1, jitter=0, loss=0, burst=2.0)[0]
+    assert returned == {0: ([1], 1), 1: ([0], 1)}
+
+
+def test_a_message_counts_for_the_tick_in_which_it_was_sent():
+    """It is under the next tick's tag, and 8 bytes take 1.6 ticks to send."""
+
+    async def script(node, tick):
+        if not (node.id or tick):
+            end_round(node)
+            node.broadcast(1, np.ones(1))
+        if node.id and tick == 1:
+            await node.gather(1, 0.9)
+
+    endings = play_ticks(PAIR, script, 3, bandwidth="40bps", jitter=0)
+    assert [ending.ledger.delivered for ending in endings] == [1, 0, 0]
+
+
+def test_a_users_protocol_can_listen_for_the_acknowledgments_of_a_round():
+    class Nosy(Reliable):
+        def start(self):
+            super().start()
+            self.node.listen(lambda message: self.node.count("seen"), "!0")
+
+    ledger = rig(nx.cycle_graph(5), protocol={"name": Nosy}).outcome().ledger
+    assert ledger.counters["seen"] == 10  # one on each link
 
 
 @settings(max_examples=30)

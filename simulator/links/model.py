@@ -69,7 +69,7 @@ class LinkModel:
         self.lossy = bool(self.loss.any())
         self.one_delay_ns = None if self.jitter_ns else _shared(self.latency_ns)
         self.one_bandwidth = _shared(self.bandwidth)
-        self.instant = not (self.latency_ns.any() or self.jitter_ns or settings.duplicate)
+        self.delays = bool(self.latency_ns.any() or self.jitter_ns or settings.duplicate)
         if (
             settings.burst is not None
             and not self.lossy
@@ -127,7 +127,7 @@ class Links:
         self._loss: Floats = np.broadcast_to(model.loss, model.numbers)
         self.bandwidth: Floats = np.broadcast_to(model.bandwidth, model.numbers)
         # Whether a frame's receivers have it within the event in which it ends.
-        self.instant = model.instant and model.settings.is_broadcast
+        self.instant = model.settings.is_broadcast and not model.delays
         self.jitters = model.jitter_ns > 0
         # The delay that all messages share, if they do.
         self.one_delay_ns = model.one_delay_ns

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 Tag: TypeAlias = int | str
@@ -49,8 +49,9 @@ class TagFamily(frozenset[Tag]):
 class Prefixes(TagFamily):
     """The tags that begin with one of these."""
 
-    def __init__(self, prefixes: Iterable[str]) -> None:
-        self._prefixes = tuple(map(str, self))
+    @cached_property
+    def _prefixes(self) -> tuple[str, ...]:
+        return tuple(map(str, self))
 
     def __contains__(self, tag: object) -> bool:
         return isinstance(tag, str) and tag.startswith(self._prefixes)

@@ -63,7 +63,10 @@ class Samples:
 
     def spaced(self, count: int) -> "Samples":
         """At most `count` of them, evenly spaced, as they may be in order of time or class."""
-        chosen = np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(np.int64)
+        count = min(count, len(self))
+        return self.among(np.linspace(0, len(self) - 1, count).round().astype(np.int64))
+
+    def among(self, chosen: Ints) -> "Samples":
         support = self.support
         return replace(
             self,

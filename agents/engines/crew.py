@@ -46,6 +46,7 @@ class Work(Generic[T]):
 class _Word(Enum):
     STEP = auto()
     FAILED = auto()
+    UNREPEATABLE = auto()
     KILLED = auto()
     FINISHED = auto()
 
@@ -88,6 +89,8 @@ def _serve(work: Work[T], worker: int, workers: int, pipe: Connection) -> None:
         is_auditor = worker == work.count % workers
         if is_auditor and work.same and first and not work.same(first[0](lambda: None), first[1]):
             raise UnrepeatableError
+    except UnrepeatableError:
+        tell(_Word.UNREPEATABLE)
     except USER_ERRORS:
         tell(_Word.FAILED)
     else:
@@ -116,6 +119,11 @@ def _collect(work: Work[T], pipes: list[Connection], advance: Advance) -> Iterat
                 # Run here, it raises just what one process would have, with its traceback.
                 for piece in islice(work.pieces(), number, number + 1):
                     piece(lambda: None)
+                raise InputError(
+                    "workers: the run failed in a worker, but not when that part was run again "
+                    "here. Does your code keep state, or need the main process? Use one worker."
+                )
+            case _Word.UNREPEATABLE:
                 raise UnrepeatableError
             case result if result is not _Word.FINISHED:
                 yield result

@@ -74,7 +74,7 @@ class Processes:
         except (InputError, ProtocolError) as error:
             pipe.send(error)
         except BaseException:
-            pipe.send(RuntimeError(f"a node's process failed:\n{traceback.format_exc()}"))
+            pipe.send(RuntimeError(f"a forked process failed:\n{traceback.format_exc()}"))
         finally:
             os._exit(0)
 

@@ -7,6 +7,8 @@ from functools import partial
 from math import ceil
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.audit import difference
 from aggsim.agents.engines.crew import Advance, Work, crew
@@ -95,12 +97,8 @@ def _each_alone(samples: Samples) -> Iterator[Samples]:
 
 
 def _slices(samples: Samples, size: int) -> Iterator[Samples]:
-    def signals(start: int, indices: Ints) -> Floats:
-        return samples.signals(start + indices)
-
-    for start in range(0, len(samples), size):
-        labels = samples.labels[start : start + size]
-        yield replace(samples, labels=labels, signals=partial(signals, start))
+    numbers = np.arange(len(samples))
+    return (samples.among(numbers[start : start + size]) for start in numbers[::size])
 
 
 def _same(one: _Piece | Flight, other: _Piece | Flight) -> bool:

@@ -87,7 +87,8 @@ def measure(
 ) -> Measurement:
     """Sample i is inference `first_number + i`, which keys its random draws.
 
-    Several `workers` give the same results as one, or else raise `UnrepeatableError`.
+    Several `workers` give the same results as one, unless a user's code keeps state between
+    inferences. Where a spot check finds that, they raise `UnrepeatableError`.
     """
     audited = workers > 1 and dividing.has_users_code(experiment, gnn)
     if isinstance(samples, Episodes):

@@ -90,7 +90,7 @@ def test_the_first_inference_to_fail_is_reported_as_by_one_worker(tmp_path):
     assert failure(3) == alone
 
 
-@pytest.mark.parametrize("source", ["class", "own generator", "random", "numpy"])
+@pytest.mark.parametrize("source", ["class", "own generator", "random", "numpy", "no effect"])
 def test_code_that_carries_state_over_gets_one_process_and_a_warning(caplog, source):
     def summary(workers):
         random.seed(0)
@@ -102,12 +102,12 @@ def test_code_that_carries_state_over_gets_one_process_and_a_warning(caplog, sou
 
             async def prepare(self):
                 Stateful.calls += 1
-                # The global generators are watched even while their draws have no effect.
                 draw = {
                     "class": lambda: self.calls / 1000,
                     "own generator": own.random,
-                    "random": lambda: random.random() < 1e-9,
-                    "numpy": lambda: np.random.random() < 1e-9,
+                    "random": random.random,
+                    "numpy": np.random.random,
+                    "no effect": lambda: random.random() < 1e-9,
                 }[source]
                 await self.node.sleep(draw() / 100)
 
@@ -115,6 +115,17 @@ def test_code_that_carries_state_over_gets_one_process_and_a_warning(caplog, sou
 
     assert summary(2) == summary(1)
     assert caplog.text.count("starts again in one process") == 1
+
+
+def test_a_failure_that_only_a_worker_has_is_an_error():
+    launcher = os.getpid()
+
+    class Homebound(Plain):
+        async def prepare(self):
+            assert os.getpid() == launcher
+
+    with pytest.raises(aggsim.InputError, match="failed in a worker, but not"):
+        aggsim.run(None, QUICK, protocol=Homebound, workers=2)
 
 
 def test_a_killed_worker_is_an_error():

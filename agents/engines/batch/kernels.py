@@ -67,7 +67,11 @@ def time_round(
     arrived = np.ones((len(begin_ns), len(links)), np.bool_)
     counts = np.zeros((len(begin_ns), 6), np.int64)
     bounds = np.append(starts[:-1:_BLOCK], len(links))
-    sent_ns, delays_ns = np.empty((2, np.diff(bounds).max()), np.int64)
+    # Not rows of one array: Numba would not know those to be contiguous, and run at half speed.
+    sent_ns = np.empty(np.diff(bounds).max(), np.int64)
+    delays_ns = np.empty_like(sent_ns)
+    if not loss.any():  # so that no inference looks through it again
+        loss = loss[:0]
     for b in range(len(begin_ns)):
         begin = begin_ns[b]
         unsent = delivered = lost = in_flight = late = filled = 0

@@ -135,6 +135,8 @@ class Host(Endpoint):
         self.alive = False
         for process in self.tasks.values():
             process.close()
+        # These lead back to it, and would keep it until the cycle collector comes by.
+        self.main, self.tasks, self.listeners = None, {}, []
 
     def blame(self, error: BaseException) -> Exception:
         """An error that names this node, the time, and the lines of the user's own code."""

@@ -1,5 +1,8 @@
 """Properties of outputs at every node, and of streams."""
 
+import gc
+from itertools import islice
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -18,6 +21,7 @@ from aggsim.agents.fabric import at_once
 from aggsim.agents.training import through_network
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.agents.training.through_network import LossyTraining
+from aggsim.simulator.host import Host
 from aggsim.simulator.journal import Journal
 
 MEDIA = {}, {"bandwidth": "50kbit/s"}, {"medium": "radio", "mac": "tdma"}
@@ -368,3 +372,19 @@ def test_gradients_through_the_sparse_shift_against_finite_differences():
     form = r.experiment.central(r.model)
     features = torch.randn(2, 3, 3, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(lambda x: at_once(form.diffuse(1, x, 0.0)), features)
+
+
+@pytest.mark.parametrize("name", ["deadline", "reliable"])
+def test_a_crashed_node_is_freed_without_the_cycle_collector(name):
+    def hosts():
+        return sum(type(thing) is Host for thing in gc.get_objects())
+
+    network = {"faults": {"crash_probability": 0.5, "window": 0.001, "downtime": 0.1}}
+    r = stream_rig(nx.cycle_graph(5), ticks=40, network=network, protocol={"name": name})
+    gc.disable()
+    try:
+        before, ticks = hosts(), r.engine().run(r.samples())
+        assert len([*islice(ticks, 39)]) == 39
+        assert hosts() - before <= 10  # of about 100 lives
+    finally:
+        gc.enable()

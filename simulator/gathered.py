@@ -1,6 +1,6 @@
 """What `gather` returns where the bodies are the round's own vectors."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, MutableMapping, ValuesView
 from typing import Any
 
 from aggsim.simulator.base.arrays import Floats
@@ -58,8 +58,19 @@ class Gathered(MutableMapping[Label, Any]):
     def __repr__(self) -> str:
         return repr(self._dict())
 
+    def keys(self) -> KeysView[Label]:
+        return self._dict().keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._dict().values()
+
+    def items(self) -> ItemsView[Label, Any]:
+        return self._dict().items()
+
     def popitem(self) -> tuple[Label, Any]:
         return self._dict().popitem()
 
     def copy(self) -> dict[Label, Any]:
         return dict(self)
+
+    __copy__ = copy

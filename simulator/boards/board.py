@@ -5,7 +5,7 @@ link's delay is known, so a gather wakes once, when its last message has arrived
 has arrived by then. Deliveries are counted at the end.
 
 Any other use of the tag closes the board, which hands what was pinned to it over to the mailboxes.
-Protocols cannot tell the two paths apart, and neither can the ledger.
+The two paths give the same results and ledgers, but for the ties in docs/architecture.md.
 """
 
 from abc import ABC, abstractmethod

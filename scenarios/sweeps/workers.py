@@ -1,6 +1,7 @@
 """Running trials in this process, or in local ones."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -44,8 +45,31 @@ def _result(future: Future[Done]) -> Done:
 
 def _right_here(job: Job) -> Future[Done]:
     future: Future[Done] = Future()
-    future.set_result(perform(job))
+    with _heeding_ctrl_c():
+        future.set_result(perform(job))
     return future
+
+
+@contextmanager
+def _heeding_ctrl_c() -> Iterator[None]:
+    """C code in torch and NumPy can swallow an interrupt, and the trial would then be saved."""
+    usual, heard = signal.default_int_handler, []
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_main and signal.getsignal(signal.SIGINT) is usual):
+        yield
+        return
+
+    def interrupt(number: int, frame: object) -> None:
+        heard.append(number)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if heard:
+        raise KeyboardInterrupt
 
 
 def _follow_parent(parent: int) -> None:

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from aggsim import InputError
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.report.sweep_page import sweep_page
 from aggsim.scenarios.sweeps.axes import read_axes, split_values
+from aggsim.scenarios.sweeps.jobs import perform
 from aggsim.scenarios.sweeps.statistics import Estimate
 
 
@@ -109,6 +111,22 @@ def test_a_stopped_sweep_goes_on_and_repeats_no_finished_trial(tmp_path, referen
     sweep(tmp_path, LOSS, changes, seeds=2)
     assert before.items() < stamps(tmp_path).items()
     assert (tmp_path / "results.csv").read_text() == expected
+
+
+def test_an_interrupt_that_a_library_swallows_still_stops_the_sweep(tmp_path, monkeypatch):
+    def swallowing(job):
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        return perform(job)
+
+    monkeypatch.setattr("aggsim.scenarios.sweeps.workers.perform", swallowing)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            sweep(tmp_path, LOSS)
+    finally:
+        assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert not stamps(tmp_path)
 
 
 def test_every_point_is_validated_before_any_runs(tmp_path):

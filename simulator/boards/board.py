@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.clock import NEVER, Clock, Wakeup
 from aggsim.simulator.endpoint import Endpoint
 from aggsim.simulator.gathered import Gathered
@@ -139,7 +139,7 @@ class Board(ABC):
         arrivals_ns, due_ns = self._all_arrivals_ns(), np.full(len(nodes), NEVER)
         delivered, receivers = arrivals_ns <= limit_ns, self.wiring.receivers
         # What was read came in time.
-        unread = delivered & (arrivals_ns > _column(self._taken_ns)[receivers])
+        unread = delivered & self._unread(arrivals_ns)
         for node in {*receivers[unread].tolist()}:
             due_ns[node] = nodes[node].due_ns(self.tag, self.tag)
         late = unread & (due_ns[receivers] < arrivals_ns)
@@ -152,8 +152,10 @@ class Board(ABC):
     def is_spent(self) -> bool:
         """Whether nobody waits at it, and each message was either read or lost."""
         arrivals_ns = self._all_arrivals_ns()
-        unread = arrivals_ns > _column(self._taken_ns)[self.wiring.receivers]
-        return not (self._wakeups or (unread & (arrivals_ns < NEVER)).any())
+        return not (self._wakeups or (self._unread(arrivals_ns) & (arrivals_ns < NEVER)).any())
+
+    def _unread(self, arrivals_ns: Ints) -> Mask:
+        return arrivals_ns > _column(self._taken_ns)[self.wiring.receivers]
 
     def _all_arrivals_ns(self) -> Ints:
         """By link."""

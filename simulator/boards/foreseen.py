@@ -98,9 +98,7 @@ class ForeseenBoard(Board):
         return super().settle(ledger, load, limit_ns, nodes)
 
     def _count_sent(self, ledger: Ledger, load: Load) -> None:
-        sizes = np.frombuffer(bytes(self._has_left), bool) * len(
-            next(iter(self._payloads.values()), b"")
-        )
+        sizes = np.array(self._has_left) * len(next(iter(self._payloads.values()), b""))
         sizes[[*self._payloads]] = [*map(len, self._payloads.values())]
         load.count_frames(self.wiring.out_degrees * (sizes > 0), sizes)
         sent = (sizes > 0)[self.wiring.senders]

@@ -18,10 +18,11 @@ from aggsim.scenarios.sweeps.code_digests import is_installed, source_file
 from aggsim.scenarios.sweeps.data_files import files_at
 from aggsim.scenarios.sweeps.execution import Workers
 from aggsim.scenarios.sweeps.identity import plugin_classes
-from aggsim.scenarios.sweeps.jobs import Done, Job, perform
+from aggsim.scenarios.sweeps.jobs import Done, Job
 from aggsim.scenarios.sweeps.points import COARSENING, Point
 from aggsim.scenarios.sweeps.records import Trial
 from aggsim.scenarios.sweeps.store import Store
+from aggsim.scenarios.sweeps.workers import perform_here
 from aggsim.simulator.base.errors import InputError
 
 # A point's table, and the files that it names, for a worker that does not share our disk.
@@ -116,7 +117,7 @@ class Dispatcher:
             done = Done(Trial(point=due.point.record.id, seed=due.seed, error=text))
         if done.declined:
             _explain_running_here()
-            done = perform(replace(self._job(due, None), reads={}))
+            done = perform_here(replace(self._job(due, None), reads={}))
         if done.model is not None and due.model is not None:
             write_atomically(due.model, done.model)
         self._store.save_trial(done.trial)

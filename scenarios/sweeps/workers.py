@@ -45,19 +45,16 @@ def _result(future: Future[Done]) -> Done:
 
 def _right_here(job: Job) -> Future[Done]:
     future: Future[Done] = Future()
-    with _heeding_ctrl_c():
-        future.set_result(perform(job))
+    future.set_result(perform_here(job))
     return future
 
 
-@contextmanager
-def _heeding_ctrl_c() -> Iterator[None]:
+def perform_here(job: Job) -> Done:
     """C code in torch and NumPy can swallow an interrupt, and the trial would then be saved."""
     usual, heard = signal.default_int_handler, []
     is_main = threading.current_thread() is threading.main_thread()
     if not (is_main and signal.getsignal(signal.SIGINT) is usual):
-        yield
-        return
+        return perform(job)
 
     def interrupt(number: int, frame: object) -> None:
         heard.append(number)
@@ -65,11 +62,12 @@ def _heeding_ctrl_c() -> Iterator[None]:
 
     signal.signal(signal.SIGINT, interrupt)
     try:
-        yield
+        done = perform(job)
     finally:
         signal.signal(signal.SIGINT, usual)
     if heard:
         raise KeyboardInterrupt
+    return done
 
 
 def _follow_parent(parent: int) -> None:

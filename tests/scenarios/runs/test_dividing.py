@@ -90,7 +90,9 @@ def test_the_first_inference_to_fail_is_reported_as_by_one_worker(tmp_path):
     assert failure(3) == alone
 
 
-@pytest.mark.parametrize("source", ["class", "own generator", "random", "numpy", "no effect"])
+@pytest.mark.parametrize(
+    "source", ["class", "own generator", "random", "numpy", "idle random", "idle numpy"]
+)
 def test_code_that_carries_state_over_gets_one_process_and_a_warning(caplog, source):
     def summary(workers):
         random.seed(0)
@@ -107,7 +109,9 @@ def test_code_that_carries_state_over_gets_one_process_and_a_warning(caplog, sou
                     "own generator": own.random,
                     "random": random.random,
                     "numpy": np.random.random,
-                    "no effect": lambda: random.random() < 1e-9,
+                    # The global generators are watched even while their draws have no effect.
+                    "idle random": lambda: random.random() < 1e-9,
+                    "idle numpy": lambda: np.random.random() < 1e-9,
                 }[source]
                 await self.node.sleep(draw() / 100)
 

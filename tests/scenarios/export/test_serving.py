@@ -191,6 +191,10 @@ def test_the_commands(tmp_path):
     )
     assert 2 <= ours["outputs"] == ours["received"] == theirs["received_from"]["1"]
     assert run.summary.messages == 2
+    # Never regenerate this one. Its counts depend on when the nodes came up, but its keys do not.
+    pinned = json.loads((STORED.parent / "later" / "ledger.json").read_text())
+    assert {key: type(theirs[key]) for key in pinned} == {key: type(n) for key, n in pinned.items()}
+    assert (theirs["node"], theirs["sent_to"].keys()) == (pinned["node"], pinned["sent_to"].keys())
 
 
 @pytest.mark.parametrize(

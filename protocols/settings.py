@@ -94,9 +94,6 @@ class ProtocolSettings(Settings):
         defaults = {key: field.default for key, field in fields.items()}
         return defaults | {"fill": protocol().fill or defaults["fill"]}
 
-    def later_defaults(self) -> dict[str, Any]:
-        return super().later_defaults() | self._given().later_defaults()
-
     def _given(self) -> Settings:
         return validate(_parameters(_protocol(self.name)), self.model_extra or {}, "protocol")
 

@@ -186,7 +186,7 @@ class World(ABC):
         if spent is None:
             return None
         ledger.airtime_s, energy_j = spent
-        # Sleep is added last, so that a radio that never sleeps has format 1's sum to the bit.
+        # Sleep is added last, as another order would change the last digit of stored results.
         ledger.energy_j = float(energy_j[:, :3].ravel().sum() + energy_j[:, 3].sum())
         ledger.worst_node_energy_j = float(energy_j.sum(axis=1).max())
         return energy_j

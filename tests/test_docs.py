@@ -40,7 +40,7 @@ def test_a_toml_snippet_is_a_valid_scenario(text):
     for key, axis in read_axes(draft.sweep.get("vary", {}), ROOT, {}).items():
         for value in axis.values():
             Scenario.of(draft.changed({key: value}).table)
-    assert Scenario.of(draft.table).format == 1
+    assert Scenario.of(draft.table).format == 2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -49,6 +49,7 @@ def test_a_scenario_and_its_model_give_the_stored_result(stored, scenario):
     old = json.loads((stored / "run" / "summary.json").read_text())
     aggsim.run(stored / scenario, model=stored / "run" / "model.safetensors", out=stored / "new")
     new = json.loads((stored / "new" / "summary.json").read_text())
+    assert (old.pop("format"), new["format"]) == (1, 2)
     assert new.pop("max_logit_error") == pytest.approx(old.pop("max_logit_error"))
     assert {key: new[key] for key in old} == old
     for column in ("label", "prediction", "latency_s"):
@@ -62,10 +63,10 @@ def test_a_folder_gets_its_report(stored, folder, figure):
     assert (stored / folder / "figures" / f"{figure}.svg").exists()
 
 
-def test_a_sweep_is_extended_with_its_trials_and_models_kept(stored):
+def test_a_sweep_is_extended_with_its_models_kept_and_its_results_repeat(stored):
     folder = stored / "sweep"
     old = rows(folder / "results.csv")
-    times = {path: path.stat().st_mtime_ns for path in folder.glob("*/*")}
+    times = {path: path.stat().st_mtime_ns for path in folder.glob("models/*")}
     aggsim.sweep(stored / "scenario.toml", {"network.loss": [0.1]}, out=folder, workers=1)
     new = rows(folder / "results.csv")
     assert (len(old), len(new)) == (4, 6)
@@ -95,6 +96,7 @@ def test_a_pinned_run_gives_its_stored_results(name, tmp_path):
     run = aggsim.run(folder / "scenario.toml", model=folder, cnn=cnn, out=tmp_path)
     for file in ("summary.json", "details.json"):
         new, old = (json.loads((place / file).read_text()) for place in (tmp_path, folder))
+        del old["format"]
         # A note may have been added, or made longer.
         for note in old.pop("notes", ()):
             assert any(now.startswith(note) for now in new["notes"])
@@ -127,13 +129,8 @@ def test_a_later_sweep_finds_its_models_and_its_trials_repeat(name, stored, monk
     folder = stored / "later" / "sweeps" / name
     old = {file: numbers_in(rows(folder / file)) for file in ("results.csv", "baselines.csv")}
     models = {path: path.stat().st_mtime_ns for path in folder.glob("models/*")}
-    kept, *gone = sorted(folder.glob("trials/*"))
-    written = kept.stat().st_mtime_ns
-    for trial in gone:
-        trial.unlink()
     aggsim.sweep(stored / "later" / f"{name}.toml", out=folder, workers=1)
     assert {path: path.stat().st_mtime_ns for path in folder.glob("models/*")} == models
-    assert kept.stat().st_mtime_ns == written
     for file, before in old.items():
         assert_holds(numbers_in(rows(folder / file)), before, file)
 
@@ -142,8 +139,6 @@ def test_a_sweep_with_a_plug_in_is_recognized_elsewhere_and_its_trials_repeat(st
     study, folder = stored / "plug-in", stored / "plug-in" / "sweep"
     old = {name: rows(folder / name) for name in ("results.csv", "baselines.csv")}
     models = set(folder.glob("models/*"))
-    for trial in folder.glob("trials/*"):
-        trial.unlink()
     aggsim.sweep(study / "scenario.toml", out=folder, workers=1)
     assert set(folder.glob("models/*")) == models
     for name, before in old.items():

@@ -11,7 +11,7 @@ from aggsim.agents.setup.phases import Phase
 from aggsim.agents.setup.shift import ShiftKind
 from aggsim.protocols.plugins import reference_to
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.settings import LATER, Count, Settings
+from aggsim.simulator.base.settings import Count, Settings
 from aggsim.simulator.topology import Label
 
 Size = Annotated[int, Field(ge=1, le=4096)]
@@ -22,7 +22,7 @@ PYG = "pyg"
 class StageSettings(Settings):
     nodes: Count | Literal["all"] = 1
     # Whether they all run one CNN. By default they do where every node has an output.
-    shared: Annotated[bool | None, LATER] = None
+    shared: bool | None = None
     # The register's length. Its first entry is the node's own value, so a stage has q - 1 rounds.
     q: Size = 4
     # One entry for each convolutional layer.
@@ -72,7 +72,7 @@ class _Common(Settings):
     shift: ShiftKind = "scaled-adjacency"
     standardize: bool = True
     # A fixed gateway. It is selected first, and `selection` chooses the others.
-    sink: Annotated[Label | None, LATER] = None
+    sink: Label | None = None
 
     @field_validator("selection", mode="before")
     @classmethod
@@ -93,7 +93,7 @@ class _Common(Settings):
 
 
 class ModelSettings(_Common):
-    kind: Annotated[Literal["aggregation"], LATER] = "aggregation"
+    kind: Literal["aggregation"] = "aggregation"
     padding: Literal["causal", "valid"] = "causal"
     stages: Annotated[list[StageSettings], Field(min_length=1)] = Field(
         default=[
@@ -190,7 +190,7 @@ class StreamingSettings(_Common):
     # How many earlier ticks' registers the local network sees beside the present one.
     history: Annotated[int, Field(ge=0, le=4096)] = 3
     hidden: list[Size] = Field(default=[32, 32])
-    activation: Annotated[Literal["relu", "tanh"], LATER] = "relu"
+    activation: Literal["relu", "tanh"] = "relu"
 
     takes_all: ClassVar[bool] = True
 

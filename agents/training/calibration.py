@@ -52,14 +52,6 @@ def standardize(model: AggregationGnn, registers: Floats, independent: Floats) -
     model.center[:], model.scale[:] = moments(registers, independent)
 
 
-def has_shared_floor(model: Gnn) -> bool:
-    """Whether aggsim 0.1 weakened an entry, by a floor that followed the largest of all nodes."""
-    if not isinstance(model, AggregationGnn) or model.settings.takes_all:
-        return False
-    floor = _SCALE_FLOOR * torch.hypot(model.center, model.scale).amax(dim=0)
-    return bool((model.scale / floor - 1).abs().lt(1e-5).any())
-
-
 def learn_targets(model: Gnn, labels: Labels) -> None:
     if model.sizes.numbers:
         targets = labels.reshape(-1, model.sizes.outputs)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from aggsim.simulator.base.settings import LATER, Count, Probability, Settings
+from aggsim.simulator.base.settings import Count, Probability, Settings
 
 # In training through the network, where the numbers of the validation samples' draws begin.
 FIRST_VALID = 1 << 62
@@ -15,9 +15,9 @@ class TrainingSettings(Settings):
     batch_size: Count = 100
     learning_rate: Annotated[float, Field(gt=0)] = 0.001
     # Adam's: it adds this share of each weight to its gradient.
-    weight_decay: Annotated[float, Field(ge=0), LATER] = 0.0
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
     # "cosine" lowers the learning rate to zero over the epochs.
-    decay: Annotated[Literal["none", "cosine"], LATER] = "none"
+    decay: Literal["none", "cosine"] = "none"
     # Train on registers that suffer losses, the fill rule and the codec. Each sample meets a loss
     # rate from the range [lowest, highest]; `true` means from 0 to twice the network's.
     through_network: list[Probability] | bool = False

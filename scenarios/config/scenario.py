@@ -1,7 +1,7 @@
 """A scenario: everything that decides a run's result."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, cast, get_args
+from typing import Any, Literal, cast, get_args
 
 from aggsim.agents.models.settings import (
     PYG,
@@ -12,6 +12,7 @@ from aggsim.agents.models.settings import (
 )
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.protocols.settings import ProtocolSettings
+from aggsim.scenarios import migration
 from aggsim.scenarios.config.paths import as_text, map_paths
 from aggsim.scenarios.graphs.change import Change
 from aggsim.scenarios.graphs.settings import GraphSettings
@@ -24,8 +25,7 @@ from aggsim.scenarios.tasks.random_signals import RandomTask
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
 from aggsim.scenarios.tasks.source_localization import SourceLocalization
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.formats import FORMAT, check_format
-from aggsim.simulator.base.settings import LATER, Seed, Settings, validate
+from aggsim.simulator.base.settings import Seed, Settings, validate
 from aggsim.simulator.media.kinds import NetworkSettings, medium_settings
 from aggsim.simulator.wire.codecs import Quantizer
 
@@ -53,7 +53,7 @@ _KINDS = {
 class Scenario(Settings):
     """Build one with `of`."""
 
-    format: int = FORMAT
+    format: int = migration.FORMAT
     seed: Seed = 0
     role: Literal["aggregate", "collect"] = "aggregate"
     graph: GraphSettings
@@ -62,13 +62,13 @@ class Scenario(Settings):
     training: TrainingSettings = TrainingSettings()
     network: NetworkSettings
     protocol: ProtocolSettings
-    change: Annotated[Change, LATER] = Change()
+    change: Change = Change()
     # Whether a saved model may run on a graph that it was not made for.
-    transfer: Annotated[bool, LATER] = False
+    transfer: bool = False
 
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> "Scenario":
-        check_format(table.get("format", FORMAT), "format")
+        table = migration.scenario(table)
         parts = {name: section(table, name) for name in (*_KINDS, "network", "protocol")}
         records = {name: record_for(name, parts[name]) for name in (*_KINDS, "network")}
         task = validate(records["task"], parts["task"], "task")

@@ -24,13 +24,13 @@ from aggsim.scenarios.export.programs import Recipe, tensors_of
 from aggsim.scenarios.export.vectors import vectors
 from aggsim.scenarios.files.saving import check_new_folder
 from aggsim.scenarios.files.text import read_bytes
+from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.evaluation import Evaluation
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.runs.reuse import with_model
 from aggsim.scenarios.runs.run import Run
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.formats import FORMAT
 from aggsim.simulator.sockets.datagrams import link_keys
 from aggsim.simulator.topology import Label
 

@@ -1,6 +1,7 @@
 """What a node's folder holds. docs/export.md describes each file."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,12 +14,12 @@ from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.setup.briefing import Briefing
 from aggsim.agents.setup.part import Part, Plain
 from aggsim.protocols.settings import ProtocolSettings
+from aggsim.scenarios import migration
 from aggsim.scenarios.config.paths import anchored
 from aggsim.scenarios.config.scenario import model_settings
 from aggsim.scenarios.export.programs import Recipe, program_of
 from aggsim.scenarios.files.text import read_bytes, read_text
 from aggsim.simulator.base.errors import DamagedError, InputError
-from aggsim.simulator.base.formats import FORMAT, check_format
 from aggsim.simulator.base.settings import PositiveDuration
 from aggsim.simulator.sockets.datagrams import KEY_BYTES
 
@@ -35,7 +36,7 @@ class Exported(Part):
 
 
 class Keys(Plain):
-    format: int = FORMAT
+    format: int = migration.FORMAT
     # In hex, by the neighbor's number.
     keys: dict[int, Annotated[str, Field(pattern=f"^[0-9a-f]{{{2 * KEY_BYTES}}}$")]]
 
@@ -50,7 +51,8 @@ class NodeFolder:
     def read(cls, folder: Path, cnn: CnnFactory | None = None) -> "NodeFolder":
         if not (folder / BRIEFING).is_file():
             raise InputError(f"{folder}: it has no {BRIEFING}; name one node's folder of an export")
-        part, keys = _read(Exported, folder / BRIEFING), _read(Keys, folder / KEYS).keys
+        part = _read(Exported, folder / BRIEFING, migration.briefing)
+        keys = _read(Keys, folder / KEYS).keys
         if keys.keys() != {neighbor.number for neighbor in part.neighbors}:
             raise DamagedError(f"{folder / KEYS}: these are not the keys of node {part.label!r}")
         if part.model.user_cnn != (cnn is not None):
@@ -73,14 +75,15 @@ class NodeFolder:
         return cls(part, briefing, {number: bytes.fromhex(key) for number, key in keys.items()})
 
 
-def _read(kind: type[Any], path: Path) -> Any:
+def _read(kind: type[Any], path: Path, migrate: Callable[[Any], Any] = dict) -> Any:
     try:
-        table = json.loads(read_text(path))
-        check_format(table.get("format") if isinstance(table, dict) else None, path)
-        return kind.model_validate(table)
+        migration.format_of(table := json.loads(read_text(path)), path)
+        return kind.model_validate(migrate(table))
+    except InputError:
+        raise
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    except (json.JSONDecodeError, RecursionError) as error:
+    except migration.MALFORMED as error:
         cause = str(error)
     raise DamagedError(f"{path}: damaged ({cause})")

@@ -11,8 +11,8 @@ from pydantic import AwareDatetime, BeforeValidator
 
 from aggsim.scenarios.config.loading import read_toml
 from aggsim.scenarios.export.readings import ReadingKeys
+from aggsim.scenarios.migration import FORMAT, format_of
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.formats import FORMAT, check_format
 from aggsim.simulator.base.settings import PositiveDuration, Settings, validate
 from aggsim.simulator.topology import Label
 
@@ -38,7 +38,7 @@ class Peers(Settings):
     @classmethod
     def read(cls, path: Path, start: str | None = None) -> "Peers":
         table = read_toml(path) | ({} if start is None else {"start": start})
-        check_format(table.get("format", FORMAT), path)
+        format_of(table, path)
         try:
             return validate(cls, table)
         except InputError as error:

@@ -14,8 +14,8 @@ from aggsim.agents.training.fitting import one_thread
 from aggsim.scenarios.export.node_folder import NodeFolder
 from aggsim.scenarios.export.peers import Peers
 from aggsim.scenarios.export.readings import Recording, Sensor
+from aggsim.scenarios.migration import FORMAT
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.formats import FORMAT
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.media.point_to_point import PointToPointSettings
 from aggsim.simulator.network import Network

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from aggsim.scenarios.files.text import decode
 from aggsim.scenarios.files.times import DateOrder
-from aggsim.simulator.base.settings import LATER, Settings
+from aggsim.simulator.base.settings import Settings
 
 
 class TableKeys(Settings):
@@ -22,7 +22,7 @@ class TableKeys(Settings):
     comments: bool | None = None
     skip_lines: Annotated[int, Field(ge=0)] = 0
     # The order of day, month and year in dates such as 01/02/2024.
-    date_order: Annotated[DateOrder | None, LATER] = None
+    date_order: DateOrder | None = None
 
     def text(self, data: bytes, path: Path, more: str = "") -> str:
         fix = f'set {self.section}.encoding, for example to "cp1252" for Western Windows{more}'

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from aggsim.scenarios.files.keys import TableKeys
 from aggsim.scenarios.graphs.edges import Repeats
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.settings import LATER, Count, Probability, Settings
+from aggsim.simulator.base.settings import Count, Probability, Settings
 
 LINK_VALUES = ("latency", "loss", "delivery", "bandwidth", "distance")
 AXES = ("x", "y", "z", "lon", "lat")
@@ -41,16 +41,16 @@ class EdgeKeys(Settings):
     # Left out, the source decides.
     directed: bool | None = None
     weight: Role = None
-    latency: Annotated[Role, LATER] = None
-    loss: Annotated[Role, LATER] = None
-    bandwidth: Annotated[Role, LATER] = None
+    latency: Role = None
+    loss: Role = None
+    bandwidth: Role = None
     # True stands for the entries of a matrix.
-    delivery: Annotated[bool | str | int | None, LATER] = None
-    distance: Annotated[bool | str | int | None, LATER] = None
+    delivery: bool | str | int | None = None
+    distance: bool | str | int | None = None
     # How to merge the weights of an edge that is given more than once.
     repeats: Repeats | None = None
     # What an empty entry of a matrix is.
-    missing: Annotated[Literal["refuse", "zero"], LATER] = "refuse"
+    missing: Literal["refuse", "zero"] = "refuse"
     # For positions or distances: link nodes at most this far apart, or each to its nearest.
     radius: Reach | None = None
     neighbors: Count | None = None
@@ -87,11 +87,11 @@ class FileKeys(EdgeKeys, TableKeys):
     header: bool | None = None
     source: Column = None
     target: Column = None
-    x: Annotated[Column, LATER] = None
-    y: Annotated[Column, LATER] = None
-    z: Annotated[Role, LATER] = None
-    lat: Annotated[Column, LATER] = None
-    lon: Annotated[Column, LATER] = None
+    x: Column = None
+    y: Column = None
+    z: Role = None
+    lat: Column = None
+    lon: Column = None
     # The node attribute, column or variable that names the nodes.
     labels: Column = None
     # The matrix to take from a MATLAB or NPZ file.

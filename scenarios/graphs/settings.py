@@ -17,7 +17,7 @@ from aggsim.scenarios.graphs.moving import RecordedMotion, Swarm
 from aggsim.scenarios.graphs.source import GraphSource
 from aggsim.scenarios.graphs.word_adjacency import WordAdjacencyGraph
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.settings import LATER, Count, Probability
+from aggsim.simulator.base.settings import Count, Probability
 
 
 class FileGraph(FileKeys, GraphSource):
@@ -45,10 +45,10 @@ class PythonGraph(EdgeKeys, GraphSource):
 
     kind: Literal["python"] = "python"
     # Format 1 had these for files alone.
-    format: Annotated[Literal["edges", "matrix"] | None, LATER] = None
-    radius: Annotated[Reach | None, LATER] = None
-    neighbors: Annotated[Count | None, LATER] = None
-    min_delivery: Annotated[Probability | None, LATER] = None
+    format: Literal["edges", "matrix"] | None = None
+    radius: Reach | None = None
+    neighbors: Count | None = None
+    min_delivery: Probability | None = None
 
     def adopt(self, source: object) -> Graph:
         """Take a networkx graph of any class, a PyG `Data`, a matrix or an `edge_index`."""

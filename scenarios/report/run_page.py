@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from aggsim.scenarios import migration
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.files.text import read_text
 from aggsim.scenarios.report.episode_charts import episode_charts
@@ -27,7 +28,7 @@ _MOST_NAMED = 50
 
 
 def run_page(folder: Path) -> Page:
-    summary = read_record(Summary, folder / "summary.json")
+    summary = read_record(Summary, folder / "summary.json", migration.summary)
     details = read_record(Details, folder / "details.json")
     answers, scores = _read_inferences(folder / "inferences.csv", summary)
     stalls = [[reason, f"{times:,}"] for reason, times in summary.stalls.items()]
@@ -94,6 +95,8 @@ def _read_versions(path: Path) -> dict[str, str]:
 
 
 def _notices(summary: Summary) -> Iterator[str]:
+    if migration.is_stale(summary.format):
+        yield f"{migration.STALE} Run its scenario.toml with --model for today's."
     if summary.answered < 1:
         missed, ruler = percent(1 - summary.answered), RULERS[summary.score.name]
         what = "outputs did not come" if summary.everywhere else "inferences got no answer"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from aggsim.scenarios import migration
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement
 from aggsim.scenarios.report.numerals import number, percent, quantity
@@ -46,7 +47,7 @@ _BASELINES = {
 
 
 def sweep_page(folder: Path) -> Page:
-    manifest = read_record(Manifest, folder / MANIFEST)
+    manifest = read_record(Manifest, folder / MANIFEST, migration.manifest)
     sweep = Sweep.read(Store(folder), manifest)
     arrangement = Arrangement(sweep, manifest)
     varied = [

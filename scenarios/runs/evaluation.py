@@ -5,7 +5,6 @@ from functools import cached_property
 
 from aggsim.agents.engines.choice import Engine, check_divisible, uses_batch
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.training.storage import Stored
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement
@@ -13,6 +12,7 @@ from aggsim.scenarios.runs.notes import notes
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.results import Summary
 from aggsim.scenarios.runs.reuse import as_learned, experiment_for
+from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.summarizing import summarize
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.scenarios.tasks.control import Mission

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 
+from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.samples import are_numbers
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.agents.training.calibration import has_shared_floor
 from aggsim.protocols.protocol import round_duration
+from aggsim.scenarios import migration
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement
@@ -16,10 +17,6 @@ from aggsim.scenarios.runs.scoring import Tally
 
 # Rounding on the wire is worth a note once it changes this share of the decisions, or of the RMSE.
 _ROUNDED_AWAY = 0.05
-_SHARED_FLOOR = (
-    "This model is from aggsim 0.1, whose standardizing weakened some of its inputs; train it "
-    "again, or sweep into a new folder."
-)
 
 
 def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str]:
@@ -34,11 +31,17 @@ def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str
             f"The module's forward has no argument {name}, so it does not see the graph's."
             for name in getattr(getattr(model, "local", None), "withheld", ())
         ),
-        *[_SHARED_FLOOR] * has_shared_floor(model),
+        *_on_standardizing(model),
         *_on_timing(deployment, measured),
         *_on_rounding(deployment, measured),
         *measured.notes,
     ]
+
+
+def _on_standardizing(model: Gnn) -> list[str]:
+    if not isinstance(model, AggregationGnn) or model.settings.takes_all:
+        return []
+    return migration.notes_on_standardizing(model.center.numpy(), model.scale.numpy())
 
 
 def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> Iterator[str]:

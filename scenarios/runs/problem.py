@@ -26,7 +26,7 @@ from aggsim.simulator.base.errors import InputError
 
 if TYPE_CHECKING:
     from aggsim.agents.models.cnn import CnnFactory
-    from aggsim.agents.training.storage import Stored
+    from aggsim.scenarios.runs.storage import Stored
 
 _SIGNALS_ALONE = "a forecast takes its targets from the signals; pass those alone"
 _TOGETHER = "signals and labels go together, or signals and targets: pass both or neither"

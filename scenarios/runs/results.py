@@ -5,12 +5,10 @@ results stay readable.
 """
 
 import json
-from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
-from aggsim.scenarios.runs.intervals import wilson_interval
-from aggsim.simulator.base.formats import FORMAT
+from aggsim.scenarios.migration import FORMAT
 from aggsim.simulator.topology import Label
 
 # The engine of an environment's expert, which uses no network.
@@ -127,24 +125,6 @@ class Summary(Record):
     episodes: EpisodeFigures | None = None
     # The floats in a message of each round.
     widths: list[int] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _scores_from_accuracy(cls, table: Any) -> Any:
-        """Summaries of format 1 may have none."""
-        if not isinstance(table, dict) or "score" in table:
-            return table
-        try:
-            count, central = table["inferences"], table["central_accuracy"]
-            own = table["accuracy"], table["accuracy_ci95"]
-            pairs = own, (central, wilson_interval(round(central * count), count))
-        except (KeyError, TypeError, ValueError, ArithmeticError):
-            return table  # damaged, which validation will say
-        scores = (
-            {"name": "accuracy", "value": value, "ci95": ci95, "higher_is_better": True}
-            for value, ci95 in pairs
-        )
-        return table | dict(zip(("score", "central_score"), scores, strict=True))
 
 
 class Inference(Record):

@@ -10,12 +10,13 @@ import numpy as np
 
 from aggsim.agents.models.local.kinds import MODELS
 from aggsim.agents.models.settings import PYG, LocalSettings
-from aggsim.agents.training.storage import Stored
+from aggsim.scenarios import migration
 from aggsim.scenarios.config.loading import Draft
 from aggsim.scenarios.config.scenario import Scenario, section
-from aggsim.scenarios.graphs.communities import digest_of, groupings
+from aggsim.scenarios.graphs.communities import digest_of
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.problem import Problem, Supplied
+from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.scenarios.tasks.control import Mission
 from aggsim.scenarios.tasks.source_localization import SourceLocalization
@@ -101,11 +102,13 @@ def as_learned(scenario: Scenario, problem: Problem, stored: Stored | None) -> P
     same = learned.graph == problem.graph_digest and learned.classes == [*task.classes]
     if task.detected is None or not same or learned.meaning == task.meaning:
         return problem
-    # 0.1 kept only the digest.
-    candidates = groupings(graph.adjacency, len(task.classes))
-    for found in [np.array(learned.communities)] if learned.communities else candidates:
-        if digest_of(found) == learned.meaning and len(found) == graph.nodes:
-            return problem.with_task(settings.build(graph, scenario.seed, found), settings.period)
+    found = (
+        np.array(learned.communities)
+        if learned.communities
+        else migration.communities(learned.meaning, graph.adjacency, len(task.classes))
+    )
+    if found is not None and digest_of(found) == learned.meaning and len(found) == graph.nodes:
+        return problem.with_task(settings.build(graph, scenario.seed, found), settings.period)
     raise InputError(
         f"{stored.name}: this model learned other communities than are detected here. On a "
         "symmetric graph they vary with the processor; run it on the machine that trained it"

@@ -3,21 +3,21 @@
 import io
 import json
 import tomllib
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import tomli_w
-from pydantic import ValidationError
 
 from aggsim.scenarios.config.scenario import Table
 from aggsim.scenarios.files.saving import csv_text, unused, write_atomically
 from aggsim.scenarios.files.text import read_bytes, read_text
+from aggsim.scenarios.migration import MALFORMED, format_of
 from aggsim.scenarios.runs.results import Details, Inference, Record, json_text
 from aggsim.scenarios.runs.versions import versions
 from aggsim.simulator.base.errors import DamagedError, InputError
-from aggsim.simulator.base.formats import FORMAT, check_format
 
 if TYPE_CHECKING:  # it needs torch, and reading a folder does not
     from aggsim.scenarios.runs.run import Run
@@ -77,15 +77,15 @@ def _claim(folder: Path) -> Path:
             return target
 
 
-def read_record(kind: type[R], path: Path) -> R:
+def read_record(kind: type[R], path: Path, migrate: Callable[[Table], Table] = dict) -> R:
     """Read a stored record, refusing one from a later release."""
     data = read_bytes(path)
     try:
-        table = json.loads(data)
-        if isinstance(table, dict):
-            check_format(table.get("format", FORMAT), path)
-        return kind.model_validate(table)
-    except (json.JSONDecodeError, UnicodeError, ValidationError) as error:
+        format_of(table := json.loads(data), path)
+        return kind.model_validate(migrate(table))
+    except InputError:
+        raise
+    except MALFORMED as error:
         raise DamagedError(f"{path}: damaged ({str(error).splitlines()[0]})") from None
 
 

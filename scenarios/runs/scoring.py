@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from aggsim.agents.samples import Labels, are_numbers, known
-from aggsim.scenarios.runs.flying import Flight
-from aggsim.scenarios.runs.intervals import (
+from aggsim.scenarios.intervals import (
     median_interval,
     rmse_interval,
     share_interval,
     wilson_interval,
 )
+from aggsim.scenarios.runs.flying import Flight
 from aggsim.scenarios.runs.measuring import Measurement
 from aggsim.scenarios.runs.results import EpisodeFigures, Errors, Score
 from aggsim.scenarios.tasks.control import Mission

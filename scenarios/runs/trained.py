@@ -13,11 +13,11 @@ from aggsim.agents.models.settings import PYG, StreamingSettings
 from aggsim.agents.training.fitting import Epoch, seeded_torch
 from aggsim.agents.training.imitation import teach_controller
 from aggsim.agents.training.memory import check_memory
-from aggsim.agents.training.storage import Provenance, Stored
 from aggsim.agents.training.training import train
 from aggsim.scenarios.files.saving import check_new_file, write_atomically
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.progress import bar
+from aggsim.scenarios.runs.storage import Provenance, Stored
 from aggsim.scenarios.tasks.control import Mission
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,6 +15,7 @@ from aggsim.scenarios.config.scenario import record_for, section
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.axes import Axis, merged, read_axes
 from aggsim.scenarios.sweeps.records import named_by_point
+from aggsim.scenarios.sweeps.store import Store
 from aggsim.scenarios.sweeps.sweep_result import Sweep
 from aggsim.scenarios.tasks.control import ControlKeys
 from aggsim.simulator.base.errors import InputError
@@ -70,6 +72,8 @@ def sweep(
     """
     supplied = Supplied(graph, signals, labels, cnn, targets, gnn)
     draft, asked = load(scenario), dict(overrides or {})
+    if (stored := Store(Path(out)).manifest()) is not None:  # it goes on with the defaults it had
+        draft = replace(draft, table={"format": stored.scenario["format"]} | draft.table)
     if environment is not None:
         asked["task.environment"] = environment
     if seeds is not None:

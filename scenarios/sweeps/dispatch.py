@@ -73,7 +73,7 @@ class Dispatcher:
     def _model_path(self, point: Point, seed: int) -> Path | None:
         if point.record.baseline == COARSENING or self._supplied.model is not None:
             return None
-        return self._store.model_path(point.identity.model_key(seed))
+        return self._store.model_path(point.record.model_name(seed))
 
     def _parcel(self, point: Point) -> _Parcel:
         table, files = dict(point.table), dict[str, dict[str, bytes]]()

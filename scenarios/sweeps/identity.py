@@ -1,6 +1,6 @@
 """What makes two points the same, so that a folder never mixes results of different scenarios."""
 
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,14 +10,16 @@ import joblib
 
 from aggsim.agents.models.local.kinds import class_of
 from aggsim.agents.models.settings import LocalSettings
+from aggsim.scenarios import migration
 from aggsim.scenarios.config.paths import DATA
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.graphs.pyg_data import array_of, is_data
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps import code_digests
-from aggsim.scenarios.sweeps.data_files import content_digest, files_at, whole_folder_digests
+from aggsim.scenarios.sweeps.data_files import content_digest, files_at
 from aggsim.scenarios.sweeps.records import Manifest, PointRecord, short_digest
 from aggsim.scenarios.tasks.control import ControlTask
+from aggsim.simulator.base.errors import InputError
 
 
 def plugin_classes(scenario: Scenario) -> dict[str, type]:
@@ -49,27 +51,25 @@ def own_code(scenario: Scenario, supplied: Supplied) -> dict[str, Any]:
 class Identity:
     """Settings by dotted key, with a digest in place of each file, class and object."""
 
-    # All but the later ones that have their defaults, and then all.
-    essential: dict[str, Any]
     settings: dict[str, Any]
     # Digests of what the user's code reads: as the folder knows them, and as they are right now.
     reads: dict[str, str]
     reads_here: dict[str, str]
 
-    def model_key(self, seed: int) -> str:
-        """The same for points that differ only in what training does not see."""
+    @property
+    def models(self) -> str:
+        """A digest that is the same for points that differ only in what training does not see."""
         seen = ["graph.", "task.", "model.", "training."]
-        if through := self.essential["training.through_network"]:
+        if through := self.settings["training.through_network"]:
             seen += ["protocol.codec", "protocol.fill", "protocol.prune"]
             if through is True:
                 seen += ["network.loss", "network.from_graph", "network.replay."]
-            if self.essential["graph.kind"] == "swarm":  # where delays are rehearsed too
+            if self.settings["graph.kind"] == "swarm":  # where delays are rehearsed too
                 seen += ["network.latency", "network.jitter", "protocol."]
-        keys = [key for key in self.essential if key.startswith(tuple(seen))]
-        return short_digest([seed, {key: self.essential[key] for key in keys}])
+        return short_digest({k: v for k, v in self.settings.items() if k.startswith(tuple(seen))})
 
     def difference(self, stored: PointRecord) -> str | None:
-        for key in stored.identity | self.essential:
+        for key in stored.identity | self.settings:
             before, after = stored.identity.get(key), self.settings.get(key)
             if after == before or key == "format":
                 continue
@@ -96,12 +96,7 @@ class Identities:
         self._reads: dict[int, tuple[Any, str]] = {}
 
     def of(self, scenario: Scenario) -> Identity:
-        settings, essential = (
-            dict(
-                _flat(scenario.model_dump(mode="json", serialize_as_any=True, exclude=exclude), "")
-            )
-            for exclude in ({"seed": True}, scenario.later_defaults() | {"seed": True})
-        )
+        table = scenario.model_dump(mode="json", serialize_as_any=True, exclude={"seed"})
         digests = dict(self._objects)
         for key in DATA:
             section, name = key.split(".")
@@ -114,7 +109,7 @@ class Identities:
             key: self._read_by(code) for key, code in own_code(scenario, self._supplied).items()
         }
         reads = {key: self.aliases.get(digest, digest) for key, digest in here.items()}
-        return Identity(essential | digests, settings | essential | digests, reads, here)
+        return Identity(migration.flat(table) | digests, reads, here)
 
     def allow_for_logs(self) -> None:
         """Call it after the trials. What they wrote into the user's lists and dicts is no edit."""
@@ -124,7 +119,8 @@ class Identities:
 
     @cached_property
     def _objects(self) -> dict[str, str | None]:
-        graph, signals, labels, cnn, targets, gnn, stored = vars(self._supplied).values()
+        supplied = self._supplied
+        graph, gnn, stored = supplied.graph, supplied.gnn, supplied.model
         later = {}
         if gnn is not None:
             classes = {type(part) for part in gnn.modules()}
@@ -144,13 +140,15 @@ class Identities:
             later["model.object"] = joblib.hash([later, _arrays(stored.tensors)])
         if is_data(graph):
             graph = {key: array_of(graph, key) for key in sorted(graph.keys())}
-        samples = [signals, labels] if targets is None else [signals, labels, targets]
+        samples = [supplied.signals, supplied.labels]
+        if supplied.targets is not None:
+            samples.append(supplied.targets)
         if hasattr(graph, "edges"):  # a networkx graph, which also holds caches of its views
             graph = [graph.is_directed(), *graph.nodes(data=True), *graph.edges(data=True)]
         return {
             "graph.object": None if graph is None else joblib.hash(graph),
-            "task.object": None if signals is None else joblib.hash(samples),
-            "model.cnn": None if cnn is None else self._code(cnn),
+            "task.object": None if supplied.signals is None else joblib.hash(samples),
+            "model.cnn": None if supplied.cnn is None else self._code(supplied.cnn),
         } | later
 
     def _data(self, key: str, path: Path, scenario: Scenario) -> str:
@@ -158,8 +156,10 @@ class Identities:
             digest = self.digests[path] = content_digest(path, files_at(path, scenario))
             known = {point.identity.get(key) for point in self._stored}
             if known and path.is_dir() and self.aliases.get(digest, digest) not in known:
-                for old in known.intersection(whole_folder_digests(path)):
-                    self.aliases[digest] = str(old)
+                with suppress(InputError):
+                    for files in migration.whole_folders(path):
+                        if (old := content_digest(path, files)) in known:
+                            self.aliases[digest] = old
         return self.aliases.get(self.digests[path], self.digests[path])
 
     def _code(self, thing: Any) -> str:
@@ -178,14 +178,6 @@ class Identities:
 def _arrays(tensors: dict[str, Any]) -> dict[str, Any]:
     """A tensor's own hash changes from one process to the next."""
     return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
-
-
-def _flat(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _is_same_class(before: object, after: object) -> bool:

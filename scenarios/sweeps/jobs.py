@@ -12,7 +12,6 @@ from aggsim.agents.engines.choice import Engine
 from aggsim.agents.episodes import Episodes
 from aggsim.agents.samples import Samples, with_label
 from aggsim.agents.training.fitting import one_thread
-from aggsim.agents.training.storage import Stored
 from aggsim.scenarios.config.paths import map_paths
 from aggsim.scenarios.config.scenario import Scenario, Table
 from aggsim.scenarios.runs.coarsening_baseline import coarsening_accuracy
@@ -20,6 +19,7 @@ from aggsim.scenarios.runs.evaluation import Evaluation
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.results import json_text
+from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.summarizing import summarize
 from aggsim.scenarios.runs.versions import versions
 from aggsim.scenarios.sweeps.code_digests import reads_digest

@@ -115,7 +115,11 @@ class Planner:
                 check_memory(model, scenario.training, len(task.train), task.sizes, own_cnn)
         identity = self._identities.of(scenario)
         record = PointRecord(
-            values=values, baseline=baseline, identity=identity.settings, reads=identity.reads
+            values=values,
+            baseline=baseline,
+            identity=identity.settings,
+            reads=identity.reads,
+            models=identity.models,
         )
         return Point(record, table, scenario, identity)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import Field
 
+from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.results import Record, Summary
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.formats import FORMAT
 
 
 def short_digest(value: object) -> str:
@@ -27,6 +27,11 @@ class PointRecord(Record):
     identity: dict[str, Any]
     # For each key that names the user's code, a digest of the values that the code can read.
     reads: dict[str, str] = Field(default_factory=dict)
+    # With a seed, it names the file of the point's model. It never changes once it is stored.
+    models: Any = None
+
+    def model_name(self, seed: int) -> str:
+        return short_digest([seed, self.models])
 
     @property
     def id(self) -> str:

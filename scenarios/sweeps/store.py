@@ -6,7 +6,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from aggsim.scenarios.files.saving import check_writable, write_atomically
+from aggsim.scenarios import migration
+from aggsim.scenarios.files.saving import check_writable, unused, write_atomically
+from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.runs.results import json_text
 from aggsim.scenarios.runs.run_folder import read_record
 from aggsim.scenarios.sweeps.records import Manifest, Trial
@@ -23,7 +25,7 @@ class Store:
         """None if the folder is new. One that holds anything else is refused."""
         check_writable(self.folder)
         if (self.folder / MANIFEST).exists():
-            return read_record(Manifest, self.folder / MANIFEST)
+            return read_record(Manifest, self.folder / MANIFEST, migration.manifest)
         if any(not path.name.startswith(".") for path in self.folder.glob("*")):
             raise InputError(f"{self.folder}: this folder holds something other than a sweep")
         return None
@@ -42,9 +44,19 @@ class Store:
     def save_manifest(self, manifest: Manifest) -> None:
         write_atomically(self.folder / MANIFEST, json_text(manifest, indent=1))
 
+    def set_results_aside(self) -> Path | None:
+        """Move all trials into a folder within, which can be reported as the sweep that it was."""
+        if not (self.folder / "trials").exists():
+            return None
+        aside = unused(self.folder / "before-corrections")
+        for path in (self.folder / MANIFEST, *self.folder.glob("*.csv")):
+            write_atomically(aside / path.name, read_bytes(path))
+        (self.folder / "trials").rename(aside / "trials")
+        return aside
+
     def trial(self, point: str, seed: int) -> Trial | None:
         path = self._trial_path(point, seed)
-        return read_record(Trial, path) if path.exists() else None
+        return read_record(Trial, path, migration.trial) if path.exists() else None
 
     def has_result(self, point: str, seed: int) -> bool:
         """A damaged trial is set aside, so that it is run again."""

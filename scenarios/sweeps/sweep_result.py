@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from aggsim.scenarios import migration
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.files.saving import data_frame
 from aggsim.scenarios.sweeps.axes import Name
@@ -66,11 +67,10 @@ class Sweep:
         notes = [*manifest.notes, *_repeated_baselines(manifest.points, results)]
         if "," in (releases := manifest.versions.get("aggsim", "")):
             notes.append(f"Its trials were run by several versions of aggsim: {releases}.")
-        if releases.startswith("0.1."):
-            notes.append(
-                "Trials by aggsim 0.1 have no notes, and keep that version's errors, such as in "
-                "standardizing readings with a large offset; a new folder has neither fault."
-            )
+        if migration.is_stale(manifest.format):
+            notes.append(f"{migration.STALE} The same sweep command runs its trials again.")
+        if (own := manifest.scenario.get("format", migration.FORMAT)) < migration.FORMAT:
+            notes.append(f"It keeps the defaults of format {own}; CHANGELOG.md lists today's.")
         keys = [*manifest.axes]
         return cls(store.folder, manifest.name, keys, manifest.seeds, points, baselines, notes)
 

@@ -1,11 +1,14 @@
 """Running every point with every seed, going on from whatever the folder holds."""
 
 import json
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from aggsim.protocols.plugins import reference_to
+from aggsim.scenarios import migration
 from aggsim.scenarios.config.loading import Draft
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.runs.progress import bar
@@ -47,14 +50,17 @@ def run_sweep(
     planner = Planner(draft, supplied, execution, identities)
     with draft.named_in_errors():
         points = planner.crossed(axes, seeds) + planner.baselines(baselines, axes)
+    if stored is not None:
+        points = _with_stored_models(points, stored)
+    is_stale = stored is not None and migration.is_stale(stored.format)
     first = points[0].scenario.seed
     manifest = Manifest(
         name=draft.name,
-        scenario=_storable(draft.table),
+        scenario=_storable({"format": migration.FORMAT} | draft.table),
         axes={key: _storable([*axis.items()]) for key, axis in axes.items()},
         seeds=sorted({*range(first, first + seeds), *(stored.seeds if stored else ())}),
         points=[point.record for point in points],
-        versions=stored.versions if stored else versions(),
+        versions=stored.versions if stored and not is_stale else versions(),
         notes=[*dict.fromkeys(planner.left_out)],
         aliases=identities.aliases,
     )
@@ -63,6 +69,12 @@ def run_sweep(
             raise InputError(f"{folder}: another sweep has just changed this folder")
         if stored is not None:
             _check_same(stored, points, folder)
+        if is_stale and (aside := store.set_results_aside()):
+            logging.getLogger("aggsim").warning(
+                "This sweep's trials are from before some corrections, so they run again on its "
+                "stored models. The old results are kept in %s.",
+                aside,
+            )
         store.save_manifest(manifest)
         dispatcher = Dispatcher(store, supplied, execution.engine, identities.digests)
         try:
@@ -75,6 +87,19 @@ def run_sweep(
             result = Sweep.read(store, manifest)
             write_tables(result)
     return result
+
+
+def _with_stored_models(points: list[Point], stored: Manifest) -> list[Point]:
+    """A stored point keeps its models, and shares them with a new point that trains alike."""
+    kept = {record.id: record.models for record in stored.points}
+    alike = {p.identity.models: kept[p.record.id] for p in points if p.record.id in kept}
+
+    def named(point: Point) -> Point:
+        own = point.identity.models
+        models = kept.get(point.record.id, alike.get(own, own))
+        return replace(point, record=point.record.model_copy(update={"models": models}))
+
+    return [*map(named, points)]
 
 
 def _run_missing(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
 
 import numpy as np
 
@@ -11,14 +10,14 @@ from aggsim.agents.samples import Samples, are_numbers
 from aggsim.scenarios.graphs.motion import Motion
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.settings import LATER, PositiveDuration, Settings
+from aggsim.simulator.base.settings import PositiveDuration, Settings
 
 
 class TaskKeys(Settings):
     """What every `[task]` table has."""
 
     # The time from one inference to the next, which makes them the ticks of one stream.
-    period: Annotated[PositiveDuration | None, LATER] = None
+    period: PositiveDuration | None = None
 
 
 @dataclass(frozen=True, eq=False)

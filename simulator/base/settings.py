@@ -60,11 +60,6 @@ Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-# Marks a setting that format 1 did not have, as in `Annotated[bool, LATER]`. While it has its
-# default, it is left out of the digests by which a stored sweep finds its trials and models.
-LATER = object()
-
-
 class Settings(BaseModel):
     """A frozen, validated record. Strict, so that `true` is not 1 and `inf` is not a number."""
 
@@ -77,19 +72,6 @@ class Settings(BaseModel):
         if is_closed and (complaint := unknown_key(table, [*cls.model_fields])):
             raise ValueError(complaint)
         return table
-
-    def later_defaults(self) -> dict[str, Any]:
-        """The `LATER` settings within it that have their defaults, as pydantic's `exclude`."""
-        found: dict[str, Any] = {}
-        for name, field in type(self).model_fields.items():
-            value = getattr(self, name)
-            if LATER in field.metadata and value == field.get_default(call_default_factory=True):
-                found[name] = True
-            elif isinstance(value, Settings):
-                found[name] = value.later_defaults()
-            elif isinstance(value, list) and value and isinstance(value[0], Settings):
-                found[name] = {place: item.later_defaults() for place, item in enumerate(value)}
-        return found
 
     def changed(self, **changes: object) -> Self:
         """A validated copy with some values changed (`model_copy` would not validate)."""

@@ -2,6 +2,7 @@
 
 from itertools import product
 
+from aggsim.scenarios import migration
 from aggsim.scenarios.runs.results import Details, Inference, Summary
 from aggsim.scenarios.runs.run import Run
 from aggsim.scenarios.runs.run_folder import save_run
@@ -35,7 +36,7 @@ def summary(accuracy, answered=1, **changes):
         "stalls": {},
         "notes": [],
     }
-    return Summary(**fields | changes)
+    return Summary(**migration.summary(fields | changes))
 
 
 def store_sweep(folder, axes, outcome, seeds=1, baselines=(), name="study"):

@@ -7,7 +7,6 @@ from pydantic import BeforeValidator, Field, model_validator
 from aggsim.scenarios.files.keys import TableKeys
 from aggsim.scenarios.tasks.task import TaskKeys
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.settings import LATER
 
 
 def _count_or_share(size: object) -> object:
@@ -35,7 +34,7 @@ class SampleKeys(TableKeys, TaskKeys):
     # The column that orders a chronological split. Without one, the rows are in order of time.
     time: str | int | None = None
     # In a table with a row for each time and node, the column that names the node.
-    node: Annotated[str | int | None, LATER] = None
+    node: str | int | None = None
     # Training takes what is left, and the others 15% each, unless they are given.
     train: Size | None = None
     valid: Size | None = None
@@ -87,17 +86,17 @@ class SignalKeys(SampleKeys):
     # The column, or the array of an NPZ file, that holds each sample's class.
     label: str = "label"
     # In its place, the columns or the array that hold numbers.
-    target: Annotated[str | list[str] | None, LATER] = None
+    target: str | list[str] | None = None
     # In its place, a second table with a class, or a number, for each node and sample.
-    labels_path: Annotated[str | None, LATER] = None
-    targets_path: Annotated[str | None, LATER] = None
+    labels_path: str | None = None
+    targets_path: str | None = None
     # With `node`: whether the label or the targets in a row are that node's own.
-    per_node: Annotated[bool, LATER] = False
+    per_node: bool = False
     missing: Literal["refuse", "drop", "mean", "zero"] = "refuse"
     # In a stream, so many ticks at the start of each part are run but not counted.
-    warm_up: Annotated[int, Field(ge=0), LATER] = 0
+    warm_up: Annotated[int, Field(ge=0)] = 0
     # What the source writes in place of a missing target, or of a node's missing class.
-    missing_label: Annotated[int | float | str | None, LATER] = None
+    missing_label: int | float | str | None = None
 
     @property
     def answer_columns(self) -> tuple[str, list[str]]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from aggsim.simulator.base.settings import LATER, PositiveDuration, to_ns
+from aggsim.simulator.base.settings import PositiveDuration, to_ns
 from aggsim.simulator.clock import DELIVERY, WAKE
 from aggsim.simulator.links.model import LinkModel
 from aggsim.simulator.media.medium import Medium, Port
@@ -22,8 +22,8 @@ class CsmaSettings(RadioSettings):
     max_exponent: Annotated[int, Field(ge=0, le=16)] = 5
     max_backoffs: Annotated[int, Field(ge=0, le=1000)] = 4
     channel_check: PositiveDuration = 128e-6
-    acks: Annotated[bool, LATER] = False
-    max_retries: Annotated[Retries, LATER] = 3
+    acks: bool = False
+    max_retries: Retries = 3
 
     def open(self, port: Port) -> Medium:
         wait_ns = to_ns(self.turnaround) + self.ack_ns + to_ns(self.backoff_unit)

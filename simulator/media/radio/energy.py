@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from aggsim.simulator.base.arrays import Floats, Ints
-from aggsim.simulator.base.settings import LATER, Settings
+from aggsim.simulator.base.settings import Settings
 
 Current = Annotated[float, Field(ge=0)]
 
@@ -19,10 +19,10 @@ class EnergySettings(Settings):
     transmit_ma: Current = 17.4
     receive_ma: Current = 18.8
     idle_ma: Current = 18.8
-    sleep_ma: Annotated[Current, LATER] = 0.02
+    sleep_ma: Current = 0.02
     # Two AA cells.
-    battery_mah: Annotated[float, Field(gt=0), LATER] = 2200.0
-    sink_on_mains: Annotated[bool, LATER] = True
+    battery_mah: Annotated[float, Field(gt=0)] = 2200.0
+    sink_on_mains: bool = True
 
     def joules(self, up_ns: Ints, transmit_ns: Ints, receive_ns: Ints, sleep_ns: Ints) -> Floats:
         """[nodes, 4]: the energy of transmitting, receiving, listening idly and sleeping."""

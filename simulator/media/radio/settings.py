@@ -6,7 +6,7 @@ from pydantic import Field
 
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.base.settings import LATER, Duration, Rate, to_ns
+from aggsim.simulator.base.settings import Duration, Rate, to_ns
 from aggsim.simulator.media.medium import Bytes, MediumSettings
 from aggsim.simulator.media.radio.energy import EnergySettings
 from aggsim.simulator.media.radio.path_loss import PathLoss
@@ -32,7 +32,7 @@ class RadioSettings(MediumSettings):
     max_payload: Annotated[int, Field(ge=1, le=10**6)] = 116
     turnaround: Duration = 192e-6
     energy: EnergySettings = EnergySettings()
-    path_loss: Annotated[PathLoss | None, LATER] = None
+    path_loss: PathLoss | None = None
 
     @property
     def drops(self) -> bool:

@@ -110,7 +110,7 @@ def test_the_block_model_plants_the_tasks_communities():
         ({"protocol.name": "nowhere.py:X"}, "there is no file"),
         ({"protocol.name": "json:JSONDecoder"}, "not a subclass of aggsim.Protocol"),
         ({"seed": -1}, "seed: should be greater than or equal to 0"),
-        ({"format": 2}, "its format is 2; upgrade"),
+        ({"format": 3}, "its format is 3; upgrade"),
         ({"sede": 1}, "unknown key 'sede'; did you mean 'seed'?"),
     ],
 )

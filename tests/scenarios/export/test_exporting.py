@@ -113,7 +113,7 @@ def test_nothing_is_overwritten_or_left_half_written(export, tmp_path, monkeypat
         ("briefing.json", lambda own, other: own[:-40], "damaged"),
         (
             "briefing.json",
-            lambda own, other: own.replace(b'"format": 1', b'"format": 2'),
+            lambda own, other: own.replace(b'"format": 2', b'"format": 3'),
             "upgrade",
         ),
         ("briefing.json", lambda own, other: own.replace(b'"own_weight"', b'"w"'), "own_weight"),

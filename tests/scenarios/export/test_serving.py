@@ -235,7 +235,7 @@ def test_an_address_is_on_loopback_unless_it_says_otherwise(given, address):
     [
         ("start = 2026-01-01T08:00:00\n[nodes]", "timezone"),
         ("start = true\n[nodes]", "start"),
-        ("format = 2\nstart = 0\n[nodes]", "upgrade"),
+        ("format = 3\nstart = 0\n[nodes]", "upgrade"),
         ("start = 0\n[nodes]", "years from now"),
         ("start = NOW\n[nodes]", "needs an interval"),
         ("start = NOW\ninterval = 1\n[nodes]\n7 = 1", "no address for node 0"),

@@ -20,9 +20,9 @@ import aggsim
 from aggsim.agents.fabric import on_arrays
 from aggsim.agents.training.imitation import Pilot
 from aggsim.agents.training.rehearsal import Rehearsal
+from aggsim.scenarios.intervals import median_interval
 from aggsim.scenarios.report.summary_rows import summary_rows
 from aggsim.scenarios.runs.flying import Airfield
-from aggsim.scenarios.runs.intervals import median_interval
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.scenarios.tasks.flocking import Flocking
 

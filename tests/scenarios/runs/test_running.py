@@ -15,7 +15,7 @@ from scipy.stats import binomtest
 
 import aggsim
 from aggsim import InputError
-from aggsim.scenarios.runs.intervals import wilson_interval
+from aggsim.scenarios.intervals import wilson_interval
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 LOSSY = {"network.loss": 0.01, "network.jitter": "1ms", "task.test": 30}

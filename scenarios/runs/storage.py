@@ -17,8 +17,8 @@ from aggsim.agents.models.settings import Architecture
 from aggsim.agents.models.sizes import Controller, Sizes
 from aggsim.agents.training.fitting import Epoch
 from aggsim.agents.training.settings import TrainingSettings
+from aggsim.scenarios import migration
 from aggsim.simulator.base.errors import DamagedError, InputError
-from aggsim.simulator.base.formats import FORMAT, check_format
 from aggsim.simulator.base.settings import Count, Settings, validate
 
 
@@ -64,7 +64,7 @@ class Stored:
     def of(cls, model: Gnn, provenance: Provenance) -> "Stored":
         sizes = model.sizes
         record = _Record(
-            format=FORMAT,
+            format=migration.FORMAT,
             model=model.settings,
             selected=model.selected,
             nodes=sizes.nodes,
@@ -86,14 +86,16 @@ class Stored:
             with safetensors.safe_open(path, "pt") as file:
                 table = json.loads((file.metadata() or {})["aggsim"])
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            stored_format = table["format"]
+            migration.format_of(table, path)
+            table = migration.model(table)
+        except InputError:
+            raise
         except FileNotFoundError:
             raise InputError(f"{path}: there is no such file") from None
-        except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        except (OSError, safetensors.SafetensorError, *migration.MALFORMED) as error:
             raise DamagedError(
                 f"{path}: not a model saved by aggsim, or damaged ({error})"
             ) from None
-        check_format(stored_format, path)
         try:
             return cls(validate(_Record, table, str(path)), tensors, str(path), True)
         except InputError as error:

@@ -5,7 +5,7 @@ import pytest
 from scipy.signal import lfilter
 from scipy.stats import norm
 
-from aggsim.scenarios.runs.intervals import rmse_interval, share_interval, wilson_interval
+from aggsim.scenarios.intervals import rmse_interval, share_interval, wilson_interval
 
 RUNS, TICKS, NODES = 400, 400, 20
 

@@ -1,0 +1,222 @@
+"""The version of all that aggsim stores, and how what earlier releases stored is read today.
+
+Release 0.1 and 0.2 both wrote format 1. Each function here takes a table as it was stored, and
+returns it as today's code expects it. No other module knows what an earlier format meant.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aggsim.scenarios.graphs.communities import digest_of, groupings
+from aggsim.scenarios.intervals import wilson_interval
+from aggsim.simulator.base.arrays import Floats, Ints, Sparse
+from aggsim.simulator.base.errors import InputError
+
+FORMAT = 2
+# The last format that corrected a result. Figures from before it are never mixed with new ones.
+_CORRECTED_IN = 2
+STALE = "These results are from before the corrections that CHANGELOG.md lists."
+
+Table = dict[str, Any]
+# What decoding or migrating a damaged record raises.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+class Implied(NamedTuple):
+    """The `values` that keys had if a file left them out, `where` it had some other values."""
+
+    where: Table
+    values: Table
+
+    def applies_to(self, settings: Table) -> bool:
+        return all(settings.get(key) == value for key, value in self.where.items())
+
+
+# Format 1's defaults, where today's differ. To change a default, put the old one here.
+FORMAT_1_DEFAULTS: list[Implied] = []
+
+_LINK_VALUES = {"graph.missing": "refuse"} | dict.fromkeys(
+    f"graph.{key}" for key in ("latency", "loss", "bandwidth", "delivery", "distance")
+)
+_COORDINATES = dict.fromkeys(f"graph.{key}" for key in ("x", "y", "z", "lat", "lon"))
+_LINKING = dict.fromkeys(f"graph.{k}" for k in ("format", "radius", "neighbors", "min_delivery"))
+_ANSWERS = {"task.per_node": False, "task.warm_up": 0} | dict.fromkeys(
+    f"task.{key}" for key in ("node", "target", "labels_path", "targets_path", "missing_label")
+)
+_CHANGE = {"remove": 0.0, "add": 0.0, "reweight": 0.0, "factor": 2.0, "aware": True}
+_BATTERY = {"sleep_ma": 0.02, "battery_mah": 2200.0, "sink_on_mains": True}
+
+# The keys that 0.2 added. The sweeps of 0.1 lack them, and no model of format 1 is named by them.
+_ADDED_IN_0_2 = [
+    Implied({}, {"transfer": False} | {f"change.{key}": value for key, value in _CHANGE.items()}),
+    Implied({}, dict.fromkeys(("graph.date_order", "task.date_order", "task.period"))),
+    Implied({"graph.kind": "file"}, _LINK_VALUES | _COORDINATES),
+    Implied({"graph.kind": "python"}, _LINK_VALUES | _LINKING),
+    Implied({"task.kind": "signals"}, _ANSWERS),
+    Implied({"task.kind": "forecast"}, {"task.node": None}),
+    Implied({}, {"model.kind": "aggregation", "model.sink": None}),
+    Implied({"model.kind": "streaming"}, {"model.activation": "relu"}),
+    Implied({}, {"training.weight_decay": 0.0, "training.decay": "none"}),
+    Implied({"network.medium": "radio"}, {f"network.energy.{k}": v for k, v in _BATTERY.items()}),
+    Implied({"network.mac": "csma"}, {"network.acks": False, "network.max_retries": 3}),
+    Implied({}, dict.fromkeys(("protocol.readout_retries", "protocol.retry_after"))),
+    Implied(
+        {}, {f"protocol.{k}": False for k in ("merge", "reroute", "queues", "use_late", "sleep")}
+    ),
+]
+
+
+def format_of(table: Mapping[str, Any], where: object) -> int:
+    """A table that names none has today's. One from a later release is refused."""
+    found = table.get("format", FORMAT)
+    if type(found) is not int or found < 1:
+        raise InputError(f"{where}: the format should be a whole number from 1, not {found!r}")
+    if found > FORMAT:
+        raise InputError(f"{where}: its format is {found}; upgrade aggsim to read it")
+    return found
+
+
+def is_stale(stored_format: int) -> bool:
+    """Whether results of this format may have errors that have been corrected since."""
+    return stored_format < _CORRECTED_IN
+
+
+def flat(table: Mapping[str, Any], prefix: str = "") -> Table:
+    """A table's values by their dotted keys."""
+    found: Table = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            found |= flat(value, f"{prefix}{key}.")
+        else:
+            found[f"{prefix}{key}"] = value
+    return found
+
+
+# Scenarios, and the parts of them that models and exports keep.
+
+
+def scenario(table: Mapping[str, Any]) -> Table:
+    """With the defaults of its own format spelled out."""
+    upgraded = {**table, "format": FORMAT}
+    if format_of(table, "format") == 1:
+        for key, value in _implied(flat(table), FORMAT_1_DEFAULTS).items():
+            upgraded = _with_default(upgraded, key.split("."), value)
+    return upgraded
+
+
+def model(record: Table) -> Table:
+    """The record in a saved model."""
+    provenance = record["provenance"]
+    sections = {"model": record["model"], "training": provenance["training"]}
+    own = scenario({"format": record["format"], **sections})
+    provenance = provenance | {"training": own["training"]}
+    return record | {"model": own["model"], "provenance": provenance}
+
+
+def briefing(record: Table) -> Table:
+    """An exported node's."""
+    recipe = record["model"]
+    sections = {"model": recipe["settings"], "protocol": record["protocol"]}
+    own = scenario({"format": record["format"], **sections})
+    return record | {"model": recipe | {"settings": own["model"]}, "protocol": own["protocol"]}
+
+
+def _implied(settings: Table, rules: list[Implied]) -> Table:
+    fitting = (rule for rule in rules if rule.applies_to(settings))
+    return {key: value for rule in fitting for key, value in rule.values.items()}
+
+
+def _with_default(table: Any, path: list[str], value: Any) -> Any:
+    if not isinstance(table, dict):  # a mistake, which validation will name
+        return table
+    key, *rest = path
+    if rest:
+        return table | {key: _with_default(table.get(key, {}), rest, value)}
+    return {key: value} | table
+
+
+# Results.
+
+
+def summary(record: Table) -> Table:
+    """Those of 0.1 have accuracies, but no scores."""
+    if "score" in record:
+        return record
+    count, central = record["inferences"], record["central_accuracy"]
+    central_interval = wilson_interval(round(central * count), count)
+    kind = {"name": "accuracy", "higher_is_better": True}
+    return record | {
+        "score": kind | {"value": record["accuracy"], "ci95": record["accuracy_ci95"]},
+        "central_score": kind | {"value": central, "ci95": central_interval},
+    }
+
+
+def trial(record: Table) -> Table:
+    parts = ("test", "validation")
+    return record | {part: summary(record[part]) for part in parts if record.get(part)}
+
+
+def manifest(record: Table) -> Table:
+    """A sweep's. Its scenario keeps the defaults that it had, by naming its format."""
+    if record["format"] > 1:
+        return record
+    points = [
+        point | {"identity": _identity(point["identity"]), "models": _models(point["identity"])}
+        for point in record["points"]
+    ]
+    return record | {"scenario": {"format": 1} | record["scenario"], "points": points}
+
+
+def _identity(settings: Table) -> Table:
+    """All of a point's settings, with those that did not exist when it was stored."""
+    added = _implied(settings, _ADDED_IN_0_2)
+    settings = added | _implied(added | settings, FORMAT_1_DEFAULTS) | settings
+    if settings["model.kind"] == "aggregation":
+        settings["model.stages"] = [{"shared": None} | stage for stage in settings["model.stages"]]
+    return settings
+
+
+def _models(settings: Table) -> Table:
+    """The settings by which format 1 named a point's models."""
+    seen = ["graph.", "task.", "model.", "training."]
+    if through := settings["training.through_network"]:
+        seen += ["protocol.codec", "protocol.fill", "protocol.prune"]
+        if through is True:
+            seen += ["network.loss", "network.from_graph", "network.replay."]
+        if settings["graph.kind"] == "swarm":
+            seen += ["network.latency", "network.jitter", "protocol."]
+    unnamed = _implied(settings, _ADDED_IN_0_2).items()
+    return {
+        key: value
+        for key, value in settings.items()
+        if key.startswith(tuple(seen)) and (key, value) not in unnamed
+    }
+
+
+# What 0.1 did not keep, or got wrong.
+
+
+def whole_folders(folder: Path) -> list[list[Path]]:
+    """The files that 0.1 digested for a data folder, without and with the hidden ones."""
+    files = sorted(file for file in folder.rglob("*") if file.is_file())
+    shown = [f for f in files if not any(part[0] == "." for part in f.relative_to(folder).parts)]
+    return [shown, files]
+
+
+def communities(digest: str, adjacency: Sparse, count: int) -> Ints | None:
+    """Those that a model of 0.1 learned, which kept only their digest. None if none has it."""
+    return next((own for own in groupings(adjacency, count) if digest_of(own) == digest), None)
+
+
+def notes_on_standardizing(center: Floats, scale: Floats) -> list[str]:
+    """0.1 weakened some of a register's entries, by a floor that followed the largest node's."""
+    floor = 1e-3 * np.hypot(center, scale).max(axis=0)
+    if not (np.isfinite(floor) & np.isclose(scale, floor, rtol=1e-5, atol=0)).any():
+        return []
+    return [
+        "This model is from aggsim 0.1, whose standardizing weakened some of its inputs; train it "
+        "again, or sweep into a new folder."
+    ]

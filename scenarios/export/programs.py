@@ -5,7 +5,6 @@ those of the others. So there is no second definition of any model.
 """
 
 from collections.abc import Mapping
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -30,7 +29,7 @@ from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.setup.part import Part, Plain
 from aggsim.agents.setup.weights import LinkWeights
 from aggsim.agents.training.fitting import seeded_torch
-from aggsim.simulator.base.arrays import Ints
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import DamagedError
 
 _LINKS = "senders", "receivers", "weights", "diagonal"
@@ -82,7 +81,7 @@ def program_of(
         place, selected = _own_row(part, sizes.nodes), _any_selection(node, recipe)
     with seeded_torch(part.seed):
         if isinstance(settings, LocalSettings):
-            local: Any = unbuilt(settings, None, partial(_blank, sizes.nodes, *apart(graph)))
+            local: Any = unbuilt(settings, None, _Blank(sizes.nodes, graph))
             probe = np.ones((1, sizes.nodes, sizes.features))
             gnn: Gnn = LocalGnn(settings, selected, sizes, local, place, probe)
             if "edge_index" in graph:
@@ -121,14 +120,20 @@ def _any_selection(node: int, recipe: Recipe) -> list[int]:
     return selected
 
 
-def _blank(
-    nodes: int, by_edge: Named, by_node: Named, senders: Ints, receivers: Ints
-) -> tuple[Named, Named]:
-    """Attributes of the right shapes, on which a PyG module can be built."""
-    return (
-        {name: t.new_zeros(len(senders), *t.shape[1:]) for name, t in by_edge.items()},
-        {name: t.new_zeros(nodes, *t.shape[1:]) for name, t in by_node.items()},
-    )
+class _Blank:
+    """Attributes of the shapes that an exported star has, on which a PyG module can be built."""
+
+    def __init__(self, nodes: int, star: Mapping[str, Tensor]) -> None:
+        self._nodes, self._star = nodes, star
+        self.is_weighted = bool(star.get("weighted", False))
+        self.edges: tuple[Ints, Floats] | None = None
+
+    def of(self, senders: Ints, receivers: Ints) -> tuple[Named, Named]:
+        by_edge, by_node = apart(self._star)
+        return (
+            {name: t.new_zeros(len(senders), *t.shape[1:]) for name, t in by_edge.items()},
+            {name: t.new_zeros(self._nodes, *t.shape[1:]) for name, t in by_node.items()},
+        )
 
 
 def _fill(places: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) -> None:

@@ -86,7 +86,7 @@ class Experiment:
             if traced.remembers:
                 check_in_order(scenario, problem)
             if not is_trained:
-                traced.check_local(problem.probes)
+                traced.check(problem.probes)
             phases = traced.phases
         else:
             phases = model.phases(selected, sizes)
@@ -179,7 +179,7 @@ def _local_gnn(
             problem.task.sizes,
             model,
             Place.whole(weights),
-            problem.probes[1:],
+            problem.probes[1:2],
         )
 
 

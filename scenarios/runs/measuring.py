@@ -120,12 +120,15 @@ def measure(
                 advance()
         # On the whole graph, a local model proves nothing about locality. So it is always audited.
         if batched and (engine == "auto" or isinstance(gnn, LocalGnn)):
-            audits = min(audits, 1) if isinstance(gnn, LocalGnn) else audits
+            if isinstance(gnn, LocalGnn) and not gnn.remembers:
+                audits = min(audits, 1)
             _audit(experiment, agents, samples, outcomes, first_number, audits)
     except (InputError, RuntimeError):
         _suspect(gnn, samples, len(outcomes) % len(samples))
         raise
     central = experiment.central(gnn).all_logits(samples)
+    if isinstance(gnn, LocalGnn) and gnn.is_users:
+        central = gnn.own_outputs(samples, central)
     outputs = _outputs(outcomes, central)
     if deployment.stack.codec in (CODECS["float32"], CODECS["float64"]):
         whole = [
@@ -159,7 +162,8 @@ def measure(
 def _suspect(gnn: Gnn, samples: Samples, index: int) -> None:
     """Something is amiss. A model that is not local at only some nodes would explain it."""
     if isinstance(gnn, LocalGnn):
-        gnn.check_local(samples.signals(np.array([index])), everywhere=True)
+        ticks = np.arange(0 if gnn.remembers else index, index + 1)
+        gnn.check_local(samples.signals(ticks), on_all=True)
 
 
 def _in_flight(

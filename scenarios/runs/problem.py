@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ import numpy as np
 from aggsim.scenarios.config.scenario import Scenario, Table, TaskSettings, section
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.moving import Swarm
-from aggsim.scenarios.graphs.pyg_data import is_data, other_tensors
+from aggsim.scenarios.graphs.pyg_data import DataTensors, is_data
 from aggsim.scenarios.graphs.settings import PythonGraph
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
 from aggsim.scenarios.tasks.control import ControlKeys, Mission
@@ -21,7 +20,7 @@ from aggsim.scenarios.tasks.nodes import NodesTask
 from aggsim.scenarios.tasks.overlap import fingerprints
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
 from aggsim.scenarios.tasks.task import Task
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 
 if TYPE_CHECKING:
@@ -98,7 +97,7 @@ class Problem:
     task: Task | Mission
     # For a PyG model: a trained module, and the other tensors of a Data.
     gnn: Any = None
-    attributes: Callable[[Ints, Ints], Any] | None = None
+    attributes: DataTensors | None = None
 
     @classmethod
     def of(cls, scenario: Scenario, supplied: Supplied) -> "Problem":
@@ -131,7 +130,9 @@ class Problem:
                 built = task.adopt(graph, supplied.graph, supplied.gnn is not None)
             else:
                 built = supplied.task(task, graph, seed) if own else task.build(graph, seed)
-        problem = cls(graph, built, supplied.gnn, other_tensors(supplied.graph, graph))
+        problem = cls(graph, built, supplied.gnn)
+        if isinstance(source, PythonGraph) and is_data(supplied.graph):
+            problem = replace(problem, attributes=DataTensors(supplied.graph, graph, source))
         return problem.with_task(built, task.period)
 
     def with_task(self, task: Task, period_s: float | None) -> "Problem":
@@ -150,11 +151,11 @@ class Problem:
 
     @property
     def probes(self) -> Floats:
-        """[2, nodes, features], to try a model on: a real sample, and one without its zeros."""
+        """[3, nodes, features], to try a model on: a real sample, and two without their zeros."""
         assert isinstance(self.task, Task)
-        real = self.task.train.signals(np.zeros(1, np.int64))
-        noise = np.random.default_rng(0).random(real.shape) * (real.std() or 1) / 2
-        return np.concatenate([real, real + noise])
+        real = self.task.train.signals(np.array([0, 0, len(self.task.train) - 1]))
+        noise = np.random.default_rng(0).random(real[1:].shape) * (real[0].std() or 1) / 2
+        return np.concatenate([real[:1], real[1:] + noise])
 
     @property
     def labels_digest(self) -> str:

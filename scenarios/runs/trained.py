@@ -74,7 +74,7 @@ class Trained:
                     after_epoch,
                 )
         if isinstance(model, LocalGnn) and history:  # a global branch may have begun at zero
-            model.check_local(problem.probes)
+            model.check(problem.probes)
         provenance = Provenance(
             graph=problem.graph_digest,
             data=problem.data_digest,
@@ -95,7 +95,7 @@ class Trained:
         with seeded_torch(0):
             model = stored.into(experiment.untrained(cnn), problem.has_nodes_of(stored))
         if isinstance(model, LocalGnn):
-            model.check_local(problem.probes)
+            model.check(problem.probes)
         return cls(model, provenance, cnn)
 
     def stored(self) -> Stored:

@@ -2,13 +2,22 @@
 
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from aggsim.agents.fabric import at_once
 from aggsim.agents.models.gnn import Gnn, under
+from aggsim.agents.models.local.checks import (
+    check_faithful,
+    check_same,
+    mixes_samples,
+    outputs_of,
+)
+from aggsim.agents.models.local.kinds import MODELS
 from aggsim.agents.models.local.locality import check_local
 from aggsim.agents.models.local.model import Model
 from aggsim.agents.models.local.neighborhood import Script
@@ -16,6 +25,7 @@ from aggsim.agents.models.local.place import Place
 from aggsim.agents.models.local.program import LocalProgram, Tracing
 from aggsim.agents.models.settings import LocalSettings
 from aggsim.agents.models.sizes import Sizes
+from aggsim.agents.samples import Samples
 from aggsim.agents.setup.phases import Phase
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import USER_ERRORS, InputError
@@ -46,16 +56,16 @@ class LocalGnn(Gnn):
         count = sizes.nodes if settings.nodes == "all" else settings.nodes
         has_head = not sizes.everywhere and count > 1
         width = settings.width if has_head else sizes.outputs
-        model._aggsim_place, model._aggsim_own = place, {}
         origins = [] if sizes.everywhere else [*selected[:count]]
-        # With no origins yet, a model that pools for itself shows.
-        first = LocalProgram(
-            model, place, Script(None, [*selected], 0.0), nn.Identity(), None, nn.Identity()
-        )
         try:
-            model.build(sizes.features, width)
+            model._aggsim_build(place, sizes.features, width)
+            model.double().eval()
+            # A lazy layer makes its weights in the first run. Any other model stays as it was.
+            tried = model if any(map(is_lazy, model.parameters())) else model._aggsim_copy()
+            # With no origins yet, a model that pools for itself shows.
+            script = Script(None, [*selected], 0.0)
+            first = LocalProgram(tried, place, script, nn.Identity(), None, nn.Identity())
             with torch.no_grad():
-                model.double().eval()
                 found = at_once(first.run(traced := Tracing(), signal.copy()))
         except USER_ERRORS as error:
             raise _explained(error) from error
@@ -87,14 +97,32 @@ class LocalGnn(Gnn):
         self.requires_grad_(False).eval()
 
     def program(self, node: int | None = None) -> LocalProgram:
-        model, place = self.local, self.place
-        if node is not None:
-            model, place = model._aggsim_part(node), place.of_node(node)
-        script = Script(self._widths, self._origins, self.mean_features.numpy())
+        if node is None:
+            return self._program(self.local, self.place)
+        # Our own kinds keep nothing on `self`, and a copy for each node takes time and memory.
+        own = self.local._aggsim_on(node) if self.is_users else self.local._aggsim_part(node)
+        return self._program(own, self.place.of_node(node))
+
+    def _program(self, model: Model, place: Place) -> LocalProgram:
+        script = Script(self._widths, self._origins, self.mean_features.numpy(), self.pools)
         moments = (self.center, self.scale) if self.settings.standardize else None
         standardize = partial(_standardized, moments, self._dtype)
         decide = None if self.sizes.everywhere else partial(_decided, self.head)
-        return LocalProgram(model, place, script, standardize, decide, self.in_units(lambda y: y))
+        in_units = self.in_units(lambda y: y)
+        return LocalProgram(model, place, script, standardize, decide, in_units)
+
+    def _plain(self) -> LocalProgram:
+        program = self._program(self.local._aggsim_plain(), self.place)
+        # Left to itself, a PyG module takes no rounds.
+        return replace(program, script=program.script._replace(widths=None))
+
+    def _whole(self) -> LocalProgram:
+        return self._program(self.local._aggsim_copy(), self.place)
+
+    @property
+    def is_users(self) -> bool:
+        """Whether the model is code from outside aggsim."""
+        return type(self.local) not in MODELS.values()
 
     def held_by(self, node: int) -> dict[str, Tensor]:
         held = under("local", self.local._aggsim_part(node).state_dict())
@@ -108,9 +136,28 @@ class LocalGnn(Gnn):
     def is_shared(self) -> bool:
         return self.head is None and not self.own_weights
 
-    def check_local(self, signals: Floats, everywhere: bool = False) -> None:
-        for signal in signals:
-            check_local(self.program, signal[None], everywhere)
+    def check(self, ticks: Floats) -> None:
+        """Refuse it unless nodes give the outputs of its own code, on these samples in a row."""
+        try:
+            check_faithful(self._plain, self._whole, ticks)
+            self.check_local(ticks, on_all=False)
+            if mixes_samples(self._whole, ticks):
+                self.check_local(ticks, on_all=True)  # in PyG, mixing nodes mixes samples too
+                raise InputError(
+                    "model: it mixes the samples of a batch, so one sample's output depends on "
+                    "others, which may be later ticks. A node has one sample at a time"
+                )
+        except USER_ERRORS as error:
+            raise _explained(error) from error
+
+    def check_local(self, ticks: Floats, on_all: bool) -> None:
+        check_local(self._whole, self.program, ticks, on_all)
+
+    def own_outputs(self, samples: Samples, central: Floats) -> Floats:
+        """Those of its own code, one sample after another. They must be the `central` ones."""
+        outputs = outputs_of(self._plain(), (signal[None] for signal in samples))[:, 0]
+        check_same(torch.from_numpy(central), outputs)
+        return outputs.double().numpy()
 
     @property
     def own_weights(self) -> dict[str, str]:

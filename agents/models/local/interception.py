@@ -38,12 +38,18 @@ def intercepted(module: nn.Module, view: Whole | Star, ask: Ask) -> Iterator[Non
         stack.enter_context(_replaced(glob, scatter=partial(_pool, view, ask)))
         for name, layer in module.named_modules():
             if isinstance(layer, MessagePassing):
+                own = {"message": layer.propagate, "edge_update": layer.edge_updater}
                 propagate = partial(
                     _named,
                     f"{name or 'the model'} ({type(layer).__name__})",
-                    _Round(layer, view, ask),
+                    _Round(layer, own, view, ask),
                 )
-                stack.enter_context(_replaced(layer, propagate=propagate, edge_updater=_put_off))
+                # Taking the features in parts only saves memory, and one message has them all.
+                members = {"edge_updater": _put_off, "_decomposed_layers": 1}
+                stack.enter_context(_replaced(layer, propagate=propagate, **members))
+                if (aggregator := layer.aggr_module) is not None:
+                    forward = partial(_aggregated, aggregator.forward)
+                    stack.enter_context(_replaced(aggregator, forward=forward))
         yield
 
 
@@ -74,16 +80,39 @@ def _named(name: str, propagate: Callable[..., Any], *args: Any, **arguments: An
         raise
 
 
+def _aggregated(forward: Callable[..., Tensor], x: Tensor, **given: Any) -> Tensor:
+    """PyG's median fails if the first row gets no message, or all rows together get only one.
+
+    Both happen on a node, so a spare row with two messages then goes in front, and is cut off.
+    """
+    index, rows, dim = given.get("index"), given.get("dim_size"), given["dim"]
+    if index is None or rows is None or (len(index) > 1 and not index.all()):
+        return forward(x, **given)
+    spare = {"index": torch.cat([index.new_zeros(2), index + 1]), "ptr": None, "dim_size": rows + 1}
+    filler = x.sum(dim, keepdim=True)
+    return forward(torch.cat([filler, filler, x], dim), **given | spare).narrow(dim, 1, rows)
+
+
 def _pool(
-    view: Whole | Star, ask: Ask, x: Tensor, *_: object, reduce: str, **more: object
+    view: Whole | Star, ask: Ask, x: Tensor, index: Tensor, *, reduce: str, **more: object
 ) -> Tensor:
     """`global_mean_pool` and its kin are the readout."""
+    groups = view.own(index)
+    if (groups != groups[:, :1]).any():
+        raise InputError(
+            "model: it pools groups of nodes, such as rooms or clusters, and the readout can only "
+            "pool all nodes of the graph. Call global_mean_pool or its kin with batch"
+        )
     return _POOLS[reduce](ask("_read_out", view.own(x)), dim=1)
 
 
 @dataclass(frozen=True)
 class _Round:
+    """What takes the place of one layer's `propagate`."""
+
     layer: Any
+    # The layer's own `propagate` and `edge_updater`, by the method that each of them calls.
+    callers: Mapping[str, Callable[..., Any]]
     view: Whole | Star
     ask: Ask
 
@@ -128,7 +157,9 @@ class _Round:
 
     def _from_neighbors(self, method: str, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
         """By the method's name for each."""
-        side, found = int(self.layer.flow != "source_to_target"), {}
+        # Of a pair, the code that PyG generates for a class takes the first whatever the flow.
+        is_generated = self.callers[method].__module__.endswith(("_propagate", "_edge_updater"))
+        side, found = int(self.layer.flow != "source_to_target" and not is_generated), {}
         names = _names(self.layer, method)
         for name in names + _names(self.layer, "aggregate") * (method == "message"):
             value = arguments.get(name[:-2]) if name.endswith("_j") else None
@@ -158,9 +189,8 @@ class _Round:
         travelers = self._from_neighbors(method, arguments) if on_edges else {}
         came = {name: on_edges[id(value)] for name, value in travelers.items() if name in names}
         original = getattr(layer, method)
-        entry = MessagePassing.propagate if method == "message" else MessagePassing.edge_updater
         with _replaced(layer, **{method: lambda **given: original(**given | came)}):
-            return entry(layer, edge_index, size, **{**arguments, **cut, **updates})
+            return self.callers[method](edge_index, size=size, **{**arguments, **cut, **updates})
 
 
 def _names(layer: nn.Module, method: str) -> tuple[str, ...]:

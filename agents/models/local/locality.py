@@ -1,15 +1,17 @@
 """Refusing a model that is not local: alone, with just its messages, a node must get the same."""
 
-from collections.abc import Callable, Iterator
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from aggsim.agents.fabric import Passed, StandIn, at_once
+from aggsim.agents.models.local.checks import Fresh, same
 from aggsim.agents.models.local.program import LocalProgram, Tracing
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import USER_ERRORS, InputError
@@ -17,6 +19,8 @@ from aggsim.simulator.base.errors import USER_ERRORS, InputError
 # It tries so many nodes: those with the fewest and most neighbors, and others in between.
 _MOST_NODES = 40
 
+# Each call gives a new program for one node.
+_OnNode = Callable[[int], LocalProgram]
 # By layer and how often it was called before: its first input and its output.
 _Calls = dict[tuple[str, int], tuple[Any, Any]]
 
@@ -25,67 +29,107 @@ class _Differs(BaseException):
     pass
 
 
-class _Alone(Tracing):
-    """One node, which is given the messages of a central run."""
+class _Tick(NamedTuple):
+    """What the whole graph did in one tick, which each node must repeat."""
 
-    def __init__(self, central: Tracing, node: int, senders: Tensor, origin: int | None) -> None:
-        self._central, self._node, self._senders, self._origin = central, node, senders, origin
+    whole: LocalProgram
+    signal: Floats
+    traced: Tracing
+    outputs: Tensor
+
+    @classmethod
+    def of(cls, whole: LocalProgram, signal: Floats) -> "_Tick":
+        traced = Tracing()
+        return cls(whole, signal, traced, at_once(whole.run(traced, signal)))
+
+    async def repeat(self, node: int, program: LocalProgram) -> None:
+        """Raises `_Differs` unless the node sends, puts out and remembers the same."""
+        outputs = await program.run(_Alone(self, node), self.signal[:, [node]])
+        if outputs is not None:
+            _compare(outputs, self._own(self.outputs, node))
+        for name, remembered in self.whole.memory.items():
+            _compare(program.memory[name], self._own(remembered, node))
+
+    def _own(self, values: Tensor, node: int) -> Tensor:
+        is_by_node = values.ndim >= 3 and values.shape[1] == self.signal.shape[1]
+        return values[:, [node]] if is_by_node else values
+
+
+class _Alone(Tracing):
+    """The fabric of one node, which is given the messages of a central run."""
+
+    def __init__(self, tick: _Tick, node: int) -> None:
+        place = tick.whole.place
+        self._central, self._node = tick.traced, node
+        self._senders = place.ends[0][place.links_into(node)]
+        self._origins = tick.whole.script.origins
 
     async def pass_on(self, phase: int, x: Tensor) -> Passed:
-        _compare(x[:, 0], (sent := self._central.sent[phase])[:, self._node])
+        sent = self._central.sent[phase]
+        _compare(x[:, 0], sent[:, self._node])
+        await asyncio.sleep(0)  # the other nodes take their turn, as on the network
         return Passed(sent[:, self._senders])
 
     async def read_out(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor | None:
-        if (read := self._central.read) is not None and self._origin is not None:
-            _compare(x[:, 0], read[:, self._origin])
-        return read if self._origin == 0 else None
+        if (read := self._central.read) is None or self._node not in self._origins:
+            return None
+        rank = self._origins.index(self._node)
+        _compare(x[:, 0], read[:, rank])
+        return read if rank == 0 else None
 
 
 @torch.no_grad()
-def check_local(
-    program_for: Callable[[int | None], LocalProgram], signal: Floats, on_all: bool
-) -> None:
-    """`signal` is one sample, [1, nodes, features]. It tries some nodes, or else all."""
-    whole, central = program_for(None), Tracing()
-    expected, place = at_once(whole.run(central, signal)), whole.place
-    if not expected.isfinite().all():
-        raise InputError("model: its outputs are not finite, even when it is run centrally")
-    if not _same(at_once(program_for(None).run(Tracing(), signal)), expected):
-        raise InputError("model: it is random even in eval mode, as dropout is without training=")
-    order = np.argsort(np.diff(place.starts), kind="stable")
+def check_local(on_whole: Fresh, program_for: _OnNode, ticks: Floats, on_all: bool) -> None:
+    """On some nodes, or else on all, through the `ticks` [ticks, nodes, features] in a row."""
+    whole = on_whole()
+    order = np.argsort(np.diff(whole.place.starts), kind="stable")
     count = len(order) if on_all else _MOST_NODES
     some = order[np.linspace(0, len(order) - 1, count).round().astype(int)].tolist()
-    origins = {node: rank for rank, node in enumerate(whole.script.origins)}
+    nodes = dict.fromkeys([*some, *whole.script.origins[:1]])
+    programs = {node: program_for(node) for node in nodes}
+    for number, signal in enumerate(ticks):
+        tick = _Tick.of(whole, signal[None])
+        running = {node: tick.repeat(node, program) for node, program in programs.items()}
+        if failure := _first_failure(running):
+            node, _ = failure
+            raise _diagnosis(on_whole(), program_for(node), node, ticks[: number + 1])
 
-    def alone(node: int) -> None:
-        senders = place.ends[0][place.links_into(node)]
-        fabric = _Alone(central, node, senders, origins.get(node))
-        if (own := at_once(program_for(node).run(fabric, signal[:, [node]]))) is not None:
-            _compare(own, expected[:, [node]] if expected.ndim == 3 else expected)
 
-    for node in dict.fromkeys([*some, *whole.script.origins[:1]]):
-        try:
-            alone(node)
-        except (_Differs, *USER_ERRORS) as error:
-            with _watched(whole.model) as everywhere:
-                at_once(program_for(None).run(Tracing(), signal))
-            with _watched(whole.model) as here, ExitStack() as stack:
-                stack.push(lambda *_: True)  # it fails again, and this time is watched
-                alone(node)
-            raise _refusal(error, _culprit(everywhere, here, node, signal.shape[1])) from None
+def _first_failure(
+    running: dict[int, Coroutine[Any, Any, None]],
+) -> tuple[int, BaseException] | None:
+    """Run the nodes in step, a round at a time. Returns the first that fails, and how."""
+    while running:
+        for node, routine in [*running.items()]:
+            try:
+                routine.send(None)
+            except StopIteration:
+                del running[node]
+            except (_Differs, *USER_ERRORS) as error:
+                for other in running.values():
+                    other.close()
+                return node, error
+    return None
+
+
+def _diagnosis(whole: LocalProgram, program: LocalProgram, node: int, ticks: Floats) -> InputError:
+    """Run a node that has failed again, with no other node beside it, and watch its layers."""
+    for signal in ticks:
+        with _watched(whole.model) as everywhere:
+            tick = _Tick.of(whole, signal[None])
+        with _watched(program.model) as here:
+            failure = _first_failure({node: tick.repeat(node, program)})
+        if failure:
+            return _refusal(failure[1], _culprit(everywhere, here, node, len(signal)))
+    return InputError(
+        "model: it is not local. A node's result changes when other nodes run beside it, so they "
+        "share state, as in a class attribute or a global. Keep that on self or in a local variable"
+    )
 
 
 def _compare(own: Tensor, expected: Tensor) -> None:
-    if not _same(own, expected):
+    if not same(own, expected):
         raise _Differs
-
-
-def _same(own: Tensor, expected: Tensor) -> bool:
-    if own.shape != expected.shape or not own.numel():
-        return own.shape == expected.shape
-    return bool(
-        (own.double() - expected).abs().max() <= 1e-9 * max(1.0, expected.abs().max().item())
-    )
 
 
 @contextmanager
@@ -122,7 +166,7 @@ def _culprit(everywhere: _Calls, here: _Calls, node: int, nodes: int) -> str | N
         return (
             own.ndim == central.ndim
             and own.numel() > 0
-            and not _same(own.select(axis, 0), central.select(axis, node))
+            and not same(own.select(axis, 0), central.select(axis, node))
         )
 
     for call, (given, made) in everywhere.items():

@@ -68,11 +68,14 @@ class Messages:
 
     def median(self) -> Tensor:
         """The same for the median. Of two values in the middle, it is the lower."""
-        place, (samples, nodes, width) = self._place, self._own.shape
-        ranks = torch.tensor(np.arange(len(place.weights)) - place.starts[place.receivers])
-        table = self._own.new_full((samples, nodes, np.diff(place.starts).max(), width), torch.nan)
-        table[:, self._receivers, ranks] = self.rows.where(self.present[..., None], torch.nan)
-        return torch.cat([self._own[:, :, None], table], dim=2).nanmedian(dim=2).values
+        samples, _, width = self._own.shape
+        rows = self.rows.where(self.present[..., None], torch.nan)
+        padded = torch.cat([rows, rows.new_full((samples, 1, width), torch.nan)], dim=1)
+        medians = torch.empty_like(self._own)
+        for nodes, links in self._place.by_degree:
+            table = torch.cat([self._own[:, nodes, None], padded[:, links]], dim=2)
+            medians[:, nodes] = table.nanmedian(dim=2).values
+        return medians
 
     def shifted(self) -> Tensor:
         """S times what the nodes sent."""

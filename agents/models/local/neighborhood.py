@@ -20,6 +20,8 @@ class Script(NamedTuple):
     # The nodes whose values go to the sink, and what stands in for those that do not come.
     origins: Sequence[int]
     stand_in: StandIn
+    # Whether the model pools over the nodes itself, so that its output is the answer.
+    pools: bool = False
 
 
 class Neighborhood:

@@ -42,6 +42,21 @@ class Place:
         return np.searchsorted(self.receivers, np.arange(len(self.diagonal) + 1))
 
     @cached_property
+    def by_degree(self) -> list[tuple[Tensor, Tensor]]:
+        """Groups of nodes, each with a table [nodes, degree] of their links that -1 fills up.
+
+        A group's degrees are within a factor of two, so a hub does not widen every node's row.
+        """
+        degrees, groups = np.diff(self.starts), []
+        octaves = np.frexp(degrees)[1]
+        for octave in np.unique(octaves):
+            nodes = np.flatnonzero(octaves == octave)
+            ranks = np.arange(degrees[nodes].max())
+            links = np.where(ranks < degrees[nodes, None], self.starts[nodes, None] + ranks, -1)
+            groups.append((torch.tensor(nodes), torch.tensor(links)))
+        return groups
+
+    @cached_property
     def ends(self) -> tuple[Tensor, Tensor]:
         return torch.tensor(self.senders), torch.tensor(self.receivers)
 

@@ -32,7 +32,7 @@ class LocalProgram:
         y: Tensor | None = await self.model.run(
             around, self.standardize(torch.from_numpy(np.require(x, requirements="W")))
         )
-        if not around._has_read_out:
+        if not (self.script.pools or around._has_read_out):
             if not (isinstance(y, Tensor) and y.ndim == 3 and y.shape[:2] == x.shape[:2]):
                 found = [*y.shape] if isinstance(y, Tensor) else y
                 raise InputError(f"model: it should put out a row for each node, not {found!r:.80}")

@@ -19,9 +19,9 @@ from torch_geometric.data import Data
 from aggsim.agents.fabric import at_once
 from aggsim.agents.models.gnn import under
 from aggsim.agents.models.local.interception import Ask, intercepted
-from aggsim.agents.models.local.model import Model
+from aggsim.agents.models.local.model import Model, deep_copy
 from aggsim.agents.models.local.neighborhood import Neighborhood
-from aggsim.agents.models.local.views import Attributes, Shown, Star, Told, Whole, apart
+from aggsim.agents.models.local.views import Attributes, Plain, Shown, Star, Told, Whole, apart
 from aggsim.simulator.base.errors import InputError
 
 # What constructors call the numbers of features and of outputs.
@@ -52,7 +52,21 @@ class Pyg(Model):
             source = source(
                 **{n: size for n, size in sizes.items() if n in names} | dict(arguments)
             )
-        self.module, self._whole = private_copy(source), Whole(self._aggsim_place, attributes)
+        self.module, self._whole = _private_copy(source), Whole(self._aggsim_place, attributes)
+
+    def _aggsim_copy(self) -> Self:
+        own = copy.copy(self)
+        own._modules = {"module": deep_copy(self.module, self.module.parameters())}
+        return own
+
+    def _aggsim_plain(self) -> Self:
+        plain = self._aggsim_copy()
+        plain._view = Plain(self._whole.place, self._whole.attributes)
+        return plain
+
+    def _aggsim_on(self, node: int) -> Self:
+        """Nodes can share the module, as `forward` never waits while another node runs."""
+        return self._aggsim_part(node)
 
     def _aggsim_part(self, node: int) -> Self:
         part = copy.copy(self)
@@ -76,6 +90,10 @@ class Pyg(Model):
         return self._whole if self._node is None else self._whole.star(self._node)
 
     async def run(self, fabric: Neighborhood, x: Tensor) -> Any:
+        if isinstance(self._view, Plain):
+            with _default_dtype(x.dtype):
+                out = self._call(x)
+            return out.reshape(1, -1) if fabric._script.pools else out.reshape(1, len(out), -1)
         if self._node is None:
             return self._forward(x, lambda name, own: at_once(getattr(fabric, name)(own)))
         answers: list[Any] = []
@@ -162,11 +180,9 @@ class Pyg(Model):
         return out
 
 
-def private_copy(module: nn.Module) -> nn.Module:
+def _private_copy(module: nn.Module) -> nn.Module:
     """On the CPU, and with nothing cached from another graph."""
-    kept = (value for part in module.modules() for value in vars(part).values())
-    # What a forward pass left behind may be part of an autograd graph, which cannot be copied.
-    own = copy.deepcopy(module, {id(t): t.detach().clone() for t in kept if isinstance(t, Tensor)})
+    own = deep_copy(module)
     for part in own.modules():
         for name in vars(part):
             if name == "cached" or name.startswith("_cached"):

@@ -1,21 +1,32 @@
 """The graph that a PyG module is shown: the whole one for each sample, or one node's star."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array, diags_array
 from torch import Tensor
 
 from aggsim.agents.models.local.place import Place
-from aggsim.simulator.base.arrays import Ints
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 
 Named = dict[str, Tensor]
-# From senders and receivers to a Data's other tensors: for those edges, and for the nodes.
-Attributes = Callable[[Ints, Ints], tuple[Named, Named]]
+
+
+class Attributes(Protocol):
+    """What a PyG `Data` has beside `x` and its links."""
+
+    # Whether it has edge weights, even if all of them are 1.
+    is_weighted: bool
+    # Its `edge_index` and weights, in its own order. None if the graph has other nodes.
+    edges: tuple[Ints, Floats] | None
+
+    def of(self, senders: Ints, receivers: Ints) -> tuple[Named, Named]:
+        """Its other tensors: for those edges, and for the nodes."""
 
 
 class Shown(NamedTuple):
@@ -37,12 +48,16 @@ class Whole:
     def one(self) -> Shown:
         place, loops = self.place, np.flatnonzero(self.place.diagonal)
         ends = np.concatenate([[place.senders, place.receivers], [loops, loops]], axis=1)
-        weights = torch.tensor(np.concatenate([place.weights, place.diagonal[loops]]))
-        by_edge, by_node = self.attributes(*ends) if self.attributes else ({}, {})
-        return Shown(torch.tensor(ends), by_edge | {"edge_weight": weights}, by_node)
+        return self._on(ends, np.concatenate([place.weights, place.diagonal[loops]]))
+
+    def _on(self, ends: Ints, weights: Floats) -> Shown:
+        by_edge, by_node = self.attributes.of(*ends) if self.attributes else ({}, {})
+        return Shown(torch.tensor(ends), by_edge | {"edge_weight": torch.tensor(weights)}, by_node)
 
     @cached_property
     def is_weighted(self) -> bool:
+        if self.attributes is not None and self.attributes.is_weighted:
+            return True
         return bool((self.one.by_edge["edge_weight"] != 1).any())
 
     def shown(self, samples: int) -> Shown:
@@ -94,7 +109,7 @@ class Whole:
         by_node = {name: values[[node] * (ghost + 1)] for name, values in self.one.by_node.items()}
         for values in by_edge.values():  # one number for each edge may be what makes up a degree
             if values.is_floating_point() and values.numel() > len(values):
-                values[table[1] != 0] = torch.nan
+                values[(table[:2] != 0).all(dim=0)] = torch.nan
         for values in by_node.values():
             values[1:] = torch.nan if values.is_floating_point() else 0
         return Star(ghost + 1, Shown(table[:2].contiguous(), by_edge, by_node))
@@ -107,6 +122,23 @@ class Whole:
             for edge, node in enumerate(ends):
                 by_node[node].append(edge)
         return lists
+
+
+class Plain(Whole):
+    """The graph of one sample, as the user would pass it to the module."""
+
+    @cached_property
+    def as_given(self) -> Shown:
+        """The Data's own edges in their own order, unless the scenario has changed the graph."""
+        if self.attributes is None or self.attributes.edges is None:
+            return self.one
+        (senders, receivers), weights = self.attributes.edges
+        shift = self.place.matrix + diags_array(self.place.diagonal)
+        is_changed = (shift - csr_array((weights, (receivers, senders)), shift.shape)).nnz
+        return self.one if is_changed else self._on(*self.attributes.edges)
+
+    def shown(self, samples: int) -> Shown:
+        return _repeated(self.as_given, self.as_given.edge_index.clone(), 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -204,3 +204,8 @@ def test_a_model_of_ones_own_must_be_local():
 
     with pytest.raises(aggsim.InputError, match=r"not local.*the code before the layer last"):
         aggsim.run("field", {"graph.nodes": 12, "model": {"kind": Centered}})
+
+
+def test_the_medians_tables_grow_with_the_links_and_not_with_a_hubs_degree():
+    place = stream_rig(nx.star_graph(300), {"kind": "filter", "activation": "median"}).model.place
+    assert sum(links.numel() for _, links in place.by_degree) == 600

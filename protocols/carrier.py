@@ -66,7 +66,8 @@ class Carrier:
 
     async def _rest_at_last(self, after_s: float) -> None:
         node, ticks = self._node, self._node.plan.ticks
-        if after_s < (ticks.period_s if ticks else float("inf")):
+        # A lone inference ends with its last message, and this timer must not keep it going.
+        if ticks and after_s < ticks.period_s:
             await node.sleep(after_s)
             node.radio_off()
 

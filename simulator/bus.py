@@ -175,7 +175,8 @@ class Bus:
             if self._deaf is self.off:
                 self.leave_fast_path(None)
             self.off ^= {node}
-            self.note_activity()
+            if on:  # falling asleep must not lengthen an inference, for which the others would pay
+                self.note_activity()
             self.medium.switch(node)
 
     def count(self, name: str, amount: float = 1) -> None:

@@ -14,7 +14,10 @@ from aggsim.simulator.topology import Topology
 
 
 class Network:
-    """`link_values` and `trace` are what the graph says of its own links, in topology order."""
+    """`link_values` and `trace` are what the graph says of its own links, in topology order.
+
+    The `seed` is that of the inferences, which also draws the shadowing.
+    """
 
     def __init__(
         self,
@@ -24,11 +27,13 @@ class Network:
         trace: DeliveryTrace | None = None,
         roles: dict[str, int] | None = None,
         meters: Floats | None = None,
+        seed: int = 0,
     ) -> None:
         self.topology = topology
         self.settings = settings
         self.meters = meters
         self.links = LinkModel(settings, topology, link_values or {}, trace)
+        self.damage = settings.damage(topology, meters, seed)
         self.faults = FaultModel(settings.faults, topology, roles or {})
 
     @cached_property

@@ -120,4 +120,4 @@ def routes_for(
             )
     one_way_will_do = protocol.acknowledges == "nothing" and not and_back
     usable = topology if one_way_will_do else topology.only(topology.reverse >= 0)
-    return Routes(usable, sinks, network.links.mean_loss)
+    return Routes(usable, sinks, network.settings.frame_loss(network))

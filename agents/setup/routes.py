@@ -20,6 +20,11 @@ def hops_to(wiring: Wiring, targets: Sequence[int], costs: Floats | None = None)
     return dijkstra(backward, indices=list(targets), min_only=True)
 
 
+def _transmissions(loss: Floats) -> Floats:
+    """How many are to be expected until one gets through."""
+    return 1 / np.maximum(1 - loss, _LEAST_DELIVERY)
+
+
 class Routes:
     """Each node's `next_hop` (or -1) and `distance` in hops (or infinity) on its way to a sink.
 
@@ -29,13 +34,14 @@ class Routes:
 
     def __init__(self, wiring: Wiring, sinks: Sequence[int], loss: Floats) -> None:
         senders, receivers = wiring.senders, wiring.receivers
-        costs = 1 / np.maximum(1 - loss[wiring.links], _LEAST_DELIVERY)
+        costs = _transmissions(loss[wiring.links])
         total = hops_to(wiring, sinks, costs)
         best = total[receivers] + costs <= total[senders] * (1 + 1e-12)
         best &= np.isfinite(total[senders])
         # Links are sorted by receiver, so of equal routes the lowest neighbor comes first.
         routed, first = np.unique(senders[best], return_index=True)
         self.sinks, self._wiring = sinks, wiring
+        self._loss, self._total = loss, total
         self.next_hop: Ints = np.full(wiring.nodes, -1)
         self.next_hop[routed] = receivers[best][first]
         self.distance = hops_to(wiring.only(self.next_hop[senders] == receivers), sinks)
@@ -50,7 +56,7 @@ class Routes:
     def detours(self, node: int) -> list[int]:
         """The neighbors that are no farther from a sink, and can do without the node's next hop.
 
-        The nearest come first. If the next hop is the sink, only the link to it is avoided.
+        The cheapest come first. If the next hop is the sink, only the link to it is avoided.
         """
         relay = self.next_hop.item(node)
         avoided = {node} if relay in self.sinks else {node, relay}
@@ -62,4 +68,6 @@ class Routes:
             and avoided.isdisjoint(path := self.path(other))
             and path[-1] == self.path(node)[-1]
         ]
-        return sorted(others, key=self.distance.item) if relay >= 0 else []
+        links = [self._wiring.outward[node][other] for other in others]
+        costs = _transmissions(self._loss[links]) + self._total[others]
+        return [others[k] for k in np.argsort(costs, kind="stable")] if relay >= 0 else []

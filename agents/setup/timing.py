@@ -33,7 +33,7 @@ class Timing:
         self._network, self._stack, self._schedule = network, stack, schedule
         self._protocol, self._size = stack.instance(), cache(self._size_of)
         self._round_s = round_duration(self._protocol)
-        self.timetable = network.settings.timetable(network.topology, network.links, self._demand)
+        self.timetable = network.settings.timetable(network, self._demand)
         self._fitted = self.timetable is not None and self.timetable.is_fitted
         active_s = getattr(network.settings, "active", None)
         if active_s and to_ns(active_s) < to_ns(

@@ -112,6 +112,7 @@ def _keep(graph: Graph, nodes: Mask, entries: Mask) -> Graph:
             trace.channels[rows],
             trace.times_s[rows],
             trace.ratios[rows],
+            trace.stop_s,
         )
     return replace(
         graph,

@@ -31,6 +31,5 @@ def network_on(
     # Nodes that move are placed anew in each tick.
     places = [np.zeros((graph.nodes, 2))] * 2 if topology.moves else [graph.positions, graph.meters]
     roles = {"sink": sinks[0]} if sinks else {}
-    return Network(
-        topology, scenario.network, own, graph.trace, roles, scenario.network.meters(*places)
-    )
+    meters = scenario.network.meters(*places)
+    return Network(topology, scenario.network, own, graph.trace, roles, meters, scenario.seed)

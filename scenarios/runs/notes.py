@@ -92,8 +92,8 @@ def _on_streams(experiment: Experiment, model: Gnn, measured: Measurement) -> It
         )
     if "weak" in causes:
         yield (
-            "Some links are too weak for network.path_loss. Routes and spare cells do not know "
-            "that, so shorten the graph's links or raise tx_dbm."
+            "Some links are too weak for network.path_loss. Routes avoid them where they can, but "
+            "a round uses every link; shorten the graph's links or raise tx_dbm."
         )
     if schedule.ticks:
         last_s = len(measured.samples) / max(1, len(measured.flights)) * schedule.ticks.period_s

@@ -14,3 +14,5 @@ class DeliveryTrace:
     channels: Ints
     times_s: Floats  # since the trace began
     ratios: Floats
+    # When the trace says that it ends, if it does.
+    stop_s: float = 0.0

@@ -19,7 +19,7 @@ class Replay:
 
     def __init__(self, trace: DeliveryTrace, settings: ReplaySettings, topology: Topology) -> None:
         channels = np.unique(trace.channels)
-        self._length_s = float(trace.times_s.max())
+        self._length_s = _length_s(trace)
         if settings.channel is not None:
             if settings.channel not in channels:
                 raise InputError(f"network.replay.channel: the trace has {channels.tolist()}")
@@ -64,3 +64,14 @@ class Replay:
 
     def _by_link(self, ratios: Floats) -> Floats:
         return np.bincount(self._link_of_series, ratios, self._links) / self.channels
+
+
+def _length_s(trace: DeliveryTrace) -> float:
+    """Where it names no later end, its last measurements hold for the usual interval."""
+    last_s = float(trace.times_s.max())
+    if trace.stop_s > last_s:
+        return trace.stop_s
+    series = np.stack([trace.channels, trace.receivers, trace.senders])
+    order = np.lexsort((trace.times_s, *series))
+    gaps_s = np.diff(trace.times_s[order])[(np.diff(series[:, order]) == 0).all(axis=0)]
+    return last_s + float(np.median(gaps_s[gaps_s > 0])) if gaps_s.any() else last_s

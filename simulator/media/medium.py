@@ -55,6 +55,15 @@ class Port(Protocol):
         """
 
 
+class Site(Protocol):
+    """All that a medium's settings see of the network, to plan for it."""
+
+    topology: Topology
+    links: LinkModel
+    # By link, minus the log of a bit's chance to survive the noise, where the medium has any.
+    damage: Floats | None
+
+
 class Spent(NamedTuple):
     airtime_s: float
     # [nodes, 4]: for transmitting, receiving, idle listening and sleeping.
@@ -127,9 +136,15 @@ class MediumSettings(LinkSettings):
         """Where the nodes are, if it needs that. `known` are the graph's positions in meters."""
         return None
 
-    def timetable(
-        self, topology: Topology, links: LinkModel, ask: Callable[[], Demand]
-    ) -> Timetable | None:
+    def damage(self, topology: Topology, meters: Floats | None, seed: int) -> Floats | None:
+        """For `Site.damage`."""
+        return None
+
+    def frame_loss(self, site: Site, size: int | None = None) -> Floats:
+        """By link, the mean chance to lose a frame of so many bytes, or else of the most."""
+        return site.links.mean_loss
+
+    def timetable(self, site: Site, ask: Callable[[], Demand]) -> Timetable | None:
         """Its slots, if it gives them out by what an inference needs."""
         return None
 

@@ -129,13 +129,14 @@ def test_random_outages_are_drawn_in_each_tick_and_may_overlap():
 
 
 def test_a_replayed_trace_keeps_up_with_the_clock_and_begins_again():
-    zeros, times_s = np.zeros(3, int), np.array([0.0, 2.0, 4.5])
+    zeros, times_s = np.zeros(2, int), np.array([0.0, 2.0])
     trace = DeliveryTrace(
         senders=zeros,
         receivers=zeros + 1,
         channels=zeros,
         times_s=times_s,
-        ratios=np.array([1.0, 0, 0]),
+        ratios=np.array([1.0, 0]),
+        stop_s=4.5,
     )
     endings = play_ticks(ONE_WAY, exchange, 8, trace=trace, replay={"at": 0})
     assert [ending.ledger.delivered for ending in endings] == [1, 1, 0, 0, 0, 1, 1, 0]

@@ -31,9 +31,7 @@ def network_of(graph, trace=None, meters=None, **settings):
 
 
 def timetable_of(network, period_ns=None):
-    return network.settings.timetable(
-        network.topology, network.links, lambda: Demand(period_ns=period_ns)
-    )
+    return network.settings.timetable(network, lambda: Demand(period_ns=period_ns))
 
 
 def end_round(node):

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -19,10 +21,12 @@ from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.links.delivery_trace import DeliveryTrace
 
 OPENING = re.compile(r"\s*(\{.*\})\s*\n(?=.*\bsrc\b)(?=.*\bpdr\b)", re.IGNORECASE)
+# A sender's rows that are further apart belong to different bursts. A burst usually takes 10 s.
+_PAUSE_S = 60
 
 
 def read_k7(text: str, origin: str, keys: FileKeys) -> Edges:
-    """A link is a sender and a receiver whose mean ratio, over all their rows, is above zero."""
+    """A link is a sender and a receiver whose mean ratio, over all its bursts, is above zero."""
     header, lines = _header(text, origin)
     rows = Rows(text, origin, keys.changed(skip_lines=lines))
     # The format's own sample has no cell under its last heading.
@@ -57,19 +61,27 @@ def read_k7(text: str, origin: str, keys: FileKeys) -> Edges:
                 f"{table.place(row, column)}: {rule}, not {table.columns[column][row]}"
             )
     times = table.times(clock)
-    times -= min(_start_s(header, keys), times.min())
+    start_s = min(_date_s(header, "start_date", keys, np.inf), times.min())
+    stop_s = _date_s(header, "stop_date", keys, start_s) - start_s
 
     names, ends = numbered(table.names(source) + table.names(target))
     measured, each = _on_each_channel(channels, header, origin)
     senders, receivers = ends.reshape(2, -1)[:, measured]
-    times, ratios = times[measured], ratios[measured]
-    pairs, pair = np.unique(senders * len(names) + receivers, return_inverse=True)
-    means = np.bincount(pair, ratios) / np.bincount(pair)
+    heard = DeliveryTrace(
+        senders, receivers, each, times[measured] - start_s, ratios[measured], stop_s
+    )
+    trace = _with_silences(heard, origin)
+    if silences := len(trace.ratios) - len(heard.ratios):
+        notes.append(
+            f"In {counted(silences, 'case')} a sender's burst has no row for one of its "
+            "receivers, which counts as a ratio of 0."
+        )
+    pairs, pair = np.unique(trace.senders * len(names) + trace.receivers, return_inverse=True)
+    means = np.bincount(pair, trace.ratios) / np.bincount(pair)
     kept, dropped = delivers(means, keys.min_delivery, origin)
     notes += dropped
     if header.get("node_count", len(names)) != len(names):
         notes.append(f"The header declares {header['node_count']} nodes; rows name {len(names)}.")
-    trace = DeliveryTrace(senders, receivers, each, times, ratios)
     first, second = np.divmod(pairs[kept], len(names))
     edges = Edges(origin, typed(names), first, second, directed=True)
     return replace(edges, trace=trace, notes=tuple(notes))
@@ -88,11 +100,52 @@ def _on_each_channel(channels: Floats, header: dict[str, Any], origin: str) -> t
     return rows, each.astype(np.int64)
 
 
-def _start_s(header: dict[str, Any], keys: FileKeys) -> float:
+def _with_silences(heard: DeliveryTrace, origin: str) -> DeliveryTrace:
+    """With a ratio of 0 for each of a sender's receivers that one of its bursts has no row for."""
+    audiences: defaultdict[int, set[int]] = defaultdict(set)
+    for sender, receiver in zip(heard.senders.tolist(), heard.receivers.tolist(), strict=True):
+        audiences[sender].add(receiver)
+    rows, silent = list[int](), list[int]()
+    for first, receivers in _bursts(heard):
+        absent = sorted(audiences[heard.senders.item(first)] - receivers)
+        rows += [first] * len(absent)
+        silent += absent
+        check_size(origin, links=len(silent))
+    every = np.concatenate([np.arange(len(heard.ratios)), np.array(rows, np.int64)])
+    return DeliveryTrace(
+        heard.senders[every],
+        np.concatenate([heard.receivers, np.array(silent, np.int64)]),
+        heard.channels[every],
+        heard.times_s[every],
+        np.concatenate([heard.ratios, np.zeros(len(silent))]),
+        heard.stop_s,
+    )
+
+
+def _bursts(trace: DeliveryTrace) -> Iterator[tuple[int, set[int]]]:
+    """Each burst's first row and its receivers.
+
+    A burst is one sender's frames on one channel. A row has the time at which its receiver first
+    heard one, so the next burst begins only after a pause, or where a receiver comes again.
+    """
+    order = np.lexsort((trace.times_s, trace.channels, trace.senders))
+    begins = np.diff(trace.times_s[order]) > _PAUSE_S
+    begins |= (np.diff(trace.senders[order]) != 0) | (np.diff(trace.channels[order]) != 0)
+    rows, receivers = order.tolist(), trace.receivers[order].tolist()
+    first, heard = rows[0], {receivers[0]}
+    for row, receiver, is_new in zip(rows[1:], receivers[1:], begins.tolist(), strict=True):
+        if is_new or receiver in heard:
+            yield first, heard
+            first, heard = row, set()
+        heard.add(receiver)
+    yield first, heard
+
+
+def _date_s(header: dict[str, Any], name: str, keys: FileKeys, default: float) -> float:
     try:
-        return float(moments_s([str(header.get("start_date"))], str, keys.date_order)[0])
+        return float(moments_s([str(header.get(name))], str, keys.date_order)[0])
     except InputError:
-        return np.inf  # the trace then begins with its first row
+        return default
 
 
 def _header(text: str, origin: str) -> tuple[dict[str, Any], int]:

@@ -57,7 +57,7 @@ class Powers:
                 self._around[node] = powers
         return powers
 
-    def between(self, node: int, others: Ints) -> Floats:
+    def between(self, node: int | Ints, others: Ints) -> Floats:
         """The same either way. A pair's shadowing never changes."""
         settings, meters = self._settings, self._meters
         distances = np.linalg.norm(meters[others] - meters[node], axis=1).clip(min=1)
@@ -66,6 +66,11 @@ class Powers:
             pairs = np.minimum(others, node) * len(meters) + np.maximum(others, node)
             loss_db += settings.shadowing_db * ndtri(self._draws.lasting("shadowing", pairs))
         return 10 ** ((settings.tx_dbm - loss_db) / 10)
+
+    def damage_by_noise(self, senders: Ints, receivers: Ints) -> Floats:
+        """On each link, `damage_per_bit` of a frame that meets no other. Infinite if none locks."""
+        ratios = self.between(senders, receivers) / self.noise
+        return np.where(ratios > LOCKS_AT, damage_per_bit(ratios), np.inf)
 
 
 def damage_per_bit(ratios: Floats) -> Floats:

@@ -1,7 +1,8 @@
 """A channel with path loss. Every frame reaches every node, as strongly as distance allows.
 
-A listening receiver locks on a frame that is strong enough as it begins, whoever sent it. The frame
-survives by the bit error rate at its ratio to noise and interference, as that ratio changes.
+A listening receiver locks on a frame that is strong enough as it begins, whoever sent it. Of frames
+that begin in the same instant, it tries only the strongest. The frame survives by the bit error
+rate at its ratio to noise and interference, as that ratio changes.
 """
 
 from collections.abc import Collection
@@ -37,34 +38,54 @@ class RangedChannel:
         self._busy_ns, self._listening_ns = np.zeros((2, nodes), np.int64)
         # The same, read and written as plain integers.
         self.listening_ns = self._listening_ns.data
+        # When frames last began. Per node, the strongest of those that it was free for: its
+        # sender and its power.
+        self._begun_ns = -1
+        self._candidate, self._candidate_power = np.full(nodes, _FREE), np.zeros(nodes)
         self._transmit_ns, self._receive_ns = np.zeros((2, nodes), np.int64)
 
     def begin(self, frame: Frame) -> None:
         sender, now_ns, noise = frame.sender, frame.start_ns, self._powers.noise
         self._assess(now_ns)
         arriving = self._powers.around(sender)
-        free = (self._locked == _FREE) & (self._listening_ns <= now_ns)
-        if self._down or self._asleep:
-            free[[*self._down, *self._asleep]] = False
-        (locks,) = (free & (arriving > LOCKS_AT * (noise + self._power))).nonzero()
-        self._locked[locks], self._signal[locks] = sender, arriving[locks]
-        self._damage[locks], self._disturbed[locks] = 0, False
-        for node in frame.audience:
-            if self._locked.item(node) != sender:
-                frame.missed[node] = self._why_not(node, now_ns, arriving[node] > LOCKS_AT * noise)
         self._on_air[sender] = frame, arriving
         self._power += arriving
-
-    def _why_not(self, node: int, now_ns: int, in_range: bool) -> str:
-        if node in self._down or node in self._asleep:
-            return "crash" if node in self._down else "asleep"
-        if now_ns < self.listening_ns[node]:
-            return "half-duplex"
-        return "collision" if in_range else "weak"
+        if now_ns > self._begun_ns:
+            self._begun_ns = now_ns
+            self._candidate_power.fill(0)
+        # A node that locked in this very instant is still free to choose.
+        free = (self._locked == _FREE) | (self._candidate_power > 0)
+        free &= self._listening_ns <= now_ns
+        if self._down or self._asleep:
+            free[[*self._down, *self._asleep]] = False
+        stronger = free & (arriving > self._candidate_power)
+        self._candidate[stronger], self._candidate_power[stronger] = sender, arriving[stronger]
+        (choosing,) = free.nonzero()
+        signals = self._candidate_power[choosing]
+        locks = signals > LOCKS_AT * (noise + np.maximum(self._power[choosing] - signals, 0))
+        self._locked[choosing] = np.where(locks, self._candidate[choosing], _FREE)
+        self._signal[choosing], self._damage[choosing], self._disturbed[choosing] = (
+            signals,
+            0,
+            False,
+        )
+        for node in frame.audience:
+            if node in self._down or node in self._asleep:
+                frame.missed[node] = "crash" if node in self._down else "asleep"
+            elif now_ns < self.listening_ns[node]:
+                frame.missed[node] = "half-duplex"
 
     def end(self, sender: int, now_ns: int) -> Frame:
         self._assess(now_ns)
-        frame, _ = self._on_air.pop(sender)
+        frame, arriving = self._on_air.pop(sender)
+        for node in frame.audience:
+            if self._locked.item(node) != sender:
+                in_range = arriving[node] > LOCKS_AT * self._powers.noise
+                frame.missed.setdefault(node, "collision" if in_range else "weak")
+            elif damage := self._damage.item(node):
+                frame.harms[node] = damage, "collision" if self._disturbed[node] else "weak"
+        if frame.start_ns == now_ns:  # it breaks off as it begins, and can be chosen no more
+            self._candidate_power[self._candidate == sender] = 0
         # Added up anew, as subtracting a strong frame would leave rounding in place of a weak one.
         self._power.fill(0)
         for _, power in self._on_air.values():
@@ -73,16 +94,18 @@ class RangedChannel:
         self._locked[receiving] = _FREE
         self._receive_ns[receiving] += now_ns - frame.start_ns
         self._transmit_ns[sender] += now_ns - frame.start_ns
-        for node in frame.audience:
-            if damage := self._damage.item(node):
-                frame.harms[node] = damage, "collision" if self._disturbed[node] else "weak"
         return frame
 
     def break_off(self, sender: int, now_ns: int) -> bool:
         return sender in self._on_air and bool(self.end(sender, now_ns))
 
     def deafen(self, node: int, now_ns: int, until_ns: int, cause: str) -> None:
+        """The node loses the frame that it is locked on, and listens again at `until_ns`."""
         self.listening_ns[node] = until_ns
+        if now_ns == self._begun_ns:  # which frame it had locked on by now is a matter of order
+            for frame, _ in self._on_air.values():
+                if frame.start_ns == now_ns and node in frame.audience:
+                    frame.missed.setdefault(node, cause)
         if self._locked[node] != _FREE:
             frame, _ = self._on_air[self._locked.item(node)]
             self._receive_ns[node] += now_ns - frame.start_ns

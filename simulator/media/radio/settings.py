@@ -2,14 +2,17 @@
 
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field
 
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Duration, Rate, to_ns
-from aggsim.simulator.media.medium import Bytes, MediumSettings
+from aggsim.simulator.draws import Draws
+from aggsim.simulator.media.medium import Bytes, MediumSettings, Site
 from aggsim.simulator.media.radio.energy import EnergySettings
-from aggsim.simulator.media.radio.path_loss import PathLoss
+from aggsim.simulator.media.radio.path_loss import PathLoss, Powers
+from aggsim.simulator.topology import Topology
 
 # On the air, with the preamble.
 ACK_BYTES = 11
@@ -58,6 +61,19 @@ class RadioSettings(MediumSettings):
         if len(positions) > MOST_RANGED_NODES:
             raise InputError(f"network.path_loss: it takes at most {MOST_RANGED_NODES:,} nodes")
         return (positions if known is None else known) * (self.path_loss.unit_m or 1)
+
+    def damage(self, topology: Topology, meters: Floats | None, seed: int) -> Floats | None:
+        if self.path_loss is None or meters is None or topology.moves:
+            return None
+        powers = Powers(self.path_loss, meters, Draws(seed, 0))
+        return powers.damage_by_noise(topology.senders, topology.receivers)
+
+    def frame_loss(self, site: Site, size: int | None = None) -> Floats:
+        if site.damage is None:
+            return site.links.mean_loss
+        payload = self.max_payload if size is None else min(size, self.max_payload)
+        survives = np.exp(-8 * (payload + self.header_bytes) * site.damage)
+        return 1 - (1 - site.links.mean_loss) * survives
 
     def fragments(self, size: int) -> int:
         return -(-size // self.max_payload)

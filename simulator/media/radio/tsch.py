@@ -203,7 +203,8 @@ class Tsch(Fragmenting):
             self._powers.noise,
         )
         ratio = powers[0] / (noise + powers[1:].sum())
-        damage = bits * damage_per_bit(ratio).item() if ratio > LOCKS_AT else math.inf
+        locks = ratio > LOCKS_AT and powers[0] == powers.max()  # a slot's frames begin together
+        damage = bits * damage_per_bit(ratio).item() if locks else math.inf
         return damage, "collision" if powers[1:].sum() > noise else "weak"
 
     def _charge(self, kind: int, node: int, microcoulombs: float) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -11,7 +12,7 @@ from aggsim.simulator.base.settings import PositiveDuration, to_ns
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.links.model import LinkModel
 from aggsim.simulator.media.demand import Demand
-from aggsim.simulator.media.medium import Medium, Port
+from aggsim.simulator.media.medium import Medium, Port, Site
 from aggsim.simulator.media.radio.cells import SLOT_NS, Cells, fitted
 from aggsim.simulator.media.radio.coloring import two_hop_coloring
 from aggsim.simulator.media.radio.energy import EnergySettings
@@ -46,9 +47,8 @@ class TschSettings(RadioSettings):
         tries = self.attempts if self.acks and self._loses(links) else 1
         return tries * self.fragments(size) * _frame_s(topology)
 
-    def timetable(
-        self, topology: Topology, links: LinkModel, ask: Callable[[], Demand]
-    ) -> Timetable:
+    def timetable(self, site: Site, ask: Callable[[], Demand]) -> Timetable:
+        topology, links = site.topology, site.links
         if topology.moves:
             raise InputError(
                 "network.mac: TSCH's cells are given out to fixed neighbors, and these nodes move; "
@@ -61,13 +61,16 @@ class TschSettings(RadioSettings):
             int(links.latency_ns.max(initial=0)) + links.jitter_ns,
         )
 
+        loss = cache(partial(self.frame_loss, site))
+
         def needs(sender: int, receiver: int, sizes: Sequence[int]) -> int:
             """Where frames can be lost, with spare cells for twice the repeats to be expected."""
             frames, out = sum(map(self.fragments, sizes)), topology.outward
             if not (self.acks and self._loses(links)):
                 return frames
-            ways = [out[sender][receiver], out[receiver][sender]]
-            passes = max(float((1 - links.mean_loss[ways]).prod()), 0.01)
+            there = loss(min(max(sizes), self.max_payload))[out[sender][receiver]]
+            back = loss(0)[out[receiver][sender]]
+            passes = max(float((1 - there) * (1 - back)), 0.01)
             spare = self.max_retries + math.floor(2 * frames * (1 / passes - 1))
             return frames + min(spare, frames * self.max_retries)
 

@@ -1,5 +1,6 @@
 import gzip
 import itertools
+from datetime import datetime, timedelta
 
 import networkx as nx
 import numpy as np
@@ -103,8 +104,9 @@ TRACE = DeliveryTrace(*map(np.array, zip(*ROWS, strict=True)))
         ({"channel": 11, "at": 49.0}, 0.8, 1.0),
         ({"channel": 11, "at": "50s"}, 0.2, 1.0),
         ({"channel": 12, "at": 0.0}, 0.4, 0.0),
-        ({"channel": 11}, 0.5, 1.0),
-        ({}, 0.45, 0.5),
+        # It lasts 150 s, as the last measurement holds for as long as the one that was repeated.
+        ({"channel": 11}, (50 * 0.8 + 100 * 0.2) / 150, 1.0),
+        ({}, 0.4, 0.5),
     ],
 )
 def test_replayed_links_deliver_at_the_traces_rates(replay, forward, back):
@@ -116,18 +118,23 @@ def test_replayed_links_deliver_at_the_traces_rates(replay, forward, back):
 
 def test_the_grenoble_trace_replays_at_its_measured_rates(real_data):
     path = real_data / "deployments" / "grenoble.k7.gz"
-    latest = {}
+    # By sender, its latest burst on channel 20. They are hours apart, and take 10 s.
+    bursts, begun = {}, {}
     for line in gzip.decompress(path.read_bytes()).decode().splitlines()[2:]:
         when, source, target, channel, _, ratio, _ = line.split(",")
-        if channel == "20" and (when < "2018-01-12T16:32:22.1" or (source, target) not in latest):
-            latest[source, target] = float(ratio)
+        if channel == "20" and when < "2018-01-12T16:32:22.1":
+            time = datetime.fromisoformat(when)
+            if source not in begun or time - begun[source] > timedelta(hours=1):
+                bursts[source], begun[source] = {}, time
+            bursts[source][target] = float(ratio)
     graph = FileGraph(path=str(path)).build(0)
     network = network_of(
         nx.DiGraph(graph.adjacency), graph.trace, replay={"channel": 20, "at": "24h"}
     )
     links, topology = Links(network.links, Draws(0, 0)), network.topology
     for link, ends in enumerate(zip(topology.senders, topology.receivers, strict=True)):
-        expected = latest.get(tuple(str(graph.labels[end]) for end in ends), 0)
+        source, target = (str(graph.labels[end]) for end in ends)
+        expected = bursts[source].get(target, 0)
         delivered = sum(not links.loses(link, 0, nth) for nth in range(200))
         assert (
             stats.binom.ppf(1e-5, 200, expected)

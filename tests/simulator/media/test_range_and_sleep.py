@@ -1,5 +1,7 @@
 """Path loss, acknowledged unicast, and a radio that is off."""
 
+from itertools import permutations
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from scripts import PAIR, network_of, play, play_ticks
 import aggsim
 from aggsim import InputError
 from aggsim.simulator.draws import Draws
+from aggsim.simulator.media.demand import Demand, Hop
 from aggsim.simulator.media.radio.channel import bit_error_rate
 from aggsim.simulator.media.radio.path_loss import PathLoss, Powers
 
@@ -52,10 +55,69 @@ def test_a_node_that_is_no_neighbor_interferes():
     async def script(node):
         node.broadcast(0, None) if node.id in (0, 2) else None
 
-    # Near, node 2 drowns the frame for node 1, and node 3 is locked on that frame by then.
+    # Near, node 2 drowns the frame for node 1. Its own is the stronger at node 3.
     graph = nx.DiGraph([(0, 1), (2, 3)])
     near, far = (play(on_a_line(graph, 0, 50, x, x + 1), script)[1].ledger for x in (55, 5000))
-    assert (near.dropped, far.dropped) == ({"collision": 2}, {})
+    assert (near.dropped, far.dropped) == ({"collision": 1}, {})
+
+
+@pytest.mark.parametrize("mac", [{}, {"mac": "tdma", "min_exponent": None}])
+@pytest.mark.parametrize("order", [*permutations(range(3))])
+def test_of_frames_that_begin_together_a_receiver_takes_the_strongest(order, mac):
+    """Three pairs 1 m wide and 30 m apart, where each frame alone would lock every node."""
+
+    async def script(node):
+        node.broadcast(0, None) if node.id % 2 == 0 else None
+
+    settings = {k: v for k, v in (RADIO | mac | {"path_loss": {}}).items() if v is not None}
+    meters = np.array([(30 * place + end, 0.0) for place in order for end in (0, 1)])
+    network = network_of(nx.DiGraph([(0, 1), (2, 3), (4, 5)]), meters=meters, **settings)
+    ledger = play(network, script)[1].ledger
+    assert (ledger.delivered, ledger.dropped) == (3, {})
+
+
+def test_a_frame_that_begins_later_takes_no_receiver_from_a_weaker_one():
+    async def script(node):
+        await node.sleep(1e-6 * node.id)
+        node.broadcast(0, None) if node.id in (0, 2) else None
+
+    network = on_a_line(nx.DiGraph([(0, 1), (2, 3)]), 0, 1, 60, 61)
+    assert play(network, script)[1].ledger.dropped == {"collision": 1}
+
+
+def collecting(tmp_path, places_m, **network):
+    """To the first of some nodes on a line, which are all each other's neighbors."""
+    rows = (f"{node},{x},0" for node, x in enumerate(places_m))
+    (tmp_path / "line.csv").write_text("\n".join(["id,x,y", *rows]))
+    scenario = {
+        "role": "collect",
+        "graph": {"path": str(tmp_path / "line.csv"), "radius": 1000},
+        "task": {"kind": "random", "train": 4, "valid": 2, "test": 40},
+        "model": {"stages": [{"q": 2}], "sink": 0},
+        "training": {"epochs": 0},
+        "network": {"medium": "radio", "mac": "tsch", "path_loss": {}} | network,
+        "protocol": {"name": "deadline"},
+    }
+    return aggsim.run(scenario).summary
+
+
+def test_a_route_goes_around_a_link_that_is_too_weak(tmp_path):
+    """A frame has 3 dB over the noise after 80 m, and -6 dB after 160 m."""
+    summary = collecting(tmp_path, [0, 80, 160])
+    assert (summary.readout_hops, summary.readout_complete) == (2, 1)
+
+
+def test_a_weak_link_gets_spare_cells_for_its_repeats():
+    def cells(distance_m):
+        meters = np.array([[0, 0], [distance_m, 0.0]])
+        network = network_of(PAIR, meters=meters, medium="radio", mac="tsch", path_loss={})
+        demand = Demand(rounds=[], hops={1: Hop(0, 1, [20] * 10, [])})
+        return len(network.settings.timetable(network, lambda: demand).cells[1])
+
+    # At -1 dB over the noise: 37 bytes there, and a bare header back.
+    passes = (1 - bit_error_rate(10**-0.1)) ** (8 * (37 + 17))
+    assert cells(1) == 10 + 3
+    assert cells(10 ** ((106.99 - 46.6777 + 1) / 30)) == 13 + int(20 * (1 / passes - 1)) > 20
 
 
 def test_shadowing_belongs_to_a_pair_and_has_the_stated_deviation():
@@ -196,3 +258,34 @@ def test_a_protocol_that_sleeps_when_it_is_done_loses_nothing_and_lasts_longer(m
     assert awake.lifetime_days == pytest.approx(2200 / 18.8 / 24, rel=1e-3)
     # A radio is on until the last output, and at most for one retry timer more.
     assert asleep.lifetime_days > awake.lifetime_days * 30 / (2 * asleep.latency_s.max + 0.1)
+
+
+@pytest.mark.parametrize("mac", ["csma", "tdma", "tsch"])
+@pytest.mark.parametrize(
+    "protocol", [{"name": "reliable"}, {"name": "deadline", "readout_retries": 3, "reroute": True}]
+)
+def test_sleep_does_not_raise_the_energy_of_a_lone_inference(protocol, mac):
+    scenario = {
+        "graph": {"kind": "ring", "nodes": 8},
+        "task": {"kind": "random", "train": 4, "valid": 2, "test": 3},
+        "model": {"stages": [{"nodes": 2, "q": 3}]},
+        "training": {"epochs": 0},
+        "network": {"medium": "radio", "mac": mac, "time_limit": 4},
+        "protocol": protocol | {"timeout": "400ms", "spread": "20ms"},
+    }
+    awake, asleep = (aggsim.run(scenario, {"protocol.sleep": on}).summary for on in (False, True))
+    assert asleep.messages == awake.messages
+    assert asleep.energy_j.total <= awake.energy_j.total
+
+
+def test_a_crash_after_a_lone_inference_has_ended_changes_no_energy():
+    async def script(node):
+        await node.sleep(0.01 + node.id)
+        node.radio_off()
+
+    for mac in ("csma", "tsch"):
+        plain, crashed = (
+            play(PAIR, script, medium="radio", mac=mac, faults={"crashes": crashes})[1].energy_j
+            for crashes in ([], [{"node": 0, "at": 9}])
+        )
+        np.testing.assert_array_equal(crashed, plain)

@@ -52,6 +52,8 @@ class Samples:
     # [samples, nodes, 2], where the nodes move.
     positions: Floats | None = None
     support: Support | None = None
+    # [samples, nodes, features], in a forecast: the latest readings that were not missing.
+    last_known: Floats | None = None
 
     @classmethod
     def of(cls, signals: Floats, labels: Labels, warm_up: int = 0) -> "Samples":
@@ -73,6 +75,7 @@ class Samples:
             labels=self.labels[chosen],
             signals=lambda indices: self.signals(chosen[indices]),
             positions=None if self.positions is None else self.positions[chosen],
+            last_known=None if self.last_known is None else self.last_known[chosen],
             support=support and Support(support.nodes, lambda some: support.signals(chosen[some])),
         )
 

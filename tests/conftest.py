@@ -21,7 +21,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of other people's data sets, which is not part of the repository."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip("the real data sets are not in ../shared/data")
-    return folder
+    if named := os.environ.get("AGGSIM_REAL_DATA"):
+        assert Path(named).is_dir(), f"AGGSIM_REAL_DATA names {named}, which is no folder"
+        return Path(named)
+    pytest.skip("AGGSIM_REAL_DATA names no folder of real data sets")

@@ -43,7 +43,7 @@ def test_a_toml_snippet_is_a_valid_scenario(text):
     assert Scenario.of(draft.table).format == 2
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_and_pictures_lead_somewhere(page):
     for link in re.findall(r'(?:\]\(|src=")(?!http)([^)"]+)', page.read_text()):
         path, _, anchor = link.partition("#")

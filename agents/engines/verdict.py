@@ -22,7 +22,7 @@ def outcome_of(
     missed = [node for node in wanted if node not in decisions]
     why = stall(deployment, ending, missed, tick) if missed else None
     complete = bool(decisions) and all(d.readout_complete for d in decisions.values())
-    hasty = bool(decisions) and not complete and (ending.slow_readout or not ledger.dropped)
+    hasty = bool(decisions) and not complete and _was_slow(deployment, ending)
     if sink is None:
         outcome = Outcome.everywhere(*_by_node(decisions, nodes, start_ns), ledger, why)
         return replace(
@@ -35,6 +35,14 @@ def outcome_of(
         return Outcome(None, None, False, ledger, why, register)
     logits, time_ns, _ = decisions[sink]
     return Outcome(logits, time_ns - start_ns, complete, ledger, None, register, hasty)
+
+
+def _was_slow(deployment: Deployment, ending: Ending) -> bool:
+    """Whether a value came after the readout had given up, or can only be still on its way."""
+    if ending.slow_readout:
+        return True
+    can_be_lost = ending.ledger.dropped or deployment.network.settings.faults.breaks_things
+    return not can_be_lost and (ending.cut_short or ending.ledger.in_flight > 0)
 
 
 def _by_node(decisions: dict[int, Decision], nodes: int, start_ns: int) -> tuple[Floats, Ints]:

@@ -1,6 +1,6 @@
 """An Aggregation GNN's weights and constants. Their names are those in a saved model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from aggsim.agents.fabric import ELSEWHERE, Layer, Step
 from aggsim.agents.models.aggregation import Aggregation
-from aggsim.agents.models.cnn import Affine, CnnFactory, stage_cnn
+from aggsim.agents.models.cnn import Affine, CnnFactory, UserCnn, stage_cnn
 from aggsim.agents.models.gnn import Gnn, cast, under
 from aggsim.agents.models.settings import ModelSettings
 from aggsim.agents.models.sizes import Sizes
@@ -79,6 +79,24 @@ class AggregationGnn(Gnn):
             return Aggregation([*stages, Step(self.in_units(last), blank)], None)
         decide = self.in_units(partial(cast, partial(_logits, self.readout), dtype))
         return Aggregation(stages, ELSEWHERE if p else Step(decide, self.mean_features.numpy()))
+
+    def renumbered(self, tensors: Mapping[str, Tensor], numbers: Tensor) -> dict[str, Tensor]:
+        """CNNs go by the order of `selected`, which is the nodes' own only if all have outputs."""
+        moved = super().renumbered(tensors, numbers)
+        for r, (cnn, stage) in enumerate(zip(self._cnns, self.settings.stages, strict=True)):
+            if stage.shared or not self.sizes.everywhere:
+                continue
+            if isinstance(cnn, UserCnn):
+                for new, old in enumerate(numbers.tolist()):
+                    own = {
+                        name: tensors[f"stages.{r}.nodes.{old}.{name}"] for name in cnn.held(new)
+                    }
+                    moved |= under(f"stages.{r}.nodes.{new}", own)
+            else:
+                moved |= {n: tensors[n][numbers] for n in under(f"stages.{r}", cnn.state_dict())}
+            if r == 0:
+                moved |= {name: tensors[name][numbers] for name in ("center", "scale")}
+        return moved
 
     def held_by(self, node: int) -> dict[str, Tensor]:
         if (p := self._places.get(node)) is None:

@@ -63,6 +63,10 @@ class Gnn(nn.Module, ABC):
         """Views of all that one node's program uses, by their names in an export."""
         return dict(self.state_dict())
 
+    def renumbered(self, tensors: Mapping[str, Tensor], numbers: Tensor) -> dict[str, Tensor]:
+        """Those stored tensors that go by node, where node k here had the number `numbers[k]`."""
+        return {"mean_input": tensors["mean_input"][numbers]}
+
     @property
     def units(self) -> dict[str, Tensor]:
         """What `in_units` uses."""

@@ -1,4 +1,4 @@
-"""Refusing a model that cannot fit, before any memory is taken for it."""
+"""Refusing a model or a task that cannot fit, before any memory is taken for it."""
 
 from itertools import pairwise
 
@@ -31,12 +31,16 @@ def check_memory(
     else:
         needs = _aggregation(model, training, samples, sizes, weight_bytes)
         keys = "a stage's nodes, q, features or outputs"
-    available = psutil.virtual_memory().total + psutil.swap_memory().total
     what = max(needs, key=needs.__getitem__)
-    if needs[what] > available:
+    check_fits(f"model: {what}", needs[what], keys)
+
+
+def check_fits(what: str, needed_bytes: int, keys: str) -> None:
+    available = psutil.virtual_memory().total + psutil.swap_memory().total
+    if needed_bytes > available:
         raise InputError(
-            f"model: {what} would take at least {needs[what] / 1e9:,.1f} GB, and this machine "
-            f"has {available / 1e9:,.1f} GB; lower {keys}"
+            f"{what} would take at least {needed_bytes / 1e9:,.1f} GB, and this machine has "
+            f"{available / 1e9:,.1f} GB; lower {keys}"
         )
 
 

@@ -1,5 +1,6 @@
 """Running the cases, and the verdict."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -165,11 +166,16 @@ def _departure(outcomes: list[Outcome], expected: Floats, what: str) -> str | No
     error = np.abs(np.array([outcome.logits for outcome in outcomes]) - expected).max()
     if error <= _TOLERANCE:
         return None
-    filled = sum(outcome.ledger.filled for outcome in outcomes)
-    cause = (
-        f"{filled} values were missing" if filled else "no value was missing, so some were wrong"
-    )
-    return f"The logits differ from {what} by {error:.2g}. Nothing was lost, and {cause}."
+    causes = []
+    if filled := sum(outcome.ledger.filled for outcome in outcomes):
+        causes.append(f"{filled} values were missing")
+    if not all(outcome.readout_complete for outcome in outcomes):
+        late = ", as some came after its deadline" if any(o.hasty for o in outcomes) else ""
+        causes.append(f"the readout did not bring every node's values to the sink{late}")
+    cause = ", and ".join(causes) or "no value was missing, so some were wrong"
+    dropped = sum((outcome.ledger.dropped for outcome in outcomes), Counter[str]())
+    lost = f"Messages were dropped ({', '.join(dropped)})" if dropped else "Nothing was lost"
+    return f"The logits differ from {what} by {error:.2g}. {lost}, and {cause}."
 
 
 def _failure(check: str, case: Case, detail: str) -> Failure:

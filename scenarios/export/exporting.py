@@ -22,7 +22,7 @@ from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.export.node_folder import BRIEFING, KEYS, VECTORS, WEIGHTS, Exported, Keys
 from aggsim.scenarios.export.programs import Recipe, tensors_of
 from aggsim.scenarios.export.vectors import vectors
-from aggsim.scenarios.files.saving import check_new_folder
+from aggsim.scenarios.files.saving import check_new_folder, writing
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.evaluation import Evaluation
@@ -47,7 +47,8 @@ def export(run: Run | str | os.PathLike[str], out: str | os.PathLike[str]) -> Pa
     target = Path(out).resolve()
     with one_thread():
         evaluation = run._kept if isinstance(run, Run) else _evaluation(Path(run))
-        _check(evaluation)
+    _check(evaluation)
+    with one_thread(), writing(Path(out)):
         target.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
             (whole := Path(scratch, "export")).mkdir()

@@ -1,7 +1,7 @@
 """One figure of the score against something: lines, intervals, baselines and the Pareto front."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -235,7 +235,8 @@ def _notes(
     arrangement: Arrangement, part: Part, x: Abscissa, points: list[PointResult]
 ) -> Iterator[str]:
     most = arrangement.most_seeds
-    yield seeds_note(most, "bars") + " A dot is one seed." * (most > 1)
+    counts = [point.n for point in points]
+    yield seeds_note(counts, "bars") + " A dot is one seed." * (max(counts, default=0) > 1)
     if any(point.figures["score"].tied for point in points):
         yield TIED_NOTE
     own = [point for line in part.series for point in line.points]
@@ -255,7 +256,10 @@ def _notes(
         yield f"Not drawn: {counted(lacking, 'point')} with no {what}{names}."
 
 
-def seeds_note(seeds: int, shown_as: str) -> str:
-    if seeds == 1:
+def seeds_note(counts: Iterable[int], shown_as: str | None) -> str:
+    """From the number of seeds behind each mean that a figure shows."""
+    shown = {*counts} - {0} or {1}
+    if max(shown) == 1:
         return "One seed, so there are no intervals."
-    return f"Means of {seeds} seeds; {shown_as} are 95% intervals."
+    seeds = f"{min(shown)} to {max(shown)}" if len(shown) > 1 else max(shown)
+    return f"Means of {seeds} seeds" + (f"; {shown_as} are 95% intervals." if shown_as else ".")

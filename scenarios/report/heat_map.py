@@ -91,7 +91,7 @@ def _draw(
     axes.spines[:].set_visible(False)
 
     most = arrangement.most_seeds
-    notes = [seeds_note(most, "ranges") if roomy or most == 1 else f"Means of {most} seeds."]
+    notes = [seeds_note((point.n for point in points), "ranges" if roomy else None)]
     if roomy and any(point.figures["score"].tied for point in points if point.n):
         notes.append(TIED_NOTE)
     if any(0 < point.n < most for point in points):

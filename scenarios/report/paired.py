@@ -60,5 +60,6 @@ def _drawn(arrangement: Arrangement, groups: list[list[Difference]]) -> Figure:
         axes.set_title(fitted(f"Each minus: {name(best, arrangement.varied)}", 56), loc="left")
         axes.grid(axis="x")
     panels[-1].set_xlabel(f"Difference in test {ruler.noun}" + " (points)" * ruler.is_share)
-    chart.add_footnote(figure, [seeds_note(arrangement.most_seeds, "bars"), "A dot is one seed."])
+    counts = (len(difference.by_seed) for group in groups for difference in group)
+    chart.add_footnote(figure, [seeds_note(counts, "bars"), "A dot is one seed."])
     return figure

@@ -62,6 +62,8 @@ def _quality(s: Summary) -> Iterator[tuple[str, str]]:
     interval = " to ".join(map(ruler.text, s.score.ci95 or ()))
     title = "Median cost" if s.episodes else ruler.title
     yield title, ruler.text(s.score.value) + f" (95% interval {interval})" * bool(interval)
+    if interval:
+        yield "  interval", "for this model, graph and data; sweep over seeds for others"
     if s.episodes is not None:
         costs = s.episodes.costs
         if len(costs) > 1:

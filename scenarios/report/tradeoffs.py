@@ -40,5 +40,6 @@ def draw_tradeoffs(arrangement: Arrangement, part: Part, x: Abscissa) -> Figure:
     panels[0].set_title(fitted(part.title, 70, 2), loc="left")
     figure.align_ylabels()
     chart.add_legend(figure, entries)
-    chart.add_footnote(figure, [seeds_note(arrangement.most_seeds, "bars")])
+    counts = (point.n for line in (*part.series, *part.baselines) for point in line.points)
+    chart.add_footnote(figure, [seeds_note(counts, "bars")])
     return figure

@@ -11,7 +11,7 @@ from aggsim.scenarios.runs.measuring import Measurement
 from aggsim.scenarios.runs.notes import notes
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.results import Summary
-from aggsim.scenarios.runs.reuse import as_learned, experiment_for
+from aggsim.scenarios.runs.reuse import as_learned, experiment_for, in_order_of
 from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.summarizing import summarize
 from aggsim.scenarios.runs.trained import Trained
@@ -36,7 +36,9 @@ class Evaluation:
         workers: int = 1,
     ) -> "Evaluation":
         """Whatever cannot run is refused before anything is trained."""
-        problem, cnn = as_learned(scenario, Problem.of(scenario, supplied), stored), supplied.cnn
+        problem, cnn = Problem.of(scenario, supplied), supplied.cnn
+        stored = in_order_of(problem, stored)
+        problem = as_learned(scenario, problem, stored)
         original = experiment_for(scenario, problem, stored, cnn is not None)
         deployed = original.after_change()
         uses_batch(engine, deployed.deployment)

@@ -112,8 +112,6 @@ class Experiment:
         if not is_trained and scenario.training.through_network:
             on_recording = topology.moves and not sizes.controller
             check_lossy_training(deployment, isinstance(model, StreamingSettings), on_recording)
-        if isinstance(problem.task, Mission):
-            problem.task.check_expert(not is_trained)
         return cls(scenario, problem, selected, deployment)
 
     def after_change(self) -> "Experiment":

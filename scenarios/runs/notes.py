@@ -5,18 +5,14 @@ from collections.abc import Iterator
 
 from aggsim.agents.models.aggregation_gnn import AggregationGnn
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.samples import are_numbers
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.protocols.protocol import round_duration
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.runs import rounding
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement
 from aggsim.scenarios.runs.problem import Problem
-from aggsim.scenarios.runs.scoring import Tally
-
-# Rounding on the wire is worth a note once it changes this share of the decisions, or of the RMSE.
-_ROUNDED_AWAY = 0.05
 
 
 def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str]:
@@ -33,7 +29,7 @@ def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str
         ),
         *_on_standardizing(model),
         *_on_timing(deployment, measured),
-        *_on_rounding(deployment, measured),
+        *_on_rounding(experiment, model, measured),
         *measured.notes,
     ]
 
@@ -117,18 +113,16 @@ def _on_streams(experiment: Experiment, model: Gnn, measured: Measurement) -> It
 def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
     outcomes = measured.outcomes
     ledgers = [outcome.ledger for outcome in outcomes]
-    starved = any(outcome.stall and outcome.ledger.dropped for outcome in outcomes)
+    starved = any("waited" in (o.stall or "") and o.ledger.dropped for o in outcomes)
     if starved and not deployment.stack.instance().tolerates_loss:
         long = "until the tick ends" if deployment.schedule.ticks else "for ever"
         yield f'This protocol waits {long} for a lost message; "deadline" does not.'
     hasty, timetable = any(outcome.hasty for outcome in outcomes), deployment.timing.timetable
     if hasty and (deployment.stack.options.queues or (timetable and timetable.is_fitted)):
-        # A node that is down sends nothing, and so has nothing dropped.
-        if not deployment.network.settings.faults.breaks_things:
-            yield (
-                "The sink decided without features that were not lost, only slow to come, though "
-                "its deadline allows for queues; lengthen protocol.timeout, or any network.active."
-            )
+        yield (
+            "The sink decided without features that were not lost, only slow to come, though "
+            "its deadline allows for queues; lengthen protocol.timeout, or any network.active."
+        )
     elif hasty:
         yield (
             "The sink decided without features that were not lost, only slow to come. The "
@@ -150,24 +144,28 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
         )
 
 
-def _on_rounding(deployment: Deployment, measured: Measurement) -> Iterator[str]:
-    whole = all(o.readout_complete and not o.ledger.filled for o in measured.outcomes)
-    if deployment.network.topology.moves or deployment.stack.options.use_late:  # none is filled in
-        ledgers = (outcome.ledger for outcome in measured.outcomes)
-        whole &= not any(ledger.dropped or ledger.late or ledger.in_flight for ledger in ledgers)
-    if flights := measured.flights:
-        # A cost that falls is as suspect as one that rises.
-        costs = [(sum(flight.costs), sum(flight.central_costs)) for flight in flights]
-        changed = 2 * sum(abs(own - c) > _ROUNDED_AWAY * c for own, c in costs) > len(costs)
-    elif are_numbers(measured.labels):
-        own, central = (t(measured).sums.sum() for t in (Tally.on_network, Tally.central))
-        changed = own > central * (1 + _ROUNDED_AWAY) ** 2
-    else:
-        differ = measured.predictions != measured.central_logits.argmax(axis=-1)
-        changed = differ.mean() >= _ROUNDED_AWAY
-    whole &= bool(measured.answered.all())
-    if whole and changed and not deployment.stack.instance().approximate:
+def _on_rounding(experiment: Experiment, model: Gnn, measured: Measurement) -> Iterator[str]:
+    if not rounding.departs(measured):
+        return
+    is_whole = _is_whole(experiment.deployment, measured)
+    if rounding.is_harmful(experiment, model, measured, is_whole):
         yield (
-            "No value went missing, yet decisions differ from those of the model run centrally; "
-            "protocol.codec may be too coarse for these readings."
+            "protocol.codec is too coarse for these readings: even on a perfect network, it "
+            "changes the results of the model run centrally."
         )
+    elif is_whole and not experiment.deployment.stack.instance().approximate:
+        yield (
+            "No value went missing, yet results differ from those of the model run centrally, and "
+            "not for the codec alone. aggsim check-protocol tests a protocol of your own."
+        )
+
+
+def _is_whole(deployment: Deployment, measured: Measurement) -> bool:
+    """Whether every value came in time, and every output."""
+    outcomes = measured.outcomes
+    if deployment.network.topology.moves or deployment.stack.options.use_late:  # none is filled in
+        ledgers = (outcome.ledger for outcome in outcomes)
+        if any(ledger.dropped or ledger.late or ledger.in_flight for ledger in ledgers):
+            return False
+    all_came = all(outcome.readout_complete and not outcome.ledger.filled for outcome in outcomes)
+    return all_came and bool(measured.answered.all())

@@ -7,8 +7,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from aggsim.agents.samples import Samples
 from aggsim.scenarios.config.scenario import Scenario, Table, TaskSettings, section
+from aggsim.scenarios.files.labels import natural_order
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.moving import Swarm
 from aggsim.scenarios.graphs.pyg_data import DataTensors, is_data
@@ -20,7 +23,7 @@ from aggsim.scenarios.tasks.nodes import NodesTask
 from aggsim.scenarios.tasks.overlap import fingerprints
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
 from aggsim.scenarios.tasks.task import Task
-from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 
 if TYPE_CHECKING:
@@ -107,7 +110,7 @@ class Problem:
                 raise InputError(f"task.kind: {task.kind} makes its own signals, so pass none")
             if not isinstance(source, Swarm):
                 raise InputError('graph.kind: an environment places the nodes itself; use "swarm"')
-            return cls(source.build(seed), task.build(source, seed))
+            return cls(source.build(seed), task.build(source, seed, supplied.model is not None))
         if isinstance(source, Swarm):
             raise InputError('graph.kind: "swarm" needs a task that moves it, such as "flocking"')
         if (
@@ -160,6 +163,31 @@ class Problem:
     @property
     def labels_digest(self) -> str:
         return hashlib.sha256(json.dumps([*map(str, self.graph.labels)]).encode()).hexdigest()
+
+    @property
+    def stored_order(self) -> list[int] | None:
+        """`order`, unless that says nothing."""
+        return None if (np.diff(self.order) == 1).all() else self.order.tolist()
+
+    @cached_property
+    def order(self) -> Ints:
+        """Each node's place in the natural order of the labels."""
+        names = [*map(str, self.graph.labels)]
+        places = {name: place for place, name in enumerate(natural_order(names))}
+        return np.array([places[name] for name in names])
+
+    def reordered(self, nodes: Ints) -> "Problem":
+        """With its graph and its training samples in another order, to compare their digests."""
+        graph, task = self.graph, self.task
+        assert isinstance(task, Task)
+        adjacency = csr_array(graph.adjacency[nodes][:, nodes]).sorted_indices()
+        graph = replace(graph, labels=tuple(graph.labels[n] for n in nodes), adjacency=adjacency)
+        labels = task.train.labels[:, nodes] if task.sizes.everywhere else task.train.labels
+        signals = task.train.signals
+        train = Samples(
+            labels, lambda some: signals(some)[:, nodes], len(nodes), task.train.features
+        )
+        return Problem(graph, replace(task, train=train))
 
     def has_nodes_of(self, stored: "Stored") -> bool:
         """Whether a model was made for these nodes, whatever their links. 0.1 kept only a count."""

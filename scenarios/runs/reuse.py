@@ -93,6 +93,32 @@ def check_settings(stored: Stored, scenario: Scenario) -> None:
                 raise InputError(f"{name}.{key} differs from the stored model's; {_LEAVE_OUT}")
 
 
+def in_order_of(problem: Problem, stored: Stored | None) -> Stored | None:
+    """A model that was made for the same labeled nodes in another order, renumbered for these."""
+    if stored is None or problem.has_nodes_of(stored) or isinstance(problem.task, Mission):
+        return stored
+    record, learned = stored.record, stored.record.provenance
+    order = np.arange(record.nodes) if learned.order is None else np.array(learned.order)
+    if not np.array_equal(np.sort(order), np.sort(problem.order)):
+        return stored
+    # By the model's numbers, the nodes here; and the other way round.
+    nodes = problem.order.argsort()[order]
+    numbers, as_then = nodes.argsort(), problem.reordered(nodes)
+    if as_then.labels_digest != learned.labels:
+        return stored
+    changes: dict[str, Any] = {"labels": problem.labels_digest, "order": problem.stored_order}
+    if as_then.graph_digest == learned.graph:
+        changes["graph"] = problem.graph_digest
+    if as_then.data_digest == learned.data:
+        changes["data"] = problem.data_digest
+    if learned.communities:
+        communities = np.array(learned.communities)[numbers]
+        changes |= {"communities": communities.tolist(), "meaning": digest_of(communities)}
+    provenance, selected = learned.model_copy(update=changes), nodes[record.selected].tolist()
+    record = record.model_copy(update={"provenance": provenance, "selected": selected})
+    return replace(stored, record=record, numbers=numbers)
+
+
 def as_learned(scenario: Scenario, problem: Problem, stored: Stored | None) -> Problem:
     """With the communities that a model learned, where this processor detects others."""
     settings, task, graph = scenario.task, problem.task, problem.graph

@@ -12,7 +12,7 @@ import numpy as np
 import tomli_w
 
 from aggsim.scenarios.config.scenario import Table
-from aggsim.scenarios.files.saving import csv_text, unused, write_atomically
+from aggsim.scenarios.files.saving import csv_text, unused, write_atomically, writing
 from aggsim.scenarios.files.text import read_bytes, read_text
 from aggsim.scenarios.migration import MALFORMED, format_of
 from aggsim.scenarios.runs.results import Details, Inference, Record, json_text
@@ -47,7 +47,8 @@ def save_run(run: "Run", details: Details, model: bytes, folder: Path) -> Path:
         # Last, so that a folder with a summary is whole.
         "summary.json": json_text(run.summary, indent=2),
     }
-    target = _claim(folder)
+    with writing(folder):
+        target = _claim(folder)
     try:
         for name, content in contents.items():
             write_atomically(target / name, content)

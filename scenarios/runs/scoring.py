@@ -52,13 +52,13 @@ class Tally:
         outputs, labels = measured.central_logits, measured.labels
         return cls.of(outputs if are_numbers(labels) else outputs.argmax(axis=-1), labels)
 
-    def score(self, in_stream: bool) -> Score:
+    def score(self, in_time_order: bool) -> Score:
         sums, counts = self.sums.sum(axis=1), self.counts.sum(axis=1)
         mean = sums.sum() / counts.sum()
         if self.numbers:
             interval = rmse_interval(sums, counts)
             return Score(name="rmse", value=mean**0.5, ci95=interval, higher_is_better=False)
-        if in_stream or self.sums.shape[1] > 1:
+        if in_time_order or self.sums.shape[1] > 1:
             interval = share_interval(sums, counts)
         else:
             interval = wilson_interval(int(sums.sum()), len(sums))
@@ -100,9 +100,10 @@ def quality(measured: Measurement, task: Task | Mission) -> dict[str, Any]:
     """The keys of a `Summary` that say how good the outputs are."""
     if measured.flights:
         return _of_flights(measured.flights, measured.gain)
-    in_stream = task.period_s is not None
-    score = Tally.on_network(measured).score(in_stream)
-    central = Tally.central(measured).score(in_stream)
+    assert isinstance(task, Task)
+    in_time_order = task.period_s is not None or task.in_time_order
+    score = Tally.on_network(measured).score(in_time_order)
+    central = Tally.central(measured).score(in_time_order)
     if task.by_node:  # repeats have the same nodes, and nodes are not independent
         score, central = (s.model_copy(update={"ci95": None}) for s in (score, central))
     keys: dict[str, Any] = {"score": score, "central_score": central, "classes": [*task.classes]}

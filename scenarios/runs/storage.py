@@ -18,6 +18,7 @@ from aggsim.agents.models.sizes import Controller, Sizes
 from aggsim.agents.training.fitting import Epoch
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.scenarios import migration
+from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import DamagedError, InputError
 from aggsim.simulator.base.settings import Count, Settings, validate
 
@@ -31,6 +32,8 @@ class Provenance(Settings):
     meaning: str  # a digest of what the outputs stand for, where their names do not say
     training: TrainingSettings
     labels: str | None = None  # a digest of the labels alone
+    # Each node's place in the natural order of the labels, unless that is the graph's own order.
+    order: list[Annotated[int, Field(ge=0)]] | None = None
     # Detected communities, which on a symmetric graph vary with the processor's rounding.
     communities: list[Annotated[int, Field(ge=-1, le=1000)]] | None = None
     history: list[Epoch] = Field(default_factory=list)
@@ -59,6 +62,8 @@ class Stored:
     tensors: dict[str, Tensor]
     name: str = "model"
     is_from_file: bool = False
+    # If the record has been renumbered for a graph: each node's number in the tensors.
+    numbers: Ints | None = None
 
     @classmethod
     def of(cls, model: Gnn, provenance: Provenance) -> "Stored":
@@ -116,6 +121,8 @@ class Stored:
     def into(self, model: Gnn, same_nodes: bool) -> Gnn:
         """Give an untrained model these weights. On other nodes, all must be shared ones."""
         tensors = dict(self.tensors)
+        if self.numbers is not None:
+            tensors |= model.renumbered(tensors, torch.from_numpy(self.numbers))
         if not same_nodes:
             if not model.is_shared:
                 raise InputError(

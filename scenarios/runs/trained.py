@@ -82,6 +82,7 @@ class Trained:
             meaning=task.meaning,
             training=settings,
             labels=problem.labels_digest,
+            order=problem.stored_order,
             communities=None
             if (found := getattr(task, "detected", None)) is None
             else found.tolist(),

@@ -13,7 +13,7 @@ from aggsim.scenarios.config.loading import Draft
 from aggsim.scenarios.config.overrides import override
 from aggsim.scenarios.config.scenario import Scenario, Table, record_for, section
 from aggsim.scenarios.runs.problem import Problem, Supplied
-from aggsim.scenarios.runs.reuse import check_settings, experiment_for
+from aggsim.scenarios.runs.reuse import as_learned, check_settings, experiment_for, in_order_of
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
 from aggsim.scenarios.sweeps.execution import Execution
 from aggsim.scenarios.sweeps.identity import Identities, Identity
@@ -104,10 +104,11 @@ class Planner:
                 raise InputError(
                     f"one sweep cannot compare by {' and by '.join(sorted(self._scores))}"
                 )
-            if (stored := self._supplied.model) is not None:
+            if (stored := in_order_of(problem, self._supplied.model)) is not None:
                 check_settings(stored, scenario)
             own_cnn = self._supplied.cnn is not None
-            experiment = experiment_for(scenario, problem, stored, own_cnn).after_change()
+            learned = as_learned(scenario, problem, stored)
+            experiment = experiment_for(scenario, learned, stored, own_cnn).after_change()
             if baseline is None:
                 uses_batch(self._execution.engine, experiment.deployment)
             if self._execution.cluster is None:

@@ -76,12 +76,13 @@ def trial_figures(trial: Trial) -> dict[str, float]:
     return summary_figures(trial.test) | dict.fromkeys(names, valid.value)
 
 
+def figure_in(row: dict[str, float], name: str) -> float | None:
+    """A tally that a trial lacks is zero, if it had a network at all."""
+    return row.get(name, 0.0 if name.startswith(TALLIES) and "messages" in row else None)
+
+
 def estimates(rows: Sequence[dict[str, float]]) -> dict[str, Estimate]:
     """A figure that some seeds lack, such as the latency of no answer, has a smaller `n`."""
     names = dict.fromkeys(name for row in rows for name in row)
-    return {
-        name: Estimate.of(
-            [row.get(name, 0) for row in rows if name in row or name.startswith(TALLIES)]
-        )
-        for name in names
-    }
+    columns = {name: [figure_in(row, name) for row in rows] for name in names}
+    return {name: Estimate.of([v for v in own if v is not None]) for name, own in columns.items()}

@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from aggsim.scenarios import migration
-from aggsim.scenarios.files.saving import check_writable, unused, write_atomically
+from aggsim.scenarios.files.saving import check_writable, unused, write_atomically, writing
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.runs.results import json_text
 from aggsim.scenarios.runs.run_folder import read_record
@@ -33,11 +33,13 @@ class Store:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system frees the lock when its process ends, however it ends."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.folder / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"{self.folder}: another sweep is running in this folder") from None
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = FileLock(self.folder / ".lock").acquire(blocking=False)
+            except Timeout:
+                complaint = "another sweep is running in this folder"
+                raise InputError(f"{self.folder}: {complaint}") from None
         with lock:
             yield
 
@@ -51,7 +53,8 @@ class Store:
         aside = unused(self.folder / "before-corrections")
         for path in (self.folder / MANIFEST, *self.folder.glob("*.csv")):
             write_atomically(aside / path.name, read_bytes(path))
-        (self.folder / "trials").rename(aside / "trials")
+        with writing(aside):
+            (self.folder / "trials").rename(aside / "trials")
         return aside
 
     def trial(self, point: str, seed: int) -> Trial | None:

@@ -15,6 +15,7 @@ from aggsim.scenarios.sweeps.statistics import (
     TALLIES,
     Estimate,
     estimates,
+    figure_in,
     summary_figures,
     trial_figures,
 )
@@ -121,7 +122,8 @@ class Sweep:
 
     def difference(self, one: PointResult, other: PointResult, figure: str = "score") -> Estimate:
         """One point's figure less another's, paired by seed, with its 95% interval."""
-        if not (paired := paired_differences(one, other, figure)):
+        is_known = any(figure in point.figures for point in self.points + self.baselines)
+        if not (is_known and (paired := paired_differences(one, other, figure))):
             raise InputError(f"these points share no seed that has the figure {figure!r}")
         return Estimate.of(paired)
 
@@ -140,8 +142,9 @@ def score_name_of(sweep: Sweep) -> str:
 
 
 def by_seed(point: PointResult, figure: str = "score") -> dict[int, float]:
-    rows = ((trial.seed, trial_figures(trial)) for trial in point.trials if trial.error is None)
-    return {seed: row[figure] for seed, row in rows if figure in row}
+    done = (trial for trial in point.trials if trial.error is None)
+    values = {trial.seed: figure_in(trial_figures(trial), figure) for trial in done}
+    return {seed: value for seed, value in values.items() if value is not None}
 
 
 def paired_differences(one: PointResult, other: PointResult, figure: str = "score") -> list[float]:

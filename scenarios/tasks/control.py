@@ -40,16 +40,6 @@ class Mission:
     classes = ()
     forecasts = by_node = False
 
-    def check_expert(self, for_training: bool) -> None:
-        needed = self.sizes.controller == "expert" or (
-            for_training and self.sizes.controller == "learned"
-        )
-        if needed and (reason := called(self.test.make().check_expert)):
-            raise InputError(
-                f"task: the expert cannot fly or teach here, as {reason}. A controller that was "
-                "trained on fewer nodes can: pass it with --model"
-            )
-
 
 class ControlKeys(TaskKeys):
     """Any key not listed here is a parameter of the environment."""
@@ -93,7 +83,7 @@ class ControlKeys(TaskKeys):
             raise ValueError('gain has no effect without controller = "local"')
         return self
 
-    def build(self, graph: Swarm, seed: int) -> Mission:
+    def build(self, graph: Swarm, seed: int, is_trained: bool = False) -> Mission:
         if self.test * self.ticks * graph.nodes > _MOST_OUTPUTS:
             raise InputError(f"task: test times ticks times nodes can be {_MOST_OUTPUTS:,} at most")
         kind = self.world()
@@ -108,6 +98,12 @@ class ControlKeys(TaskKeys):
             vars(world).update(copy.deepcopy(given))
             return world
 
+        teaches = self.controller == "learned" and not is_trained
+        if (teaches or self.controller == "expert") and (reason := called(make().check_expert)):
+            raise InputError(
+                f"task: the expert cannot fly or teach here, as {reason}. A controller that was "
+                "trained on fewer nodes can: pass it with --model"
+            )
         train = Episodes(make, seed, "train", self.train, self.train_ticks or self.ticks)
         valid, test = (
             Episodes(make, seed, p, getattr(self, p), self.ticks) for p in ("valid", "test")

@@ -13,13 +13,16 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from aggsim.agents.environment import Environment
-from aggsim.simulator.base.arrays import Floats, Mask
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 
 _CLOSEST_START = 0.1
 # A start is drawn whole so many times, in a swarm of up to so many. Of 100 robots, 0.6% of draws
 # are good, and of 200 one in a million. Beyond that, only the misplaced robots are drawn again.
 _WHOLE_DRAWS, _SMALL_SWARM, _MOST_DRAWS = 3000, 100, 6000
+# If a small swarm's worth of robots are still too close by then, drawing again crowds as many as it
+# frees.
+_SETTLING_DRAWS = 200
 
 
 class Flocking(Environment):
@@ -98,16 +101,16 @@ class Flocking(Environment):
             area, turn = rng.random((2, misplaced.sum()))
             spots = (self.disc or self.nodes**0.25) * np.sqrt(area) * np.exp(2j * np.pi * turn)
             places[misplaced] = np.column_stack([spots.real, spots.imag])
-            if not (misplaced := self._misplaced(places)).any():
+            first, second = _nearest(places, 2).T
+            crowded = first < _CLOSEST_START
+            if not (misplaced := crowded | (second >= self.radius)).any():
                 return places
+            if draw >= _SETTLING_DRAWS and crowded.sum() > _SMALL_SWARM:
+                break
         raise InputError(
             f"graph: no start was found in which each of {self.nodes:,} robots has two neighbors "
-            f"within {self.radius:g} m, and none within {_CLOSEST_START} m"
+            f"within {self.radius:g} m, and none within {_CLOSEST_START} m; change task.disc"
         )
-
-    def _misplaced(self, places: Floats) -> Mask:
-        first, second = _nearest(places, 2).T
-        return (first < _CLOSEST_START) | (second >= self.radius)
 
 
 def _nearest(places: Floats, count: int) -> Floats:

@@ -1,5 +1,6 @@
 """Each node forecasts its own readings."""
 
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
 
 from aggsim.agents.samples import Samples
+from aggsim.agents.training.memory import check_fits
 from aggsim.scenarios.datasets.metr_la import SPEEDS
 from aggsim.scenarios.files.archives import is_numpy, read_arrays
 from aggsim.scenarios.files.labels import counted
@@ -77,14 +79,16 @@ class ForecastTask(SampleKeys):
         order = order[: max(0, len(order) - self.drop_last)]
         step = check_no_gap(readings, [order])
         parts, notes = split(readings, order, self, seed)
-        values = readings.values
+        self._check_memory(readings, parts)
+        values = last_known = readings.values
         if absent.any():
             values = self._filled(readings, absent, order, parts[0])
+            last_known = _held(readings, absent, order, _first_guess(readings, absent, parts[0]))
             filled = counted(int(absent.sum()), "missing reading")
             notes.append(f"Filled {filled} with {_FILLERS[self.missing]}.")
         truth = np.where(absent, np.nan, values)
         train, valid, test = (
-            self._stream(values[part], truth[part], purpose)
+            self._stream(values[part], truth[part], last_known[part], purpose)
             for part, purpose in zip(parts, ("train", "valid", "test"), strict=True)
         )
         scored = [part.labels[part.warm_up :] for part in (train, valid, test)]
@@ -100,13 +104,17 @@ class ForecastTask(SampleKeys):
         if self.missing == "refuse":
             readings.refuse_missing(absent, '"hold", "mean" or "zero"')
         filler = 0.0 if self.missing == "zero" else readings.means(absent, train)
-        values = np.where(absent, filler, readings.values)
         if self.missing == "hold":
-            for before, row in pairwise(order):
-                values[row] = np.where(absent[row], values[before], values[row])
-        return values
+            return _held(readings, absent, order, filler)
+        return np.where(absent, filler, readings.values)
 
-    def _stream(self, values: Floats, truth: Floats, purpose: str) -> Samples:
+    def _check_memory(self, readings: Readings, parts: list[Ints]) -> None:
+        """Each tick has its own copy of its targets, and training makes another."""
+        ticks = sum(max(0, len(part) - self.horizon) for part in parts)
+        targets = ticks * self.horizon * readings.values[0].size
+        check_fits("task.horizon: the targets", 16 * targets, "it, or leave out rows or nodes")
+
+    def _stream(self, values: Floats, truth: Floats, last_known: Floats, purpose: str) -> Samples:
         ticks = len(values) - self.horizon
         if ticks < self.window:
             raise InputError(
@@ -117,10 +125,27 @@ class ForecastTask(SampleKeys):
         ahead = sliding_window_view(truth[1:], self.horizon, axis=0).swapaxes(2, 3)
         targets = ahead.reshape(ticks, values.shape[1], -1).copy()
         targets[: self.window - 1] = np.nan
-        return Samples.of(values[:ticks], targets, warm_up=self.window - 1)
+        samples = Samples.of(values[:ticks], targets, warm_up=self.window - 1)
+        return replace(samples, last_known=last_known)
+
+
+def _held(readings: Readings, absent: Mask, order: Ints, first: Floats | float) -> Floats:
+    """With each missing reading replaced by the one before, or at the start by `first`."""
+    values = np.where(absent, first, readings.values)
+    for before, row in pairwise(order):
+        values[row] = np.where(absent[row], values[before], values[row])
+    return values
+
+
+def _first_guess(readings: Readings, absent: Mask, train: Ints) -> Floats:
+    """Until a node's first reading: its mean in training or, if it has none there, all nodes'."""
+    known = np.ma.masked_array(readings.values[train], absent[train])
+    means = known.mean(axis=0)
+    return np.where(np.ma.getmaskarray(means), known.mean(axis=(0, 1)).filled(0), means.filled(0))
 
 
 def persistence(samples: Samples) -> Floats:
-    """The forecast that nothing changes, for the ticks after the warm-up."""
-    readings = samples.signals(np.arange(samples.warm_up, len(samples)))
+    """The forecast that the last known reading stays, for the ticks after the warm-up."""
+    assert samples.last_known is not None
+    readings = samples.last_known[samples.warm_up : len(samples)]
     return np.tile(readings, samples.labels.shape[2] // samples.features)

@@ -43,6 +43,8 @@ class Task:
     by_node: bool = False
     # Each node's community, if the classes are communities that had to be detected.
     detected: Ints | None = None
+    # Whether the samples of a part follow each other in time, even if they are no stream.
+    in_time_order: bool = False
 
     def in_motion(self, motion: Motion) -> "Task":
         """With the nodes' positions in every tick."""

@@ -168,7 +168,9 @@ def test_pruning_never_changes_a_logit(seed):
     )
     assert_close(pruned.logits, whole.logits)
     assert pruned.ledger.messages <= whole.ledger.messages
-    assert pruned.ledger.filled == pruned.ledger.dropped.total() or network["loss"]
+    # A round's lost message is filled in. Any other one is missed by the readout.
+    in_readout = pruned.ledger.dropped.total() - pruned.ledger.filled
+    assert 0 <= in_readout < stages[-1][0] and (in_readout == 0) == pruned.readout_complete
 
 
 @given(seeds)

@@ -1,7 +1,7 @@
 """A local model on a graph: its weights, its constants, and the rounds that it needs."""
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -123,6 +123,13 @@ class LocalGnn(Gnn):
     def is_users(self) -> bool:
         """Whether the model is code from outside aggsim."""
         return type(self.local) not in MODELS.values()
+
+    def renumbered(self, tensors: Mapping[str, Tensor], numbers: Tensor) -> dict[str, Tensor]:
+        moved = super().renumbered(tensors, numbers)
+        moved |= {n: tensors[n][numbers] for n, kind in self.own_weights.items() if kind == "node"}
+        if "link_ends" in tensors:
+            moved["link_ends"] = numbers.argsort()[tensors["link_ends"]]
+        return moved
 
     def held_by(self, node: int) -> dict[str, Tensor]:
         held = under("local", self.local._aggsim_part(node).state_dict())

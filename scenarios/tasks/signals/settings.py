@@ -116,9 +116,10 @@ class SignalsTask(SignalKeys):
             Samples.of(values[part], labels[part], self.warm_up) for part in parts
         )
         all_notes = (*readings.notes, *notes)
-        return Task(
-            classes, train, valid, test, all_notes, readings.meaning, **readings.in_time(parts)
-        )
+        is_timed = readings.splits is not None and readings.times is not None
+        when = readings.in_time(parts)
+        task = Task(classes, train, valid, test, all_notes, readings.meaning, **when)
+        return replace(task, in_time_order=is_timed or self.split == "chronological")
 
     def _usable(self, readings: Readings, absent: Mask, given: Answers) -> Ints:
         """A sample needs its class, if that is the sink's. Other answers may be missing."""

@@ -133,3 +133,18 @@ def test_a_protocol_that_keeps_its_own_grid_fails_in_a_stream_alone():
     (failure,) = aggsim.check_protocol(OwnGrid).failures
     assert (failure.check, "node.plan" in failure.detail) == (checking.STREAMS, True)
     assert aggsim.run(tomllib.loads(failure.scenario)).summary.filled > 0
+
+
+def test_a_readout_that_timed_out_is_not_called_a_wrong_value():
+    class Impatient(aggsim.Protocol):
+        tolerates_loss = False
+
+        async def exchange(self, round, value):
+            self.node.broadcast(round, value)
+            return await self.node.gather(round)
+
+        def readout_deadline(self):
+            return self.node.now
+
+    details = " ".join(failure.detail for failure in aggsim.check_protocol(Impatient).failures)
+    assert "some came after its deadline" in details and "some were wrong" not in details

@@ -1,7 +1,9 @@
+import errno
 import json
 import runpy
 import shutil
 import stat
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -130,3 +132,14 @@ def test_a_damaged_folder_is_refused(export, tmp_path, name, change, message):
     (folder / name).write_bytes(change((own / name).read_bytes(), (other / name).read_bytes()))
     with pytest.raises(InputError, match=message):
         NodeFolder.read(folder)
+
+
+def test_a_full_disk_is_named_and_leaves_nothing_behind(tmp_path, monkeypatch):
+    def full(path, content):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run = aggsim.run(SINK)
+    monkeypatch.setattr(Path, "write_bytes", full)
+    with pytest.raises(aggsim.InputError, match=r"out: cannot be written \(No space left"):
+        aggsim.export(run, tmp_path / "out")
+    assert not [*tmp_path.iterdir()]

@@ -24,6 +24,8 @@ from aggsim.scenarios.report.publishing import publish
 from aggsim.scenarios.report.run_page import run_page
 from aggsim.scenarios.report.sweep_page import sweep_page
 from aggsim.scenarios.report.wording import short_names
+from aggsim.scenarios.sweeps.store import Store
+from aggsim.scenarios.sweeps.sweep_result import Sweep
 
 Q = "model.stages.0.q"
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$x^$", "_a\x07b"]
@@ -346,3 +348,28 @@ def test_what_is_no_folder_is_refused(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(aggsim.InputError, match="not a folder"):
         aggsim.report(tmp_path / "file")
+
+
+def test_a_seed_in_which_a_tally_is_zero_counts_in_a_difference(tmp_path):
+    def outcome(values, baseline, seed):
+        dropped = values["network.loss"] * seed
+        return summary(0.5, dropped={"loss": dropped} if dropped else {})
+
+    store_sweep(tmp_path, {"network.loss": [0, 1]}, outcome, seeds=3)
+    sweep = Sweep.read(store := Store(tmp_path), store.manifest())
+    found = sweep.difference(sweep.points[1], sweep.points[0], "dropped.loss")
+    assert (found.n, found.mean) == (3, 1)
+    with pytest.raises(aggsim.InputError, match=r"dropped\.los'"):
+        sweep.difference(*sweep.points, "dropped.los")
+
+
+def test_every_figure_of_a_partial_sweep_says_how_many_seeds_it_shows(tmp_path):
+    def outcome(values, baseline, seed):
+        q = values["model.stages.0.q"]
+        return None if seed and q == 4 else summary(0.1 * (5 - q + seed), lifetime_days=9)
+
+    store_sweep(tmp_path, AXES, outcome, seeds=2)
+    aggsim.report(tmp_path)
+    texts = {path.stem: path.read_text() for path in tmp_path.glob("figures/*.svg")}
+    assert {"differences", "heat-map"} <= texts.keys()
+    assert all("Means of 1 to 2 seeds" in text for text in texts.values())

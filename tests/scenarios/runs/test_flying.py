@@ -24,6 +24,7 @@ from aggsim.scenarios.intervals import median_interval
 from aggsim.scenarios.report.summary_rows import summary_rows
 from aggsim.scenarios.runs.flying import Airfield
 from aggsim.scenarios.runs.trained import Trained
+from aggsim.scenarios.tasks import flocking
 from aggsim.scenarios.tasks.flocking import Flocking
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -394,3 +395,17 @@ def test_only_a_controller_that_learns_has_a_training_bar(controller, capsys):
 def test_one_episode_has_no_range(episodes):
     summary = fly({"task.controller": "expert", "task.test": episodes}).summary
     assert any("(from " in text for _, text in summary_rows(summary)) == (episodes > 1)
+
+
+def test_a_swarm_that_the_expert_cannot_teach_is_refused_before_it_is_placed(monkeypatch):
+    monkeypatch.setattr(Flocking, "reset", lambda *_: pytest.fail("it was placed"))
+    with pytest.raises(aggsim.InputError, match="the expert cannot fly or teach"):
+        aggsim.run("flocking", {"graph.nodes": 5000, "task.ticks": 3, "task.test": 1})
+
+
+def test_a_disc_that_is_too_crowded_is_given_up_on_early(monkeypatch):
+    draws, nearest = [], flocking._nearest
+    monkeypatch.setattr(flocking, "_nearest", lambda *given: draws.append(1) or nearest(*given))
+    with pytest.raises(aggsim.InputError, match=r"no start was found.*task\.disc"):
+        aggsim.run("flocking", {"graph.nodes": 400, "task.disc": 1, "task.controller": "local"})
+    assert len(draws) == 201

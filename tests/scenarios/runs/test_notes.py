@@ -45,14 +45,47 @@ def test_slow_features_are_told_from_lost_ones(engine):
         assert any("only slow" in note for note in summary.notes) == expected
 
 
-def test_a_codec_that_rounds_the_signal_away_is_named():
+@pytest.mark.parametrize("engine", ["agents", "batch"])
+@pytest.mark.parametrize("loss", [0, 0.3])
+@pytest.mark.parametrize(
+    ("codec", "offset", "expected"),
+    [
+        ("float32", 1e9, True),
+        ("float32", 0, False),
+        ("float64", 1e9, False),
+        ("int4", 1e3, True),
+        ("int4", 0, False),
+    ],
+)
+def test_a_codec_is_named_only_if_it_rounds_the_signal_away(codec, offset, expected, loss, engine):
     labels = np.arange(400) % 2
-    signals = np.column_stack([np.zeros(400), 1e9 + labels])
+    signals = np.column_stack([np.zeros(400), offset + labels])
     scenario = {"model": {"selection": [0], "stages": [{"q": 2}]}}
-    for codec, expected in (("float32", True), ("float64", False)):
-        given = {"graph": nx.path_graph(2), "signals": signals, "labels": labels}
-        summary = aggsim.run(scenario, {"protocol.codec": codec}, **given).summary
-        assert any("too coarse" in note for note in summary.notes) == expected
+    given = {"graph": nx.path_graph(2), "signals": signals, "labels": labels, "engine": engine}
+    changes = DEADLINE | {"protocol.codec": codec, "network.loss": loss, "training.epochs": 15}
+    summary = aggsim.run(scenario, changes | {"training.learning_rate": 0.02}, **given).summary
+    assert summary.central_accuracy == 1 and (summary.accuracy < 0.95) == bool(expected or loss)
+    assert any("too coarse" in note for note in summary.notes) == expected
+
+
+def test_a_protocol_that_alters_values_is_not_taken_for_a_coarse_codec():
+    class Negating(aggsim.Protocol):
+        async def exchange(self, round, value):
+            self.node.broadcast(round, -value)
+            return await self.node.gather(round)
+
+    changes = {"graph.nodes": 12, "task.train": 60, "task.test": 9, "training.batch_size": 10}
+    notes = " ".join(aggsim.run("field", changes, protocol=Negating).summary.notes)
+    assert "not for the codec" in notes and "too coarse" not in notes
+
+
+@pytest.mark.parametrize("restart", [{}, {"restart": 100}])
+def test_a_crash_is_not_blamed_on_the_timeout(restart):
+    changes = {"role": "collect", "graph": {"kind": "line", "nodes": 2}, "task.kind": "random"}
+    changes |= {"model": {"stages": [{"q": 2}], "sink": 0}, "training.epochs": 0, "task.test": 3}
+    changes |= {"network.faults.crashes": [{"node": 1} | restart]}
+    summary = aggsim.run(overrides=changes | DEADLINE).summary
+    assert summary.readout_complete == 0 and "timeout" not in " ".join(summary.notes)
 
 
 def test_a_model_with_the_floor_of_the_first_release_is_named(tmp_path):

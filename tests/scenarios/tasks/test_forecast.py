@@ -98,3 +98,20 @@ def test_traffic_has_the_windows_of_t_gcn(real_data, tmp_path, monkeypatch):
     np.testing.assert_array_equal(run.targets[[0, -1]], [speeds[1624:1627].T, speeds[2012:2015].T])
     assert errors.rmse == pytest.approx(np.sqrt(np.mean((run.outputs - run.targets) ** 2)))
     assert errors.rmse < 5.126  # T-GCN's
+
+
+@pytest.mark.parametrize("missing", ["hold", "mean", "zero"])
+def test_persistence_repeats_the_last_reading_and_never_the_filler(missing):
+    """The readings rise by 1 a tick. The test rows begin at 34, and 33 to 35 are missing."""
+    signals = np.tile(100 + np.arange(40.0), (2, 1)).T
+    signals[33:36] = np.nan
+    task = {"kind": "forecast", "missing": missing, "valid": 6, "test": 6}
+    scenario = {"task": task, "model": {"kind": "streaming"}, "training": {"epochs": 0}}
+    errors = aggsim.run(scenario, graph=nx.path_graph(2), signals=signals).summary.errors
+    assert errors.persistence_mae == pytest.approx((4 + 1 + 1 + 1) / 4)
+
+
+def test_a_horizon_whose_targets_cannot_fit_is_refused():
+    scenario = {"task": {"kind": "forecast", "horizon": 140_000}, "model": {"kind": "streaming"}}
+    with pytest.raises(aggsim.InputError, match=r"task\.horizon: the targets would take"):
+        aggsim.run(scenario, graph=nx.cycle_graph(10), signals=np.ones((10**6, 10)))

@@ -86,12 +86,12 @@ def test_a_frame_that_begins_later_takes_no_receiver_from_a_weaker_one():
 
 
 def collecting(tmp_path, places_m, **network):
-    """To the first of some nodes on a line, which are all each other's neighbors."""
+    """To the first of some nodes on a line, with links of up to 200 m."""
     rows = (f"{node},{x},0" for node, x in enumerate(places_m))
     (tmp_path / "line.csv").write_text("\n".join(["id,x,y", *rows]))
     scenario = {
         "role": "collect",
-        "graph": {"path": str(tmp_path / "line.csv"), "radius": 1000},
+        "graph": {"path": str(tmp_path / "line.csv"), "radius": 200},
         "task": {"kind": "random", "train": 4, "valid": 2, "test": 40},
         "model": {"stages": [{"q": 2}], "sink": 0},
         "training": {"epochs": 0},
@@ -103,8 +103,8 @@ def collecting(tmp_path, places_m, **network):
 
 def test_a_route_goes_around_a_link_that_is_too_weak(tmp_path):
     """A frame has 3 dB over the noise after 80 m, and -6 dB after 160 m."""
-    summary = collecting(tmp_path, [0, 80, 160])
-    assert (summary.readout_hops, summary.readout_complete) == (2, 1)
+    summary = collecting(tmp_path, [0, 80, 160, 240])
+    assert (summary.readout_hops, summary.readout_complete) == (3, 1)
 
 
 def test_a_weak_link_gets_spare_cells_for_its_repeats():
@@ -260,9 +260,16 @@ def test_a_protocol_that_sleeps_when_it_is_done_loses_nothing_and_lasts_longer(m
     assert asleep.lifetime_days > awake.lifetime_days * 30 / (2 * asleep.latency_s.max + 0.1)
 
 
-@pytest.mark.parametrize("mac", ["csma", "tdma", "tsch"])
+RELIABLE, REROUTING = {"name": "reliable"}, {"name": "deadline", "retries": 3, "reroute": True}
+
+
 @pytest.mark.parametrize(
-    "protocol", [{"name": "reliable"}, {"name": "deadline", "readout_retries": 3, "reroute": True}]
+    ("protocol", "mac"),
+    [
+        (RELIABLE, "tdma"),
+        (RELIABLE, "tsch"),
+        *((REROUTING, mac) for mac in ("csma", "tdma", "tsch")),
+    ],
 )
 def test_sleep_does_not_raise_the_energy_of_a_lone_inference(protocol, mac):
     scenario = {

@@ -14,6 +14,7 @@ from aggsim.scenarios.graphs.communities import digest_of, groupings
 from aggsim.scenarios.intervals import wilson_interval
 from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.media.radio.energy import currents_of
 
 FORMAT = 2
 # The last format that corrected a result. Figures from before it are never mixed with new ones.
@@ -36,7 +37,19 @@ class Implied(NamedTuple):
 
 
 # Format 1's defaults, where today's differ. To change a default, put the old one here.
-FORMAT_1_DEFAULTS: list[Implied] = []
+FORMAT_1_DEFAULTS = [
+    Implied(
+        {"network.medium": "radio"},
+        {
+            "network.upkeep": "none",
+            "network.energy.chip": "cc2420",
+            "network.energy.self_discharge": 0.0,
+        },
+    ),
+    Implied({"network.mac": "tsch"}, {"network.energy.chip": "6tisch", "network.timeslot": 0.01}),
+]
+# Under TSCH, format 1 spelled out these currents, which had no effect and no other value.
+_UNUSED_CURRENTS = {"transmit_ma": 17.4, "receive_ma": 18.8, "idle_ma": 18.8}
 
 _LINK_VALUES = {"graph.missing": "refuse"} | dict.fromkeys(
     f"graph.{key}" for key in ("latency", "loss", "bandwidth", "delivery", "distance")
@@ -102,6 +115,7 @@ def scenario(table: Mapping[str, Any]) -> Table:
     """With the defaults of its own format spelled out."""
     upgraded = {**table, "format": FORMAT}
     if format_of(table, "format") == 1:
+        upgraded = _without_unused_currents(upgraded)
         for key, value in _implied(flat(table), FORMAT_1_DEFAULTS).items():
             upgraded = _with_default(upgraded, key.split("."), value)
     return upgraded
@@ -122,6 +136,14 @@ def briefing(record: Table) -> Table:
     sections = {"model": recipe["settings"], "protocol": record["protocol"]}
     own = scenario({"format": record["format"], **sections})
     return record | {"model": recipe | {"settings": own["model"]}, "protocol": own["protocol"]}
+
+
+def _without_unused_currents(table: Table) -> Table:
+    match table:
+        case {"network": {"mac": "tsch", "energy": dict(energy)} as network}:
+            own = {k: v for k, v in energy.items() if (k, v) not in _UNUSED_CURRENTS.items()}
+            return table | {"network": network | {"energy": own}}
+    return table
 
 
 def _implied(settings: Table, rules: list[Implied]) -> Table:
@@ -174,6 +196,9 @@ def _identity(settings: Table) -> Table:
     """All of a point's settings, with those that did not exist when it was stored."""
     added = _implied(settings, _ADDED_IN_0_2)
     settings = added | _implied(added | settings, FORMAT_1_DEFAULTS) | settings
+    if settings.get("network.mac") == "tsch":
+        currents = currents_of({"chip": "6tisch"})
+        settings |= {f"network.energy.{key}": currents[key] for key in _UNUSED_CURRENTS}
     if settings["model.kind"] == "aggregation":
         settings["model.stages"] = [{"shared": None} | stage for stage in settings["model.stages"]]
     return settings

@@ -16,6 +16,7 @@ from aggsim.simulator.endpoint import Endpoint
 from aggsim.simulator.journal import Fate, Journal
 from aggsim.simulator.ledger import Ledger, Load
 from aggsim.simulator.links.model import Links
+from aggsim.simulator.media.medium import Upkeep
 from aggsim.simulator.media.timetable import Timetable
 from aggsim.simulator.moving_topology import MovingTopology
 from aggsim.simulator.network import Network
@@ -42,10 +43,11 @@ class Bus:
         journal: Journal | None = None,
         timetable: Timetable | None = None,
         clock: Clock | None = None,
+        upkeep: Upkeep | None = None,
     ) -> None:
         self.network = network
         self.topology, self.meters, self.timetable = network.topology, network.meters, timetable
-        self.wire = wire
+        self.wire, self.upkeep = wire, upkeep
         self.quantizes = wire.needs_span
         self.draws = draws
         self.wirings = wirings

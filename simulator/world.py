@@ -46,7 +46,7 @@ class Ending:
     ledger: Ledger
     # [nodes, 2]: frames and bytes sent.
     load: Ints
-    # [nodes, 4]: joules for transmitting, receiving, idle listening and sleeping. Only on a radio.
+    # As `Spent.energy_j`. Only on a radio.
     energy_j: Floats | None
     # Of the nodes that are stuck, the first in the earliest round.
     stuck: Stuck | None
@@ -186,8 +186,8 @@ class World(ABC):
         if spent is None:
             return None
         ledger.airtime_s, energy_j = spent
-        # Sleep is added last, as another order would change the last digit of stored results.
-        ledger.energy_j = float(energy_j[:, :3].ravel().sum() + energy_j[:, 3].sum())
+        # In this order, as another would change the last digit of stored results.
+        ledger.energy_j = float(energy_j[:, :3].ravel().sum() + sum(map(np.sum, energy_j.T[3:])))
         ledger.worst_node_energy_j = float(energy_j.sum(axis=1).max())
         return energy_j
 

@@ -23,6 +23,7 @@ from aggsim.simulator.bus import Bus
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.host import Host
 from aggsim.simulator.journal import Journal
+from aggsim.simulator.media.medium import USES
 from aggsim.simulator.process import Routine
 from aggsim.simulator.stream import Stream
 from aggsim.simulator.world import Ending, idle, simulate
@@ -60,7 +61,7 @@ class AgentEngine:
         self._sink, self._wire = deployment.schedule.sink, wire_for(deployment, model)
         # Totals over `run`, by node: as `Ending.load` and `Ending.energy_j`.
         self.load = np.zeros((deployment.network.topology.nodes, 2), np.int64)
-        self.energy_j = np.zeros((deployment.network.topology.nodes, 4))
+        self.energy_j = np.zeros((deployment.network.topology.nodes, len(USES)))
 
     @cached_property
     def _briefings(self) -> list[Briefing]:
@@ -148,6 +149,7 @@ class AgentEngine:
             spread_ns,
             journal,
             deployment.timing.timetable,
+            upkeep=deployment.upkeep,
         )
 
     def _agent(self, host: Host) -> Agent:

@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from aggsim.agents.fabric import Roundabout
@@ -19,7 +17,7 @@ from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.matrix_form import MatrixForm
 from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.setup.phases import Phase
-from aggsim.agents.setup.routes import Routes, hops_to
+from aggsim.agents.setup.routes import Routes, hops_to, pieces_and_roots
 from aggsim.agents.setup.schedule import Schedule
 from aggsim.agents.setup.tree import Tree
 from aggsim.simulator.base.arrays import Floats, Sparse
@@ -29,11 +27,7 @@ from aggsim.simulator.topology import Topology
 
 def sink_for_each_piece(topology: Topology, sink: int) -> list[int]:
     """`sink`, and the best linked node of each other piece. Only two-way links join a piece."""
-    wiring, nodes = topology.only(topology.reverse >= 0), topology.nodes
-    links = csr_array(
-        (np.ones(len(wiring.links)), (wiring.senders, wiring.receivers)), (nodes, nodes)
-    )
-    _, pieces = connected_components(links)
+    pieces, sinks = pieces_and_roots(topology, [sink])
     for link in np.flatnonzero(pieces[topology.senders] != pieces[topology.receivers])[:1]:
         sender, receiver = (
             topology.labels[ends[link]] for ends in (topology.senders, topology.receivers)
@@ -42,8 +36,7 @@ def sink_for_each_piece(topology: Topology, sink: int) -> list[int]:
             'role = "collect": outputs travel back over two-way links, but none lead from node '
             f"{sender!r} to {receiver!r}, which hears it; set graph.two_way = true"
         )
-    order = np.concatenate([[sink], np.argsort(-wiring.out_degrees, kind="stable")])
-    return order[np.sort(np.unique(pieces[order], return_index=True)[1])].tolist()
+    return sinks
 
 
 def collect_phases(

@@ -4,14 +4,15 @@ None of this set-up is counted. Building it also checks that the settings fit to
 scenario that cannot run is refused before anything is trained.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from aggsim.agents.setup.phases import Phase, diffusions
-from aggsim.agents.setup.routes import Routes
+from aggsim.agents.setup.routes import Routes, pieces_and_roots
 from aggsim.agents.setup.schedule import Schedule
+from aggsim.agents.setup.time_tree import time_tree
 from aggsim.agents.setup.timing import Timing
 from aggsim.agents.setup.weights import LinkWeights
 from aggsim.protocols.fill import Renormalize
@@ -20,6 +21,8 @@ from aggsim.protocols.protocol import Protocol, round_duration
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.arrays import Sparse
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.media.medium import Upkeep
+from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.network import Network
 
 
@@ -30,6 +33,9 @@ class Deployment:
     weights: LinkWeights
     schedule: Schedule
     timing: Timing
+    # In a stream on a radio. The gateways are the sinks or, with none, the roots of its time.
+    upkeep: Upkeep | None = None
+    gateways: Sequence[int] = ()
 
     @classmethod
     def of(
@@ -71,10 +77,23 @@ class Deployment:
             network.settings.check_round(network.topology, duration_s, f"protocol.{key}")
             if stack.spread_s >= duration_s:
                 raise InputError(f"protocol.spread: sends must be spread over less than the {key}")
-        deployment = cls(network, stack, weights, schedule, Timing(network, stack, schedule))
+        deployment = cls(
+            network, stack, weights, schedule, Timing(network, stack, schedule), None, routes.sinks
+        )
         if rounds and network.can_drop and protocol.tolerates_loss:
             deployment.check_fill()
         return deployment
+
+    def kept_up(self, gateway: Callable[[], int]) -> "Deployment":
+        """With its radio's upkeep. Where there is no sink, `gateway()` is the root of its time."""
+        radio, topology = self.network.settings, self.network.topology
+        if not (isinstance(radio, RadioSettings) and self.schedule.ticks) or radio.upkeep == "none":
+            return self
+        gateways = self.gateways
+        if not (gateways or topology.moves):
+            _, gateways = pieces_and_roots(topology, [gateway()])
+        tree = time_tree(self.network, self.schedule, gateways)
+        return replace(self, upkeep=radio.upkeep_on(tree), gateways=gateways)
 
     @property
     def fill_refusal(self) -> str | None:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
+from scipy.sparse.csgraph import connected_components, dijkstra
 
 from aggsim.simulator.base.arrays import Floats, Ints
-from aggsim.simulator.topology import Wiring
+from aggsim.simulator.topology import Topology, Wiring
 
 # Keeps the cost of a dead link finite: it is still a route, if there is no other.
 _LEAST_DELIVERY = 1e-6
@@ -18,6 +18,20 @@ def hops_to(wiring: Wiring, targets: Sequence[int], costs: Floats | None = None)
     costs = np.ones(len(wiring.links)) if costs is None else costs
     backward = csr_array((costs, (wiring.receivers, wiring.senders)), (wiring.nodes, wiring.nodes))
     return dijkstra(backward, indices=list(targets), min_only=True)
+
+
+def pieces_and_roots(topology: Topology, first: Sequence[int]) -> tuple[Ints, list[int]]:
+    """Each node's piece of the graph, which only two-way links join, and a root in each piece.
+
+    That is one of the nodes that come `first`, or else the piece's best linked node.
+    """
+    wiring, nodes = topology.only(topology.reverse >= 0), topology.nodes
+    links = csr_array(
+        (np.ones(len(wiring.links)), (wiring.senders, wiring.receivers)), (nodes, nodes)
+    )
+    pieces = connected_components(links)[1].astype(np.int64)
+    order = np.concatenate([first, np.argsort(-wiring.out_degrees, kind="stable")])
+    return pieces, order[np.sort(np.unique(pieces[order], return_index=True)[1])].tolist()
 
 
 def _transmissions(loss: Floats) -> Floats:

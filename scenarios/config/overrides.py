@@ -13,6 +13,7 @@ from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios.config.scenario import Table, model_parameters, record_for, section
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import validate
+from aggsim.simulator.media.radio.energy import currents_of
 
 # The keys that decide which other keys their table has.
 _SELECTORS = (
@@ -74,6 +75,8 @@ def override(table: Table, changes: Mapping[str, Any], chosen: Collection[str] =
     for key in sorted(changes, key=lambda key: (key.count("."), key not in _SELECTORS)):
         name = key.partition(".")[0]
         before = dict(section(table, name)) if key in _SELECTORS else {}
+        if key == "network.energy.chip":
+            _forget_currents(table, {*chosen, *keys_set_by(changes)})
         _set(table, key, plain(changes[key]))
         if before and before != table[name]:
             table[name] = _carried_over(name, before, table[name], {*chosen, *keys_set_by(changes)})
@@ -98,6 +101,14 @@ def _carried_over(name: str, before: Table, after: Table, chosen: set[str]) -> T
         for key, value in after.items()
         if key not in old or (key in known and (f"{name}.{key}" in chosen or value != old[key]))
     }
+
+
+def _forget_currents(table: Table, chosen: set[str]) -> None:
+    """A saved scenario spells out its chip's currents, which are not the next chip's."""
+    if isinstance(energy := section(table, "network").get("energy"), dict):
+        for key, current in currents_of(energy).items():
+            if energy.get(key) == current and f"network.energy.{key}" not in chosen:
+                del energy[key]
 
 
 def _defaults(name: str, part: Table) -> Table:

@@ -92,6 +92,12 @@ class Arrangement:
 
         return ", ".join(map(one, keys))
 
+    def name(self, point: PointResult, keys: Sequence[str] | None = None) -> str:
+        """A point or a baseline, by some of the varied keys or else by all."""
+        own = [key for key in (self.varied if keys is None else keys) if key in point.values]
+        described = self.describe(point, own, legend=True)
+        return ", ".join(filter(None, [point.baseline, described])) or self.sweep.name
+
     def parts(self, along: str | None, cost: str | None = None) -> list[Part]:
         """Tasks are kept apart, as scores on two of them do not compete. So are crowds.
 

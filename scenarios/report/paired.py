@@ -9,7 +9,6 @@ from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement
 from aggsim.scenarios.report.curves import seeds_note
 from aggsim.scenarios.report.wording import fitted
 from aggsim.scenarios.sweeps.differences import Difference, differences
-from aggsim.scenarios.sweeps.sweep_result import PointResult
 
 _MOST_ROWS = 24
 
@@ -31,10 +30,6 @@ def _drawn(arrangement: Arrangement, groups: list[list[Difference]]) -> Figure:
     figure = chart.new_figure(0.9 + 0.27 * sum(heights) + 0.4 * len(groups))
     panels = figure.subplots(len(groups), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
 
-    def name(point: PointResult, keys: list[str]) -> str:
-        own = arrangement.describe(point, [key for key in keys if key in point.values], legend=True)
-        return ", ".join(filter(None, [point.baseline, own])) or arrangement.sweep.name
-
     for axes, group in zip(panels, groups, strict=True):
         best = group[0].reference
         keys = [
@@ -55,9 +50,11 @@ def _drawn(arrangement: Arrangement, groups: list[list[Difference]]) -> Figure:
                     row, ruler.factor * paired.low, ruler.factor * paired.high, color, lw=0.9
                 )
         axes.axvline(0, color=chart.MUTED, lw=0.8)
-        axes.set_yticks(range(len(group)), [fitted(name(d.point, keys), 36) for d in group])
+        axes.set_yticks(
+            range(len(group)), [fitted(arrangement.name(d.point, keys), 36) for d in group]
+        )
         axes.set_ylim(len(group) - 0.5, -0.5)
-        axes.set_title(fitted(f"Each minus: {name(best, arrangement.varied)}", 56), loc="left")
+        axes.set_title(fitted(f"Each minus: {arrangement.name(best)}", 56), loc="left")
         axes.grid(axis="x")
     panels[-1].set_xlabel(f"Difference in test {ruler.noun}" + " (points)" * ruler.is_share)
     counts = (len(difference.by_seed) for group in groups for difference in group)

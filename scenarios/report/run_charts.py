@@ -8,7 +8,8 @@ from matplotlib.artist import Artist
 from matplotlib.ticker import MaxNLocator
 
 from aggsim.scenarios.files.labels import counted
-from aggsim.scenarios.report import chart
+from aggsim.scenarios.migration import flat
+from aggsim.scenarios.report import chart, current_chart
 from aggsim.scenarios.report.chart import COLORS, MARKERS, Chart
 from aggsim.scenarios.report.numerals import number, percent, prefixed
 from aggsim.scenarios.report.scales import scale_percent, scale_x
@@ -29,6 +30,11 @@ def run_charts(summary: Summary, details: Details, answers: Sequence[Answer]) ->
         yield _deadlines(summary, answers)
     if details.register_values and details.register_times_s:
         yield _register(details.register_values, details.register_times_s)
+    if summary.current_ua is not None:
+        figure = current_chart.draw_currents(
+            [("", flat(summary.model_dump(include={"current_ua"})))]
+        )
+        yield Chart("current", current_chart.TITLE, current_chart.CAPTION, figure)
     if any(summary.dropped.values()):
         yield _drops(summary)
     if 0 < len(summary.classes) <= MOST_CLASSES:

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.report.numerals import number, percent, quantity
 from aggsim.scenarios.report.rulers import RULERS
-from aggsim.scenarios.runs.results import CENTRAL, Summary
+from aggsim.scenarios.runs.results import CENTRAL, Causes, Summary
 
 
 def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
@@ -51,10 +51,19 @@ def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
         yield (
             "  of that",
             "{transmit} to transmit, {receive} to receive, {idle} idle".format(**joules)
-            + f", {joules['sleep']} asleep" * bool(s.energy_j.sleep),
+            + f", {joules['sleep']} asleep" * bool(s.energy_j.sleep)
+            + f", {joules['upkeep']} for upkeep" * bool(s.energy_j.upkeep),
         )
+    if s.current_ua is not None:
+        yield "Current, mean", _current(s.current_ua.mean)
+        yield "  hungriest node", _current(s.current_ua.worst)
     if s.lifetime_days is not None:
         yield "Lifetime", f"{number(s.lifetime_days)} days, until the first battery is empty"
+
+
+def _current(causes: Causes) -> str:
+    parts = (f"{number(amount)} {cause.replace('_', '-')}" for cause, amount in causes)
+    return f"{number(sum(amount for _, amount in causes))} µA: {', '.join(parts)}"
 
 
 def _quality(s: Summary) -> Iterator[tuple[str, str]]:

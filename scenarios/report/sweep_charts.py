@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
+from aggsim.scenarios.report import current_chart
 from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement
 from aggsim.scenarios.report.chart import Chart
 from aggsim.scenarios.report.curves import Abscissa, draw_curves
@@ -41,7 +42,7 @@ _COSTS: dict[Cost, tuple[str, str, str]] = {
     "energy": (
         "Energy per inference, all nodes",
         "J",
-        "For transmitting, receiving, idle listening and sleeping.",
+        "For transmitting, receiving, idle listening, sleeping and upkeep.",
     ),
     "worst_node_bytes": (
         "Bytes per inference from the busiest node",
@@ -73,6 +74,8 @@ def sweep_charts(arrangement: Arrangement) -> Iterator[Chart]:
     yield from _numbered("differences", "Paired differences", caption, paired_figures(arrangement))
     caption = f"The colors span {'0% to 100%' if ruler.is_share else 'one range'} in every map."
     yield from _numbered("heat-map", f"{ruler.title} by setting", caption, heat_maps(arrangement))
+    currents = current_chart.sweep_currents(arrangement)
+    yield from _numbered("current", current_chart.TITLE, current_chart.CAPTION, currents)
 
 
 def _cost_charts(arrangement: Arrangement, cost: Cost) -> Iterator[Chart]:

@@ -108,7 +108,7 @@ class Experiment:
         takes_mean = TAKES_MEAN.get(model.shift, False)
         deployment = Deployment.of(
             network, stack, shift, phases, routes, problem.task.period_s, takes_mean
-        )
+        ).kept_up(lambda: _ranked(scenario, problem, topology, shift)[0])
         if not is_trained and scenario.training.through_network:
             on_recording = topology.moves and not sizes.controller
             check_lossy_training(deployment, isinstance(model, StreamingSettings), on_recording)

@@ -27,6 +27,7 @@ from aggsim.scenarios.runs.progress import bar
 from aggsim.scenarios.runs.results import CENTRAL
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.media.medium import USES
 from aggsim.simulator.moving_topology import MovingTopology
 from aggsim.simulator.topology import Topology
 from aggsim.simulator.wire.codecs import CODECS
@@ -46,7 +47,7 @@ class Measurement:
     central_logits: Floats
     # For numbers, what is scored: in place of a missed output, the last one or the training mean.
     estimates: Floats
-    # Means per inference, by node: [nodes, 2] frames and bytes, and [nodes, 4] joules.
+    # Means per inference, by node: [nodes, 2] frames and bytes, and joules for each of `USES`.
     load: Floats
     energy_j: Floats
     links: float
@@ -181,7 +182,7 @@ def _in_flight(
         len(episodes) * episodes.ticks,
     )
     nodes, flights = experiment.deployment.network.topology.nodes, []
-    load, energy_j = np.zeros((nodes, 2), np.int64), np.zeros((nodes, 4))
+    load, energy_j = np.zeros((nodes, 2), np.int64), np.zeros((nodes, len(USES)))
     with (
         dividing.flights(airfield, len(episodes), workers, audited) as collect,
         bar("Flying", count, progress) as advance,

@@ -41,6 +41,23 @@ class Energy(Record):
     idle: float
     worst_node: float
     sleep: float = 0.0
+    upkeep: float = 0.0
+
+
+class Causes(Record):
+    """What one node draws from its battery, in microamperes."""
+
+    data: float
+    upkeep: float
+    sleep: float
+    self_discharge: float
+
+
+class Current(Record):
+    """Over the nodes on batteries: their mean, and the hungriest one."""
+
+    mean: Causes
+    worst: Causes
 
 
 class GraphSize(Record):
@@ -122,6 +139,7 @@ class Summary(Record):
     period_s: float | None = None
     worst_node_bytes: float | None = None
     lifetime_days: float | None = None
+    current_ua: Current | None = None
     episodes: EpisodeFigures | None = None
     # The floats in a message of each round.
     widths: list[int] | None = None

@@ -10,9 +10,18 @@ import numpy as np
 
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement
-from aggsim.scenarios.runs.results import Energy, GraphSize, Inference, Latency, Summary
+from aggsim.scenarios.runs.results import (
+    Causes,
+    Current,
+    Energy,
+    GraphSize,
+    Inference,
+    Latency,
+    Summary,
+)
 from aggsim.scenarios.runs.scoring import Tally, quality
 from aggsim.simulator.ledger import Ledger
+from aggsim.simulator.media.medium import USES
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.topology import Label
 
@@ -53,7 +62,7 @@ def summarize(
         everywhere=task.sizes.everywhere,
         period_s=task.period_s,
         worst_node_bytes=measured.load[:, 1].max(),
-        lifetime_days=_lifetime_days(measured, experiment),
+        **battery(measured, experiment),
     )
 
 
@@ -73,20 +82,34 @@ def _latency(times_ns: list[int]) -> Latency | None:
 
 
 def _energy(measured: Measurement) -> Energy:
-    transmit, receive, idle, sleep = measured.energy_j.sum(axis=0)
+    by_use = dict(zip(USES, measured.energy_j.sum(axis=0), strict=True))
     worst = fmean(outcome.ledger.worst_node_energy_j or 0 for outcome in measured.outcomes)
-    total = transmit + receive + idle + sleep
-    return Energy(
-        total=total, transmit=transmit, receive=receive, idle=idle, sleep=sleep, worst_node=worst
-    )
+    return Energy(total=sum(by_use.values()), worst_node=worst, **by_use)
 
 
-def _lifetime_days(measured: Measurement, experiment: Experiment) -> float | None:
-    radio, schedule = experiment.scenario.network, experiment.deployment.schedule
-    if not (isinstance(radio, RadioSettings) and schedule.ticks):
-        return None
-    joules = measured.energy_j.sum(axis=1)
-    return radio.energy.lifetime_days(joules, schedule.ticks.period_s, schedule.routes.sinks)
+def battery(measured: Measurement, experiment: Experiment) -> dict[str, Any]:
+    """The keys of a `Summary` that a stream on a radio has."""
+    radio, deployment = experiment.scenario.network, experiment.deployment
+    if not (isinstance(radio, RadioSettings) and (ticks := deployment.schedule.ticks)):
+        return {}
+    energy = radio.energy
+    joules = np.delete(measured.energy_j, [*deployment.gateways] if energy.sink_on_mains else [], 0)
+    if not len(joules):
+        return {}
+    by_use = dict(zip(USES, 1e6 * joules.T / energy.volts / ticks.period_s, strict=True))
+    by_cause = {
+        "data": by_use["transmit"] + by_use["receive"] + by_use["idle"],
+        "upkeep": by_use["upkeep"],
+        "sleep": by_use["sleep"],
+        "self_discharge": np.full(len(joules), energy.self_discharge_ua),
+    }
+    totals_ua = np.sum([*by_cause.values()], axis=0)
+    mean = Causes(**{cause: currents.mean() for cause, currents in by_cause.items()})
+    worst = Causes(**{cause: currents[totals_ua.argmax()] for cause, currents in by_cause.items()})
+    return {
+        "current_ua": Current(mean=mean, worst=worst),
+        "lifetime_days": energy.lifetime_days(totals_ua.max()),
+    }
 
 
 def inferences(measured: Measurement, classes: Sequence[Label]) -> list[Inference]:

@@ -7,6 +7,7 @@ from statistics import mean, median, stdev
 
 from scipy.special import stdtrit
 
+from aggsim.scenarios.migration import flat
 from aggsim.scenarios.runs.results import CENTRAL, Summary
 from aggsim.scenarios.sweeps.records import Trial
 
@@ -50,13 +51,8 @@ def summary_figures(summary: Summary) -> dict[str, float]:
         return figures | {"score": summary.score.value}
     others = {"format", "stalls", "graph", "score", "central_score", "everywhere", "period_s"}
     others.add("episodes")
-    for name, value in summary.model_dump(exclude=others).items():
-        if isinstance(value, dict):
-            figures |= {
-                f"{name}.{part}": amount for part, amount in value.items() if amount is not None
-            }
-        elif isinstance(value, int | float):
-            figures[name] = value
+    values = flat(summary.model_dump(exclude=others))
+    figures |= {name: value for name, value in values.items() if isinstance(value, int | float)}
     return figures | {
         "rounds_with_readout": summary.rounds + summary.readout_hops,
         "bytes": summary.payload_bytes + summary.header_bytes,

@@ -65,7 +65,8 @@ class LinkModel:
         self.latency_ns: Ints = np.rint(self._per_link("latency", own, count) * 1e9).astype(int)
         self.loss = self._per_link("loss", own, count)
         self.bandwidth = self._per_link("bandwidth", own, count)
-        self.replay = None if trace is None else Replay(trace, settings.replay, topology)
+        self.replay = None if trace is None else Replay(trace, settings, topology)
+        self.measured_channels = self.replay.measured if self.replay else None
         self.lossy = bool(self.loss.any())
         self.one_delay_ns = None if self.jitter_ns else _shared(self.latency_ns)
         self.one_bandwidth = _shared(self.bandwidth)
@@ -128,6 +129,7 @@ class Links:
         self.bandwidth: Floats = np.broadcast_to(model.bandwidth, model.numbers)
         # Whether a frame's receivers have it within the event in which it ends.
         self.instant = model.settings.is_broadcast and not model.delays
+        self.measured_channels = model.measured_channels
         self.jitters = model.jitter_ns > 0
         # The delay that all messages share, if they do.
         self.one_delay_ns = model.one_delay_ns

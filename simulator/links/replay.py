@@ -6,7 +6,7 @@ from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.links.delivery_trace import DeliveryTrace
-from aggsim.simulator.links.settings import ReplaySettings
+from aggsim.simulator.links.settings import LinkSettings
 from aggsim.simulator.topology import Topology
 
 
@@ -17,13 +17,17 @@ class Replay:
     a link that was never heard there delivers nothing. Frames hop evenly over the channels.
     """
 
-    def __init__(self, trace: DeliveryTrace, settings: ReplaySettings, topology: Topology) -> None:
-        channels = np.unique(trace.channels)
+    def __init__(
+        self, trace: DeliveryTrace, link_settings: LinkSettings, topology: Topology
+    ) -> None:
+        settings, channels = link_settings.replay, np.unique(trace.channels)
         self._length_s = _length_s(trace)
         if settings.channel is not None:
             if settings.channel not in channels:
                 raise InputError(f"network.replay.channel: the trace has {channels.tolist()}")
             channels = np.array([settings.channel])
+        self.measured: list[int] = channels.tolist()
+        channels = np.sort(link_settings.hopping(self.measured))
         if settings.at is not None and settings.at > self._length_s:
             raise InputError(f"network.replay.at: the trace ends after {self._length_s:g} s")
         links = topology.link_numbers(trace.senders, trace.receivers)

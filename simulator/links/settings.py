@@ -31,6 +31,10 @@ class LinkSettings(Settings):
     replay: ReplaySettings = ReplaySettings()
     bandwidth: Rate | None = None
 
+    def hopping(self, measured: list[int] | None) -> list[int]:
+        """The channels that frames take in turn, among any that a trace has `measured`."""
+        return measured or []
+
     @model_validator(mode="after")
     def _settings_apply(self) -> Self:
         shaped = self.jitter_distribution in ("lognormal", "pareto")

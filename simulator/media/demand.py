@@ -1,8 +1,10 @@
-"""What an inference will ask of the medium, for one that gives out its time beforehand."""
+"""What an inference will ask of the medium, for one that plans beforehand."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
 
 
 class RoundDemand(NamedTuple):
@@ -36,3 +38,17 @@ class Demand:
     # By how much the protocol may put off a send.
     spread_ns: int = 0
     period_ns: int | None = None
+
+
+class TimeTree(NamedTuple):
+    """From whom each node has its time, for a medium that must keep its nodes in step."""
+
+    # By node: its parent, or -1 for a root; and its hops to that root.
+    parents: Ints
+    depths: Floats
+    # By node, the chance that a frame reaches its parent, and that one comes back.
+    there: Floats
+    back: Floats
+    # Whether a tick's own messages bring it word from its parent.
+    in_touch: Mask
+    period_s: float

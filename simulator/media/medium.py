@@ -22,6 +22,15 @@ from aggsim.simulator.uses import Uses
 from aggsim.simulator.wire.encoding import Packet
 
 Bytes = Annotated[int, Field(ge=0, le=10**6)]
+# What a node's energy is spent on.
+USES = "transmit", "receive", "idle", "sleep", "upkeep"
+
+
+class Upkeep(Protocol):
+    """What it takes to keep a network formed and in step, beside its messages."""
+
+    def charges_uc(self, up_ns: Ints, asleep_ns: Ints, naps: Ints) -> Floats:
+        """By node, for a tick in which it was up and asleep so long, and fell asleep so often."""
 
 
 class Port(Protocol):
@@ -31,9 +40,10 @@ class Port(Protocol):
     draws: Draws
     topology: Topology
     links: Links
-    # Set where the medium has asked for them: [nodes, 2 or 3] in meters, and its slots.
+    # Set where the medium has asked for them: [nodes, 2 or 3] in meters, its slots, its upkeep.
     meters: Floats | None
     timetable: Timetable | None
+    upkeep: Upkeep | None
     load: Load
     uses: Uses
     # The nodes that have crashed, the links that are cut, and the nodes whose radio is off.
@@ -66,7 +76,7 @@ class Site(Protocol):
 
 class Spent(NamedTuple):
     airtime_s: float
-    # [nodes, 4]: for transmitting, receiving, idle listening and sleeping.
+    # A row for each node, and a column for each of `USES`.
     energy_j: Floats
 
 

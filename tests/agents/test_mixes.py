@@ -3,10 +3,13 @@
 import os
 
 import numpy as np
+import pytest
 from rigs import pick, random_graph, random_stages
 from stream_rigs import STREAMING, any_model, stream_rig
 
 from aggsim.agents.engines.audit import difference
+from aggsim.scenarios.runs.measuring import measure
+from aggsim.scenarios.runs.summarizing import battery
 from aggsim.simulator.journal import Journal
 
 CAUSES = {"loss", "collision", "half-duplex", "channel-access", "crash", "cut"}
@@ -66,6 +69,10 @@ def any_network(rng):
 def random_mix(seed):
     rng = np.random.default_rng(seed)
     protocol, network = any_protocol(rng), any_network(rng)
+    if "medium" in network:
+        network["energy"] = {"chip": ("cc2420", "cc2650", "6tisch")[seed % 3]}
+    if network.get("mac") == "tsch":
+        network |= {"upkeep": ("msf", "orchestra")[seed % 2], "channels": (16, 4, 1, 16)[seed % 4]}
     if network.get("mac") == "tsch" and "timeout" in protocol:
         protocol["timeout"] = 2.0
     everywhere, period = pick(rng, True, False), pick(rng, None, 2000.0)
@@ -118,3 +125,26 @@ def test_every_mix_ends_balances_and_repeats():
                     break
                 np.testing.assert_allclose(outcome.logits, central, atol=1e-9, err_msg=str(seed))
     assert causes == CAUSES
+
+
+def test_in_every_mix_the_causes_add_up_to_the_energy_and_the_lifetime():
+    macs = set()
+    for seed in range(int(os.environ.get("AGGSIM_MIXES", 150))):
+        r = random_mix(seed)
+        radio, deployment = r.experiment.scenario.network, r.experiment.deployment
+        if radio.medium != "radio" or deployment.schedule.ticks is None:
+            continue
+        measured = measure(r.experiment, r.model, r.samples(), "agents")
+        figures = battery(measured, r.experiment)
+        mean, worst = ([current for _, current in causes] for _, causes in figures["current_ua"])
+        assert min(*mean, *worst) >= 0 and sum(mean) <= sum(worst) * (1 + 1e-12), seed
+        assert figures["lifetime_days"] == pytest.approx(2_200_000 / sum(worst) / 24), seed
+        # The ledgers add up each tick's joules on their own.
+        ticks_j = [outcome.ledger.energy_j for outcome in measured.outcomes]
+        batteries = deployment.network.topology.nodes - len(deployment.gateways)
+        from_mains_j = measured.energy_j[[*deployment.gateways]].sum()
+        from_batteries_j = batteries * sum(mean[:3]) * 1e-6 * 3 * 2000
+        assert from_batteries_j + from_mains_j == pytest.approx(np.mean(ticks_j)), seed
+        if figures["current_ua"].mean.upkeep:
+            macs.add(radio.mac)
+    assert macs == {"csma", "tdma", "tsch"}

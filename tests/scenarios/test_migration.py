@@ -35,7 +35,11 @@ def with_old_default(monkeypatch, where, values):
 @pytest.mark.parametrize("case", DEFAULTS, ids=lambda case: json.dumps(case["given"]))
 def test_a_scenario_of_format_1_has_the_defaults_that_it_had(case):
     now = migration.flat(Scenario.of({"format": 1} | case["given"]).table())
-    assert {key: now.get(key) for key in case["means"]} == case["means"]
+    means = case["means"]
+    if means.get("network.mac") == "tsch":  # these had no effect, and now change the slots' charges
+        currents = {"transmit_ma": 11.6, "receive_ma": 4.6, "idle_ma": 2.9}
+        means = means | migration.flat(currents, "network.energy.")
+    assert {key: now.get(key) for key in means} == means
 
 
 def test_only_a_scenario_that_says_format_1_gets_an_old_default(monkeypatch):

@@ -10,27 +10,24 @@ from aggsim.simulator.media.radio.coloring import two_hop_coloring
 from aggsim.simulator.media.timetable import Cell, Timetable
 from aggsim.simulator.topology import Topology
 
-SLOT_NS = 10_000_000
-
 # From a sender, a receiver and the sizes of their messages to how many cells those get.
 Needs = Callable[[int, int, Sequence[int]], int]
-
-
-def slots_in(time_ns: int) -> int:
-    return -(-time_ns // SLOT_NS)
 
 
 class Cells:
     """A node does one thing in a slot, and cells within earshot of each other differ in channel."""
 
-    def __init__(self, topology: Topology, channels: int) -> None:
-        self._topology, self._channels = topology, channels
+    def __init__(self, topology: Topology, channels: int, slot_ns: int) -> None:
+        self._topology, self._channels, self.slot_ns = topology, channels, slot_ns
         self._colors = two_hop_coloring(topology)
         self.frame = max(self._colors) + 1
         self._cells: list[list[Cell]] = [[] for _ in range(topology.nodes)]
         self._listens: list[list[int]] = [[] for _ in range(topology.nodes)]
         # By node and slot, the offset of the link's cell that it takes part in.
         self._offsets: defaultdict[int, dict[int, int]] = defaultdict(dict)
+
+    def slots_in(self, time_ns: int) -> int:
+        return -(-time_ns // self.slot_ns)
 
     def for_everyone(self, start: int) -> int:
         """A cell for each node, in which all its neighbors listen. Returns the slot after them."""
@@ -71,7 +68,7 @@ class Cells:
         cells, listens = [*map(sorted, self._cells)], [*map(sorted, self._listens)]
         period_ns = demand.period_ns or NEVER
         return Timetable(
-            SLOT_NS,
+            self.slot_ns,
             self._channels,
             cells,
             listens,
@@ -90,6 +87,7 @@ def fitted(
 
     `delay_ns` is the longest that a message takes after its frame.
     """
+    slots_in, slot_ns = cells.slots_in, cells.slot_ns
     lead, lag = slots_in(demand.spread_ns), slots_in(delay_ns)
     ready_ns = grid_ns = demand.first_compute_ns
     end = 0
@@ -99,7 +97,7 @@ def fitted(
             end = cells.for_everyone(end)
         # A node that misses a value goes on only at the round's deadline.
         grid_ns += demand.round_ns
-        ready_ns, grid_ns = max((end + lag) * SLOT_NS, grid_ns) + compute_ns, grid_ns + compute_ns
+        ready_ns, grid_ns = max((end + lag) * slot_ns, grid_ns) + compute_ns, grid_ns + compute_ns
     hops = demand.hops
     # By node, the slot from which it has what it is to pass on.
     has: defaultdict[int, int] = defaultdict(lambda: slots_in(ready_ns))
@@ -107,10 +105,10 @@ def fitted(
     for node in sorted(hops, key=lambda node: -hops[node].depth):
         parent, _, sizes, _ = hops[node]
         slots = cells.for_link(node, parent, has[node] + lead, needs(node, parent, sizes))
-        due_ns[node], end = (slots.start - lead) * SLOT_NS, max(end, slots.stop)
+        due_ns[node], end = (slots.start - lead) * slot_ns, max(end, slots.stop)
         has[parent] = max(has[parent], slots.stop + lag)
     for sink in {hop.parent for hop in hops.values()} - hops.keys():
-        due_ns[sink] = has[sink] * SLOT_NS
+        due_ns[sink] = has[sink] * slot_ns
         has[sink] += slots_in(demand.sink_compute_ns)
     for node in sorted((n for n in hops if hops[n].down), key=lambda node: _urgency(hops[node])):
         parent, _, _, sizes = hops[node]

@@ -24,6 +24,7 @@ class CsmaSettings(RadioSettings):
     channel_check: PositiveDuration = 128e-6
     acks: bool = False
     max_retries: Retries = 3
+    upkeep: Literal["keep-alives", "none"] = "keep-alives"
 
     def open(self, port: Port) -> Medium:
         wait_ns = to_ns(self.turnaround) + self.ack_ns + to_ns(self.backoff_unit)

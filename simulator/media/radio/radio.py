@@ -4,6 +4,8 @@ from collections import deque
 from functools import partial
 from typing import Protocol
 
+import numpy as np
+
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import DELIVERY, WAKE
@@ -27,7 +29,7 @@ class Radio(Fragmenting):
     def __init__(self, port: Port, settings: RadioSettings, mac: Mac, ack_wait_ns: int = 0) -> None:
         super().__init__(port, settings)
         self._mac, self._ack_wait_ns, nodes = mac, ack_wait_ns, port.topology.nodes
-        self._asleep = Stopwatch(nodes)
+        self._asleep, self._naps = Stopwatch(nodes), np.zeros(nodes, np.int64)
         hearing = nodes, settings.bandwidth, port.down, self._asleep.running
         self._channel = (
             Channel(*hearing) if self._powers is None else RangedChannel(*hearing, self._powers)
@@ -48,7 +50,7 @@ class Radio(Fragmenting):
         queue.append(transfer)
         if len(queue) == 1:
             if self._asleep.running:
-                self.switch(packet.sender)
+                self._rest_if_free(packet.sender)
             self._contend(transfer)
 
     def crash(self, node: int) -> None:
@@ -62,6 +64,10 @@ class Radio(Fragmenting):
         self._channel.deafen(node, now_ns, now_ns, "crash")
 
     def switch(self, node: int) -> None:
+        self._naps[node] += node in self._port.off
+        self._rest_if_free(node)
+
+    def _rest_if_free(self, node: int) -> None:
         """A radio that is off stays awake for as long as it has something to send."""
         sleeps = node in self._port.off and not (self._queues[node] or node in self._acks)
         if sleeps:
@@ -79,10 +85,10 @@ class Radio(Fragmenting):
 
     def spent(self, until_ns: int, up_ns: Ints) -> Spent:
         (transmit_ns, receive_ns), sleep_ns = self._channel.lap(), self._asleep.lap(until_ns)
-        joules = self._settings.energy.joules(
-            up_ns, transmit_ns, receive_ns, sleep_ns.clip(max=up_ns)
-        )
-        return Spent(int(transmit_ns.sum()) / 1e9, joules)
+        sleep_ns, naps, self._naps = sleep_ns.clip(max=up_ns), self._naps, np.zeros_like(self._naps)
+        joules = self._settings.energy.joules(up_ns, transmit_ns, receive_ns, sleep_ns)
+        upkeep_j = self._upkeep_j(up_ns, sleep_ns, naps)
+        return Spent(int(transmit_ns.sum()) / 1e9, np.column_stack([joules, upkeep_j]))
 
     # What a MAC calls.
 
@@ -156,7 +162,7 @@ class Radio(Fragmenting):
         if queue:
             self._contend(queue[0])
         elif self._port.off:
-            self.switch(sender)
+            self._rest_if_free(sender)
 
     # Acknowledgments.
 
@@ -197,7 +203,7 @@ class Radio(Fragmenting):
         del self._acks[ack.sender]
         self._port.note_activity()
         self._channel.end(ack.sender, self._clock.now_ns)
-        self.switch(ack.sender)
+        self._rest_if_free(ack.sender)
         node = transfer.packet.sender
         link, harm = ack.audience[node], ack.harms.get(node, UNHARMED)
         if transfer.abandoned or node in ack.missed:

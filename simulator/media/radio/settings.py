@@ -9,9 +9,12 @@ from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Duration, Rate, to_ns
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.media.medium import Bytes, MediumSettings, Site
+from aggsim.simulator.media.demand import TimeTree
+from aggsim.simulator.media.medium import Bytes, MediumSettings, Site, Upkeep
+from aggsim.simulator.media.radio.chips import Slots
 from aggsim.simulator.media.radio.energy import EnergySettings
 from aggsim.simulator.media.radio.path_loss import PathLoss, Powers
+from aggsim.simulator.media.radio.upkeep import SleepUpkeep
 from aggsim.simulator.topology import Topology
 
 # On the air, with the preamble.
@@ -36,6 +39,7 @@ class RadioSettings(MediumSettings):
     turnaround: Duration = 192e-6
     energy: EnergySettings = EnergySettings()
     path_loss: PathLoss | None = None
+    upkeep: str
 
     @property
     def drops(self) -> bool:
@@ -74,6 +78,13 @@ class RadioSettings(MediumSettings):
         payload = self.max_payload if size is None else min(size, self.max_payload)
         survives = np.exp(-8 * (payload + self.header_bytes) * site.damage)
         return 1 - (1 - site.links.mean_loss) * survives
+
+    def upkeep_on(self, tree: TimeTree) -> Upkeep:
+        """Unless `upkeep` is "none"."""
+        return SleepUpkeep(tree, self.charges)
+
+    def charges(self, payload_bytes: int) -> Slots:
+        return self.energy.slots(payload_bytes + self.header_bytes, self.bandwidth)
 
     def fragments(self, size: int) -> int:
         return -(-size // self.max_payload)

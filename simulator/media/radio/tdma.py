@@ -19,6 +19,7 @@ from aggsim.simulator.topology import Topology
 class TdmaSettings(RadioSettings):
     mac: Literal["tdma"] = "tdma"
     slot: PositiveDuration | None = None
+    upkeep: Literal["keep-alives", "none"] = "keep-alives"
 
     def open(self, port: Port) -> Medium:
         return Radio(port, self, Tdma(port, self))

@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
+
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.media.medium import Medium, Port
 from aggsim.simulator.media.radio.channel import Harm
 from aggsim.simulator.media.radio.path_loss import Powers
@@ -63,6 +66,11 @@ class Fragmenting(Medium):
     def move(self) -> None:
         if self._powers is not None and self._port.meters is not None:
             self._powers.move_to(self._port.meters)
+
+    def _upkeep_j(self, up_ns: Ints, asleep_ns: Ints, naps: Ints) -> Floats:
+        if (upkeep := self._port.upkeep) is None:
+            return np.zeros(len(up_ns))
+        return upkeep.charges_uc(up_ns, asleep_ns, naps) * self._settings.energy.volts / 1e6
 
     def _take(self, packet: Packet, links: dict[int, int]) -> Transfer:
         self.held += len(links)

@@ -1,10 +1,11 @@
-"""TSCH: slots of 10 ms that hop over channels. A node is awake only in its own cells.
+"""TSCH: slots, usually of 10 ms, that hop over channels. A node is awake only in its own cells.
 
 A slot's frames begin together. They are judged together and delivered at its end.
 """
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ import numpy as np
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.clock import DELIVERY, SLOT
 from aggsim.simulator.media.medium import Port, Spent
-from aggsim.simulator.media.radio.cells import SLOT_NS
 from aggsim.simulator.media.radio.channel import Harm, damage_among
 from aggsim.simulator.media.radio.path_loss import LOCKS_AT, damage_per_bit
 from aggsim.simulator.media.radio.settings import ACK_BYTES, RadioSettings
@@ -20,11 +20,6 @@ from aggsim.simulator.media.radio.stopwatch import Stopwatch
 from aggsim.simulator.media.radio.transfer import Fragmenting, Transfer
 from aggsim.simulator.media.timetable import Cell, Timetable
 from aggsim.simulator.wire.encoding import Packet
-
-# A slot's charge in microcoulombs, as the 6TiSCH simulator has it.
-SEND, SEND_ACKNOWLEDGED, RECEIVE, RECEIVE_AND_ACKNOWLEDGE, LISTEN = 49.5, 54.5, 22.6, 32.6, 6.4
-# The standard's default order of the channels 11 to 26. Adjacent ones tend to fail together.
-_HOPPING = (5, 6, 12, 7, 15, 4, 14, 11, 8, 0, 1, 2, 13, 3, 9, 10)
 
 
 class _Sending(NamedTuple):
@@ -35,12 +30,15 @@ class _Sending(NamedTuple):
 
 
 class Tsch(Fragmenting):
-    def __init__(self, port: Port, settings: RadioSettings, timetable: Timetable) -> None:
+    def __init__(
+        self, port: Port, settings: RadioSettings, timetable: Timetable, hopping: list[int]
+    ) -> None:
+        """`hopping` has the channels in their order, each by its place among them all."""
         super().__init__(port, settings)
         self._timetable, nodes = timetable, port.topology.nodes
         self._first_slot = int(port.draws.one("first slot", 0) * timetable.channels)
-        channels = range(timetable.channels)
-        self._hopping = [*(c for c in _HOPPING if c in channels), *channels[len(_HOPPING) :]]
+        self._hopping, self._slot_ns = hopping, timetable.slot_ns
+        self._charges_for = cache(settings.charges)
         self._queues: list[list[Transfer]] = [[] for _ in range(nodes)]
         # The nodes that have a wake-up at their next cell, or a frame in this slot.
         self._planned: set[int] = set()
@@ -79,12 +77,14 @@ class Tsch(Fragmenting):
         """Nodes keep to fitted cells until the last one, as none can know that all is quiet."""
         timetable, energy = self._timetable, self._settings.energy
         if timetable.is_fitted:
-            until_ns = max(until_ns, timetable.end * SLOT_NS * any(timetable.cells))
+            until_ns = max(until_ns, timetable.end * self._slot_ns * any(timetable.cells))
         (sent, heard), listened = np.array(self._slots), self._listening.lap(until_ns)
-        sleep_s = (self._up.lap(until_ns) - (sent + listened) * SLOT_NS).clip(min=0) / 1e9
-        idle = LISTEN * (listened - heard).clip(min=0)
+        sleep_s = (self._up.lap(until_ns) - (sent + listened) * self._slot_ns).clip(min=0) / 1e9
+        idle = self._charges_for(0).listen * (listened - heard).clip(min=0)
         charges = np.column_stack([*self._charges, idle, sleep_s * energy.sleep_ma * 1e3])
-        spent = Spent(self._on_air_ns / 1e9, charges * energy.volts / 1e6)
+        never = np.zeros_like(up_ns)  # its stack keeps it in step, whether it sleeps or not
+        joules = charges * energy.volts / 1e6, self._upkeep_j(up_ns, never, never)
+        spent = Spent(self._on_air_ns / 1e9, np.column_stack(joules))
         self._begin_counting()
         return spent
 
@@ -117,11 +117,12 @@ class Tsch(Fragmenting):
         listening = self._listening.running
         audience = [other for other in hearers if other in listening]
         if not self._slot:
-            self._clock.call(SLOT_NS, DELIVERY, self._end)
+            self._clock.call(self._slot_ns, DELIVERY, self._end)
         self._slot.append(_Sending(transfer, self._hopping[number % len(self._hopping)], audience))
         port.load.count_frame(node, transfer.size)
         self._on_air_ns += self._airtime_ns(transfer.size)
-        self._charge(0, node, SEND if transfer.addressee is None else SEND_ACKNOWLEDGED)
+        slots = self._charges_for(transfer.size)
+        self._charge(0, node, slots.send if transfer.addressee is None else slots.send_acknowledged)
 
     def _end(self) -> None:
         """All is settled before anything is handed up, as that lets protocols send and switch."""
@@ -158,6 +159,7 @@ class Tsch(Fragmenting):
         port, bits = self._port, 8 * (transfer.size + self._settings.header_bytes)
         links, by = port.topology.outward[sender], -1 if addressee is None else addressee[0]
         causes: dict[int, str | None] = dict.fromkeys(audience)
+        slots = self._charges_for(transfer.size)
         for node in audience:
             harm = self._harm(sender, node, senders, bits)
             can_fail = harm[0] or port.links.lossy or addressee
@@ -166,7 +168,7 @@ class Tsch(Fragmenting):
             ):
                 causes[node] = why
             else:
-                self._charge(1, node, RECEIVE_AND_ACKNOWLEDGE if node == by else RECEIVE)
+                self._charge(1, node, slots.answer if node == by else slots.receive)
         if addressee is not None:
             cause = "crash" if by in port.down else causes.get(by, "asleep")
             transfer.cause = cause or transfer.cause

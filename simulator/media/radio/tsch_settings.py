@@ -5,23 +5,26 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import PositiveDuration, to_ns
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.links.model import LinkModel
-from aggsim.simulator.media.demand import Demand
-from aggsim.simulator.media.medium import Medium, Port, Site
-from aggsim.simulator.media.radio.cells import SLOT_NS, Cells, fitted
+from aggsim.simulator.media.demand import Demand, TimeTree
+from aggsim.simulator.media.medium import Medium, Port, Site, Upkeep
+from aggsim.simulator.media.radio.cells import Cells, fitted
+from aggsim.simulator.media.radio.chips import ACK_DELAY_S, CHIPS, ENHANCED_ACK_BYTES, GUARD_S
 from aggsim.simulator.media.radio.coloring import two_hop_coloring
-from aggsim.simulator.media.radio.energy import EnergySettings
 from aggsim.simulator.media.radio.settings import RadioSettings, Retries
 from aggsim.simulator.media.radio.tsch import Tsch
+from aggsim.simulator.media.radio.upkeep import STACKS, StackUpkeep
 from aggsim.simulator.media.timetable import Timetable
 from aggsim.simulator.topology import Topology
 
-_CHANNELS = 16
+# The standard's default order of the channels 11 to 26. Adjacent ones tend to fail together.
+_FIRST_CHANNEL, _HOPPING = 11, (5, 6, 12, 7, 15, 4, 14, 11, 8, 0, 1, 2, 13, 3, 9, 10)
+_MOST_CHANNELS = 1000
 
 
 class TschSettings(RadioSettings):
@@ -30,10 +33,40 @@ class TschSettings(RadioSettings):
     max_retries: Retries = 3
     # If set, every node's cell repeats for this long from an inference's start, needed or not.
     active: PositiveDuration | None = None
+    timeslot: PositiveDuration = 0.01
+    # How many to hop over, or their numbers in order. By default 16, or all that a trace has.
+    channels: int | list[int] | None = None
+    upkeep: Literal["msf", "orchestra", "none"] = "msf"
 
     def open(self, port: Port) -> Medium:
         assert port.timetable is not None
-        return Tsch(port, self, port.timetable)
+        hopping = self.hopping(port.links.measured_channels)
+        return Tsch(port, self, port.timetable, [sorted(hopping).index(c) for c in hopping])
+
+    def hopping(self, measured: list[int] | None) -> list[int]:
+        if isinstance(self.channels, list):
+            if measured is not None and not {*self.channels} <= {*measured}:
+                raise InputError(f"network.channels: the trace has only {measured}")
+            return self.channels
+        count = max(len(_HOPPING), self.channels or 0)
+        channels = measured or [*range(_FIRST_CHANNEL, _FIRST_CHANNEL + count)]
+        if (self.channels or 0) > len(channels):
+            raise InputError(f"network.channels: the trace has only {len(channels)}")
+        ordered = [channels[k] for k in _HOPPING if k < len(channels)] + channels[len(_HOPPING) :]
+        return ordered[: self.channels]
+
+    def upkeep_on(self, tree: TimeTree) -> Upkeep:
+        return StackUpkeep(STACKS[self.upkeep], tree, self.charges, self.timeslot)
+
+    @property
+    def slot_ns(self) -> int:
+        return to_ns(self.timeslot)
+
+    @property
+    def ack_ns(self) -> int:
+        if not CHIPS[self.energy.chip].is_timed:
+            return super().ack_ns
+        return to_ns(8 * ENHANCED_ACK_BYTES / self.bandwidth)
 
     @property
     def acknowledges(self) -> bool:
@@ -45,7 +78,8 @@ class TschSettings(RadioSettings):
 
     def turn_s(self, topology: Topology, links: LinkModel, size: int) -> float:
         tries = self.attempts if self.acks and self._loses(links) else 1
-        return tries * self.fragments(size) * _frame_s(topology)
+        frame_s = (max(two_hop_coloring(topology)) + 1) * self.slot_ns / 1e9
+        return tries * self.fragments(size) * frame_s
 
     def timetable(self, site: Site, ask: Callable[[], Demand]) -> Timetable:
         topology, links = site.topology, site.links
@@ -55,7 +89,7 @@ class TschSettings(RadioSettings):
                 'use "csma" or "tdma"'
             )
         demand = ask()
-        cells = Cells(topology, _CHANNELS if links.replay is None else links.replay.channels)
+        cells = Cells(topology, len(self.hopping(links.measured_channels)), self.slot_ns)
         period_ns, delay_ns = (
             demand.period_ns or NEVER,
             int(links.latency_ns.max(initial=0)) + links.jitter_ns,
@@ -76,26 +110,27 @@ class TschSettings(RadioSettings):
 
         if demand.rounds is None or self.active is not None:
             cells.for_everyone(0)
-            end = min(to_ns(self.active) if self.active else NEVER, period_ns) // SLOT_NS
+            end = min(to_ns(self.active) if self.active else NEVER, period_ns) // self.slot_ns
             self._check_fit("network.active" if self.active else "task.period", end, cells.frame)
-            self._check_round(demand.round_ns, cells.frame * SLOT_NS)
+            self._check_round(demand.round_ns, cells.frame * self.slot_ns)
             return cells.timetable(cells.frame, end, demand, None)
         for messages, size, _ in demand.rounds:
             slots = messages * self.fragments(size) * cells.frame
-            self._check_round(demand.round_ns, slots * SLOT_NS + demand.spread_ns + delay_ns)
+            self._check_round(demand.round_ns, slots * self.slot_ns + demand.spread_ns + delay_ns)
         timetable = fitted(cells, demand, self.fragments, needs, delay_ns)
-        self._check_fit("task.period", period_ns // SLOT_NS, timetable.end * any(timetable.cells))
+        self._check_fit(
+            "task.period", period_ns // self.slot_ns, timetable.end * any(timetable.cells)
+        )
         return timetable
 
     def _loses(self, links: LinkModel) -> bool:
         return self.drops or bool(links.mean_loss.any())
 
-    @staticmethod
-    def _check_fit(key: str, slots: int, needed: int) -> None:
+    def _check_fit(self, key: str, slots: int, needed: int) -> None:
         if slots < needed:
             raise InputError(
                 f"{key}: it is shorter than the TSCH schedule, which takes {needed:,} slots, or "
-                f"{needed * SLOT_NS / 1e9:g} s"
+                f"{needed * self.slot_ns / 1e9:g} s"
             )
 
     @staticmethod
@@ -106,15 +141,28 @@ class TschSettings(RadioSettings):
                 f"{needed_ns / 1e6:g} ms, so some nodes would never be heard in time"
             )
 
+    @field_validator("channels", mode="before")
+    @classmethod
+    def _count_or_numbers(cls, channels: object) -> object:
+        if isinstance(channels, list):
+            is_fine = all(type(c) is int for c in channels) and len({*channels}) == len(channels)
+            count = len(channels) * is_fine
+        else:
+            count = channels if type(channels) is int else 0
+        if channels is not None and not 0 < count <= _MOST_CHANNELS:
+            raise ValueError(
+                f"should be a count from 1 to {_MOST_CHANNELS:,}, or different channels such as "
+                f"[15, 25, 26, 20], not {channels!r:.60}"
+            )
+        return channels
+
     @model_validator(mode="after")
-    def _settings_fit_a_slot(self) -> Self:
-        if self.airtime_ns(self.max_payload) + 2 * to_ns(self.turnaround) + self.ack_ns > SLOT_NS:
-            raise ValueError("a full frame and its acknowledgment must fit a slot of 10 ms")
-        for key in ("transmit_ma", "receive_ma", "idle_ma"):
-            if getattr(self.energy, key) != getattr(EnergySettings(), key):
-                raise ValueError(f"energy.{key} has no effect, as TSCH is charged by the slot")
+    def _frames_fit(self) -> Self:
+        waits_s = GUARD_S + ACK_DELAY_S if CHIPS[self.energy.chip].is_timed else 0
+        needed_ns = self.airtime_ns(self.max_payload) + self.ack_ns + to_ns(waits_s)
+        if needed_ns > self.slot_ns:
+            raise ValueError(
+                f"a full frame and its acknowledgment must fit a slot of {self.timeslot * 1e3:g} "
+                f"ms, and take {needed_ns / 1e6:g} ms; lengthen timeslot or lower max_payload"
+            )
         return self
-
-
-def _frame_s(topology: Topology) -> float:
-    return (max(two_hop_coloring(topology)) + 1) * SLOT_NS / 1e9

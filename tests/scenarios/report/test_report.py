@@ -17,7 +17,9 @@ from typer.testing import CliRunner
 
 import aggsim
 from aggsim.cli import app
+from aggsim.scenarios.report.arrangement import Arrangement
 from aggsim.scenarios.report.chart import house_style
+from aggsim.scenarios.report.current_chart import sweep_currents
 from aggsim.scenarios.report.numerals import percent, plus_minus
 from aggsim.scenarios.report.pareto import pareto_front
 from aggsim.scenarios.report.publishing import publish
@@ -373,3 +375,17 @@ def test_every_figure_of_a_partial_sweep_says_how_many_seeds_it_shows(tmp_path):
     texts = {path.stem: path.read_text() for path in tmp_path.glob("figures/*.svg")}
     assert {"differences", "heat-map"} <= texts.keys()
     assert all("Means of 1 to 2 seeds" in text for text in texts.values())
+
+
+def test_a_sweep_plots_where_each_points_current_goes(tmp_path):
+    def outcome(values, baseline, seed):
+        causes = {"data": 10 + 2 * seed, "upkeep": 100 * bool(baseline), "sleep": 20}
+        causes |= {"self_discharge": 6}
+        return summary(0.5, current_ua={"mean": causes, "worst": causes | {"data": 50}})
+
+    store_sweep(tmp_path, {}, outcome, seeds=2, baselines=["collect"])
+    manifest = (store := Store(tmp_path)).manifest()
+    ((_, figure),) = sweep_currents(Arrangement(Sweep.read(store, manifest), manifest))
+    mean, worst = ([bar.get_width() for bar in axes.patches] for axes in figure.axes)
+    assert (mean, worst[:2]) == ([11, 11, 0, 100, 20, 20, 6, 6], [50, 50])
+    assert "Where the current goes" in aggsim.report(tmp_path).read_text()

@@ -101,7 +101,13 @@ def test_tdma_latency_and_energy_on_a_line_of_three():
 
     def joules(frames_heard):
         idle_s = end_s - (1 + frames_heard) * frame_s
-        return [3 * 17.4e-3 * frame_s, 3 * 18.8e-3 * frames_heard * frame_s, 3 * 1e-3 * idle_s, 0]
+        return [
+            3 * 17.4e-3 * frame_s,
+            3 * 18.8e-3 * frames_heard * frame_s,
+            3 * 1e-3 * idle_s,
+            0,
+            0,
+        ]
 
     np.testing.assert_allclose(inference.ending.energy_j, [joules(1), joules(2), joules(1)])
     ledger = inference.outcome.ledger
@@ -146,7 +152,7 @@ def test_a_receiver_that_crashes_pays_for_what_it_had_heard():
     faults = {"crashes": [{"node": 1, "at": 0.001}]}
     energy_j = play(PAIR, sends(LONG), **NO_BACKOFF, faults=faults)[1].energy_j
     np.testing.assert_allclose(
-        energy_j[1], [0, WATTS[1] * (0.001 - BEGIN_S), WATTS[1] * BEGIN_S, 0]
+        energy_j[1], [0, WATTS[1] * (0.001 - BEGIN_S), WATTS[1] * BEGIN_S, 0, 0]
     )
 
 

@@ -231,7 +231,7 @@ def test_sleep_is_charged_by_the_time_and_ends_with_a_crash():
     energy_j = np.array(
         [e.energy_j[0] for e in play_ticks(PAIR, script, 3, faults=faults, **RADIO)]
     )
-    seconds = energy_j[:, 2:] / 3e-3 / [18.8, 0.02]
+    seconds = energy_j[:, 2:4] / 3e-3 / [18.8, 0.02]
     np.testing.assert_allclose(seconds, [[0.25, 0.75], [0.5, 0.25], [0.25, 0.75]])
 
 

@@ -4,13 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rigs import pick
-from scripts import play_ticks
+from scripts import network_of, play_ticks
 from stream_rigs import STREAMING, stream_rig
 
 import aggsim
 from aggsim import InputError
 from aggsim.simulator.links.delivery_trace import DeliveryTrace
-from aggsim.simulator.media.radio import cells, tsch
+from aggsim.simulator.media.radio import cells
+from aggsim.simulator.media.radio.tsch_settings import TschSettings
 
 TSCH = {"medium": "radio", "mac": "tsch"}
 ONE_WAY = nx.DiGraph([(0, 1)])
@@ -63,7 +64,7 @@ def line_of_three(**changes):
         "task": {"kind": "field", "period": 10.0, "train": 5, "valid": 1, "test": 4, "warm_up": 1},
         "model": {"kind": "streaming", "sink": 0},
         "training": {"epochs": 0},
-        "network": TSCH,
+        "network": TSCH | {"upkeep": "none", "energy": {"chip": "6tisch", "self_discharge": 0}},
         "protocol": {"name": "deadline", "merge": True},
     }
     return aggsim.run(scenario, changes).summary
@@ -139,7 +140,11 @@ def test_a_frame_meets_the_ratio_of_the_channel_that_it_is_on():
         ({"protocol.timeout": 0.02}, "20 ms is shorter than a round's TSCH cells, 30 ms"),
         ({"network.active": 0.02}, "network.active: it is shorter"),
         ({"network.max_payload": 400}, "must fit a slot"),
-        ({"network.energy.idle_ma": 1.0}, "charged by the slot"),
+        ({"network.bandwidth": "50kbps", "network.energy.chip": "cc2420"}, "take 27.84 ms"),
+        ({"network.channels": [15, 15]}, "network.channels: should be a count"),
+        ({"network.channels": 0}, "network.channels: should be a count"),
+        ({"network.upkeep": "keep-alives"}, "network.upkeep: should be 'msf'"),
+        ({"network.energy.chip": "cc2538"}, "network.energy.chip: should be 'cc2420'"),
     ],
 )
 def test_refusals(changes, message):
@@ -158,8 +163,40 @@ SMALL |= {"network.medium": "radio", "network.mac": "tsch", "protocol.timeout": 
 
 
 def test_consecutive_slots_are_on_channels_far_apart():
-    assert [channel + 11 for channel in tsch._HOPPING[:6]] == [16, 17, 23, 18, 26, 15]
-    assert sorted(tsch._HOPPING) == [*range(16)]
+    hopping = TschSettings().hopping(None)
+    assert hopping[:6] == [16, 17, 23, 18, 26, 15] and sorted(hopping) == [*range(11, 27)]
+
+
+@pytest.mark.parametrize(("channels", "share"), [([14, 26], 0.5), ([11], 1), (6, 0), (10, 0.1)])
+def test_frames_hop_over_the_chosen_channels_alone(channels, share):
+    """Only those below 15 deliver. The first of them is the tenth in the usual order."""
+    numbers, zeros = np.arange(11, 27), np.zeros(16, int)
+    trace = DeliveryTrace(zeros, zeros + 1, numbers, zeros + 1.0, 1.0 * (numbers < 15))
+
+    async def script(node, tick):
+        node.broadcast(tick, None)
+
+    settings = TSCH | {"trace": trace, "channels": channels}
+    heard = [e.ledger.delivered for e in play_ticks(ONE_WAY, script, 120, 0.16, **settings)]
+    assert np.mean(heard) == share == network_of(ONE_WAY, **settings).links.replay.mean_ratios[0]
+    with pytest.raises(InputError, match=r"network\.channels: the trace has only"):
+        network_of(ONE_WAY, **settings | {"channels": [27]})
+
+
+def test_with_fewer_channels_fewer_hops_share_a_slot():
+    one, many = (
+        line_of_three(**{"graph": {"kind": "grid"}, "role": "collect", "network.channels": count})
+        for count in (1, 16)
+    )
+    assert one.latency_s.max > many.latency_s.max and not (one.dropped or many.dropped)
+
+
+def test_a_slower_radio_works_with_a_longer_slot():
+    slow = {"network.bandwidth": "50kbps", "network.timeslot": "40ms", "protocol.timeout": 0.12}
+    summary = line_of_three(**slow, **{"network.energy.chip": "cc2420"})
+    assert (summary.latency_s.max, summary.delivered) == (0.12, 4)
+    # Three frames of 29 bytes, at 160 us a byte.
+    assert summary.energy_j.transmit == pytest.approx(3 * 29 * 160e-6 * 17.4e-3 * 3)
 
 
 def test_a_dead_relay_is_a_crash_and_no_lack_of_cells():

@@ -140,6 +140,18 @@ def gives_up_at(protocol: Protocol) -> float:
     return end + rules.slack_s
 
 
+def last_deadline(plan: Plan, protocol: Protocol) -> float:
+    """The seconds after which a node gives up on a lone inference; 0 if its protocol never does."""
+    rules, round_s = plan.relaying, round_duration(protocol)
+    if round_s is None:
+        return 0.0
+    hop_s = max(round_s, rules.hop_s)
+    rounds_s = readout_start(plan, hop_s if rules.acknowledges_all else round_s)
+    if rules.due_s is not None:
+        return max(rounds_s, rules.due_s)
+    return rounds_s + plan.readout_hops * hop_s + rules.slack_s
+
+
 async def _pass_outputs_on(protocol: Protocol, hops: dict[str, Label]) -> None:
     node, plan = protocol.node, protocol.node.plan
     end, waiting = (

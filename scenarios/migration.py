@@ -27,17 +27,48 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeE
 
 
 class Implied(NamedTuple):
-    """The `values` that keys had if a file left them out, `where` it had some other values."""
+    """The `values` that keys had if a file left them out, `where` it had some other values.
+
+    In `where`, a tuple has several values that will do, and None stands for a key that is absent.
+    """
 
     where: Table
     values: Table
 
     def applies_to(self, settings: Table) -> bool:
-        return all(settings.get(key) == value for key, value in self.where.items())
+        choices = ((key, v if isinstance(v, tuple) else (v,)) for key, v in self.where.items())
+        return all(settings.get(key) in some for key, some in choices)
 
 
-# Format 1's defaults, where today's differ. To change a default, put the old one here.
+_TRAINING = {"epochs": 40, "batch_size": 100, "learning_rate": 0.001, "decay": "none"}
+_WITH_DEADLINES = "deadline", "gossip", "triggered"
+_OPTIONS = {"spread": 0.0, "merge": False, "queues": False, "sleep": False}
+
+# Format 1's defaults, where today's differ. To change a default, put the old one here. A rule sees
+# the values of those before it.
 FORMAT_1_DEFAULTS = [
+    Implied({"task.path": None, "task.environment": None}, {"task.kind": "source-localization"}),
+    Implied({"task.environment": None}, {"task.kind": "signals"}),
+    Implied(
+        {"task.kind": "source-localization"},
+        {"task.sources": "top-degree", "task.steps": [0, 24], "task.amplitude": [1.0, 1.0]},
+    ),
+    Implied({"task.kind": "signals", "task.period": None}, {"task.split": "random"}),
+    Implied({"model.module": None}, {"model.kind": "aggregation"}),
+    Implied({"model.kind": "streaming"}, {"model.history": 3, "model.activation": "relu"}),
+    Implied({}, {f"training.{key}": value for key, value in _TRAINING.items()}),
+    Implied({}, {"protocol.name": "sync"}),
+    Implied(
+        {"protocol.name": ("sync", "reliable", *_WITH_DEADLINES)},
+        {f"protocol.{key}": value for key, value in _OPTIONS.items()},
+    ),
+    Implied({"protocol.name": _WITH_DEADLINES}, {"protocol.timeout": 0.05, "protocol.retries": 0}),
+    Implied({"protocol.name": "reliable"}, {"protocol.timeout": 0.05, "protocol.retries": 10}),
+    Implied({"network.medium": "radio", "network.mac": ("csma", None)}, {"network.acks": False}),
+    Implied(
+        {"network.mac": "tsch"},
+        {"network.acks": True, "network.timeslot": 0.01, "network.energy.chip": "6tisch"},
+    ),
     Implied(
         {"network.medium": "radio"},
         {
@@ -46,7 +77,6 @@ FORMAT_1_DEFAULTS = [
             "network.energy.self_discharge": 0.0,
         },
     ),
-    Implied({"network.mac": "tsch"}, {"network.energy.chip": "6tisch", "network.timeslot": 0.01}),
 ]
 # Under TSCH, format 1 spelled out these currents, which had no effect and no other value.
 _UNUSED_CURRENTS = {"transmit_ma": 17.4, "receive_ma": 18.8, "idle_ma": 18.8}
@@ -147,8 +177,12 @@ def _without_unused_currents(table: Table) -> Table:
 
 
 def _implied(settings: Table, rules: list[Implied]) -> Table:
-    fitting = (rule for rule in rules if rule.applies_to(settings))
-    return {key: value for rule in fitting for key, value in rule.values.items()}
+    """The values of the rules that apply. Of two for one key, the first holds."""
+    values: Table = {}
+    for rule in rules:
+        if rule.applies_to(values | settings):
+            values = rule.values | values
+    return values
 
 
 def _with_default(table: Any, path: list[str], value: Any) -> Any:

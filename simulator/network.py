@@ -12,6 +12,9 @@ from aggsim.simulator.links.model import LinkModel
 from aggsim.simulator.media.medium import MediumSettings
 from aggsim.simulator.topology import Topology
 
+# Where nodes move, no one knows their neighbors beforehand. Timers are made for so many.
+_MOVING_DEGREE = 10
+
 
 class Network:
     """`link_values` and `trace` are what the graph says of its own links, in topology order.
@@ -50,6 +53,14 @@ class Network:
         return settings.shared_as or next(
             (reason for reason, holds in reasons.items() if holds), None
         )
+
+    @property
+    def degree(self) -> float:
+        """How many neighbors the receiver of a message has, on average."""
+        if self.topology.moves:
+            return min(_MOVING_DEGREE, self.topology.nodes - 1)
+        degrees = np.diff(self.topology.starts)
+        return float(np.average(degrees, weights=degrees)) if degrees.any() else 0.0
 
     @property
     def can_drop(self) -> bool:

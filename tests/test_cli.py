@@ -64,7 +64,9 @@ def test_json_is_all_that_standard_output_has_and_is_what_was_saved(cli, tmp_pat
 
 def test_each_run_gets_a_new_folder_and_a_stall_is_told(cli, tmp_path):
     for _ in range(2):
-        status, out, _ = cli("run", *as_flags(TINY), "--set", "network.loss=1")
+        status, out, _ = cli(
+            "run", *as_flags(TINY), "--set", "network.loss=1", "--set=protocol.name=sync"
+        )
     assert (status, len(list((tmp_path / "runs").iterdir()))) == (0, 2)
     assert "Stalled in 6 of 6: node 0 waited in round 0 for node" in out
 
@@ -125,6 +127,7 @@ def test_a_sweep_prints_its_decision_and_exits_with_one_if_a_trial_failed(cli, m
 def test_a_baseline_that_wins_is_named_and_equal_seeds_claim_no_certainty(cli, monkeypatch):
     monkeypatch.setattr(reporting, "report", lambda folder: None)
     flags = [*as_flags(TINY), "--workers=1", "--seeds=2", "--vary=network.loss=1"]
+    flags.append("--set=protocol.name=sync")
     _, out, err = cli("sweep", "sbm-multinode", *flags, "--target-accuracy=0", "--by=bytes")
     assert "Cheapest by bytes to reach 0.0%: the baseline no exchange" in out
     assert "Of the sweep's own points: network.loss=1" in out
@@ -183,7 +186,7 @@ def test_a_stream_of_numbers_is_printed_and_swept_by_its_error(cli):
 
 
 def test_a_period_too_short_is_refused_before_training(cli):
-    status, _, err = cli("run", *FIELD, "--set", "task.period=10ms")
+    status, _, err = cli("run", *FIELD, "--set", "task.period=10ms", "--set=protocol.timeout=50ms")
     assert (status, "task.period: 0.01 s is too short" in err, "Training" in err) == (
         2,
         True,

@@ -16,7 +16,8 @@ from aggsim.agents.models.matrix_form import MatrixForm
 from aggsim.agents.models.settings import ModelSettings, StageSettings
 from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.samples import Samples
-from aggsim.agents.setup.deployment import Deployment, routes_for
+from aggsim.agents.setup.deployment import Deployment, routes_for, schedule_of
+from aggsim.agents.setup.weights import LinkWeights
 from aggsim.agents.training.calibration import sent_signals
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.simulator.media.point_to_point import PointToPointSettings
@@ -74,7 +75,9 @@ def deployed(case, model, prune):
     network = Network(topology, PointToPointSettings(jitter=0.003))
     stack = ProtocolSettings.of({"codec": "float64", "prune": prune}).stack()
     routes = routes_for(stack.instance(), network, model.selected[:1])
-    return Deployment.of(network, stack, csr_array(shift), model.phases, routes)
+    weights = LinkWeights(csr_array(shift), topology)
+    schedule = schedule_of(network, stack, weights, model.phases, routes)
+    return Deployment.of(network, stack, weights, schedule)
 
 
 def assert_close(found, expected):

@@ -75,7 +75,7 @@ def _beyond_batch(deployment: Deployment) -> str | None:
         f"{settings.jitter_distribution} jitter": settings.jitter_distribution != "uniform",
     }
     found = next((reason for reason, holds in reasons.items() if holds), None)
-    return found or deployment.network.complication
+    return deployment.network.complication or found
 
 
 def _retries_outlast_tick(deployment: Deployment) -> bool:

@@ -19,7 +19,6 @@ from aggsim.protocols.fill import Renormalize
 from aggsim.protocols.plan import Ticks
 from aggsim.protocols.protocol import Protocol, round_duration
 from aggsim.protocols.settings import Stack
-from aggsim.simulator.base.arrays import Sparse
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.media.medium import Upkeep
 from aggsim.simulator.media.radio.settings import RadioSettings
@@ -39,48 +38,17 @@ class Deployment:
 
     @classmethod
     def of(
-        cls,
-        network: Network,
-        stack: Stack,
-        shift: Sparse,
-        phases: Sequence[Phase],
-        routes: Routes,
-        period_s: float | None = None,
-        takes_mean: bool = False,
+        cls, network: Network, stack: Stack, weights: LinkWeights, schedule: Schedule
     ) -> "Deployment":
-        protocol, weights = stack.instance(), LinkWeights(shift, network.topology, takes_mean)
-        if stack.options.use_late and period_s is None:
-            raise InputError("protocol.use_late: there is no next tick without task.period")
-        labels, two_way = (
-            network.topology.labels,
-            protocol.acknowledges != "nothing" or answers_back(stack, network),
-        )
-        for origin in (n for p in phases if p.kind == "readout" for n in p.holders or ()):
-            if np.isinf(routes.distance[origin]):
-                raise InputError(
-                    f"node {labels[origin]!r} has no route{' of two-way links' * two_way} to the "
-                    f"sink, node {labels[routes.sinks[0]]!r}; set graph.largest_component = true"
-                    f"{' and graph.two_way = true' * two_way}, or select other nodes"
-                )
-        if stack.prune:
-            rounds = weights.pruned_rounds(
-                diffusions(phases), stack.fill.holds or stack.fill.takes_own
-            )
-        else:
-            rounds = weights.whole_rounds(diffusions(phases))
-        ticks = None if period_s is None else Ticks(period_s, _by_round(protocol, len(rounds)))
-        schedule = Schedule(
-            phases, rounds, routes, network.settings.compute, ticks, stack.options.merge
-        )
+        protocol = stack.instance()
         if (duration_s := round_duration(protocol)) is not None:
             key = "timeout" if duration_s == stack.parameters.get("timeout") else "round_duration"
             network.settings.check_round(network.topology, duration_s, f"protocol.{key}")
             if stack.spread_s >= duration_s:
                 raise InputError(f"protocol.spread: sends must be spread over less than the {key}")
-        deployment = cls(
-            network, stack, weights, schedule, Timing(network, stack, schedule), None, routes.sinks
-        )
-        if rounds and network.can_drop and protocol.tolerates_loss:
+        timing = Timing(network, stack, schedule)
+        deployment = cls(network, stack, weights, schedule, timing, gateways=schedule.routes.sinks)
+        if schedule.rounds and network.can_drop and protocol.tolerates_loss:
             deployment.check_fill()
         return deployment
 
@@ -109,6 +77,37 @@ class Deployment:
     def check_fill(self) -> None:
         if refusal := self.fill_refusal:
             raise InputError(refusal)
+
+
+def schedule_of(
+    network: Network,
+    stack: Stack,
+    weights: LinkWeights,
+    phases: Sequence[Phase],
+    routes: Routes,
+    period_s: float | None = None,
+) -> Schedule:
+    """It does not depend on the protocol's timers."""
+    protocol = stack.instance()
+    if stack.options.use_late and period_s is None:
+        raise InputError("protocol.use_late: there is no next tick without task.period")
+    labels, two_way = (
+        network.topology.labels,
+        protocol.acknowledges != "nothing" or answers_back(stack, network),
+    )
+    for origin in (n for p in phases if p.kind == "readout" for n in p.holders or ()):
+        if np.isinf(routes.distance[origin]):
+            raise InputError(
+                f"node {labels[origin]!r} has no route{' of two-way links' * two_way} to the "
+                f"sink, node {labels[routes.sinks[0]]!r}; set graph.largest_component = true"
+                f"{' and graph.two_way = true' * two_way}, or select other nodes"
+            )
+    if stack.prune:
+        rounds = weights.pruned_rounds(diffusions(phases), stack.fill.holds or stack.fill.takes_own)
+    else:
+        rounds = weights.whole_rounds(diffusions(phases))
+    ticks = None if period_s is None else Ticks(period_s, _by_round(protocol, len(rounds)))
+    return Schedule(phases, rounds, routes, network.settings.compute, ticks, stack.options.merge)
 
 
 def _by_round(protocol: Protocol, rounds: int) -> bool:

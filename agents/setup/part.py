@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from aggsim.agents.fabric import Model, Program
+from aggsim.agents.setup.backlog import FRAMING
 from aggsim.agents.setup.briefing import Briefing, Duty, Neighbors, briefings
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.agents.setup.timing import FRAMING
 from aggsim.protocols.plan import Plan, Range
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.errors import InputError

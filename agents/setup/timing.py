@@ -1,37 +1,30 @@
 """The timers of the readout, and the medium's timetable. Both follow from what will be sent."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache, cached_property
 
 import numpy as np
 
-from aggsim.agents.setup.phases import Phase, diffusions
+from aggsim.agents.setup.backlog import Backlog
+from aggsim.agents.setup.phases import diffusions
 from aggsim.agents.setup.schedule import Schedule
 from aggsim.protocols.plan import Relaying
 from aggsim.protocols.protocol import round_duration
 from aggsim.protocols.reliable import Reliable
 from aggsim.protocols.settings import Stack
-from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.errors import InputError, NoRoomError
 from aggsim.simulator.base.settings import to_ns
-from aggsim.simulator.media.demand import Demand, Hop, RoundDemand
+from aggsim.simulator.media.demand import Demand, RoundDemand
 from aggsim.simulator.media.medium import MediumSettings
 from aggsim.simulator.network import Network
 
-# Bytes at most, for a tag with its tick and for the framing of a body; and for an acknowledgment.
-FRAMING, _ACK = 24, 16
-# What a round's message saves on that, with its number for a tag and up to so many values.
-_PLAINER, _SHORT = 11, 125
-
 
 class Timing:
-    """It refuses a period that has no room for them."""
+    """The deadlines and retry timers of one inference. It refuses a period that has no room."""
 
     def __init__(self, network: Network, stack: Stack, schedule: Schedule) -> None:
         self._network, self._stack, self._schedule = network, stack, schedule
-        self._protocol, self._size = stack.instance(), cache(self._size_of)
+        self._protocol, self._backlog = stack.instance(), Backlog(network, stack, schedule)
         self._round_s = round_duration(self._protocol)
         self.timetable = network.settings.timetable(network, self._demand)
         self._fitted = self.timetable is not None and self.timetable.is_fitted
@@ -39,11 +32,11 @@ class Timing:
         if active_s and to_ns(active_s) < to_ns(
             needed_s := len(schedule.rounds) * (self._round_s or 0)
         ):
-            raise InputError(
+            raise NoRoomError(
                 f"network.active: it is shorter than the rounds, which can take {needed_s:g} s"
             )
         waits = stack.options.queues and not self._fitted
-        self._up_s, self._down_s = self._queues_s() if waits else ([0.0], [0.0])
+        self._up_s, self._down_s = self._backlog.queues_s if waits else ([0.0], [0.0])
         self._common = self._retrying()
         if schedule.ticks is not None:
             self._check_period(schedule.ticks.period_s)
@@ -82,32 +75,6 @@ class Timing:
         retry_s = options.retry_after or max(self._round_s or 0, queued_s)
         return Relaying(retries, retry_s, issubclass(stack.protocol, Reliable))
 
-    def _size_of(self, values: int) -> int:
-        sample = np.random.default_rng(0).uniform(-1, 1, values)
-        return len(self._stack.codec.encode(sample, (-1.0, 1.0))) + FRAMING
-
-    @cached_property
-    def _hops(self) -> dict[int, Hop]:
-        schedule, tree = self._schedule, self._schedule.tree
-        ways: dict[str, Phase] = {phase.kind: phase for phase in schedule.phases}
-
-        def sizes(kind: str, count: int) -> list[int]:
-            if (phase := ways.get(kind)) is None:
-                return []
-            if not schedule.merges:
-                return [self._size(phase.width)] * count
-            mask = (count + 7) // 8 * (kind == "readout")
-            return [self._size(phase.width * (1 if phase.adds else count)) + mask]
-
-        return {
-            node: Hop(
-                parent,
-                int(schedule.routes.distance[node]),
-                *(sizes(kind, len(tree.places[node])) for kind in ("readout", "return")),
-            )
-            for node, parent in tree.parents.items()
-        }
-
     def _demand(self) -> Demand:
         schedule, compute_ns = self._schedule, to_ns(self._schedule.compute_s)
         common = Demand(
@@ -120,7 +87,7 @@ class Timing:
             return common
         rounds, first_ns = list[RoundDemand](), 0
         for phase in diffusions(schedule.phases):
-            size = self._size(phase.width) - _PLAINER * (phase.width <= _SHORT)
+            size = self._backlog.round_size(phase.width)
             rounds += [RoundDemand(messages, size, 0)] * len(phase.rounds)
             if rounds:
                 rounds[-1] = rounds[-1]._replace(compute_ns=rounds[-1].compute_ns + compute_ns)
@@ -130,32 +97,10 @@ class Timing:
         return replace(
             common,
             rounds=rounds,
-            hops=self._hops,
+            hops=self._backlog.hops,
             first_compute_ns=first_ns,
             sink_compute_ns=at_sink_ns,
         )
-
-    def _queues_s(self) -> tuple[list[float], list[float]]:
-        """By depth, the longest that a node there takes to send all that goes up, and all back."""
-        network, acknowledged = self._network, self._stack.readout_retries is not None
-        turn_s = cache(lambda size: network.settings.turn_s(network.topology, network.links, size))
-        up_s, down_s = defaultdict[int, float](float), defaultdict[int, float](float)
-
-        def add(
-            times_s: dict[int, float], sender: int, receiver: int, sizes: Iterable[int]
-        ) -> None:
-            for size in sizes:
-                times_s[sender] += turn_s(size)
-                times_s[receiver] += acknowledged * turn_s(_ACK)
-
-        for node, hop in self._hops.items():
-            add(up_s, node, hop.parent, hop.up)
-            add(down_s, hop.parent, node, hop.down)
-        longest = np.zeros((2, self._schedule.readout_hops + 1))
-        for row, times_s in zip(longest, (up_s, down_s), strict=True):
-            depths = self._schedule.routes.distance[[*times_s]].astype(int)
-            np.maximum.at(row, depths, [*times_s.values()])
-        return longest[0].tolist(), longest[1].tolist()
 
     @property
     def _computing_s(self) -> float:
@@ -175,7 +120,7 @@ class Timing:
             return math.inf
         one_way_s = schedule.readout_hops * hop_s + self._slack_s(0) * bool(schedule.readout_hops)
         # The way back has no deadline, so sleep must not cut short what only waits in queues.
-        back_s = one_way_s + sum(map(sum, self._queues_s())) if schedule.returns else 0.0
+        back_s = one_way_s + sum(map(sum, self._backlog.queues_s)) if schedule.returns else 0.0
         return len(schedule.rounds) * round_s + self._computing_s + one_way_s + back_s + 1e-9
 
     def _check_period(self, period_s: float) -> None:
@@ -211,7 +156,7 @@ class Timing:
             cause += ", less a period for use_late" * bool(
                 round_s == latency_s and self._stack.options.use_late
             )
-            raise InputError(
+            raise NoRoomError(
                 f"{key}: {limit_s:g} s is too short, as a tick can take {needed_s:g} s by {cause}: "
                 + ", ".join(f"{time_s:g} s {what}" for what, time_s in parts.items() if time_s)
             )

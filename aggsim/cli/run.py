@@ -58,13 +58,13 @@ def command(
 
 
 def _print_run(result: "aggsim.Run", as_json: bool) -> None:
-    from aggsim.scenarios.report.summary_rows import summary_rows
+    from aggsim.scenarios.report.summary_rows import derived_rows, summary_rows
 
     summary = result.summary
     if as_json:
         print(json.dumps(summary.model_dump()))
     else:
-        print_table(summary_rows(summary))
+        print_table([*summary_rows(summary), *derived_rows(result.derived)])
         if (
             result.scenario["task"]["kind"] == "signals"
             and 0 < len(summary.classes) <= _MOST_CLASSES

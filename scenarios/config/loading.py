@@ -16,7 +16,7 @@ from aggsim.scenarios.config.scenario import Table
 from aggsim.scenarios.files.text import read_text
 from aggsim.simulator.base.errors import InputError
 
-DEFAULT = "sbm-multinode"
+DEFAULT = "sbm"
 _LARGEST_BYTES = 10**7
 
 Source = str | os.PathLike[str] | Mapping[str, Any]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal, cast, get_args
 
+from pydantic import PrivateAttr
+
 from aggsim.agents.models.settings import (
     PYG,
     Architecture,
@@ -11,8 +13,9 @@ from aggsim.agents.models.settings import (
     StreamingSettings,
 )
 from aggsim.agents.training.settings import TrainingSettings
-from aggsim.protocols.settings import ProtocolSettings
+from aggsim.protocols.settings import PROTOCOLS, ProtocolSettings
 from aggsim.scenarios import migration
+from aggsim.scenarios.config.defaults import suited
 from aggsim.scenarios.config.paths import as_text, map_paths
 from aggsim.scenarios.graphs.change import Change
 from aggsim.scenarios.graphs.settings import GraphSettings
@@ -66,9 +69,15 @@ class Scenario(Settings):
     # Whether a saved model may run on a graph that it was not made for.
     transfer: bool = False
 
+    # The keys that aggsim may still derive, those that it has, and the least for a derived timeout.
+    _unset: frozenset[str] = PrivateAttr(frozenset())
+    _derived: Table = PrivateAttr(default_factory=dict)
+    _least_timeout_s: float = PrivateAttr(0.0)
+
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> "Scenario":
-        table = migration.scenario(table)
+        given = migration.scenario(table)
+        table = suited(given, task_kind(given))
         parts = {name: section(table, name) for name in (*_KINDS, "network", "protocol")}
         records = {name: record_for(name, parts[name]) for name in (*_KINDS, "network")}
         task = validate(records["task"], parts["task"], "task")
@@ -90,6 +99,7 @@ class Scenario(Settings):
             "protocol": ProtocolSettings.of(parts["protocol"]),
         }
         scenario = validate(cls, {**table, **sections})
+        scenario._unset = frozenset(scenario._derivable() - migration.flat(table).keys())
         if isinstance(task, FlockingTask) and isinstance(
             scenario.protocol.stack().codec, Quantizer
         ):
@@ -99,10 +109,66 @@ class Scenario(Settings):
             )
         return scenario
 
+    @property
+    def unset(self) -> frozenset[str]:
+        return self._unset
+
+    @property
+    def derived(self) -> Table:
+        return self._derived
+
+    @property
+    def least_timeout_s(self) -> float:
+        return self._least_timeout_s
+
+    def deriving(self, values: Table) -> "Scenario":
+        """With these values, by dotted key, for those of the keys that the user has not set."""
+        own = {key: value for key, value in values.items() if key in self._unset}
+        sections: dict[str, Any] = {}
+        for key, value in own.items():
+            name, inner = key.split(".")
+            part = sections.get(name, getattr(self, name))
+            if name == "protocol":
+                sections[name] = ProtocolSettings.of(dict(part) | {inner: value})
+            else:
+                sections[name] = part.changed(**{inner: value})
+        scenario = self.model_copy(update=sections)
+        scenario._derived = self._derived | own
+        # A protocol that was derived brings parameters of its own.
+        scenario._unset = self._unset | (scenario._derivable() - self._derivable())
+        return scenario
+
+    def settled(self) -> "Scenario":
+        """With nothing left to derive."""
+        scenario = self.model_copy()
+        scenario._unset = frozenset()
+        return scenario
+
+    def with_least_timeout(self, timeout_s: float) -> "Scenario":
+        scenario = self.model_copy()
+        scenario._least_timeout_s = max(timeout_s, self._least_timeout_s)
+        return scenario
+
+    def _derivable(self) -> set[str]:
+        """A protocol of the user's own keeps its own defaults."""
+        keys = {"protocol.name"}
+        if isinstance(self.task, SignalsTask):
+            keys.add("task.split")
+        if hasattr(self.network, "acks"):
+            keys.add("network.acks")
+        if self.protocol.name in [*PROTOCOLS]:
+            own = ["spread", "merge", "queues", "sleep", "retry_after", "timeout", "retries"]
+            keys |= {f"protocol.{key}" for key in own if hasattr(self.protocol, key)}
+        return keys
+
     def table(self) -> Table:
         """Every setting, defaults included, as a scenario file would hold it."""
         table = self.model_dump(mode="json", exclude_none=True, serialize_as_any=True)
         return map_paths(table, as_text)
+
+
+def task_kind(table: Mapping[str, Any]) -> str:
+    return str(record_for("task", section(table, "task")).model_fields["kind"].default)
 
 
 def model_settings(table: Table) -> Architecture:

@@ -14,7 +14,7 @@ from aggsim.agents.engines.audit import difference
 from aggsim.agents.engines.outcome import Outcome
 from aggsim.agents.training.fitting import one_thread
 from aggsim.protocols.protocol import Protocol
-from aggsim.protocols.settings import ProtocolSettings
+from aggsim.protocols.settings import PROTOCOLS, ProtocolSettings
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.overrides import override
 from aggsim.scenarios.config.scenario import Scenario
@@ -85,6 +85,8 @@ def check_protocol(protocol: type[Protocol] | str, /, **parameters: Any) -> Conf
         raise InputError(f"protocol.{min(fixed)}: the checks set this themselves")
     settings = load({"protocol": {"name": protocol, **parameters}}).table["protocol"]
     stack = ProtocolSettings.of(settings).stack()
+    if stack.protocol in PROTOCOLS.values():  # timers that were derived would suit every case
+        settings = {**stack.parameters, **settings}
     declared, can_merge = stack.instance(), "merge" not in stack.parameters
     checks: dict[str, bool | None] = dict.fromkeys(
         [FINISHES, DETERMINISTIC, EXACT, UNDISTURBED, ISOLATED, MERGES, STREAMS]

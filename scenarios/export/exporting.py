@@ -1,6 +1,7 @@
 """`aggsim export`: a folder for each node of a run."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from aggsim.agents.models.collect import Collecting
 from aggsim.agents.models.merged import Merged
 from aggsim.agents.setup.part import check_separable, parts
 from aggsim.agents.training.fitting import one_thread
+from aggsim.protocols.protocol import last_deadline
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.paths import map_paths
 from aggsim.scenarios.config.scenario import Scenario
@@ -27,8 +29,10 @@ from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.evaluation import Evaluation
 from aggsim.scenarios.runs.problem import Supplied
+from aggsim.scenarios.runs.results import Details
 from aggsim.scenarios.runs.reuse import with_model
 from aggsim.scenarios.runs.run import Run
+from aggsim.scenarios.runs.run_folder import read_record
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.sockets.datagrams import link_keys
@@ -47,6 +51,7 @@ def export(run: Run | str | os.PathLike[str], out: str | os.PathLike[str]) -> Pa
     target = Path(out).resolve()
     with one_thread():
         evaluation = run._kept if isinstance(run, Run) else _evaluation(Path(run))
+        evaluation = evaluation.on_real_nodes()
     _check(evaluation)
     with one_thread(), writing(Path(out)):
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +68,9 @@ def _evaluation(folder: Path) -> Evaluation:
     if not (folder / "summary.json").is_file():
         raise InputError(f"{folder}: this is not the folder of a finished run")
     supplied, draft = with_model(Supplied(), folder), load(folder / "scenario.toml")
+    derived = read_record(Details, folder / "details.json").derived
     try:
+        draft = draft.changed({key: None for key in derived if key != "protocol.name"})
         return Evaluation.of(Scenario.of(draft.table), supplied, supplied.model, "agents")
     except InputError as error:
         raise InputError(
@@ -145,10 +152,14 @@ def _folder_name(node: int, label: Label) -> str:
 
 
 def _peers(evaluation: Evaluation) -> str:
-    labels = evaluation.deployed.deployment.network.topology.labels
+    deployment = evaluation.deployed.deployment
+    labels = deployment.network.topology.labels
     table: dict[str, Any] = {"format": FORMAT, "start": datetime.now(UTC).replace(microsecond=0)}
-    if evaluation.deployed.deployment.schedule.ticks is None:
-        table["interval"] = "1s"
+    if deployment.schedule.ticks is None:
+        plans = deployment.schedule.plans(labels, deployment.timing.relaying)
+        needed_s = max(last_deadline(plan, deployment.stack.instance()) for plan in plans)
+        # Whole seconds, and some time for the outputs to come back and be written.
+        table["interval"] = f"{math.floor(1.25 * needed_s) + 1}s"
     nodes = {str(label): f"127.0.0.1:{_FIRST_PORT + n}" for n, label in enumerate(labels)}
     return tomli_w.dumps(table | {"nodes": nodes})
 

@@ -11,6 +11,7 @@ import numpy as np
 from aggsim.agents.engines.sockets.station import Report, Station
 from aggsim.agents.observations import Decision
 from aggsim.agents.training.fitting import one_thread
+from aggsim.protocols.protocol import last_deadline
 from aggsim.scenarios.export.node_folder import NodeFolder
 from aggsim.scenarios.export.peers import Peers
 from aggsim.scenarios.export.readings import Recording, Sensor
@@ -57,6 +58,12 @@ class RealNode:
                 "own period"
             )
         interval_s = part.plan.ticks.period_s if part.plan.ticks else peers.interval or 0
+        needed_s = last_deadline(part.plan, folder.briefing.stack.instance())
+        if part.plan.ticks is None and to_ns(interval_s) < to_ns(needed_s):
+            raise InputError(
+                f"interval: {interval_s:g} s is too short, as the last deadline of an inference "
+                f"comes after {needed_s:g} s, and one that is cut off has no output"
+            )
         self._interval_ns = to_ns(interval_s)
         family, own = peers.address(part.label)
         addresses = {n.number: peers.address(n.label, family)[1] for n in part.neighbors}

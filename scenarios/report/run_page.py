@@ -18,7 +18,7 @@ from aggsim.scenarios.report.output_charts import output_charts
 from aggsim.scenarios.report.page import Listing, Page
 from aggsim.scenarios.report.rulers import RULERS
 from aggsim.scenarios.report.run_charts import MOST_CLASSES, Answer, run_charts
-from aggsim.scenarios.report.summary_rows import summary_rows
+from aggsim.scenarios.report.summary_rows import derived_rows, summary_rows
 from aggsim.scenarios.report.wording import dotted
 from aggsim.scenarios.runs.results import Details, Summary
 from aggsim.scenarios.runs.run_folder import read_record, read_scenario
@@ -35,6 +35,7 @@ def run_page(folder: Path) -> Page:
     selected = ", ".join(map(str, summary.selected[:_MOST_NAMED]))
     selected += ", …" * (len(summary.selected) > _MOST_NAMED)
     rows = [*summary_rows(summary), ("Selected nodes", "all" if summary.everywhere else selected)]
+    rows += derived_rows(details.derived)
     return Page(
         title=f"Run: {folder.resolve().name}",
         subtitle=f"{counted(summary.inferences, 'inference')} on the {summary.engine} engine.",

@@ -1,12 +1,13 @@
 """A run's figures, as the terminal and the page show them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from statistics import fmean, median
 
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.report.numerals import number, percent, quantity
 from aggsim.scenarios.report.rulers import RULERS
+from aggsim.scenarios.report.wording import written
 from aggsim.scenarios.runs.results import CENTRAL, Causes, Summary
 
 
@@ -59,6 +60,12 @@ def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
         yield "  hungriest node", _current(s.current_ua.worst)
     if s.lifetime_days is not None:
         yield "Lifetime", f"{number(s.lifetime_days)} days, until the first battery is empty"
+
+
+def derived_rows(derived: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    for place, (key, value) in enumerate(derived.items()):
+        text = quantity(value, "s") if isinstance(value, float) else written(value)
+        yield "" if place else "Derived", f"{key} = {text}"
 
 
 def _current(causes: Causes) -> str:

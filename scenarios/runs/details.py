@@ -39,6 +39,7 @@ def details(measured: Measurement, experiment: Experiment) -> Details:
     common = Details(
         labels=list(graph.labels),
         stages=stages,
+        derived=experiment.scenario.derived,
         frames=measured.load[:, 0].tolist(),
         bytes=measured.load[:, 1].tolist(),
         energy_j=measured.energy_j.sum(axis=1).tolist() if measured.energy_j.any() else None,

@@ -17,6 +17,9 @@ from aggsim.scenarios.runs.summarizing import summarize
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.scenarios.tasks.control import Mission
 
+# A derived timeout is at least this where nodes are real processes, which simulated time ignores.
+_REAL_TIMEOUT_S = 0.05
+
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
@@ -36,6 +39,8 @@ class Evaluation:
         workers: int = 1,
     ) -> "Evaluation":
         """Whatever cannot run is refused before anything is trained."""
+        if engine == "sockets":
+            scenario = scenario.with_least_timeout(_REAL_TIMEOUT_S)
         problem, cnn = Problem.of(scenario, supplied), supplied.cnn
         stored = in_order_of(problem, stored)
         problem = as_learned(scenario, problem, stored)
@@ -47,6 +52,13 @@ class Evaluation:
         if stored is None:
             return cls(original, deployed, Trained.fresh(original, cnn, progress))
         return cls(original, deployed, Trained.loaded(stored, original, cnn))
+
+    def on_real_nodes(self) -> "Evaluation":
+        """With any derived timeout long enough for processes that run in real time."""
+        original = self.original
+        asked = original.asked.with_least_timeout(_REAL_TIMEOUT_S)
+        real = Experiment.of(asked, original.problem, original.selected, is_trained=True)
+        return Evaluation(real, real.after_change(), self.trained)
 
     @cached_property
     def model(self) -> Gnn:

@@ -21,9 +21,10 @@ from aggsim.agents.models.merged import Merged
 from aggsim.agents.models.moving_form import central_form
 from aggsim.agents.models.settings import PYG, LocalSettings, ModelSettings, StreamingSettings
 from aggsim.agents.selection.rules import select
-from aggsim.agents.setup.deployment import Deployment, answers_back, routes_for
+from aggsim.agents.setup.deployment import Deployment, answers_back, routes_for, schedule_of
 from aggsim.agents.setup.moving import TAKES_MEAN
 from aggsim.agents.setup.routes import Routes
+from aggsim.agents.setup.schedule import Schedule
 from aggsim.agents.setup.shift import shift_operator
 from aggsim.agents.setup.weights import LinkWeights
 from aggsim.agents.training.calibration import sent_signals
@@ -31,11 +32,13 @@ from aggsim.agents.training.fitting import seeded_torch
 from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.compatibility import check_compatible, check_in_order
+from aggsim.scenarios.runs.deriving import with_choices, with_timers
 from aggsim.scenarios.runs.networks import links_of, network_on
 from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.tasks.control import Mission
 from aggsim.simulator.base.arrays import Ints, Sparse
-from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.errors import InputError, NoRoomError
+from aggsim.simulator.network import Network
 from aggsim.simulator.topology import Topology
 
 # So many training samples give a merged readout's quantizer its span.
@@ -44,6 +47,8 @@ _TYPICAL_SAMPLES = 200
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
+    # As the user gave it, and with all that aggsim derived.
+    asked: Scenario
     scenario: Scenario
     problem: Problem
     selected: list[int]
@@ -60,7 +65,8 @@ class Experiment:
     ) -> "Experiment":
         """`selected` is given where a stored model has made the choice already."""
         graph, sizes = problem.graph, problem.task.sizes
-        scenario = scenario.model_copy(update={"model": scenario.model.for_task(sizes)})
+        asked = scenario.model_copy(update={"model": scenario.model.for_task(sizes)})
+        scenario = with_choices(asked, problem)
         check_compatible(scenario, problem)
         model, stack = scenario.model, scenario.protocol.stack()
         collects = scenario.role == "collect"
@@ -105,14 +111,14 @@ class Experiment:
             and phases[-1].kind == "readout"
         ):
             phases[-1] = phases[-1]._replace(width=sizes.outputs, adds=True)
-        takes_mean = TAKES_MEAN.get(model.shift, False)
-        deployment = Deployment.of(
-            network, stack, shift, phases, routes, problem.task.period_s, takes_mean
-        ).kept_up(lambda: _ranked(scenario, problem, topology, shift)[0])
+        weights = LinkWeights(shift, topology, TAKES_MEAN.get(model.shift, False))
+        schedule = schedule_of(network, stack, weights, phases, routes, problem.task.period_s)
+        scenario, deployment = _deployed(scenario, network, weights, schedule)
+        deployment = deployment.kept_up(lambda: _ranked(scenario, problem, topology, shift)[0])
         if not is_trained and scenario.training.through_network:
             on_recording = topology.moves and not sizes.controller
             check_lossy_training(deployment, isinstance(model, StreamingSettings), on_recording)
-        return cls(scenario, problem, selected, deployment)
+        return cls(asked, scenario, problem, selected, deployment)
 
     def after_change(self) -> "Experiment":
         """On the graph as it is after training. The selected nodes stay."""
@@ -127,9 +133,9 @@ class Experiment:
         graph, dead = change.applied(problem.graph, scenario.seed)
         stale = _Stale(problem.graph.adjacency, self.deployment.schedule.routes, dead)
         changed = replace(problem, graph=graph)
-        return Experiment.of(
-            scenario, changed, self.selected, True, None if change.aware else stale
-        )
+        # The timers that are stored must also suit the graph that the model is trained on.
+        asked = self.asked.with_least_timeout(scenario.derived.get("protocol.timeout", 0))
+        return Experiment.of(asked, changed, self.selected, True, None if change.aware else stale)
 
     def untrained(self, cnn: CnnFactory | None = None) -> Gnn:
         scenario, problem = self.scenario, self.problem
@@ -163,6 +169,22 @@ class _Stale(NamedTuple):
     adjacency: Sparse
     routes: Routes
     dead: Ints
+
+
+def _deployed(
+    scenario: Scenario, network: Network, weights: LinkWeights, schedule: Schedule
+) -> tuple[Scenario, Deployment]:
+    """With the best timers that its period has room for."""
+    refusal: InputError | None = None
+    for timed in with_timers(scenario, network, schedule):
+        try:
+            return timed, Deployment.of(network, timed.protocol.stack(), weights, schedule)
+        except NoRoomError as error:
+            refusal = error
+        except InputError as error:  # as for a timeout that is too short for the medium's slots
+            refusal = refusal or error
+            break
+    raise InputError(str(refusal))
 
 
 def _local_gnn(

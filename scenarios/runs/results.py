@@ -226,3 +226,5 @@ class Details(Record):
     horizon: int | None = None
     persistence: list[float | None] | None = None
     film: Film | None = None
+    # By dotted key, the settings that the scenario left to aggsim.
+    derived: dict[str, bool | int | float | str] = Field(default_factory=dict)

@@ -11,8 +11,9 @@ import numpy as np
 from aggsim.agents.models.local.kinds import MODELS
 from aggsim.agents.models.settings import PYG, LocalSettings
 from aggsim.scenarios import migration
+from aggsim.scenarios.config.defaults import suited
 from aggsim.scenarios.config.loading import Draft
-from aggsim.scenarios.config.scenario import Scenario, section
+from aggsim.scenarios.config.scenario import Scenario, section, task_kind
 from aggsim.scenarios.graphs.communities import digest_of
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.problem import Problem, Supplied
@@ -56,11 +57,10 @@ def fitted_to(stored: Stored, draft: Draft, changes: Mapping[str, Any], named: b
     tables = {name: settings.model_dump(exclude_none=True) for name, settings in own.items()}
     kinds = {key: changes[key] for key in ("model", "model.kind", "model.module") if key in changes}
     given = section(draft.changed(kinds).table, "model") if named else {}
-    if (
-        given
-        and code != "kind"
-        and given.get("kind", PYG if "module" in given else "aggregation") != model.kind
-    ):
+    table = migration.scenario(draft.table | {"model": given})
+    implied = section(suited(table, task_kind(table)), "model")
+    kind = implied.get("kind", PYG if "module" in given else "aggregation")
+    if given and code != "kind" and kind != model.kind:
         raise InputError("model.kind differs from the stored model's; " + _LEAVE_OUT)
     tables["model"] |= given
     if code is not None:

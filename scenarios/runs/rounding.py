@@ -68,5 +68,5 @@ def _on_a_perfect_network(experiment: Experiment) -> Experiment:
         "network": PointToPointSettings(latency=0.0, from_graph=False),
         "protocol": ProtocolSettings.of({"name": "deadline", "timeout": 1e-9} | kept),
     }
-    perfect = scenario.model_copy(update=changes)
+    perfect = scenario.settled().model_copy(update=changes)
     return Experiment.of(perfect, experiment.problem, experiment.selected, is_trained=True)

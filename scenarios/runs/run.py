@@ -40,6 +40,8 @@ class Run:
     # What they were scored against: numbers, or positions in `summary.classes` (-1: none).
     targets: Labels | None = field(default=None, compare=False)
     _evaluation: Evaluation | None = field(default=None, compare=False)
+    # By dotted key, those of its settings that aggsim worked out, such as timers.
+    derived: Table = field(default_factory=dict, compare=False)
 
     @property
     def nodes(self) -> list[Label]:

@@ -48,6 +48,7 @@ def run_scenario(
             measured.outputs,
             measured.labels,
             evaluation,
+            experiment.scenario.derived,
         )
         try:
             if out is not None:

@@ -12,6 +12,7 @@ from aggsim.agents.environment import Environment
 from aggsim.scenarios.config.loading import Draft, Source, load
 from aggsim.scenarios.config.precheck import precheck
 from aggsim.scenarios.config.scenario import record_for, section
+from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.axes import Axis, merged, read_axes
 from aggsim.scenarios.sweeps.records import named_by_point
@@ -73,7 +74,11 @@ def sweep(
     supplied = Supplied(graph, signals, labels, cnn, targets, gnn)
     draft, asked = load(scenario), dict(overrides or {})
     if (stored := Store(Path(out)).manifest()) is not None:  # it goes on with the defaults it had
-        draft = replace(draft, table={"format": stored.scenario["format"]} | draft.table)
+        own_format = stored.scenario["format"]
+        # A built-in scenario leaves out what are defaults today, and were none then.
+        is_older = isinstance(scenario, str) and draft.file is None and own_format < FORMAT
+        table = stored.scenario if is_older and stored.name == draft.name else draft.table
+        draft = replace(draft, table={"format": own_format} | table)
     if environment is not None:
         asked["task.environment"] = environment
     if seeds is not None:

@@ -66,6 +66,8 @@ class Identity:
                 seen += ["network.loss", "network.from_graph", "network.replay."]
             if self.settings["graph.kind"] == "swarm":  # where delays are rehearsed too
                 seen += ["network.latency", "network.jitter", "protocol."]
+                if self.settings.get("protocol.timeout") is None:  # which the network then decides
+                    seen.append("network.")
         return short_digest({k: v for k, v in self.settings.items() if k.startswith(tuple(seen))})
 
     def difference(self, stored: PointRecord) -> str | None:
@@ -109,7 +111,9 @@ class Identities:
             key: self._read_by(code) for key, code in own_code(scenario, self._supplied).items()
         }
         reads = {key: self.aliases.get(digest, digest) for key, digest in here.items()}
-        return Identity(migration.flat(table) | digests, reads, here)
+        return Identity(
+            migration.flat(table) | dict.fromkeys(scenario.unset) | digests, reads, here
+        )
 
     def allow_for_logs(self) -> None:
         """Call it after the trials. What they wrote into the user's lists and dicts is no edit."""

@@ -9,9 +9,11 @@ from typing import Any
 from aggsim.agents.engines.choice import uses_batch
 from aggsim.agents.models.settings import PYG, ModelSettings
 from aggsim.agents.training.memory import check_memory
+from aggsim.scenarios import migration
+from aggsim.scenarios.config.defaults import suited
 from aggsim.scenarios.config.loading import Draft
 from aggsim.scenarios.config.overrides import override
-from aggsim.scenarios.config.scenario import Scenario, Table, record_for, section
+from aggsim.scenarios.config.scenario import Scenario, Table, record_for, section, task_kind
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.reuse import as_learned, check_settings, experiment_for, in_order_of
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
@@ -73,7 +75,9 @@ class Planner:
 
     def _baseline_changes(self, name: str) -> dict[str, Any]:
         if name == NO_EXCHANGE:
-            model = section(self._base, "model")
+            model = section(
+                suited(base := migration.scenario(self._base), task_kind(base)), "model"
+            )
             if record_for("model", model) is not ModelSettings:
                 pools = model.get("activation") in ("max", "median")
                 plain = {"model.activation": "relu", "model.hops": None} if pools else {}
@@ -94,7 +98,8 @@ class Planner:
         with named_by_point(values, baseline):
             table = override(self._base, changes, self._chosen)
             scenario = Scenario.of(table)
-            if baseline == COLLECT and scenario.protocol.stack().options.merge:
+            merges = scenario.protocol.stack().options.merge or "protocol.merge" in scenario.unset
+            if baseline == COLLECT and merges:
                 scenario = Scenario.of(table := override(table, {"protocol.merge": False}))
             if baseline == MERGED and not scenario.protocol.stack().options.merge:
                 raise InputError("the protocol has a parameter of its own called merge")

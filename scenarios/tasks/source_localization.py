@@ -28,7 +28,7 @@ _KEPT_VALUES = 1 << 24
 
 
 class SourceLocalization(TaskKeys):
-    """x = amplitude * (A / spectral radius)^t e_source + noise. The defaults are the paper's."""
+    """x = amplitude * (A / spectral radius)^t e_source + noise."""
 
     kind: Literal["source-localization"] = "source-localization"
     # By default as many as the graph has planted, or else 5.
@@ -37,10 +37,10 @@ class SourceLocalization(TaskKeys):
     valid: Size = 2000
     test: Size = 200
     # t is uniform from the first to the second, both included.
-    steps: Annotated[list[Annotated[int, Field(ge=0, le=10_000)]], Pair] = Field(default=[0, 24])
-    sources: Literal["top-degree", "any", "held-out"] = "top-degree"
+    steps: Annotated[list[Annotated[int, Field(ge=0, le=10_000)]], Pair] = Field(default=[1, 3])
+    sources: Literal["top-degree", "any", "held-out"] = "held-out"
     amplitude: Annotated[list[Annotated[float, Field(ge=-1e12, le=1e12)]], Pair] = Field(
-        default=[1.0, 1.0]
+        default=[0.5, 1.5]
     )
     # The standard deviation of Gaussian noise on every reading.
     noise: Annotated[float, Field(ge=0, le=1e12)] = 0.0
@@ -99,7 +99,7 @@ class SourceLocalization(TaskKeys):
         if len(members) < 3:
             raise InputError(
                 f"task.sources: holding out needs 3 nodes in each community, and one has "
-                f"{len(members)}; ask for fewer communities"
+                f'{len(members)}; ask for fewer communities, or set task.sources = "any"'
             )
         held = max(1, round(_HELD_OUT * len(members)))
         shuffled = stream(seed, "sources", int(members[0])).permutation(members)

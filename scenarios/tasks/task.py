@@ -45,6 +45,8 @@ class Task:
     detected: Ints | None = None
     # Whether the samples of a part follow each other in time, even if they are no stream.
     in_time_order: bool = False
+    # How the user's samples were split, if that was left to aggsim.
+    split: str | None = None
 
     def in_motion(self, motion: Motion) -> "Task":
         """With the nodes' positions in every tick."""

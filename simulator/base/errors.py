@@ -12,6 +12,10 @@ class DamagedError(InputError):
     """A file that aggsim stored is no longer what it wrote."""
 
 
+class NoRoomError(InputError):
+    """A period is too short for the timers and cells that must fit in it."""
+
+
 class ProtocolError(RuntimeError):
     """A protocol raised or broke its contract. The message names the line, node and time."""
 

@@ -93,6 +93,14 @@ class LinkModel:
         """Each link's loss, with a replayed trace's average folded in."""
         return self.loss if self.replay is None else 1 - (1 - self.loss) * self.replay.mean_ratios
 
+    @property
+    def longest_delay_s(self) -> float:
+        """Of a message on any link. Where jitter has no bound, one in a thousand takes longer."""
+        jitter_s = self.settings.jitter
+        if jitter_s and self.settings.jitter_distribution != "uniform":
+            jitter_s *= float(self.jitter_multiple(0.999))
+        return min(self.latency_ns.max(initial=0) / 1e9 + jitter_s, LONGEST_S / 100)
+
     def _per_link(self, key: str, own: Mapping[str, Floats], count: int) -> Floats:
         setting = getattr(self.settings, key)
         values = own.get(key, np.full(count, np.nan))

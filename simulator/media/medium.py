@@ -1,7 +1,7 @@
 """The seam between the bus and whatever carries its frames."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -72,6 +72,9 @@ class Site(Protocol):
     links: LinkModel
     # By link, minus the log of a bit's chance to survive the noise, where the medium has any.
     damage: Floats | None
+
+    @property
+    def degree(self) -> float: ...
 
 
 class Spent(NamedTuple):
@@ -161,6 +164,30 @@ class MediumSettings(LinkSettings):
     def turn_s(self, topology: Topology, links: LinkModel, size: int) -> float:
         """How long one more message of so many bytes in a node's queue may hold up the next."""
         return 8 * (size + self.header_bytes) / float(links.bandwidth.min(initial=np.inf))
+
+    @property
+    def plans_readout(self) -> bool:
+        """Whether its timetable can set the deadlines of a readout that it alone acknowledges."""
+        return False
+
+    def round_s(self, site: Site, size: int, messages: int) -> float:
+        """How long it takes until all nodes have sent so many messages, of so many bytes each."""
+        return self.turn_s(site.topology, site.links, size)
+
+    def spread_s(self, site: Site, sizes: Sequence[int], colliding: float) -> float:
+        """Over how long each node must spread such messages for only this share to collide."""
+        return 0.0
+
+    def whole_slots(self, time_s: float) -> float:
+        """A time rounded up to what the medium can make use of."""
+        return time_s
+
+    def has_queues(self, site: Site) -> bool:
+        return bool(np.isfinite(site.links.bandwidth).any())
+
+    def sharing(self, site: Site) -> int:
+        """The most neighbors whose messages from one node share a queue."""
+        return 1
 
     def check_round(self, topology: Topology, duration_s: float, key: str) -> None:
         """Raise if some nodes could never be heard in a round so short. `key` sets its length."""

@@ -87,7 +87,7 @@ def random_mix(seed):
     one_way = not (network.get("acks") or "retry_after" in protocol or protocol.get("retries"))
     one_way &= protocol["name"] != "reliable" and not (everywhere and role == "collect")
     graph = random_graph(rng, directed=None if one_way else False)
-    tables = {"role": role, "network": network, "protocol": protocol}
+    tables = {"format": 2, "role": role, "network": network, "protocol": protocol}
     return stream_rig(
         graph, model, ticks=3, period=period, everywhere=everywhere, seed=seed, **tables
     )

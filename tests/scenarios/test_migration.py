@@ -28,7 +28,7 @@ def stored(tmp_path, monkeypatch):
 
 def with_old_default(monkeypatch, where, values):
     """As if today's default for these keys had replaced another."""
-    rules = [*migration.FORMAT_1_DEFAULTS, Implied(where, values)]
+    rules = [Implied(where, values), *migration.FORMAT_1_DEFAULTS]
     monkeypatch.setattr(migration, "FORMAT_1_DEFAULTS", rules)
 
 
@@ -120,3 +120,12 @@ def test_stale_trials_run_again_once_and_the_old_ones_are_kept_aside(stored):
 def test_the_report_of_stale_results_says_so(name, tmp_path):
     folder = shutil.copytree(STORED / name, tmp_path / name)
     assert migration.STALE in aggsim.report(folder).read_text()
+
+
+def test_a_sweep_of_a_built_in_scenario_goes_on_as_that_scenario_was(stored):
+    manifest = stored / "sweep" / "sweep.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"name": "field"}))
+    models = set(stored.glob("sweep/models/*"))
+    vary = {"network.loss": [0.0]}
+    result = aggsim.sweep("field", vary, out=stored / "sweep", overrides=AS_STORED, workers=1)
+    assert not result.failures and set(stored.glob("sweep/models/*")) == models

@@ -19,6 +19,9 @@ from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.tasks.task import Task
 
 # Overrides that make `aggsim.run` take a fraction of a second.
+# Its defaults are constants, so a test of one mechanism has no other derived for it.
+PLAIN = {"format": 1}
+
 TINY = {
     "graph.nodes": 15,
     "task.train": 60,
@@ -61,7 +64,9 @@ def rig(graph, stages=((1, 4),), *, features=1, seed=0, model=None, **tables):
     """`stages` has (nodes, q) pairs. The codec is float64 unless the test says otherwise."""
     stages = [{"nodes": nodes, "q": q, "features": [3], "taps": [2]} for nodes, q in stages]
     tables["protocol"] = {"codec": "float64"} | tables.get("protocol", {})
-    scenario = Scenario.of({"seed": seed, "model": {"stages": stages} | (model or {})} | tables)
+    scenario = Scenario.of(
+        PLAIN | {"seed": seed, "model": {"stages": stages} | (model or {})} | tables
+    )
     if isinstance(graph, nx.Graph):
         graph = PythonGraph().adopt(graph)
     signals = np.random.default_rng(seed).normal(size=(8, graph.nodes, features))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import networkx as nx
 import numpy as np
-from rigs import pick
+from rigs import PLAIN, pick
 
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.batch.engine import BatchEngine
@@ -63,7 +63,7 @@ def stream_rig(
     """Two numbers are put out. The codec is float64 unless the test says otherwise."""
     tables["protocol"] = {"codec": "float64"} | tables.get("protocol", {})
     tables["training"] = {"epochs": 0} | tables.get("training", {})
-    scenario = Scenario.of({"seed": seed, "model": model} | tables)
+    scenario = Scenario.of(PLAIN | {"seed": seed, "model": model} | tables)
     graph, rng = PythonGraph().adopt(graph), np.random.default_rng(seed)
     graph = replace(graph, positions=rng.uniform(0, 30, (graph.nodes, 2)))
     own = rng.normal(size=(max(ticks, 8), graph.nodes, features))

@@ -42,7 +42,7 @@ def read_archive(
     if keys.split_column:
         splits = pick(arrays, origin, "for task.split", keys.split_column)
         return replace(readings, splits=texts(splits, f"{origin}, {keys.split!r}", len(values)))
-    clock = keys.time or ("time" if "time" in arrays and keys.split == "chronological" else None)
+    clock = keys.time or ("time" if "time" in arrays and keys.goes_by_time else None)
     if clock:
         times = pick(arrays, origin, "for task.time", str(clock))
         return _timed(readings, times, f"{origin}, array {clock!r}", keys)
@@ -87,7 +87,7 @@ def adopt_arrays(signals: Any, graph: Graph, keys: SampleKeys) -> Readings:
     values = _cube(np.stack([wanted.get(name, example) for name in names], axis=1), "signals")
     readings = _readings("signals", values, names, graph, keys, "")
     if keys.split_column:
-        return replace(readings, splits=texts(named[keys.split], "task.split", len(values)))
+        return replace(readings, splits=texts(named[keys.split_column], "task.split", len(values)))
     if clock:
         return _timed(readings, named[str(clock)], "task.time", keys)
     if keys.goes_by_time and (index := index_of(signals)) is not None and is_date(str(index[0])):

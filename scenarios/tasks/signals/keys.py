@@ -29,8 +29,9 @@ class SampleKeys(TableKeys, TaskKeys):
     path: str | None = None
     # Columns that are not nodes.
     ignore: list[str] = Field(default_factory=list)
-    # "random", "chronological", or the name of a column that holds train, valid and test.
-    split: str = "random"
+    # "random", "chronological", or the name of a column that holds train, valid and test. By
+    # default, chronological if the rows have times.
+    split: str | None = None
     # The column that orders a chronological split. Without one, the rows are in order of time.
     time: str | int | None = None
     # In a table with a row for each time and node, the column that names the node.
@@ -55,7 +56,7 @@ class SampleKeys(TableKeys, TaskKeys):
 
     @property
     def goes_by_time(self) -> bool:
-        return self.is_series or self.split == "chronological"
+        return self.is_series or self.split in ("chronological", None)
 
     @property
     def answer_columns(self) -> tuple[str, list[str]]:
@@ -72,7 +73,9 @@ class SampleKeys(TableKeys, TaskKeys):
 
     @model_validator(mode="after")
     def _keys_apply(self) -> Self:
-        if self.split != "chronological" and (self.gap or (self.time and self.node is None)):
+        if self.split not in ("chronological", None) and (
+            self.gap or (self.time and self.node is None)
+        ):
             raise ValueError(f'{"gap" if self.gap else "time"} needs split = "chronological"')
         if self.split_column and (self.train or self.test):
             raise ValueError(
@@ -107,8 +110,8 @@ class SignalKeys(SampleKeys):
     @model_validator(mode="before")
     @classmethod
     def _ticks_are_in_order(cls, table: Any) -> Any:
-        streams = isinstance(table, dict) and table.get("period") is not None
-        return {"split": "chronological", **table} if streams else table
+        is_ordered = isinstance(table, dict) and (table.get("period") or table.get("gap"))
+        return {"split": "chronological", **table} if is_ordered else table
 
     @model_validator(mode="after")
     def _one_kind_of_answer(self) -> Self:

@@ -85,6 +85,9 @@ class SignalsTask(SignalKeys):
         self, readings: Readings, given: Answers, seed: int, where: Readings | None = None
     ) -> Task:
         """`where` names the places of the answers, if those are not beside the readings."""
+        if self.split is None:  # neighbors in time are much alike, and would leak into the test
+            settled = self.changed(split="random" if readings.times is None else "chronological")
+            return replace(settled._task(readings, given, seed, where), split=settled.split)
         where = where or readings
         values, absent = readings.values, readings.absent(self.missing_value)
         usable = self._usable(readings, absent, given)

@@ -28,7 +28,9 @@ def read_table(rows: Rows, graph: Graph, keys: SampleKeys) -> tuple[Readings, Sh
     node = None if keys.node is None else table.chosen(keys.node, "task.node")
     split = None
     if keys.split_column:
-        split = table.chosen(keys.split, 'task.split ("random", "chronological" or a column)')
+        split = table.chosen(
+            keys.split_column, 'task.split ("random", "chronological" or a column)'
+        )
         taken.add(split)
     clocks = [k for k in time_columns(table, graph) if k not in taken]
     if keys.time:
@@ -42,13 +44,15 @@ def read_table(rows: Rows, graph: Graph, keys: SampleKeys) -> tuple[Readings, Sh
 
     if node is None:
         readings = _read_wide(table, graph, keys, others)
-        if clocks and keys.split == "chronological":
+        if clocks and keys.split in ("chronological", None):
             fix = "; to keep the order of the rows, list the column in task.ignore"
             readings = replace(readings, times=_times(table, clocks, fix))
         elif has_index and keys.split == "chronological":
             _ask_if_newest_first(table)
     else:
         readings = read_long(table, graph, keys, node, _samples(table, clocks, keys), others)
+        if keys.split is None and _are_named(table, clocks):  # names put no order on the samples
+            readings = replace(readings, times=None)
     notes = [*table.notes, *readings.notes]
     if has_index:
         notes.append("Ignored the unnamed first column.")
@@ -103,10 +107,14 @@ def _samples(table: Sheet, clocks: list[int], keys: SampleKeys) -> Floats:
         raise InputError(
             f"{table.origin}: which column gives each row's time or sample? Set task.time"
         )
-    named = is_word(table.columns[clocks[0]][0]) and not _holds_dates(table, clocks[0])
-    if named and len(clocks) == 1 and not keys.goes_by_time:
+    if _are_named(table, clocks) and (keys.split is None or not keys.goes_by_time):
         return numbered(table.columns[clocks[0]])[1].astype(float)
     return _times(table, clocks, "")
+
+
+def _are_named(table: Sheet, clocks: list[int]) -> bool:
+    is_text = is_word(table.columns[clocks[0]][0]) and not _holds_dates(table, clocks[0])
+    return is_text and len(clocks) == 1
 
 
 def find_table(rows: Rows, graph: Graph, columns: Sequence[object] = ()) -> Sheet:

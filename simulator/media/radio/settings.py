@@ -79,6 +79,12 @@ class RadioSettings(MediumSettings):
         survives = np.exp(-8 * (payload + self.header_bytes) * site.damage)
         return 1 - (1 - site.links.mean_loss) * survives
 
+    def has_queues(self, site: Site) -> bool:
+        return True
+
+    def sharing(self, site: Site) -> int:
+        return int(site.topology.out_degrees.max(initial=0))
+
     def upkeep_on(self, tree: TimeTree) -> Upkeep:
         """Unless `upkeep` is "none"."""
         return SleepUpkeep(tree, self.charges)

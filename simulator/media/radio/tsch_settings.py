@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.errors import InputError, NoRoomError
 from aggsim.simulator.base.settings import PositiveDuration, to_ns
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.links.model import LinkModel
@@ -81,6 +81,18 @@ class TschSettings(RadioSettings):
         frame_s = (max(two_hop_coloring(topology)) + 1) * self.slot_ns / 1e9
         return tries * self.fragments(size) * frame_s
 
+    @property
+    def plans_readout(self) -> bool:
+        return self.active is None
+
+    def round_s(self, site: Site, size: int, messages: int) -> float:
+        slots = messages * self.fragments(size) * (max(two_hop_coloring(site.topology)) + 1)
+        # After computing, a round may begin within a slot.
+        return (slots + bool(self.compute)) * self.timeslot
+
+    def whole_slots(self, time_s: float) -> float:
+        return -(-to_ns(time_s) // self.slot_ns) * self.slot_ns / 1e9
+
     def timetable(self, site: Site, ask: Callable[[], Demand]) -> Timetable:
         topology, links = site.topology, site.links
         if topology.moves:
@@ -128,7 +140,7 @@ class TschSettings(RadioSettings):
 
     def _check_fit(self, key: str, slots: int, needed: int) -> None:
         if slots < needed:
-            raise InputError(
+            raise NoRoomError(
                 f"{key}: it is shorter than the TSCH schedule, which takes {needed:,} slots, or "
                 f"{needed * self.slot_ns / 1e9:g} s"
             )

@@ -6,7 +6,7 @@ import pytest
 import tomli_w
 
 from aggsim import Duration, InputError, Protocol
-from aggsim.scenarios.config.loading import built_in, load
+from aggsim.scenarios.config.loading import DEFAULT, built_in, load
 from aggsim.scenarios.config.overrides import parse_value
 from aggsim.scenarios.config.scenario import Scenario
 
@@ -30,7 +30,7 @@ def test_a_built_in_scenario_resolves_to_a_file_that_means_the_same(name):
 
 
 def test_an_empty_scenario_is_the_default_one():
-    assert Scenario.of({}).table() == scenario({}).table()
+    assert Scenario.of({}).table() == Scenario.of(load(DEFAULT).table).table()
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_the_block_model_plants_the_tasks_communities():
         ({"model.selection": "best"}, "model.selection: should be one of degree"),
         ({"training.through_network": [0.3, 0.1]}, "loss rates such as [0, 0.2]"),
         ({"training.through_network": [0, 10]}, "less than or equal to 1"),
-        ({"protocol.timeout": "5ms"}, "protocol: unknown key 'timeout'"),
+        ({"protocol.name": "sync", "protocol.timeout": "5ms"}, "protocol: unknown key 'timeout'"),
         (
             {"protocol.name": "deadline", "protocol.timeout": 0},
             "protocol.timeout: should be greater",

@@ -134,9 +134,9 @@ def row_by_row(rows):
 
 
 def test_real_nodes_give_the_runs_logits_and_counts(tmp_path):
-    run = aggsim.run(SINK, {"task.test": 2})
+    run = aggsim.run(SINK, {"task.test": 2, "protocol.timeout": 0.2})
     sensors = map(row_by_row, readings_of(run))
-    lines, ledgers = serve(aggsim.export(run, tmp_path), range(8), sensors, interval=0.7)
+    lines, ledgers = serve(aggsim.export(run, tmp_path), range(8), sensors, interval=1.4)
     np.testing.assert_allclose([line["output"] for line in lines], run.outputs, rtol=1e-12)
     assert [line["class"] for line in lines] == [one.prediction for one in run.inferences]
     for ours, theirs in ("messages",) * 2, ("received", "delivered"), ("payload_bytes",) * 2:
@@ -248,3 +248,20 @@ def test_a_wrong_peers_file_is_refused(tmp_path, text, message):
     (tmp_path / "peers.toml").write_text(text.replace("NOW", str(time.time())))
     with pytest.raises(InputError, match=message):
         RealNode(NodeFolder.read(STORED / "sink"), Peers.read(tmp_path / "peers.toml"), print)
+
+
+def test_the_interval_follows_from_the_deadlines_and_a_shorter_one_is_refused(tmp_path):
+    """Three rounds and four hops take 70 s."""
+    folder = aggsim.export(aggsim.run(SINK), tmp_path)
+    peers, sink = Peers.read(folder / "peers.toml"), NodeFolder.read(folder / "node-0")
+    assert peers.interval == 88
+    with pytest.raises(aggsim.InputError, match=r"interval: 69 s is too short.*after 70 s"):
+        RealNode(sink, peers.changed(interval=69.0), print)
+
+
+@pytest.mark.parametrize("from_folder", [False, True])
+def test_a_derived_timeout_is_lengthened_for_real_nodes(from_folder, tmp_path):
+    run = aggsim.run(SINK, {"protocol": {"name": "deadline"}}, out=tmp_path / "run")
+    folder = aggsim.export(run.folder if from_folder else run, tmp_path / "nodes")
+    timeout_s = NodeFolder.read(folder / "node-0").briefing.stack.parameters["timeout"]
+    assert (run.derived["protocol.timeout"], timeout_s) == (0.001, 0.05)

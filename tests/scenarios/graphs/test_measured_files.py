@@ -303,7 +303,7 @@ class TestQuestions:
         assert sizes(case("counts-short.txt", header=False)) == (7, 14)
 
     def test_messages_that_miss_their_round_name_the_timeout(self):
-        notes = aggsim.run(CASES / "all-late.toml").summary.notes
+        notes = aggsim.run(CASES / "all-late.toml", {"protocol.timeout": "50ms"}).summary.notes
         assert any("protocol.timeout" in note for note in notes)
 
 

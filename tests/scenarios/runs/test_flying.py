@@ -338,7 +338,7 @@ def test_a_sweep_notices_an_edited_environment(tmp_path):
         ({"graph.kind": "ring"}, 'use "swarm"'),
         ({"graph.nodes": 2}, "no start was found"),
         ({"task": {"kind": "field"}}, '"swarm" needs a task that moves it'),
-        ({"model": {}}, 'a closed loop needs "streaming"'),
+        ({"model": {"kind": "aggregation"}}, 'a closed loop needs "streaming"'),
         ({"protocol.codec": "int8"}, "a flock that stops"),
         ({"task.gain": 2.0}, "gain has no effect"),
         ({"task.tiks": 2}, "did you mean 'ticks'"),

@@ -5,7 +5,10 @@ from rigs import TINY
 
 import aggsim
 
-DEADLINE, RELIABLE = {"protocol.name": "deadline"}, {"protocol.name": "reliable"}
+# Set by hand, as aggsim would derive values that leave nothing to note.
+HASTY = {"protocol.timeout": "50ms", "protocol.queues": False, "protocol.merge": False}
+DEADLINE = {"protocol.name": "deadline", "protocol.retries": 0} | HASTY
+RELIABLE = {"protocol.name": "reliable"} | HASTY
 TDMA = {"network.medium": "radio", "network.mac": "tdma", "role": "collect"} | DEADLINE
 GRID = {"graph.kind": "grid", "task.kind": "random", "protocol.timeout": "32ms"}
 THROUGH = {"training.through_network": True} | DEADLINE

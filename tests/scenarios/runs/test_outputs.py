@@ -124,7 +124,9 @@ def test_a_period_changes_no_decision_on_a_perfect_network(engine):
 
 
 def test_the_warm_up_is_run_but_not_counted(tmp_path):
-    run = aggsim.run("field", FIELD | {"network.medium": "radio"}, out=tmp_path)
+    run = aggsim.run(
+        "field", FIELD | {"network.medium": "radio", "protocol.sleep": False}, out=tmp_path
+    )
     details = json.loads((tmp_path / "details.json").read_text())
     assert len(run.inferences) == len(run.outputs) == 12
     assert sum(details["frames"]) == pytest.approx(run.summary.frames)

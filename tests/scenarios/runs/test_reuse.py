@@ -8,6 +8,7 @@ from stored_cnn import perceptron
 import aggsim
 
 EDGES = ["ca", "ab", "bd", "dc", "de", "ef"]
+PAPERS = {"sources": "top-degree", "amplitude": [1, 1]}
 UNSHARED = {"stages": [{"q": 3, "shared": False}, {"q": 2, "shared": False}]}
 
 
@@ -52,7 +53,7 @@ def test_each_node_keeps_its_weights_and_its_output(model, everywhere, cnn, tmp_
 
 def test_detected_communities_stay_with_their_nodes():
     scenario = {
-        "task": {"communities": 2, "train": 200, "valid": 20, "test": 20, "steps": [0, 1]},
+        "task": {"communities": 2, "train": 200, "valid": 20, "test": 20, "steps": [0, 1]} | PAPERS,
         "model": {"stages": [{"nodes": "all", "q": 2}]},
         "training": {"epochs": 20, "learning_rate": 0.02},
     }

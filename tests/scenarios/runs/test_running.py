@@ -18,7 +18,7 @@ from aggsim import InputError
 from aggsim.scenarios.intervals import wilson_interval
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-LOSSY = {"network.loss": 0.01, "network.jitter": "1ms", "task.test": 30}
+LOSSY = {"network.loss": 0.01, "network.jitter": "1ms", "task.test": 30, "protocol.name": "sync"}
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def test_the_summary_follows_from_the_rows_and_no_answer_is_wrong(saved):
 
 
 def test_a_run_with_no_answer_ends_and_has_no_latency():
-    summary = aggsim.run(overrides=TINY | {"network.loss": 1.0}).summary
+    summary = aggsim.run(overrides=TINY | {"network.loss": 1.0, "protocol.name": "sync"}).summary
     assert (summary.accuracy, summary.latency_s, summary.max_logit_error) == (0, None, None)
     assert any("deadline" in note for note in summary.notes)
 
@@ -201,7 +201,9 @@ def test_the_trace_has_a_track_for_each_node_and_every_messages_fate(tmp_path):
 
 def test_a_small_model_learns_the_papers_task_on_the_agents():
     changes = {"task.train": 2000, "task.valid": 200, "task.test": 40, "training.epochs": 8}
-    summary = aggsim.run(overrides=changes | {"model.stages": [{"nodes": 5, "q": 4}]}).summary
+    summary = aggsim.run(
+        "sbm-multinode", changes | {"model.stages": [{"nodes": 5, "q": 4}]}
+    ).summary
     assert summary.accuracy == summary.central_accuracy > 0.8
 
 

@@ -51,8 +51,9 @@ def test_a_trial_is_a_run_and_points_share_a_model_unless_training_differs(tmp_p
     last = rows[-1]
     assert (last["seed"], last["network.loss"], last["model.standardize"]) == ("1", "0.2", "false")
     run = aggsim.run(
-        overrides=TINY
-        | {"protocol.name": "deadline", "seed": 1, "network.loss": 0.2, "model.standardize": False}
+        "sbm-multinode",
+        TINY
+        | {"protocol.name": "deadline", "seed": 1, "network.loss": 0.2, "model.standardize": False},
     )
     assert last["engine"] == "batch"
     for name in ("accuracy", "messages", "filled", "max_logit_error"):
@@ -285,7 +286,7 @@ def test_a_baseline_competes_only_if_asked_to(tmp_path):
 
 
 def test_a_trials_notes_reach_the_table(tmp_path):
-    result = sweep(tmp_path, {"network.latency": ["1ms", "1s"]})
+    result = sweep(tmp_path, {"network.latency": ["1ms", "1s"], "protocol.timeout": ["50ms"]})
     assert [any("Most messages" in note for note in p.notes) for p in result.points] == [0, 1]
     assert ["Most messages" in row["notes"] for row in rows_of(tmp_path / "results.csv")] == [0, 1]
 

@@ -5,6 +5,8 @@ from scipy.sparse.csgraph import connected_components
 
 import aggsim
 from aggsim import InputError
+from aggsim.scenarios.config.loading import load
+from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.graphs.communities import detect_communities, groupings
 from aggsim.scenarios.graphs.generators import BlockModel, Geometric, Line
 from aggsim.scenarios.graphs.settings import FileGraph, PythonGraph
@@ -12,6 +14,7 @@ from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.tasks.source_localization import SourceLocalization
 
 SBM = BlockModel().build(0)
+PAPERS = {"sources": "top-degree", "steps": [0, 24], "amplitude": [1, 1]}
 
 
 def everything(samples):
@@ -19,7 +22,7 @@ def everything(samples):
 
 
 def test_the_papers_task_has_125_signals_each_a_power_of_the_scaled_adjacency():
-    task = SourceLocalization().build(SBM, 0)
+    task = Scenario.of(load("sbm-multinode").table).task.build(SBM, 0)
     dense = SBM.adjacency.toarray()
     scaled = dense / np.linalg.eigvalsh(dense).max()
     sources = [20 * c + dense[20 * c : 20 * c + 20].sum(axis=1).argmax() for c in range(5)]
@@ -33,7 +36,9 @@ def test_the_papers_task_has_125_signals_each_a_power_of_the_scaled_adjacency():
 def test_a_signal_diffuses_along_the_direction_of_the_edges():
     graph = PythonGraph().adopt(nx.cycle_graph(4, nx.DiGraph))
     start, after = (
-        everything(SourceLocalization(communities=2, steps=[t, t]).build(graph, 0).test)
+        everything(
+            SourceLocalization(communities=2, **PAPERS | {"steps": [t, t]}).build(graph, 0).test
+        )
         for t in (0, 1)
     )
     np.testing.assert_array_equal(after, np.roll(start, 1, axis=1))
@@ -42,6 +47,7 @@ def test_a_signal_diffuses_along_the_direction_of_the_edges():
 def test_leaving_out_the_nodes_that_are_never_reached_changes_no_bit(monkeypatch):
     changes = {"graph": {"kind": "geometric", "nodes": 900}, "training.epochs": 1}
     changes |= {"task": {"train": 60, "valid": 9, "test": 3, "steps": [0, 2], "amplitude": [-1, 2]}}
+    changes |= {"task.sources": "top-degree"}
     changes |= {"model.stages": [{"nodes": 4, "q": 4}, {"nodes": 2, "q": 3}]}
     monkeypatch.setattr("aggsim.agents.samples.CHUNK_VALUES", 7 * 900)
     near = aggsim.run(overrides=changes, engine="batch")
@@ -64,7 +70,7 @@ def test_held_out_sources_occur_in_one_split_only():
 
 
 def test_the_overlap_counts_test_samples_seen_in_training():
-    task = SourceLocalization(sources="any", steps=[0, 0], train=50).build(SBM, 0)
+    task = SourceLocalization(sources="any", steps=[0, 0], amplitude=[1, 1], train=50).build(SBM, 0)
     seen = np.isin(everything(task.test).argmax(axis=1), everything(task.train).argmax(axis=1))
     assert 0 < Problem(SBM, task).overlap == seen.mean() < 1
 
@@ -123,3 +129,7 @@ def test_a_saved_model_keeps_its_communities_where_others_are_detected(tmp_path,
     )
     again = aggsim.run(tmp_path / "scenario.toml", model=tmp_path)
     assert again.inferences == first.inferences
+
+
+def test_the_default_task_does_not_leak():
+    assert Problem(SBM, SourceLocalization().build(SBM, 0)).overlap == 0

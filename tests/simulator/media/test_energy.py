@@ -22,7 +22,7 @@ def line_of(nodes=3, **changes):
         "model": {"kind": "streaming", "sink": 0},
         "training": {"epochs": 0},
         "network": {"medium": "radio", "mac": "tsch"},
-        "protocol": {"name": "deadline", "timeout": 0.2},
+        "protocol": {"name": "deadline", "timeout": 0.2, "spread": 0, "sleep": False},
     }
     summary = aggsim.run(scenario, changes).summary
     drawn_ua = sum(current for _, current in summary.current_ua.worst)
@@ -150,7 +150,7 @@ def test_a_longer_frame_costs_more_and_no_price_changes_a_message():
     # Two values, each of 7 bytes more: sent once, and received twice.
     more_uc = 14 * 0.032 * (17.4 + 2 * 18.8)
     assert wide.current_ua.worst.data - narrow.current_ua.worst.data == pytest.approx(more_uc / 30)
-    lossy = {"network.loss": 0.3, "role": "collect"}
+    lossy = {"network.loss": 0.3, "role": "collect", "protocol.merge": False}
     now, then = (line_of(6, **lossy, format=number) for number in (2, 1))
     costs = {"airtime_s", "energy_j", "current_ua", "lifetime_days"}
     assert now.model_dump(exclude=costs) == then.model_dump(exclude=costs)

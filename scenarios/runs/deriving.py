@@ -1,0 +1,99 @@
+"""What an expert would set where a scenario says nothing, given its graph and its task."""
+
+from collections.abc import Iterator
+
+from scipy.sparse.csgraph import connected_components
+
+from aggsim.agents.setup.schedule import Schedule
+from aggsim.agents.setup.timers import Timers
+from aggsim.protocols.deadline import Deadline
+from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.runs.problem import Problem
+from aggsim.simulator.media.radio.settings import RadioSettings
+from aggsim.simulator.network import Network
+
+# As many as the standard's MAC makes.
+_RETRIES = 3
+# In a shorter period, waking early would take back much of what a sleep saves.
+_SHORTEST_SLEEPING_PERIOD_S = 0.1
+_TIMERS = "timeout", "spread", "retries", "retry_after"
+
+
+def with_choices(scenario: Scenario, problem: Problem) -> Scenario:
+    """With all that it leaves unset but the timers, which need the schedule."""
+    graph, task = problem.graph, problem.task
+    if (split := getattr(task, "split", None)) is not None:
+        scenario = scenario.deriving({"task.split": split})
+    can_answer = _is_joined_both_ways(graph)
+    if _can_lose(scenario, graph):
+        scenario = scenario.deriving({"protocol.name": "deadline"})
+    reads_out = scenario.role == "collect" or not task.sizes.everywhere
+    is_radio = isinstance(scenario.network, RadioSettings)
+    if reads_out or getattr(scenario.protocol, "fanout", None):
+        scenario = scenario.deriving({"network.acks": can_answer})
+    if scenario.role == "collect":
+        scenario = scenario.deriving({"protocol.merge": True})
+    stack = scenario.protocol.stack()
+    # A MAC that has acknowledgments sees to the hops, or else the user has switched them off.
+    needs_retries = reads_out and can_answer and not hasattr(scenario.network, "acks")
+    needs_retries &= issubclass(stack.protocol, Deadline) and stack.options.readout_retries is None
+    if needs_retries and _loses_frames(scenario, graph):
+        scenario = scenario.deriving({"protocol.retries": _RETRIES})
+    has_queues = is_radio or scenario.network.bandwidth or "bandwidth" in graph.link_values
+    if reads_out and has_queues and "timeout" in stack.parameters:
+        scenario = scenario.deriving({"protocol.queues": True})
+    if is_radio and _gains_by_sleep(scenario, task.period_s):
+        scenario = scenario.deriving({"protocol.sleep": True})
+    return scenario
+
+
+def with_timers(scenario: Scenario, network: Network, schedule: Schedule) -> Iterator[Scenario]:
+    """With the best timers, and then with ever shorter ones, for a period that has no room."""
+    protocol, stack = scenario.protocol, scenario.protocol.stack()
+    if scenario.unset.isdisjoint({"protocol.timeout", "protocol.spread"}):
+        yield scenario
+        return
+    keys = [key for key in _TIMERS if f"protocol.{key}" not in scenario.unset]
+    given = {key: getattr(protocol, key, None) for key in keys}
+    for timers in Timers(network, stack, schedule, given).choices(scenario.least_timeout_s):
+        if "protocol.timeout" not in scenario.unset:  # which the retries then go by
+            timers = {"spread": timers["spread"]}
+        # What is only the protocol's own default is not worth a mention.
+        news = {k: v for k, v in timers.items() if k == "timeout" or v != getattr(protocol, k, v)}
+        timed = scenario.deriving({f"protocol.{key}": value for key, value in news.items()})
+        yield timed
+        # Merged messages hardly queue, and need their spread more. Else the queues give way last.
+        can_hurry = schedule.merges if timers["spread"] else not timers.get("retries")
+        if can_hurry and timed.derived.get("protocol.queues"):
+            yield timed.deriving({"protocol.queues": False})
+
+
+def _loses_frames(scenario: Scenario, graph: Graph) -> bool:
+    network = scenario.network
+    is_measured = graph.trace is not None or "loss" in graph.link_values
+    return bool(network.loss or network.drops or (network.from_graph and is_measured))
+
+
+def _can_lose(scenario: Scenario, graph: Graph) -> bool:
+    """Whether a node could wait in vain for a neighbor's message."""
+    is_misled = bool(scenario.change) and not scenario.change.aware
+    is_unsteady = scenario.network.faults.breaks_things or graph.motion is not None
+    return is_misled or is_unsteady or _loses_frames(scenario, graph)
+
+
+def _is_joined_both_ways(graph: Graph) -> bool:
+    """Whether two-way links, which acknowledgments need, join all the nodes that any links do."""
+    if not graph.directed:
+        return True
+    linked = abs(graph.adjacency).sign()
+    both_ways = linked.multiply(linked.T)
+    return connected_components(both_ways, False)[0] == connected_components(linked, False)[0]
+
+
+def _gains_by_sleep(scenario: Scenario, period_s: float | None) -> bool:
+    """A late message that is to be used must be heard, and fitted cells are a sleep already."""
+    stack = scenario.protocol.stack()
+    is_fitted = scenario.network.plans_readout and stack.readout_retries is None
+    has_time = period_s is not None and period_s >= _SHORTEST_SLEEPING_PERIOD_S
+    return has_time and not (is_fitted or stack.options.use_late)

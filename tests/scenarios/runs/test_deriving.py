@@ -1,0 +1,163 @@
+"""A scenario that names only its graph, task and medium gets what an expert would set."""
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from plain_scenarios import plain_scenario
+from rigs import TINY
+
+import aggsim
+
+SMALL = {"task.train": 4, "task.valid": 1, "task.test": 2, "training.epochs": 0}
+
+
+@pytest.fixture(scope="module")
+def lab(real_data):
+    graph = {"path": str(real_data / "deployments" / "mote_locs.txt"), "radius": 6.2}
+    scenario = {"graph": graph, "task": {"kind": "field", "period": "30s"}}
+    scenario["network"] = {"medium": "radio", "loss": 0.05}
+    return scenario, aggsim.run(scenario, {"network.mac": "tsch"}).model
+
+
+@pytest.mark.parametrize("mac", ["csma", "tdma", "tsch"])
+def test_the_intel_lab_needs_no_key_but_its_medium(lab, mac):
+    scenario, model = lab
+    local, collected = (
+        aggsim.run(scenario, {"network.mac": mac, "role": role}, model=model).summary
+        for role in ("aggregate", "collect")
+    )
+    assert local.answered >= 0.99 and collected.answered >= 0.98
+    assert local.score.value <= min(0.26, 1.07 * local.central_score.value)
+    assert local.lifetime_days > 100
+
+
+@pytest.mark.parametrize("first", range(0, 200, 20))
+def test_no_plain_scenario_is_refused_and_a_lossless_one_needs_no_retry(first):
+    for seed in range(first, first + 20):
+        scenario = plain_scenario(seed)
+        summary, network = aggsim.run(scenario).summary, scenario["network"]
+        can_collide = "medium" in network and "mac" not in network
+        assert summary.answered > 0.9, seed
+        if not (network["loss"] or can_collide):
+            assert not (summary.counters.get("retries") or summary.dropped or summary.late), seed
+            assert summary.answered == summary.readout_complete == 1, seed
+
+
+@pytest.mark.parametrize("seed", range(0, 200, 13))
+def test_half_or_twice_the_timers_gain_not_both_score_and_latency(seed):
+    """The score is the distance from the central outputs, which needs no training to mean much."""
+
+    def figures(run):
+        error = np.nan_to_num(np.abs(run.outputs - exact.outputs), nan=1e3)
+        return np.sqrt(np.mean(error**2)), getattr(run.summary.latency_s, "mean", np.inf)
+
+    scenario, longer = plain_scenario(seed), {"task.test": 30}
+    scenario["protocol"].setdefault("name", "deadline")
+    derived = aggsim.run(scenario, longer)
+    exact = aggsim.run(scenario, longer | {"network": {}, "protocol": {}}, model=derived.model)
+    error, latency_s = figures(derived)
+    timers = {key: value for key, value in derived.derived.items() if isinstance(value, float)}
+    for factor in (0.5, 2):
+        changes = longer | {key: factor * value for key, value in timers.items()}
+        try:
+            other = figures(aggsim.run(scenario, changes, model=derived.model))
+        except aggsim.InputError as refusal:
+            assert "short" in str(refusal)
+            continue
+        # Other timers meet other collisions, so a gain must be more than chance gives.
+        assert not (other[0] < 0.8 * error - 1e-6 and other[1] < latency_s), factor
+
+
+def test_timers_by_arithmetic():
+    """A line of three has three colors, and a round's message takes one frame."""
+
+    def timers(**network):
+        changes = {"graph": {"kind": "line", "nodes": 3}, "task.kind": "random", "task.period": 30}
+        changes |= {"model": {"kind": "streaming"}, "network": network, "protocol.name": "deadline"}
+        return aggsim.run(overrides=changes | SMALL).derived
+
+    assert timers(latency="80ms", jitter="40ms") == {"protocol.timeout": 0.12}
+    assert timers(medium="radio", mac="tsch")["protocol.timeout"] == 0.03
+    # A cycle and one more slot, of 4.448 ms each.
+    assert timers(medium="radio", mac="tdma")["protocol.timeout"] == 0.0178
+
+
+def test_a_short_period_keeps_the_spread_that_a_merged_readout_needs():
+    changes = {"graph.nodes": 20, "network.medium": "radio", "role": "collect", "task.test": 20}
+    run = aggsim.run("field", SMALL | changes)
+    assert run.derived["protocol.queues"] is False and run.summary.readout_complete > 0.9
+
+
+def test_a_value_that_is_set_is_kept_and_the_derived_ones_are_stored(tmp_path):
+    given = {"network.acks": False, "protocol.sleep": False, "protocol.timeout": 0.05}
+    changes = SMALL | {"graph.nodes": 20, "network.medium": "radio", "role": "collect"}
+    run = aggsim.run("field", changes | given, out=tmp_path)
+    assert run.derived.keys().isdisjoint(given) and 0 < run.derived["protocol.spread"] < 0.05
+    for key, value in (given | run.derived).items():
+        section, name = key.split(".")
+        assert run.scenario[section][name] == value
+    again = aggsim.run(tmp_path / "scenario.toml", model=tmp_path)
+    assert (again.summary, again.derived) == (run.summary, {})
+
+
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ({}, "sync"),
+        ({"network.medium": "radio", "network.mac": "tdma"}, "sync"),
+        ({"network.loss": 0.1}, "deadline"),
+        ({"network.medium": "radio"}, "deadline"),
+        ({"network.faults.crash_probability": 0.1}, "deadline"),
+        ({"change": {"remove": 0.1, "aware": False}}, "deadline"),
+        ({"protocol.timeout": "5ms"}, "deadline"),
+    ],
+)
+def test_nodes_keep_deadlines_wherever_a_message_can_be_lost(changes, name):
+    assert aggsim.run(overrides=TINY | changes).scenario["protocol"]["name"] == name
+
+
+def test_a_readout_is_not_acknowledged_where_no_link_leads_back():
+    changes = {"graph": {"kind": "ring", "nodes": 6, "directed": True}, "task.kind": "random"}
+    changes |= {"model.stages": [{"nodes": 2, "q": 2}], "network.medium": "radio"}
+    assert aggsim.run(overrides=changes | SMALL).derived["network.acks"] is False
+
+
+@pytest.mark.parametrize("period_s", [0.2, 0.02, 0.004])
+def test_a_short_period_shortens_the_timers(period_s):
+    changes = SMALL | {"graph.nodes": 20, "network.medium": "radio", "task.period": period_s}
+    assert period_s / 2 < aggsim.run("field", changes).derived["protocol.timeout"] <= period_s
+
+
+def test_reliable_makes_no_retry_on_lossless_tdma():
+    changes = {"network.medium": "radio", "network.mac": "tdma", "protocol.name": "reliable"}
+    summary = aggsim.run("field", SMALL | changes | {"task.period": 30}).summary
+    assert "retries" not in summary.counters and summary.answered == 1
+
+
+def test_a_protocol_of_ones_own_keeps_its_own_defaults():
+    class Own(aggsim.Protocol):
+        timeout: aggsim.Duration = 0.3
+
+        async def exchange(self, round, value):
+            self.node.broadcast(round, value)
+            return await self.node.gather(round, self.timeout)
+
+    run = aggsim.run("field", SMALL | {"graph.nodes": 12, "network.medium": "radio"}, protocol=Own)
+    assert (run.scenario["protocol"]["timeout"], run.derived) == (0.3, {})
+
+
+@pytest.mark.parametrize("form", ["frame", "file", "undated"])
+def test_dated_rows_are_split_in_time(form, tmp_path):
+    """Each reading is its row's number."""
+    dates = pd.date_range("2024-03-01", periods=40, freq="5min")
+    frame, labels = pd.DataFrame({0: range(40), 1: 0}, index=dates)[::-1], np.arange(40) % 2
+    scenario = {"model": {"stages": [{"q": 2}]}, "training": {"epochs": 0}}
+    given = {"signals": frame if form == "frame" else frame.to_numpy(), "labels": labels}
+    if form == "file":
+        frame.assign(label=labels).to_csv(tmp_path / "rows.csv", index_label="time")
+        scenario["task"], given = {"path": str(tmp_path / "rows.csv")}, {}
+    run = aggsim.run(scenario, graph=nx.path_graph(2), **given)
+    is_latest = run.samples()[0][:, 0, 0].tolist() == [*range(34, 40)]
+    expected = (False, "random") if form == "undated" else (True, "chronological")
+    assert (is_latest, run.derived["task.split"]) == expected

@@ -78,7 +78,7 @@ FORMAT_1_DEFAULTS = [
         },
     ),
 ]
-# Under TSCH, format 1 spelled out these currents, which had no effect and no other value.
+# Format 1 spelled out these currents. Under TSCH they had no effect, and could have no other value.
 _UNUSED_CURRENTS = {"transmit_ma": 17.4, "receive_ma": 18.8, "idle_ma": 18.8}
 
 _LINK_VALUES = {"graph.missing": "refuse"} | dict.fromkeys(
@@ -141,11 +141,19 @@ def flat(table: Mapping[str, Any], prefix: str = "") -> Table:
 # Scenarios, and the parts of them that models and exports keep.
 
 
+def scenario_file(table: Table) -> Table:
+    """As it is read, before anything is set on it. Its chip is to bring its own currents."""
+    match table:
+        case {"format": 1, "network": {"energy": dict(energy)} as network} if "chip" not in energy:
+            own = {k: v for k, v in energy.items() if (k, v) not in _UNUSED_CURRENTS.items()}
+            return table | {"network": network | {"energy": own}}
+    return table
+
+
 def scenario(table: Mapping[str, Any]) -> Table:
     """With the defaults of its own format spelled out."""
     upgraded = {**table, "format": FORMAT}
     if format_of(table, "format") == 1:
-        upgraded = _without_unused_currents(upgraded)
         for key, value in _implied(flat(table), FORMAT_1_DEFAULTS).items():
             upgraded = _with_default(upgraded, key.split("."), value)
     return upgraded
@@ -166,14 +174,6 @@ def briefing(record: Table) -> Table:
     sections = {"model": recipe["settings"], "protocol": record["protocol"]}
     own = scenario({"format": record["format"], **sections})
     return record | {"model": recipe | {"settings": own["model"]}, "protocol": own["protocol"]}
-
-
-def _without_unused_currents(table: Table) -> Table:
-    match table:
-        case {"network": {"mac": "tsch", "energy": dict(energy)} as network}:
-            own = {k: v for k, v in energy.items() if (k, v) not in _UNUSED_CURRENTS.items()}
-            return table | {"network": network | {"energy": own}}
-    return table
 
 
 def _implied(settings: Table, rules: list[Implied]) -> Table:

@@ -27,7 +27,7 @@ from aggsim.simulator.topology import Topology
 
 def sink_for_each_piece(topology: Topology, sink: int) -> list[int]:
     """`sink`, and the best linked node of each other piece. Only two-way links join a piece."""
-    pieces, sinks = pieces_and_roots(topology, [sink])
+    pieces, sinks = pieces_and_roots(topology.only(topology.reverse >= 0), [sink])
     for link in np.flatnonzero(pieces[topology.senders] != pieces[topology.receivers])[:1]:
         sender, receiver = (
             topology.labels[ends[link]] for ends in (topology.senders, topology.receivers)

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from aggsim.simulator.base.arrays import Floats, Ints
-from aggsim.simulator.topology import Topology, Wiring
+from aggsim.simulator.topology import Wiring
 
 # Keeps the cost of a dead link finite: it is still a route, if there is no other.
 _LEAST_DELIVERY = 1e-6
@@ -20,12 +20,12 @@ def hops_to(wiring: Wiring, targets: Sequence[int], costs: Floats | None = None)
     return dijkstra(backward, indices=list(targets), min_only=True)
 
 
-def pieces_and_roots(topology: Topology, first: Sequence[int]) -> tuple[Ints, list[int]]:
-    """Each node's piece of the graph, which only two-way links join, and a root in each piece.
+def pieces_and_roots(wiring: Wiring, first: Sequence[int]) -> tuple[Ints, list[int]]:
+    """Each node's piece of the graph that these links make, and a root in each piece.
 
     That is one of the nodes that come `first`, or else the piece's best linked node.
     """
-    wiring, nodes = topology.only(topology.reverse >= 0), topology.nodes
+    nodes = wiring.nodes
     links = csr_array(
         (np.ones(len(wiring.links)), (wiring.senders, wiring.receivers)), (nodes, nodes)
     )

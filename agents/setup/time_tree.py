@@ -22,8 +22,8 @@ def time_tree(network: Network, schedule: Schedule, gateways: Sequence[int]) -> 
         return TimeTree(
             np.roll(nodes, 1), np.zeros(len(nodes)), delivers, delivers, in_touch, period_s
         )
-    _, roots = pieces_and_roots(topology, gateways)
-    routes = Routes(topology.only(topology.reverse >= 0), roots, loss)
+    two_way = topology.only(topology.reverse >= 0)
+    routes = Routes(two_way, pieces_and_roots(two_way, gateways)[1], loss)
     children = nodes[routes.next_hop >= 0]
     there, back = np.ones((2, len(nodes)))
     there[children] -= loss[topology.link_numbers(children, routes.next_hop[children])]

@@ -10,6 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from aggsim.scenarios import migration
 from aggsim.scenarios.config.overrides import keys_set_by, override, plain
 from aggsim.scenarios.config.paths import anchored
 from aggsim.scenarios.config.scenario import Table
@@ -90,7 +91,7 @@ def read_toml(path: Path) -> Table:
 def _draft(name: str, table: Table, file: Path | None) -> Draft:
     folder = Path() if file is None else file.parent
     sweep = table.pop("sweep", {})
-    return Draft(name, anchored(table, folder), sweep, folder, file)
+    return Draft(name, anchored(migration.scenario_file(table), folder), sweep, folder, file)
 
 
 def _toml_hint(text: str, error: Exception) -> str:

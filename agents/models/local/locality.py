@@ -123,7 +123,8 @@ def _diagnosis(whole: LocalProgram, program: LocalProgram, node: int, ticks: Flo
             return _refusal(failure[1], _culprit(everywhere, here, node, len(signal)))
     return InputError(
         "model: it is not local. A node's result changes when other nodes run beside it, so they "
-        "share state, as in a class attribute or a global. Keep that on self or in a local variable"
+        "share state: a class attribute, a global, or an object that run made once and changes. "
+        "Use a local variable, or assign it to self anew in each call"
     )
 
 

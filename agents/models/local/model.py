@@ -2,18 +2,15 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Any, Self, TypeVar
+from collections.abc import Mapping
+from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
+from aggsim.agents.models.local.copying import attributes, deep_copy, tensors_in
 from aggsim.agents.models.local.neighborhood import Neighborhood
 from aggsim.agents.models.local.place import Place
-from aggsim.simulator.base.errors import InputError
-
-M = TypeVar("M", bound=nn.Module)
 
 
 class Model(nn.Module, ABC):
@@ -25,8 +22,8 @@ class Model(nn.Module, ABC):
     # Oddly named, so that they stay clear of a subclass's own state.
     _aggsim_place: Place
     _aggsim_own: dict[str, str]
-    # The values of its attributes, and its layers', as `build` left them.
-    _aggsim_built: list[object]
+    # The values of its attributes and its layers', and all their tensors, as `build` left them.
+    _aggsim_built: Mapping[int, object]
 
     @abstractmethod
     def build(self, features: int, outputs: int) -> None:
@@ -54,17 +51,19 @@ class Model(nn.Module, ABC):
     def _aggsim_build(self, place: Place, features: int, outputs: int) -> None:
         self._aggsim_place, self._aggsim_own = place, {}
         self.build(features, outputs)
-        self._aggsim_built = _attributes(self)
+        self._aggsim_built = {id(v): v for v in (*attributes(self), *tensors_in(self))}
 
     def _aggsim_copy(self) -> Self:
         """A copy with the same parameters, and with attributes and buffers of its own.
 
-        What earlier runs left on it can be as large as the graph. That is not copied, as the next
-        run replaces it.
+        What earlier runs left on it can be as large as the graph. Of that only lists and the like
+        are copied, as the next run replaces the rest.
         """
-        built = {*map(id, self._aggsim_built)}
-        left = [value for value in _attributes(self) if id(value) not in built]
-        return deep_copy(self, [*self.parameters(), self._aggsim_place, *left])
+        built, buffers = self._aggsim_built, {*map(id, self.buffers())}
+        left = (value for value in attributes(self) if id(value) not in built)
+        shared = [value for value in left if not isinstance(value, list | dict | set)]
+        shared += [*self.parameters(), self._aggsim_place, built]
+        return deep_copy(self, shared, lambda tensor: id(tensor) in built or id(tensor) in buffers)
 
     def _aggsim_plain(self) -> Self:
         """A copy that runs as the user wrote it."""
@@ -85,25 +84,3 @@ class Model(nn.Module, ABC):
             for name, kind in self._aggsim_own.items()
         }
         return part
-
-
-def _attributes(module: nn.Module) -> list[object]:
-    return [value for layer in module.modules() for value in vars(layer).values()]
-
-
-class _Detaching(TorchFunctionMode):
-    """Lets `deepcopy` take a tensor that a forward pass left behind in an autograd graph."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
-            return args[0].detach().clone()
-        return func(*args, **kwargs or {})
-
-
-def deep_copy(module: M, shared: Iterable[object] = ()) -> M:
-    """A copy of all but the `shared` objects."""
-    try:
-        with _Detaching():
-            return copy.deepcopy(module, {id(value): value for value in shared})
-    except (TypeError, RuntimeError) as error:
-        raise InputError(f"model: each node needs a copy of it, which fails: {error}") from None

@@ -15,11 +15,13 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
+from torch_geometric.nn import MessagePassing
 
 from aggsim.agents.fabric import at_once
 from aggsim.agents.models.gnn import under
+from aggsim.agents.models.local.copying import deep_copy
 from aggsim.agents.models.local.interception import Ask, intercepted
-from aggsim.agents.models.local.model import Model, deep_copy
+from aggsim.agents.models.local.model import Model
 from aggsim.agents.models.local.neighborhood import Neighborhood
 from aggsim.agents.models.local.views import Attributes, Plain, Shown, Star, Told, Whole, apart
 from aggsim.simulator.base.errors import InputError
@@ -181,12 +183,12 @@ class Pyg(Model):
 
 
 def _private_copy(module: nn.Module) -> nn.Module:
-    """On the CPU, and with nothing cached from another graph."""
+    """On the CPU, and with nothing that a layer has cached from another graph."""
     own = deep_copy(module)
-    for part in own.modules():
-        for name in vars(part):
-            if name == "cached" or name.startswith("_cached"):
-                vars(part)[name] = False if name == "cached" else None
+    for layer in own.modules():
+        if isinstance(layer, MessagePassing) and hasattr(layer, "cached"):
+            caches = [name for name in vars(layer) if name.startswith("_cached_")]
+            vars(layer).update(dict.fromkeys(caches), cached=False)
     return own.cpu()
 
 

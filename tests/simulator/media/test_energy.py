@@ -1,6 +1,7 @@
 """Where a battery's current goes, by arithmetic and against two other simulators."""
 
 import math
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from tsch_references import STACKS, measure, references
 
 import aggsim
+from aggsim.scenarios.config.loading import load
+from aggsim.scenarios.config.scenario import Scenario
 
 PERIOD_S, SELF_DISCHARGE_UA = 30, 2_200_000 * 0.025 / 8760
 # On the air: a header of 17 bytes, with a round's message, with a beacon's payload, and alone.
@@ -209,3 +212,21 @@ def test_currents_and_lifetimes_are_close_to_two_other_simulators(
     if stack == "orchestra":
         current_ua, _ = measure(trace, stack, "cc2650")
         assert current_ua == pytest.approx(float(first["cc2650_mean_ua"]), rel=0.2)
+
+
+def test_a_node_with_only_one_way_links_is_no_gateway():
+    signals = np.eye(20, 4)
+    scenario = {"task": {"kind": "forecast", "period": 30}, "training": {"epochs": 0}}
+    scenario["network"] = {"medium": "radio", "mac": "tsch"}
+    graph = nx.DiGraph([(0, 1), (1, 0), (0, 2), (1, 2), (3, 2)])
+    summary = aggsim.run(scenario, graph=graph, signals=signals).summary
+    # Node 2 hears three others, and nobody hears it.
+    assert summary.current_ua.mean.data * 30 * 3 == pytest.approx(
+        2 * CHIPS["cc2420"].send(MESSAGE) + 4 * CHIPS["cc2420"].receive(MESSAGE)
+    )
+
+
+def test_a_current_that_is_set_on_a_scenario_of_format_1_is_kept():
+    stored = Path(__file__).parents[2] / "data/stored/later/runs/tsch/scenario.toml"
+    draft = load(stored).changed({"network.energy.receive_ma": 18.8})
+    assert Scenario.of(draft.table).network.energy.currents == (11.6, 18.8, 2.9, 0.02)

@@ -1,5 +1,7 @@
 """A user's model gives the outputs of its own plain forward on the network, or it is refused."""
 
+import threading
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -303,3 +305,37 @@ def test_a_random_model_with_a_faulty_step_is_refused_with_its_cause(fault, loss
     steps = rng.permutation([fault, pick(rng, *SOUND)])
     with pytest.raises(aggsim.InputError, match=FAULTY[fault]):
         run_steps(steps, rng, **{"network.loss": loss})
+
+
+class Hooked(aggsim.Model):
+    """It holds what Python cannot copy, or would leave bound to the original."""
+
+    def build(self, features, outputs):
+        self.first, self.last = nn.Linear(features, 3), nn.Linear(3, outputs)
+        self.seen, self.log, self.functional, self.lock = {}, [], nn.functional, threading.Lock()
+        self.first.register_forward_hook(lambda *given: self.seen.update(h=given[2]))
+        self.mix = lambda heard: heard - self.seen["h"]
+
+    async def run(self, fabric, x):
+        vars(self).setdefault("late", {})["h"] = self.first(x)
+        self.log.append(self.seen["h"].detach())
+        return self.last(self.functional.relu(self.mix(await fabric.shift(self.late["h"]))))
+
+
+def test_hooks_closures_and_logs_are_each_nodes_own():
+    changes = {"graph.nodes": 12, "task.train": 9, "task.test": 3, "training.epochs": 1}
+    run = aggsim.run("field", EXACT | changes | {"model": {"kind": Hooked}})
+    assert run.summary.max_logit_error < 1e-12
+    trained, on_node = run.model.module, run.model.model.program(0).model
+    assert on_node.log is not trained.log and on_node.log[0] is trained.log[0]
+
+
+def test_a_modules_own_cached_constant_stays():
+    class Prior(Two):
+        def forward(self, x, edge_index):
+            prior = 0 if self._cached_prior is None else self._cached_prior
+            return super().forward(x, edge_index) + prior
+
+    module, data = Prior(), small_data()
+    module._cached_prior = torch.arange(3.0)
+    np.testing.assert_allclose(outputs_on(data, module), pygs_own(module, data), atol=1e-9)

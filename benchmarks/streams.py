@@ -23,17 +23,23 @@ from aggsim.scenarios.runs.trained import Trained
 FAULTS = {"crash_probability": 0.02, "downtime": "3s"}
 CASES = {
     "deadline": {},
-    "late messages": {"network.jitter": "80ms", "network.loss": 0.1},
+    "late messages": {"network.jitter": "80ms", "network.loss": 0.1, "protocol.timeout": "50ms"},
     "sync under loss": {"protocol.name": "sync", "network.loss": 0.1},
     "reliable": {"protocol.name": "reliable", "network.loss": 0.1},
     "radio with crashes": {"network.medium": "radio", "network.faults": FAULTS},
-    "collect": {"role": "collect", "protocol.retries": 1, "network.loss": 0.1},
+    "collect": {
+        "role": "collect",
+        "protocol.merge": False,
+        "protocol.retries": 1,
+        "network.loss": 0.1,
+    },
 }
 
 
 def stream(changes: dict[str, object], ticks: int) -> tuple[AgentEngine, object]:
     small = {"graph.nodes": 30, "task.train": 20, "task.test": ticks, "task.warm_up": 0}
-    scenario = Scenario.of(load("field").changed(small | {"training.epochs": 0} | changes).table)
+    small |= {"training.epochs": 0, "protocol.name": "deadline"}
+    scenario = Scenario.of(load("field").changed(small | changes).table)
     experiment = Experiment.of(scenario, Problem.of(scenario, Supplied()))
     model = experiment.in_role(Trained.fresh(experiment).model)
     return AgentEngine(experiment.deployment, model, 0), experiment.problem.task.test

@@ -24,6 +24,7 @@ from aggsim.scenarios.runs.trained import Trained
 
 ROUNDS = 20
 WORKLOAD = {
+    "format": 1,  # fixed timers and no acknowledgments, so that the work stays the same
     "model.stages": [{"nodes": 1, "q": ROUNDS + 1}],
     "network.jitter": "1ms",
     "task.train": 100,

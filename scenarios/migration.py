@@ -4,7 +4,7 @@ Release 0.1 and 0.2 both wrote format 1. Each function here takes a table as it 
 returns it as today's code expects it. No other module knows what an earlier format meant.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,18 +56,25 @@ FORMAT_1_DEFAULTS = [
     Implied({"task.kind": "signals", "task.period": None}, {"task.split": "random"}),
     Implied({"model.module": None}, {"model.kind": "aggregation"}),
     Implied({"model.kind": "streaming"}, {"model.history": 3, "model.activation": "relu"}),
+    Implied({"model.kind": "edge-varying"}, {"model.activation": "relu"}),
     Implied({}, {f"training.{key}": value for key, value in _TRAINING.items()}),
     Implied({}, {"protocol.name": "sync"}),
     Implied(
         {"protocol.name": ("sync", "reliable", *_WITH_DEADLINES)},
         {f"protocol.{key}": value for key, value in _OPTIONS.items()},
     ),
+    Implied({"protocol.name": ("sync", "deadline", "reliable")}, {"protocol.fill": "renormalize"}),
     Implied({"protocol.name": _WITH_DEADLINES}, {"protocol.timeout": 0.05, "protocol.retries": 0}),
     Implied({"protocol.name": "reliable"}, {"protocol.timeout": 0.05, "protocol.retries": 10}),
     Implied({"network.medium": "radio", "network.mac": ("csma", None)}, {"network.acks": False}),
     Implied(
         {"network.mac": "tsch"},
-        {"network.acks": True, "network.timeslot": 0.01, "network.energy.chip": "6tisch"},
+        {
+            "network.acks": True,
+            "network.timeslot": 0.01,
+            "network.delivery_target": False,
+            "network.energy.chip": "6tisch",
+        },
     ),
     Implied(
         {"network.medium": "radio"},
@@ -92,8 +99,8 @@ _ANSWERS = {"task.per_node": False, "task.warm_up": 0} | dict.fromkeys(
 _CHANGE = {"remove": 0.0, "add": 0.0, "reweight": 0.0, "factor": 2.0, "aware": True}
 _BATTERY = {"sleep_ma": 0.02, "battery_mah": 2200.0, "sink_on_mains": True}
 
-# The keys that 0.2 added. The sweeps of 0.1 lack them, and no model of format 1 is named by them.
-_ADDED_IN_0_2 = [
+# Keys that were added after 0.1. Older sweeps lack them, and no model of format 1 is named by them.
+_ADDED_LATER = [
     Implied({}, {"transfer": False} | {f"change.{key}": value for key, value in _CHANGE.items()}),
     Implied({}, dict.fromkeys(("graph.date_order", "task.date_order", "task.period"))),
     Implied({"graph.kind": "file"}, _LINK_VALUES | _COORDINATES),
@@ -102,6 +109,7 @@ _ADDED_IN_0_2 = [
     Implied({"task.kind": "forecast"}, {"task.node": None}),
     Implied({}, {"model.kind": "aggregation", "model.sink": None}),
     Implied({"model.kind": "streaming"}, {"model.activation": "relu"}),
+    Implied({"model.kind": "edge-varying"}, {"model.activation": "relu"}),
     Implied({}, {"training.weight_decay": 0.0, "training.decay": "none"}),
     Implied({"network.medium": "radio"}, {f"network.energy.{k}": v for k, v in _BATTERY.items()}),
     Implied({"network.mac": "csma"}, {"network.acks": False, "network.max_retries": 3}),
@@ -157,6 +165,16 @@ def scenario(table: Mapping[str, Any]) -> Table:
         for key, value in _implied(flat(table), FORMAT_1_DEFAULTS).items():
             upgraded = _with_default(upgraded, key.split("."), value)
     return upgraded
+
+
+def has_idle_keys(table: Mapping[str, Any]) -> bool:
+    """Whether its format accepted keys that have no effect."""
+    return table.get("format") == 1
+
+
+def baselines(table: Table, usual: Sequence[str]) -> list[str]:
+    """Those that a sweep of this scenario has by default."""
+    return [name for name in usual if table.get("format") != 1 or name != "central ridge"]
 
 
 def model(record: Table) -> Table:
@@ -228,7 +246,7 @@ def manifest(record: Table) -> Table:
 
 def _identity(settings: Table) -> Table:
     """All of a point's settings, with those that did not exist when it was stored."""
-    added = _implied(settings, _ADDED_IN_0_2)
+    added = _implied(settings, _ADDED_LATER)
     settings = added | _implied(added | settings, FORMAT_1_DEFAULTS) | settings
     if settings.get("network.mac") == "tsch":
         currents = currents_of({"chip": "6tisch"})
@@ -247,7 +265,7 @@ def _models(settings: Table) -> Table:
             seen += ["network.loss", "network.from_graph", "network.replay."]
         if settings["graph.kind"] == "swarm":
             seen += ["network.latency", "network.jitter", "protocol."]
-    unnamed = _implied(settings, _ADDED_IN_0_2).items()
+    unnamed = _implied(settings, _ADDED_LATER).items()
     return {
         key: value
         for key, value in settings.items()

@@ -182,15 +182,8 @@ class ModelSettings(_Common):
         return [*outputs[:-1], sizes.outputs]
 
 
-class StreamingSettings(_Common):
-    kind: Literal["streaming"] = "streaming"
+class _WithEveryNode(_Common):
     shift: ShiftKind = "neighbor-mean"
-    # The register's length. A tick has one round, or none if that is 1.
-    q: Size = 3
-    # How many earlier ticks' registers the local network sees beside the present one.
-    history: Annotated[int, Field(ge=0, le=4096)] = 3
-    hidden: list[Size] = Field(default=[32, 32])
-    activation: Literal["relu", "tanh"] = "relu"
 
     takes_all: ClassVar[bool] = True
 
@@ -199,6 +192,16 @@ class StreamingSettings(_Common):
         if isinstance(self.selection, list) and len(self.selection) != 1:
             raise ValueError("selection names the sink alone, as every node takes part")
         return self
+
+
+class StreamingSettings(_WithEveryNode):
+    kind: Literal["streaming"] = "streaming"
+    # The register's length. A tick has one round, or none if that is 1.
+    q: Size = 3
+    # How many earlier ticks' registers the local network sees beside the present one.
+    history: Annotated[int, Field(ge=0, le=4096)] = 3
+    hidden: list[Size] = Field(default=[32, 32])
+    activation: Literal["relu", "tanh"] = "relu"
 
     def for_task(self, sizes: Sizes) -> Self:
         """A hand-made controller has no register."""
@@ -212,6 +215,24 @@ class StreamingSettings(_Common):
         exchange = Phase(rounds, sizes.features * max(1, self.q - 1), None, range(sizes.nodes), 1)
         readout = Phase(range(rounds.stop, rounds.stop), sizes.outputs, sink, sink, 0, "readout")
         return [exchange] if sizes.everywhere else [exchange, readout]
+
+
+class RidgeSettings(_WithEveryNode):
+    kind: Literal["ridge"] = "ridge"
+    # The most terms of its filter, and the most earlier ticks. Validation may choose fewer.
+    q: Annotated[int, Field(ge=1, le=64)] = 8
+    history: Annotated[int, Field(ge=0, le=256)] = 0
+
+    def for_task(self, sizes: Sizes) -> Self:
+        if sizes.controller is not None:
+            raise InputError('model.kind: a closed loop needs "streaming"')
+        return self
+
+    def phases(self, selected: Sequence[int], sizes: Sizes) -> list[Phase]:
+        """It has no rounds. They tell `collect` that every reading matters, and who computes."""
+        readings = Phase(range(0), sizes.features, None, range(sizes.nodes), int(sizes.everywhere))
+        sink = Phase(range(0), sizes.outputs, selected[:1], selected[:1], 1, "readout")
+        return [readings] if sizes.everywhere else [readings, sink]
 
 
 class LocalSettings(_Common):
@@ -237,7 +258,7 @@ class LocalSettings(_Common):
 
     @model_validator(mode="after")
     def _keys_apply(self) -> Self:
-        if self.kind in ("aggregation", "streaming"):
+        if self.kind in ("aggregation", "streaming", "ridge"):
             raise ValueError("this kind has keys of its own")
         if self.module is not None and self.kind != PYG:
             raise ValueError(f'module goes with kind = "{PYG}"')
@@ -266,4 +287,4 @@ class LocalSettings(_Common):
         return self
 
 
-Architecture: TypeAlias = ModelSettings | StreamingSettings | LocalSettings
+Architecture: TypeAlias = ModelSettings | StreamingSettings | RidgeSettings | LocalSettings

@@ -8,6 +8,7 @@ from aggsim.agents.models.settings import (
     Architecture,
     LocalSettings,
     ModelSettings,
+    RidgeSettings,
     StreamingSettings,
 )
 from aggsim.agents.models.sizes import Sizes
@@ -16,6 +17,8 @@ from aggsim.simulator.base.errors import InputError
 
 # Calibration runs so many samples at once, whatever the batch size.
 CALIBRATION_BATCH = 100
+# Ridge regression holds several copies of all its samples.
+_MOST_RIDGE_VALUES = 3 * 10**7
 
 
 def check_memory(
@@ -24,6 +27,16 @@ def check_memory(
     """The estimate is a lower bound, so nothing is refused that could have run."""
     if isinstance(model, LocalSettings):
         return  # only its own code knows its size
+    if isinstance(model, RidgeSettings):
+        if own_cnn:
+            raise InputError('cnn: it applies only to the kinds "aggregation" and "streaming"')
+        values = samples * sizes.nodes * max(sizes.features, sizes.outputs)
+        if values > _MOST_RIDGE_VALUES:
+            raise InputError(
+                f'model.kind = "ridge" takes up to {_MOST_RIDGE_VALUES:,} training values, and '
+                f"this task has {values:,}"
+            )
+        return
     # In float32 beside its gradient and Adam's two moments, or else beside its float64 copy.
     weight_bytes = 0 if own_cnn else 16 if training.epochs else 12
     if isinstance(model, StreamingSettings):

@@ -12,6 +12,7 @@ from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.local.gnn import LocalGnn
 from aggsim.agents.models.matrix_form import Diffused, MatrixForm
 from aggsim.agents.models.moving_form import MovingForm, central_form
+from aggsim.agents.models.ridge_gnn import RidgeGnn
 from aggsim.agents.models.streaming_gnn import StreamingGnn
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
@@ -20,6 +21,7 @@ from aggsim.agents.training.fitting import AfterEpoch, Lesson, fit, seeded_torch
 from aggsim.agents.training.local_training import teach_local
 from aggsim.agents.training.node_samples import NodeSamples
 from aggsim.agents.training.rehearsal import MovingTraining, Rehearsal
+from aggsim.agents.training.ridge import teach_ridge
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Floats, Ints
 
@@ -50,6 +52,8 @@ def train(
             teach_local(
                 model, training, validation, lossy, None if model.settings.is_given else fitting
             )
+        elif isinstance(model, RidgeGnn):
+            teach_ridge(model, form.shift, training, validation)
         else:
             teach = _teach_streaming if model.remembers else _teach_aggregation
             teach(form, training, validation, lossy, fitting)

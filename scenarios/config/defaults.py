@@ -12,14 +12,28 @@ _STREAMS = "field", "forecast", "flocking", "control"
 _CLOSED_LOOPS = "flocking", "control"
 # With any of these, a `[model]` table says what it is.
 _NAMING_A_MODEL = {"kind", "module", "stages", "padding"}
+_OF_STREAMING = {"q", "history", "hidden", "activation"}
 
 # A streaming model has a sample for each node and tick, so it takes few epochs of large batches.
 _FOR_STREAMING = {"epochs": 10, "batch_size": 512, "learning_rate": 0.005, "decay": "cosine"}
+# Other models have a sample for each tick, and so few of them.
+_FOR_WHOLE_GRAPHS = {"epochs": 30, "batch_size": 16, "learning_rate": 0.02, "decay": "cosine"}
 # A controller flies one more episode in each epoch.
 _FOR_CONTROL = _FOR_STREAMING | {"epochs": 30}
 _CONTROLLER = {"history": 0, "activation": "tanh"}
 # Where the nodes of one graph are classified, an epoch is a single step.
 _FOR_NODES = {"epochs": 200, "learning_rate": 0.01}
+# The most earlier ticks that the central estimator may choose to use in a stream.
+RIDGE_HISTORY = 11
+
+
+def with_choice(name: str, part: Table) -> Table:
+    """A section with the model's kind or the protocol's name, where its other keys tell."""
+    if name == "model" and _NAMING_A_MODEL.isdisjoint(part) and part.keys() & _OF_STREAMING:
+        return {"kind": "streaming"} | part
+    if name == "protocol" and part.keys() & {"timeout", "retries"}:
+        return {"name": "deadline"} | part
+    return part
 
 
 def suited(table: Mapping[str, Any], task_kind: str) -> Table:
@@ -27,14 +41,23 @@ def suited(table: Mapping[str, Any], task_kind: str) -> Table:
     model, training, protocol = (table.get(name, {}) for name in ("model", "training", "protocol"))
     if not all(isinstance(part, dict) for part in (model, training, protocol)):
         return dict(table)
+    model, protocol = with_choice("model", model), with_choice("protocol", protocol)
     if task_kind in _STREAMS and _NAMING_A_MODEL.isdisjoint(model):
         model = model | {"kind": "streaming"}
     if model.get("kind") == "streaming" and task_kind in _CLOSED_LOOPS:
         model, training = _CONTROLLER | model, _FOR_CONTROL | training
     elif model.get("kind") == "streaming":
         training = _FOR_STREAMING | training
+    elif task_kind in _STREAMS and model.get("kind") != "ridge":
+        training = _FOR_WHOLE_GRAPHS | training
+        if model.get("kind") == "edge-varying":  # a few ReLUs would cut the numbers off, or die
+            model = {"activation": "none"} | model
     elif task_kind == "nodes":
         training = _FOR_NODES | training
-    if "timeout" in protocol or "retries" in protocol:
-        protocol = {"name": "deadline"} | protocol
+    if model.get("kind") == "ridge":
+        table = {"role": "collect", **table}
+        model = {"history": RIDGE_HISTORY * (task_kind in _STREAMS)} | model
+    is_pyg = model.get("kind", "module" in model and "pyg") == "pyg"
+    if is_pyg and protocol.get("name", "sync") in ("sync", "deadline", "reliable"):
+        protocol = {"fill": "zero"} | protocol  # a layer goes without what did not come
     return {**table, "model": model, "training": training, "protocol": protocol}

@@ -10,6 +10,7 @@ import numpy as np
 
 from aggsim.agents.models.settings import LocalSettings, ModelSettings
 from aggsim.protocols.settings import ProtocolSettings
+from aggsim.scenarios.config.defaults import with_choice
 from aggsim.scenarios.config.scenario import Table, model_parameters, record_for, section
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import validate
@@ -74,7 +75,7 @@ def override(table: Table, changes: Mapping[str, Any], chosen: Collection[str] =
         changes = {"model.kind": "pyg", **changes}
     for key in sorted(changes, key=lambda key: (key.count("."), key not in _SELECTORS)):
         name = key.partition(".")[0]
-        before = dict(section(table, name)) if key in _SELECTORS else {}
+        before = with_choice(name, dict(section(table, name))) if key in _SELECTORS else {}
         if key == "network.energy.chip":
             _forget_currents(table, {*chosen, *keys_set_by(changes)})
         _set(table, key, plain(changes[key]))

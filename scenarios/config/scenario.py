@@ -10,6 +10,7 @@ from aggsim.agents.models.settings import (
     Architecture,
     LocalSettings,
     ModelSettings,
+    RidgeSettings,
     StreamingSettings,
 )
 from aggsim.agents.training.settings import TrainingSettings
@@ -49,7 +50,7 @@ TaskSettings = (
 _KINDS = {
     "graph": (get_args(get_args(GraphSettings)[0]), "sbm", "file"),
     "task": (get_args(TaskSettings), "source-localization", "signals"),
-    "model": ((ModelSettings, StreamingSettings), "aggregation", "aggregation"),
+    "model": ((ModelSettings, StreamingSettings, RidgeSettings), "aggregation", "aggregation"),
 }
 
 
@@ -73,10 +74,11 @@ class Scenario(Settings):
     _unset: frozenset[str] = PrivateAttr(frozenset())
     _derived: Table = PrivateAttr(default_factory=dict)
     _least_timeout_s: float = PrivateAttr(0.0)
+    _is_lenient: bool = PrivateAttr(False)
 
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> "Scenario":
-        given = migration.scenario(table)
+        given, is_lenient = migration.scenario(table), migration.has_idle_keys(table)
         table = suited(given, task_kind(given))
         parts = {name: section(table, name) for name in (*_KINDS, "network", "protocol")}
         records = {name: record_for(name, parts[name]) for name in (*_KINDS, "network")}
@@ -99,6 +101,7 @@ class Scenario(Settings):
             "protocol": ProtocolSettings.of(parts["protocol"]),
         }
         scenario = validate(cls, {**table, **sections})
+        scenario._is_lenient = is_lenient
         scenario._unset = frozenset(scenario._derivable() - migration.flat(table).keys())
         if isinstance(task, FlockingTask) and isinstance(
             scenario.protocol.stack().codec, Quantizer
@@ -120,6 +123,16 @@ class Scenario(Settings):
     @property
     def least_timeout_s(self) -> float:
         return self._least_timeout_s
+
+    @property
+    def is_lenient(self) -> bool:
+        """Whether it may have keys that have no effect."""
+        return self._is_lenient
+
+    def lenient(self) -> "Scenario":
+        scenario = self.model_copy()
+        scenario._is_lenient = True
+        return scenario
 
     def deriving(self, values: Table) -> "Scenario":
         """With these values, by dotted key, for those of the keys that the user has not set."""
@@ -202,6 +215,7 @@ def record_for(name: str, table: Table) -> type[Settings]:
         False,
         "aggregation",
         "streaming",
+        "ridge",
     ):
         return LocalSettings
     records, plain, with_path = _KINDS[name]

@@ -39,6 +39,8 @@ _BASELINES = {
     "every node has an output, those travel back.",
     "merged collect": "In “merged collect” each relay sends one message for its whole branch, and "
     "the deadlines allow for queues.",
+    "central ridge": "In “central ridge” the readings travel as in merged collect, and the sink "
+    "runs a ridge regression on all of them, tuned on the validation samples.",
     "expert": "The “expert” is central: it sees every node at once, and has no network to pay for.",
     "local controller": "The “local controller” is the environment's hand-made rule, on the same "
     "network, with the gain that does best on the validation episodes.",

@@ -1,6 +1,6 @@
 """Refusing a model that does not suit its task, its graph or its protocol."""
 
-from aggsim.agents.models.settings import LocalSettings, StreamingSettings
+from aggsim.agents.models.settings import LocalSettings, RidgeSettings, StreamingSettings
 from aggsim.agents.setup.moving import check_moving
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.problem import Problem
@@ -17,7 +17,12 @@ def check_compatible(scenario: Scenario, problem: Problem) -> None:
     elif problem.graph.motion is not None:
         phases, collects = model.phases([0, 1], task.sizes), scenario.role == "collect"
         check_moving(scenario.protocol.stack(), model.shift, phases, collects)
-    if isinstance(model, StreamingSettings):
+    if isinstance(model, RidgeSettings):
+        if scenario.role != "collect":
+            raise InputError('role: model.kind = "ridge" needs all readings, and so "collect"')
+        if scenario.training.through_network:
+            raise InputError('training.through_network: it has no effect on model.kind = "ridge"')
+    if isinstance(model, StreamingSettings) or (isinstance(model, RidgeSettings) and model.history):
         check_in_order(scenario, problem)
     ticks = task.test.ticks if isinstance(task, Mission) else max(len(task.valid), len(task.test))
     if task.period_s and ticks * to_ns(task.period_s) >= NEVER // 2:

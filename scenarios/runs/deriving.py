@@ -41,7 +41,7 @@ def with_choices(scenario: Scenario, problem: Problem) -> Scenario:
     if needs_retries and _loses_frames(scenario, graph):
         scenario = scenario.deriving({"protocol.retries": _RETRIES})
     has_queues = is_radio or scenario.network.bandwidth or "bandwidth" in graph.link_values
-    if reads_out and has_queues and "timeout" in stack.parameters:
+    if reads_out and has_queues and not _is_fitted(scenario) and "timeout" in stack.parameters:
         scenario = scenario.deriving({"protocol.queues": True})
     if is_radio and _gains_by_sleep(scenario, task.period_s):
         scenario = scenario.deriving({"protocol.sleep": True})
@@ -93,7 +93,10 @@ def _is_joined_both_ways(graph: Graph) -> bool:
 
 def _gains_by_sleep(scenario: Scenario, period_s: float | None) -> bool:
     """A late message that is to be used must be heard, and fitted cells are a sleep already."""
-    stack = scenario.protocol.stack()
-    is_fitted = scenario.network.plans_readout and stack.readout_retries is None
     has_time = period_s is not None and period_s >= _SHORTEST_SLEEPING_PERIOD_S
-    return has_time and not (is_fitted or stack.options.use_late)
+    return has_time and not (_is_fitted(scenario) or scenario.protocol.stack().options.use_late)
+
+
+def _is_fitted(scenario: Scenario) -> bool:
+    """Whether TSCH gives out just the cells that are needed, which then set the deadlines."""
+    return scenario.network.plans_readout and scenario.protocol.stack().readout_retries is None

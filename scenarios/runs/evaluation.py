@@ -7,6 +7,7 @@ from aggsim.agents.engines.choice import Engine, check_divisible, uses_batch
 from aggsim.agents.models.gnn import Gnn
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.idle_keys import IdleKeys
 from aggsim.scenarios.runs.measuring import Measurement
 from aggsim.scenarios.runs.notes import notes
 from aggsim.scenarios.runs.problem import Problem, Supplied
@@ -46,6 +47,7 @@ class Evaluation:
         problem = as_learned(scenario, problem, stored)
         original = experiment_for(scenario, problem, stored, cnn is not None)
         deployed = original.after_change()
+        IdleKeys().add(deployed).refuse()
         uses_batch(engine, deployed.deployment)
         if workers > 1:
             check_divisible(engine, deployed.deployment, isinstance(problem.task, Mission))

@@ -82,7 +82,8 @@ def _on_streams(experiment: Experiment, model: Gnn, measured: Measurement) -> It
     if "no-cell" in causes:
         yield (
             "Some messages found no TSCH cell left. Repeats of lost frames can use up a hop's "
-            "spare cells; a higher network.max_retries gives more, but costs latency and energy. "
+            "spare cells; a higher network.delivery_target gives more, but costs latency and "
+            "energy. "
             "Only a protocol that sends more than its messages_per_round, or a second copy in the "
             "readout, needs the repeating cells of network.active."
         )

@@ -13,6 +13,7 @@ from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs import summarizing
 from aggsim.scenarios.runs.details import details
 from aggsim.scenarios.runs.evaluation import Evaluation
+from aggsim.scenarios.runs.idle_keys import table_in_effect
 from aggsim.scenarios.runs.measuring import Measurement, measure
 from aggsim.scenarios.runs.perfetto import write_trace
 from aggsim.scenarios.runs.problem import Supplied
@@ -43,7 +44,7 @@ def run_scenario(
         result = Run(
             evaluation.summary(measured),
             summarizing.inferences(measured, task.classes),
-            experiment.scenario.table(),
+            table_in_effect(experiment),
             None,
             measured.outputs,
             measured.labels,

@@ -49,7 +49,8 @@ class Trained:
         scenario, problem, history = experiment.scenario, experiment.problem, list[Epoch]()
         task, settings, architecture = problem.task, scenario.training, scenario.model
         is_given = getattr(architecture, "is_given", False)
-        learns = not is_given and task.sizes.controller in (None, "learned")
+        learns = not is_given and architecture.kind != "ridge"
+        learns &= task.sizes.controller in (None, "learned")
         with bar("Training", settings.epochs, progress and learns) as advance:
 
             def after_epoch(epoch: Epoch) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 from aggsim.agents.environment import Environment
+from aggsim.scenarios import migration
 from aggsim.scenarios.config.loading import Draft, Source, load
 from aggsim.scenarios.config.precheck import precheck
 from aggsim.scenarios.config.scenario import record_for, section
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
     from aggsim.agents.models.cnn import CnnFactory
     from aggsim.scenarios.runs.reuse import ModelSource
 
-Baseline = Literal["no exchange", "collect", "merged collect", "expert", "local controller"]
+Baseline = Literal[
+    "no exchange", "collect", "merged collect", "central ridge", "expert", "local controller"
+]
 
 
 class SweepSettings(Settings):
@@ -109,7 +112,8 @@ def sweep(
             draft = _on_one_graph(fitted_to(supplied.model, draft, changes, named=True))
     steers = issubclass(record_for("task", section(draft.table, "task")), ControlKeys)
     every = CONTROLLERS if steers else USUAL
-    baselines = every if settings.baselines is True else [*dict.fromkeys(settings.baselines or ())]
+    usual = migration.baselines(draft.table, every)
+    baselines = usual if settings.baselines is True else [*dict.fromkeys(settings.baselines or ())]
     for name in set(baselines) - set(every):
         raise InputError(
             f"sweep.baselines: this task has {', '.join(map(repr, every))}, not {name!r}"

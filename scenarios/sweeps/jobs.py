@@ -120,8 +120,8 @@ def _evaluation(job: Job, scenario: Scenario, scratch: Path, done: Done) -> Eval
             stored = replace(
                 Stored.read(scratch / "model.safetensors"), name="the sweep's stored model"
             )
-            return Evaluation.of(scenario, job.supplied, stored, job.engine)
-    evaluation = Evaluation.of(scenario, job.supplied, job.supplied.model, job.engine)
+            return Evaluation.of(scenario.lenient(), job.supplied, stored, job.engine)
+    evaluation = Evaluation.of(scenario.lenient(), job.supplied, job.supplied.model, job.engine)
     done.model = evaluation.trained.dump()
     return evaluation
 

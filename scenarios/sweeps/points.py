@@ -10,10 +10,11 @@ from aggsim.agents.engines.choice import uses_batch
 from aggsim.agents.models.settings import PYG, ModelSettings
 from aggsim.agents.training.memory import check_memory
 from aggsim.scenarios import migration
-from aggsim.scenarios.config.defaults import suited
+from aggsim.scenarios.config.defaults import RIDGE_HISTORY, suited
 from aggsim.scenarios.config.loading import Draft
 from aggsim.scenarios.config.overrides import override
 from aggsim.scenarios.config.scenario import Scenario, Table, record_for, section, task_kind
+from aggsim.scenarios.runs.idle_keys import IdleKeys
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.reuse import as_learned, check_settings, experiment_for, in_order_of
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
@@ -23,9 +24,9 @@ from aggsim.scenarios.sweeps.records import PointRecord, named_by_point
 from aggsim.simulator.base.errors import InputError
 
 NO_EXCHANGE, COLLECT, COARSENING = "no exchange", "collect", "coarsening"
-MERGED, EXPERT, LOCAL = "merged collect", "expert", "local controller"
+MERGED, RIDGE, EXPERT, LOCAL = "merged collect", "central ridge", "expert", "local controller"
 # What `baselines = true` stands for, in a closed loop and elsewhere.
-CONTROLLERS, USUAL = (EXPERT, LOCAL), (NO_EXCHANGE, COLLECT, MERGED)
+CONTROLLERS, USUAL = (EXPERT, LOCAL), (NO_EXCHANGE, COLLECT, MERGED, RIDGE)
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Planner:
         self._problem: tuple[object, Problem] | None = None
         self._scores: set[str] = set()
         self.left_out: list[str] = []
+        self.idle_keys = IdleKeys()
 
     def crossed(self, axes: Mapping[str, Axis], seeds: int) -> list[Point]:
         if math.prod(map(len, axes.values())) * seeds > MOST_TRIALS:
@@ -74,10 +76,8 @@ class Planner:
         return points
 
     def _baseline_changes(self, name: str) -> dict[str, Any]:
+        model = section(suited(base := migration.scenario(self._base), task_kind(base)), "model")
         if name == NO_EXCHANGE:
-            model = section(
-                suited(base := migration.scenario(self._base), task_kind(base)), "model"
-            )
             if record_for("model", model) is not ModelSettings:
                 pools = model.get("activation") in ("max", "median")
                 plain = {"model.activation": "relu", "model.hops": None} if pools else {}
@@ -88,9 +88,23 @@ class Planner:
             return {f"model.stages.{n}.q": 1 for n in stages} | {"model.padding": "causal"}
         if name in CONTROLLERS:
             return {"task.controller": "expert" if name == EXPERT else "local", "task.gain": None}
+        merged = {"role": "collect", "protocol.merge": True, "protocol.queues": True}
+        if name == RIDGE:
+            return merged | {"model": self._ridge_beside(model), "training": {}}
         if name == MERGED:
-            return {"role": "collect", "protocol.merge": True, "protocol.queues": True}
+            return merged
         return {"role": "collect"} if name == COLLECT else {}
+
+    def _ridge_beside(self, model: Table) -> Table:
+        """At the model's sink, and with a memory if that has one."""
+        if self._supplied.model is not None or self._supplied.gnn is not None:
+            raise InputError("this sweep trains no model")
+        ridge = {"kind": "ridge"} | {k: model[k] for k in ("selection", "sink") if k in model}
+        if isinstance(chosen := ridge.get("selection"), list):
+            ridge["selection"] = [ridge.pop("sink", chosen[0])]
+        if model.get("kind") in ("streaming", "recurrent"):
+            ridge["history"] = RIDGE_HISTORY
+        return ridge
 
     def _point(
         self, values: dict[str, Name], changes: dict[str, Any], baseline: str | None
@@ -101,7 +115,7 @@ class Planner:
             merges = scenario.protocol.stack().options.merge or "protocol.merge" in scenario.unset
             if baseline == COLLECT and merges:
                 scenario = Scenario.of(table := override(table, {"protocol.merge": False}))
-            if baseline == MERGED and not scenario.protocol.stack().options.merge:
+            if baseline in (MERGED, RIDGE) and not scenario.protocol.stack().options.merge:
                 raise InputError("the protocol has a parameter of its own called merge")
             problem = self._problem_of(scenario)
             self._scores.add(problem.score_name)
@@ -114,6 +128,7 @@ class Planner:
             own_cnn = self._supplied.cnn is not None
             learned = as_learned(scenario, problem, stored)
             experiment = experiment_for(scenario, learned, stored, own_cnn).after_change()
+            self.idle_keys.add(experiment, is_asked_for=baseline is None)
             if baseline is None:
                 uses_batch(self._execution.engine, experiment.deployment)
             if self._execution.cluster is None:

@@ -50,6 +50,7 @@ def run_sweep(
     planner = Planner(draft, supplied, execution, identities)
     with draft.named_in_errors():
         points = planner.crossed(axes, seeds) + planner.baselines(baselines, axes)
+        planner.idle_keys.refuse()
     if stored is not None:
         points = _with_stored_models(points, stored)
     is_stale = stored is not None and migration.is_stale(stored.format)

@@ -32,7 +32,7 @@ def class_of(settings: LocalSettings) -> type | None:
         return module and plugins.find(module, nn.Module, "model.module", "aggsim.modules", ())  # type: ignore[return-value]
     if kind in MODELS:
         return MODELS[str(kind)]
-    names = ["aggregation", "streaming", *MODELS, PYG]
+    names = ["aggregation", "streaming", "ridge", *MODELS, PYG]
     return plugins.find(kind, Model, "model.kind", "aggsim.models", names)
 
 

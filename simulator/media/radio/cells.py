@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import count
+
+import numpy as np
 
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.media.demand import Demand, Hop
@@ -115,6 +118,25 @@ def fitted(
         slots = cells.for_link(parent, node, has[parent] + lead, needs(parent, node, sizes))
         has[node], end = slots.stop + lag, max(end, slots.stop)
     return cells.timetable(max(end, 1), max(end, 1), demand, due_ns)
+
+
+@cache
+def cells_for(frames: int, there: float, back: float, chance: float, attempts: int) -> int:
+    """The fewest cells in which so many frames arrive with this chance, or else all their attempts.
+
+    Each frame is repeated until it is acknowledged, but the last one only has to arrive.
+    """
+    passes = (1 - there) * (1 - back)
+    # The chance that so many frames have been acknowledged, and last that all have arrived.
+    done = np.zeros(frames + 1)
+    done[0], steps = 1, np.r_[np.full(frames - 1, passes), 1 - there]
+    for cells in range(1, frames * attempts):
+        moving = done[:-1] * steps
+        done[:-1] -= moving
+        done[1:] += moving
+        if done[-1] >= chance:
+            return cells
+    return frames * attempts
 
 
 def _urgency(hop: Hop) -> tuple[int, int]:

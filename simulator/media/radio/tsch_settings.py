@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from aggsim.simulator.base.errors import InputError, NoRoomError
 from aggsim.simulator.base.settings import PositiveDuration, to_ns
@@ -13,7 +13,7 @@ from aggsim.simulator.clock import NEVER
 from aggsim.simulator.links.model import LinkModel
 from aggsim.simulator.media.demand import Demand, TimeTree
 from aggsim.simulator.media.medium import Medium, Port, Site, Upkeep
-from aggsim.simulator.media.radio.cells import Cells, fitted
+from aggsim.simulator.media.radio.cells import Cells, cells_for, fitted
 from aggsim.simulator.media.radio.chips import ACK_DELAY_S, CHIPS, ENHANCED_ACK_BYTES, GUARD_S
 from aggsim.simulator.media.radio.coloring import two_hop_coloring
 from aggsim.simulator.media.radio.settings import RadioSettings, Retries
@@ -25,6 +25,8 @@ from aggsim.simulator.topology import Topology
 # The standard's default order of the channels 11 to 26. Adjacent ones tend to fail together.
 _FIRST_CHANNEL, _HOPPING = 11, (5, 6, 12, 7, 15, 4, 14, 11, 8, 0, 1, 2, 13, 3, 9, 10)
 _MOST_CHANNELS = 1000
+# Under path loss, spare cells are given out as if at least this share of frames were lost.
+_INTERFERED = 0.05
 
 
 class TschSettings(RadioSettings):
@@ -36,6 +38,8 @@ class TschSettings(RadioSettings):
     timeslot: PositiveDuration = 0.01
     # How many to hop over, or their numbers in order. By default 16, or all that a trace has.
     channels: int | list[int] | None = None
+    # The chance that the longest route has cells enough for its repeats. Or `false`.
+    delivery_target: Annotated[float, Field(gt=0, lt=1)] | Literal[False] = 0.99
     upkeep: Literal["msf", "orchestra", "none"] = "msf"
 
     def open(self, port: Port) -> Medium:
@@ -109,16 +113,16 @@ class TschSettings(RadioSettings):
 
         loss = cache(partial(self.frame_loss, site))
 
+        hops = max((hop.depth * (1 + bool(hop.down)) for hop in demand.hops.values()), default=1)
+
         def needs(sender: int, receiver: int, sizes: Sequence[int]) -> int:
-            """Where frames can be lost, with spare cells for twice the repeats to be expected."""
+            """Where frames can be lost, with spare cells for the repeats."""
             frames, out = sum(map(self.fragments, sizes)), topology.outward
             if not (self.acks and self._loses(links)):
                 return frames
-            there = loss(min(max(sizes), self.max_payload))[out[sender][receiver]]
-            back = loss(0)[out[receiver][sender]]
-            passes = max(float((1 - there) * (1 - back)), 0.01)
-            spare = self.max_retries + math.floor(2 * frames * (1 / passes - 1))
-            return frames + min(spare, frames * self.max_retries)
+            there = float(loss(min(max(sizes), self.max_payload))[out[sender][receiver]])
+            back = float(loss(0)[out[receiver][sender]])
+            return min(self._cells_for(frames, there, back, hops), frames * self.attempts)
 
         if demand.rounds is None or self.active is not None:
             cells.for_everyone(0)
@@ -134,6 +138,16 @@ class TschSettings(RadioSettings):
             "task.period", period_ns // self.slot_ns, timetable.end * any(timetable.cells)
         )
         return timetable
+
+    def _cells_for(self, frames: int, there: float, back: float, hops: int) -> int:
+        """On one of so many hops, which loses these shares of frames and of acknowledgments."""
+        if self.delivery_target is False:
+            passes = max((1 - there) * (1 - back), 0.01)
+            return frames + self.max_retries + math.floor(2 * frames * (1 / passes - 1))
+        # A repeat falls into the same burst, and interference from afar cannot be foreseen.
+        least = max(1 - 1 / (self.burst or 1), _INTERFERED * (self.path_loss is not None))
+        chance = self.delivery_target ** (1 / hops)
+        return cells_for(frames, max(there, least), max(back, least), chance, self.attempts)
 
     def _loses(self, links: LinkModel) -> bool:
         return self.drops or bool(links.mean_loss.any())

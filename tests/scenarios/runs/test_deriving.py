@@ -8,6 +8,7 @@ from plain_scenarios import plain_scenario
 from rigs import TINY
 
 import aggsim
+from aggsim.scenarios.config.loading import load
 
 SMALL = {"task.train": 4, "task.valid": 1, "task.test": 2, "training.epochs": 0}
 
@@ -161,3 +162,9 @@ def test_dated_rows_are_split_in_time(form, tmp_path):
     is_latest = run.samples()[0][:, 0, 0].tolist() == [*range(34, 40)]
     expected = (False, "random") if form == "undated" else (True, "chronological")
     assert (is_latest, run.derived["task.split"]) == expected
+
+
+def test_a_new_choice_drops_the_keys_of_one_that_was_only_implied():
+    assert load("flocking").changed({"protocol.name": "sync"}).table["protocol"] == {"name": "sync"}
+    changed = load("field").changed({"model.kind": "aggregation"})
+    assert changed.table["model"] == {"kind": "aggregation"}

@@ -164,11 +164,7 @@ def test_training_rehearses_what_the_agents_meet(use_late, codec):
 @settings(max_examples=60)
 @given(rngs)
 def test_any_network_balances_and_repeats(rng):
-    radio = {
-        "medium": "radio",
-        "bandwidth": pick(rng, "250kbps", "5Mbps"),
-        "acks": pick(rng, True, False),
-    }
+    radio = {"medium": "radio", "bandwidth": pick(rng, "250kbps", "5Mbps")}
     network = pick(
         rng,
         {},
@@ -198,8 +194,10 @@ def test_any_network_balances_and_repeats(rng):
         "timeout": "4ms",
         "spread": pick(rng, 0, "3ms"),
         "use_late": pick(rng, True, False),
-        "sleep": pick(rng, True, False),
+        "sleep": pick(rng, "medium" in network, False),
     }
+    if radio.items() <= network.items() and protocol["name"] != "deadline":
+        network["acks"] = pick(rng, True, False)
     changes = {"network": network | pick(rng, {}, {"faults": faults}), "protocol": protocol}
     changes |= {"task.speed": 20.0, "task.ticks": 6, "task.test": 1, "seed": int(rng.integers(99))}
     one, again = fly(changes), fly(changes)

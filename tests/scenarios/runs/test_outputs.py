@@ -254,7 +254,7 @@ def test_the_report_of_a_forecast(tmp_path):
 def test_a_sweep_goes_by_the_lower_error(tmp_path):
     changes = FIELD | {"task.train": 200, "training.epochs": 10}
     result = aggsim.sweep("field", {"model.q": [1, 2]}, overrides=changes, out=tmp_path, workers=1)
-    (alone, together), (silent, collect, _) = result.points, result.baselines
+    (alone, together), (silent, collect, *_) = result.points, result.baselines
     assert silent.figures["score"] == alone.figures["score"]
     assert collect.figures["readout_hops"].mean % 2 == 0
     between = (alone.validation["score"].mean + together.validation["score"].mean) / 2

@@ -146,7 +146,8 @@ def test_a_failing_trial_is_recorded_and_the_others_go_on(tmp_path):
 
 def test_the_baselines_exchange_nothing_and_collect_everything(tmp_path):
     result = sweep(tmp_path, {"protocol.prune": [True]}, {"sweep.baselines": True})
-    none, collect, merged = result.baselines
+    none, collect, merged, ridge = result.baselines
+    assert ridge.figures["rounds"].mean == 0 < ridge.figures["messages"].mean
     assert (none.baseline, none.figures["rounds"].mean) == ("no exchange", 0)
     assert collect.figures["messages"].mean >= 14
     assert merged.figures["messages"].mean <= merged.figures["nodes"].mean - 1

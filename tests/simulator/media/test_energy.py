@@ -134,7 +134,7 @@ def test_a_lossy_link_repeats_its_upkeep():
 @pytest.mark.parametrize("chip", [*CHIPS, "6tisch"])
 @pytest.mark.parametrize("mac", ["csma", "tdma", "tsch"])
 def test_the_users_currents_change_every_chip_under_every_mac(mac, chip):
-    changes = {"network.mac": mac, "network.energy.chip": chip, "protocol.sleep": True}
+    changes = {"network.mac": mac, "network.energy.chip": chip}
     stock = aggsim.run("field", {"graph.nodes": 12, **SHORT, **changes})
     energy = stock.scenario["network"]["energy"]
     doubled = {f"network.energy.{key}": 2 * ma for key, ma in energy.items() if key.endswith("_ma")}
@@ -154,6 +154,7 @@ def test_a_longer_frame_costs_more_and_no_price_changes_a_message():
     more_uc = 14 * 0.032 * (17.4 + 2 * 18.8)
     assert wide.current_ua.worst.data - narrow.current_ua.worst.data == pytest.approx(more_uc / 30)
     lossy = {"network.loss": 0.3, "role": "collect", "protocol.merge": False}
+    lossy["network.delivery_target"] = False
     now, then = (line_of(6, **lossy, format=number) for number in (2, 1))
     costs = {"airtime_s", "energy_j", "current_ua", "lifetime_days"}
     assert now.model_dump(exclude=costs) == then.model_dump(exclude=costs)

@@ -12,6 +12,7 @@ import aggsim
 from aggsim import InputError
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.media.demand import Demand, Hop
+from aggsim.simulator.media.radio.cells import cells_for
 from aggsim.simulator.media.radio.channel import bit_error_rate
 from aggsim.simulator.media.radio.path_loss import PathLoss, Powers
 
@@ -115,9 +116,10 @@ def test_a_weak_link_gets_spare_cells_for_its_repeats():
         return len(network.settings.timetable(network, lambda: demand).cells[1])
 
     # At -1 dB over the noise: 37 bytes there, and a bare header back.
-    passes = (1 - bit_error_rate(10**-0.1)) ** (8 * (37 + 17))
-    assert cells(1) == 10 + 3
-    assert cells(10 ** ((106.99 - 46.6777 + 1) / 30)) == 13 + int(20 * (1 / passes - 1)) > 20
+    there, back = (1 - (1 - bit_error_rate(10**-0.1)) ** (8 * size) for size in (37, 17))
+    assert cells(1) == cells_for(10, 0.05, 0.05, 0.99, 4) == 14  # for interference from afar
+    far_m = 10 ** ((106.99 - 46.6777 + 1) / 30)
+    assert cells(far_m) == cells_for(10, there, back, 0.99, 4) > 20
 
 
 def test_shadowing_belongs_to_a_pair_and_has_the_stated_deviation():

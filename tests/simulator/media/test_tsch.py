@@ -11,6 +11,7 @@ import aggsim
 from aggsim import InputError
 from aggsim.simulator.links.delivery_trace import DeliveryTrace
 from aggsim.simulator.media.radio import cells
+from aggsim.simulator.media.radio.cells import cells_for
 from aggsim.simulator.media.radio.tsch_settings import TschSettings
 
 TSCH = {"medium": "radio", "mac": "tsch"}
@@ -65,7 +66,7 @@ def line_of_three(**changes):
         "model": {"kind": "streaming", "sink": 0},
         "training": {"epochs": 0},
         "network": TSCH | {"upkeep": "none", "energy": {"chip": "6tisch", "self_discharge": 0}},
-        "protocol": {"name": "deadline", "merge": True},
+        "protocol": {"name": "deadline"},
     }
     return aggsim.run(scenario, changes).summary
 
@@ -110,12 +111,27 @@ def test_spare_cells_carry_the_repeats():
     assert summary.dropped["loss"] / summary.messages < 0.005
 
 
-def test_more_retries_help_where_the_spare_cells_run_out_as_the_note_says():
+def test_spare_cells_are_as_many_as_the_delivery_target_takes():
+    # One frame misses n cells with 0.05^n. Of two, the first must be acknowledged.
+    assert [cells_for(1, 0.05, 0.05, chance, 4) for chance in (0.9, 0.99, 0.999)] == [1, 2, 3]
+    assert [cells_for(2, 0.1, 0.5, chance, 9) for chance in (0.404, 0.406)] == [2, 3]
+    assert cells_for(5, 0.9, 0.9, 0.99, 4) == 20
+
+    def latency_s(loss):
+        scenario = {"graph": {"kind": "line", "nodes": 6}, "role": "collect"}
+        scenario["network"] = {"medium": "radio", "mac": "tsch", "loss": loss}
+        scenario["task"] = {"kind": "field", "train": 2, "valid": 1, "test": 2, "period": 30}
+        return aggsim.run(scenario, {"training.epochs": 0}).summary.latency_s.mean
+
+    assert latency_s(1e-9) == latency_s(0) < latency_s(0.05)
+
+
+def test_a_higher_target_helps_where_the_spare_cells_run_out_as_the_note_says():
     lossy = {"role": "collect", "protocol.merge": False, "network.loss": 0.1}
     lossy |= {"graph.nodes": 8, "task.test": 60}
-    few, many = (line_of_three(**lossy, **{"network.max_retries": n}) for n in (1, 9))
+    few, many = (line_of_three(**lossy, **{"network.delivery_target": p}) for p in (0.3, 0.9999))
     assert ("no-cell" in few.dropped, "no-cell" in many.dropped) == (True, False)
-    assert "network.max_retries" in str(few.notes)
+    assert "network.delivery_target" in str(few.notes)
 
 
 def test_a_frame_meets_the_ratio_of_the_channel_that_it_is_on():

@@ -1,0 +1,165 @@
+"""Fitting the central estimator by ridge regression. Validation samples make every choice.
+
+The shared filter comes first, and each node's own weights then learn what it leaves over. Classes
+are regressed as one indicator each.
+"""
+
+from collections.abc import Iterator
+from itertools import islice, product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+
+from aggsim.agents.models.ridge_gnn import RidgeGnn, powers
+from aggsim.agents.samples import Samples, are_numbers, known
+from aggsim.agents.training import calibration
+from aggsim.simulator.base.arrays import Floats, Ints, Mask, Sparse
+
+# As shares of the inputs' mean sum of squares. The first leaves next to nothing of the weights.
+_PENALTIES = np.r_[1e9, np.logspace(2, -6, 17)]
+# The filter learns from so many values at most, and own weights are tuned on so many nodes.
+_MOST_VALUES, _TUNED_NODES = 10**7, 100
+
+
+class _Part(NamedTuple):
+    """[ticks, nodes, features]; and by tick and node with an output, the targets and if known."""
+
+    x: Floats
+    targets: Floats
+    given: Mask
+
+
+def teach_ridge(model: RidgeGnn, shift: Sparse, training: Samples, validation: Samples) -> None:
+    variances = calibration.learn_readings(model, training)
+    calibration.learn_targets(model, training.labels)
+    means = model.mean_input.numpy()
+    if model.settings.standardize:
+        scale = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+        model.center.numpy()[:], model.scale.numpy()[:] = means.mean(0), np.where(scale, scale, 1)
+    train, valid = _part(model, training), _part(model, validation)
+    _fit_filter(model, shift, train, valid)
+    past = model.program().past
+    so_far = [model.filtered(shift, part.x, past) for part in (train, valid)]
+    if model.near.shape[1] and len(training) > 1:
+        _fit_own(model, shift, (train, valid), so_far)
+    for _, signals in training.chunks():
+        calibration.widen(model.input_span, signals)
+    if model.sizes.everywhere:
+        outputs = so_far[0] + model.corrections(shift, train.x)
+        model.output_span[:] = calibration.tight_span(outputs)
+
+
+def _part(model: RidgeGnn, samples: Samples) -> _Part:
+    x = np.concatenate([model.standardized(signals) for _, signals in samples.chunks()])
+    shape = len(samples), len(model.answering), -1
+    labels = samples.labels.reshape(shape)
+    targets = labels if are_numbers(labels) else labels == np.arange(model.sizes.outputs)
+    return _Part(x, targets.astype(float), np.all(known(labels), axis=2))
+
+
+def _fit_filter(model: RidgeGnn, shift: Sparse, train: _Part, valid: _Part) -> None:
+    """It tries fewer ticks and fewer shifts too, and the last of those shifts alone."""
+    lags, q = model.shared.shape[:2]
+    (x, y), (valid_x, valid_y) = (_rows(model, shift, part) for part in (train, valid))
+    if not len(y):
+        return
+    shifts = dict.fromkeys((first, end) for end in _doubling(q) for first in (0, end - 1))
+    trials = []
+    for ticks, (first, end) in product(_doubling(lags), shifts):
+        some = np.s_[:ticks, first:end]
+        weights, biases = _ridge(x[:, *some].reshape(len(x), -1), y)
+        outputs = valid_x[:, *some].reshape(len(valid_x), weights.shape[1]) @ weights
+        errors = _errors(model, outputs + biases[:, None], valid_y).tolist()
+        best = errors.index(min(errors))
+        trials.append((errors[best], some, weights[best], biases[best]))
+    _, some, weights, bias = min(trials, key=lambda trial: trial[0])
+    shared = model.shared.numpy()[some]
+    shared[:], model.bias.numpy()[:] = weights.reshape(shared.shape), bias
+
+
+def _rows(model: RidgeGnn, shift: Sparse, part: _Part) -> tuple[Floats, Floats]:
+    """Inputs [rows, lags, q, features] and targets, for a seeded choice of ticks and nodes."""
+    lags, q, features, _ = model.shared.shape
+    pairs, most = np.argwhere(part.given), max(1000, _MOST_VALUES // (lags * q * features))
+    ticks, rows = np.random.default_rng(0).permutation(pairs)[:most].T
+    nodes, earlier = np.array(model.answering)[rows, None], ticks[:, None] - np.arange(lags)
+    entries = [x[earlier.clip(0), nodes] for x in powers(shift, part.x, q)]
+    inputs = calibration.bounded(np.stack(entries, axis=2))
+    inputs[earlier < 0] = 0
+    return inputs, part.targets[ticks, rows]
+
+
+def _fit_own(
+    model: RidgeGnn, shift: Sparse, parts: tuple[_Part, _Part], so_far: list[Floats]
+) -> None:
+    """Each node tries the readings within 1 to 4 hops. A sink tries them all, ever smoother."""
+    (train, valid), (rows, width), q = parts, model.near.shape, model.settings.q
+    linked = csr_array(abs(shift) + abs(shift).T)
+    nearest = [np.array([*islice(_by_hops(linked, node), width)]) for node in model.answering]
+    reaches, smoothings = ([1, 2, 3, 4], [0]) if model.sizes.everywhere else ([np.inf], range(q))
+
+    def fitted(x: Floats, row: int, reach: float) -> tuple[Ints, Floats, Floats]:
+        near, ticks = nearest[row][nearest[row][:, 1] <= reach, 0], train.given[:, row]
+        left_over = (train.targets[:, row] - so_far[0][:, row])[ticks]
+        return near, *_ridge(x[:, near][ticks].reshape(len(left_over), -1), left_over)
+
+    taught, trials = np.flatnonzero(train.given.any(axis=0)).tolist(), []
+    both = zip(smoothings, powers(shift, train.x, q), powers(shift, valid.x, q), strict=False)
+    for smoothing, x, valid_x in both:
+        for reach in reaches:
+            errors = np.zeros((len(_PENALTIES), 2))
+            for row in taught[:: 1 + rows // _TUNED_NODES]:
+                (near, weights, biases), ticks = fitted(x, row, reach), valid.given[:, row]
+                inputs = valid_x[:, near].reshape(len(valid_x), -1)[ticks]
+                outputs = so_far[1][ticks, row] + inputs @ weights + _damped(biases)[:, None]
+                errors += _errors(model, outputs, valid.targets[ticks, row])
+            trials += [(error, n, reach, smoothing) for n, error in enumerate(errors.tolist())]
+    _, penalty, reach, smoothing = min(trials)
+    model.smoothing.fill_(smoothing)
+    *_, x = powers(shift, train.x, smoothing + 1)
+    for row in taught:
+        near, weights, biases = fitted(x, row, reach)
+        model.near[row, : len(near)] = torch.from_numpy(near)
+        own = model.own.numpy()[row, : len(near)]
+        own[:] = weights[penalty].reshape(own.shape)
+        model.own_bias.numpy()[row] = _damped(biases)[penalty]
+
+
+def _damped(biases: Floats) -> Floats:
+    """A node's own bias is penalized like its weights, so that validation can turn both down."""
+    return biases / (1 + _PENALTIES[:, None])
+
+
+def _ridge(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """For each penalty: the weights [inputs, outputs], and the bias."""
+    x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
+    x, y, is_wide = x - x_mean, y - y_mean, x.shape[1] > len(x)
+    values, vectors = np.linalg.eigh(x @ x.T if is_wide else x.T @ x)
+    shrunk = values.clip(0) + _PENALTIES[:, None] * (values.sum() / x.shape[1] or 1.0)
+    solved = vectors @ (vectors.T @ (y if is_wide else x.T @ y) / shrunk[:, :, None])
+    weights = x.T @ solved if is_wide else solved
+    return weights, y_mean - x_mean @ weights
+
+
+def _errors(model: RidgeGnn, outputs: Floats, targets: Floats) -> Floats:
+    """For each penalty: how many classes are wrong, and then the squared error."""
+    wrong = (outputs.argmax(axis=2) != targets.argmax(axis=1)).sum(axis=1)
+    squared = np.square(outputs - targets).sum(axis=(1, 2))
+    return np.c_[wrong * (not model.sizes.numbers), squared]
+
+
+def _doubling(last: int) -> list[int]:
+    return [*(2**n for n in range((last - 1).bit_length())), last]
+
+
+def _by_hops(linked: csr_array, start: int) -> Iterator[tuple[int, int]]:
+    """Nodes with their hops from `start`, the nearest first."""
+    found, seen = [(start, 0)], {start}
+    for node, hops in found:
+        yield node, hops
+        for other in linked.indices[linked.indptr[node] : linked.indptr[node + 1]].tolist():
+            if other not in seen:
+                seen.add(other)
+                found.append((other, hops + 1))

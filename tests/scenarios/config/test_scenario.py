@@ -59,9 +59,10 @@ def test_a_stage_can_be_changed_though_the_file_gives_none():
 
 def test_a_new_kind_drops_the_old_kinds_own_keys_only():
     assert scenario({"graph.kind": "ring"}).graph.nodes == 100
-    changed = scenario({"protocol.name": "reliable", "network.mac": "tdma"}, "radio-csma")
+    timed = load("radio-csma").table | {"protocol": {"timeout": "150ms", "retries": 3}}
+    changed = scenario({"protocol.name": "reliable", "network.mac": "tdma"}, timed)
     assert (changed.protocol.timeout, changed.protocol.retries) == (0.15, 3)
-    assert scenario({"protocol.name": "sync"}, "sbm-lossy").protocol.stack().parameters == {}
+    assert scenario({"protocol.name": "sync"}, timed).protocol.stack().parameters == {}
     assert scenario({"network.medium": "point-to-point"}, "radio-tdma").network.latency == 0.001
 
 

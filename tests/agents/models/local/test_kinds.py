@@ -179,7 +179,7 @@ def test_the_tutorials_model_trains_and_is_saved(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model.kind": "filtre"}, "not one of aggregation, streaming, filter"),
+        ({"model.kind": "filtre"}, "not one of aggregation, streaming, ridge, filter"),
         ({"model.kind": "filter", "model.hiden": [2]}, "did you mean 'hidden'"),
         ({"model.kind": "filter", "model.activation": "median", "model.hops": 2}, "model.hops"),
         ({"model.kind": "filter", "protocol.prune": True}, "protocol.prune"),

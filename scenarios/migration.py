@@ -58,7 +58,7 @@ FORMAT_1_DEFAULTS = [
     Implied({"model.kind": "streaming"}, {"model.history": 3, "model.activation": "relu"}),
     Implied({"model.kind": "edge-varying"}, {"model.activation": "relu"}),
     Implied({}, {f"training.{key}": value for key, value in _TRAINING.items()}),
-    Implied({}, {"protocol.name": "sync"}),
+    Implied({}, {"protocol.name": "sync", "network.time_limit": 300.0}),
     Implied(
         {"protocol.name": ("sync", "reliable", *_WITH_DEADLINES)},
         {f"protocol.{key}": value for key, value in _OPTIONS.items()},

@@ -114,10 +114,12 @@ class Timing:
         return hop_s if self._common.acknowledges_all else round_s, hop_s
 
     def _rest_s(self) -> float:
+        return math.inf if self._round_s is None or self._fitted else self.longest_s
+
+    @property
+    def longest_s(self) -> float:
         """By when every deadline has passed, and all outputs should be back."""
         schedule, (round_s, hop_s) = self._schedule, self._steps_s
-        if self._round_s is None or self._fitted:
-            return math.inf
         one_way_s = schedule.readout_hops * hop_s + self._slack_s(0) * bool(schedule.readout_hops)
         # The way back has no deadline, so sleep must not cut short what only waits in queues.
         back_s = one_way_s + sum(map(sum, self._backlog.queues_s)) if schedule.returns else 0.0

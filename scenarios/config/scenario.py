@@ -164,7 +164,7 @@ class Scenario(Settings):
 
     def _derivable(self) -> set[str]:
         """A protocol of the user's own keeps its own defaults."""
-        keys = {"protocol.name"}
+        keys = {"protocol.name", "network.time_limit"}
         if isinstance(self.task, SignalsTask):
             keys.add("task.split")
         if hasattr(self.network, "acks"):

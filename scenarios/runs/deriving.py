@@ -1,9 +1,11 @@
 """What an expert would set where a scenario says nothing, given its graph and its task."""
 
+import math
 from collections.abc import Iterator
 
 from scipy.sparse.csgraph import connected_components
 
+from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.setup.schedule import Schedule
 from aggsim.agents.setup.timers import Timers
 from aggsim.protocols.deadline import Deadline
@@ -17,6 +19,7 @@ from aggsim.simulator.network import Network
 _RETRIES = 3
 # In a shorter period, waking early would take back much of what a sleep saves.
 _SHORTEST_SLEEPING_PERIOD_S = 0.1
+_LONGEST_S = 7 * 24 * 3600
 _TIMERS = "timeout", "spread", "retries", "retry_after"
 
 
@@ -67,6 +70,15 @@ def with_timers(scenario: Scenario, network: Network, schedule: Schedule) -> Ite
         can_hurry = schedule.merges if timers["spread"] else not timers.get("retries")
         if can_hurry and timed.derived.get("protocol.queues"):
             yield timed.deriving({"protocol.queues": False})
+
+
+def time_limit_for(scenario: Scenario, deployment: Deployment) -> dict[str, float]:
+    """A longer one, if the default would cut off a lone inference before its derived deadlines."""
+    is_ours = "protocol.timeout" in scenario.derived and "network.time_limit" in scenario.unset
+    if not is_ours or deployment.schedule.ticks is not None:
+        return {}
+    needed_s = float(min(math.ceil(deployment.timing.longest_s), _LONGEST_S))
+    return {"network.time_limit": needed_s} if needed_s > scenario.network.time_limit else {}
 
 
 def _loses_frames(scenario: Scenario, graph: Graph) -> bool:

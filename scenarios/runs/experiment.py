@@ -32,7 +32,7 @@ from aggsim.agents.training.fitting import seeded_torch
 from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.compatibility import check_compatible, check_in_order
-from aggsim.scenarios.runs.deriving import with_choices, with_timers
+from aggsim.scenarios.runs.deriving import time_limit_for, with_choices, with_timers
 from aggsim.scenarios.runs.networks import links_of, network_on
 from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.tasks.control import Mission
@@ -114,6 +114,8 @@ class Experiment:
         weights = LinkWeights(shift, topology, TAKES_MEAN.get(model.shift, False))
         schedule = schedule_of(network, stack, weights, phases, routes, problem.task.period_s)
         scenario, deployment = _deployed(scenario, network, weights, schedule)
+        if longer := time_limit_for(scenario, deployment):
+            return cls.of(asked.deriving(longer), problem, selected, is_trained, stale)
         deployment = deployment.kept_up(lambda: _ranked(scenario, problem, topology, shift)[0])
         if not is_trained and scenario.training.through_network:
             on_recording = topology.moves and not sizes.controller

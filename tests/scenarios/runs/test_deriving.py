@@ -90,6 +90,14 @@ def test_a_short_period_keeps_the_spread_that_a_merged_readout_needs():
     assert run.derived["protocol.queues"] is False and run.summary.readout_complete > 0.9
 
 
+def test_the_time_limit_gives_way_to_derived_deadlines():
+    changes = TINY | {"network.latency": "100s", "network.loss": 0.1}
+    run = aggsim.run(overrides=changes)
+    assert run.summary.answered == 1
+    assert 300 < run.summary.latency_s.max <= run.derived["network.time_limit"]
+    assert aggsim.run(overrides=changes | {"network.time_limit": 250}).summary.answered == 0
+
+
 def test_a_value_that_is_set_is_kept_and_the_derived_ones_are_stored(tmp_path):
     given = {"network.acks": False, "protocol.sleep": False, "protocol.timeout": 0.05}
     changes = SMALL | {"graph.nodes": 20, "network.medium": "radio", "role": "collect"}

@@ -6,6 +6,8 @@ Those that depend on the graph too are in `runs/deriving.py`.
 from collections.abc import Mapping
 from typing import Any
 
+from aggsim.protocols.settings import ProtocolSettings
+
 Table = dict[str, Any]
 
 _STREAMS = "field", "forecast", "flocking", "control"
@@ -31,7 +33,8 @@ def with_choice(name: str, part: Table) -> Table:
     """A section with the model's kind or the protocol's name, where its other keys tell."""
     if name == "model" and _NAMING_A_MODEL.isdisjoint(part) and part.keys() & _OF_STREAMING:
         return {"kind": "streaming"} | part
-    if name == "protocol" and part.keys() & {"timeout", "retries"}:
+    # Any key that `sync` lacks, so that a mistyped `timeout` is recognized too.
+    if name == "protocol" and part.keys() - ProtocolSettings.defaults_for({}).keys():
         return {"name": "deadline"} | part
     return part
 

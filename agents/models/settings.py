@@ -89,6 +89,8 @@ class _Common(Settings):
 
     def for_task(self, sizes: Sizes) -> Self:
         """With the defaults that depend on the task filled in."""
+        if sizes.controller is not None:
+            raise InputError('model.kind: a closed loop needs "streaming"')
         return self
 
 
@@ -138,8 +140,7 @@ class ModelSettings(_Common):
         return self.stages[0].nodes == "all"
 
     def for_task(self, sizes: Sizes) -> Self:
-        if sizes.controller is not None:
-            raise InputError('model.kind: a closed loop needs "streaming"')
+        super().for_task(sizes)
         if not sizes.everywhere:
             return self
         # A saved scenario spells out its defaults, so it is their values that give way.
@@ -223,11 +224,6 @@ class RidgeSettings(_WithEveryNode):
     q: Annotated[int, Field(ge=1, le=64)] = 8
     history: Annotated[int, Field(ge=0, le=256)] = 0
 
-    def for_task(self, sizes: Sizes) -> Self:
-        if sizes.controller is not None:
-            raise InputError('model.kind: a closed loop needs "streaming"')
-        return self
-
     def phases(self, selected: Sequence[int], sizes: Sizes) -> list[Phase]:
         """It has no rounds. They tell `collect` that every reading matters, and who computes."""
         readings = Phase(range(0), sizes.features, None, range(sizes.nodes), int(sizes.everywhere))
@@ -280,8 +276,7 @@ class LocalSettings(_Common):
         return 1 if self.nodes == "all" else self.nodes
 
     def for_task(self, sizes: Sizes) -> Self:
-        if sizes.controller is not None:
-            raise InputError('model.kind: a closed loop needs "streaming"')
+        super().for_task(sizes)
         if sizes.everywhere and self.nodes not in (1, "all"):
             raise InputError("model.nodes: in this task every node has an output; leave it out")
         return self

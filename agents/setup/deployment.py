@@ -12,7 +12,6 @@ import numpy as np
 from aggsim.agents.setup.phases import Phase, diffusions
 from aggsim.agents.setup.routes import Routes, pieces_and_roots
 from aggsim.agents.setup.schedule import Schedule
-from aggsim.agents.setup.time_tree import time_tree
 from aggsim.agents.setup.timing import Timing
 from aggsim.agents.setup.weights import LinkWeights
 from aggsim.protocols.fill import Renormalize
@@ -20,6 +19,7 @@ from aggsim.protocols.plan import Ticks
 from aggsim.protocols.protocol import Protocol, round_duration
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.media.demand import TimeTree
 from aggsim.simulator.media.medium import Upkeep
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.network import Network
@@ -60,7 +60,7 @@ class Deployment:
         gateways = self.gateways
         if not (gateways or topology.moves):
             _, gateways = pieces_and_roots(topology, [gateway()])
-        tree = time_tree(self.network, self.schedule, gateways)
+        tree = _time_tree(self.network, self.schedule, gateways)
         return replace(self, upkeep=radio.upkeep_on(tree), gateways=gateways)
 
     @property
@@ -139,3 +139,24 @@ def routes_for(
     one_way_will_do = protocol.acknowledges == "nothing" and not and_back
     usable = topology if one_way_will_do else topology.only(topology.reverse >= 0)
     return Routes(usable, sinks, network.settings.frame_loss(network))
+
+
+def _time_tree(network: Network, schedule: Schedule, gateways: Sequence[int]) -> TimeTree:
+    """From whom each node has its time: along the cheapest two-way routes to a gateway or root."""
+    assert schedule.ticks is not None
+    topology, period_s = network.topology, schedule.ticks.period_s
+    nodes, loss = np.arange(topology.nodes), network.settings.frame_loss(network)
+    in_touch = np.isin(nodes, [*schedule.tree.parents]) | bool(schedule.rounds)
+    if topology.moves:
+        # Whoever is near serves, so on average each node has one parent and one child.
+        delivers = np.full(len(nodes), 1 - loss.item())
+        return TimeTree(
+            np.roll(nodes, 1), np.zeros(len(nodes)), delivers, delivers, in_touch, period_s
+        )
+    two_way = topology.only(topology.reverse >= 0)
+    routes = Routes(two_way, pieces_and_roots(two_way, gateways)[1], loss)
+    children = nodes[routes.next_hop >= 0]
+    there, back = np.ones((2, len(nodes)))
+    there[children] -= loss[topology.link_numbers(children, routes.next_hop[children])]
+    back[children] -= loss[topology.link_numbers(routes.next_hop[children], children)]
+    return TimeTree(routes.next_hop, routes.distance, there, back, in_touch, period_s)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from aggsim.agents.setup.backlog import ACK_BYTES, Backlog
@@ -48,8 +49,8 @@ class Timers:
     def _timers(
         self, spread_share: float, retries: int, retry_share: float, least_s: float
     ) -> dict[str, Any]:
-        round_s = self._round_s()
-        spread_s = _rounded_up(spread_share * self._spread_s())
+        round_s = self._round_s
+        spread_s = _rounded_up(spread_share * self._spread_s)
         if (timeout_s := self._given.get("timeout")) is not None:
             # A frame and its acknowledgment each wait, within a timeout that must stay.
             room_s = max(0.0, timeout_s - round_s) / (2 if self._is_reliable else 1)
@@ -64,6 +65,7 @@ class Timers:
             timers["timeout" if shares_one else "retry_after"] = retry_s
         return timers
 
+    @cached_property
     def _round_s(self) -> float:
         """From when all nodes send until the last message of theirs has come.
 
@@ -80,6 +82,7 @@ class Timers:
     def _delay_s(self) -> float:
         return _rounded_up(self._network.links.longest_delay_s)
 
+    @cached_property
     def _spread_s(self) -> float:
         if self._schedule.rounds:
             answers = self._is_reliable * self._network.degree

@@ -27,7 +27,7 @@ class Timing:
         self._protocol, self._backlog = stack.instance(), Backlog(network, stack, schedule)
         self._round_s = round_duration(self._protocol)
         self.timetable = network.settings.timetable(network, self._demand)
-        self._fitted = self.timetable is not None and self.timetable.is_fitted
+        self.is_fitted = self.timetable is not None and self.timetable.is_fitted
         active_s = getattr(network.settings, "active", None)
         if active_s and to_ns(active_s) < to_ns(
             needed_s := len(schedule.rounds) * (self._round_s or 0)
@@ -35,7 +35,7 @@ class Timing:
             raise NoRoomError(
                 f"network.active: it is shorter than the rounds, which can take {needed_s:g} s"
             )
-        waits = stack.options.queues and not self._fitted
+        waits = stack.options.queues and not self.is_fitted
         self._up_s, self._down_s = self._backlog.queues_s if waits else ([0.0], [0.0])
         self._common = self._retrying()
         if schedule.ticks is not None:
@@ -114,7 +114,7 @@ class Timing:
         return hop_s if self._common.acknowledges_all else round_s, hop_s
 
     def _rest_s(self) -> float:
-        return math.inf if self._round_s is None or self._fitted else self.longest_s
+        return math.inf if self._round_s is None or self.is_fitted else self.longest_s
 
     @property
     def longest_s(self) -> float:
@@ -137,7 +137,7 @@ class Timing:
             latency_s = max(0.0, latency_s - period_s)
         round_s, hop_s = (max(step_s, latency_s) for step_s in self._steps_s)
         # Fitted cells set the readout's deadlines, and have been found to fit the period.
-        rounds, hops = len(schedule.rounds), schedule.readout_hops * (not self._fitted)
+        rounds, hops = len(schedule.rounds), schedule.readout_hops * (not self.is_fitted)
         parts = {
             f"for {rounds} round(s) of {round_s:g} s each": rounds * round_s,
             f"for {hops} readout hop(s) of {hop_s:g} s each": hops * hop_s,

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from aggsim.protocols.settings import ProtocolSettings
-
-Table = dict[str, Any]
+from aggsim.scenarios.migration import Table
 
 _STREAMS = "field", "forecast", "flocking", "control"
 _CLOSED_LOOPS = "flocking", "control"

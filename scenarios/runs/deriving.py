@@ -12,6 +12,7 @@ from aggsim.protocols.deadline import Deadline
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.runs.problem import Problem
+from aggsim.simulator.base.settings import LONGEST_S
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.network import Network
 
@@ -19,7 +20,6 @@ from aggsim.simulator.network import Network
 _RETRIES = 3
 # In a shorter period, waking early would take back much of what a sleep saves.
 _SHORTEST_SLEEPING_PERIOD_S = 0.1
-_LONGEST_S = 7 * 24 * 3600
 _TIMERS = "timeout", "spread", "retries", "retry_after"
 
 
@@ -77,7 +77,7 @@ def time_limit_for(scenario: Scenario, deployment: Deployment) -> dict[str, floa
     is_ours = "protocol.timeout" in scenario.derived and "network.time_limit" in scenario.unset
     if not is_ours or deployment.schedule.ticks is not None:
         return {}
-    needed_s = float(min(math.ceil(deployment.timing.longest_s), _LONGEST_S))
+    needed_s = float(min(math.ceil(deployment.timing.longest_s), LONGEST_S))
     return {"network.time_limit": needed_s} if needed_s > scenario.network.time_limit else {}
 
 

@@ -101,7 +101,7 @@ def _of_network(experiment: Experiment) -> _Rules:
     yield once, _BATTERY, "without task.period, which a lifetime needs"
     can_sleep = name not in [*PROTOCOLS] or mac == "tsch" or deployment.stack.options.sleep
     yield not can_sleep, ["energy.sleep_ma"], "without protocol.sleep"
-    yield not _is_fitted(experiment), ["delivery_target"], "where TSCH's cells repeat"
+    yield not deployment.timing.is_fitted, ["delivery_target"], "where TSCH's cells repeat"
     yield not network.acknowledges, ["max_retries", "delivery_target"], "without network.acks"
     broadcasts = name in ("sync", "deadline", "triggered") and not deployment.schedule.readout_hops
     yield broadcasts, ["acks", "max_retries", "delivery_target"], "where all is broadcast"
@@ -113,8 +113,9 @@ def _of_protocol(experiment: Experiment) -> _Rules:
     protocol, model, stack = scenario.protocol, scenario.model, experiment.deployment.stack
     if protocol.name not in [*PROTOCOLS]:
         return
+    is_fitted = experiment.deployment.timing.is_fitted
     yield not isinstance(scenario.network, RadioSettings), ["sleep"], "without a radio"
-    yield _is_fitted(experiment), ["sleep"], "where TSCH wakes a node only in its own cells"
+    yield is_fitted, ["sleep"], "where TSCH wakes a node only in its own cells"
     is_acknowledged = stack.readout_retries is not None
     yield not is_acknowledged, ["retry_after"], "without retries or readout_retries"
     of_readout = [*_READOUT, *["retries"] * (protocol.name != "reliable")]
@@ -129,8 +130,3 @@ def _of_protocol(experiment: Experiment) -> _Rules:
     yield not (schedule.rounds or (may_hold and stack.fill.holds)), ["fill"], "without rounds"
     goes_without = model.kind == PYG and protocol.fill == "renormalize"
     yield goes_without, ["fill"], 'on a PyG layer, which goes without a message as under "zero"'
-
-
-def _is_fitted(experiment: Experiment) -> bool:
-    timetable = experiment.deployment.timing.timetable
-    return timetable is not None and timetable.is_fitted

@@ -118,8 +118,8 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
     if starved and not deployment.stack.instance().tolerates_loss:
         long = "until the tick ends" if deployment.schedule.ticks else "for ever"
         yield f'This protocol waits {long} for a lost message; "deadline" does not.'
-    hasty, timetable = any(outcome.hasty for outcome in outcomes), deployment.timing.timetable
-    if hasty and (deployment.stack.options.queues or (timetable and timetable.is_fitted)):
+    hasty = any(outcome.hasty for outcome in outcomes)
+    if hasty and (deployment.stack.options.queues or deployment.timing.is_fitted):
         yield (
             "The sink decided without features that were not lost, only slow to come, though "
             "its deadline allows for queues; lengthen protocol.timeout, or any network.active."

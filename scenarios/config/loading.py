@@ -1,5 +1,6 @@
 """From a built-in name, a file or a mapping to a scenario."""
 
+import copy
 import difflib
 import os
 import tomllib
@@ -13,7 +14,7 @@ from typing import Any
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.overrides import keys_set_by, override, plain
 from aggsim.scenarios.config.paths import anchored
-from aggsim.scenarios.config.scenario import Table
+from aggsim.scenarios.config.scenario import Table, section
 from aggsim.scenarios.files.text import read_text
 from aggsim.simulator.base.errors import InputError
 
@@ -91,7 +92,19 @@ def read_toml(path: Path) -> Table:
 def _draft(name: str, table: Table, file: Path | None) -> Draft:
     folder = Path() if file is None else file.parent
     sweep = table.pop("sweep", {})
-    return Draft(name, anchored(migration.scenario_file(table), folder), sweep, folder, file)
+    table = _without_derived(migration.scenario_file(table))
+    return Draft(name, anchored(table, folder), sweep, folder, file)
+
+
+def _without_derived(table: Table) -> Table:
+    """What a run has marked as derived is derived again, unless its value has been edited since."""
+    marks = migration.flat(section(table, "derived"))
+    table = copy.deepcopy({name: part for name, part in table.items() if name != "derived"})
+    for key, value in marks.items():
+        name, _, inner = key.partition(".")
+        if inner in section(table, name) and table[name][inner] == value:
+            del table[name][inner]
+    return table
 
 
 def _toml_hint(text: str, error: Exception) -> str:

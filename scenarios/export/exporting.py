@@ -29,10 +29,8 @@ from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.evaluation import Evaluation
 from aggsim.scenarios.runs.problem import Supplied
-from aggsim.scenarios.runs.results import Details
 from aggsim.scenarios.runs.reuse import with_model
 from aggsim.scenarios.runs.run import Run
-from aggsim.scenarios.runs.run_folder import read_record
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.sockets.datagrams import link_keys
@@ -68,9 +66,7 @@ def _evaluation(folder: Path) -> Evaluation:
     if not (folder / "summary.json").is_file():
         raise InputError(f"{folder}: this is not the folder of a finished run")
     supplied, draft = with_model(Supplied(), folder), load(folder / "scenario.toml")
-    derived = read_record(Details, folder / "details.json").derived
     try:
-        draft = draft.changed({key: None for key in derived if key != "protocol.name"})
         return Evaluation.of(Scenario.of(draft.table), supplied, supplied.model, "agents")
     except InputError as error:
         raise InputError(

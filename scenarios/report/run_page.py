@@ -36,6 +36,7 @@ def run_page(folder: Path) -> Page:
     selected += ", …" * (len(summary.selected) > _MOST_NAMED)
     rows = [*summary_rows(summary), ("Selected nodes", "all" if summary.everywhere else selected)]
     rows += derived_rows(details.derived)
+    settings = {name: part for name, part in read_scenario(folder).items() if name != "derived"}
     return Page(
         title=f"Run: {folder.resolve().name}",
         subtitle=f"{counted(summary.inferences, 'inference')} on the {summary.engine} engine.",
@@ -59,7 +60,7 @@ def run_page(folder: Path) -> Page:
         ),
         legend=list(_left_out(summary, details)),
         below=[
-            Listing("Settings, with defaults", [*dotted(read_scenario(folder))], folded=True),
+            Listing("Settings, with defaults", [*dotted(settings)], folded=True),
             Listing("Versions", [*_read_versions(folder / "versions.json").items()]),
         ],
     )

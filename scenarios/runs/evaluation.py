@@ -56,9 +56,10 @@ class Evaluation:
         return cls(original, deployed, Trained.loaded(stored, original, cnn))
 
     def on_real_nodes(self) -> "Evaluation":
-        """With any derived timeout long enough for processes that run in real time."""
+        """With what is derived suited to processes in real time, whose datagrams can be lost."""
         original = self.original
-        asked = original.asked.with_least_timeout(_REAL_TIMEOUT_S)
+        asked = original.asked.deriving({"protocol.name": "deadline"})
+        asked = asked.with_least_timeout(_REAL_TIMEOUT_S)
         real = Experiment.of(asked, original.problem, original.selected, is_trained=True)
         return Evaluation(real, real.after_change(), self.trained)
 

@@ -4,12 +4,11 @@ A limit that is never met, such as `max_retries` where nothing is lost, is not a
 """
 
 from collections.abc import Iterable, Iterator
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 from aggsim.agents.models.settings import PYG
 from aggsim.protocols.settings import PROTOCOLS, ProtocolSettings
+from aggsim.scenarios.config.overrides import override
 from aggsim.scenarios.config.scenario import Scenario, Table
 from aggsim.scenarios.graphs.change import Change
 from aggsim.scenarios.migration import flat
@@ -41,12 +40,12 @@ class IdleKeys:
 
 
 def table_in_effect(experiment: Experiment) -> Table:
-    """All its settings, but those that would be refused."""
-    table = experiment.scenario.table()
-    for key in _set(experiment.scenario, _reasons(experiment), derived_too=True):
-        *sections, name = key.split(".")
-        del reduce(getitem, sections, table)[name]
-    return table
+    """All its settings, but those that would be refused. `[derived]` marks what the user left."""
+    scenario = experiment.scenario
+    idle = _set(scenario, _reasons(experiment), derived_too=True)
+    table = override(scenario.table(), dict.fromkeys(idle))
+    marks = {f"derived.{k}": value for k, value in flat(table).items() if k in scenario.unset}
+    return override(table, marks)
 
 
 def _set(scenario: Scenario, keys: Iterable[str], derived_too: bool = False) -> list[str]:

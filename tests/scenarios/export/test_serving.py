@@ -265,3 +265,12 @@ def test_a_derived_timeout_is_lengthened_for_real_nodes(from_folder, tmp_path):
     folder = aggsim.export(run.folder if from_folder else run, tmp_path / "nodes")
     timeout_s = NodeFolder.read(folder / "node-0").briefing.stack.parameters["timeout"]
     assert (run.derived["protocol.timeout"], timeout_s) == (0.001, 0.05)
+
+
+@pytest.mark.parametrize("from_folder", [False, True])
+@pytest.mark.parametrize(("protocol", "name"), [({}, "Deadline"), ({"name": "sync"}, "Sync")])
+def test_real_nodes_wait_for_ever_only_if_asked_to(protocol, name, from_folder, tmp_path):
+    run = aggsim.run(SINK, {"protocol": protocol}, out=tmp_path / "run")
+    folder = aggsim.export(run.folder if from_folder else run, tmp_path / "nodes")
+    assert run.scenario["protocol"]["name"] == "sync"
+    assert NodeFolder.read(folder / "node-0").briefing.stack.protocol.__name__ == name

@@ -107,7 +107,33 @@ def test_a_value_that_is_set_is_kept_and_the_derived_ones_are_stored(tmp_path):
         section, name = key.split(".")
         assert run.scenario[section][name] == value
     again = aggsim.run(tmp_path / "scenario.toml", model=tmp_path)
-    assert (again.summary, again.derived) == (run.summary, {})
+    assert (again.summary, again.derived) == (run.summary, run.derived)
+
+
+@pytest.mark.parametrize(
+    ("before", "change"),
+    [
+        ({}, {"network.loss": 0.1}),
+        ({"network.loss": 0.1}, {"network.latency": "80ms"}),
+        ({"network.medium": "radio", "role": "collect"}, {"role": "aggregate"}),
+        ({"network.medium": "radio"}, {"network.medium": "point-to-point"}),
+    ],
+)
+def test_a_change_to_a_stored_run_derives_what_it_would_on_the_plain_one(before, change, tmp_path):
+    changes = SMALL | {"graph.nodes": 20} | before
+    stored = aggsim.run("field", changes, out=tmp_path)
+    plain = aggsim.run("field", changes | change)
+    assert plain.derived != stored.derived
+    for source in tmp_path / "scenario.toml", stored.scenario:
+        again = aggsim.run(source, change, model=tmp_path)
+        assert (again.derived, again.summary) == (plain.derived, plain.summary)
+
+
+def test_a_derived_value_that_is_edited_in_a_stored_run_is_kept():
+    table = aggsim.run("field", SMALL | {"graph.nodes": 20, "network.loss": 0.1}).scenario
+    table["protocol"]["timeout"] = 0.123
+    again = aggsim.run(table, {"network.latency": "80ms"})
+    assert again.scenario["protocol"]["timeout"] == 0.123
 
 
 @pytest.mark.parametrize(

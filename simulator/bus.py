@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.boards.board import Board
@@ -309,7 +311,8 @@ class Bus:
         assert isinstance(self.topology, MovingTopology)
         self.topology = self.topology.at(positions)
         self.wirings = [self.topology] * len(self.wirings)
-        self.meters = self.network.settings.meters(positions, positions)
+        anywhere = np.nan_to_num(positions)  # a node that is away is down, so its place is moot
+        self.meters = self.network.settings.meters(anywhere, anywhere)
         self._most_under_way = _most_under_way(self.topology)
         for endpoint in self.endpoints:
             endpoint.wiring = self.topology

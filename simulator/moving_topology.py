@@ -26,7 +26,10 @@ class MovingTopology(Topology):
     def __init__(
         self, labels: Sequence[Label], radius: float, positions: Floats | None = None
     ) -> None:
-        """With no `positions` it has no links, which is all that is known beforehand."""
+        """With no `positions` it has no links, which is all that is known beforehand.
+
+        A node whose position is NaN is not on the network.
+        """
         self.radius, self.positions = radius, positions
         pairs = np.zeros((0, 2), np.int64) if positions is None else _within(positions, radius)
         super().__init__(labels, pairs.ravel(), pairs[:, ::-1].ravel())
@@ -44,7 +47,8 @@ class MovingTopology(Topology):
 
 
 def _within(positions: Floats, radius: float) -> Ints:
-    tree, reach = KDTree(positions), radius * LEEWAY
+    present = np.flatnonzero(~np.isnan(positions[:, 0]))
+    tree, reach = KDTree(positions[present]), radius * LEEWAY
     if tree.n**2 > _MOST_LINKS and tree.count_neighbors(tree, reach) > _MOST_LINKS:
         raise InputError(f"graph.radius: it makes over {_MOST_LINKS:,} links; lower it")
-    return tree.query_pairs(reach, output_type="ndarray").astype(np.int64)
+    return present[tree.query_pairs(reach, output_type="ndarray")]

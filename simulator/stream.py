@@ -29,13 +29,16 @@ class Stream(World):
         # By node, for how long it has been down in this tick; and since when, if it still is.
         self._down_ns = np.zeros(bus.topology.nodes, np.int64)
         self._crashed_ns: dict[int, int] = {}
+        self._away = frozenset[int]()
 
     def advance(self, positions: Floats | None = None) -> Ending:
         """Run the next tick. Its ledger goes on counting the fates of the messages in flight.
 
-        If the nodes move, they stand at `positions` throughout it.
+        If the nodes move, they stand at `positions` throughout it. One at NaN is down meanwhile.
         """
         bus, start_ns = self._bus, self._bus.clock.now_ns
+        if positions is not None:
+            self._come_and_go(frozenset(np.flatnonzero(np.isnan(positions[:, 0])).tolist()))
         self.tick += 1
         if self.tick > self._ticks.start:
             self._turn_over(start_ns)
@@ -57,7 +60,16 @@ class Stream(World):
         for node in self._crashed_ns:
             self._count_downtime(node)
         energy_j = self._energy(bus.clock.now_ns, self._period_ns - self._down_ns)
-        return Ending(bus.ledger, load, energy_j, stuck, down, bool(stuck), self._slow_readout)
+        is_slow = self._slow_readout
+        return Ending(bus.ledger, load, energy_j, stuck, down, bool(stuck), is_slow, self._away)
+
+    def _come_and_go(self, away: frozenset[int]) -> None:
+        """Before the tick's number changes, so that a node that comes takes part in it."""
+        for node in sorted(away - self._away):
+            self._begin_outage(node, self._crash)
+        for node in sorted(self._away - away):
+            self._end_outage(node, self._crash, self._restart)
+        self._away = away
 
     def _turn_over(self, start_ns: int) -> None:
         self._bus.begin_tick(self.tick * self._rounds)
@@ -84,4 +96,5 @@ class Stream(World):
         self._down_ns[node] += now_ns - since_ns
         self._crashed_ns[node] = now_ns
         if self._bus.journal is not None:
-            self._bus.journal.activities.append(Activity(node, "crashed", since_ns, now_ns))
+            state = "away" if node in self._away else "crashed"
+            self._bus.journal.activities.append(Activity(node, state, since_ns, now_ns))

@@ -55,6 +55,8 @@ class Ending:
     cut_short: bool
     # Whether a message of the readout reached a node that had given up on it.
     slow_readout: bool
+    # Those of the nodes `down` that are not in the recording of their motion at this time.
+    away: frozenset[int] = frozenset()
 
 
 async def idle() -> None:

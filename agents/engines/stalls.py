@@ -10,6 +10,8 @@ from aggsim.simulator.world import Ending, Stuck
 def stall(deployment: Deployment, ending: Ending, missed: Sequence[int], tick: int) -> str:
     """`missed` are the nodes whose outputs did not come."""
     schedule, stuck = deployment.schedule, ending.stuck
+    if schedule.sink in ending.away:
+        return f"the sink, {node_list(deployment, missed)}, was not in the recording"
     if stuck is None or ending.down.issuperset(missed):
         who = node_list(deployment, missed)
         return f"{who} crashed" if schedule.sink is None else f"the sink, {who}, crashed"

@@ -18,7 +18,7 @@ def outcome_of(
 ) -> Outcome:
     sink, decisions, ledger = deployment.schedule.sink, seen.decisions, ending.ledger
     nodes = deployment.network.topology.nodes
-    wanted = range(nodes) if sink is None else [sink]
+    wanted = [n for n in range(nodes) if n not in ending.away] if sink is None else [sink]
     missed = [node for node in wanted if node not in decisions]
     why = stall(deployment, ending, missed, tick) if missed else None
     complete = bool(decisions) and all(d.readout_complete for d in decisions.values())

@@ -52,11 +52,16 @@ class MovingForm(MatrixForm):
         assert samples.positions is not None
         form, positions = copy.copy(self), samples.positions[indices]
         form._graphs = cache(lambda: [*map(self._topology.at, positions)])
-        form._survivors = survivors
+        form._survivors, form._away = survivors, np.isnan(positions[..., 0])
         return form
 
     _graphs: Callable[[], list[MovingTopology]]
     _survivors: Survivors | None
+    _away: Mask
+
+    def keep(self, old: Floats, new: Floats) -> Floats:
+        """A node that is not on the network remembers nothing."""
+        return np.where(self._away.reshape(*new.shape[:2], *[1] * (new.ndim - 2)), 0.0, new)
 
     def shifted(self, round: int, values: Tensor) -> Tensor:
         """By one matrix over all pairs of a node and a sample."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aggsim.agents.fabric import Fabric, at_once
+from aggsim.agents.fabric import at_once
 from aggsim.agents.models.streaming_gnn import StreamingGnn, changes
 from aggsim.agents.samples import CHUNK_VALUES, Samples, known, with_label
 from aggsim.agents.training import calibration
@@ -25,11 +25,12 @@ class NodeSamples:
         self._registers = np.zeros((lags - 1 + len(samples), len(self._nodes), *shape))
         self._sent_span = torch.zeros(2, dtype=torch.float64)
 
-    def fill(self, fabrics: Iterable[Fabric[Any]]) -> None:
+    def fill(self, fabrics: Iterable[Any]) -> None:
         """Run the stream, with a fabric for each tick. Registers do not depend on the weights."""
         program, rows = self._model.program(), self._registers[len(self._lags) - 1 :]
         for row, signal, fabric in zip(rows, self._samples, fabrics, strict=False):
-            program.past = at_once(program.exchange(fabric, signal[None]))
+            past = at_once(program.exchange(fabric, signal[None]))
+            program.past = fabric.keep(program.past, past)
             registers = calibration.bounded(program.past[0, :, 0])
             row[:] = registers[self._nodes]
             calibration.widen(self._sent_span, registers[..., :-1])

@@ -40,7 +40,7 @@ def command(
     outputs, known = sys.stdout, Peers.read(peers, start)
     with options.results_only():
         own = NodeFolder.read(folder, None if cnn is None else plugins.function(cnn, "--cnn"))
-        source = sensor(readings, own.part.model.sizes.features, known.readings)
+        source = sensor(readings, own.part, known.readings, lambda text: say(text, err=True))
         node = RealNode(own, known, lambda line: print(json.dumps(line), file=outputs, flush=True))
 
         def announce(first: int) -> None:

@@ -31,6 +31,7 @@ from aggsim.scenarios.runs.evaluation import Evaluation
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.runs.reuse import with_model
 from aggsim.scenarios.runs.run import Run
+from aggsim.scenarios.tasks.sensing import sensing_of
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.sockets.datagrams import link_keys
@@ -96,6 +97,7 @@ def _folders(evaluation: Evaluation) -> Iterator[tuple[str, Files]]:
     model, keys, (tables, code) = experiment.in_role(gnn), link_keys(), _with_code(scenario)
     ranks = {node: rank for rank, node in enumerate(gnn.selected)}
     tests = vectors(deployment, model, task.test, scenario.seed)
+    sensing = task.sensing or sensing_of(task.train)
     for part, told in parts(deployment, model, scenario.seed):
         node = part.number
         recipe = Recipe(
@@ -115,6 +117,7 @@ def _folders(evaluation: Evaluation) -> Iterator[tuple[str, Files]]:
             model=recipe,
             protocol=tables["protocol"],
             time_limit_s=scenario.network.time_limit,
+            sensing=sensing(node),
         )
         held = tensors_of(node, gnn, model, deployment.weights)
         copies = {name: tensor.contiguous().clone() for name, tensor in held.items()}

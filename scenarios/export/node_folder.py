@@ -19,6 +19,7 @@ from aggsim.scenarios.config.paths import anchored
 from aggsim.scenarios.config.scenario import model_settings
 from aggsim.scenarios.export.programs import Recipe, program_of
 from aggsim.scenarios.files.text import read_bytes, read_text
+from aggsim.scenarios.tasks.sensing import Sensing
 from aggsim.simulator.base.errors import DamagedError, InputError
 from aggsim.simulator.base.settings import PositiveDuration
 from aggsim.simulator.sockets.datagrams import KEY_BYTES
@@ -33,6 +34,7 @@ class Exported(Part):
     # The scenario's table, with a user's files named from the folder.
     protocol: dict[str, Any]
     time_limit_s: PositiveDuration
+    sensing: Sensing = Sensing()
 
 
 class Keys(Plain):

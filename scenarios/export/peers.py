@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AwareDatetime, BeforeValidator
 
 from aggsim.scenarios.config.loading import read_toml
-from aggsim.scenarios.export.readings import ReadingKeys
+from aggsim.scenarios.export.node_table import ReadingKeys
 from aggsim.scenarios.migration import FORMAT, format_of
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import PositiveDuration, Settings, validate

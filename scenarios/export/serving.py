@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from aggsim.agents.training.fitting import one_thread
 from aggsim.protocols.protocol import last_deadline
 from aggsim.scenarios.export.node_folder import NodeFolder
 from aggsim.scenarios.export.peers import Peers
-from aggsim.scenarios.export.readings import Recording, Sensor
+from aggsim.scenarios.export.readings import Playback, Sensor
 from aggsim.scenarios.migration import FORMAT
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import to_ns
@@ -89,7 +90,7 @@ class RealNode:
         first = number = self.next_number
         self._post.turn_to(range(number, number))
         with one_thread(), closing(self._post), closing(self._station):
-            if first and isinstance(sensor, Recording) and sensor(first) is None:
+            if first and isinstance(sensor, Playback) and first >= len(sensor.rows):
                 raise self._too_late(first)
             announce(first)
             while True:
@@ -99,6 +100,11 @@ class RealNode:
                     if first and number == first:
                         raise self._too_late(first)
                     return
+                if np.isnan(reading).any():  # training dropped such samples too
+                    self._count(number, None)
+                    number += 1
+                    self._post.turn_to(range(number, number))
+                    continue
                 if time.time_ns() < start_ns + self._interval_ns:
                     self._count(number, self._station.infer(number, reading, start_ns))
                     number += 1
@@ -127,10 +133,19 @@ class RealNode:
         )
 
     def _put_out(self, number: int, decision: Decision | None) -> None:
-        line: Line = {"node": self._part.label, "inference": number, "output": None}
+        model, began_ns = self._part.model, self._start_ns + number * self._interval_ns
+        names = model.classes or self._part.sensing.outputs
+        line: Line = {
+            "node": self._part.label,
+            "inference": number,
+            "time": datetime.fromtimestamp(began_ns / 1e9, UTC).isoformat(timespec="milliseconds"),
+            "output": None,
+            "names": names or [f"output {n}" for n in range(model.sizes.outputs)],
+            "heard": self._station.heard_in(number),
+        }
         if decision is not None and np.isfinite(decision.logits).all():
             line |= {"output": decision.logits.tolist(), "latency_s": decision.time_ns / 1e9}
-            if classes := self._part.model.classes:
+            if classes := model.classes:
                 line["class"] = classes[decision.logits.argmax()]
             self._totals["outputs",] += 1
         self._emit(line)

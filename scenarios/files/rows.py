@@ -26,7 +26,7 @@ _GLUED_COMMENT = re.compile(r"[#%][^\s#%]")
 
 
 class Rows:
-    """Blank rows and comments are left out, and cells are stripped.
+    """Empty rows and comments are left out, and cells are stripped.
 
     The cells lie in one list: a list for each row would take several times the memory.
     """
@@ -43,6 +43,9 @@ class Rows:
         self.delimiter = keys.delimiter or (hint[1] if hint else self._find_delimiter(lines))
         self._cells: list[str] = []
         self._comments: dict[int, str] = {}
+        # The lines with nothing on them, and those with nothing but delimiters or quotes.
+        self._blank: list[int] = []
+        self._empty: list[int] = []
         layout = np.array(self._read(enumerate(lines, skipped + 1)), np.int64).reshape(-1, 3)
         self.lines: Ints = layout[:, 0]
         # How many cells each row has, with and without the empty ones at its end.
@@ -138,6 +141,9 @@ class Rows:
             notes.append(f"Skipped {counted(title_rows, 'line')} above the table ({title}).")
         if inner := sum(line > self.lines[first] for line in self._comments):
             notes.append(f"Skipped {counted(inner, 'comment line')} among the rows.")
+        # With one column, a blank line is how a spreadsheet writes an empty cell.
+        empty = self._empty + self._blank * (width == 1)
+        above = self.lines[first - 1] if header and first else self.lines[first] if first else 0
         return Sheet(
             self.origin,
             self.keys,
@@ -146,6 +152,7 @@ class Rows:
             [columns[k] for k in used],
             self.lines[first:],
             tuple(notes),
+            [line for line in empty if line > above],
         )
 
     def _is_comment(self, stripped: str) -> bool:
@@ -169,6 +176,7 @@ class Rows:
         for number, line in lines:
             stripped = line.strip()
             if not stripped:
+                (self._empty if delimiter == "\t" and "\t" in line else self._blank).append(number)
                 continue
             if stripped[0] in "#%" and self._is_comment(stripped):
                 self._comments[number] = stripped
@@ -184,6 +192,8 @@ class Rows:
             if filled:
                 self._cells += cells
                 layout.extend((number, len(cells), filled))
+            else:
+                self._empty.append(number)
         return layout
 
     def _quoted(self, number: int, line: str, rest: Iterator[tuple[int, str]]) -> list[str]:

@@ -1,17 +1,17 @@
 """A rectangle of text cells that remembers where each one stood in its file."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from aggsim.scenarios.files.keys import TableKeys
-from aggsim.scenarios.files.labels import brief, folded, some
-from aggsim.scenarios.files.numbers import is_number, parse_numbers
-from aggsim.scenarios.files.times import moments_s
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.scenarios.files.labels import brief, folded, name_of, some
+from aggsim.scenarios.files.numbers import MISSING, parse_numbers
+from aggsim.scenarios.files.tensors import plain
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
 
 
@@ -24,21 +24,56 @@ class Sheet:
     columns: list[list[str]]
     lines: Ints
     notes: tuple[str, ...] = ()
+    # The lines below the header that hold no cell with anything in it.
+    empty_lines: Sequence[int] = ()
+    # What `lines` count.
+    noun: str = "line"
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Any], origin: str, keys: TableKeys) -> "Sheet":
+        """From a data frame's columns. Numbers keep every digit."""
+        cells = [texts_of(column, f"{origin}[{name!r}]") for name, column in columns.items()]
+        if len({*map(len, cells)}) != 1 or not cells[0]:
+            raise InputError(f"{origin}: the columns should have one length, and not be empty")
+        rows = np.arange(len(cells[0]))
+        return cls(origin, keys, ",", [*columns], cells, rows, noun="row")
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    def only(self, rows: Ints) -> "Sheet":
+    def only(self, rows: Ints, lines: Ints | None = None) -> "Sheet":
         columns = [[cells[row] for row in rows.tolist()] for cells in self.columns]
-        return replace(self, columns=columns, lines=self.lines[rows])
+        return replace(self, columns=columns, lines=self.lines[rows] if lines is None else lines)
+
+    def noting(self, notes: Sequence[str]) -> "Sheet":
+        return replace(self, notes=(*self.notes, *notes))
+
+    def with_empty_rows(self) -> "Sheet":
+        """For a table whose rows count by their place. Empty ones at the end are only padding."""
+        inner = [line for line in self.empty_lines if line < self.lines[-1]]
+        if not inner:
+            return self
+        lines = np.concatenate([self.lines, inner])
+        rows = np.argsort(lines).clip(max=len(self))
+        padded = replace(self, columns=[[*cells, ""] for cells in self.columns])
+        return replace(padded.only(rows, np.sort(lines)), empty_lines=())
 
     def name(self, column: int) -> str:
         """The column's name, or else its number, for a message."""
         named = self.header and self.header[column]
         return brief(named) if named else str(column + 1)
 
+    def line(self, row: int) -> str:
+        return f"{self.noun} {self.lines[row]}"
+
     def place(self, row: int, column: int) -> str:
-        return f"{self.origin}, line {self.lines[row]}, column {self.name(column)}"
+        return f"{self.origin}, {self.line(row)}, column {self.name(column)}"
+
+    def lacking(self, columns: Sequence[int]) -> Mask:
+        """The rows that have nothing in any of these columns."""
+        return np.logical_and.reduce(
+            [np.array([cell.lower() in MISSING for cell in self.columns[k]]) for k in columns]
+        )
 
     def find(self, names: Collection[str]) -> int | None:
         """The one column that has one of these names, whatever its case and punctuation."""
@@ -77,14 +112,16 @@ class Sheet:
             )
         return cells
 
-    def numbers(self, columns: Sequence[int], missing: object = None, fix: str = "") -> Floats:
+    def numbers(
+        self, columns: Sequence[int], missing: Collection[object] = (), fix: str = ""
+    ) -> Floats:
         """These columns as [rows, columns], with NaN where a value is missing.
 
-        `missing` may be one more word for that, and `fix` ends a refusal.
+        `missing` may have more words for that, and `fix` ends a refusal.
         """
         cells = list(chain.from_iterable(self.columns[column] for column in columns))
-        if isinstance(missing, str):
-            cells = ["" if cell == missing else cell for cell in cells]
+        if words := {word for word in missing if isinstance(word, str)}:
+            cells = ["" if cell in words else cell for cell in cells]
         values = parse_numbers(
             cells,
             lambda cell: self.place(cell % len(self), columns[cell // len(self)]),
@@ -107,10 +144,15 @@ class Sheet:
             )
         return values
 
-    def times(self, column: int, fix: str = "") -> Floats:
-        """A column of numbers, or one of dates as seconds. `fix` ends a refusal."""
-        cells = self.columns[column]
-        if is_number(cells[0]):
-            return self.finite([column], "a time")[:, 0]
-        place, key = partial(self.place, column=column), f"{self.keys.section}.date_order"
-        return moments_s(cells, place, self.keys.date_order, key, fix)
+
+def texts_of(column: Any, place: str) -> list[str]:
+    """A vector's entries as a file would have them."""
+    array = np.asarray(plain(column, place))
+    if array.ndim != 1:
+        raise InputError(f"{place}: expected a vector, not the shape {array.shape}")
+    if array.dtype.kind == "M":
+        return np.datetime_as_string(array.astype("datetime64[us]")).tolist()
+    if array.dtype.kind == "m":
+        array = array / np.timedelta64(1, "s")
+    entries = (array.astype(int) if array.dtype.kind == "b" else array).tolist()
+    return ["" if name in ("nan", "<NA>", "NaT") else name for name in map(name_of, entries)]

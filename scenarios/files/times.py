@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import cache, partial
 from typing import Literal, TypeAlias, get_args
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from dateutil import parser
 
 from aggsim.scenarios.files.labels import brief
 from aggsim.scenarios.files.numbers import is_number
-from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 
 DateOrder: TypeAlias = Literal["ymd", "dmy", "mdy"]
@@ -18,18 +20,34 @@ DateOrder: TypeAlias = Literal["ymd", "dmy", "mdy"]
 _NUMBERED = re.compile(r"(?<![\d:.])(\d{1,4})([-/.]| ) ?(\d{1,2})\2 ?(\d{1,4})(?![\d:])\.?")
 # dateutil takes GMT+1 for an hour behind, as POSIX does and people do not.
 _BEFORE_OFFSET = re.compile(r"(?:GMT|UTC)(?=[-+]\d)")
+_CLOCK = re.compile(
+    r"\d\d?(?::\d\d?(?::\d\d?(?:[.,]\d+)?)?|\.\d\d\.\d\d|(?= ?[AaPp][Mm]))"
+    r"(?: ?[AaPp]\.?[Mm]\.?)?(?: ?(?:Z|[A-Z]{3,4}|[-+]\d\d(?::?\d\d)?))?"
+)
+_DOTTED_CLOCK = re.compile(r"(?<= )(\d\d?)\.(\d\d)\.(\d\d)$")
+_HOUR_24 = re.compile(r"(?<=[ T_])24(?=:00(?::00(?:\.0+)?)?(?![\d:.]))")
 # What a text leaves out is taken from these, so that it shows.
 _DEFAULTS = datetime(4, 1, 1), datetime(8, 3, 1)
 
 
 def is_date(text: str) -> bool:
     """Whether it gives at least a year and a month, in any order."""
-    if is_number(text):
+    if is_number(text) or is_clock(text):
         return False
+    text = _standard(text)[0]
     if not _iso(text) and (match := _NUMBERED.search(text)):
-        return any(_numbered(match, order, set()) for order in get_args(DateOrder))
+        days = (_day(match, order) for order in get_args(DateOrder))
+        return any(days) and _time_of_day(*_around(match), set()) is not None
     first, second = (_parsed(text, default, set()) for default in _DEFAULTS)
     return first is not None and first == second
+
+
+def is_clock(text: str) -> bool:
+    """Whether it is a time of day alone. With dots, it is one only if it cannot be a date."""
+    if not _CLOCK.fullmatch(text):
+        return False
+    match = _NUMBERED.search(text)
+    return not (match and any(_day(match, order) for order in get_args(DateOrder)))
 
 
 def moments_s(
@@ -38,33 +56,101 @@ def moments_s(
     order: DateOrder | None = None,
     key: str = "task.date_order",
     fix: str = "",
+    zone: str | None = None,
+    nodes: Ints | None = None,
 ) -> Floats:
-    """Seconds since 1970. A time with no offset is in UTC.
+    """Seconds since 1970. A time with no offset is in `zone`, or else in UTC.
 
-    All cells share one `order`. Where they do not settle it, the user is asked for `key`.
+    All cells share one `order`. Where they do not settle it, the user is asked for `key`. An hour
+    that a zone has twice is settled by the order of the cells, for each of the `nodes` on its own.
     """
-    moments: dict[str, float] = {}
     zones: set[str] = set()
-    distinct = {cell: _iso(cell) for cell in dict.fromkeys(cells)}
-    numbered = {c: m for c, iso in distinct.items() if not iso and (m := _NUMBERED.search(c))}
+    moments = _moments(cells, place, order, key, fix, zones)
+    if len(zones) > 1 and zone is None:
+        section = key.partition(".")[0]
+        raise InputError(
+            f"{place(0)}: the time zones {' and '.join(sorted(zones))} have no fixed meaning; "
+            f'write offsets such as +01:00, or set {section}.timezone, such as "Europe/Berlin"'
+        )
+
+    def seconds(fold: int) -> Floats:
+        local = ZoneInfo(zone) if zone else UTC
+        of = {
+            c: m.replace(tzinfo=m.tzinfo or local, fold=fold).timestamp()
+            for c, m in moments.items()
+        }
+        return np.array([of[cell] for cell in cells])
+
+    early = seconds(0)
+    if zone is None:
+        return early
+    late = seconds(1)
+    for row in np.flatnonzero(late < early)[:1].tolist():
+        raise InputError(
+            f"{place(row)}: {brief(cells[row])} does not exist in {zone}, whose clocks skip that "
+            "hour; if this clock ignores summer time, name no zone"
+        )
+    return _unfolded(early, late, np.zeros(len(cells), np.int64) if nodes is None else nodes)
+
+
+def _unfolded(early: Floats, late: Floats, nodes: Ints) -> Floats:
+    """In an hour that comes twice, the rows after the clock has gone back take the `late` time."""
+    times, twice = early.copy(), np.flatnonzero(late > early)
+    if early[0] > early[-1]:  # the newest row is first
+        twice = twice[::-1]
+    hours: dict[tuple[int, int], list[int]] = {}
+    for row in twice.tolist():
+        hours.setdefault((nodes[row], early[row] // 86400), []).append(row)
+    for rows in hours.values():
+        steps = np.diff(early[rows])
+        # With a row an hour the clock only stands still, as it does for a row that is repeated.
+        for turn in [*np.flatnonzero(steps < 0)[:1], *np.flatnonzero(steps == 0)[-1:]][:1]:
+            times[rows[turn + 1 :]] = late[rows[turn + 1 :]]
+    return times
+
+
+def _moments(
+    cells: Sequence[str],
+    place: Callable[[int], str],
+    order: DateOrder | None,
+    key: str,
+    fix: str,
+    zones: set[str],
+) -> dict[str, datetime]:
+    """By distinct cell."""
+    moments = {cell: _iso(cell) for cell in dict.fromkeys(cells)}
+    others = {cell: _standard(cell) for cell, moment in moments.items() if moment is None}
+    numbered = {c: m for c, (text, _) in others.items() if (m := _NUMBERED.search(text))}
     order = order or _order(numbered, lambda cell: place(cells.index(cell)), key)
-    for cell, moment in distinct.items():
+    # A log has far fewer days and times of day than rows, and dateutil is slow.
+    time_of_day, days = (
+        cache(partial(_time_of_day, zones=zones)),
+        dict[str, datetime | None](),
+    )
+    for cell, (text, later) in others.items():
+        moment = None
         if match := numbered.get(cell):
-            moment = _numbered(match, order, zones)
-        elif moment is None and not is_number(cell):
-            moment = _parsed(cell, _DEFAULTS[0], zones)
-        if moment is None or moment.year == _DEFAULTS[0].year:
+            if match[0] not in days:
+                days[match[0]] = _iso(_day(match, order))
+            if (day := days[match[0]]) and (clock := time_of_day(*_around(match))):
+                moment = datetime.combine(day, clock.timetz())
+        elif not is_number(cell):
+            moment = _parsed(text, _DEFAULTS[0], zones)
+        if moment is None or not _DEFAULTS[0].year < moment.year < 9999:
             raise InputError(
                 f"{place(cells.index(cell))}: {brief(cell)} is not a date such as "
                 f"2024-03-01 08:30{fix}"
             )
-        if len(zones) > 1:
-            raise InputError(
-                f"{place(cells.index(cell))}: the time zones {' and '.join(sorted(zones))} have "
-                "no fixed meaning; write offsets such as +01:00"
-            )
-        moments[cell] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return np.array([moments[cell] for cell in cells])
+        moments[cell] = moment + later
+    return {cell: moment for cell, moment in moments.items() if moment}
+
+
+def _standard(text: str) -> tuple[str, timedelta]:
+    """Text that dateutil reads, and how much later the time is: 24:00 is the next day's 00:00."""
+    text, days = _HOUR_24.subn("00", text, 1)
+    if len(_NUMBERED.findall(text)) > 1 or not _NUMBERED.search(text[-8:]):
+        text = _DOTTED_CLOCK.sub(r"\1:\2:\3", text)
+    return text, timedelta(days)
 
 
 def _iso(text: str) -> datetime | None:
@@ -77,10 +163,10 @@ def _iso(text: str) -> datetime | None:
 def _parsed(text: str, default: datetime, zones: set[str]) -> datetime | None:
     """`zones` collects the names of zones. Left to dateutil, their meaning varies by machine."""
 
-    def offset_s(name: str | None, offset: int | None) -> int:
+    def offset_s(name: str | None, offset: int | None) -> int | None:
         if name and not offset:
             zones.add("UTC" if offset == 0 else name)
-        return offset or 0
+        return offset
 
     if len(text) > 100:
         return None
@@ -94,11 +180,13 @@ def _parsed(text: str, default: datetime, zones: set[str]) -> datetime | None:
     return moment
 
 
-def _numbered(match: re.Match[str], order: DateOrder, zones: set[str]) -> datetime | None:
-    """dateutil would choose an order for each cell anew, so it is given the day as in ISO 8601."""
-    before, after = match.string[: match.start()], match.string[match.end() :].lstrip("T_:")
-    day = _day(match, order)
-    return _parsed(f"{before}{day} {after}", _DEFAULTS[0], zones) if day else None
+def _around(match: re.Match[str]) -> tuple[str, str]:
+    return match.string[: match.start()], match.string[match.end() :].lstrip("T_: ")
+
+
+def _time_of_day(before: str, after: str, zones: set[str]) -> datetime | None:
+    """dateutil would choose an order for each cell anew, so it is given a day as in ISO 8601."""
+    return _parsed(f"{before}2000-01-01 {after}".strip(), _DEFAULTS[0], zones)
 
 
 def _day(match: re.Match[str], order: DateOrder) -> str:
@@ -114,7 +202,8 @@ def _day(match: re.Match[str], order: DateOrder) -> str:
 
 
 def _order(numbered: dict[str, re.Match[str]], place: Callable[[str], str], key: str) -> DateOrder:
-    days = {match[0]: match for match in numbered.values()}.values()
+    cells = {match[0]: cell for cell, match in numbered.items()}
+    days = [numbered[cell] for cell in cells.values()]
     readings = {order: [_day(match, order) for match in days] for order in get_args(DateOrder)}
     # If none fits all, the cell that is refused is one that most others disagree with.
     best: DateOrder = min(readings, key=lambda order: readings[order].count(""))
@@ -123,7 +212,7 @@ def _order(numbered: dict[str, re.Match[str]], place: Callable[[str], str], key:
         if len(set(read)) > 1:
             choices = " or ".join(f'"{order}"' for order in fitting)
             raise InputError(
-                f"{place(match.string)}: {match[0]!r} may be {' or '.join(dict.fromkeys(read))}; "
-                f"set {key} to {choices}, the order of day, month and year"
+                f"{place(cells[match[0]])}: {match[0]!r} may be {' or '.join(dict.fromkeys(read))}"
+                f"; set {key} to {choices}, the order of day, month and year"
             )
     return best

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from aggsim.scenarios.files.keys import TableKeys
+from aggsim.scenarios.files.log import LogKeys
 from aggsim.scenarios.graphs.edges import Repeats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Count, Probability, Settings
@@ -78,6 +79,10 @@ class EdgeKeys(Settings):
         for key, field in FileKeys.model_fields.items():
             if key not in keys and getattr(self, key, field.default) != field.default:
                 raise InputError(f"{origin}: graph.{key} does not apply to {what}")
+
+
+class GraphLogKeys(LogKeys):
+    section: ClassVar[str] = "graph"
 
 
 class FileKeys(EdgeKeys, TableKeys):

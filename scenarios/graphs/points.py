@@ -24,17 +24,14 @@ def link_points(
 ) -> Edges:
     """`points` is [nodes, 2 or 3]; on Earth, longitude and latitude in degrees."""
     check_size(origin, len(points))
-    if abs(points).max() > 1e100:
-        raise InputError(f"{origin}: the coordinates are too large to measure distances with")
+    check_measurable(points, origin)
     tree = KDTree(_on_sphere(points) if on_earth else points)
     if keys.neighbors:
         senders, receivers = _nearest(tree, keys.neighbors, origin, bool(keys.directed))
     elif keys.radius:
         if keys.directed:
             raise InputError("graph.directed: links within a radius always run both ways")
-        # On a sphere, the straight line that spans an arc of that length.
-        arc = min(keys.radius / EARTH_RADIUS_M, np.pi)
-        reach = 2 * EARTH_RADIUS_M * np.sin(arc / 2) if on_earth else keys.radius
+        reach = chord_m(keys.radius) if on_earth else keys.radius
         senders, receivers = _within(tree, reach, origin)
     else:
         raise InputError(f"{origin}: this file gives positions; {HOW_TO_LINK}")
@@ -48,6 +45,23 @@ def link_points(
         positions=points[:, :2],
         meters=tree.data,
     )
+
+
+def check_measurable(points: Floats, origin: str) -> None:
+    if abs(points).max() > 1e100:
+        raise InputError(f"{origin}: the coordinates are too large to measure distances with")
+
+
+def chord_m(arc_m: float) -> float:
+    """The straight line that spans a way of this length on Earth."""
+    return float(2 * EARTH_RADIUS_M * np.sin(min(arc_m / EARTH_RADIUS_M, np.pi) / 2))
+
+
+def east_north_up(degrees: Floats) -> Floats:
+    """Longitudes and latitudes as [points, 3] in meters from the first, with no distortion."""
+    longitude, latitude = degrees[0]
+    axes = _on_sphere(np.array([[longitude + 90, 0], [longitude, latitude + 90], degrees[0]]))
+    return (_on_sphere(degrees) - axes[2]) @ axes.T / EARTH_RADIUS_M
 
 
 def _within(tree: KDTree, radius: float, origin: str) -> Ints:

@@ -71,19 +71,21 @@ def _read_inferences(path: Path, summary: Summary) -> tuple[list[Answer], list[f
     text = read_text(path)
     try:
         rows = list(csv.DictReader(io.StringIO(text)))
+        scored = [row for row in rows if row["correct"]]
         answers = [
             Answer(float(row["latency_s"]), row["correct"].lower() == "true")
-            for row in rows
+            for row in scored
             if row["latency_s"]
         ]
         scores = [float(row["score"] or "nan") for row in rows if "score" in row]
     except (csv.Error, KeyError, TypeError, ValueError, AttributeError):
         raise InputError(f"{path}: damaged (it needs the columns correct and latency_s)") from None
-    found, shares = [len(rows)], [1.0]
+    found, expected = [len(rows)], [summary.inferences]
     if one_class := summary.errors is None and not summary.everywhere:
         found += [len(answers), sum(answer.correct for answer in answers)]
-        shares += [summary.answered, summary.score.value]
-    expected = [round(share * summary.inferences) for share in shares]
+        expected += [
+            round(share * len(scored)) for share in (summary.answered, summary.score.value)
+        ]
     if found != expected or not all(0 <= a.latency_s < math.inf for a in answers):
         raise InputError(f"{path}: damaged (it does not agree with summary.json)")
     return answers if one_class else [], scores

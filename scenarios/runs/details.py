@@ -25,8 +25,11 @@ def details(measured: Measurement, experiment: Experiment) -> Details:
     topology, model = experiment.deployment.network.topology, experiment.scenario.model
     positions = graph.positions
     if isinstance(topology, MovingTopology) and measured.samples.positions is not None:
-        topology = topology.at(first := measured.samples.positions[measured.samples.warm_up])
-        positions = first[:, :2]
+        places = measured.samples.positions[measured.samples.warm_up :]
+        topology = topology.at(places[0])
+        # Each node where it is first seen, or else where its recording begins.
+        first = places[np.isnan(places[..., 0]).argmin(axis=0), np.arange(graph.nodes), :2]
+        positions = first if positions is None else np.where(np.isnan(first), positions, first)
     once = (topology.senders < topology.receivers) | (topology.reverse < 0)
     edges = np.column_stack([topology.senders, topology.receivers])[once]
     sinks, register = [*experiment.deployment.schedule.routes.sinks], None
@@ -36,13 +39,14 @@ def details(measured: Measurement, experiment: Experiment) -> Details:
             experiment.selected[: s.nodes] for s in model.stages if s.nodes != "all"
         ] or stages
         register = next((o.register for o in measured.outcomes if o.register is not None), None)
+    load, energy_j = map(measured.while_present, (measured.load, measured.energy_j))
     common = Details(
         labels=list(graph.labels),
         stages=stages,
         derived=experiment.scenario.derived,
-        frames=measured.load[:, 0].tolist(),
-        bytes=measured.load[:, 1].tolist(),
-        energy_j=measured.energy_j.sum(axis=1).tolist() if measured.energy_j.any() else None,
+        frames=load[:, 0].tolist(),
+        bytes=load[:, 1].tolist(),
+        energy_j=energy_j.sum(axis=1).tolist() if energy_j.any() else None,
         positions=None if positions is None else positions.tolist(),
         edges=edges.tolist() if len(edges) <= _MOST_EDGES else None,
         register_values=None if register is None else register.values.tolist(),

@@ -61,6 +61,17 @@ class Measurement:
     def labels(self) -> Labels:
         return self.samples.labels[self.samples.warm_up :]
 
+    @property
+    def presence(self) -> Floats:
+        """By node, the share of the inferences in which it was on the network."""
+        if (positions := self.samples.positions) is None:
+            return np.ones(len(self.load))
+        return np.asarray((~np.isnan(positions[self.samples.warm_up :, :, 0])).mean(axis=0))
+
+    def while_present(self, costs: Floats) -> Floats:
+        """[nodes, ...] of means over all inferences, as means over those that the node was in."""
+        return costs / np.where(self.presence > 0, self.presence, 1)[:, None]
+
     @cached_property
     def answered(self) -> Mask:
         return ~np.isnan(self.outputs[..., 0])

@@ -61,7 +61,7 @@ def summarize(
         notes=list(notes),
         everywhere=task.sizes.everywhere,
         period_s=task.period_s,
-        worst_node_bytes=measured.load[:, 1].max(),
+        worst_node_bytes=measured.while_present(measured.load)[:, 1].max(),
         **battery(measured, experiment),
     )
 
@@ -93,7 +93,10 @@ def battery(measured: Measurement, experiment: Experiment) -> dict[str, Any]:
     if not (isinstance(radio, RadioSettings) and (ticks := deployment.schedule.ticks)):
         return {}
     energy = radio.energy
-    joules = np.delete(measured.energy_j, [*deployment.gateways] if energy.sink_on_mains else [], 0)
+    counts = measured.presence > 0
+    if energy.sink_on_mains:
+        counts[[*deployment.gateways]] = False
+    joules = measured.while_present(measured.energy_j)[counts]
     if not len(joules):
         return {}
     by_use = dict(zip(USES, 1e6 * joules.T / energy.volts / ticks.period_s, strict=True))
@@ -126,7 +129,8 @@ def inferences(measured: Measurement, classes: Sequence[Label]) -> list[Inferenc
         label, prediction = measured.labels[number], measured.predictions[number]
         places = label, prediction, measured.central_logits[number].argmax()
         names = [None if place < 0 else classes[place] for place in places]
-        return dict(zip(keys, [*names, bool(prediction == label)], strict=True))
+        is_right = None if label < 0 else bool(prediction == label)
+        return dict(zip(keys, [*names, is_right], strict=True))
 
     return [
         Inference(

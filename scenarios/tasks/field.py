@@ -54,9 +54,9 @@ class FieldTask(TaskKeys):
         )
         unit = _link_length(graph, graph.positions)
         if (motion := graph.motion) is not None:
-            times_s = motion.span_s[0] + np.arange(ends[-1]) * period_s
+            times_s = motion.times_of(np.arange(ends[-1]), period_s)
             places = np.split(motion.at(times_s)[..., :2], ends[:-1])
-            unit = _moving_link_length(graph, motion.radius, np.concatenate(places))
+            unit = _moving_link_length(graph, motion.radius, motion.on_network(times_s)[..., :2])
         train, valid, test = (
             self._part(p / unit, seed, n) for p, n in zip(places, names, strict=True)
         )

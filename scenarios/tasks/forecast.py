@@ -1,7 +1,7 @@
 """Each node forecasts its own readings."""
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,25 +13,24 @@ from aggsim.agents.samples import Samples
 from aggsim.agents.training.memory import check_fits
 from aggsim.scenarios.datasets.metr_la import SPEEDS
 from aggsim.scenarios.files.archives import is_numpy, read_arrays
-from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.tasks.signals.arrays import adopt_arrays, read_archive
+from aggsim.scenarios.tasks.signals.arrays import (
+    adopt_arrays,
+    frame_as_table,
+    is_frame,
+    read_archive,
+)
 from aggsim.scenarios.tasks.signals.keys import SampleKeys
+from aggsim.scenarios.tasks.signals.missing import filled, means_of
 from aggsim.scenarios.tasks.signals.readings import Readings
-from aggsim.scenarios.tasks.signals.splits import check_labeled, check_no_gap, split
-from aggsim.scenarios.tasks.signals.table import read_table
+from aggsim.scenarios.tasks.signals.splits import check_labeled, split
+from aggsim.scenarios.tasks.signals.table import read_table, table_in
 from aggsim.scenarios.tasks.task import Task
-from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Count
-
-_FILLERS = {
-    "hold": "the node's last one",
-    "mean": "the node's mean over the training rows",
-    "zero": "zero",
-}
 
 
 class ForecastTask(SampleKeys):
@@ -62,51 +61,50 @@ class ForecastTask(SampleKeys):
         data = read_bytes(path)
         if is_numpy(data):
             self.refuse_table_keys()
-            return self._task(read_archive(read_arrays(data, path), str(path), graph, self), seed)
+            readings = read_archive(read_arrays(data, path), str(path), graph, self)
+            return self._task(graph, readings, seed)
         rows = Rows(self.text(data, path, ". Readings are read from CSV or NPZ"), str(path), self)
-        return self._task(read_table(rows, graph, self)[0], seed)
+        table = table_in(rows, graph, self, [self.node])
+        return self._task(graph, read_table(table, graph, self)[0], seed)
 
     def adopt(self, graph: Graph, seed: int, signals: Any) -> Task:
         if self.path is not None:
             raise InputError("task.path cannot be set when the signals are passed from Python")
-        self.refuse_table_keys()
-        return self._task(adopt_arrays(signals, graph, self), seed)
+        self.refuse_table_keys(is_frame(signals))
+        if self.node is None:
+            return self._task(graph, adopt_arrays(signals, graph, self), seed)
+        return self._task(
+            graph, read_table(frame_as_table(signals, self, {}), graph, self)[0], seed
+        )
 
-    def _task(self, readings: Readings, seed: int) -> Task:
-        absent, order = readings.absent(self.missing_value), np.arange(len(readings.values))
-        if readings.times is not None:
-            order = np.argsort(readings.times, kind="stable")
-        order = order[: max(0, len(order) - self.drop_last)]
-        step = check_no_gap(readings, [order])
-        parts, notes = split(readings, order, self, seed)
+    def _task(self, graph: Graph, readings: Readings, seed: int) -> Task:
+        readings = readings.prepared(self)[0]
+        truth, period_s = readings.values, self.period or readings.step_s
+        parts, notes = split(readings, np.arange(max(0, len(truth) - self.drop_last)), self, seed)
         self._check_memory(readings, parts)
-        values = last_known = readings.values
-        if absent.any():
-            values = self._filled(readings, absent, order, parts[0])
-            last_known = _held(readings, absent, order, _first_guess(readings, absent, parts[0]))
-            filled = counted(int(absent.sum()), "missing reading")
-            notes.append(f"Filled {filled} with {_FILLERS[self.missing]}.")
-        truth = np.where(absent, np.nan, values)
+        needed = ~readings.away(graph, period_s or 1.0)
+        values, remarks = readings.filled(self, needed, parts[0], '"hold", "mean" or "zero"')
+        last_known = filled(truth, "hold", means_of(truth[parts[0]]))
         train, valid, test = (
             self._stream(values[part], truth[part], last_known[part], purpose)
             for part, purpose in zip(parts, ("train", "valid", "test"), strict=True)
         )
         scored = [part.labels[part.warm_up :] for part in (train, valid, test)]
-        notes += check_labeled(scored, readings.origin)
-        period_s = self.period or (step if readings.dated else None)
+        notes += remarks + check_labeled(scored, readings.origin)
         if period_s is None:
-            notes.append("The rows have no dates, so a tick is 1 s; task.period sets that.")
+            keys = "task.period" if readings.times is None else "task.period or task.time_unit"
+            notes.append(f"The rows have no dates, so a tick is 1 s; {keys} sets that.")
         all_notes, meaning = (*readings.notes, *notes), f"{self.horizon} ahead{readings.meaning}"
         when = readings.in_time([part[: -self.horizon] for part in parts])
-        return Task((), train, valid, test, all_notes, meaning, period_s or 1.0, True, **when)
+        task = Task((), train, valid, test, all_notes, meaning, period_s or 1.0, True, **when)
+        return replace(task, sensing=readings.sensing(self, parts[0], self._output_names(readings)))
 
-    def _filled(self, readings: Readings, absent: Mask, order: Ints, train: Ints) -> Floats:
-        if self.missing == "refuse":
-            readings.refuse_missing(absent, '"hold", "mean" or "zero"')
-        filler = 0.0 if self.missing == "zero" else readings.means(absent, train)
-        if self.missing == "hold":
-            return _held(readings, absent, order, filler)
-        return np.where(absent, filler, readings.values)
+    def _output_names(self, readings: Readings) -> list[str]:
+        count = readings.values.shape[2]
+        names = readings.features or (
+            ["reading"] if count == 1 else map("feature {}".format, range(count))
+        )
+        return [f"{name}+{ahead + 1}" for ahead, name in product(range(self.horizon), names)]
 
     def _check_memory(self, readings: Readings, parts: list[Ints]) -> None:
         """Each tick has its own copy of its targets, and training makes another."""
@@ -127,21 +125,6 @@ class ForecastTask(SampleKeys):
         targets[: self.window - 1] = np.nan
         samples = Samples.of(values[:ticks], targets, warm_up=self.window - 1)
         return replace(samples, last_known=last_known)
-
-
-def _held(readings: Readings, absent: Mask, order: Ints, first: Floats | float) -> Floats:
-    """With each missing reading replaced by the one before, or at the start by `first`."""
-    values = np.where(absent, first, readings.values)
-    for before, row in pairwise(order):
-        values[row] = np.where(absent[row], values[before], values[row])
-    return values
-
-
-def _first_guess(readings: Readings, absent: Mask, train: Ints) -> Floats:
-    """Until a node's first reading: its mean in training or, if it has none there, all nodes'."""
-    known = np.ma.masked_array(readings.values[train], absent[train])
-    means = known.mean(axis=0)
-    return np.where(np.ma.getmaskarray(means), known.mean(axis=(0, 1)).filled(0), means.filled(0))
 
 
 def persistence(samples: Samples) -> Floats:

@@ -1,13 +1,14 @@
 """A task on a graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from aggsim.agents.models.sizes import Sizes
-from aggsim.agents.samples import Samples, are_numbers
+from aggsim.agents.samples import Samples, are_numbers, known
 from aggsim.scenarios.graphs.motion import Motion
+from aggsim.scenarios.tasks.sensing import Sensing
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import PositiveDuration, Settings
@@ -47,29 +48,40 @@ class Task:
     in_time_order: bool = False
     # How the user's samples were split, if that was left to aggsim.
     split: str | None = None
+    # By node, how a real one is to read its sensor, if the samples are the user's.
+    sensing: Callable[[int], Sensing] | None = None
 
     def in_motion(self, motion: Motion) -> "Task":
-        """With the nodes' positions in every tick."""
+        """With the nodes' positions in every tick, and no label for a node that is away."""
         if self.period_s is None:
             raise InputError('graph.kind = "motion" needs a stream; set task.period')
-        parts, note = (
-            (self.train, self.valid, self.test),
-            "The samples meet the motion by their dates.",
-        )
-        ends = np.cumsum([*map(len, parts)])
+        parts = {"training": self.train, "validation": self.valid, "test": self.test}
+        ends = np.cumsum([*map(len, parts.values())])
         ticks = np.concatenate(self.ticks) if self.ticks else np.arange(ends[-1])
+        times_s = motion.times_of(ticks, self.period_s, self.dates_s)
+        note = f"The first sample meets the motion's start, and each is {self.period_s:g} s later."
         if motion.dated and self.dates_s is not None:
-            times_s = self.dates_s[ticks]
-        else:
-            times_s = motion.span_s[0] + ticks * self.period_s
-            note = (
-                f"The first sample meets the motion's start, and each is {self.period_s:g} s later."
-            )
+            note = "The samples meet the motion by their dates."
         if np.ptp(times_s) < (whole_s := float(np.ptp(motion.span_s))) / 100:
-            note += f" They cover under 1% of its {whole_s:g} s; are its times really in seconds?"
-        places = np.split(motion.at(times_s), ends[:-1])
-        train, valid, test = (replace(s, positions=p) for s, p in zip(parts, places, strict=True))
+            note += f" They cover under 1% of its {whole_s:g} s"
+            note += (
+                "." if motion.dated else "; if its times are not in seconds, set graph.time_unit."
+            )
+        places = np.split(motion.on_network(times_s), ends[:-1])
+        train, valid, test = map(self._placed, parts.values(), places, parts)
         return replace(self, train=train, valid=valid, test=test, notes=(*self.notes, note))
+
+    def _placed(self, samples: Samples, positions: Floats, purpose: str) -> Samples:
+        labels, away = samples.labels, np.isnan(positions[..., 0])
+        if self.sizes.everywhere and away.any():
+            labels = labels.copy()
+            labels[away] = -1 if self.classes else np.nan
+            if not known(labels).any():
+                raise InputError(
+                    f"graph.path: no node with a label is in the recording during the {purpose} "
+                    'ticks; change the split, or keep nodes on the network by graph.absent = "stay"'
+                )
+        return replace(samples, labels=labels, positions=positions)
 
     @property
     def sizes(self) -> Sizes:

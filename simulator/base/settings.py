@@ -29,7 +29,8 @@ _QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\S*)\
 LONGEST_S = 7 * 86400.0
 
 
-def _quantity(value: object, units: Mapping[str, float], example: str) -> object:
+def quantity(value: object, units: Mapping[str, float], example: str) -> object:
+    """Turn text such as "2ms" into a number, by the sizes of its `units`."""
     if not isinstance(value, str):
         return value
     match = _QUANTITY.fullmatch(value)
@@ -40,12 +41,12 @@ def _quantity(value: object, units: Mapping[str, float], example: str) -> object
 
 def seconds(value: object) -> object:
     """Turn text such as "2ms" into seconds. Anything but text is left as it is."""
-    return _quantity(value, _SECONDS, 'seconds or a duration such as "2ms" (ns, us, ms, s, min, h)')
+    return quantity(value, _SECONDS, 'seconds or a duration such as "2ms" (ns, us, ms, s, min, h)')
 
 
 def bits_per_second(value: object) -> object:
     """Turn text such as "250kbps" into bits per second. Anything but text is left as it is."""
-    return _quantity(value, _BITS_PER_SECOND, 'bits per second or a rate such as "250kbps"')
+    return quantity(value, _BITS_PER_SECOND, 'bits per second or a rate such as "250kbps"')
 
 
 def to_ns(time_s: float) -> int:

@@ -68,7 +68,7 @@ def samples():
         "missing-word.csv": task(missing="mean", missing_value="mq"),
         "long-form.csv": task(node="node", missing="zero", **in_order),
     }
-    files = {path.name: path.read_bytes() for path in sorted(CASES.iterdir())}
+    files = {path.name: path.read_bytes() for path in sorted(CASES.glob("*.*"))}
     found = [(files[name], reader) for name, reader in readers.items()]
     # An uncompressed MATLAB file costs a process for each try.
     found += [(data, graph()) for name, data in files.items() if not name.endswith(".mat")]
@@ -77,6 +77,18 @@ def samples():
         (files["long-form.csv"], task(node=2, per_node=True)),
         (files["long-form.csv"], task()),
     ]
+    hold, moving = {"kind": ForecastTask, "missing": "hold"}, graph(kind="motion", radius=400)
+    logs = {
+        "clock-back.csv": task(**hold, timezone="Europe/Berlin"),
+        "clock-forward.csv": task(**hold, step="2h", repeats="mean"),
+        "row-twice.csv": task(**hold, node="node"),
+        "row-id.dyna": task(**hold, node="entity_id", ask=False),
+    }
+    for name in "compact-stamps", "date-and-time", "empty-rows", "hour-24", "zeros-for-missing":
+        logs[f"{name}.csv"] = task(**hold)
+    for name in "node-first.dat", "gps-degrees.csv", "empty-timestep.csv", "waypoints.ns_movements":
+        logs[name] = moving
+    found += [((CASES / "logs" / name).read_bytes(), reader) for name, reader in logs.items()]
 
     ring = nx.cycle_graph(4)
     nx.set_edge_attributes(ring, 0.5, "pdr")

@@ -98,6 +98,11 @@ class Station:
         """That of the present inference."""
         return self._bus.books[self._bus.draws.inference]
 
+    def heard_in(self, number: int) -> int:
+        """From how many neighbors a message of this inference has come so far."""
+        book = self._bus.books.get(number) if self._agent else None
+        return len(book.heard) if book else 0
+
     @property
     def is_idle(self) -> bool:
         """Whether it will do nothing more unless a message comes."""

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from aggsim.scenarios.files.clock import read_times
 from aggsim.scenarios.files.labels import counted, numbered, typed
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.times import moments_s
 from aggsim.scenarios.graphs.edges import Edges
-from aggsim.scenarios.graphs.keys import FileKeys
+from aggsim.scenarios.graphs.keys import FileKeys, GraphLogKeys
 from aggsim.scenarios.graphs.limits import check_size
 from aggsim.scenarios.graphs.linking import delivers
 from aggsim.simulator.base.arrays import Floats, Ints
@@ -60,7 +61,7 @@ def read_k7(text: str, origin: str, keys: FileKeys) -> Edges:
             raise InputError(
                 f"{table.place(row, column)}: {rule}, not {table.columns[column][row]}"
             )
-    times = table.times(clock)
+    times = read_times(table, [clock], GraphLogKeys(date_order=keys.date_order)).values
     start_s = min(_date_s(header, "start_date", keys, np.inf), times.min())
     stop_s = _date_s(header, "stop_date", keys, start_s) - start_s
 

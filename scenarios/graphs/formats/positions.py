@@ -14,14 +14,17 @@ from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import AXES, FileKeys
 from aggsim.scenarios.graphs.linking import HOW_TO_LINK, HOW_TO_MEASURE
-from aggsim.scenarios.graphs.points import link_points
+from aggsim.scenarios.graphs.points import check_measurable, link_points
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
 
 IDS = ("id", "nodeid", "sensorid", "moteid", "node", "sensor", "mote", "label", "name")
 
-_NAMES = {axis: [axis, f"{axis}m", f"{axis}(m)", f"pos{axis}", f"{axis}pos"] for axis in "xyz"}
+_NAMES = {
+    axis: [axis, f"{axis}m", f"{axis}(m)", f"pos{axis}", f"{axis}pos", f"vehicle{axis}"]
+    for axis in "xyz"
+}
 _NAMES |= {"lon": ["lon", "lng", "long", "longitude"], "lat": ["lat", "latitude"]}
 _FLAT, _ON_EARTH = AXES[:3], AXES[3:]
 _MINUTES = re.compile(r"[°º]|\d\s*[NSEW]$|^[NSEW]\s*\d|\d[ :']\d\d?[ :'.]")
@@ -38,6 +41,10 @@ def names_coordinates(cells: list[str]) -> bool:
     names = set(map(folded, cells))
     has = {axis: not names.isdisjoint(usual) for axis, usual in _NAMES.items()}
     return (has["x"] and has["y"]) or (has["lon"] and has["lat"])
+
+
+def names_degrees(cells: list[str]) -> bool:
+    return all(not {*map(folded, cells)}.isdisjoint(_NAMES[axis]) for axis in _ON_EARTH)
 
 
 def has_header(bare: Sheet, keys: FileKeys) -> bool:
@@ -66,7 +73,7 @@ def read_positions(table: Sheet, keys: FileKeys) -> Edges:
     axes = _axes(table, keys)
     columns = [*axes.values()]
     name = _name_column(table, keys, columns)
-    points = _points(table, columns)
+    points = points_in(table, axes)
     labels = None
     if name is not None:
         names = table.names(name)
@@ -82,11 +89,11 @@ def read_positions(table: Sheet, keys: FileKeys) -> Edges:
             raise InputError(
                 f"{table.place(again, name)}: the node {brief(names[again])} is there twice{hint}"
             )
-    if "lat" in axes:
-        for row, axis in np.argwhere(abs(points) > [360, 90])[:1].tolist():
-            raise InputError(f"{table.place(row, columns[axis])}: this is not an angle in degrees")
-    elif not keys.columns(AXES):
-        _ask_if_all_linked(points, columns, bool(table.header), table.origin, keys)
+    is_settled = keys.columns(AXES) and not names_degrees(
+        [table.name(k).strip("'") for k in columns]
+    )
+    if "lat" not in axes and not is_settled:
+        _ask(on_all_linked(points, columns, table.header, table.origin, keys.radius))
     if name is not None:
         row_of = {name: row for row, name in enumerate(names)}
         order = natural_order(names)
@@ -125,7 +132,7 @@ def array_positions(
     if not keys.layout and _are_distances(points):
         raise _distances_or_positions(origin, "true")
     if not axes:
-        _ask_if_all_linked(points, [*range(points.shape[1])], False, origin, keys)
+        _ask(on_all_linked(points, [*range(points.shape[1])], None, origin, keys.radius))
     return link_points(points, origin, keys, labels, "lat" in axes)
 
 
@@ -171,7 +178,8 @@ def _name_column(table: Sheet, keys: FileKeys, axes: list[int]) -> int | None:
     return others[0] if others else None
 
 
-def _points(table: Sheet, columns: list[int]) -> Floats:
+def points_in(table: Sheet, axes: Mapping[str, int]) -> Floats:
+    columns = [*axes.values()]
     for column in columns:
         for row, cell in enumerate(table.columns[column][:100]):
             if is_word(cell) and _MINUTES.search(cell):
@@ -179,33 +187,47 @@ def _points(table: Sheet, columns: list[int]) -> Floats:
                     f"{table.place(row, column)}: write {brief(cell)} in decimal degrees, such as "
                     "47.5 for 47°30'N and -2.25 for 2°15'W"
                 )
-    return table.finite(columns, "a coordinate")
+    points = table.finite(columns, "a coordinate")
+    check_measurable(points, table.origin)
+    for row, axis in np.argwhere(abs(points) > [360, 90])[:1].tolist() if "lat" in axes else ():
+        raise InputError(f"{table.place(row, columns[axis])}: this is not an angle in degrees")
+    return points
 
 
-def _ask_if_all_linked(
-    points: Floats, columns: list[int], named: bool, origin: str, keys: FileKeys
-) -> None:
-    """Degrees that are taken for meters lie within any radius."""
-    if not keys.radius or abs(points).max() > 1e100 or len(points) < 3:
-        return
+def on_all_linked(
+    points: Floats, columns: list[int], header: list[str] | None, origin: str, radius: float | None
+) -> str | None:
+    """Degrees that are taken for meters lie within any radius. The question to ask, if these do."""
+    if not radius or abs(points).max() > 1e100 or len(points) < 3:
+        return None
     extent = float(np.linalg.norm(np.ptp(points, axis=0)))
-    if keys.radius < extent * (2 if named or len(points) < 5 else 1):
-        return
+    if radius < extent * (2 if header or len(points) < 5 else 1):
+        return None
     first, second = (column + 1 for column in columns[:2])
+    names = [header[column] for column in columns] if header else []
     flat = ", ".join(f"graph.{a} = {c + 1}" for a, c in zip("xyz", columns, strict=False))
-    degrees = ""
+    advice = f"If they are in the unit of the radius, set {flat}"
     if (abs(points[:, :2]).max(axis=0) <= 360).all():
         # Only a longitude goes past 90, and a column named x is one.
         beyond = abs(points[:, :2]).max(axis=0) > 90
-        lat, lon = (second, first) if beyond[0] or (named and not beyond[1]) else (first, second)
-        degrees = (
-            f"If they are degrees, set graph.lat = {lat} and graph.lon = {lon} (or the reverse), "
-            "and the radius is in meters. "
+        is_x = bool(names) and folded(names[0]) not in _NAMES["lat"]
+        lat, lon = (second, first) if beyond[0] or (is_x and not beyond[1]) else (first, second)
+        degrees = f"set graph.lat = {lat} and graph.lon = {lon}"
+        advice = (
+            f"They are degrees, so {degrees} in place of x and y, and the radius is in meters"
+            if names_degrees(names)
+            else f"If they are degrees, {degrees} (or the reverse), and the radius is in meters. "
+            + advice
         )
-    raise InputError(
-        f"{origin}: graph.radius = {keys.radius:g} links every pair, as the coordinates span only "
-        f"{extent:.3g}. {degrees}If they are in the unit of the radius, set {flat}"
+    return (
+        f"{origin}: graph.radius = {radius:g} links every pair, as the coordinates span only "
+        f"{extent:.3g}. {advice}"
     )
+
+
+def _ask(question: str | None) -> None:
+    if question:
+        raise InputError(question)
 
 
 def _ask_if_distances(table: Sheet) -> None:

@@ -1,12 +1,13 @@
 """The right answers for a user's samples: classes or numbers, at the sink or at every node."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from aggsim.scenarios.files.archives import AnyArray
+from aggsim.scenarios.files.clock import read_times
 from aggsim.scenarios.files.labels import caseless, name_of, numbered, some
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.files.tensors import plain
@@ -16,7 +17,7 @@ from aggsim.scenarios.tasks.signals.keys import SignalKeys
 from aggsim.scenarios.tasks.signals.long_form import by_sample
 from aggsim.scenarios.tasks.signals.matching import is_node, match_names
 from aggsim.scenarios.tasks.signals.readings import Readings, real_array, texts
-from aggsim.scenarios.tasks.signals.table import date_columns, time_columns
+from aggsim.scenarios.tasks.signals.table import clocks_of
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 
@@ -32,6 +33,16 @@ class Written(NamedTuple):
         names, places = numbered(cells)
         return cls(names, places.reshape(-1, *shape))
 
+    def arranged(self, arrange: Callable[[Floats], Floats]) -> "Written":
+        """With its samples moved as `arrange` moves numbers. A new one has an empty name."""
+        places = arrange(given := self.places.astype(float))
+        # The mean of two places is no class.
+        is_lost = np.isnan(places) | (arrange(given * given) != places**2)
+        if not is_lost.any():
+            return Written(self.names, places.astype(np.int64))
+        names = self.names if "" in self.names else [*self.names, ""]
+        return Written(names, np.where(is_lost, names.index(""), places).astype(np.int64))
+
 
 # Numbers are [samples, outputs] or [samples, nodes, outputs].
 Answers: TypeAlias = Written | Floats
@@ -45,7 +56,7 @@ def in_columns(table: Sheet, readings: Readings, keys: SignalKeys) -> Answers:
         if keys.target is None:
             cells = [*table.columns[columns[0]], ""]
             return Written.of([cells[row] for row in rows.ravel().tolist()], rows.shape[1])
-        numbers = table.numbers(columns, keys.missing_value)
+        numbers = table.numbers(columns, keys.markers)
         return np.vstack([numbers, np.full(len(columns), np.nan)])[rows]
     if rows is not None:
         table = by_sample(
@@ -53,11 +64,11 @@ def in_columns(table: Sheet, readings: Readings, keys: SignalKeys) -> Answers:
         )
     if keys.target is None:
         return Written.of(table.columns[columns[0]])
-    return table.numbers(columns, keys.missing_value)
+    return table.numbers(columns, keys.markers)
 
 
 def in_table(
-    table: Sheet, beside: Sheet, readings: Readings, graph: Graph, numbers: bool
+    table: Sheet, beside: Sheet, readings: Readings, graph: Graph, keys: SignalKeys
 ) -> Answers:
     """From a second table, whose rows go with those of the signals' table `beside` it."""
     if len(table) != len(beside):
@@ -65,17 +76,21 @@ def in_table(
             f"{table.origin}: there are {len(table):,} rows for the {len(beside):,} samples of "
             f"{beside.origin}"
         )
-    clocks = (time_columns(sheet, graph) or date_columns(sheet) for sheet in (table, beside))
-    for own, theirs in zip(*clocks, strict=False):
-        for row in np.flatnonzero(table.times(own) != beside.times(theirs))[:1].tolist():
+    free = keys.model_copy(update={"time": None})
+    clocks = clocks_of(table, graph, free), clocks_of(beside, graph, free)
+    if all(clocks):
+        own, theirs = (
+            read_times(*pair, keys) for pair in zip((table, beside), clocks, strict=True)
+        )
+        for row in np.flatnonzero(own.values != theirs.values)[:1].tolist():
             raise InputError(
-                f"{table.place(row, own)}: the time is not that of {readings.sample_place(row)}"
+                f"{own.place(row)}: the time is not that of {readings.sample_place(row)}"
             )
     if table.header is None:
         columns = _by_position(len(table.columns), readings, table.origin, "")
     else:
         columns = _by_name(table.header, readings, graph, table.origin)
-    if numbers:
+    if keys.labels_path is None:
         return table.numbers(columns)[:, :, None]
     cells = [cell for row in zip(*(table.columns[k] for k in columns), strict=True) for cell in row]
     return Written.of(cells, len(columns))

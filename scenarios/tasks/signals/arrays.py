@@ -2,16 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from aggsim.scenarios.files.archives import AnyArray
-from aggsim.scenarios.files.labels import brief, some
-from aggsim.scenarios.files.times import is_date, moments_s
+from aggsim.scenarios.files.clock import clock_columns, read_times
+from aggsim.scenarios.files.labels import brief, caseless, some
+from aggsim.scenarios.files.sheet import Sheet
+from aggsim.scenarios.files.tensors import plain
+from aggsim.scenarios.files.times import is_date
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.keys import SampleKeys
-from aggsim.scenarios.tasks.signals.matching import is_time, match_names, match_positions
+from aggsim.scenarios.tasks.signals.matching import (
+    are_nodes,
+    match_names,
+    match_positions,
+    node_names,
+)
 from aggsim.scenarios.tasks.signals.readings import Readings, real_array, texts
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
@@ -29,7 +38,8 @@ def pick(arrays: Mapping[str, AnyArray], origin: str, purpose: str, *names: str)
 def read_archive(
     arrays: Mapping[str, AnyArray], origin: str, graph: Graph, keys: SampleKeys
 ) -> Readings:
-    values = pick(arrays, origin, "of [samples, nodes, features]", "signals", "x", "X")
+    usual = [*arrays] if len(arrays) == 1 else ["signals", "x", "X", "data"]
+    values = pick(arrays, origin, "of [samples, nodes, features]", *usual)
     values = _cube(values, origin)
     names = texts(arrays["nodes"], f"{origin}, array 'nodes'") if "nodes" in arrays else None
     if names is not None and len(names) != values.shape[1]:
@@ -41,17 +51,37 @@ def read_archive(
     readings = _readings(origin, values, names, graph, keys, fix)
     if keys.split_column:
         splits = pick(arrays, origin, "for task.split", keys.split_column)
-        return replace(readings, splits=texts(splits, f"{origin}, {keys.split!r}", len(values)))
-    clock = keys.time or ("time" if "time" in arrays and keys.goes_by_time else None)
-    if clock:
-        times = pick(arrays, origin, "for task.time", str(clock))
-        return _timed(readings, times, f"{origin}, array {clock!r}", keys)
-    return readings
+        readings = replace(
+            readings, splits=[*texts(splits, f"{origin}, {keys.split!r}", len(values))]
+        )
+    clocks = keys.time_columns or ["time"] * ("time" in arrays and keys.goes_by_time)
+    columns = {str(name): pick(arrays, origin, "for task.time", str(name)) for name in clocks}
+    return _timed(readings, columns, keys)
+
+
+def is_frame(signals: Any) -> bool:
+    """Whether it has columns by name."""
+    return isinstance(signals, Mapping) or hasattr(signals, "columns")
+
+
+def frame_as_table(frame: Any, keys: SampleKeys, more: Mapping[str, Any]) -> Sheet:
+    """A data frame in long form, with the levels of its index that say something."""
+    columns = {str(key): frame[key] for key in getattr(frame, "columns", frame)}
+    if (index := index_of(frame)) is not None:
+        levels = {name or "time": index.get_level_values(n) for n, name in enumerate(index.names)}
+        wanted = {*map(str, keys.time_columns), str(keys.node)}
+        columns = {
+            str(name): level
+            for name, level in levels.items()
+            if is_date(str(level[0]))
+            or (name in index.names and (index.nlevels > 1 or name in wanted))
+        } | columns
+    return Sheet.of(columns | dict(more), "signals", keys)
 
 
 def adopt_arrays(signals: Any, graph: Graph, keys: SampleKeys) -> Readings:
     """`signals` is an array, or a mapping or data frame with a column for each node."""
-    if not isinstance(signals, Mapping) and not hasattr(signals, "columns"):
+    if not is_frame(signals):
         if keys.split_column or keys.time:
             raise InputError(
                 f"task.{'time' if keys.time else 'split'} names a column, which an array does not "
@@ -60,21 +90,15 @@ def adopt_arrays(signals: Any, graph: Graph, keys: SampleKeys) -> Readings:
         fix = "pass a mapping from each node's label to its column"
         return _readings("signals", _cube(signals, "signals"), None, graph, keys, fix)
 
-    columns = [(str(key), signals[key]) for key in getattr(signals, "columns", signals)]
+    columns, channels = _by_node(signals, graph)
     named = dict(columns)
-    for key, name in ("split", keys.split_column), ("time", keys.time):
+    for key, name in ("split", keys.split_column), *(("time", n) for n in keys.time_columns):
         if name and name not in named:
             raise InputError(f"task.{key}: the signals have no column {name!r}")
-    clocks = (name for name in named if is_time(name, graph) and name not in keys.ignore)
-    clock = keys.time or (next(clocks, None) if keys.goes_by_time else None)
-    others = {keys.split_column, clock}
-    names = [name for name, _ in columns if name not in others]
+    clocks = _clocks(named, graph, keys) if keys.goes_by_time else []
+    names = [name for name, _ in columns if name not in {keys.split_column, *clocks}]
     # Ignored columns keep their places, but may hold anything.
-    wanted = {
-        name: real_array(named[name], f"signals[{brief(name)}]")
-        for name in names
-        if name not in keys.ignore
-    }
+    wanted = {name: _numbers(named[name], name, graph) for name in names if name not in keys.ignore}
     if not wanted:
         raise InputError("signals: there are no columns")
     first, example = next(iter(wanted.items()))
@@ -85,14 +109,62 @@ def adopt_arrays(signals: Any, graph: Graph, keys: SampleKeys) -> Readings:
                 f"{brief(first)} has the shape {example.shape} and {brief(name)} {column.shape}"
             )
     values = _cube(np.stack([wanted.get(name, example) for name in names], axis=1), "signals")
-    readings = _readings("signals", values, names, graph, keys, "")
+    readings = replace(_readings("signals", values, names, graph, keys, ""), features=channels)
     if keys.split_column:
-        return replace(readings, splits=texts(named[keys.split_column], "task.split", len(values)))
-    if clock:
-        return _timed(readings, named[str(clock)], "task.time", keys)
-    if keys.goes_by_time and (index := index_of(signals)) is not None and is_date(str(index[0])):
-        return _timed(readings, index, "the signals' index", keys)
-    return readings
+        splits = texts(named[keys.split_column], "task.split", len(values))
+        readings = replace(readings, splits=[*splits])
+    times, index = {name: named[name] for name in clocks}, index_of(signals)
+    if keys.goes_by_time and not clocks and index is not None and is_date(str(index[0])):
+        times = {"index": index}
+    return _timed(readings, times, keys)
+
+
+def _by_node(signals: Any, graph: Graph) -> tuple[list[tuple[str, Any]], tuple[str, ...]]:
+    """The columns with their names; and the features' names, if the columns have two levels."""
+    keys = [*getattr(signals, "columns", signals)]
+    if getattr(getattr(signals, "columns", None), "nlevels", 1) != 2:
+        return [(str(key), signals[key]) for key in keys], ()
+    pairs = {key: (str(key[0]), str(key[1])) for key in keys if key[1] != ""}
+    if not are_nodes({node for node, _ in pairs.values()}, graph) and are_nodes(
+        {node for _, node in pairs.values()}, graph
+    ):
+        pairs = {key: pair[::-1] for key, pair in pairs.items()}
+    nodes, channels = (dict.fromkeys(pair[level] for pair in pairs.values()) for level in (0, 1))
+    key_of = {pair: key for key, pair in pairs.items()}
+    for pair in (pair for pair in product(nodes, channels) if pair not in key_of):
+        raise InputError(f"signals: there is no column {pair}; each node needs every channel")
+    columns = [(str(key[0]), signals[key]) for key in keys if key not in pairs]
+    for node in nodes:
+        own = [_numbers(signals[key_of[node, channel]], node, graph) for channel in channels]
+        columns.append((node, np.column_stack(own)))
+    return columns, tuple(channels)
+
+
+def _clocks(named: Mapping[str, Any], graph: Graph, keys: SampleKeys) -> list[str]:
+    if keys.time:
+        return [*map(str, keys.time_columns)]
+    known = node_names(graph) if graph.labeled else ()
+    free = {
+        name: column
+        for name, column in named.items()
+        if caseless(name) not in known and name not in (*keys.ignore, keys.split_column)
+    }
+    vectors = {name: np.asarray(plain(column, name)) for name, column in free.items()}
+    firsts = {name: vector[:100] for name, vector in vectors.items() if vector.ndim == 1}
+    if not firsts:
+        return []
+    return [[*firsts][k] for k in clock_columns(Sheet.of(firsts, "signals", keys), keys)]
+
+
+def _numbers(column: Any, name: str, graph: Graph) -> Floats:
+    try:
+        return real_array(column, f"signals[{brief(name)}]")
+    except InputError:
+        if getattr(column, "ndim", 0) == 1 and are_nodes({*map(str, column)}, graph):
+            raise InputError(
+                f'signals: column {brief(name)} names a node in each row; set task.node = "{name}"'
+            ) from None
+        raise
 
 
 def index_of(source: Any) -> Any:
@@ -139,14 +211,10 @@ def _readings(
     )
 
 
-def _timed(readings: Readings, source: Any, place: str, keys: SampleKeys) -> Readings:
-    # `values` turns pandas' dates with a time zone into NumPy's.
-    array, count = np.asarray(getattr(source, "values", source)), len(readings.values)
-    if dated := array.dtype.kind == "M":
-        array = (array - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    elif dated := array.ndim == 1 and len(array) > 0 and is_date(str(array[0])):
-        array = moments_s([*map(str, array)], lambda k: f"{place}, entry {k}", keys.date_order)
-    times = real_array(array, place)
-    if times.shape != (count,) or not np.isfinite(times).all():
-        raise InputError(f"{place}: expected a number or datetime64 for each of {count:,} samples")
-    return replace(readings, times=times, dated=dated)
+def _timed(readings: Readings, columns: Mapping[str, Any], keys: SampleKeys) -> Readings:
+    if not columns:
+        return readings
+    table, count = Sheet.of(columns, readings.origin, keys), len(readings.values)
+    if len(table) != count:
+        raise InputError(f"{readings.origin}: there are {len(table):,} times for {count:,} samples")
+    return replace(readings, times=read_times(table, range(len(columns)), keys))

@@ -1,10 +1,12 @@
 """The keys of the tasks made of the user's own signals."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from aggsim.scenarios.files.grid import GridKeys
 from aggsim.scenarios.files.keys import TableKeys
+from aggsim.scenarios.tasks.signals.missing import Marker, Rule, listed
 from aggsim.scenarios.tasks.task import TaskKeys
 from aggsim.simulator.base.errors import InputError
 
@@ -15,12 +17,10 @@ def _count_or_share(size: object) -> object:
     raise ValueError(f"should be a whole number of samples or a share below 1, not {size!r}")
 
 
-_FOR_TEXT = (("time", int), ("missing_value", str))
-
 Size = Annotated[int | float, BeforeValidator(_count_or_share)]
 
 
-class SampleKeys(TableKeys, TaskKeys):
+class SampleKeys(GridKeys, TaskKeys):
     """Where the readings are, and how they are split."""
 
     section: ClassVar[str] = "task"
@@ -28,12 +28,10 @@ class SampleKeys(TableKeys, TaskKeys):
     # None where the signals are passed from Python.
     path: str | None = None
     # Columns that are not nodes.
-    ignore: list[str] = Field(default_factory=list)
+    ignore: list[str | int] = Field(default_factory=list)
     # "random", "chronological", or the name of a column that holds train, valid and test. By
     # default, chronological if the rows have times.
     split: str | None = None
-    # The column that orders a chronological split. Without one, the rows are in order of time.
-    time: str | int | None = None
     # In a table with a row for each time and node, the column that names the node.
     node: str | int | None = None
     # Training takes what is left, and the others 15% each, unless they are given.
@@ -42,8 +40,13 @@ class SampleKeys(TableKeys, TaskKeys):
     test: Size | None = None
     # Samples left out between the parts of a chronological split.
     gap: Annotated[int, Field(ge=0)] = 0
-    # A number or a word that the source writes in place of a missing reading.
-    missing_value: float | str | None = None
+    missing: Rule = "refuse"
+    # Numbers or words that the source writes in place of a missing reading.
+    missing_value: Marker | list[Marker] | None = None
+
+    @property
+    def markers(self) -> list[Marker]:
+        return listed(self.missing_value)
 
     @property
     def split_column(self) -> str | None:
@@ -59,22 +62,33 @@ class SampleKeys(TableKeys, TaskKeys):
         return self.is_series or self.split in ("chronological", None)
 
     @property
+    def goes_by_place(self) -> bool:
+        """Whether a row's place in a table with no times says which sample it is."""
+        return self.is_series
+
+    @property
     def answer_columns(self) -> tuple[str, list[str]]:
         """The key that names the columns that hold what the sink should put out, and those."""
         return "", []
 
-    def refuse_table_keys(self) -> None:
-        for key, field in type(self).model_fields.items():
-            value = getattr(self, key)
-            for_text = key in TableKeys.model_fields.keys() - {"date_order"} | {"node"}
-            for_text |= key.endswith("_path") or (key, type(value)) in _FOR_TEXT
-            if for_text and value != field.default:
+    def refuse_table_keys(self, is_frame: bool = False) -> None:
+        """For signals that are no text. A data frame still has columns, for keys to choose."""
+        keys = (TableKeys.model_fields.keys() - {"date_order"}) | {"header"}
+        keys |= {key for key in type(self).model_fields if key.endswith("_path")}
+        if not (is_frame and self.node):
+            keys.add("node")
+            if any(isinstance(marker, str) for marker in self.markers):
+                keys.add("missing_value")
+            if any(isinstance(column, int) for column in self.time_columns):
+                keys.add("time")
+        for key in sorted(keys):
+            if getattr(self, key) != type(self).model_fields[key].default:
                 raise InputError(f"task.{key} applies only to signals in a text file")
 
     @model_validator(mode="after")
     def _keys_apply(self) -> Self:
         if self.split not in ("chronological", None) and (
-            self.gap or (self.time and self.node is None)
+            self.gap or (self.time and self.node is None and not self.is_series)
         ):
             raise ValueError(f'{"gap" if self.gap else "time"} needs split = "chronological"')
         if self.split_column and (self.train or self.test):
@@ -95,11 +109,14 @@ class SignalKeys(SampleKeys):
     targets_path: str | None = None
     # With `node`: whether the label or the targets in a row are that node's own.
     per_node: bool = False
-    missing: Literal["refuse", "drop", "mean", "zero"] = "refuse"
     # In a stream, so many ticks at the start of each part are run but not counted.
     warm_up: Annotated[int, Field(ge=0)] = 0
     # What the source writes in place of a missing target, or of a node's missing class.
     missing_label: int | float | str | None = None
+
+    @property
+    def goes_by_place(self) -> bool:
+        return self.is_series or bool(self.labels_path or self.targets_path)
 
     @property
     def answer_columns(self) -> tuple[str, list[str]]:
@@ -119,6 +136,8 @@ class SignalKeys(SampleKeys):
         given += ["label"] * (self.label != "label")
         if self.warm_up and self.period is None:
             raise ValueError("warm_up is for a stream, so it needs period")
+        if self.missing == "hold" and not self.is_series:
+            raise ValueError('missing = "hold" is for a stream in order, so it needs period')
         if self.per_node and self.node is None:
             raise ValueError("per_node is for a table in long form, so it needs node")
         if self.node is not None and (self.labels_path or self.targets_path):

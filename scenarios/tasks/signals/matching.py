@@ -4,7 +4,7 @@ import difflib
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from aggsim.scenarios.files.labels import brief, caseless, counted, folded, repeated, some
+from aggsim.scenarios.files.labels import brief, caseless, counted, repeated, some
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
@@ -66,18 +66,19 @@ def match_positions(count: int, graph: Graph, origin: str, fix: str) -> tuple[li
     return _kept(list(range(count)), graph), [note if note.endswith(".") else f"{note}."]
 
 
+def node_names(graph: Graph) -> set[str]:
+    """Without their letter case."""
+    return {caseless(str(label)) for label in _known(graph)}
+
+
 def is_node(name: str, graph: Graph) -> bool:
-    return any(caseless(str(label)) == caseless(name) for label in _known(graph))
+    return caseless(name) in node_names(graph)
 
 
 def are_nodes(names: Collection[str], graph: Graph) -> bool:
     """Whether most of them are, and they make up most of the graph."""
-    known = {caseless(str(label)) for label in _known(graph)}
+    known = node_names(graph)
     return 2 * len(known.intersection(map(caseless, names))) > max(len(known), len(names))
-
-
-def is_time(name: str, graph: Graph) -> bool:
-    return folded(name) in ("time", "timestamp", "date", "datetime") and not is_node(name, graph)
 
 
 def _known(graph: Graph) -> tuple[Label, ...]:

@@ -2,19 +2,27 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from aggsim.scenarios.files.archives import AnyArray
-from aggsim.scenarios.files.labels import brief, name_of
+from aggsim.scenarios.files.clock import Times
+from aggsim.scenarios.files.grid import Grid, gathered, on_repeats
+from aggsim.scenarios.files.labels import brief, counted, folded, name_of
 from aggsim.scenarios.files.tensors import plain
+from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.tasks.sensing import Sensing
+from aggsim.scenarios.tasks.signals import missing
+from aggsim.scenarios.tasks.signals.keys import SampleKeys
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
 
-IF_A_WORD = "; if it stands for a missing reading, set task.missing_value to it"
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+# The keys of training's table that a real node's table is read by too.
+_FOR_NODES = {"missing", "missing_value", "date_order", "timezone", "step", "repeats"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,65 +37,198 @@ class Readings:
     # Where a sample is, and where its reading at a node is, to begin a message.
     sample_place: Callable[[int], str]
     reading_place: Callable[[int, int], str]
-    # Each sample's split as written, if the source gives one.
-    splits: list[str] | None = None
-    # Numbers that put the samples in order of time, if the source gives them.
-    times: Floats | None = None
+    # Each sample's split as written, if the source gives one. None is in no part.
+    splits: list[str | None] | None = None
+    # What puts the samples in order of time, if the source gives that.
+    times: Times | None = None
+    # The time between samples, once they are the ticks of a grid.
+    step: float | None = None
     notes: tuple[str, ...] = ()
-    # Whether the times were dates, and so are in seconds.
-    dated: bool = False
-    # Of a table in long form: its features, and by [samples, nodes] its rows, or -1 for none.
+    # The features' names, if they have any.
     features: tuple[str, ...] = ()
+    # Of a table in long form, by [samples, nodes]: its rows, or -1 for none.
     rows: Ints | None = None
+    # The names of a table's columns that hold the time and the node, by their keys.
+    roles: tuple[tuple[str, Any], ...] = ()
 
     @property
     def meaning(self) -> str:
         """So that a saved model is not given its features in another order."""
-        return json.dumps(self.features) if len(self.features) > 1 else ""
+        return json.dumps([*map(folded, self.features)]) if len(self.features) > 1 else ""
+
+    @property
+    def step_s(self) -> float | None:
+        return self.step if self.times is not None and self.times.in_seconds else None
+
+    def noting(self, notes: Sequence[str]) -> "Readings":
+        return replace(self, notes=(*self.notes, *notes))
 
     def in_time(self, parts: Sequence[Ints]) -> dict[str, Any]:
         """The `ticks` and `dates_s` of a task with these parts."""
         if self.times is None:
             return {"ticks": parts}
-        moments, places = np.unique(self.times, return_inverse=True)
+        moments, places = np.unique(self.times.values, return_inverse=True)
         return {
             "ticks": [places[part] for part in parts],
-            "dates_s": moments if self.dated else None,
+            "dates_s": moments if self.times.dated else None,
         }
 
-    def absent(self, missing_value: float | str | None) -> Mask:
-        """Which readings are missing. All others must be small enough to compute with."""
-        values, absent = self.values, is_missing(self.values, missing_value)
-        for sample, node, feature in np.argwhere((abs(values) > FLOAT32_MAX) & ~absent)[:1]:
+    def prepared(self, keys: SampleKeys) -> tuple["Readings", Callable[[Floats], Floats]]:
+        """With NaN for all that is missing and, in a series, with a sample for each tick in order.
+
+        It comes with a function that does the same to answers that have a row for each sample.
+        """
+        readings = replace(self, values=missing.blanked(self.values, keys.markers))
+        values = readings.values
+        for sample, node, feature in np.argwhere(abs(values) > FLOAT32_MAX)[:1]:
             raise InputError(
                 f"{self.reading_place(sample, node)}: the reading "
                 f"{values[sample, node, feature]} is too large to compute with"
             )
-        return absent
+        arrange: Callable[[Floats], Floats] = np.asarray
+        if keys.is_series and self.times is not None and self.step is None:
+            readings, arrange = readings._gathered(self.times, keys)
+        readings._refuse_idle(keys)
+        return readings.noting(readings._on_outages(keys)), arrange
 
-    def refuse_missing(self, absent: Mask, choices: str) -> None:
-        for sample, node, _ in np.argwhere(absent)[:1].tolist():
-            raise InputError(
-                f"{self.reading_place(sample, node)}: the reading is missing "
-                f"({absent.sum():,} in all); set task.missing to {choices}"
+    def _refuse_idle(self, keys: SampleKeys) -> None:
+        is_grid, has_times = self.step is not None, self.times is not None or self.rows is not None
+        needs = {
+            "step": is_grid,
+            "repeats": is_grid or self.rows is not None,
+            "timezone": has_times,
+            "time_unit": has_times,
+        }
+        for key, is_met in needs.items():
+            if not is_met and getattr(keys, key) != SampleKeys.model_fields[key].default:
+                what = "rows that go by their times" if not has_times else "a stream"
+                raise InputError(f"task.{key}: it has no effect without {what}; leave it out")
+
+    def _gathered(
+        self, times: Times, keys: SampleKeys
+    ) -> tuple["Readings", Callable[[Floats], Floats]]:
+        def clash(row: int, other: int) -> str:
+            return (
+                f"{self.sample_place(row)}: it differs from "
+                f"{self.sample_place(other).removeprefix(self.origin + ', ')}, in the same tick; "
+                + on_repeats(times, keys)
             )
 
-    def means(self, absent: Mask, train: Ints) -> Floats:
-        """[nodes, features], over the training samples."""
-        counts = (~absent[train]).sum(axis=0)
-        for node, _ in np.argwhere(counts == 0)[:1].tolist():
-            raise InputError(
-                f"{self.reading_place(int(train.min()), node)}: this node has no reading in any "
-                "training sample, so task.missing has nothing to fill with"
+        def arrange(answers: Floats) -> Floats:
+            return gathered(answers, grid.ticks, len(grid.moments), keys.repeats, clash)[0]
+
+        grid = Grid.of(times, keys, self.values[0].size)
+        values, rows = gathered(self.values, grid.ticks, len(grid.moments), keys.repeats, clash)
+        sample_place = tick_places(self.sample_place, rows, times, keys)
+
+        def reading_place(tick: int, node: int) -> str:
+            return sample_place(tick) if rows[tick] < 0 else self.reading_place(rows[tick], node)
+
+        on_grid = replace(
+            self,
+            values=values,
+            sample_place=sample_place,
+            reading_place=reading_place,
+            splits=self.splits
+            and splits_by_tick([self.splits[row] for row in rows.tolist()], rows),
+            times=replace(times, values=grid.moments, place=sample_place),
+            step=grid.step,
+        )
+        return on_grid.noting(grid.notes), arrange
+
+    def _on_outages(self, keys: SampleKeys) -> list[str]:
+        if keys.missing_value == []:
+            return []
+        found = dict(missing.outages(self.values))
+        for value, where in found.items():
+            markers = [float(f"{number:.8g}") for number in found]
+            listing = json.dumps([*keys.markers, *(int(m) if m % 1 == 0 else m for m in markers)])
+            return keys.doubt(
+                f"{self.reading_place(*where[0])}: the readings jump to {value:.8g} and back "
+                f"({len(where):,} in all), as if that stood for an outage; set "
+                f"task.missing_value = {listing} if so, or task.ask = false if they are real"
             )
-        return np.where(absent[train], 0.0, self.values[train]).sum(axis=0) / counts
+        return []
+
+    def away(self, graph: Graph, period_s: float | None) -> Mask:
+        """[samples, nodes]: where a node that moves is not on the network, and needs no reading."""
+        if graph.motion is None or period_s is None:
+            return np.zeros(self.values.shape[:2], bool)
+        ticks = np.arange(len(self.values))
+        dates_s = self.times.values if self.times and self.times.dated else None
+        return graph.motion.away(graph.motion.times_of(ticks, period_s, dates_s))
+
+    def filled(
+        self, keys: SampleKeys, needed: Mask, train: Ints, choices: str
+    ) -> tuple[Floats, list[str]]:
+        """The values with none missing, and a note. Only those `needed` [samples, nodes] count."""
+        absent = np.isnan(self.values) & needed[:, :, None]
+        if keys.missing == "refuse":
+            for sample, node, _ in np.argwhere(absent)[:1].tolist():
+                raise InputError(
+                    f"{self.reading_place(sample, node)}: the reading is missing "
+                    f"({absent.sum():,} in all); set task.missing to {choices}"
+                )
+        if keys.missing in ("hold", "mean"):
+            for node, _ in np.argwhere(absent[train].all(axis=0))[:1].tolist():
+                raise InputError(
+                    f"{self.reading_place(int(train.min()), node)}: this node has no reading in "
+                    "any training sample, so task.missing has nothing to fill with"
+                )
+        values = missing.filled(self.values, keys.missing, missing.means_of(self.values[train]))
+        if not absent.any():
+            return values, []
+        count = counted(int(absent.sum()), "missing reading")
+        return values, [f"Filled {count} with {missing.FILLERS[keys.missing]}."]
+
+    def sensing(
+        self, keys: SampleKeys, train: Ints, outputs: list[str]
+    ) -> Callable[[int], Sensing]:
+        """By node."""
+
+        @cache
+        def statistics() -> tuple[Floats, list[float], list[float]]:
+            means = missing.means_of(values := self.values[train])
+            values = missing.filled(values, "mean", means)
+            return means, values.min(axis=(0, 1)).tolist(), values.max(axis=(0, 1)).tolist()
+
+        def of(node: int) -> Sensing:
+            means, low, high = statistics()
+            return Sensing(
+                features=[*self.features],
+                outputs=outputs,
+                name=self.names[self.columns[node]] if self.names else None,
+                keys=keys.model_dump(include=_FOR_NODES, exclude_defaults=True) | dict(self.roles),
+                step_s=self.step_s,
+                means=means[node].tolist(),
+                low=low,
+                high=high,
+            )
+
+        return of
 
 
-def is_missing(values: Floats, missing_value: float | str | None) -> Mask:
-    if missing_value is None or isinstance(missing_value, str):
-        return np.isnan(values)
-    # A file of float32 holds the nearest value to the one that the scenario writes.
-    return np.isnan(values) | np.isclose(values, missing_value, rtol=1e-7, atol=0)
+def tick_places(
+    row_place: Callable[[int], str], rows: Ints, times: Times, keys: SampleKeys
+) -> Callable[[int], str]:
+    """Where each tick is in the source, given a row of its own or -1."""
+
+    def place(tick: int) -> str:
+        if rows[tick] >= 0:
+            return row_place(rows[tick])
+        zone = "; if the clocks changed, set task.timezone" * (times.dated and not keys.timezone)
+        return f"{row_place(rows[:tick][rows[:tick] >= 0][-1])} (a gap in time follows it{zone})"
+
+    return place
+
+
+def splits_by_tick(words: Sequence[str | None], rows: Ints) -> list[str | None]:
+    """A tick with no row is in the part that lies on both sides of it, or else in none."""
+    filled = np.flatnonzero(rows >= 0)
+    after = filled[np.searchsorted(filled, np.arange(len(rows)))]
+    before = filled[np.searchsorted(filled, np.arange(len(rows)), side="right") - 1]
+    sides = zip(before.tolist(), after.tolist(), strict=True)
+    return [words[left] if words[left] == words[right] else None for left, right in sides]
 
 
 def real_array(source: Any, place: str) -> Floats:

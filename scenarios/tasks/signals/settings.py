@@ -10,16 +10,24 @@ from aggsim.agents.samples import Labels, Samples
 from aggsim.scenarios.files.archives import is_numpy, read_arrays
 from aggsim.scenarios.files.labels import counted, some
 from aggsim.scenarios.files.rows import Rows
+from aggsim.scenarios.files.tensors import plain
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals import answers
 from aggsim.scenarios.tasks.signals.answers import Answers, Written
-from aggsim.scenarios.tasks.signals.arrays import adopt_arrays, index_of, read_archive
+from aggsim.scenarios.tasks.signals.arrays import (
+    adopt_arrays,
+    frame_as_table,
+    index_of,
+    is_frame,
+    read_archive,
+)
 from aggsim.scenarios.tasks.signals.classes import classes_of, classless
 from aggsim.scenarios.tasks.signals.keys import SignalKeys
-from aggsim.scenarios.tasks.signals.readings import FLOAT32_MAX, Readings, is_missing
+from aggsim.scenarios.tasks.signals.missing import blanked, listed
+from aggsim.scenarios.tasks.signals.readings import FLOAT32_MAX, Readings
 from aggsim.scenarios.tasks.signals.splits import check_labeled, check_no_gap, split
-from aggsim.scenarios.tasks.signals.table import find_table, read_table
+from aggsim.scenarios.tasks.signals.table import clocks_of, read_table, table_in
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
@@ -39,19 +47,23 @@ class SignalsTask(SignalKeys):
             self.refuse_table_keys()
             arrays = read_arrays(data, path)
             readings = read_archive(arrays, self.path, graph, self)
-            return self._task(readings, answers.in_archive(arrays, readings, graph, self), seed)
+            given = answers.in_archive(arrays, readings, graph, self)
+            return self._task(graph, readings, given, seed)
         rows = Rows(self.text(data, path, ". Signals are read from CSV or NPZ"), self.path, self)
-        readings, table = read_table(rows, graph, self)
+        table = table_in(rows, graph, self, [*self.answer_columns[1], self.node])
+        readings, table = read_table(table, graph, self)
         if (name := self.labels_path or self.targets_path) is None:
-            return self._task(readings, answers.in_columns(table, readings, self), seed)
+            return self._task(graph, readings, answers.in_columns(table, readings, self), seed)
         rows = Rows(self.text(read_bytes(Path(name)), Path(name)), name, self)
         columns = [readings.names[readings.columns[0]]] if readings.names else []
-        second, numbers = find_table(rows, graph, columns), self.labels_path is None
-        given = answers.in_table(second, table, readings, graph, numbers)
+        second = table_in(rows, graph, self, columns)
+        if not clocks_of(second, graph, self.model_copy(update={"time": None})):
+            second = second.with_empty_rows()
+        given = answers.in_table(second, table, readings, graph, self)
         where = replace(
-            readings, origin=name, sample_place=lambda row: f"{name}, line {second.lines[row]}"
+            readings, origin=name, sample_place=lambda row: f"{name}, {second.line(row)}"
         )
-        return self._task(readings, given, seed, where)
+        return self._task(graph, readings, given, seed, where)
 
     def adopt(
         self, graph: Graph, seed: int, signals: Any, labels: Any, targets: Any = None
@@ -65,42 +77,61 @@ class SignalsTask(SignalKeys):
         if self.path is not None or self.target is not None:
             key = "path" if self.path else "target"
             raise InputError(f"task.{key} cannot be set when the signals are passed from Python")
-        self.refuse_table_keys()
-        readings, numbers = adopt_arrays(signals, graph, self), targets is not None
+        self.refuse_table_keys(is_frame(signals))
+        numbers = targets is not None
         source, origin = (targets, "targets") if numbers else (labels, "signals, the classes")
         own, theirs = index_of(source), index_of(signals)
         # Classes at the sink alone have always gone by position.
         by_index = (
             own is not None
             and theirs is not None
-            and (self.is_series or numbers or source.ndim > 1)
+            and (self.is_series or numbers or source.ndim > 1 or self.node is not None)
         )
         if by_index and not own.equals(theirs):
             raise InputError(f"{origin}: their index is not that of the signals; align the rows")
-        return self._task(
-            readings, answers.in_array(source, readings, graph, origin, numbers), seed
+        if self.node is None:
+            readings = adopt_arrays(signals, graph, self)
+            given = answers.in_array(source, readings, graph, origin, numbers)
+            return self._task(graph, readings, given, seed)
+        # In long form, the answers are more columns of the table.
+        array = np.asarray(plain(source, origin))
+        columns = array.reshape(len(array), -1).T if numbers else [array]
+        more = {f"{origin} {n}": column for n, column in enumerate(columns)}
+        keys = self.model_copy(
+            update={"target": [*more]} if numbers else {"label": next(iter(more))}
         )
+        readings, table = read_table(frame_as_table(signals, keys, more), graph, keys)
+        return self._task(graph, readings, answers.in_columns(table, readings, keys), seed)
 
     def _task(
-        self, readings: Readings, given: Answers, seed: int, where: Readings | None = None
+        self,
+        graph: Graph,
+        readings: Readings,
+        given: Answers,
+        seed: int,
+        where: Readings | None = None,
     ) -> Task:
         """`where` names the places of the answers, if those are not beside the readings."""
         if self.split is None:  # neighbors in time are much alike, and would leak into the test
             settled = self.changed(split="random" if readings.times is None else "chronological")
-            return replace(settled._task(readings, given, seed, where), split=settled.split)
-        where = where or readings
-        values, absent = readings.values, readings.absent(self.missing_value)
-        usable = self._usable(readings, absent, given)
+            return replace(settled._task(graph, readings, given, seed, where), split=settled.split)
+        if isinstance(given, np.ndarray):
+            given = self._targets(given, where or readings)
+        count = len(readings.values)
+        readings, arrange = readings.prepared(self)
+        given = given.arranged(arrange) if isinstance(given, Written) else arrange(given)
+        where = where if where and len(readings.values) == count else readings
+        needed = ~readings.away(graph, self.period if self.is_series else None)
+        usable = self._usable(readings, needed, given)
         parts, notes = split(readings, usable, self, seed)
         if self.is_series:
             check_no_gap(readings, parts)
-        if dropped := len(values) - len(usable):
+        if dropped := len(needed) - len(usable):
             notes.append(f"Dropped {counted(dropped, 'sample')} with a missing reading or class.")
-        if self.missing in ("mean", "zero") and absent.any():
-            mean = self.missing == "mean"
-            values = np.where(absent, readings.means(absent, parts[0]) if mean else 0.0, values)
-            filler = "the node's mean over the training samples" if mean else "zero"
-            notes.append(f"Filled {counted(int(absent.sum()), 'missing reading')} with {filler}.")
+        needed[np.setdiff1d(range(len(needed)), np.concatenate(parts))] = False
+        choices = '"hold", "mean" or "zero"' if self.is_series else '"drop", "mean" or "zero"'
+        values, remarks = readings.filled(self, needed, parts[0], choices)
+        notes += remarks
         labels: Labels
         if isinstance(given, Written):
             used = ~classless(given, self.missing_label)
@@ -108,7 +139,7 @@ class SignalsTask(SignalKeys):
             classes, labels = classes_of(given, used, where)
             notes += _on_classes(classes, labels, parts)
         else:
-            classes, labels = (), self._targets(given, where)
+            classes, labels = (), given
         notes += check_labeled([labels[part[self.warm_up :]] for part in parts], where.origin)
         if self.warm_up:
             labels = labels.copy()
@@ -122,44 +153,47 @@ class SignalsTask(SignalKeys):
         is_timed = readings.splits is not None and readings.times is not None
         when = readings.in_time(parts)
         task = Task(classes, train, valid, test, all_notes, readings.meaning, **when)
-        return replace(task, in_time_order=is_timed or self.split == "chronological")
+        names = self.answer_columns[1] if self.target else []
+        return replace(
+            task,
+            in_time_order=is_timed or self.split == "chronological",
+            sensing=readings.sensing(
+                self, parts[0], names if len(names) == task.sizes.outputs else []
+            ),
+        )
 
-    def _usable(self, readings: Readings, absent: Mask, given: Answers) -> Ints:
-        """A sample needs its class, if that is the sink's. Other answers may be missing."""
-        lacking = np.zeros(len(absent), bool)
+    def _usable(self, readings: Readings, needed: Mask, given: Answers) -> Ints:
+        """A sample needs its class, if that is the sink's and the sample is not a tick."""
+        lacking = np.zeros(len(needed), bool)
         if isinstance(given, Written) and given.places.ndim == 1:
             lacking = classless(given, self.missing_label)
         if self.missing == "drop":
-            usable = np.flatnonzero(~lacking & ~absent.any(axis=(1, 2)))
-            if not len(usable):
+            lacking |= (np.isnan(readings.values).any(axis=2) & needed).any(axis=1)
+            if lacking.all():
                 raise InputError(f'{readings.origin}: task.missing = "drop" leaves no sample')
-            return usable
-        for sample in np.flatnonzero(lacking)[:1].tolist():
+            return np.flatnonzero(~lacking)
+        if lacking.any() and not self.is_series:
             raise InputError(
-                f"{readings.sample_place(sample)}: the class is missing; "
+                f"{readings.sample_place(int(lacking.argmax()))}: the class is missing; "
                 'task.missing = "drop" leaves such samples out'
             )
-        if self.missing == "refuse":
-            readings.refuse_missing(absent, '"drop", "mean" or "zero"')
         return np.arange(len(lacking))
 
     def _targets(self, targets: Floats, readings: Readings) -> Floats:
         if isinstance(self.missing_label, str):
             raise InputError("task.missing_label: should be a number, as the targets are")
-        targets = np.where(is_missing(targets, self.missing_label), np.nan, targets)
+        targets = blanked(targets, listed(self.missing_label))
         for place in np.argwhere(abs(targets) > FLOAT32_MAX)[:1].tolist():
             raise InputError(
                 f"{readings.sample_place(place[0])}: the target {targets[tuple(place)]} is too "
                 "large to compute with"
             )
-        if (
-            self.missing_label is None
-            and is_missing(targets, self.missing_value).sum() > np.isnan(targets).sum()
-        ):
-            raise InputError(
-                f"task.missing_value is for readings, but some targets are {self.missing_value:g} "
-                "too; set task.missing_label to that, or to any number that no target has"
-            )
+        for marker in self.markers if self.missing_label is None else ():
+            if np.isnan(blanked(targets, [marker])).sum() > np.isnan(targets).sum():
+                raise InputError(
+                    f"task.missing_value is for readings, but some targets are {marker:g} too; set "
+                    "task.missing_label to that, or to any number that no target has"
+                )
         return targets
 
 

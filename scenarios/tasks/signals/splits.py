@@ -7,7 +7,7 @@ from aggsim.scenarios.files.labels import brief, counted
 from aggsim.scenarios.tasks.signals.keys import SampleKeys
 from aggsim.scenarios.tasks.signals.readings import Readings
 from aggsim.simulator import draws
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import InputError
 
 DEFAULT_SHARE = 0.15
@@ -33,7 +33,7 @@ def split(
         order = usable
         notes.append("The samples were taken to be in order of time, the oldest first.")
     else:
-        order = usable[np.argsort(readings.times[usable], kind="stable")]
+        order = usable[np.argsort(readings.times.values[usable], kind="stable")]
 
     total = len(order) - 2 * keys.gap
     valid, test = (_count(size or DEFAULT_SHARE, total) for size in (keys.valid, keys.test))
@@ -64,9 +64,14 @@ def _count(size: int | float, total: int) -> int:
 
 
 def _as_given(
-    readings: Readings, words: list[str], usable: Ints, keys: SampleKeys, rng: np.random.Generator
+    readings: Readings,
+    words: list[str | None],
+    usable: Ints,
+    keys: SampleKeys,
+    rng: np.random.Generator,
 ) -> tuple[list[Ints], list[str]]:
-    given = np.array([_PARTS.get(words[sample].lower(), -1) for sample in usable.tolist()])
+    usable = usable[[words[sample] is not None for sample in usable.tolist()]]
+    given = np.array([_PARTS.get(str(words[sample]).lower(), -1) for sample in usable.tolist()])
     for sample in usable[given < 0][:1].tolist():
         raise InputError(
             f"{readings.sample_place(sample)}: {keys.split!r} should be train, valid or test, "
@@ -90,26 +95,15 @@ def _as_given(
     return [train, valid, test], notes
 
 
-def check_no_gap(readings: Readings, parts: list[Ints]) -> float | None:
-    """Each part must be a run of evenly spaced samples. Returns their step, if they have times."""
-    times: Floats = (
-        np.arange(float(len(readings.values))) if readings.times is None else readings.times
-    )
-    steps = np.diff(np.unique(times))
-    # The lower median: of two steps, it is the longer that is a gap.
-    step = float(np.quantile(steps, 0.5, method="lower")) if len(steps) else 1.0
+def check_no_gap(readings: Readings, parts: list[Ints]) -> None:
+    """Each part of a stream must be a run of ticks."""
     for part in parts:
-        since = np.diff(times[part])
-        # Half a step leaves room for clocks that waver, and for months.
-        for place in np.flatnonzero(np.abs(since - step) >= step / 2)[:1].tolist():
-            unit = " s" if readings.dated else "" if readings.times is not None else " row(s)"
+        for place in np.flatnonzero(np.diff(part) != 1)[:1].tolist():
             raise InputError(
-                f"{readings.sample_place(part.item(place + 1))}: there is a gap in time, or a "
-                f"repeat: it comes {since[place]:g}{unit} after the sample before, where the usual "
-                f"step is {step:g}{unit}. A stream needs a sample for every tick; leave missing "
-                "readings empty, and let task.missing fill them in"
+                f"{readings.sample_place(part.item(place + 1))}: there is a gap in time before it, "
+                "as samples were dropped or are in another part. A stream needs a sample for every "
+                'tick; task.missing = "hold", "mean" or "zero" fills readings in'
             )
-    return None if readings.times is None else step
 
 
 def check_labeled(parts: list[Labels], origin: str) -> list[str]:

@@ -3,26 +3,43 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from aggsim.scenarios.files.labels import numbered
-from aggsim.scenarios.files.numbers import is_number, is_word
+import numpy as np
+
+from aggsim.scenarios.files.clock import clock_columns, read_times
+from aggsim.scenarios.files.labels import caseless
+from aggsim.scenarios.files.log import find_table, has_index
+from aggsim.scenarios.files.numbers import is_number
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
-from aggsim.scenarios.files.times import is_date
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.keys import SampleKeys
 from aggsim.scenarios.tasks.signals.long_form import ask_if_long, by_sample, read_long
-from aggsim.scenarios.tasks.signals.matching import is_node, is_time, match_names, match_positions
-from aggsim.scenarios.tasks.signals.readings import IF_A_WORD, Readings
-from aggsim.simulator.base.arrays import Floats
+from aggsim.scenarios.tasks.signals.matching import match_names, match_positions, node_names
+from aggsim.scenarios.tasks.signals.missing import IF_A_WORD
+from aggsim.scenarios.tasks.signals.readings import Readings, splits_by_tick
 from aggsim.simulator.base.errors import InputError
 
-# pandas and R write their row index under an empty name, and pandas renames that on reading.
-_INDEX = ("", "Unnamed: 0")
+
+def table_in(rows: Rows, graph: Graph, keys: SampleKeys, named: Sequence[object]) -> Sheet:
+    """`named` are columns that keys have chosen."""
+    known = node_names(graph)
+    return find_table(
+        rows, keys, named, lambda cell: caseless(cell) in known, keys.markers, by_ids=True
+    )
 
 
-def read_table(rows: Rows, graph: Graph, keys: SampleKeys) -> tuple[Readings, Sheet]:
+def clocks_of(
+    table: Sheet, graph: Graph, keys: SampleKeys, taken: Collection[object] = ()
+) -> list[int]:
+    """The columns of the time, of which a node's own is none."""
+    known = node_names(graph)
+    nodes = [k for k, name in enumerate(table.header or ()) if caseless(name) in known]
+    return clock_columns(table, keys, {*taken, *nodes})
+
+
+def read_table(table: Sheet, graph: Graph, keys: SampleKeys) -> tuple[Readings, Sheet]:
+    """With the table whose rows the readings refer to."""
     key, answers = keys.answer_columns
-    table = find_table(rows, graph, [*answers, keys.node])
     taken = {table.chosen(name, key) for name in answers}
     taken |= {table.chosen(name, "task.ignore") for name in keys.ignore}
     node = None if keys.node is None else table.chosen(keys.node, "task.node")
@@ -32,29 +49,29 @@ def read_table(rows: Rows, graph: Graph, keys: SampleKeys) -> tuple[Readings, Sh
             keys.split_column, 'task.split ("random", "chronological" or a column)'
         )
         taken.add(split)
-    clocks = [k for k in time_columns(table, graph) if k not in taken]
-    if keys.time:
+    clocks = clocks_of(table, graph, keys, {node, *taken})
+    if node is not None:
         # Where every column of numbers is a feature, another clock must not become one.
-        taken.update(() if node is None else clocks)
-        clocks = [table.chosen(keys.time, "task.time")]
-    elif not clocks:
-        clocks = [column for column in date_columns(table) if column not in {node, *taken}]
-    has_index = table.header and table.header[0] in _INDEX and 0 not in {node, *taken, *clocks}
-    others = taken.union(clocks, [0] if has_index else [])
+        taken.update(clocks_of(table, graph, keys.model_copy(update={"time": None}), {node}))
+    is_indexed = has_index(table) and 0 not in {node, *taken, *clocks}
+    others = taken.union(clocks, [0] if is_indexed else [])
 
     if node is None:
+        if not clocks and keys.goes_by_place:
+            table = table.with_empty_rows()
         readings = _read_wide(table, graph, keys, others)
-        if clocks and keys.split in ("chronological", None):
+        if clocks and keys.goes_by_time:
             fix = "; to keep the order of the rows, list the column in task.ignore"
-            readings = replace(readings, times=_times(table, clocks, fix))
-        elif has_index and keys.split == "chronological":
+            readings = replace(readings, times=read_times(table, clocks, keys, fix=fix))
+        elif is_indexed and keys.split == "chronological":
             _ask_if_newest_first(table)
     else:
-        readings = read_long(table, graph, keys, node, _samples(table, clocks, keys), others)
-        if keys.split is None and _are_named(table, clocks):  # names put no order on the samples
-            readings = replace(readings, times=None)
+        rest = [column for column in range(len(table.columns)) if column not in others]
+        if "" in table.columns[node]:  # a time at which no node had anything to say
+            table = table.only(np.flatnonzero(~table.lacking(rest)))
+        readings = read_long(table, graph, keys, node, clocks, others)
     notes = [*table.notes, *readings.notes]
-    if has_index:
+    if is_indexed:
         notes.append("Ignored the unnamed first column.")
     if clocks and keys.split == "random":
         notes.append(
@@ -62,11 +79,8 @@ def read_table(rows: Rows, graph: Graph, keys: SampleKeys) -> tuple[Readings, Sh
             'series, whose neighboring rows leak into tests: see task.split = "chronological".'
         )
     if split is not None:
-        rows_of, fix = readings.rows, "a sample is in one part as a whole"
-        parts = table if rows_of is None else by_sample(table, rows_of, [split], fix)
-        readings = replace(readings, splits=parts.columns[split])
-    dated = readings.times is not None and _holds_dates(table, clocks[0])
-    return replace(readings, notes=tuple(notes), dated=dated), table
+        readings = replace(readings, splits=_splits(table, split, readings))
+    return replace(readings, notes=tuple(notes), roles=_roles(table, keys, clocks, node)), table
 
 
 def _read_wide(table: Sheet, graph: Graph, keys: SampleKeys, others: Collection[int]) -> Readings:
@@ -80,74 +94,41 @@ def _read_wide(table: Sheet, graph: Graph, keys: SampleKeys, others: Collection[
     columns = [candidates[place] for place in order]
     return Readings(
         table.origin,
-        table.numbers(columns, keys.missing_value, IF_A_WORD)[:, :, None],
+        table.numbers(columns, keys.markers, IF_A_WORD.format("task"))[:, :, None],
         names,
         len(candidates),
         order,
-        lambda sample: f"{table.origin}, line {table.lines[sample]}",
+        lambda sample: f"{table.origin}, {table.line(sample)}",
         lambda sample, node: table.place(sample, columns[node]),
         notes=tuple(notes),
     )
 
 
+def _splits(table: Sheet, column: int, readings: Readings) -> list[str | None]:
+    if readings.rows is None:
+        return [*table.columns[column]]
+    parts = by_sample(table, readings.rows, [column], "a sample is in one part as a whole")
+    return splits_by_tick(parts.columns[column], readings.rows.max(axis=1))
+
+
+def _roles(
+    table: Sheet, keys: SampleKeys, clocks: list[int], node: int | None
+) -> tuple[tuple[str, object], ...]:
+    """As the keys that would find these columns in another table with the same names."""
+    if not table.header:
+        return ()
+    roles: dict[str, object] = {} if node is None else {"node": table.header[node]}
+    if clocks and (keys.time or keys.time_unit):
+        roles |= {"time": [table.header[k] for k in clocks], "time_unit": keys.time_unit}
+    return tuple(roles.items())
+
+
 def _ask_if_newest_first(table: Sheet) -> None:
     """Row numbers are small. Unix times and a spreadsheet's day numbers are not."""
     if len(table) > 2 and all(map(is_number, table.columns[0])):
-        index = table.times(0)
+        index = table.finite([0], "an index")[:, 0]
         if index.min() > len(table) and (index[1:] < index[:-1]).all():
             raise InputError(
                 f"{table.origin}: the unnamed first column may hold times, newest first; set "
                 "task.time = 1 if so, or else remove the column"
             )
-
-
-def _samples(table: Sheet, clocks: list[int], keys: SampleKeys) -> Floats:
-    """What tells the samples of a long table apart: times or, if their order is free, any names."""
-    if not clocks:
-        raise InputError(
-            f"{table.origin}: which column gives each row's time or sample? Set task.time"
-        )
-    if _are_named(table, clocks) and (keys.split is None or not keys.goes_by_time):
-        return numbered(table.columns[clocks[0]])[1].astype(float)
-    return _times(table, clocks, "")
-
-
-def _are_named(table: Sheet, clocks: list[int]) -> bool:
-    is_text = is_word(table.columns[clocks[0]][0]) and not _holds_dates(table, clocks[0])
-    return is_text and len(clocks) == 1
-
-
-def find_table(rows: Rows, graph: Graph, columns: Sequence[object] = ()) -> Sheet:
-    """Its header has the first name in `columns`, or else is the first row if that has names."""
-    if table := rows.naming(columns):
-        return table
-    first = rows.after_title()
-    # Sensors are often numbered, but not with fractions, signs or the same number twice.
-    cells = rows[first]
-    as_names = len(set(cells)) == len(cells) and all(map(str.isdecimal, filter(None, cells)))
-    as_names |= not all(map(is_number, filter(None, cells)))
-    return rows.table(first, header=as_names or all(is_node(cell, graph) for cell in cells))
-
-
-def time_columns(table: Sheet, graph: Graph) -> list[int]:
-    names = enumerate(table.header or ())
-    return [k for k, name in names if is_time(name, graph)]
-
-
-def date_columns(table: Sheet) -> list[int]:
-    """Whatever they are called."""
-    return [column for column in range(len(table.columns)) if _holds_dates(table, column)]
-
-
-def _holds_dates(table: Sheet, column: int) -> bool:
-    return is_date(table.columns[column][0])
-
-
-def _times(table: Sheet, clocks: list[int], fix: str) -> Floats:
-    if len(clocks) > 1:
-        names = ", ".join(map(table.name, clocks[:4]))
-        raise InputError(
-            f"{table.origin}: the columns {names} may each give the time; name one in task.time "
-            "and list the others in task.ignore, or list them all to keep the order of the rows"
-        )
-    return table.times(clocks[0], fix)

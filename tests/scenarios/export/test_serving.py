@@ -24,7 +24,6 @@ from aggsim import InputError
 from aggsim.agents.engines.sockets.station import Station
 from aggsim.scenarios.export.node_folder import NodeFolder
 from aggsim.scenarios.export.peers import Peers
-from aggsim.scenarios.export.readings import ReadingKeys, sensor
 from aggsim.scenarios.export.serving import RealNode
 from aggsim.simulator.media.point_to_point import PointToPointSettings
 from aggsim.simulator.network import Network
@@ -195,27 +194,6 @@ def test_the_commands(tmp_path):
     pinned = json.loads((STORED.parent / "later" / "ledger.json").read_text())
     assert {key: type(theirs[key]) for key in pinned} == {key: type(n) for key, n in pinned.items()}
     assert (theirs["node"], theirs["sent_to"].keys()) == (pinned["node"], pinned["sent_to"].keys())
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["1.5,2\n-3,4e1\n", "\ufefftemp;light\r\n1.5;2\r\n\r\n-3;40\r\n", "# lab\n1.5\t2\n-3 40"],
-    ids=range(3),
-)
-def test_a_file_has_a_row_for_each_inference(tmp_path, text):
-    (tmp_path / "readings").write_bytes(text.encode())
-    read = sensor(str(tmp_path / "readings"), 2, ReadingKeys())
-    assert (read(1).tolist(), read(0).tolist(), read(2)) == ([-3, 40], [1.5, 2], None)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [("1,5\n2,5\n", "takes 1 number"), ("1\nnan\n", "line 2"), ("1\nwarm\n", "line 2")],
-)
-def test_a_wrong_reading_is_refused(tmp_path, text, message):
-    (tmp_path / "readings").write_text(text)
-    with pytest.raises(InputError, match=message):
-        sensor(str(tmp_path / "readings"), 1, ReadingKeys())
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_a_node_goes_straight_from_record_to_record(tmp_path, text, keys):
     assert (graph.labels, graph.links) == (("a", "b", "c"), 4)
     places = graph.motion.at(graph.motion.span_s[0] + np.array([0, 2.5]))
     assert places.tolist() == [[[0, 0], [1, 0], [0, 1]], [[0, 0], [3.5, 0], [0, 1]]]
-    assert "1 node cover only part" in graph.notes[-1]
+    assert "1 node stood still" in graph.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -69,10 +69,10 @@ def test_a_node_goes_straight_from_record_to_record(tmp_path, text, keys):
         (CLEAN + "0,c,5,5\n", "line 7.*'c' is in two places"),
         (CLEAN + "5,C,0,1\n", "spelled in two ways"),
         ("time,node,x,y\n0,1,0,0\n1,1.0,0,0\n", "spelled in two ways"),
-        ("date,node,x,y\n20240131,a,0,0\n20240201,a,1,0\n", "write a date as"),
+        ("date,node,x,y\n240131,a,0,0\n240201,a,1,0\n", "write a date as"),
         (CLEAN + "1,c,,5\n", "line 7.*coordinate"),
         (CLEAN.replace("time", "when"), "Set graph.time"),
-        (CLEAN.replace("x,y", "lon,lat"), "x and y in meters"),
+        (CLEAN.replace("x,y", "east,north"), "Set graph.x and graph.y, or graph.lat"),
         ("a,0,0\nb,1,1\n", "needs the columns time, node, x and y"),
     ],
 )

@@ -71,9 +71,9 @@ def test_a_first_row_of_readings_is_no_header(tmp_path, header):
         (
             [*range(0, 100, 5), *range(105, 200, 5)],
             {},
-            "line 22: there is a gap in time.* 600 s after",
+            "line 21 .a gap in time follows it.*the reading is missing",
         ),
-        ([*range(0, 100, 5), *range(95, 200, 5)], {}, "line 22: .* a repeat: it comes 0 s after"),
+        ([*range(0, 100, 5), *range(96, 200, 5)], {}, "line 22: it differs from line 21"),
         (range(0, 200, 5), {"horizon": 10}, "task.horizon: .* need 11 rows, but task.valid has 10"),
         (range(0, 200, 5), {"horizon": 10**15}, "task.horizon"),
         (range(0, 200, 5), {"window": 8, "horizon": 3}, "need 11 rows"),

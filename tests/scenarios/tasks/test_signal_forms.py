@@ -112,7 +112,7 @@ def test_a_saved_model_can_tell_the_order_of_features(build):
 
 
 def test_a_row_that_is_not_there_is_a_missing_reading(build):
-    with pytest.raises(InputError, match=r"node 'b' at the time of line 5: the reading is missing"):
+    with pytest.raises(InputError, match=r"node 'b' at the time of line 6: the reading is missing"):
         build(LONG.drop(4))
     assert everything(build(LONG.drop(4), missing="zero"))[1].tolist() == [
         [1, 1.5],
@@ -146,7 +146,7 @@ def test_a_forecast_of_several_features(build):
 @pytest.mark.parametrize(
     ("frame", "keys", "message"),
     [
-        (pd.concat([LONG, LONG[:1]]), {}, "has another row at this time"),
+        (pd.concat([LONG, LONG[:1].assign(temp=7)]), {}, "has another row at this time"),
         (LONG.assign(time=range(60)), {}, "share hardly any times"),
         (LONG.drop(columns="time"), {}, r"Set task\.time"),
         (LONG.assign(temp=["err", *range(59)]), {}, "'err' is not a number"),

@@ -204,11 +204,11 @@ def test_a_column_can_give_the_split(build):
 def test_a_missing_reading_needs_a_rule_which_learns_from_training_rows_only(build):
     content = table().replace("119.0", "").replace("100.0", "-999")
     with pytest.raises(InputError, match=r"line 21, column 'b': the reading is missing"):
-        build(content)
+        build(content, missing_value=[])
     train, _, test = arrays(build(content, missing="mean", missing_value=-999))
     assert train[0, 1, 0] == test[-1, 1, 0] == np.mean(range(101, 114))
-    assert arrays(build(content, missing="zero"))[2][-1, 1, 0] == 0
-    assert times(build(content, missing="drop"))[2][-1] == 18
+    assert arrays(build(content, missing="zero", missing_value=-999))[2][-1, 1, 0] == 0
+    assert times(build(content, missing="drop", missing_value=[]))[2][-1] == 18
 
 
 def test_the_callers_array_is_left_alone():
@@ -251,7 +251,7 @@ def test_classes_are_numbers_or_text(labels, classes):
         (table().replace("busy", "calm"), {}, "every sample has the class 'calm'"),
         (table("date,Zoë,b,7,label", "day {day},{0},{1},{2},{label}"), {}, "is not a date"),
         (table("a,b,label", "{0},{1},{label}"), {"graph": UNLABELED}, "signals for 2 nodes"),
-        ({"values": VALUES}, {}, "no array 'signals'"),
+        ({"values": VALUES, "label": CLASSES}, {}, "no array 'signals'"),
         ({"signals": VALUES.T, "label": CLASSES, "nodes": list("abc")}, {}, "3 names"),
         ({"signals": VALUES, "label": CLASSES[1:]}, {}, "19 entries for 20 samples"),
         ({"signals": VALUES, "label": CLASSES}, {"decimal": ","}, "only to signals in a text"),

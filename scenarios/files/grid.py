@@ -1,0 +1,169 @@
+"""The regular grid of ticks onto which a log's rows go, by their times."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from aggsim.scenarios.files.clock import Times
+from aggsim.scenarios.files.labels import counted
+from aggsim.scenarios.files.log import LogKeys
+from aggsim.scenarios.files.units import Seconds
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.errors import InputError
+
+# A grid that is larger than its table can have at most so many values.
+MOST_VALUES = 10**8
+# A gap is in doubt if it is so many times as long as all that lies on one side of it.
+_ODD_GAP = 10
+
+Repeats = Literal["refuse", "first", "last", "mean"]
+
+
+class GridKeys(LogKeys):
+    # The time between ticks, where the rows do not keep to one. Each goes to the nearest tick.
+    step: Seconds | None = None
+    # What counts where a node has different readings in one tick.
+    repeats: Repeats = "refuse"
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    # Each row's tick, and each tick's time.
+    ticks: Ints
+    moments: Floats
+    step: float
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        times: Times,
+        keys: GridKeys,
+        width: int,
+        nodes: Ints | None = None,
+        step: float | None = None,
+    ) -> "Grid":
+        """A tick has `width` values. `step` is the usual one, if that is known beforehand."""
+        distinct, rows, places = np.unique(times.values, return_index=True, return_inverse=True)
+        if keys.step:
+            step, ticks = keys.step, np.floor((distinct - distinct[0]) / keys.step + 0.5)
+        else:
+            step = step or _usual_step(times.values, nodes)
+            ticks = _ticks_by_gaps(
+                distinct, step, lambda place: times.place(rows[place]), times, keys
+            )
+        filled, firsts = np.unique(ticks, return_index=True)
+        notes = _on_gaps(filled, step, lambda tick: times.place(rows[firsts[tick]]), times, keys)
+        if (count := ticks[-1] + 1) > len(filled) and count * width > MOST_VALUES:
+            raise InputError(
+                f"{times.place(rows[-1])}: {count:,.0f} ticks of {times.span(step)} lead up to "
+                f"this time, which is over the limit of {MOST_VALUES:,} values; is a date wrong? "
+                f"Otherwise set a longer {keys.section}.step"
+            )
+        every = np.arange(count)
+        moments = (
+            distinct[0] + every * step if keys.step else np.interp(every, filled, distinct[firsts])
+        )
+        return cls(ticks.astype(np.int64)[places], moments, step, tuple(notes))
+
+
+def _usual_step(times: Floats, nodes: Ints | None) -> float:
+    """The commonest time from one of a node's rows to its next. Gaps only add longer ones."""
+    nodes = np.zeros(len(times), np.int64) if nodes is None else nodes
+    order = np.lexsort((times, nodes))
+    steps = np.diff(times[order])[np.diff(nodes[order]) == 0]
+    if not len(steps := np.sort(steps[steps > 0])):
+        return 1.0
+    alike = np.searchsorted(steps, 1.25 * steps) - np.arange(len(steps))
+    return float(np.quantile(steps[steps < 1.75 * steps[alike.argmax()]], 0.5, method="lower"))
+
+
+def _ticks_by_gaps(
+    distinct: Floats, step: float, place: Callable[[int], str], times: Times, keys: GridKeys
+) -> Floats:
+    """Each gap is rounded on its own, which leaves room for clocks that drift, and for months."""
+    begins = np.diff(distinct, prepend=-np.inf) > step / 2
+    groups, starts = np.cumsum(begins) - 1, distinct[begins]
+    for late in np.flatnonzero(distinct - starts[groups] > step / 2)[:1].tolist():
+        raise InputError(
+            f"{place(late)}: the times here do not keep to the usual step of {times.span(step)}; "
+            f"set {keys.section}.step = {step:.6g}, or another, to send each row to the "
+            "nearest tick"
+        )
+    return np.cumsum(np.floor(np.diff(starts, prepend=starts[0]) / step + 0.5))[groups]
+
+
+def _on_gaps(
+    filled: Floats, step: float, place: Callable[[int], str], times: Times, keys: GridKeys
+) -> list[str]:
+    """`filled` are the ticks that have rows."""
+    gaps, before = np.diff(filled) - 1, np.arange(1, len(filled))
+    if not gaps.any():
+        return []
+    notes = [f"{counted(int(gaps.sum()), 'tick')} of {times.span(step)} had no row."]
+    oddness = gaps / np.minimum(before, before[::-1])
+    if oddness[gap := int(oddness.argmax())] > _ODD_GAP:
+        notes += keys.doubt(
+            f"{place(gap + (2 * before[gap] >= len(filled)))}: a gap of "
+            f"{times.span((gaps[gap] + 1) * step)} sets this time off from most others, where the "
+            f"usual step is {times.span(step)}; correct the date or, if the gap is real, set "
+            f"{keys.section}.ask = false"
+        )
+    return notes
+
+
+def gathered(
+    values: Floats, slots: Ints, count: int, repeats: Repeats, clash: Callable[[int, int], str]
+) -> tuple[Floats, Ints]:
+    """The rows of `values` in their `slots`, with NaN in the others; and each slot's row or -1.
+
+    Rows that share a slot count once. If they differ, `clash` words the refusal from two of them.
+    """
+    rows = np.full(count, -1)
+    rows[slots[::-1]] = np.arange(len(slots))[::-1]
+    merged = np.full((count, *values.shape[1:]), np.nan)
+    merged[rows >= 0] = values[rows[rows >= 0]]
+    sizes = np.bincount(slots, minlength=count)
+    shared = np.flatnonzero(sizes[slots] > 1)
+    if not len(shared):
+        return merged, rows
+    shared = shared[np.argsort(slots[shared], kind="stable")]
+    own, starts = np.unique(slots[shared], return_index=True)
+    table = values[shared].reshape(len(shared), -1)
+    given, numbers = ~np.isnan(table), np.arange(len(shared))[:, None]
+    if repeats == "mean":
+        with np.errstate(invalid="ignore"):
+            kept = np.add.reduceat(np.where(given, table, 0), starts) / np.add.reduceat(
+                given, starts
+            )
+    else:
+        # Where a slot has no value, any of its rows gives the NaN.
+        first, last = starts[:, None], (starts + sizes[own] - 1)[:, None]
+        if repeats == "last":
+            chosen = np.maximum(np.maximum.reduceat(np.where(given, numbers, 0), starts), first)
+        else:
+            chosen = np.minimum(
+                np.minimum.reduceat(np.where(given, numbers, len(table)), starts), last
+            )
+        kept = np.take_along_axis(table, chosen, axis=0)
+        if repeats == "refuse":
+            group = np.repeat(np.arange(len(own)), sizes[own])
+            for row, column in np.argwhere(given & (table != kept[group]))[:1].tolist():
+                raise InputError(clash(shared[row], shared[chosen[group[row], column]]))
+    merged[own] = kept.reshape(-1, *values.shape[1:])
+    return merged, rows
+
+
+def on_repeats(times: Times, keys: GridKeys) -> str:
+    """What to do about different readings in one tick."""
+    section = keys.section
+    zone = (
+        f'if the clocks went back, set {section}.timezone, for example to "Europe/Berlin"; '
+        "otherwise "
+    )
+    return (
+        f"{zone * (times.dated and not keys.timezone)}set {section}.repeats to "
+        '"mean", "first" or "last"'
+    )

@@ -175,6 +175,11 @@ def has_idle_keys(table: Mapping[str, Any]) -> bool:
     return table.get("format") == 1
 
 
+def spells_out_defaults(table: Mapping[str, Any]) -> bool:
+    """Whether its format had fixed defaults for what is now derived, and stored them unmarked."""
+    return table.get("format") == 1
+
+
 def baselines(table: Table, usual: Sequence[str]) -> list[str]:
     """Those that a sweep of this scenario has by default."""
     return [name for name in usual if table.get("format") != 1 or name != "central ridge"]

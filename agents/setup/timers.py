@@ -14,8 +14,8 @@ from aggsim.simulator.network import Network
 # Sends are spread so that this share of the frames collide. A readout's hops are acknowledged and
 # repeated, so where there is no round more of them may.
 _COLLIDING, _COLLIDING_IN_A_READOUT = 0.02, 0.08
-# A period that is too short halves the timers so often, and then cuts the timeout so often.
-_HALVINGS, _CUTS = 7, 50
+# A period that is too short halves the timers to these shares, and then cuts the timeout so often.
+_SHARES, _CUTS = [*(2.0**-halvings for halvings in range(7)), 0.0], 50
 
 
 class Timers:
@@ -33,18 +33,24 @@ class Timers:
 
     def choices(self, least_timeout_s: float) -> Iterator[dict[str, Any]]:
         """By their keys in `[protocol]`: the best ones, and then ever shorter ones."""
-        for halvings in range(_HALVINGS + 1):
-            share = 2.0**-halvings if halvings < _HALVINGS else 0.0
-            retries = self._stack.parameters.get("retries", 0)
-            retries = max(retries >> halvings, min(retries, 1) if halvings < 4 else 0)
-            # Retries that come too soon only add traffic, so their timer is the last to give way.
-            retry_share = min(1.0, 16 * share)
+        for share, retries, retry_share in self._concessions():
             timers = self._timers(share, retries, retry_share, share * least_timeout_s)
             yield timers
         # The network is slower than the period, and some messages will have to come late.
         for cuts in range(1, _CUTS):
             timeout_s = _rounded_up(timers["timeout"] * 0.8**cuts)
             yield timers | {key: timeout_s for key in ("timeout", "retry_after") if key in timers}
+
+    def _concessions(self) -> list[tuple[float, int, float]]:
+        """Shares of the spread and of the retry timer, with the number of retries between them."""
+        most = self._stack.parameters.get("retries", 0)
+        # Retries that come too soon only add traffic, so their timer is the last to give way.
+        if self._given.get("retries") or self._stack.options.readout_retries:
+            return [(share, most, min(1.0, 16 * share)) for share in _SHARES]
+        fewer = [(share, max(1, int(most * share)), 1.0) for share in _SHARES[:4] if most]
+        # With no retry, the spread alone keeps frames from colliding.
+        hasty = [(1.0, 0, share) for share in _SHARES if self._stack.readout_retries is not None]
+        return fewer + hasty + [(share, 0, 0.0) for share in _SHARES]
 
     def _timers(
         self, spread_share: float, retries: int, retry_share: float, least_s: float

@@ -38,8 +38,11 @@ class Timing:
         waits = stack.options.queues and not self.is_fitted
         self._up_s, self._down_s = self._backlog.queues_s if waits else ([0.0], [0.0])
         self._common = self._retrying()
+        # Whether outputs could miss the tick by the random waits on their way back.
+        self.is_crowded = False
         if schedule.ticks is not None:
-            self._check_period(schedule.ticks.period_s)
+            way_back_s = bool(schedule.returns) * schedule.readout_hops * stack.spread_s
+            self.is_crowded = way_back_s > self._spare_s(schedule.ticks.period_s)
         if stack.options.sleep:
             self._common = replace(self._common, rest_s=self._rest_s())
 
@@ -125,8 +128,8 @@ class Timing:
         back_s = one_way_s + sum(map(sum, self._backlog.queues_s)) if schedule.returns else 0.0
         return len(schedule.rounds) * round_s + self._computing_s + one_way_s + back_s + 1e-9
 
-    def _check_period(self, period_s: float) -> None:
-        """A tick must have room for every deadline, and for a message on the quickest link."""
+    def _spare_s(self, period_s: float) -> float:
+        """What a tick has left. It must hold every deadline, and a message on the quickest link."""
         schedule, network, latencies_ns = (
             self._schedule,
             self._network,
@@ -166,3 +169,4 @@ class Timing:
             network.settings.check_round(
                 network.topology, period_s / rounds, "task.period, a round"
             )
+        return max(0.0, limit_s - needed_s)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from aggsim.agents.models.ridge_gnn import RidgeGnn, powers
 from aggsim.agents.samples import Samples, are_numbers, known
@@ -24,7 +25,7 @@ _MOST_VALUES, _TUNED_NODES = 10**7, 100
 
 
 class _Part(NamedTuple):
-    """[ticks, nodes, features]; and by tick and node with an output, the targets and if known."""
+    """[ticks, nodes, features]; and by tick and node with an output, its targets and if any."""
 
     x: Floats
     targets: Floats
@@ -36,8 +37,10 @@ def teach_ridge(model: RidgeGnn, shift: Sparse, training: Samples, validation: S
     calibration.learn_targets(model, training.labels)
     means = model.mean_input.numpy()
     if model.settings.standardize:
-        scale = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
-        model.center.numpy()[:], model.scale.numpy()[:] = means.mean(0), np.where(scale, scale, 1)
+        center, scale = means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+        # A feature that is constant but for rounding has nothing to teach, and is muted.
+        scale[scale <= 1e-12 * abs(center)] = np.inf
+        model.center.numpy()[:], model.scale.numpy()[:] = center, scale
     train, valid = _part(model, training), _part(model, validation)
     _fit_filter(model, shift, train, valid)
     past = model.program().past
@@ -56,7 +59,7 @@ def _part(model: RidgeGnn, samples: Samples) -> _Part:
     shape = len(samples), len(model.answering), -1
     labels = samples.labels.reshape(shape)
     targets = labels if are_numbers(labels) else labels == np.arange(model.sizes.outputs)
-    return _Part(x, targets.astype(float), np.all(known(labels), axis=2))
+    return _Part(x, targets.astype(float), np.any(known(labels), axis=2))
 
 
 def _fit_filter(model: RidgeGnn, shift: Sparse, train: _Part, valid: _Part) -> None:
@@ -96,7 +99,7 @@ def _fit_own(
 ) -> None:
     """Each node tries the readings within 1 to 4 hops. A sink tries them all, ever smoother."""
     (train, valid), (rows, width), q = parts, model.near.shape, model.settings.q
-    linked = csr_array(abs(shift) + abs(shift).T)
+    linked = _sources(shift)
     nearest = [np.array([*islice(_by_hops(linked, node), width)]) for node in model.answering]
     reaches, smoothings = ([1, 2, 3, 4], [0]) if model.sizes.everywhere else ([np.inf], range(q))
 
@@ -133,9 +136,21 @@ def _damped(biases: Floats) -> Floats:
 
 
 def _ridge(x: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """For each penalty: the weights [inputs, outputs], and the bias."""
+    """For each penalty: the weights [inputs, outputs], and the bias. `y` is NaN where unknown."""
+    weights = np.zeros((len(_PENALTIES), x.shape[1], y.shape[1]))
+    biases, alike = np.zeros((len(_PENALTIES), y.shape[1])), dict[bytes, list[int]]()
+    for output, is_known in enumerate(known(y).T):
+        if is_known.any():
+            alike.setdefault(is_known.tobytes(), []).append(output)
+    for outputs in alike.values():  # those that are known in the same rows share the work
+        rows = known(y[:, outputs[0]])
+        weights[..., outputs], biases[:, outputs] = _solved(x[rows], y[rows][:, outputs])
+    return weights, biases
+
+
+def _solved(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
-    x, y, is_wide = x - x_mean, y - y_mean, x.shape[1] > len(x)
+    x, y, is_wide = (x - x_mean) * (np.ptp(x, axis=0) > 0), y - y_mean, x.shape[1] > len(x)
     values, vectors = np.linalg.eigh(x @ x.T if is_wide else x.T @ x)
     shrunk = values.clip(0) + _PENALTIES[:, None] * (values.sum() / x.shape[1] or 1.0)
     solved = vectors @ (vectors.T @ (y if is_wide else x.T @ y) / shrunk[:, :, None])
@@ -146,12 +161,19 @@ def _ridge(x: Floats, y: Floats) -> tuple[Floats, Floats]:
 def _errors(model: RidgeGnn, outputs: Floats, targets: Floats) -> Floats:
     """For each penalty: how many classes are wrong, and then the squared error."""
     wrong = (outputs.argmax(axis=2) != targets.argmax(axis=1)).sum(axis=1)
-    squared = np.square(outputs - targets).sum(axis=(1, 2))
+    squared = np.square(outputs - targets).sum(axis=(1, 2), where=known(targets))
     return np.c_[wrong * (not model.sizes.numbers), squared]
 
 
 def _doubling(last: int) -> list[int]:
     return [*(2**n for n in range((last - 1).bit_length())), last]
+
+
+def _sources(shift: Sparse) -> csr_array:
+    """By node: those that it hears, and those that it tells if some way leads back from them."""
+    hears, (_, piece) = abs(shift).tocoo(), connected_components(shift, connection="strong")
+    tells = csr_array((piece[hears.row] == piece[hears.col], (hears.col, hears.row)), hears.shape)
+    return csr_array(hears + tells)
 
 
 def _by_hops(linked: csr_array, start: int) -> Iterator[tuple[int, int]]:

@@ -26,6 +26,9 @@ _CONTROLLER = {"history": 0, "activation": "tanh"}
 _FOR_NODES = {"epochs": 200, "learning_rate": 0.01}
 # The most earlier ticks that the central estimator may choose to use in a stream.
 RIDGE_HISTORY = 11
+# The keys whose defaults `suited` chooses, beside the model's kind and the protocol's name.
+SUITED = {"role", "protocol.fill", *(f"model.{key}" for key in _CONTROLLER)}
+SUITED |= {f"training.{key}" for key in _FOR_STREAMING}
 
 
 def with_choice(name: str, part: Table) -> Table:

@@ -101,9 +101,10 @@ def _without_derived(table: Table) -> Table:
     marks = migration.flat(section(table, "derived"))
     table = copy.deepcopy({name: part for name, part in table.items() if name != "derived"})
     for key, value in marks.items():
-        name, _, inner = key.partition(".")
-        if inner in section(table, name) and table[name][inner] == value:
-            del table[name][inner]
+        name, _, inner = key.rpartition(".")
+        part = section(table, name) if name else table
+        if inner in part and part[inner] == value:
+            del part[inner]
     return table
 
 

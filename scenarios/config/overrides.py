@@ -10,8 +10,15 @@ import numpy as np
 
 from aggsim.agents.models.settings import LocalSettings, ModelSettings
 from aggsim.protocols.settings import ProtocolSettings
+from aggsim.scenarios import migration
 from aggsim.scenarios.config.defaults import with_choice
-from aggsim.scenarios.config.scenario import Table, model_parameters, record_for, section
+from aggsim.scenarios.config.scenario import (
+    DERIVED_OPTIONS,
+    Table,
+    model_parameters,
+    record_for,
+    section,
+)
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import validate
 from aggsim.simulator.media.radio.energy import currents_of
@@ -64,6 +71,8 @@ def override(table: Table, changes: Mapping[str, Any], chosen: Collection[str] =
     values never count as defaults. A value of None removes its key.
     """
     table = copy.deepcopy(table)
+    if not migration.spells_out_defaults(table):  # then only the user can have set these
+        chosen = {*chosen, "network.acks", *(f"protocol.{key}" for key in DERIVED_OPTIONS)}
     if (
         "graph.path" in changes
         and "path" not in record_for("graph", section(table, "graph")).model_fields

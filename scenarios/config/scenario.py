@@ -16,7 +16,7 @@ from aggsim.agents.models.settings import (
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.protocols.settings import PROTOCOLS, ProtocolSettings
 from aggsim.scenarios import migration
-from aggsim.scenarios.config.defaults import suited
+from aggsim.scenarios.config.defaults import SUITED, suited
 from aggsim.scenarios.config.paths import as_text, map_paths
 from aggsim.scenarios.graphs.change import Change
 from aggsim.scenarios.graphs.settings import GraphSettings
@@ -52,6 +52,8 @@ _KINDS = {
     "task": (get_args(TaskSettings), "source-localization", "signals"),
     "model": ((ModelSettings, StreamingSettings, RidgeSettings), "aggregation", "aggregation"),
 }
+# Keys of a built-in protocol that are derived if they are left out.
+DERIVED_OPTIONS = "spread", "merge", "queues", "sleep", "retry_after", "timeout", "retries"
 
 
 class Scenario(Settings):
@@ -75,6 +77,7 @@ class Scenario(Settings):
     _derived: Table = PrivateAttr(default_factory=dict)
     _least_timeout_s: float = PrivateAttr(0.0)
     _is_lenient: bool = PrivateAttr(False)
+    _suited: frozenset[str] = PrivateAttr(frozenset())
 
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> "Scenario":
@@ -103,6 +106,7 @@ class Scenario(Settings):
         scenario = validate(cls, {**table, **sections})
         scenario._is_lenient = is_lenient
         scenario._unset = frozenset(scenario._derivable() - migration.flat(table).keys())
+        scenario._suited = frozenset(SUITED - migration.flat(given).keys())
         if isinstance(task, FlockingTask) and isinstance(
             scenario.protocol.stack().codec, Quantizer
         ):
@@ -115,6 +119,11 @@ class Scenario(Settings):
     @property
     def unset(self) -> frozenset[str]:
         return self._unset
+
+    @property
+    def left_open(self) -> frozenset[str]:
+        """The keys that the user has left out, and whose values depend on other keys."""
+        return self._unset | self._suited
 
     @property
     def derived(self) -> Table:
@@ -170,8 +179,7 @@ class Scenario(Settings):
         if hasattr(self.network, "acks"):
             keys.add("network.acks")
         if self.protocol.name in [*PROTOCOLS]:
-            own = ["spread", "merge", "queues", "sleep", "retry_after", "timeout", "retries"]
-            keys |= {f"protocol.{key}" for key in own if hasattr(self.protocol, key)}
+            keys |= {f"protocol.{key}" for key in DERIVED_OPTIONS if hasattr(self.protocol, key)}
         return keys
 
     def table(self) -> Table:

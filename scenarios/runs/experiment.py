@@ -180,7 +180,9 @@ def _deployed(
     refusal: InputError | None = None
     for timed in with_timers(scenario, network, schedule):
         try:
-            return timed, Deployment.of(network, timed.protocol.stack(), weights, schedule)
+            deployment = Deployment.of(network, timed.protocol.stack(), weights, schedule)
+            if not (deployment.timing.is_crowded and "protocol.spread" in timed.derived):
+                return timed, deployment
         except NoRoomError as error:
             refusal = error
         except InputError as error:  # as for a timeout that is too short for the medium's slots

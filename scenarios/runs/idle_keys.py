@@ -44,7 +44,7 @@ def table_in_effect(experiment: Experiment) -> Table:
     scenario = experiment.scenario
     idle = _set(scenario, _reasons(experiment), derived_too=True)
     table = override(scenario.table(), dict.fromkeys(idle))
-    marks = {f"derived.{k}": value for k, value in flat(table).items() if k in scenario.unset}
+    marks = {f"derived.{k}": value for k, value in flat(table).items() if k in scenario.left_open}
     return override(table, marks)
 
 
@@ -112,9 +112,10 @@ def _of_protocol(experiment: Experiment) -> _Rules:
     protocol, model, stack = scenario.protocol, scenario.model, experiment.deployment.stack
     if protocol.name not in [*PROTOCOLS]:
         return
-    is_fitted = experiment.deployment.timing.is_fitted
     yield not isinstance(scenario.network, RadioSettings), ["sleep"], "without a radio"
-    yield is_fitted, ["sleep"], "where TSCH wakes a node only in its own cells"
+    has_spares = schedule.readout_hops and getattr(scenario.network, "acks", False)
+    is_asleep = experiment.deployment.timing.is_fitted and not has_spares
+    yield is_asleep, ["sleep"], "where TSCH wakes a node only for its own messages"
     is_acknowledged = stack.readout_retries is not None
     yield not is_acknowledged, ["retry_after"], "without retries or readout_retries"
     of_readout = [*_READOUT, *["retries"] * (protocol.name != "reliable")]

@@ -91,3 +91,30 @@ def test_it_is_a_default_baseline_at_the_same_sink(tmp_path):
 def test_what_it_cannot_do_is_refused(changes, message):
     with pytest.raises(aggsim.InputError, match=message):
         aggsim.run("field", RIDGE | changes)
+
+
+def test_a_constant_feature_changes_nothing():
+    x = np.random.default_rng(0).normal(size=(300, 7, 1))
+    given = {"graph": nx.cycle_graph(7), "targets": np.roll(x, 1, axis=1)}
+    signals = np.dstack([x, np.full(x.shape, 3.3)])
+    assert aggsim.run(RIDGE, signals=signals, **given).summary.score.value < 0.01
+
+
+def test_an_output_learns_from_rows_in_which_another_is_missing():
+    x = np.random.default_rng(0).normal(size=(300, 7))
+    targets = np.dstack([np.roll(x, 1, axis=1), 2 * x])
+    targets[::2, :, 0] = targets[1::2, :, 1] = np.nan
+    run = aggsim.run(RIDGE, graph=nx.cycle_graph(7), signals=x, targets=targets)
+    assert run.summary.score.value < 0.01
+
+
+def test_it_has_no_weight_for_a_reading_that_cannot_reach_the_sink():
+    """Node 3 has a better copy of what node 1 reads, but it only listens."""
+    rng = np.random.default_rng(0)
+    truth, x = rng.normal(size=600), rng.normal(size=(600, 4))
+    x[:, 1], x[:, 3] = truth + 0.3 * x[:, 1], truth
+    graph = nx.DiGraph([(0, 1), (1, 0), (2, 1), (0, 3)])
+    scenario = {"model": {"kind": "ridge", "sink": 0, "shift": "adjacency"}}
+    summary = aggsim.run(scenario, graph=graph, signals=x, targets=truth).summary
+    assert summary.score.value == pytest.approx(summary.central_score.value, rel=1e-5)
+    assert summary.score.value == pytest.approx(0.3 / np.hypot(1, 0.3), rel=0.2)

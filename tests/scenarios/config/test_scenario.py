@@ -5,6 +5,7 @@ import tomllib
 import pytest
 import tomli_w
 
+import aggsim
 from aggsim import Duration, InputError, Protocol
 from aggsim.scenarios.config.loading import DEFAULT, built_in, load
 from aggsim.scenarios.config.overrides import parse_value
@@ -21,6 +22,11 @@ class Mine(Protocol):
 
 def scenario(changes, source="sbm-multinode"):
     return Scenario.of(load(source).changed(changes).table)
+
+
+def stored(changes, source="sbm-multinode"):
+    brief = {"task.train": 4, "task.valid": 1, "task.test": 1, "training.epochs": 0}
+    return aggsim.run(source, brief | changes).scenario | {"task": load(source).table["task"]}
 
 
 @pytest.mark.parametrize("name", built_in())
@@ -67,9 +73,12 @@ def test_a_new_kind_drops_the_old_kinds_own_keys_only():
 
 
 def test_a_saved_scenario_does_not_hand_its_defaults_to_a_new_kind():
-    saved = scenario({"protocol.name": "gossip", "protocol.timeout": "7ms"}).table()
+    saved = stored({"protocol.name": "gossip", "protocol.timeout": "7ms"})
     changes = {"protocol.name": "reliable", "network.medium": "radio"}
-    assert scenario(changes, saved) == scenario(changes | {"protocol.timeout": "7ms"})
+    assert (
+        scenario(changes, saved).table()
+        == scenario(changes | {"protocol.timeout": "7ms", "training.epochs": 0}).table()
+    )
     radio = scenario({}, "radio-csma").table()
     assert scenario({"network.mac": "tdma"}, radio).network.mac == "tdma"
 
@@ -182,6 +191,6 @@ def test_parameters_are_typed_and_each_node_gets_its_own_copy():
 
 
 def test_acknowledgments_that_a_file_asks_for_outlast_a_change_of_mac():
-    tsch, csma = (scenario({}, name).table() for name in ("radio-tsch", "radio-csma"))
+    tsch, csma = (stored({"network.acks": True}, name) for name in ("radio-tsch", "radio-csma"))
     assert scenario({"network.mac": "csma"}, tsch).network.acks
     assert scenario({"network.mac": "tsch"}, csma).network.acks

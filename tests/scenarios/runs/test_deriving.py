@@ -202,3 +202,44 @@ def test_a_new_choice_drops_the_keys_of_one_that_was_only_implied():
     assert load("flocking").changed({"protocol.name": "sync"}).table["protocol"] == {"name": "sync"}
     changed = load("field").changed({"model.kind": "aggregation"})
     assert changed.table["model"] == {"kind": "aggregation"}
+
+
+@pytest.mark.parametrize("change", [{"network.mac": "tsch"}, {"protocol.name": "reliable"}])
+def test_a_new_kind_keeps_what_the_user_switched_off(change):
+    off = {"merge": False, "sleep": False, "queues": False}
+    table = {"network": {"medium": "radio", "acks": False}, "protocol": off | {"spread": 0.0}}
+    changed = load(table).changed(change).table
+    assert changed["network"]["acks"] is False
+    assert changed["protocol"].items() >= table["protocol"].items()
+
+
+@pytest.mark.parametrize("kind", ["ridge", "edge-varying"])
+def test_a_stored_run_with_another_model_gets_what_suits_that_one(kind):
+    changes, other = SMALL | {"graph.nodes": 20}, {"model.kind": kind}
+    stored, plain = aggsim.run("field", changes), aggsim.run("field", changes | other)
+    assert aggsim.run(stored.scenario, other).scenario == plain.scenario
+
+
+@pytest.mark.parametrize("period_s", [0.5, 1, 4])
+@pytest.mark.parametrize("role", ["aggregate", "collect"])
+def test_a_period_with_no_room_for_retries_keeps_the_spread(role, period_s):
+    changes = SMALL | {"graph.nodes": 20, "task.test": 10, "task.period": period_s, "role": role}
+    summary = aggsim.run(
+        "field", changes | {"network.medium": "radio", "protocol.name": "reliable"}
+    ).summary
+    assert summary.dropped.get("collision", 0) < 0.1 * summary.messages
+
+
+@pytest.mark.parametrize("name", ["deadline", "reliable"])
+def test_a_short_period_leaves_room_for_the_way_back(name):
+    changes = SMALL | {"graph.nodes": 20, "task.test": 30, "task.period": 0.25, "role": "collect"}
+    run = aggsim.run("field", changes | {"network.medium": "radio", "protocol.name": name})
+    assert run.summary.answered > 0.98
+
+
+def test_sleep_in_fitted_cells_spares_those_for_retries():
+    changes = SMALL | {"graph.nodes": 12, "role": "collect", "task.period": 30}
+    changes |= {"network": {"medium": "radio", "mac": "tsch", "loss": 0.1}}
+    awake, asleep = (aggsim.run("field", changes | {"protocol.sleep": on}) for on in (False, True))
+    assert asleep.summary.energy_j.idle < awake.summary.energy_j.idle
+    np.testing.assert_array_equal(asleep.outputs, awake.outputs)

@@ -23,7 +23,7 @@ from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.files.times import is_clock, is_date, moments_s
-from aggsim.scenarios.tasks.signals.missing import blanked, filled
+from aggsim.scenarios.tasks.signals.missing import FILLERS, blanked, filled, on_filling
 from aggsim.scenarios.tasks.signals.readings import FLOAT32_MAX
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import USER_ERRORS, InputError
@@ -88,7 +88,10 @@ class _Reader:
                 return f"{path}, which has no row for the time of inference {number}"
             return f"{path}, {log.table.line(sources[number])}"
 
-        return Playback(self._filled(values, place), self._checked)
+        readings = self._filled(values, place)
+        if self._keys.missing in FILLERS and (count := int(np.isnan(values).sum())):
+            self._warn(on_filling(count, self._keys.missing))
+        return Playback(readings, self._checked)
 
     def from_lines(self, lines: Iterable[str]) -> Sensor:
         """A line with a time is for the inference of that time, and any other for the next one."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from unicodedata import normalize
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -254,7 +255,10 @@ def _bare(names: list[str]) -> list[str]:
 
 
 def _nodes(table: Sheet, column: int) -> tuple[list[str], Ints]:
-    names, nodes = numbered(table.names(column))
+    written = table.names(column)
+    # An accent can be one character with its letter, or follow it.
+    spelling = {normalize("NFC", name): name for name in reversed(written)}
+    names, nodes = numbered([spelling[normalize("NFC", cell)] for cell in written])
     check_size(table.origin, len(names))
     if alike := look_alikes(
         [name.removesuffix(".0") + "." * name.endswith(".0") for name in names]

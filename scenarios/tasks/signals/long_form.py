@@ -127,8 +127,8 @@ def _features(
     if not features:
         raise InputError(f"{table.origin}: no column of numbers is left to be a feature")
     notes = [f"Read {', '.join(map(table.name, features[:12]))} as each node's features."]
-    if words := [table.name(column) for column in spare if column not in features]:
-        notes.append(f"Ignored {', '.join(words[:8])}, in which there is no number.")
+    if wordy := [column for column in spare if column not in features]:
+        notes.append(on_wordy(table, wordy))
     numbers = table.numbers(features, keys.markers, IF_A_WORD.format("task"))
     for column, own in zip(features, numbers.T, strict=True):
         if len(features) > 1 and _counts_rows(own, table.name(column)):
@@ -138,6 +138,10 @@ def _features(
                 "to task.ignore if so, or set task.ask = false if it is a feature"
             )
     return features, blanked(numbers, keys.markers), notes
+
+
+def on_wordy(table: Sheet, columns: Sequence[int]) -> str:
+    return f"Ignored {', '.join(map(table.name, columns[:8]))}, in which there is no number."
 
 
 def _counts_rows(numbers: Floats, name: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from aggsim.scenarios.files.labels import counted
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 
 Rule = Literal["refuse", "drop", "hold", "mean", "zero"]
@@ -54,6 +55,10 @@ def filled(values: Floats, rule: Rule, means: Floats) -> Floats:
         return values
     ticks = np.arange(len(values)).reshape(-1, *[1] * (values.ndim - 1))
     return np.take_along_axis(values, np.maximum.accumulate(ticks * ~absent, axis=0), axis=0)
+
+
+def on_filling(count: int, rule: Rule) -> str:
+    return f"Filled {counted(count, 'missing reading')} with {FILLERS[rule]}."
 
 
 def outages(values: Floats) -> Iterator[tuple[float, Ints]]:

@@ -11,7 +11,7 @@ import numpy as np
 from aggsim.scenarios.files.archives import AnyArray
 from aggsim.scenarios.files.clock import Times
 from aggsim.scenarios.files.grid import Grid, gathered, on_repeats
-from aggsim.scenarios.files.labels import brief, counted, folded, name_of
+from aggsim.scenarios.files.labels import brief, folded, name_of
 from aggsim.scenarios.files.tensors import plain
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.sensing import Sensing
@@ -178,8 +178,7 @@ class Readings:
         values = missing.filled(self.values, keys.missing, missing.means_of(self.values[train]))
         if not absent.any():
             return values, []
-        count = counted(int(absent.sum()), "missing reading")
-        return values, [f"Filled {count} with {missing.FILLERS[keys.missing]}."]
+        return values, [missing.on_filling(int(absent.sum()), keys.missing)]
 
     def sensing(
         self, keys: SampleKeys, train: Ints, outputs: list[str]

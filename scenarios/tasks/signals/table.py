@@ -13,7 +13,7 @@ from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.keys import SampleKeys
-from aggsim.scenarios.tasks.signals.long_form import ask_if_long, by_sample, read_long
+from aggsim.scenarios.tasks.signals.long_form import ask_if_long, by_sample, on_wordy, read_long
 from aggsim.scenarios.tasks.signals.matching import match_names, match_positions, node_names
 from aggsim.scenarios.tasks.signals.missing import IF_A_WORD
 from aggsim.scenarios.tasks.signals.readings import Readings, splits_by_tick
@@ -86,11 +86,15 @@ def read_table(table: Sheet, graph: Graph, keys: SampleKeys) -> tuple[Readings, 
 def _read_wide(table: Sheet, graph: Graph, keys: SampleKeys, others: Collection[int]) -> Readings:
     candidates = [column for column in range(len(table.columns)) if column not in others]
     ask_if_long(table, candidates, graph)
+    remarks = _remarks(table, candidates, graph)
+    candidates = [column for column in candidates if column not in remarks]
     names = [table.header[column] for column in candidates] if table.header else None
     if names is None:
         order, notes = match_positions(len(candidates), graph, table.origin, "add a header row")
     else:
         order, notes = match_names(names, graph, table.origin)
+    if remarks:
+        notes = [*notes, on_wordy(table, remarks)]
     columns = [candidates[place] for place in order]
     return Readings(
         table.origin,
@@ -102,6 +106,14 @@ def _read_wide(table: Sheet, graph: Graph, keys: SampleKeys, others: Collection[
         lambda sample, node: table.place(sample, columns[node]),
         notes=tuple(notes),
     )
+
+
+def _remarks(table: Sheet, columns: Sequence[int], graph: Graph) -> list[int]:
+    """Those with no number in them, if each node has a column of its own beside them."""
+    header, known = table.header or [], node_names(graph)
+    unknown = [k for k in columns if header and caseless(header[k]) not in known]
+    wordy = [k for k in unknown if not any(map(is_number, table.columns[k]))]
+    return wordy if len(columns) - len(wordy) >= graph.nodes else []
 
 
 def _splits(table: Sheet, column: int, readings: Readings) -> list[str | None]:

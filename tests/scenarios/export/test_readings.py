@@ -189,3 +189,8 @@ def test_readings_far_out_of_range_are_warned_of_as_they_begin(read, named):
 def test_an_export_that_knows_nothing_of_its_training_goes_by_position(read, named):
     old = named.model_copy(update={"sensing": Sensing()})
     assert read(old, "x,y\n1.5,2\n-3,4e1") == [[1.5, 2], [-3, 40]]
+
+
+def test_a_node_says_how_much_of_its_file_it_filled(read, named):
+    read(named, "temperature,humidity\n20.5,\n20.6,", warnings=(warnings := []))
+    assert warnings == ["Filled 2 missing readings with the node's last one."]

@@ -182,3 +182,8 @@ def test_a_sink_that_has_left_gives_no_answer(crowd):
 def test_a_first_row_of_whole_numbers_is_a_record(tmp_path):
     graph = read(tmp_path, "1 2 3 4\n1 5 3 4.5\n2 2 3 4\n2 5 30 4.5")
     assert graph.labels == (2, 5) and graph.adjacency.nnz == 2
+
+
+def test_an_accent_may_be_encoded_in_either_way(tmp_path):
+    graph = read(tmp_path, "time,node,x,y\n0,Zo\u00eb,0,0\n1,Zoe\u0308,900,0")
+    assert graph.labels == ("Zo\u00eb",)

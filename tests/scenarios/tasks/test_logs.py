@@ -338,3 +338,9 @@ def test_an_empty_row_of_labels_keeps_its_place(read, tmp_path):
     labels.to_csv(tmp_path / "labels.csv", index=False)
     task = read(WIDE, kind=SignalsTask, labels_path=str(tmp_path / "labels.csv"))
     np.testing.assert_array_equal(task.test.labels, labels[-7:].fillna(-1))
+
+
+def test_a_column_of_remarks_is_no_node(read):
+    task = read(WIDE.assign(Remarks=["door open", *[""] * 47]))
+    np.testing.assert_array_equal(ticks(task)[..., 0], WIDE)
+    assert "Ignored 'Remarks', in which there is no number." in task.notes

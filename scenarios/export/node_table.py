@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from aggsim.scenarios.export.node_folder import Exported
 from aggsim.scenarios.files.clock import Times, clock_columns, read_times
@@ -15,7 +15,7 @@ from aggsim.scenarios.files.numbers import is_number
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.formats.positions import IDS
-from aggsim.scenarios.tasks.signals.missing import IF_A_WORD, Marker, Rule, blanked, listed
+from aggsim.scenarios.tasks.signals.missing import IF_A_WORD, Markers, Rule, listed, without
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import validate
@@ -36,7 +36,9 @@ class ReadingKeys(GridKeys):
     # In a table with rows of several nodes, the column that names the node.
     node: str | int | None = None
     missing: Rule = "refuse"
-    missing_value: Marker | list[Marker] | None = None
+    missing_value: Markers = None
+    # Columns that are neither features nor the time. A table need not have them.
+    ignore: list[str] = Field(default_factory=list)
     # The time, as the rows give it, of the reading for inference 0. By default the earliest.
     first: Annotated[str | float | None, BeforeValidator(_as_text)] = None
 
@@ -54,7 +56,7 @@ class Logged(NamedTuple):
 
 class NodeTable:
     def __init__(self, part: Exported, given: ReadingKeys) -> None:
-        self._given, self._names = given, part.sensing.features
+        self._given, self._trained, self._names = given, part.sensing.keys, part.sensing.features
         self.keys = validate(
             ReadingKeys, part.sensing.keys | given.model_dump(exclude_unset=True), "readings"
         )
@@ -75,15 +77,22 @@ class NodeTable:
             return may_name and (is_own or (rows.width > 1 and caseless(cell) in self._others))
 
         named = [*(self.keys.columns or ()), self._given.node]
-        return find_table(rows, self.keys, named, is_known, self.markers)
+        first = rows[rows.after_title()]
+        by_ids = may_name and self._own in map(caseless, first) and "columns" not in self._trained
+        return find_table(rows, self.keys, named, is_known, self.markers, by_ids)
+
+    def without_markers(self, values: Floats) -> Floats:
+        return without(values, self.keys.missing_value, self._names)
 
     def read(self, table: Sheet) -> Logged:
         keys, header = self._keys_for(table), table.header or []
         node = self._node_column(table, keys)
         wanted = {folded(self._own), *map(folded, self._names)}
         features = [k for k, name in enumerate(header) if folded(name) in wanted]
-        clocks = clock_columns(table, keys, {node, *features})
-        columns = self._columns(table, {node, *clocks, 0 if has_index(table) else None})
+        ignored = [k for k, name in enumerate(header) if name in keys.ignore]
+        clocks = clock_columns(table, keys, {node, *features, *ignored})
+        others = {node, *clocks, *ignored, 0 if has_index(table) else None}
+        columns = self._columns(table, keys, others)
         if not clocks and node is None:
             table = table.with_empty_rows()
         nodes, own = np.zeros(len(table), np.int64), np.arange(len(table))
@@ -92,13 +101,19 @@ class NodeTable:
             own = np.flatnonzero([caseless(cell) == self._own for cell in table.columns[node]])
         values = table.numbers(columns, self.markers, IF_A_WORD.format("readings"))
         times = read_times(table, clocks, keys, nodes) if clocks and self._is_stream else None
-        return Logged(table, blanked(values, self.markers), times, nodes, own)
+        return Logged(table, self.without_markers(values), times, nodes, own)
 
     def _keys_for(self, table: Sheet) -> ReadingKeys:
         """Without those of training that are for columns which this table does not have."""
         keys, names = self.keys, {*map(folded, table.header or ())}
-        gone = [] if folded(str(keys.node)) in names else ["node"]
-        if any(folded(str(name)) not in names for name in keys.time_columns):
+
+        def is_there(column: object) -> bool:
+            if isinstance(column, int):  # then only a table in long form is like that of training
+                return not table.header and len(table.columns) >= max(column, self._count + 2)
+            return folded(str(column)) in names
+
+        gone = [] if is_there(keys.node) else ["node", "columns"]
+        if not all(map(is_there, keys.time_columns)):
             gone += ["time", "time_unit"]
         return keys.model_copy(update={key: getattr(self._given, key) for key in gone})
 
@@ -111,11 +126,13 @@ class NodeTable:
                 return column
         return None
 
-    def _columns(self, table: Sheet, others: Collection[int | None]) -> list[int]:
+    def _columns(
+        self, table: Sheet, keys: ReadingKeys, others: Collection[int | None]
+    ) -> list[int]:
         """Those of the features, in the order of training."""
         columns = [column for column in range(len(table.columns)) if column not in others]
-        if self.keys.columns:
-            columns = [table.chosen(choice, "readings.columns") for choice in self.keys.columns]
+        if keys.columns:
+            columns = [table.chosen(choice, "readings.columns") for choice in keys.columns]
         elif table.header:
             columns = self._by_name(table, table.header, columns)
         if len(columns) != self._count:

@@ -16,14 +16,14 @@ from aggsim.protocols import plugins
 from aggsim.scenarios.export.node_folder import Exported
 from aggsim.scenarios.export.node_table import Logged, NodeTable, ReadingKeys
 from aggsim.scenarios.files.clock import Times
-from aggsim.scenarios.files.grid import Grid, gathered, on_repeats
+from aggsim.scenarios.files.grid import Grid, gathered, nearest, on_repeats, steps_in
 from aggsim.scenarios.files.labels import brief, counted, folded
 from aggsim.scenarios.files.numbers import has_fractions, is_word
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.files.text import read_bytes
-from aggsim.scenarios.files.times import is_clock, is_date, moments_s
-from aggsim.scenarios.tasks.signals.missing import FILLERS, blanked, filled, on_filling
+from aggsim.scenarios.files.times import is_clock, is_date, moments_s, second_time
+from aggsim.scenarios.tasks.signals.missing import FILLERS, filled, on_filling
 from aggsim.scenarios.tasks.signals.readings import FLOAT32_MAX
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import USER_ERRORS, InputError
@@ -55,7 +55,15 @@ def sensor(source: str, part: Exported, keys: ReadingKeys, warn: Warn) -> Sensor
 
 
 class _Line(NamedTuple):
-    time: float | None
+    times: Times | None
+    # None if it is another node's.
+    values: Floats | None
+    place: str
+
+
+class _Due(NamedTuple):
+    # None stands for the next one.
+    tick: int | None
     values: Floats
     place: str
 
@@ -95,25 +103,60 @@ class _Reader:
 
     def from_lines(self, lines: Iterable[str]) -> Sensor:
         """A line with a time is for the inference of that time, and any other for the next one."""
-        coming, early = self._parsed(lines), list[_Line]()
-        step, zero = self._keys.step or self._sensing.step_s, self._first()
+        coming, early = self._on_ticks(self._parsed(lines)), list[_Due]()
 
         def read(number: int) -> Floats | None:
-            nonlocal zero
+            own = list[_Due]()
             while line := (early.pop() if early else next(coming, None)):
-                due = number
-                if line.time is not None and step:
-                    zero = line.time - number * step if zero is None else zero
-                    due = round((line.time - zero) / step)
-                if due > number:
+                if line.tick is not None and line.tick > number:
                     early.append(line)
-                    return self._live(number, self._nothing, f"{line.place}, after a gap in time")
-                if due == number:
-                    return self._live(number, line.values, line.place)
-                self._hold(line.values)
-            return None
+                    break
+                if line.tick is not None and line.tick < number:
+                    self._hold(line.values)
+                    continue
+                own.append(line)
+                # Only a line of a later tick shows that this one has had all of its own.
+                if line.tick is None or self._keys.repeats in ("refuse", "first"):
+                    break
+            if not own:
+                place = early and f"{early[0].place}, after a gap in time"
+                return self._live(number, self._nothing, place) if place else None
+            rows, one_tick = np.array([line.values for line in own]), np.zeros(len(own), np.int64)
+            merged = gathered(rows, one_tick, 1, self._keys.repeats, lambda *_: "")[0]
+            return self._live(number, merged[0], own[0].place)
 
         return read
+
+    def _on_ticks(self, lines: Iterable[_Line]) -> Iterator[_Due]:
+        """This node's lines, each with the tick that `Grid` would give it."""
+        known_time, known_tick, last = self._first(), 0, -np.inf
+        for times, values, place in lines:
+            if times is None or not (step := self._step_of(times, place)):
+                yield from [] if values is None else [_Due(None, values, place)]
+                continue
+            time = times.values.item()
+            known_time = time if known_time is None else known_time
+            if values is None:
+                continue
+            if self._keys.timezone and time <= last:
+                time = second_time(time, self._keys.timezone)
+            rounded = nearest if self._keys.step else steps_in
+            tick, last = known_tick + int(rounded(time - known_time, step)), time
+            if tick > known_tick and not self._keys.step:  # so that a clock may drift
+                known_time, known_tick = time, tick
+            yield _Due(tick, values, place)
+
+    def _step_of(self, times: Times, place: str) -> float | None:
+        """One line cannot show its step, so it needs the unit of training, or a key."""
+        if self._keys.step or times.in_seconds == self._sensing.in_seconds:
+            return self._keys.step or self._sensing.step
+        if self._sensing.step is None:
+            return None
+        key = "step" if times.in_seconds else "time_unit"
+        raise InputError(
+            f"{place}: its time is written in another way than in training; set readings.{key} in "
+            "the peers file"
+        )
 
     def from_function(self, reference: str) -> Sensor:
         function = plugins.function(reference, "--readings")
@@ -129,7 +172,7 @@ class _Reader:
             if values.shape != self._nothing.shape:
                 wanted = counted(len(self._nothing), "number")
                 raise InputError(f"{place}: {given!r:.60} is no reading of {wanted}")
-            return self._live(number, blanked(values, self._table.markers), place)
+            return self._live(number, self._table.without_markers(values), place)
 
         return read
 
@@ -167,10 +210,7 @@ class _Reader:
                 log = self._table.read(
                     Sheet("standard input", keys, rows.delimiter, header, columns, at)
                 )
-                if len(log.own):
-                    yield _Line(
-                        None if log.times is None else log.times.values[0], log.values[0], place
-                    )
+                yield _Line(log.times, log.values[0] if len(log.own) else None, place)
             width, may_be_header = len(cells), False
 
     def _are_names(self, cells: list[str]) -> bool:
@@ -195,8 +235,8 @@ class _Reader:
                 values=np.append(times.values, first),
                 place=lambda row: row_place(row) if row < len(log.table) else "readings.first",
             )
-        usual = self._sensing.step_s if times.in_seconds else None
-        grid = Grid.of(times, self._keys, len(self._nothing), nodes, usual)
+        usual = self._sensing.step if times.in_seconds and self._sensing.in_seconds else None
+        grid = Grid.of(times, self._keys, len(self._nothing), nodes, usual, first)
 
         def clash(row: int, other: int) -> str:
             return (

@@ -25,6 +25,8 @@ _COMPACT = re.compile(
 _MIDNIGHT = re.compile(r"[ T]0?0:00(?::00(?:\.0+)?)?$")
 # A spreadsheet's number of 1970-01-01, and those of the days from 1954 to 2091.
 _EPOCH_DAY, _USUAL_DAYS = 25569, (20_000, 70_000)
+# Unix times from 2001 to 2096.
+_UNIX_S = 1e9, 4e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,11 @@ class Times:
     # Whether they are seconds, and not numbers with no unit; and whether they count from 1970.
     in_seconds: bool = False
     dated: bool = False
+
+    @property
+    def from_1970(self) -> bool:
+        """Whether they are dates or Unix times, by which two logs can be matched."""
+        return self.dated or _UNIX_S[0] < self.values.min() < _UNIX_S[1]
 
     def span(self, length: float) -> str:
         """A difference of two times, for a message."""
@@ -86,6 +93,16 @@ def read_times(
     return Times(
         moments_s(cells, place, keys.date_order, key, fix, keys.timezone, nodes), place, True, True
     )
+
+
+def seems_day_numbers(table: Sheet, columns: Sequence[int], keys: LogKeys) -> bool:
+    """Whether `read_times` takes numbers for a spreadsheet's days, with no key that says so."""
+    column = columns[0]
+    if len(columns) > 1 or keys.time_unit or not is_number(table.columns[column][0]):
+        return False
+    if _unit_s(table, column, keys) is not None:
+        return False
+    return _are_day_numbers(table.numbers([column])[:, 0], table.name(column))
 
 
 def _unit_s(table: Sheet, column: int, keys: LogKeys) -> float | None:

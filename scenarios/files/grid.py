@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -44,11 +44,15 @@ class Grid:
         width: int,
         nodes: Ints | None = None,
         step: float | None = None,
+        origin: float | None = None,
     ) -> "Grid":
-        """A tick has `width` values. `step` is the usual one, if that is known beforehand."""
+        """A tick has `width` values. The usual `step`, and a tick's time, may be known before."""
         distinct, rows, places = np.unique(times.values, return_index=True, return_inverse=True)
+        start = distinct[0]
         if keys.step:
-            step, ticks = keys.step, np.floor((distinct - distinct[0]) / keys.step + 0.5)
+            step = keys.step
+            start = start if origin is None else origin + step * nearest(start - origin, step)
+            ticks = nearest(distinct - start, step)
         else:
             step = step or _usual_step(times.values, nodes)
             ticks = _ticks_by_gaps(
@@ -63,9 +67,7 @@ class Grid:
                 f"Otherwise set a longer {keys.section}.step"
             )
         every = np.arange(count)
-        moments = (
-            distinct[0] + every * step if keys.step else np.interp(every, filled, distinct[firsts])
-        )
+        moments = start + every * step if keys.step else np.interp(every, filled, distinct[firsts])
         return cls(ticks.astype(np.int64)[places], moments, step, tuple(notes))
 
 
@@ -77,7 +79,20 @@ def _usual_step(times: Floats, nodes: Ints | None) -> float:
     if not len(steps := np.sort(steps[steps > 0])):
         return 1.0
     alike = np.searchsorted(steps, 1.25 * steps) - np.arange(len(steps))
-    return float(np.quantile(steps[steps < 1.75 * steps[alike.argmax()]], 0.5, method="lower"))
+    usual = steps[steps < 1.75 * steps[alike.argmax()]]
+    median = np.quantile(usual, 0.5, method="lower")
+    # Stamps in whole seconds make a step of 2.3 s into twos and threes.
+    return float(median if abs(usual.mean() / median - 1) < 0.1 else usual.mean())
+
+
+def nearest(time: Any, step: float) -> Any:
+    """The tick of a time that counts from tick 0."""
+    return np.floor(time / step + 0.5)
+
+
+def steps_in(gap: Any, step: float) -> Any:
+    """How many ticks a gap spans. One and a half steps are more likely a late row than two."""
+    return np.ceil(gap / step - 0.5)
 
 
 def _ticks_by_gaps(
@@ -92,7 +107,7 @@ def _ticks_by_gaps(
             f"set {keys.section}.step = {step:.6g}, or another, to send each row to the "
             "nearest tick"
         )
-    return np.cumsum(np.floor(np.diff(starts, prepend=starts[0]) / step + 0.5))[groups]
+    return np.cumsum(steps_in(np.diff(starts, prepend=starts[0]), step))[groups]
 
 
 def _on_gaps(

@@ -24,7 +24,8 @@ _CLOCK = re.compile(
     r"\d\d?(?::\d\d?(?::\d\d?(?:[.,]\d+)?)?|\.\d\d\.\d\d|(?= ?[AaPp][Mm]))"
     r"(?: ?[AaPp]\.?[Mm]\.?)?(?: ?(?:Z|[A-Z]{3,4}|[-+]\d\d(?::?\d\d)?))?"
 )
-_DOTTED_CLOCK = re.compile(r"(?<= )(\d\d?)\.(\d\d)\.(\d\d)$")
+# As in 08.30, and in the 08-30-00 of file names. ISO 8601 would read a fraction, or an offset.
+_ODD_CLOCK = re.compile(r"(?<=[ T_])(\d\d?)([.-])(\d\d)(?:\2(\d\d))?$")
 _HOUR_24 = re.compile(r"(?<=[ T_])24(?=:00(?::00(?:\.0+)?)?(?![\d:.]))")
 # What a text leaves out is taken from these, so that it shows.
 _DEFAULTS = datetime(4, 1, 1), datetime(8, 3, 1)
@@ -93,6 +94,11 @@ def moments_s(
     return _unfolded(early, late, np.zeros(len(cells), np.int64) if nodes is None else nodes)
 
 
+def second_time(time_s: float, zone: str) -> float:
+    """When a zone's clocks show this time again, if they do, or else the same time."""
+    return datetime.fromtimestamp(time_s, ZoneInfo(zone)).replace(fold=1).timestamp()
+
+
 def _unfolded(early: Floats, late: Floats, nodes: Ints) -> Floats:
     """In an hour that comes twice, the rows after the clock has gone back take the `late` time."""
     times, twice = early.copy(), np.flatnonzero(late > early)
@@ -149,11 +155,13 @@ def _standard(text: str) -> tuple[str, timedelta]:
     """Text that dateutil reads, and how much later the time is: 24:00 is the next day's 00:00."""
     text, days = _HOUR_24.subn("00", text, 1)
     if len(_NUMBERED.findall(text)) > 1 or not _NUMBERED.search(text[-8:]):
-        text = _DOTTED_CLOCK.sub(r"\1:\2:\3", text)
+        text = _ODD_CLOCK.sub(lambda match: ":".join(filter(None, match.group(1, 3, 4))), text)
     return text, timedelta(days)
 
 
 def _iso(text: str) -> datetime | None:
+    if text[13:14] in (".", "-"):  # after the hour
+        return None
     try:
         return datetime.fromisoformat(text)
     except ValueError:

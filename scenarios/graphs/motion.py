@@ -21,7 +21,7 @@ class Motion:
 
     radius: float
     tracks: Sequence[Track] = ()
-    # When the recording begins and ends, and whether those times were dates.
+    # When the recording begins and ends, and whether those times count from 1970.
     span_s: tuple[float, float] = (0.0, 0.0)
     dated: bool = False
     # Whether a node is on the network also before its first record, and after its last.

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy.sparse import csr_array
 
-from aggsim.scenarios.files.clock import Times, clock_columns, read_times
+from aggsim.scenarios.files.clock import Times, clock_columns, read_times, seems_day_numbers
 from aggsim.scenarios.files.labels import brief, counted, folded, look_alikes, numbered, some, typed
 from aggsim.scenarios.files.log import TIME_NAMES, find_table, has_index
 from aggsim.scenarios.files.numbers import has_fractions, is_word
@@ -92,9 +92,16 @@ class RecordedMotion(GraphLogKeys):
         names, nodes = _nodes(placed, name)
         all_nodes = np.full(len(table), -1)
         all_nodes[is_placed] = nodes
-        times = read_times(table, clocks, self, all_nodes)
+        keys, notes = self, [*table.notes]
+        if seems_day_numbers(table, clocks, self) and "date" not in table.name(clocks[0]).lower():
+            keys = self.model_copy(update={"time_unit": 1.0})
+            notes += self.doubt(
+                f"{table.place(0, clocks[0])}: these times may be seconds or a spreadsheet's day "
+                'numbers; set graph.time_unit to "s" or "spreadsheet"'
+            )
+        times = read_times(table, clocks, keys, all_nodes)
         points = positions.points_in(placed, axes)
-        notes = [*table.notes, *self._on_unit(table, clocks[0], times)]
+        notes += self._on_unit(table, clocks[0], times)
         if not table.header and self.time is None and self.labels is None:
             notes += self._on_order(placed, times.values[is_placed], nodes, points)
         points, remarks = self._in_meters(placed, axes, points)
@@ -103,7 +110,7 @@ class RecordedMotion(GraphLogKeys):
             chord_m(self.radius) if "lat" in axes else self.radius,
             tracks,
             (times.values.min(), times.values.max()),
-            times.dated,
+            times.from_1970,
             self.absent == "stay",
         )
         when = "dates" if times.dated else "times" if times.in_seconds else "seconds"
@@ -237,11 +244,12 @@ class RecordedMotion(GraphLogKeys):
             return east_north_up(points), [f"{listing} as degrees (distances are in meters)"]
         names = [table.header[k] if table.header else "" for k in columns]
         units = [self.length_unit or unit_in(name, METERS)[1] for name in names]
-        if any(units):
+        if any(units[:2]):
             usual = next(filter(None, units))
             sizes = [unit or usual for unit in units]
             what = "meters" if {*sizes} == {1} else f"lengths in units of {usual:g} m"
             return points * sizes, [f"{listing} as {what}"]
+        points = points * [unit or 1.0 for unit in units]  # a height may have a unit of its own
         is_settled = is_column(self.x) and not positions.names_degrees(names)
         question = positions.on_all_linked(points, columns, table.header, self.path, self.radius)
         return points, [

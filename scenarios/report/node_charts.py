@@ -27,7 +27,7 @@ _MOST_SHAPES = 3000
 
 def node_charts(summary: Summary, details: Details) -> Iterator[Chart]:
     points = _positions(details)
-    loads = [("load", "Load", "Bytes sent per inference", np.array(details.bytes))]
+    loads = [("load", "Load", "Bytes sent per inference", np.array(details.bytes, float))]
     if details.node_scores is not None:
         scores = np.array(details.node_scores, dtype=float)
         if summary.errors is None:
@@ -35,8 +35,9 @@ def node_charts(summary: Summary, details: Details) -> Iterator[Chart]:
         else:
             loads.insert(0, ("error", "Error", "RMSE", scores))
     if details.energy_j is not None:
-        unit, size = prefixed(max(details.energy_j), "J")
-        joules = np.array(details.energy_j) / size
+        joules = np.array(details.energy_j, float)
+        unit, size = prefixed(np.nanmax(joules), "J")
+        joules /= size
         loads.append(("energy", "Energy", f"Energy per inference ({unit})", joules))
     for name, title, label, load in loads:
         if points is None:

@@ -1,6 +1,7 @@
 """What a run stores for its report to draw."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,13 +41,14 @@ def details(measured: Measurement, experiment: Experiment) -> Details:
         ] or stages
         register = next((o.register for o in measured.outcomes if o.register is not None), None)
     load, energy_j = map(measured.while_present, (measured.load, measured.energy_j))
+    by_node = partial(np.ma.array, mask=measured.presence == 0)
     common = Details(
         labels=list(graph.labels),
         stages=stages,
         derived=experiment.scenario.derived,
-        frames=load[:, 0].tolist(),
-        bytes=load[:, 1].tolist(),
-        energy_j=energy_j.sum(axis=1).tolist() if energy_j.any() else None,
+        frames=by_node(load[:, 0]).tolist(),
+        bytes=by_node(load[:, 1]).tolist(),
+        energy_j=by_node(energy_j.sum(axis=1)).tolist() if energy_j.any() else None,
         positions=None if positions is None else positions.tolist(),
         edges=edges.tolist() if len(edges) <= _MOST_EDGES else None,
         register_values=None if register is None else register.values.tolist(),

@@ -208,10 +208,10 @@ class Details(Record):
     labels: list[Label]
     # Each stage's selected nodes. The first is the sink. Where all have outputs, only any sinks.
     stages: list[list[int]]
-    # Means per inference, by node.
-    frames: list[float]
-    bytes: list[float]
-    energy_j: list[float] | None
+    # Means per inference, by node. None for a node that was never on the network.
+    frames: list[float | None]
+    bytes: list[float | None]
+    energy_j: list[float | None] | None
     positions: list[tuple[float, float]] | None
     # Pairs of linked nodes; None if the graph is too large to draw them.
     edges: list[tuple[int, int]] | None

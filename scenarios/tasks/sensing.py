@@ -17,8 +17,9 @@ class Sensing(BaseModel, frozen=True, allow_inf_nan=False):
     name: str | None = None
     # Keys of training's table, such as `missing`, as defaults for `[readings]` in the peers file.
     keys: dict[str, Any] = Field(default_factory=dict)
-    # The time between that table's rows, if they were a stream and their times had a unit.
-    step_s: float | None = None
+    # The time between that table's rows, if they were a stream; and whether that is in seconds.
+    step: float | None = None
+    in_seconds: bool = False
     # By feature: this node's mean in training, and the lowest and highest of all nodes.
     means: list[float] = Field(default_factory=list)
     low: list[float] = Field(default_factory=list)

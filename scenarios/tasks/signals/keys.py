@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from aggsim.scenarios.files.grid import GridKeys
 from aggsim.scenarios.files.keys import TableKeys
-from aggsim.scenarios.tasks.signals.missing import Marker, Rule, listed
+from aggsim.scenarios.tasks.signals.missing import Marker, Markers, Rule, listed
 from aggsim.scenarios.tasks.task import TaskKeys
 from aggsim.simulator.base.errors import InputError
 
@@ -42,7 +42,7 @@ class SampleKeys(GridKeys, TaskKeys):
     gap: Annotated[int, Field(ge=0)] = 0
     missing: Rule = "refuse"
     # Numbers or words that the source writes in place of a missing reading.
-    missing_value: Marker | list[Marker] | None = None
+    missing_value: Markers = None
 
     @property
     def markers(self) -> list[Marker]:

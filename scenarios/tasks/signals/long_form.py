@@ -16,7 +16,7 @@ from aggsim.scenarios.graphs.formats.positions import IDS
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.keys import SampleKeys
 from aggsim.scenarios.tasks.signals.matching import are_nodes, is_node, match_names
-from aggsim.scenarios.tasks.signals.missing import IF_A_WORD, blanked
+from aggsim.scenarios.tasks.signals.missing import IF_A_WORD, without
 from aggsim.scenarios.tasks.signals.readings import Readings, tick_places
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
@@ -113,7 +113,7 @@ def read_long(
         times=None if are_named else replace(times, values=moments, place=sample_place),
         step=step,
         notes=(*notes, *remarks),
-        features=tuple(table.header[k] if table.header else str(k + 1) for k in features),
+        features=_names(table, features),
         rows=rows,
     )
 
@@ -137,7 +137,11 @@ def _features(
                 f"{table.origin}: column {table.name(column)} seems to count the rows; add {name} "
                 "to task.ignore if so, or set task.ask = false if it is a feature"
             )
-    return features, blanked(numbers, keys.markers), notes
+    return features, without(numbers, keys.missing_value, _names(table, features)), notes
+
+
+def _names(table: Sheet, columns: Sequence[int]) -> tuple[str, ...]:
+    return tuple(table.header[k] if table.header else str(k + 1) for k in columns)
 
 
 def on_wordy(table: Sheet, columns: Sequence[int]) -> str:

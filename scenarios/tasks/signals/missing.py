@@ -6,11 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from aggsim.scenarios.files.labels import counted
+from aggsim.scenarios.files.labels import counted, folded, some
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.simulator.base.errors import InputError
 
 Rule = Literal["refuse", "drop", "hold", "mean", "zero"]
 Marker = float | str
+# The value of `missing_value`. A table has markers for single features, by name or number.
+Markers = Marker | list[Marker] | dict[str, Marker | list[Marker]] | None
 FILLERS = {
     "hold": "the node's last one",
     "mean": "the node's mean over the training samples",
@@ -23,10 +26,31 @@ _JUMP = 10
 _NINES = re.compile(r"-?9{2,}(\.9+)?")
 
 
-def listed(markers: Marker | list[Marker] | None) -> list[Marker]:
+def listed(markers: Markers) -> list[Marker]:
+    if isinstance(markers, dict):
+        return [marker for own in markers.values() for marker in listed(own)]
     if markers is None:
         return []
     return markers if isinstance(markers, list) else [markers]
+
+
+def by_feature(markers: Markers, names: Sequence[str], count: int) -> list[list[Marker]]:
+    """The markers of each of so many features, which may have `names`."""
+    if not isinstance(markers, dict):
+        return [[*listed(markers)] for _ in range(count)]
+    known = [*map(folded, names)] or [str(number + 1) for number in range(count)]
+    own = {folded(name): given for name, given in markers.items()}
+    for name in (name for name in markers if folded(name) not in known):
+        raise InputError(f"missing_value: there is no feature {name!r} (they are {some(known, 8)})")
+    return [[*listed(own.get(name))] for name in known]
+
+
+def without(values: Floats, markers: Markers, names: Sequence[str]) -> Floats:
+    """[..., features] with NaN for each feature's own markers."""
+    if not isinstance(markers, dict):
+        return blanked(values, listed(markers))
+    own = by_feature(markers, names, values.shape[-1])
+    return np.stack([blanked(values[..., n], marks) for n, marks in enumerate(own)], axis=-1)
 
 
 def blanked(values: Floats, markers: Sequence[Marker]) -> Floats:
@@ -61,13 +85,13 @@ def on_filling(count: int, rule: Rule) -> str:
     return f"Filled {counted(count, 'missing reading')} with {FILLERS[rule]}."
 
 
-def outages(values: Floats) -> Iterator[tuple[float, Ints]]:
-    """Numbers in [samples, nodes, features] that very likely stand for no reading, and where.
+def outages(values: Floats) -> Iterator[tuple[int, float, Ints]]:
+    """Numbers in [samples, nodes, features] that very likely mark an outage: feature, value, where.
 
     Such a number is a feature's lowest or highest, or a whole row of zeros, and the readings jump
     to it and back. Night at a solar panel or a traffic counter comes gradually, and is none.
     """
-    for table in np.moveaxis(values, 2, 0):
+    for feature, table in enumerate(np.moveaxis(values, 2, 0)):
         if not len(given := table[~np.isnan(table)]):
             continue
         suspects = [(end, table == end) for end in (given.min(), given.max())]
@@ -75,7 +99,7 @@ def outages(values: Floats) -> Iterator[tuple[float, Ints]]:
             suspects.append((0.0, (table == 0) & ~np.nan_to_num(table).any(axis=1)[:, None]))
         for value, where in suspects:
             if _may_mark(value, int(where.sum()), len(given)) and _jumps_to(table, where):
-                yield float(value), np.argwhere(where)
+                yield feature, float(value), np.argwhere(where)
 
 
 def _may_mark(value: float, count: int, total: int) -> bool:

@@ -22,7 +22,7 @@ from aggsim.simulator.base.errors import InputError
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 # The keys of training's table that a real node's table is read by too.
-_FOR_NODES = {"missing", "missing_value", "date_order", "timezone", "step", "repeats"}
+_FOR_NODES = {"missing", "missing_value", "decimal", "date_order", "timezone", "step", "repeats"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class Readings:
         moments, places = np.unique(self.times.values, return_inverse=True)
         return {
             "ticks": [places[part] for part in parts],
-            "dates_s": moments if self.times.dated else None,
+            "dates_s": moments if self.times.from_1970 else None,
         }
 
     def prepared(self, keys: SampleKeys) -> tuple["Readings", Callable[[Floats], Floats]]:
@@ -78,7 +78,9 @@ class Readings:
 
         It comes with a function that does the same to answers that have a row for each sample.
         """
-        readings = replace(self, values=missing.blanked(self.values, keys.markers))
+        readings = replace(
+            self, values=missing.without(self.values, keys.missing_value, self.features)
+        )
         values = readings.values
         for sample, node, feature in np.argwhere(abs(values) > FLOAT32_MAX)[:1]:
             raise InputError(
@@ -139,23 +141,36 @@ class Readings:
     def _on_outages(self, keys: SampleKeys) -> list[str]:
         if keys.missing_value == []:
             return []
-        found = dict(missing.outages(self.values))
-        for value, where in found.items():
-            markers = [float(f"{number:.8g}") for number in found]
-            listing = json.dumps([*keys.markers, *(int(m) if m % 1 == 0 else m for m in markers)])
+        found = [*missing.outages(self.values)]
+        for _, value, where in found[:1]:
             return keys.doubt(
                 f"{self.reading_place(*where[0])}: the readings jump to {value:.8g} and back "
                 f"({len(where):,} in all), as if that stood for an outage; set "
-                f"task.missing_value = {listing} if so, or task.ask = false if they are real"
+                f"task.missing_value = {self._markers_for(found, keys)} if so, or task.ask = false "
+                "if they are real"
             )
         return []
+
+    def _markers_for(self, outages: list[tuple[int, float, Ints]], keys: SampleKeys) -> str:
+        """As TOML. A number that is real in another feature is a marker in its own one alone."""
+        names = self.features or [str(n + 1) for n in range(self.values.shape[2])]
+        own = missing.by_feature(keys.missing_value, self.features, len(names))
+        for feature, value in dict.fromkeys(outage[:2] for outage in outages):
+            marker = float(f"{value:.8g}")
+            own[feature].append(int(marker) if marker % 1 == 0 else marker)
+        common = [*dict.fromkeys(marker for markers in own for marker in markers)]
+        each = (np.isnan(missing.blanked(self.values[..., n], m)) for n, m in enumerate(own))
+        if sum(map(np.sum, each)) == np.isnan(missing.blanked(self.values, common)).sum():
+            return json.dumps(common)
+        pairs = zip(names, own, strict=True)
+        return "{" + ", ".join(f"{json.dumps(n)} = {json.dumps(m)}" for n, m in pairs if m) + "}"
 
     def away(self, graph: Graph, period_s: float | None) -> Mask:
         """[samples, nodes]: where a node that moves is not on the network, and needs no reading."""
         if graph.motion is None or period_s is None:
             return np.zeros(self.values.shape[:2], bool)
         ticks = np.arange(len(self.values))
-        dates_s = self.times.values if self.times and self.times.dated else None
+        dates_s = self.times.values if self.times and self.times.from_1970 else None
         return graph.motion.away(graph.motion.times_of(ticks, period_s, dates_s))
 
     def filled(
@@ -198,7 +213,8 @@ class Readings:
                 outputs=outputs,
                 name=self.names[self.columns[node]] if self.names else None,
                 keys=keys.model_dump(include=_FOR_NODES, exclude_defaults=True) | dict(self.roles),
-                step_s=self.step_s,
+                step=self.step,
+                in_seconds=self.step_s is not None,
                 means=means[node].tolist(),
                 low=low,
                 high=high,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from aggsim.scenarios.files.clock import clock_columns, read_times
+from aggsim.scenarios.files.clock import clock_columns, read_times, seems_day_numbers
 from aggsim.scenarios.files.labels import caseless
 from aggsim.scenarios.files.log import find_table, has_index
 from aggsim.scenarios.files.numbers import is_number
@@ -73,6 +73,12 @@ def read_table(table: Sheet, graph: Graph, keys: SampleKeys) -> tuple[Readings, 
     notes = [*table.notes, *readings.notes]
     if is_indexed:
         notes.append("Ignored the unnamed first column.")
+    if readings.times is not None and seems_day_numbers(table, clocks, keys):
+        keys = keys.model_copy(update={"time_unit": "spreadsheet"})
+        notes.append(
+            f"Read column {table.name(clocks[0])} as a spreadsheet's day numbers; if they are "
+            "none, set task.time_unit."
+        )
     if clocks and keys.split == "random":
         notes.append(
             f"The split is random, although the column {table.name(clocks[0])} suggests a time "
@@ -80,7 +86,8 @@ def read_table(table: Sheet, graph: Graph, keys: SampleKeys) -> tuple[Readings, 
         )
     if split is not None:
         readings = replace(readings, splits=_splits(table, split, readings))
-    return replace(readings, notes=tuple(notes), roles=_roles(table, keys, clocks, node)), table
+    roles = _roles(table, keys, clocks, node, readings.features)
+    return replace(readings, notes=tuple(notes), roles=tuple(roles.items())), table
 
 
 def _read_wide(table: Sheet, graph: Graph, keys: SampleKeys, others: Collection[int]) -> Readings:
@@ -124,15 +131,21 @@ def _splits(table: Sheet, column: int, readings: Readings) -> list[str | None]:
 
 
 def _roles(
-    table: Sheet, keys: SampleKeys, clocks: list[int], node: int | None
-) -> tuple[tuple[str, object], ...]:
-    """As the keys that would find these columns in another table with the same names."""
-    if not table.header:
-        return ()
-    roles: dict[str, object] = {} if node is None else {"node": table.header[node]}
+    table: Sheet, keys: SampleKeys, clocks: list[int], node: int | None, features: Sequence[str]
+) -> dict[str, object]:
+    """The keys that would find these columns in another table like it."""
+
+    def key_of(column: int) -> str | int:
+        return table.header[column] if table.header else column + 1
+
+    roles: dict[str, object] = {"ignore": [name for name in keys.ignore if isinstance(name, str)]}
+    if node is not None:
+        roles["node"] = key_of(node)
+    if node is not None and not table.header:
+        roles["columns"] = [*map(int, features)]
     if clocks and (keys.time or keys.time_unit):
-        roles |= {"time": [table.header[k] for k in clocks], "time_unit": keys.time_unit}
-    return tuple(roles.items())
+        roles |= {"time": [*map(key_of, clocks)], "time_unit": keys.time_unit}
+    return roles
 
 
 def _ask_if_newest_first(table: Sheet) -> None:

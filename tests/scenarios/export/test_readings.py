@@ -194,3 +194,58 @@ def test_an_export_that_knows_nothing_of_its_training_goes_by_position(read, nam
 def test_a_node_says_how_much_of_its_file_it_filled(read, named):
     read(named, "temperature,humidity\n20.5,\n20.6,", warnings=(warnings := []))
     assert warnings == ["Filled 2 missing readings with the node's last one."]
+
+
+def wide_log(times):
+    values = np.random.default_rng(0).normal(20, 1, (len(times), 3)).round(3)
+    return pd.DataFrame({"time": times, **dict(zip("abc", values.T, strict=True))})
+
+
+def stamps(step_s, start="2025-05-06"):
+    return pd.Timestamp(start) + pd.to_timedelta((np.arange(120) * step_s).round(), "s")
+
+
+AUTUMN = stamps(600, "2025-10-25 20:00").tz_localize("UTC").tz_convert("Europe/Berlin")
+LONG = wide_log(stamps(60)).melt("time", var_name="node").sort_values("time", kind="stable")
+LOGS = {
+    "day numbers": (wide_log((45364 + np.arange(120) / 144).round(5)), {}, {}),
+    "unix times": (wide_log(1710316800 + 30 * np.arange(120)).drop([9, 10]), {}, {}),
+    "a slow clock": (wide_log(stamps(60.4)), {}, {}),
+    "resampled": (wide_log(stamps(60)), {}, {"step": "3min", "repeats": "mean"}),
+    "autumn": (wide_log(AUTUMN.tz_localize(None)), {}, {"timezone": "Europe/Berlin"}),
+    "b starts late": (LONG.drop(120), {}, {"node": "node"}),
+    "no header": (LONG, {"header": False}, {"node": 2}),
+    "commas": (wide_log(stamps(60)), {"sep": ";", "decimal": ","}, {"decimal": ","}),
+    "no dates": (wide_log(stamps(60).strftime("%H:%M")), {}, {"ignore": ["time"]}),
+}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_the_log_of_training_gives_a_node_the_readings_of_training(read, name, tmp_path):
+    log, saving, keys = LOGS[name]
+    (path := tmp_path / "log.csv").write_text(text := log.to_csv(index=False, **saving))
+    run, folders = exported(tmp_path / "nodes", None, path=str(path), missing="hold", **keys)
+    expected = run.samples("train")[0][:, 1]
+    for source in "file", "-":
+        np.testing.assert_allclose(read(folders[1].part, text, source)[: len(expected)], expected)
+
+
+def test_a_node_finds_its_column_among_numbered_ones(read, plain):
+    part = plain.model_copy(update={"label": 2, "sensing": Sensing(name="2")})
+    assert read(part, "1,2,3,4,5\n7.5,20.5,1.5,1.5,1.5") == [[20.5]]
+
+
+def test_a_line_with_another_kind_of_time_needs_a_unit(read, named):
+    text = "time,temperature,humidity\n1710316800000,20,44\n1710318000000,21,45"
+    with pytest.raises(InputError, match=r"line 2.*readings\.time_unit"):
+        read(named, text, "-")
+    assert read(named, text, "-", time_unit="ms") == [[20, 44], [20, 44], [21, 45]]
+
+
+@pytest.mark.parametrize("source", ["file", "-"])
+@pytest.mark.parametrize("skipped", [0, 2, 3])
+def test_a_first_time_is_a_tick_of_a_longer_step(read, named, source, skipped):
+    rows = [f"2025-06-01 08:{minute:02},{20 + minute},44" for minute in range(skipped, 13)]
+    keys = {"step": "5min", "repeats": "mean", "first": "2025-06-01 08:05"}
+    text = "\n".join(["time,temperature,humidity", *rows])
+    assert read(named, text, source, **keys) == [[25, 44], [30, 44]]

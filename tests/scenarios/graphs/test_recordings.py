@@ -53,6 +53,7 @@ WHOLE_SECONDS = "\n".join(f"{n} {t} {20 * n + t} 0" for t in range(9) for n in r
         (GPS.replace("latitude,longitude", "y,x"), {}, "graph.lat = 3 and graph.lon = 4"),
         ("frame,id,x,y\n0,a,0,0\n1,b,900,0", {}, "how long is a frame.*graph.time_unit"),
         ("time,id,x,y\n1735689600000,a,0,0", {}, 'graph.time_unit = "ms"'),
+        ("time,id,x,y\n36000,a,0,0\n36000.008333,a,1,0", {}, '"s" or "spreadsheet"'),
         ("$node_(0) set X_ 1\n$node_(0) fly", {}, "line 2.*ns-2"),
         ("$node_(0) set X_ 1", {}, "no X_ and Y_"),
         ("$node_(0) set X_ 1", {"time": 1}, "graph.time does not apply"),
@@ -187,3 +188,19 @@ def test_a_first_row_of_whole_numbers_is_a_record(tmp_path):
 def test_an_accent_may_be_encoded_in_either_way(tmp_path):
     graph = read(tmp_path, "time,node,x,y\n0,Zo\u00eb,0,0\n1,Zoe\u0308,900,0")
     assert graph.labels == ("Zo\u00eb",)
+
+
+def test_the_unit_of_a_height_is_its_own(tmp_path):
+    graph = read(tmp_path, "t,id,x,y,z_cm\n0,a,0,0,0\n0,b,30,0,0\n0,c,30,0,400", radius=5)
+    assert graph.adjacency.nnz == 2
+
+
+def test_unix_times_meet_as_dates_do(tmp_path):
+    """Node b has left the range before the first sample."""
+    rows = [(0, "a", 0), (0, "b", 1), (100, "b", 1), (101, "b", 99), (900, "b", 99)]
+    lines = [f"{1710316800 + time},{node},{x},0" for time, node, x in rows]
+    (tmp_path / "motion.csv").write_text("\n".join(["time,node,x,y", *lines]))
+    signals = {"time": 1710316920 + np.arange(40), "a": np.arange(40.0), "b": np.arange(40.0)}
+    graph = {"kind": "motion", "path": str(tmp_path / "motion.csv"), "radius": 5}
+    scenario = {"graph": graph, "task": {"kind": "forecast"}, "training": {"epochs": 0}}
+    assert aggsim.run(scenario, signals=signals).summary.graph.links == 0

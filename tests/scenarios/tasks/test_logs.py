@@ -151,6 +151,7 @@ HOUR_BEFORE = TIMES - timedelta(hours=1)
         ({"date": HOUR_BEFORE.date, "hour": HOUR_BEFORE.hour + 1}, {}),
         ({"year": TIMES.year, "month": TIMES.month, "day": TIMES.day, "hour": TIMES.hour}, {}),
         ({"Y": TIMES.year, "M": TIMES.month, "D": TIMES.day, "H": TIMES.hour}, {"time": [*"YMDH"]}),
+        ({"time": (TIMES + timedelta(minutes=30)).strftime("%Y-%m-%d_%H-%M-%S")}, {}),
         ({"time (min)": np.arange(48) * 60}, {}),
         ({"timestampMs": np.arange(48) * 3_600_000}, {}),
         ({"frame": np.arange(48) * 2}, {"time": "frame", "time_unit": "30min"}),
@@ -344,3 +345,28 @@ def test_a_column_of_remarks_is_no_node(read):
     task = read(WIDE.assign(Remarks=["door open", *[""] * 47]))
     np.testing.assert_array_equal(ticks(task)[..., 0], WIDE)
     assert "Ignored 'Remarks', in which there is no number." in task.notes
+
+
+@pytest.mark.parametrize("form", ["%d.%m.%Y %H.%M", "%Y-%m-%d %H.%M", "%Y-%m-%d_%H-%M-%S"])
+def test_minutes_after_a_dot_or_a_dash_are_minutes(read, form):
+    times = pd.date_range("2025-03-13 08:00", periods=48, freq="5min")
+    task = read(WIDE.set_axis(pd.Index(times.strftime(form), name="time")))
+    assert task.dates_s.tolist() == [time.tz_localize("UTC").timestamp() for time in times]
+
+
+@pytest.mark.parametrize("step_s", [2.05, 2.3, 2.5, 2.8, 10.4])
+def test_stamps_in_whole_seconds_open_no_gaps(read, step_s):
+    task = read(WIDE.set_axis(pd.Index((np.arange(48) * step_s).astype(int), name="time_s")))
+    np.testing.assert_array_equal(ticks(task)[..., 0], WIDE)
+    assert task.period_s == pytest.approx(step_s, rel=0.1)
+
+
+def test_a_marker_that_is_real_in_another_feature_is_advised_for_its_own(read):
+    table = long_form(WIDE).assign(rain=np.resize([0, 0, 0, 2.5], 144))
+    table.loc[table.time.isin(TIMES[5:8]), "value"] = 0
+    with pytest.raises(InputError, match=r'missing_value = \{"value" = \[0\]\}'):
+        read(table, node="node")
+    task = read(table, node="node", missing="hold", missing_value={"value": [0]})
+    assert np.isnan(ticks(task)).sum(axis=(0, 1)).tolist() == [9, 0]
+    with pytest.raises(InputError, match="no feature 'snow'"):
+        read(table, node="node", missing_value={"snow": 0})

@@ -1,33 +1,283 @@
-"""What a node does in an inference: sense, run its part of the model, and emit.
+"""An agent: what one node does in an inference. It senses, runs its part of the model, and emits.
 
-An agent is given its own host, briefing and reading, and nothing else. So whatever it learns of
-other nodes has come over the bus.
+It is given its own host, briefing and reading, and nothing else. So whatever it learns of other
+nodes has come over the bus, by its protocol.
 """
 
-from aggsim.agents.node_fabric import NodeFabric
-from aggsim.agents.observations import Decision, Observations
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aggsim.agents.fabric import StandIn
+from aggsim.agents.messages import InLinks, Messages
 from aggsim.agents.setup.briefing import Briefing
+from aggsim.agents.weighing import HeardWeigher, Weigher, as_rows, broken, heard_rows
+from aggsim.protocols import merging
+from aggsim.protocols.carrier import Carrier
+from aggsim.protocols.courier import READOUT
+from aggsim.protocols.plan import Calendar, Plan
+from aggsim.protocols.protocol import Protocol, boot
 from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.host import Host
+from aggsim.simulator.node import begin_tick
+from aggsim.simulator.node_kinds import node_kind
+from aggsim.simulator.topology import Label
+from aggsim.simulator.wire.tags import EveryTick, Tag
+
+
+class Register(NamedTuple):
+    """A node's register [width, q], and when each entry came."""
+
+    values: Floats
+    times_ns: list[int]
+
+
+class Decision(NamedTuple):
+    """A node's output."""
+
+    logits: Floats
+    time_ns: int
+    readout_complete: bool
+
+
+@dataclass
+class Observations:
+    """What the agents let the experimenter see of one inference. They never read it."""
+
+    # By node.
+    decisions: dict[int, Decision] = field(default_factory=dict)
+    # By phase and node.
+    registers: dict[tuple[int, int], Register] = field(default_factory=dict)
+    # By node, whose messages it used, where nodes move.
+    heard: dict[int, Collection[Label]] = field(default_factory=dict)
+
+    def decide(self, node: int, decision: Decision) -> None:
+        """A node that restarts cannot take its first decision back."""
+        self.decisions.setdefault(node, decision)
 
 
 class Agent:
     """One life of a node: one inference, or all the ticks until it crashes."""
 
-    __slots__ = ("_fabric", "_program", "host")
+    __slots__ = ("_program", "_transport", "host")
 
     def __init__(self, host: Host, briefing: Briefing) -> None:
         self.host = host
         self._program = briefing.program.anew()
-        self._fabric = NodeFabric(host, briefing)
+        self._transport = NodeTransport(host, briefing)
 
     async def infer(self, reading: Floats, seen: Observations, tick: int = 0) -> None:
-        host, fabric = self.host, self._fabric
-        fabric.begin(tick, seen)
-        signal: Floats | None = reading[None, None]
+        host, transport = self.host, self._transport
+        transport.begin(tick, seen)
         try:
-            outputs = await self._program.run(fabric, signal)
+            outputs = await self._program.run(transport, torch.from_numpy(reading[None, None]))
         finally:
-            fabric.end()
+            transport.end()
         if outputs is not None:
-            seen.decide(host.index, Decision(outputs.ravel(), host.now_ns, fabric.heard_all))
+            decision = Decision(outputs.numpy().ravel(), host.now_ns, transport.heard_all)
+            seen.decide(host.index, decision)
+
+
+class NodeTransport:
+    """The transport of one node: values travel by its protocol, over the bus."""
+
+    __slots__ = (
+        "_briefing",
+        "_calendar",
+        "_carrier",
+        "_first",
+        "_held",
+        "_host",
+        "_protocol",
+        "_seen",
+        "_started",
+        "heard_all",
+        "in_stream",
+    )
+
+    _protocol: Protocol
+    _carrier: Carrier
+
+    def __init__(self, host: Host, briefing: Briefing) -> None:
+        self._host, self._briefing, self._started = host, briefing, False
+        plan = briefing.plan
+        self._calendar = Calendar(plan) if plan.ticks else None
+        self.in_stream = plan.ticks is not None
+        # By slot, the last value from each neighbor, if the fill rule wants them.
+        self._held: dict[int, Floats] | None = {} if briefing.stack.fill.holds else None
+        # A node that restarts within an inference rejoins in the stage that its neighbors are in.
+        self._first = 0
+        if host.round and not plan.ticks:
+            unfinished = (n for n, s in enumerate(plan.stages) if host.round < s.rounds.stop)
+            self._first = next(unfinished, len(plan.stages) - 1)
+
+    def begin(self, tick: int, seen: Observations) -> None:
+        """At the start of each inference. The first one starts the protocol."""
+        self._seen, plan = seen, self._briefing.plan
+        # On a sink, whether the readout has brought the values of every origin.
+        self.heard_all = True
+        if self._calendar is not None:
+            self._calendar.turn_to(tick)
+            plan = self._calendar.plan
+        if self._started:
+            begin_tick(self._protocol.node)
+        else:
+            stack = self._briefing.stack
+            self._protocol, kind = (
+                stack.instance(),
+                node_kind(self._briefing.moves, stack.options.use_late),
+            )
+            self._carrier = boot(self._protocol, kind(self._host, plan, _reserved(plan)))
+            self._started = True
+        self._carrier.wake()
+
+    def end(self) -> None:
+        """At the end of each inference, also one that is cut off."""
+        self._carrier.rest()
+
+    async def diffuse(self, phase: int, x: Tensor | None, blank: StandIn) -> Tensor | None:
+        if phase < self._first:
+            return None
+        host, briefing, exchange = self._host, self._briefing, self._protocol.exchange
+        plan, (width, receives, _) = self._protocol.node.plan, briefing.duties[phase]
+        rounds, held = plan.stages[phase].rounds, None
+        value = np.zeros(width) if x is None else x.numpy()[0, 0].copy()
+        weigher = (
+            HeardWeigher(briefing, width, self._note)
+            if briefing.moves
+            else Weigher(briefing, width)
+        )
+        # After a restart, some of the rounds may be over.
+        missed = min(host.round, rounds.stop) - rounds.start
+        if receives:
+            registers = np.zeros((1, width, len(rounds) + 1))
+            if missed:
+                registers += np.asarray(blank)
+            registers[0, :, 0], times_ns = value, [host.now_ns] * (len(rounds) + 1)
+            host.count_filled(missed)
+        own_weight, takes_own = briefing.own_weight, briefing.stack.fill.takes_own
+        are_alike = host.rounds_are_alike
+        for round in rounds[missed:]:
+            if not are_alike:
+                host.begin_round(value)
+            # Before the protocol has a chance to change `value`.
+            own = own_weight * value if own_weight else None
+            if self._held is not None:
+                slot = plan.slot(round)
+                if plan.holds_zero(round) or slot not in self._held:
+                    self._held[slot] = np.zeros((len(briefing.weights), width))
+                held = self._held[slot]
+            instead = value.copy() if takes_own else None
+            value, filled = weigher.sum(round, await exchange(round, value), held, instead)
+            if own is not None:
+                value += own
+            host.end_round(filled)
+            if receives:
+                entry = round - rounds.start + 1
+                registers[0, :, entry], times_ns[entry] = value, host.now_ns
+        heard_nothing = rounds and missed == len(rounds)
+        if not receives or (heard_nothing and not plan.is_sink):
+            return None
+        self._seen.registers[phase, host.index] = Register(registers[0], times_ns)
+        return torch.from_numpy(registers[None])
+
+    async def exchange(self, phase: int, x: Tensor) -> Messages:
+        host, briefing, protocol = self._host, self._briefing, self._protocol
+        round, value = protocol.node.plan.stages[phase].rounds.start, x.numpy()[0, 0].copy()
+        received: object = {}
+        self._seen.registers[phase, host.index] = Register(value[:, None].copy(), [host.now_ns])
+        if is_due := round >= host.round:  # after a restart, it may be over
+            host.begin_round(value)
+            received = await protocol.exchange(round, value)
+        if briefing.moves:
+            senders, rows = heard_rows(type(protocol), received, len(value))
+            self._note(senders)
+            links, arrived = InLinks.heard_by_one(len(rows), briefing.takes_mean), None
+        else:
+            rows, arrived = Weigher(briefing, len(value)).rows(round, received)
+            links = InLinks.into_one(briefing.weights, briefing.own_weight)
+        missing = arrived.count(0) if arrived else 0
+        if missing and briefing.fill_refusal:
+            raise InputError(briefing.fill_refusal)
+        host.end_round(missing) if is_due else host.count_filled(missing)
+        came = np.array([[*arrived]], bool) if arrived and missing else None
+        return Messages(links, x, torch.from_numpy(rows[None]), came, briefing.stack.fill)
+
+    def _note(self, senders: Collection[Label]) -> None:
+        self._seen.heard.setdefault(self._host.index, senders)
+
+    async def to_sink(self, phase: int, x: Tensor | None, stand_in: StandIn) -> Tensor | None:
+        host, plan, start_ns = self._host, self._protocol.node.plan, self._host.now_ns
+        own = x.numpy()[0, 0] if x is not None and self._briefing.has_value else None
+        host.begin_readout(in_stream=plan.ticks is not None)
+        if self._briefing.stack.options.merge:
+            heard: object = await merging.read_out(
+                self._protocol, own, self._briefing.duties[phase].width
+            )
+        else:
+            heard = await self._protocol.readout(None if own is None else own.copy())
+        if plan.origins or plan.readout_tag:
+            host.note("readout", start_ns)
+        if not plan.is_sink:
+            return None
+        stand_ins = np.asarray(stand_in)
+        if not stand_ins.ndim:
+            shape = len(self._briefing.origins), self._briefing.duties[phase].width
+            stand_ins = np.full(shape, stand_ins)
+        return torch.from_numpy(self._by_origin(heard, own, stand_ins)[None])
+
+    async def from_sink(self, phase: int, x: Tensor | None) -> Tensor | None:
+        """Each node's row of the sink's signal, carried to that node."""
+        protocol, start_ns = self._protocol, self._host.now_ns
+        node, width = protocol.node, self._briefing.duties[phase].width
+        rows = {} if x is None else dict(zip(self._briefing.origins, x.numpy()[0], strict=True))
+        if self._briefing.stack.options.merge:
+            own, came = None, await merging.send_back(protocol, rows, width)
+        else:
+            own = rows.pop(node.id, None)
+            came = await protocol.return_outputs(
+                dict(zip(node.plan.returns, rows.values(), strict=False))
+            )
+        self._host.note("return", start_ns)
+        if own is None and came is None:
+            return None
+        row = came if own is None else own
+        return torch.from_numpy(as_rows(type(protocol), [row], width, "return_outputs"))
+
+    def keep(self, old: Tensor | None, new: Tensor) -> Tensor:
+        return new
+
+    async def spend(self, phase: int) -> None:
+        if time_s := self._briefing.duties[phase].compute_s:
+            await self._host.compute(time_s)
+
+    def _by_origin(self, heard: object, own: Floats | None, stand_ins: Floats) -> Floats:
+        """A row for each origin: what came from it, or else its stand-in."""
+        origins, protocol = self._briefing.origins, type(self._protocol)
+        sink = self._protocol.node.id
+        if not isinstance(heard, Mapping):
+            complaint = f"should return a mapping from origin to features: {heard!r}"
+            raise broken(protocol, complaint, "readout")
+        for label in heard.keys() - set(origins):
+            complaint = f"returned features from {label!r}, which has none to send"
+            raise broken(protocol, complaint, "readout")
+        known = {label: row for label, row in heard.items() if label != sink}
+        self.heard_all = len(known) == len(origins) - 1
+        if own is not None:
+            known[sink] = own
+        rows = [known.get(label, row) for label, row in zip(origins, stand_ins, strict=True)]
+        return as_rows(protocol, rows, stand_ins.shape[1], "readout")
+
+
+def _reserved(plan: Plan) -> Collection[Tag]:
+    """The tags that a protocol gets only by asking for them."""
+    if plan.relaying.retries is not None:
+        return READOUT
+    if plan.ticks or plan.return_tag:
+        return EveryTick([*plan.origins, *plan.returns, *filter(None, [plan.return_tag])])
+    return plan.origins

@@ -1,23 +1,46 @@
-"""Episodes in an environment. What the user's code returns is checked here, once for all."""
+"""Episodes: what an engine runs. In a closed loop, all that a user's world returns is checked."""
 
 import math
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from aggsim.agents.environment import Environment
+from aggsim.agents.samples import Samples
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import USER_ERRORS, InputError
 from aggsim.simulator.draws import stream
 
+# An episode is filmed in so many stills at most, fewer if they would show more nodes in all.
+_MOST_STILLS, _MOST_NODES_SHOWN, _FEWEST_STILLS = 100, 20_000, 10
+
+
+class Episode(Protocol):
+    """Inferences in a row: `Samples` that were recorded, or a `Rollout` in a world."""
+
+    # The first so many are run, but not counted.
+    @property
+    def warm_up(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+    def observe(self) -> Iterator[tuple[Floats, Any]]:
+        """Each tick's readings [nodes, features], and the positions of nodes that move."""
+
+    def act(self, outputs: Floats | None, heard: Any = None) -> None:
+        """Take a tick's outputs, and by node the neighbors that it heard."""
+
 
 @dataclass(frozen=True)
 class Episodes:
-    """So many starts. Those of one `part` are the same for every controller and network."""
+    """The training, validation or test episodes of a closed loop.
+
+    Each starts from a state of its own, the same for every controller and network.
+    """
 
     make: Callable[[], Environment]
     seed: int
@@ -28,47 +51,77 @@ class Episodes:
     def __len__(self) -> int:
         return self.count
 
-    def __iter__(self) -> Iterator["Episode"]:
-        return map(self.start, range(self.count))
+    @property
+    def inferences(self) -> int:
+        return self.count * self.ticks
 
-    def start(self, number: int) -> "Episode":
-        return Episode(self.make(), stream(self.seed, "episode", self.part, number), self.ticks)
+    def start(self, number: int) -> "Rollout":
+        return Rollout(self.make(), stream(self.seed, "episode", self.part, number), self.ticks)
+
+    def pieces(self, size: int) -> Iterator[Callable[[], "Rollout"]]:
+        return (partial(self.start, number) for number in range(self.count))
 
     def first(self, count: int) -> "Episodes":
         return replace(self, count=min(count, self.count))
 
 
-class Episode:
-    """`positions` and `readings` are those of the present tick."""
+@dataclass(frozen=True)
+class ClosedLoop:
+    """What a task has whose outputs act on a world."""
+
+    train: Episodes
+    valid: Episodes
+    test: Episodes
+    # Who steers, and with what gain if that is the world's `local` controller.
+    pilot: Literal["learned", "expert", "local"]
+    gain: float | None
+    # How many features a node makes of what it hears, by the world's `pair` and `alone`.
+    relations: int
+
+
+class Rollout:
+    """One episode in a world. `positions`, `readings` and `targets` are the present tick's.
+
+    The expert's `targets` are asked for whoever flies, so that its draws are the same for all.
+    """
+
+    warm_up = 0
 
     def __init__(self, world: Environment, rng: np.random.Generator, ticks: int) -> None:
         self._world, self._ticks = world, ticks
         self._widths: dict[str, int] = {}
+        self._states: list[tuple[Floats, Floats, Floats]] = []
         self.costs: list[float] = []
+        # Some ticks, each with its positions and who heard whom.
+        self.film: list[tuple[int, Floats, Any]] = []
+        stills = min(_MOST_STILLS, _MOST_NODES_SHOWN // world.nodes)
+        self._filmed = {*np.linspace(0, ticks - 1, stills * (stills >= _FEWEST_STILLS)).round()}
         called(world.reset, rng)
         self._look()
-        self._actions = np.zeros_like(self.targets())
+        self._actions = np.zeros_like(self.targets)
 
-    @property
-    def over(self) -> bool:
-        return len(self.costs) == self._ticks
+    def __len__(self) -> int:
+        return self._ticks
 
-    def targets(self) -> Floats:
-        """Asked for once a tick whoever flies, so that its draws, if any, are the same for all."""
-        return self._targets
+    def observe(self) -> Iterator[tuple[Floats, Floats]]:
+        while len(self.costs) < self._ticks:
+            yield self.readings, self.positions
 
-    def act(self, outputs: Floats) -> None:
-        """A node whose row is NaN keeps its last action, which at first is zero."""
-        self._actions = np.where(np.isnan(outputs), self._actions, outputs)
+    def act(self, outputs: Floats | None, heard: Any = None) -> None:
+        """A node with no output, or a row of NaN, keeps its last action, which at first is zero."""
+        self._states.append((self.readings, self.positions, self.targets))
+        if (tick := len(self.costs)) in self._filmed:
+            self.film.append((tick, self.positions, heard))
+        if outputs is not None:
+            self._actions = np.where(np.isnan(outputs), self._actions, outputs)
         self.costs.append(_number(self._world.act, called(self._world.act, self._actions.copy())))
         if self.costs[-1] < 0:
             raise _broken(self._world.act, f"should return no cost below 0: {self.costs[-1]:g}")
         self._look()
 
-    def flown(self, pilot: Callable[["Episode"], Floats]) -> "Episode":
-        while not self.over:
-            self.act(pilot(self))
-        return self
+    def recorded(self) -> Samples:
+        """The states that it has been in."""
+        return Samples.flown(self._states)
 
     def measures(self) -> dict[str, float]:
         method = self._world.measures
@@ -77,7 +130,7 @@ class Episode:
 
     def _look(self) -> None:
         self.positions, self.readings = map(self._rows, (self._world.positions, self._world.sense))
-        self._targets = self._rows(self._world.targets)
+        self.targets = self._rows(self._world.targets)
         if self.positions.shape[1] not in (2, 3):
             raise _broken(self._world.positions, "should return 2 or 3 coordinates for each node")
 

@@ -1,156 +1,300 @@
-"""A model is written once, as an async function over a fabric, and moves no values itself.
+"""The fabric: all that a model can ask of the network.
 
-The model says what to compute. The fabric says how values travel: over the bus, by matrix
-products, or through drawn losses. Only the fabric of one node ever suspends.
+A model is an async function over a fabric, and moves no values itself. The fabric keeps count of
+its phases, and hands each to a transport: that of one node, of the batch engine, or the central
+one. Only a node's ever suspends. So one formula serves training, simulation and deployment.
 
-A signal is [samples, nodes, width], with a row for each node that holds a value in its phase, and
-registers are [samples, nodes, width, q]. On one node that is a single row, or None. Phases are
-given by their number in the schedule.
+A signal is [samples, nodes, width]. On a node that is one row, or None if the node has no value.
 """
 
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from aggsim.protocols.fill import FILLS, FillRule
-from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.agents.messages import Messages
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
 
-S = TypeVar("S")
+T = TypeVar("T")
 Layer = Callable[[Tensor], Tensor]
 # What takes the place of values that never come. It broadcasts to one sample of them.
-StandIn = Floats | float
+StandIn = Tensor | float
+# The first so many of the selected nodes, or all in the order of their selection.
+Among = int | Literal["all"]
 
 
-class Fabric(Protocol[S]):
-    async def diffuse(self, phase: int, x: S, stand_in: StandIn) -> S:
-        """The registers [x, Sx, ..., S^(q-1) x] of the phase's receivers, in q - 1 rounds."""
+class Phase(NamedTuple):
+    """One step of a schedule: values go from the `holders` to the `receivers`, which then compute.
 
-    async def read_out(self, phase: int, x: S, stand_in: StandIn) -> S:
-        """The signal, carried to the sink."""
+    A model has any number of diffusions. A readout to the sink may follow, and then a return.
+    """
 
-    async def compute(self, phase: int, layer: Layer, x: S) -> S:
-        """`layer(x)` at the phase's receivers, which takes their compute time."""
+    # Counted from 0 through all phases. Only a diffusion has any.
+    rounds: range
+    width: int
+    # None stands for every node. All others begin a diffusion with zeros.
+    holders: Sequence[int] | None
+    receivers: Sequence[int]
+    # How many times `network.compute` a receiver takes.
+    cnns: int
+    kind: Literal["diffusion", "readout", "return"] = "diffusion"
+    # Whether the receiver needs only the sum of the values.
+    adds: bool = False
+    # Whether it gets the messages of its one round apart, and not S times them.
+    gathers: bool = False
+
+    def padded(self, x: Floats, nodes: int) -> Floats:
+        """From the holders' signal to [samples, nodes, width]."""
+        if self.holders is None:
+            return x
+        values = np.zeros((len(x), nodes, x.shape[2]))
+        values[:, self.holders] = x
+        return values
 
 
-class Lasting(Fabric[S], Protocol[S]):
-    """A fabric that can run a stream."""
+def diffusions(phases: Sequence[Phase]) -> list[Phase]:
+    return [phase for phase in phases if phase.kind == "diffusion"]
 
-    def keep(self, old: Floats, new: Floats) -> Floats:
+
+class Transport(Protocol):
+    """What carries a model's values. Phases are given by their number."""
+
+    # Whether a held value lasts into the next tick.
+    in_stream: bool
+
+    async def exchange(self, phase: int, x: Tensor) -> Messages:
+        """One round, with its links."""
+
+    async def diffuse(self, phase: int, x: Any, blank: StandIn) -> Tensor | None:
+        """The registers of the phase's receivers."""
+
+    async def to_sink(self, phase: int, x: Any, stand_in: StandIn) -> Tensor | None:
+        """The rows of the phase's holders, at the sink."""
+
+    async def spend(self, phase: int) -> None:
+        """Let the phase's compute time pass."""
+
+    def keep(self, old: Tensor | None, new: Tensor) -> Tensor:
         """What to remember for the next tick: `new`, at the nodes that have got here in time."""
 
 
-class Roundabout(Fabric[S], Protocol[S]):
-    """A fabric that also leads back from the sink."""
+class Fabric:
+    """A model's view of the network in one inference. All nodes must make the same calls."""
 
-    async def send_back(self, phase: int, x: S) -> S:
-        """Each node's row of the sink's signal, carried to that node."""
+    __slots__ = (
+        "_can_compute",
+        "_has_computed",
+        "_is_ranked",
+        "_new",
+        "_number",
+        "_phases",
+        "_program",
+        "_rows",
+        "_transport",
+        "has_read_out",
+    )
+
+    def __init__(self, program: "Program", transport: Transport, rows: int) -> None:
+        self._program, self._transport, self._rows = program, transport, rows
+        self._phases, self._number = program.phases, -1
+        self._new: dict[str, Tensor] = {}
+        self._can_compute = self._has_computed = self.has_read_out = False
+        # Whether the signal has rows for selected nodes alone, in the order of their selection.
+        self._is_ranked = False
+
+    async def shift(self, x: Tensor) -> Tensor:
+        """S x, in one round, with the fill rule for what did not come."""
+        return (await self.gather(x)).shifted()
+
+    async def gather(self, x: Tensor) -> Messages:
+        """Send `x` to the neighbors in one round, and return what came from them."""
+        if x is None or x.ndim != 3 or x.shape[1] != self._rows or not x.shape[2]:
+            found = None if x is None else [*x.shape]
+            raise InputError(f"model: a round sends [samples, nodes, width], not {found}")
+        number, held = self._begin(x, 1, None, gathers=True), self._program.held
+        heard = await self._transport.exchange(number, x)
+        if self._transport.in_stream:
+            held[number] = heard.hold(held.get(number))
+        return heard
+
+    async def diffuse(
+        self, x: Tensor | None, q: int, at: Among | None = None, blank: StandIn = 0.0
+    ) -> Tensor | None:
+        """Registers [samples, nodes, width, q] of x, S x, ..., S^(q-1) x, in q - 1 rounds.
+
+        With `at`, only those nodes fill one, and all others go on with zeros. An entry that a
+        node misses by a restart is `blank`.
+        """
+        return await self._transport.diffuse(self._begin(x, q - 1, at), x, blank)
+
+    async def compute(self, layer: Layer, x: Tensor | None) -> Tensor | None:
+        """`layer(x)` on the nodes that have `x`, which takes them `network.compute`."""
+        if not self._can_compute:
+            self._begin(
+                x, 0, len(self._phases[self._number].receivers) if self._is_ranked else None
+            )
+        self._can_compute, self._has_computed = False, True
+        if self._program.is_tracing:
+            self._phases[-1] = self._phases[-1]._replace(cnns=1)
+        if x is None:
+            return None
+        await self._transport.spend(self._number)
+        return layer(x)
+
+    async def read_out(self, x: Tensor | None, at: Among | None = None) -> Tensor | None:
+        """[samples, origins, width] at the sink: the rows of all that have `x`, or of those `at`.
+
+        A row that does not come counts as its mean in training.
+        """
+        if self.has_read_out:
+            raise InputError("model: it pools over the nodes twice, and there is only one readout")
+        await self._settle(x)
+        self._number += 1
+        if self._program.is_tracing:
+            self._trace_readout(x, at)
+        elif self._number != len(self._phases) - 1:
+            raise _off_script()
+        self.has_read_out = self._can_compute = True
+        if x is not None and x.shape[1] > 1:  # so these are the rows of many nodes
+            origins = self._phases[-1].holders or ()
+            x = x[:, : len(origins)] if self._is_ranked else x[:, origins]
+        return await self._transport.to_sink(self._number, x, self._program.stand_in)
+
+    def recall(self, name: str, zeros: Tensor) -> Tensor:
+        """What was remembered under a name in the last tick, or at first `zeros`."""
+        return self._program.memory.get(name, zeros)
+
+    def remember(self, name: str, value: Tensor) -> None:
+        """Keep [samples, nodes, ...] for the next tick. That needs a stream."""
+        self._new[name] = value
+
+    async def finish(self, outputs: Tensor | None) -> None:
+        """For aggsim to call, once the model has returned."""
+        if not self.has_read_out:
+            await self._settle(outputs)
+        if self._number != len(self._phases) - 1:
+            raise _off_script()
+
+    async def _settle(self, x: Tensor | None) -> None:
+        """The rounds are over. A node computes at least once, and only then has its new memory."""
+        if not self._has_computed:
+            self._can_compute = False
+            await self.compute(_unchanged, x)
+        memory = self._program.memory
+        for name, new in self._new.items():
+            memory[name] = self._transport.keep(memory.get(name), new.clone())
+
+    def _begin(self, x: Tensor | None, rounds: int, at: Among | None, gathers: bool = False) -> int:
+        """Go on to the next diffusion, and return its number."""
+        number = self._number = self._number + 1
+        if self.has_read_out:
+            raise _off_script()
+        if self._program.is_tracing:
+            self._trace_diffusion(x, rounds, at, gathers)
+        elif number >= len(self._phases) or not _fits(self._phases[number], x, rounds):
+            raise _off_script()
+        self._can_compute, self._is_ranked = True, at is not None
+        return number
+
+    def _trace_diffusion(self, x: Any, rounds: int, at: Among | None, gathers: bool) -> None:
+        before = self._phases[-1] if self._phases else None
+        start = before.rounds.stop if before else 0
+        holders = before.receivers if before and self._is_ranked else None
+        if rounds and (x.ndim != 3 or x.shape[1] != len(holders or range(self._rows))):
+            raise InputError(f"model: a round sends [samples, nodes, width], not {[*x.shape]}")
+        if gathers and holders is not None:
+            raise InputError("model: gather and shift cannot follow a diffuse with at=")
+        receivers = range(self._rows) if at is None else self._selected(at)
+        rounds_taken = range(start, start + rounds)
+        self._phases.append(
+            Phase(rounds_taken, x.shape[-1], holders, receivers, 0, gathers=gathers)
+        )
+
+    def _trace_readout(self, x: Any, at: Among | None) -> None:
+        before = self._phases[-1]
+        origins = self._selected(at or "all")
+        if self._is_ranked:
+            origins = origins[: len(before.receivers)]
+        none = range(before.rounds.stop, before.rounds.stop)
+        self._phases.append(Phase(none, x.shape[2], origins, origins[:1], 0, "readout"))
+
+    def _selected(self, at: Among) -> Sequence[int]:
+        selected = self._program.selected
+        if at != "all" and not 0 < at <= len(selected):
+            raise InputError(f"model: at = {at}, but there are {len(selected):,} selected nodes")
+        return selected if at == "all" else selected[:at]
 
 
-class Passed(NamedTuple):
-    """One round, before the fill rule. A fabric's `pass_on(phase, x)` gives it for a tensor."""
+@dataclass(slots=True)
+class Program:
+    """A model's formula as it runs on one node or on all, with what it remembers between ticks."""
 
-    # As it came off the wire: [samples, nodes, width], or on one node a row for each neighbor.
-    sent: Tensor
-    # [samples, links], if any did not come.
-    arrived: Mask | None = None
-    fill: FillRule = FILLS["zero"]
-    # Whether held values last into the next tick.
-    lasts: bool = False
+    formula: Callable[[Fabric, Any], Awaitable[Any]]
+    # If it `is_tracing`, each run writes its schedule here. Otherwise each must keep to this one.
+    phases: list[Phase]
+    selected: Sequence[int]
+    # For the rows of a readout that do not come.
+    stand_in: StandIn = 0.0
+    is_tracing: bool = False
+    memory: dict[str, Tensor] = field(default_factory=dict)
+    # By phase, under the fill rule `hold`.
+    held: dict[int, Tensor | None] = field(default_factory=dict)
 
-
-class Inbox(NamedTuple):
-    """The messages of one round, kept apart: those for the first node, then the second's, ..."""
-
-    # [messages, width], and [nodes].
-    rows: Floats
-    counts: Ints
-
-    def to_each(self, by_node: Floats) -> Floats:
-        """For each message, its receiver's row."""
-        return by_node.repeat(self.counts, axis=0)
-
-    def sum(self, by_message: Floats) -> Floats:
-        """For each node, the sum over its messages."""
-        if len(self.counts) == 1:
-            return np.add.reduce(by_message, keepdims=True)
-        sums, some = np.zeros((len(self.counts), by_message.shape[1])), self.counts > 0
-        sums[some] = np.add.reduceat(by_message, (self.counts.cumsum() - self.counts)[some])
-        return sums
-
-    def mean(self, by_message: Floats) -> Floats:
-        """Zero for a node that has heard nobody."""
-        return self.sum(by_message) / np.maximum(self.counts, 1)[:, None]
-
-
-class Hearing(Protocol):
-    """A fabric for a formula that looks at each message. It takes one sample at a time."""
-
-    async def gather(self, phase: int, x: Floats) -> Inbox:
-        """What each node has heard of the others' rows, in the phase's one round."""
-
-    async def compute(self, phase: int, layer: Layer, x: Any) -> Any: ...
-
-    def keep(self, old: Floats, new: Floats) -> Floats: ...
-
-
-class Program(Protocol):
-    async def run(self, fabric: Any, x: S) -> S: ...
+    async def run(self, transport: Transport, x: Tensor | None) -> Any:
+        """From readings to outputs, which are None on a node that has none."""
+        if self.is_tracing:
+            self.phases.clear()
+        fabric = Fabric(self, transport, 0 if x is None else x.shape[1])
+        outputs = await self.formula(fabric, x)
+        await fabric.finish(outputs)
+        return outputs
 
     def anew(self) -> "Program":
-        """The same, remembering nothing of earlier ticks."""
+        """The same, remembering nothing."""
+        return Program(self.formula, self.phases, self.selected, self.stand_in, self.is_tracing)
+
+    def tracing(self) -> "Program":
+        return replace(self, phases=[], is_tracing=True)
 
 
-class Model(Protocol):
-    """What an engine runs."""
+class Runnable(Protocol):
+    """What an engine runs: a model, or a model in the role that a scenario gives it."""
 
     @property
     def spans(self) -> Tensor:
         """[rounds + 1, 2]: the lowest and highest value of each round, and of the readout."""
 
-    def program(self, node: int | None = None) -> Program:
-        """The formula with all the weights, or with those of one node alone."""
+    def program(self, node: int | None = None) -> Any:
+        """A `Program` or its like: with all the weights, or with those of one node alone."""
 
 
-class Step(NamedTuple):
-    """A program's share of one phase."""
-
-    layer: Layer
-    stand_in: StandIn = 0.0
+def as_signal(readings: Floats) -> Tensor:
+    return torch.from_numpy(np.require(readings, requirements="W"))
 
 
-def _elsewhere(x: Tensor) -> Tensor:
-    raise RuntimeError("a node was asked to run another's layer, which is a bug in aggsim")
-
-
-# The step of a node that receives nothing in a phase.
-ELSEWHERE = Step(_elsewhere)
-
-
-def at_once(running: Coroutine[Any, Any, S]) -> S:
-    """The result of a program on a fabric that never suspends. Autograd sees all of it."""
+def at_once(running: Coroutine[Any, Any, T]) -> T:
+    """The result of a program on a transport that never suspends. Autograd sees all of it."""
     try:
         running.send(None)
     except StopIteration as done:
         return done.value
-    raise RuntimeError("this fabric suspends, so it needs a clock")
+    raise RuntimeError("this transport suspends, so it needs a clock")
 
 
-@dataclass(frozen=True)
-class ArrayLayer:
-    """A layer in NumPy. On one node's few values, that is several times as fast as torch."""
-
-    function: Callable[[Floats], Floats]
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return torch.from_numpy(self.function(x.numpy()))
+def _fits(phase: Phase, x: Tensor | None, rounds: int) -> bool:
+    return len(phase.rounds) == rounds and (not rounds or x is None or x.shape[2] == phase.width)
 
 
-def on_arrays(layer: Layer, x: Floats) -> Floats:
-    if type(layer) is ArrayLayer:
-        return layer.function(x)
-    with torch.inference_mode():
-        return layer(torch.from_numpy(x)).double().numpy()
+def _unchanged(x: Tensor) -> Tensor:
+    return x
+
+
+def _off_script() -> InputError:
+    return InputError(
+        "model: it is not local, as the number or width of its rounds differs between nodes or "
+        "samples; all must keep to one schedule"
+    )

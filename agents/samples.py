@@ -1,7 +1,9 @@
 """Labeled graph signals, made on demand so that samples x nodes is never held for a large graph."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -60,8 +62,36 @@ class Samples:
         """Samples that are in memory already, as [samples, nodes, features]."""
         return cls(labels, signals.__getitem__, signals.shape[1], signals.shape[2], warm_up)
 
+    @classmethod
+    def flown(cls, ticks: Sequence[tuple[Floats, Floats, Floats]]) -> "Samples":
+        """From the readings, positions and targets of a closed loop's ticks."""
+        readings, positions, targets = map(np.array, zip(*ticks, strict=True))
+        return replace(cls.of(readings, targets), positions=positions)
+
     def __len__(self) -> int:
         return len(self.labels)
+
+    inferences = property(__len__)
+
+    def observe(self) -> Iterator[tuple[Floats, Floats | None]]:
+        """As an episode."""
+        return zip(self, repeat(None) if self.positions is None else self.positions, strict=False)
+
+    def act(self, outputs: Floats | None, heard: object = None) -> None:
+        """Recorded data ignores the outputs."""
+
+    def pieces(self, size: int) -> Iterator[Callable[[], "Samples"]]:
+        """Episodes of so many samples each."""
+        if size == 1 < len(self):  # as making a few signals at once is faster than one by one
+            for n, x in enumerate(self):
+                yield partial(Samples.of, x[None], self.labels[[n]], int(n < self.warm_up))
+            return
+        for start in range(0, len(self), size):
+            some = self if size >= len(self) else self.among(np.arange(len(self))[start:][:size])
+            yield partial(replace, some, warm_up=max(0, self.warm_up - start))
+
+    def positions_of(self, indices: Ints) -> Floats | None:
+        return None if self.positions is None else self.positions[indices]
 
     def spaced(self, count: int) -> "Samples":
         """At most `count` of them, evenly spaced, as they may be in order of time or class."""
@@ -74,7 +104,7 @@ class Samples:
             self,
             labels=self.labels[chosen],
             signals=lambda indices: self.signals(chosen[indices]),
-            positions=None if self.positions is None else self.positions[chosen],
+            positions=self.positions_of(chosen),
             last_known=None if self.last_known is None else self.last_known[chosen],
             support=support and Support(support.nodes, lambda some: support.signals(chosen[some])),
         )

@@ -1,6 +1,6 @@
 """From what a protocol returned to the node's next value: one row of S times x."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -123,16 +123,15 @@ class Weigher:
 class HeardWeigher:
     """The same for a node that moves. It has no row of S, and weighs alike all that it hears."""
 
-    def __init__(self, briefing: Briefing, width: int) -> None:
-        self._protocol, self._width, self._takes_mean = (
-            briefing.stack.protocol,
-            width,
-            briefing.takes_mean,
-        )
+    def __init__(
+        self, briefing: Briefing, width: int, note: Callable[[Collection[Label]], None]
+    ) -> None:
+        self._briefing, self._width, self._note = briefing, width, note
 
     def sum(self, round: int, received: Any, held: object, own: object) -> tuple[Floats, int]:
-        rows = heard_rows(self._protocol, received, self._width)[1]
-        return rows.sum(axis=0) / (max(len(rows), 1) if self._takes_mean else 1), 0
+        senders, rows = heard_rows(self._briefing.stack.protocol, received, self._width)
+        self._note(senders)
+        return rows.sum(axis=0) / (max(len(rows), 1) if self._briefing.takes_mean else 1), 0
 
 
 def heard_rows(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from aggsim.agents.environment import Environment as Environment
-    from aggsim.agents.models.local.model import Model as Model
+    from aggsim.agents.model import Model as Model
     from aggsim.protocols.fill import FillRule as FillRule
     from aggsim.protocols.protocol import Protocol as Protocol
     from aggsim.scenarios.conformance.checking import check_protocol as check_protocol
@@ -33,7 +33,7 @@ _HOMES = {
     "Environment": "agents.environment",
     "FillRule": "protocols.fill",
     "InputError": "simulator.base.errors",
-    "Model": "agents.models.local.model",
+    "Model": "agents.model",
     "Protocol": "protocols.protocol",
     "ProtocolError": "simulator.base.errors",
     "Run": "scenarios.runs.run",

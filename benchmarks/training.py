@@ -9,7 +9,7 @@ from workload import speeds
 
 from aggsim.agents.samples import Samples
 from aggsim.agents.training.fitting import one_thread
-from aggsim.agents.training.training import train
+from aggsim.agents.training.training import Trainer
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.experiment import Experiment
@@ -81,9 +81,8 @@ def main() -> None:
     module = PerNodeLoop(experiment, classes).double()
 
     def ours() -> int:
-        train(
-            experiment.deployment, experiment.untrained, samples, scenario.training, scenario.seed
-        )
+        gnn = experiment.untrained()
+        Trainer(gnn, experiment.deployment, scenario.training, scenario.seed).train(*samples)
         return EPOCHS
 
     with one_thread():

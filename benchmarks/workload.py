@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import msgpack
 import simpy
 
-from aggsim.agents.engines.choice import Engine
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.problem import Problem, Supplied
+from aggsim.scenarios.runs.refusals import Engine
 from aggsim.scenarios.runs.trained import Trained
 
 ROUNDS = 20

@@ -204,7 +204,7 @@ class Node:
     def diffuse(self, r, v):
         """The register of phase r."""
         phase, columns, held = self.brief["phases"][r], [v], {}
-        by_round = self.plan["ticks"] and self.plan["ticks"]["holds_by_round"]
+        by_round = self.plan["ticks"]
         for k in range(*phase["rounds"]):
             columns.append(self.exchange(k, columns[-1], self.held[k] if by_round else held))
         register = np.column_stack(columns)

@@ -5,7 +5,7 @@ from typing import Any
 
 from aggsim.protocols.plan import Plan
 from aggsim.simulator.acknowledging import Acknowledger
-from aggsim.simulator.node import Node
+from aggsim.simulator.node import Node, pause
 from aggsim.simulator.topology import Label
 from aggsim.simulator.wire.tags import BACK, UP, Prefixes, Tag, ack_tag
 
@@ -34,7 +34,7 @@ class Courier:
         self._acks.expect(tag)
         try:
             for waited in range(retries + to_the_end):
-                await node._sleep(node.plan.relaying.retry_s)
+                await pause(node, node.plan.relaying.retry_s)
                 if not (receivers := self._acks.silent(tag, receivers)):
                     return True
                 for to in receivers if waited < retries else ():

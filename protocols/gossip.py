@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from functools import cached_property
 
 from aggsim.protocols.deadline import Deadline
 from aggsim.simulator.base.arrays import Floats
@@ -17,7 +18,7 @@ class Gossip(Deadline):
 
     fanout: Count = 3
 
-    @property
+    @cached_property
     def messages_per_round(self) -> int:  # type: ignore[override]
         return self.fanout
 

@@ -1,7 +1,4 @@
-"""The keys of `[protocol]` that shape the readout, lateness and sleep, under any protocol.
-
-A protocol that has a parameter of one of these names keeps it, and goes without that option.
-"""
+"""The keys of `[protocol]` that shape the readout, lateness and sleep, under any protocol."""
 
 from typing import Annotated
 

@@ -37,8 +37,8 @@ class Ticks:
     """What a stream adds to a plan."""
 
     period_s: float
-    # Whether each round of a tick has a held value of its own, which lasts into the next tick.
-    holds_by_round: bool
+    # For ports, which read it in an export: each round of a tick has a held value of its own.
+    holds_by_round: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,11 +127,11 @@ class Plan:
 
     def slot(self, round: int) -> int:
         """Under the fill rule `hold`, a value takes the place of the last one in its slot."""
-        return round % self.rounds if self.ticks and self.ticks.holds_by_round else 0
+        return round % self.rounds if self.ticks else 0
 
     def holds_zero(self, round: int) -> bool:
         """Whether a round's slot begins anew in it, with zero."""
-        if self.ticks and self.ticks.holds_by_round:
+        if self.ticks:
             return round < self.rounds
         return self.begins_stage(round)
 

@@ -67,7 +67,7 @@ def declared(cls: type, base: type) -> dict[str, Any]:
 def parameters(
     cls: type, base: type, common: type[Settings], table: type[Settings], key: str
 ) -> type[Settings]:
-    """`common` with a field for each parameter. The keys of its `table` are taken already."""
+    """`common` with a field for each parameter. Its keys and its `table`'s are taken already."""
     checked: Any = type(
         common.__name__, (common,), {"model_config": ConfigDict(validate_default=True)}
     )
@@ -79,7 +79,7 @@ def parameters(
             f"{key}: an annotated attribute of {cls.__name__} cannot be a parameter "
             f"({str(error).split('. ')[0]}); begin its name with an underscore if it is state"
         ) from error
-    if taken := set(fields) & set(table.model_fields):
+    if taken := fields.keys() & {*table.model_fields, *common.model_fields}:
         raise InputError(f"{key}: {cls.__name__} cannot name a parameter {min(taken)}")
     return cast(type[Settings], made)
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import Literal
 
@@ -17,15 +18,13 @@ class Protocol(ABC):
     """How neighbors carry out one exchange, and how features reach the sink.
 
     Each node has its own instance for each inference or stream, and can reach only `self.node`.
-    Annotated class attributes are parameters, which a scenario sets and validates. The four
+    Annotated class attributes are parameters, which a scenario sets and validates. The
     properties below are declarations; a subclass overrides them with plain class attributes.
-    It may also declare a `round_duration`, if a parameter `timeout` does not give that, and its
-    `messages_per_round`.
     """
 
     node: Node[Plan]
-    # Oddly named, so that it stays clear of a subclass's own state.
-    _aggsim_carrier: Carrier
+    # It carries the readout's hops, with their retries and detours.
+    readout_carrier: Carrier
 
     @property
     def approximate(self) -> bool:
@@ -46,6 +45,17 @@ class Protocol(ABC):
     def acknowledges(self) -> Literal["nothing", "readout", "everything"]:
         """Which messages it answers over the reverse link, which must then exist."""
         return "nothing"
+
+    @cached_property
+    def round_duration(self) -> float | None:
+        """The seconds that it allows a neighbor to be heard in: by default its `timeout`."""
+        timeout = getattr(self, "timeout", None)
+        return timeout if isinstance(timeout, int | float) else None
+
+    @cached_property
+    def messages_per_round(self) -> int | None:
+        """The most that a node sends in a round, each the size of the value, if that is known."""
+        return None
 
     def start(self) -> None:  # noqa: B027
         """Called when the node boots: the place to set up state, listen and spawn."""
@@ -80,12 +90,12 @@ class Protocol(ABC):
 
     def forward(self, tag: str, features: Floats) -> None:
         """Carry one origin's features one hop toward the sink."""
-        self._aggsim_carrier.up(tag, features)
+        self.readout_carrier.up(tag, features)
 
     def readout_deadline(self) -> float:
         """When the readout gives up. By default, a hop may take as long as a round could."""
         node, plan = self.node, self.node.plan
-        period = node.patience if plan.rounds else round_duration(self)
+        period = node.patience if plan.rounds else self.round_duration
         if period is None or period == math.inf:
             return math.inf
         # A protocol that sleeps or polls takes longer over a round than any one of its timeouts.
@@ -104,20 +114,20 @@ class Protocol(ABC):
         if plan.is_sink:
             return None
         if plan.returns:  # on the side, as its own output need not wait for the others'
-            self._aggsim_carrier.chore(lambda: _pass_outputs_on(self, dict(plan.returns)))
+            self.readout_carrier.chore(lambda: _pass_outputs_on(self, dict(plan.returns)))
         message = await node.recv(plan.return_tag)
         return None if message is None else message.body
 
     def forward_output(self, to: Label, tag: str, output: Floats) -> None:
         """Carry one node's output one hop away from the sink."""
-        self._aggsim_carrier.back(to, tag, output)
+        self.readout_carrier.back(to, tag, output)
 
 
 def boot(protocol: Protocol, node: Node[Plan]) -> Carrier:
     is_built_in = type(protocol).__module__.startswith("aggsim.")
-    protocol.node, protocol._aggsim_carrier = node, Carrier(node, is_built_in)
+    protocol.node, protocol.readout_carrier = node, Carrier(node, is_built_in)
     protocol.start()
-    return protocol._aggsim_carrier
+    return protocol.readout_carrier
 
 
 def gives_up_at(protocol: Protocol) -> float:
@@ -142,7 +152,7 @@ def gives_up_at(protocol: Protocol) -> float:
 
 def last_deadline(plan: Plan, protocol: Protocol) -> float:
     """The seconds after which a node gives up on a lone inference; 0 if its protocol never does."""
-    rules, round_s = plan.relaying, round_duration(protocol)
+    rules, round_s = plan.relaying, protocol.round_duration
     if round_s is None:
         return 0.0
     hop_s = max(round_s, rules.hop_s)
@@ -160,12 +170,3 @@ async def _pass_outputs_on(protocol: Protocol, hops: dict[str, Label]) -> None:
     )
     while hops and (message := await node.recv(waiting, end - node.now)):
         protocol.forward_output(hops.pop(str(message.tag)), str(message.tag), message.body)
-
-
-def round_duration(protocol: Protocol) -> float | None:
-    """The seconds that it allows a neighbor to be heard in, if it sets a limit.
-
-    It is no member of `Protocol`, as protocols of users may have that name for something else.
-    """
-    declared = (getattr(protocol, name, None) for name in ("round_duration", "timeout"))
-    return next((value for value in declared if isinstance(value, int | float)), None)

@@ -16,7 +16,6 @@ class Triggered(Deadline):
     """
 
     fill = "hold"
-    knows_slots = True
 
     threshold: Annotated[float, Field(ge=0)] = 0.001
 

@@ -322,3 +322,15 @@ def _tags(tags: Tags) -> Collection[Tag] | None:
         return tags
     # A dict and not a set: the order of a set of strings differs from one process to the next.
     return dict.fromkeys([tag if type(tag) is int else _tag(tag) for tag in tags])
+
+
+# For aggsim's own use. They are no methods, as a protocol sees all of those.
+
+
+def begin_tick(node: Node[Any]) -> None:
+    node._begin_tick()
+
+
+async def pause(node: Node[Any], seconds: float) -> None:
+    """A sleep that is not checked for being awaited."""
+    await node._sleep(seconds)

@@ -1,7 +1,9 @@
 """The agents against values from the authors' environment: every file in data/flocking."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -57,21 +59,20 @@ def flown_by_the_expert(reference, weights=None, cnn=None):
     hidden = [len(reference["weights"][name]) for name in ("b1", "b2")]
     model = {"model.q": reference["parameters"]["K"], "model.hidden": hidden}
     experiment = experiment_of(settings_of(reference) | model | {"model.standardize": False})
-    gnn = Trained.fresh(experiment, cnn).model
+    experiment = replace(experiment, problem=replace(experiment.problem, cnn=cnn))
+    gnn = Trained.fresh(experiment).model
     with torch.no_grad():
         for number, layer in enumerate(gnn.local.layers if weights else (), 1):
             matrix = np.array(weights[f"W{number}"])
             matrix = matrix.swapaxes(1, 2).reshape(len(matrix), -1) if number == 1 else matrix
             layer.weight[0] = torch.from_numpy(matrix)
             layer.bias[0] = torch.from_numpy(np.array(weights[f"b{number}"]))
-    engine, episode = (
-        AgentEngine(experiment.deployment, experiment.in_role(gnn), 0),
-        experiment.problem.task.test.start(0),
-    )
-    with engine.stream(len(reference["ticks"]), 0) as tick:
-        for expected in reference["ticks"]:
-            yield expected, episode, tick(episode.readings, episode.positions)
-            episode.act(episode.targets())
+    episode = experiment.problem.task.loop.test.start(0)
+    watched = MagicMock(observe=episode.observe, __len__=lambda _: len(episode))
+    ticks = AgentEngine(experiment.deployment, experiment.in_role(gnn), 0).each(watched)
+    for expected, done in zip(reference["ticks"], ticks, strict=False):
+        yield expected, episode, done
+        episode.act(episode.targets)
 
 
 def test_the_files_are_there():
@@ -81,7 +82,7 @@ def test_the_files_are_there():
 def test_states_neighbors_and_the_actors_outputs(reference):
     for expected, episode, done in flown_by_the_expert(reference, reference["weights"]):
         close(episode.readings, expected["state"])
-        close(episode.targets(), expected["expert"])
+        close(episode.targets, expected["expert"])
         heard = [sorted(done.seen.heard[node]) for node in range(len(expected["state"]))]
         assert heard == [sorted(some) for some in expected["neighbors"]]
         assert done.outcome.ledger.messages == sum(map(len, heard))

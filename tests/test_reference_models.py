@@ -8,17 +8,15 @@ import pytest
 import torch
 from scipy.sparse import csr_array
 
+from aggsim.agents.central import Recorder
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.batch.engine import BatchEngine
-from aggsim.agents.fabric import at_once
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
-from aggsim.agents.models.matrix_form import MatrixForm
-from aggsim.agents.models.settings import ModelSettings, StageSettings
-from aggsim.agents.models.sizes import Sizes
+from aggsim.agents.models.aggregation import Aggregation
+from aggsim.agents.models.gnn import Site
+from aggsim.agents.models.settings import ModelSettings, Sizes, StageSettings
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment, routes_for, schedule_of
 from aggsim.agents.setup.weights import LinkWeights
-from aggsim.agents.training.calibration import sent_signals
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.simulator.media.point_to_point import PointToPointSettings
 from aggsim.simulator.network import Network
@@ -48,7 +46,8 @@ def load_model(case):
         stages[-1] = stages[-1].changed(outputs=classes)
     settings = ModelSettings(stages=stages, padding="valid", standardize=False)
     sizes = Sizes(case["num_nodes"], len(case["inputs"][0]), classes)
-    model = AggregationGnn(settings, case["stages"][0]["nodes"], sizes).double()
+    site = Site(sizes, case["stages"][0]["nodes"], weights_of(case).links, case["signals"])
+    model = Aggregation(settings, site)
     if fold:
         # A lone last node puts out the logits here, so the two linear maps become one.
         (last,), weight = linears[-1], np.array(readout["weight"])
@@ -68,14 +67,17 @@ def assign(layer, by_node):
     layer.load_state_dict({n: torch.tensor(np.array([part[n] for part in by_node])) for n in names})
 
 
-def deployed(case, model, prune):
+def weights_of(case):
     shift = np.array(case["S"])
     receivers, senders = np.nonzero(shift - np.diag(np.diag(shift)))
-    topology = Topology(range(len(shift)), senders, receivers)
-    network = Network(topology, PointToPointSettings(jitter=0.003))
+    return LinkWeights(csr_array(shift), Topology(range(len(shift)), senders, receivers))
+
+
+def deployed(case, model, prune):
+    weights = weights_of(case)
+    network = Network(weights.topology, PointToPointSettings(jitter=0.003))
     stack = ProtocolSettings.of({"codec": "float64", "prune": prune}).stack()
     routes = routes_for(stack.instance(), network, model.selected[:1])
-    weights = LinkWeights(csr_array(shift), topology)
     schedule = schedule_of(network, stack, weights, model.phases, routes)
     return Deployment.of(network, stack, weights, schedule)
 
@@ -96,15 +98,14 @@ def test_the_folder_is_not_empty():
 
 def test_the_matrix_form_gives_the_authors_registers_features_and_logits(case):
     model, folded = load_model(case)
-    form = MatrixForm(model, csr_array(np.array(case["S"])))
-    sent = sent_signals(form, case["signals"])
-    registers = [at_once(form.diffuse(phase, x, 0.0)) for phase, x in enumerate(sent[:-1])]
-    features = sent[1:]
+    recorded = Recorder(model.central())
+    logits = recorded.run(model.program(), case["signals"])
+    registers, features = [*recorded.received.values()][:-1], [*recorded.sent.values()][1:]
     for stage, register, output in zip(case["stages"], registers, features, strict=True):
         assert_close(register, stage["expected_registers"])
         if not (folded and stage is case["stages"][-1]):
             assert_close(output, stage["expected_outputs"])
-    assert_close(form.logits(case["signals"]), case["expected_logits"])
+    assert_close(logits, case["expected_logits"])
 
 
 @pytest.mark.parametrize("prune", [False, True])

@@ -1,20 +1,18 @@
 """The reference engine: a SimPy process for each node, one inference or tick at a time."""
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
 
 import numpy as np
 
-from aggsim.agents.agent import Agent
+from aggsim.agents.agent import Agent, Observations
 from aggsim.agents.engines.outcome import Outcome, wire_for
 from aggsim.agents.engines.verdict import outcome_of
-from aggsim.agents.fabric import Model
-from aggsim.agents.observations import Observations
-from aggsim.agents.samples import Samples
+from aggsim.agents.episodes import Episode
+from aggsim.agents.fabric import Runnable
 from aggsim.agents.setup.briefing import Briefing, briefings
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats
@@ -36,10 +34,6 @@ class DetailedOutcome:
     ending: Ending
 
 
-# Runs a stream's next tick, on [nodes, features] and the positions of nodes that move.
-Tick = Callable[[Floats, Floats | None], DetailedOutcome]
-
-
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """Python's cycle collector would walk every live node again and again, to free nothing.
@@ -56,7 +50,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 class AgentEngine:
-    def __init__(self, deployment: Deployment, model: Model, seed: int) -> None:
+    def __init__(self, deployment: Deployment, model: Runnable, seed: int) -> None:
         self._deployment, self._model, self._seed = deployment, model, seed
         self._sink, self._wire = deployment.schedule.sink, wire_for(deployment, model)
         # Totals over `run`, by node: as `Ending.load` and `Ending.energy_j`.
@@ -67,24 +61,37 @@ class AgentEngine:
     def _briefings(self) -> list[Briefing]:
         return briefings(self._deployment, self._model)
 
-    def run(self, samples: Samples, first_number: int = 0) -> Iterator[Outcome]:
-        for index, inference in enumerate(self.each(samples, first_number)):
-            if index >= samples.warm_up:
+    def run(self, episode: Episode, first_number: int = 0) -> Iterator[Outcome]:
+        for index, inference in enumerate(self.each(episode, first_number)):
+            if index >= episode.warm_up:
                 self.load += inference.ending.load
                 if inference.ending.energy_j is not None:
                     self.energy_j += inference.ending.energy_j
             yield inference.outcome
 
     def each(
-        self, samples: Samples, first_number: int = 0, journal: Journal | None = None
+        self, episode: Episode, first_number: int = 0, journal: Journal | None = None
     ) -> Iterator[DetailedOutcome]:
-        """Sample i is inference `first_number + i`, which keys its random draws."""
-        if self._deployment.schedule.ticks is None:
-            yield from (self.infer(x, n, journal) for n, x in enumerate(samples, first_number))
+        """Its nth tick or sample is inference `first_number + n`, which keys the random draws."""
+        if (ticks := self._deployment.schedule.ticks) is None:
+            for number, (signal, _) in enumerate(episode.observe(), first_number):
+                yield self.infer(signal, number, journal)
             return
-        positions = repeat(None) if samples.positions is None else samples.positions
-        with self.stream(len(samples), first_number, journal) as tick:
-            yield from map(tick, samples, positions)
+        bus, agents = self._bus(first_number, journal), dict[int, Agent]()
+
+        def boot(host: Host) -> Routine:
+            if host.index not in agents or agents[host.index].host is not host:
+                agents[host.index] = self._agent(host)
+            return agents[host.index].infer(readings[host.index].copy(), seen, stream.tick)
+
+        with closing(Stream(bus, boot, to_ns(ticks.period_s), range(len(episode)))) as stream:
+            for readings, positions in episode.observe():  # noqa: B007 (`boot` reads them)
+                seen, start_ns = Observations(), bus.clock.now_ns
+                with _collector_paused():
+                    ending = stream.advance(positions)
+                outcome = outcome_of(self._deployment, seen, ending, stream.tick, start_ns)
+                episode.act(outcome.logits, seen.heard)
+                yield DetailedOutcome(outcome, seen, ending)
 
     @_collector_paused()
     def infer(self, signal: Floats, number: int, journal: Journal | None = None) -> DetailedOutcome:
@@ -96,33 +103,6 @@ class AgentEngine:
             lambda: len(seen.decisions) == wanted,
         )
         return DetailedOutcome(outcome_of(self._deployment, seen, ending), seen, ending)
-
-    @contextmanager
-    def stream(
-        self, ticks: int, first_number: int, journal: Journal | None = None
-    ) -> Iterator[Tick]:
-        """A stream that the caller runs tick by tick, so that a tick may depend on the last."""
-        assert self._deployment.schedule.ticks is not None
-        period_ns = to_ns(self._deployment.schedule.ticks.period_s)
-        bus, agents = self._bus(first_number, journal), dict[int, Agent]()
-        readings: Floats = np.zeros(0)
-        seen = Observations()
-
-        def boot(host: Host) -> Routine:
-            if host.index not in agents or agents[host.index].host is not host:
-                agents[host.index] = self._agent(host)
-            return agents[host.index].infer(readings[host.index].copy(), seen, stream.tick)
-
-        def tick(signal: Floats, positions: Floats | None) -> DetailedOutcome:
-            nonlocal readings, seen
-            readings, seen, start_ns = signal, Observations(), bus.clock.now_ns
-            with _collector_paused():
-                ending = stream.advance(positions)
-            outcome = outcome_of(self._deployment, seen, ending, stream.tick, start_ns)
-            return DetailedOutcome(outcome, seen, ending)
-
-        with closing(Stream(bus, boot, period_ns, range(ticks))) as stream:
-            yield tick
 
     def sink_alone(self, signal: Floats, number: int, recording: Journal) -> Floats | None:
         """The logits, when no other node runs and the sink's recorded messages come again."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aggsim.agents.fabric import Model
-from aggsim.agents.observations import Register
+from aggsim.agents.agent import Register
+from aggsim.agents.fabric import Runnable
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
@@ -54,7 +54,7 @@ class Outcome:
             )
 
 
-def wire_for(deployment: Deployment, model: Model) -> Wire:
+def wire_for(deployment: Deployment, model: Runnable) -> Wire:
     spans = [(low, high) for low, high in model.spans.tolist()]
     schedule = deployment.schedule
     tags = EveryTick if schedule.ticks else frozenset[Tag]

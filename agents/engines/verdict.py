@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from aggsim.agents.agent import Decision, Observations
 from aggsim.agents.engines.outcome import Outcome
 from aggsim.agents.engines.stalls import stall
-from aggsim.agents.observations import Decision, Observations
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.clock import NEVER

@@ -1,18 +1,23 @@
-"""The CNNs of one stage: one for each selected node, or one that they share.
+"""The networks that nodes run on their registers: one for each node, or one that they share.
 
 All kinds map registers [samples, nodes, features, q] to [samples, nodes, outputs]. `part(p)`
 is node p's CNN alone, which shares its weights and holds no others. `held(p)` names them.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from aggsim.agents.models.settings import StageSettings
+from aggsim.agents.models.settings import StageSettings, StreamingSettings
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.draws import digest
 
 # Called as factory(features, q, outputs); its module maps [samples, features, q] to
 # [samples, outputs].
@@ -34,7 +39,7 @@ class Affine(nn.Module):
         return cls(*(torch.empty(s).uniform_(-bound, bound, generator=generator) for s in sizes))
 
     def part(self, p: int) -> "Affine":
-        return Affine(self.weight[p : p + 1], self.bias[p : p + 1])
+        return Affine(self.weight[p : p + 1], self.bias[p : p + 1]).requires_grad_(False)
 
 
 class GroupedCnn(nn.Module):
@@ -148,15 +153,63 @@ class SharedCnn(nn.Module):
 def stage_cnn(
     stage: StageSettings,
     padding: str,
-    sizes: tuple[int, int, int],
+    sizes: Sequence[int],
     rng: torch.Generator,
     factory: CnnFactory | None,
 ) -> GroupedCnn | UserCnn | SharedCnn:
     """`sizes` are the graph's nodes, and the stage's inputs and outputs."""
-    sizes = stage.copies(sizes[0]), *sizes[1:]
+    sizes = stage.copies(sizes[0]), sizes[1], sizes[2]
     cnn = (
         GroupedCnn.fresh(stage, padding, sizes, rng)
         if factory is None
         else UserCnn.fresh(factory, stage.q, sizes)
     )
     return SharedCnn(cnn) if stage.shared else cnn
+
+
+def shared_network(
+    settings: StreamingSettings, features: int, outputs: int, seed: int, cnn: CnnFactory | None
+) -> "Mlp | SharedCnn":
+    """[samples, nodes, (history + 1) x features, q] to [samples, nodes, outputs]."""
+    channels = (settings.history + 1) * features
+    if cnn is not None:
+        return SharedCnn(UserCnn.fresh(cnn, settings.q, (1, channels, outputs)))
+    generator = torch.Generator().manual_seed(digest(seed, "weights"))
+    widths = [channels * settings.q, *settings.hidden, outputs]
+    return Mlp(widths, settings.activation, generator)
+
+
+class Mlp(nn.Module):
+    """Fully connected layers, which all nodes share."""
+
+    def __init__(self, widths: Sequence[int], activation: str, generator: torch.Generator) -> None:
+        super().__init__()
+        self._activation = activation
+        self._layers = [Affine.fresh((1, b, a), generator) for a, b in pairwise(widths)]
+        self.layers = nn.ModuleList(self._layers)
+
+    def forward(self, registers: Tensor) -> Tensor:
+        h = registers.flatten(2)
+        for number, layer in enumerate(self._layers):
+            h = getattr(h, self._activation)() if number else h
+            h = nn.functional.linear(h, layer.weight[0], layer.bias[0])
+        return h
+
+    def held(self, p: int) -> dict[str, Tensor]:
+        return {name: tensor[0] for name, tensor in self.state_dict().items()}
+
+    def on_arrays(self) -> Callable[[Floats], Floats]:
+        """`forward` for one sample, with the weights as they are now."""
+        activation = np.tanh if self._activation == "tanh" else partial(np.maximum, 0.0)
+        layers = [
+            [part.detach().double().numpy().copy() for part in (layer.weight[0].T, layer.bias[0])]
+            for layer in self._layers
+        ]
+
+        def forward(registers: Floats) -> Floats:
+            h = registers.reshape(registers.shape[1], -1)
+            for number, (weight, bias) in enumerate(layers):
+                h = (activation(h) if number else h).dot(weight) + bias
+            return h[None]
+
+        return forward

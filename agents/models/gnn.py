@@ -1,26 +1,66 @@
-"""What every kind of model has. The names of its tensors are those in a saved model."""
+"""A model that is complete for a task: from raw readings to the answer, on one graph."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from aggsim.agents.fabric import Layer, Program
-from aggsim.agents.models.settings import Architecture
-from aggsim.agents.models.sizes import Sizes
-from aggsim.agents.setup.phases import Phase
+from aggsim.agents.central import Central
+from aggsim.agents.episodes import Laws
+from aggsim.agents.fabric import Phase, Program
+from aggsim.agents.messages import InLinks
+from aggsim.agents.model import Model
+from aggsim.agents.models.cnn import CnnFactory
+from aggsim.agents.models.settings import Architecture, Sizes
+from aggsim.agents.samples import Samples
+from aggsim.agents.setup.weights import LinkWeights
+from aggsim.simulator.base.arrays import Floats
+
+# The constants that need a run of the model come from so many samples.
+_TYPICAL = 200
 
 
-class Gnn(nn.Module, ABC):
-    """`selected` lists the nodes that fill a register. The first is the sink, if there is one."""
+@dataclass(frozen=True, eq=False)
+class Site:
+    """What a model is built for, and from."""
 
-    # Whether its outputs depend on earlier ticks.
-    remembers = False
+    sizes: Sizes
+    # The nodes that `model.selection` ranks first. The very first is the sink, if there is one.
+    selected: list[int]
+    links: InLinks
+    # [3, nodes, features] to try it on: a real sample, and two that have no zeros.
+    probes: Floats
+    seed: int = 0
+    # What the user has passed: a CNN's factory, a trained PyG module, a `Data`'s other tensors.
+    cnn: CnnFactory | None = None
+    module: nn.Module | None = None
+    attributes: Any = None
+    # In a closed loop.
+    laws: Laws | None = None
+
+
+class Gnn(Model):
+    """It adds what every model needs on a network: a traced schedule, and the ranges of its values.
+
+    It is in float64 and frozen, except while it trains. Its tensors' names are stored format.
+    """
+
+    # Whether it passes the readings straight to `diffuse`, so that training need do that only once.
+    diffuses_readings: ClassVar[bool] = False
+    # Whether all that it learns is one layer over what a node remembers, after its rounds. Each
+    # node in each tick is then a sample of its own.
+    learns_by_node: ClassVar[bool] = False
+    # Whether its nodes need nothing but their neighbors' messages.
+    is_local: ClassVar[bool] = True
 
     # [nodes, features]: what stands in for a missing reading when a sink collects those.
     mean_input: Tensor
+    # [origins, width], where the readout can lose rows: what stands in for them.
+    mean_features: Tensor
     # [rounds + 1, 2] and [2]: the lowest and highest value of each round and of the readout, of
     # the readings, and of the outputs where every node has one. Quantizers spread their levels
     # over these.
@@ -33,31 +73,92 @@ class Gnn(nn.Module, ABC):
     target_center: Tensor
     target_scale: Tensor
 
-    def __init__(
-        self,
-        settings: Architecture,
-        selected: Sequence[int],
-        sizes: Sizes,
-        has_user_cnn: bool,
-        phases: Sequence[Phase],
-    ) -> None:
+    def __init__(self, settings: Architecture, site: Site) -> None:
         super().__init__()
-        self.settings, self.selected, self.sizes = settings, list(selected), sizes
-        self.has_user_cnn = has_user_cnn
-        self.phases = [*phases]
-        self._constants(
-            mean_input=torch.zeros(sizes.nodes, sizes.features),
-            spans=torch.zeros(self.phases[-1].rounds.stop + 1, 2),
-            input_span=torch.zeros(2),
-        )
+        self.settings, self.site = settings, site
+        self.sizes, self.selected = site.sizes, site.selected
+        self.phases: list[Phase] = []
+        sizes, zeros = site.sizes, torch.zeros(site.sizes.outputs)
+        self.add_constants(mean_input=torch.zeros(sizes.nodes, sizes.features))
+        self.add_constants(input_span=torch.zeros(2))
         if sizes.everywhere:
-            self._constants(output_span=torch.zeros(2))
+            self.add_constants(output_span=torch.zeros(2))
         if sizes.numbers:
-            zeros = torch.zeros(sizes.outputs)
-            self._constants(mean_target=zeros, target_center=zeros, target_scale=zeros + 1)
+            self.add_constants(mean_target=zeros, target_center=zeros, target_scale=zeros + 1)
+        self.build(sizes.features, sizes.outputs)
+        self.double().eval()
+        self.trace()
+        self.add_constants(spans=torch.zeros(self.phases[-1].rounds.stop + 1, 2))
+        self.trainable = [weight for weight in self.parameters() if weight.requires_grad]
+        self.requires_grad_(False)
 
-    @abstractmethod
-    def program(self, node: int | None = None) -> Program: ...
+    def trace(self, tried: "Gnn | None" = None, probe: int = 0) -> Any:
+        """Find its phases by one run of it, or of a copy. Returns that run's outputs."""
+        program = Program((tried or self).run, self.phases, self.selected, is_tracing=True)
+        with torch.no_grad():
+            outputs = self.central().run(program, self.site.probes[[probe]])
+        self.remembers = bool(program.memory)
+        return outputs
+
+    def program(self, node: int | None = None) -> Program:
+        """With all the weights, or with those of one node alone."""
+        return self.program_of(self if node is None else self.view_for(node))
+
+    def program_of(self, part: "Gnn") -> Program:
+        stand_in = getattr(self, "mean_features", 0.0)
+        return Program(part.run, self.phases, self.selected, stand_in)
+
+    def central(self, weights: LinkWeights | None = None) -> Central:
+        """On the links that it was built on, or on those of a deployment."""
+        by_rounds = self.settings.takes_all
+        if weights is None:
+            return Central(self.phases, self.site.links, by_rounds)
+        return Central(self.phases, weights.links, by_rounds, weights.motion, weights.takes_mean)
+
+    def outputs(self, central: Central, samples: Samples) -> Floats:
+        """Run centrally. A model that remembers takes the samples as ticks."""
+        size = 1 if self.remembers else min(100, max(1, 100_000 // len(self.selected)))
+        return central.outputs(self.program(), samples, size)
+
+    @property
+    def gathers(self) -> bool:
+        """Whether it takes any round's messages apart."""
+        return any(phase.gathers for phase in self.phases)
+
+    def in_units(self, outputs: Tensor) -> Tensor:
+        return self.target_center + self.target_scale * outputs if self.sizes.numbers else outputs
+
+    def add_constants(self, **constants: Tensor) -> None:
+        for name, constant in constants.items():
+            self.register_buffer(name, constant.double())
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The weights are float32 while they train. Constants, and so raw registers, never are."""
+        return next(self.parameters(), self.input_span).dtype
+
+    # What a kind may do in its own way.
+
+    def view_for(self, node: int) -> Self:
+        return self._for_any_node[0]
+
+    @cached_property
+    def _for_any_node(self) -> list[Self]:
+        """A view that knows nothing of the graph. In a list, torch takes it for no layer."""
+        return [self.with_members(site=None, trainable=[], mean_input=None)]
+
+    def standardize(self, variances: Floats) -> None:
+        """Set one `center` and `scale` for each feature, from the readings' own in training."""
+        means = self.mean_input.numpy()
+        center, scale = means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+        # A feature that is constant but for rounding has nothing to teach, and is muted.
+        scale[scale <= 1e-12 * abs(center)] = np.inf
+        self.get_buffer("center").numpy()[:] = center
+        self.get_buffer("scale").numpy()[:] = scale
+
+    def typical(self, samples: Samples) -> Samples:
+        """Those of the training samples that its ranges are taken from."""
+        return samples.first(_TYPICAL) if self.remembers else samples.spaced(_TYPICAL)
 
     def held_by(self, node: int) -> dict[str, Tensor]:
         """Views of all that one node's program uses, by their names in an export."""
@@ -67,40 +168,40 @@ class Gnn(nn.Module, ABC):
         """Those stored tensors that go by node, where node k here had the number `numbers[k]`."""
         return {"mean_input": tensors["mean_input"][numbers]}
 
-    @property
-    def units(self) -> dict[str, Tensor]:
-        """What `in_units` uses."""
-        names = ["target_center", "target_scale"] * self.sizes.numbers
-        return {name: self.get_buffer(name) for name in names}
+    def relinked(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Those stored tensors that go by link, for the links here."""
+        return {}
 
     @property
     def is_shared(self) -> bool:
         """Whether all nodes have the same weights, so that it fits any graph."""
         return True
 
-    def _constants(self, **constants: Tensor) -> None:
-        for name, constant in constants.items():
-            self.register_buffer(name, constant.double())
+    def check(self, ticks: Floats | None = None) -> None:
+        """Refuse it unless nodes give the outputs of its own code. Ours do, by their tests."""
 
-    @property
-    def _dtype(self) -> torch.dtype:
-        """The weights are float32 while they train. Constants, and so raw registers, never are."""
-        return next(self.parameters(), self.spans).dtype
+    def reference(self, central: Central, samples: Samples) -> Floats:
+        """The outputs that those on the network are held to."""
+        return self.outputs(central, samples)
 
-    def in_units(self, layer: Layer) -> Layer:
-        """A last layer that puts out numbers in the targets' units."""
-        if not self.sizes.numbers:
-            return layer
-        return partial(_scaled, layer, self.target_center, self.target_scale)
+    def constants(self, *names: str) -> dict[str, Tensor]:
+        """These, with what `in_units` uses."""
+        if self.sizes.numbers:
+            names += "target_center", "target_scale"
+        return {name: self.get_buffer(name) for name in names}
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
 
 
-def cast(layer: Layer, dtype: torch.dtype, x: Tensor) -> Tensor:
-    return layer(x.to(dtype))
+def moments(entries: Floats, independent: Floats) -> Sequence[Tensor]:
+    """A center and scale over the first axis, given the variances of `independent` readings.
 
-
-def _scaled(layer: Layer, center: Tensor, scale: Tensor, x: Tensor) -> Tensor:
-    return center + scale * layer(x)
+    Each entry is judged on its own, so that neither a unit nor an offset matters. One that never
+    varies in training has nothing to teach and no unit to go by: an infinite scale mutes it.
+    """
+    # Where the readings cancel in an entry, rounding on the wire would become a large input.
+    scale = np.maximum(entries.std(axis=0), 1e-3 * np.sqrt(independent))
+    scale[(np.ptp(entries, axis=0) == 0) | (scale == 0)] = np.inf
+    return torch.from_numpy(entries.mean(axis=0)), torch.from_numpy(scale)

@@ -1,13 +1,11 @@
 """The `[model]` table of a scenario. Reading it does not import torch."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 from pydantic import ConfigDict, Field, field_serializer, field_validator, model_validator
 
-from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.selection.rules import Rule
-from aggsim.agents.setup.phases import Phase
 from aggsim.agents.setup.shift import ShiftKind
 from aggsim.protocols.plugins import reference_to
 from aggsim.simulator.base.errors import InputError
@@ -17,6 +15,24 @@ from aggsim.simulator.topology import Label
 Size = Annotated[int, Field(ge=1, le=4096)]
 
 PYG = "pyg"
+
+# Who steers in a closed loop.
+Pilot = Literal["learned", "expert", "local"]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What a task asks of a model."""
+
+    nodes: int
+    features: int
+    # One for each class, or else so many `numbers`; at the sink, or else `everywhere`.
+    outputs: int
+    numbers: bool = False
+    everywhere: bool = False
+    # In a closed loop: who steers, and how many features a node makes of what it hears.
+    controller: Pilot | None = None
+    relations: int = 0
 
 
 class StageSettings(Settings):
@@ -89,8 +105,8 @@ class _Common(Settings):
 
     def for_task(self, sizes: Sizes) -> Self:
         """With the defaults that depend on the task filled in."""
-        if sizes.controller is not None:
-            raise InputError('model.kind: a closed loop needs "streaming"')
+        if sizes.controller not in (None, "learned"):
+            raise InputError("task.controller: this one is made by hand, so leave model.kind out")
         return self
 
 
@@ -154,20 +170,6 @@ class ModelSettings(_Common):
         stages = [s.changed(nodes="all", shared=s.shared is not False) for s in self.stages]
         return self.changed(stages=stages)
 
-    def phases(self, selected: Sequence[int], sizes: Sizes) -> list[Phase]:
-        """A diffusion for each stage, from the nodes of the one before, and then the readout."""
-        phases, holders, start = [], None, 0
-        *widths, last = sizes.features, *self.outputs(sizes)
-        for stage, width in zip(self.stages, widths, strict=True):
-            rounds, receivers = (
-                range(start, start + stage.q - 1),
-                selected[: stage.count(sizes.nodes)],
-            )
-            phases.append(Phase(rounds, width, holders, receivers, cnns=1))
-            holders, start = receivers, rounds.stop
-        readout = Phase(range(start, start), last, holders, selected[:1], 0, "readout")
-        return phases if sizes.everywhere else [*phases, readout]
-
     def outputs(self, sizes: Sizes) -> list[int]:
         """How many features each stage puts out. With no readout layer, the last one decides."""
         outputs = [stage.outputs or stage.features[-1] for stage in self.stages]
@@ -208,15 +210,6 @@ class StreamingSettings(_WithEveryNode):
         """A hand-made controller has no register."""
         return self if sizes.controller in (None, "learned") else self.changed(q=1, history=0)
 
-    def phases(self, selected: Sequence[int], sizes: Sizes) -> list[Phase]:
-        if sizes.controller is not None:
-            width = sizes.features + sizes.relations * (self.q - 1)
-            return [Phase(range(sizes.controller != "expert"), width, None, range(sizes.nodes), 1)]
-        rounds, sink = range(min(1, self.q - 1)), selected[:1]
-        exchange = Phase(rounds, sizes.features * max(1, self.q - 1), None, range(sizes.nodes), 1)
-        readout = Phase(range(rounds.stop, rounds.stop), sizes.outputs, sink, sink, 0, "readout")
-        return [exchange] if sizes.everywhere else [exchange, readout]
-
 
 class RidgeSettings(_WithEveryNode):
     kind: Literal["ridge"] = "ridge"
@@ -224,15 +217,9 @@ class RidgeSettings(_WithEveryNode):
     q: Annotated[int, Field(ge=1, le=64)] = 8
     history: Annotated[int, Field(ge=0, le=256)] = 0
 
-    def phases(self, selected: Sequence[int], sizes: Sizes) -> list[Phase]:
-        """It has no rounds. They tell `collect` that every reading matters, and who computes."""
-        readings = Phase(range(0), sizes.features, None, range(sizes.nodes), int(sizes.everywhere))
-        sink = Phase(range(0), sizes.outputs, selected[:1], selected[:1], 1, "readout")
-        return [readings] if sizes.everywhere else [readings, sink]
-
 
 class LocalSettings(_Common):
-    """A model that is written round by round. Any key not listed here is a parameter of it."""
+    """Those of any other model, such as a user's. A key not listed here is a parameter of it."""
 
     model_config = ConfigDict(extra="allow")
 

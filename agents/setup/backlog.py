@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from aggsim.agents.setup.phases import Phase
+from aggsim.agents.fabric import Phase
 from aggsim.agents.setup.schedule import Schedule
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.media.demand import Hop

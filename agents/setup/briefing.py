@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from aggsim.agents.fabric import Model, Program
+from aggsim.agents.fabric import Runnable
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.setup.weights import RoundLinks
 from aggsim.protocols.plan import Plan
@@ -35,7 +35,8 @@ class Duty(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Briefing:
-    program: Program
+    # A `Program`, or its like in another role.
+    program: Any
     stack: Stack
     plan: Plan
     duties: Sequence[Duty]
@@ -59,7 +60,7 @@ ALL = slice(None)
 _NOBODY = Neighbors((), np.zeros(0), slice(0))
 
 
-def briefings(deployment: Deployment, model: Model) -> list[Briefing]:
+def briefings(deployment: Deployment, model: Runnable) -> list[Briefing]:
     schedule, topology = deployment.schedule, deployment.network.topology
     weights, refusal = deployment.weights, deployment.fill_refusal
     everyone = _neighbors(RoundLinks(topology, weights.by_link), topology)

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aggsim.agents.setup.phases import Phase, diffusions
+from aggsim.agents.fabric import Phase, diffusions
 from aggsim.agents.setup.routes import Routes, pieces_and_roots
 from aggsim.agents.setup.schedule import Schedule
 from aggsim.agents.setup.timing import Timing
 from aggsim.agents.setup.weights import LinkWeights
 from aggsim.protocols.fill import Renormalize
 from aggsim.protocols.plan import Ticks
-from aggsim.protocols.protocol import Protocol, round_duration
+from aggsim.protocols.protocol import Protocol
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.media.demand import TimeTree
@@ -41,7 +41,7 @@ class Deployment:
         cls, network: Network, stack: Stack, weights: LinkWeights, schedule: Schedule
     ) -> "Deployment":
         protocol = stack.instance()
-        if (duration_s := round_duration(protocol)) is not None:
+        if (duration_s := protocol.round_duration) is not None:
             key = "timeout" if duration_s == stack.parameters.get("timeout") else "round_duration"
             network.settings.check_round(network.topology, duration_s, f"protocol.{key}")
             if stack.spread_s >= duration_s:
@@ -106,16 +106,8 @@ def schedule_of(
         rounds = weights.pruned_rounds(diffusions(phases), stack.fill.holds or stack.fill.takes_own)
     else:
         rounds = weights.whole_rounds(diffusions(phases))
-    ticks = None if period_s is None else Ticks(period_s, _by_round(protocol, len(rounds)))
+    ticks = None if period_s is None else Ticks(period_s)
     return Schedule(phases, rounds, routes, network.settings.compute, ticks, stack.options.merge)
-
-
-def _by_round(protocol: Protocol, rounds: int) -> bool:
-    """A protocol that depends on `hold` keeps track of what its neighbors hold.
-
-    Unless it `knows_slots`, it takes that to be one value, which begins each stage as zero.
-    """
-    return rounds == 1 or protocol.fill != "hold" or getattr(protocol, "knows_slots", False)
 
 
 def answers_back(stack: Stack, network: Network) -> bool:

@@ -6,14 +6,11 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from aggsim.agents.fabric import Model, Program
-from aggsim.agents.setup.backlog import FRAMING
+from aggsim.agents.fabric import Program, Runnable
 from aggsim.agents.setup.briefing import Briefing, Duty, Neighbors, briefings
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.protocols.plan import Plan, Range
 from aggsim.protocols.settings import Stack
-from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.sockets.datagrams import check_size
 from aggsim.simulator.topology import Label, Topology, Wiring
 from aggsim.simulator.wire.codecs import Codec, Span
 from aggsim.simulator.wire.encoding import Wire
@@ -117,27 +114,7 @@ class Part(Plain):
         )
 
 
-def check_separable(deployment: Deployment) -> None:
-    """Raise if its nodes could not run by themselves."""
-    if deployment.network.topology.moves:
-        raise InputError(
-            "nodes that move cannot run on sockets, where each has fixed neighbors and a key for "
-            "each of them"
-        )
-    schedule, codec = deployment.schedule, deployment.stack.codec
-    branches = (
-        [len(schedule.tree.places[n]) for n in schedule.tags if schedule.routes.distance[n]]
-        if schedule.merges
-        else []
-    )
-    for phase in schedule.phases:
-        is_packed = phase.kind != "diffusion" and not phase.adds
-        values = phase.width * (max(branches, default=1) if is_packed else 1)
-        if phase.rounds or (phase.kind != "diffusion" and schedule.readout_hops):
-            check_size(len(codec.encode(np.zeros(values), (-1.0, 1.0))) + FRAMING)
-
-
-def parts(deployment: Deployment, model: Model, seed: int) -> Iterator[tuple[Part, Briefing]]:
+def parts(deployment: Deployment, model: Runnable, seed: int) -> Iterator[tuple[Part, Briefing]]:
     """Each node's, with the briefing that it has in the simulator."""
     topology, schedule = deployment.network.topology, deployment.schedule
     labels, spans = topology.labels, model.spans.tolist()

@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 import numpy as np
 
-from aggsim.agents.setup.phases import Phase, diffusions
+from aggsim.agents.fabric import Phase, diffusions
 from aggsim.agents.setup.routes import Routes
 from aggsim.agents.setup.tree import Tree
 from aggsim.agents.setup.weights import RoundLinks

@@ -26,7 +26,7 @@ class Timers:
     ) -> None:
         self._network, self._stack, self._schedule, self._given = network, stack, schedule, given
         self._medium, self._backlog = network.settings, Backlog(network, stack, schedule)
-        self._messages = getattr(stack.instance(), "messages_per_round", 1)
+        self._messages = stack.instance().messages_per_round or 1
         self._is_reliable = stack.protocol is Reliable
         widths = [phase.width for phase in schedule.phases if phase.rounds]
         self._size = self._backlog.round_size(max(widths)) if widths else ACK_BYTES

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from aggsim.agents.fabric import diffusions
 from aggsim.agents.setup.backlog import Backlog
-from aggsim.agents.setup.phases import diffusions
 from aggsim.agents.setup.schedule import Schedule
 from aggsim.protocols.plan import Relaying
-from aggsim.protocols.protocol import round_duration
 from aggsim.protocols.reliable import Reliable
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.errors import InputError, NoRoomError
@@ -25,7 +24,7 @@ class Timing:
     def __init__(self, network: Network, stack: Stack, schedule: Schedule) -> None:
         self._network, self._stack, self._schedule = network, stack, schedule
         self._protocol, self._backlog = stack.instance(), Backlog(network, stack, schedule)
-        self._round_s = round_duration(self._protocol)
+        self._round_s = self._protocol.round_duration
         self.timetable = network.settings.timetable(network, self._demand)
         self.is_fitted = self.timetable is not None and self.timetable.is_fitted
         active_s = getattr(network.settings, "active", None)
@@ -85,8 +84,8 @@ class Timing:
             spread_ns=to_ns(self._stack.spread_s),
             period_ns=to_ns(schedule.ticks.period_s) if schedule.ticks else None,
         )
-        messages = getattr(self._protocol, "messages_per_round", None)
-        if type(messages) is not int or messages < 1 or self._stack.readout_retries is not None:
+        messages = self._protocol.messages_per_round
+        if not messages or self._stack.readout_retries is not None:
             return common
         rounds, first_ns = list[RoundDemand](), 0
         for phase in diffusions(schedule.phases):

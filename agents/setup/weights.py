@@ -1,14 +1,20 @@
 """S, link by link, and the links that each round uses."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from aggsim.agents.setup.phases import Phase
+from aggsim.agents.fabric import Phase
+from aggsim.agents.messages import InLinks
 from aggsim.agents.setup.routes import hops_to
 from aggsim.simulator.base.arrays import Floats, Mask, Sparse
+from aggsim.simulator.moving_topology import MovingTopology
 from aggsim.simulator.topology import Topology, Wiring
+
+# The shifts that a node can apply from what it hears alone, and whether each takes the mean.
+TAKES_MEAN = {"neighbor-mean": True, "random-walk": True, "adjacency": False}
 
 
 class RoundLinks(NamedTuple):
@@ -34,6 +40,15 @@ class LinkWeights:
             for side in (self.by_link > 0, self.by_link < 0)
         )
         self.mixed: Mask = positive & negative
+
+    @property
+    def motion(self) -> MovingTopology | None:
+        return self.topology if isinstance(self.topology, MovingTopology) else None
+
+    @cached_property
+    def links(self) -> InLinks:
+        topology = self.topology
+        return InLinks(topology.senders, topology.receivers, self.by_link, self.own, self.shift)
 
     def whole_rounds(self, diffusions: Sequence[Phase]) -> list[RoundLinks]:
         return [RoundLinks(self.topology, self.by_link)] * sum(len(p.rounds) for p in diffusions)

@@ -1,80 +1,25 @@
 """The constants that a model learns from its training samples without gradients."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from aggsim.agents.fabric import Fabric, StandIn, at_once
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
+from aggsim.agents.central import Central, Recorder
+from aggsim.agents.fabric import Phase
+from aggsim.agents.messages import Product
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.models.matrix_form import Diffused, MatrixForm, Product
-from aggsim.agents.samples import CHUNK_VALUES, Labels, Samples
-from aggsim.agents.setup.phases import diffusions
+from aggsim.agents.samples import CHUNK_VALUES, Samples
 from aggsim.agents.setup.reach import among, few_within
 from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.base.errors import InputError
 
-# Where the readings cancel in an entry, rounding on the wire would become a large input. So no
-# scale is below this share of what the entry would vary by if the readings were independent.
-_SCALE_FLOOR = 1e-3
 
-# Spans need every node's value in every round. They use as many samples as this many
-# multiplications allow, and at least `_FEWEST_SAMPLES`.
-_SPAN_BUDGET = 5 * 10**8
-_FEWEST_SAMPLES = 16
-
-
-def bounded(registers: Floats) -> Floats:
-    if not (np.abs(registers) < 1e150).all():
-        raise InputError("the registers overflow; use the default model.shift, or a smaller q")
-    return registers
-
-
-def moments(entries: Floats, independent: Floats) -> tuple[Tensor, Tensor]:
-    """A center and scale over the first axis, given the variances of `independent` readings.
-
-    Each entry is judged on its own, so that neither a unit nor an offset matters. One that never
-    varies in training has nothing to teach and no unit to go by: an infinite scale mutes it.
-    """
-    scale = np.maximum(entries.std(axis=0), _SCALE_FLOOR * np.sqrt(independent))
-    scale[(np.ptp(entries, axis=0) == 0) | (scale == 0)] = np.inf
-    return torch.from_numpy(entries.mean(axis=0)), torch.from_numpy(scale)
-
-
-def standardize(model: AggregationGnn, registers: Floats, independent: Floats) -> None:
-    """From the first registers [samples, selected, features, q]. A shared CNN pools its nodes'."""
-    if model.settings.stages[0].shared:
-        registers, independent = registers.reshape(-1, *registers.shape[2:]), independent.mean(0)
-    model.center[:], model.scale[:] = moments(registers, independent)
-
-
-def learn_targets(model: Gnn, labels: Labels) -> None:
-    if model.sizes.numbers:
-        targets = labels.reshape(-1, model.sizes.outputs)
-        model.mean_target[:] = torch.from_numpy(np.nanmean(targets, axis=0))
-        if model.settings.standardize:
-            model.target_center[:] = model.mean_target
-            model.target_scale[:] = torch.from_numpy(np.nanstd(targets, axis=0))
-
-
-def widen(span: Tensor, values: Floats) -> None:
-    """So that [lowest, highest] takes in these values."""
-    ends = span.numpy()
-    ends[:] = values.min(initial=ends[0]), values.max(initial=ends[1])
-
-
-def tight_span(values: Floats) -> Tensor:
-    """Without zero, which would waste a quantizer's levels on values with an offset."""
-    low, high = values.min(), values.max()
-    return torch.tensor([low, high] if low < high else [min(low, 0), max(high, 0)])
-
-
-def learn_readings(model: Gnn, samples: Samples) -> Floats:
-    """Learn their means, and return their variances [nodes, features]."""
+def learn_statistics(gnn: Gnn, samples: Samples) -> Floats:
+    """Learn the readings' means and the targets' units. Returns the variances [nodes, features]."""
     # Squares are taken from the first sample, as a large offset would swamp them.
     nodes, narrow = samples.narrowed()
     first = narrow.signals(np.array([0]))[0]
@@ -87,80 +32,94 @@ def learn_readings(model: Gnn, samples: Samples) -> Floats:
     means, variances = np.zeros((2, samples.nodes, samples.features))
     means[nodes] = sums / len(samples)
     variances[nodes] = np.maximum(squares / len(samples) - (means[nodes] - first) ** 2, 0)
-    model.mean_input.copy_(torch.from_numpy(means))
+    gnn.mean_input.copy_(torch.from_numpy(means))
+    if gnn.sizes.numbers:
+        targets = samples.labels.reshape(-1, gnn.sizes.outputs)
+        gnn.mean_target[:] = torch.from_numpy(np.nanmean(targets, axis=0))
+        if gnn.settings.standardize:
+            gnn.target_center[:] = gnn.mean_target
+            gnn.target_scale[:] = torch.from_numpy(np.nanstd(targets, axis=0))
     return variances
 
 
-class Recording:
-    """Another fabric, and the signal that was `sent` in each phase."""
+@torch.no_grad()
+def learn_ranges(gnn: Gnn, central: Central, samples: Samples) -> None:
+    """The quantizers' spans, from a run on typical samples."""
+    was_training, program, samples = gnn.training, gnn.eval().program(), gnn.typical(samples)
+    widest = max(phase.width for phase in gnn.phases)
+    size = min(CALIBRATION_BATCH, max(1, CHUNK_VALUES // (samples.nodes * widest)))
+    reaches = [_reach(central, phase, samples) for phase in gnn.phases]
+    readings, outputs = [], []
+    gnn.spans.zero_()
+    for some, signals in samples.chunks(
+        1 if gnn.remembers else min(size, 20 if gnn.gathers else size)
+    ):
+        recorded = Recorder(here := central.on(samples, some))
+        y = recorded.run(program, signals)
+        readings += [signals.min(), signals.max()]
+        outputs += [y.min().item(), y.max().item()]
+        for number, x in recorded.sent.items():
+            _widen_in(gnn.spans, here, gnn.phases[number], x.double(), reaches[number])
+    gnn.input_span[:] = tight_span(np.array(readings))
+    if gnn.sizes.everywhere:
+        gnn.output_span[:] = tight_span(np.array(outputs))
+    if gnn.diffuses_readings:  # whose spans all take in the zero that it pads with
+        widen(gnn.input_span, np.zeros(1))
+        widen(gnn.spans[-1], np.array(outputs if gnn.sizes.everywhere else []))
+    gnn.train(was_training)
 
-    def __init__(self, fabric: Fabric[Any]) -> None:
-        self._fabric, self.compute = fabric, fabric.compute
-        self.sent: list[Any] = []
 
-    async def diffuse(self, phase: int, x: Any, stand_in: StandIn) -> Any:
-        self.sent.append(x)
-        return await self._fabric.diffuse(phase, x, stand_in)
+def _widen_in(
+    spans: Tensor, central: Central, phase: Phase, x: Tensor, reach: tuple[Ints, Sparse] | None
+) -> None:
+    """By all that is sent in a phase."""
+    if phase.kind == "readout":
+        widen(spans[-1], x.numpy())
+    if not phase.rounds:
+        return
+    x = torch.from_numpy(phase.padded(x.numpy(), central.nodes))
+    x = x if reach is None else x[:, reach[0]].transpose(0, 1)
+    for round in phase.rounds[:-1]:
+        widen(spans[round], x.numpy())
+        x = central.heard(round, x).shifted() if reach is None else Product.apply(reach[1], x)
+    widen(spans[phase.rounds[-1]], x.numpy())
 
-    async def read_out(self, phase: int, x: Any, stand_in: StandIn) -> Any:
-        self.sent.append(x)
-        return await self._fabric.read_out(phase, x, stand_in)
+
+def _reach(central: Central, phase: Phase, samples: Samples) -> tuple[Ints, Sparse] | None:
+    """The nodes that come to hold more than zero in a phase, if they are few, and S among them."""
+    starts: Any = phase.holders
+    if starts is None and samples.support and phase is central.phases[0] and not central.by_rounds:
+        starts = samples.support.nodes
+    if central.motion is not None or starts is None or not phase.rounds:
+        return None
+    shift: Any = central.links.shift
+    nodes = few_within(shift.T.tocsr(), starts, len(phase.rounds))
+    return None if nodes is None else (nodes, among(shift, nodes))
 
 
 @torch.no_grad()
-def sent_signals(form: MatrixForm, x: Floats | Diffused) -> list[Any]:
-    """With no readout, the outputs take its place at the end."""
-    recording = Recording(form)
-    outputs = at_once(form.model.program().run(recording, x))
-    return recording.sent + [outputs] * form.model.sizes.everywhere
+def read_out(gnn: Gnn, batches: Iterable[tuple[Central, Floats | None]]) -> Tensor:
+    """[samples, origins, width]: what the sink gets. A batch is its transport and its readings."""
+    program, rows = gnn.program(), []
+    for central, readings in batches:
+        (recorded := Recorder(central)).run(program, readings)
+        rows.append(recorded.sent[len(gnn.phases) - 1])
+    return torch.cat(rows)
 
 
-def learn_mean_features(model: AggregationGnn, form: MatrixForm, registers: Floats) -> None:
-    if model.readout is not None:  # a lone last node cannot go missing
-        batches = np.split(registers, range(CALIBRATION_BATCH, len(registers), CALIBRATION_BATCH))
-        sums = [sent_signals(form, Diffused(batch))[-1].sum(dim=0) for batch in batches]
-        model.mean_features.copy_(torch.stack(sums).sum(dim=0) / len(registers))
+def bounded(registers: Floats) -> Floats:
+    if not (np.abs(registers) < 1e150).all():
+        raise InputError("the registers overflow; use the default model.shift, or a smaller q")
+    return registers
 
 
-def learn_spans(form: MatrixForm, samples: Samples) -> None:
-    model, shift, phases = form.model, form.shift, form.model.phases
-    work = sum(len(phase.rounds) * phase.width for phase in phases)
-    count = max(_FEWEST_SAMPLES, _SPAN_BUDGET // max(1, work * shift.nnz))
-    step = max(1, CHUNK_VALUES // (samples.nodes * max(phase.width for phase in phases)))
-    model.spans.zero_()
-    ends = []
-    samples = samples.spaced(count)
-    reaches = [*_reaches(form, samples)]
-    for some, signals in samples.chunks(min(step, CALIBRATION_BATCH)):
-        here = form.on(samples, some)
-        *diffused, features = map(np.asarray, sent_signals(here, signals))
-        widen(model.input_span, signals)
-        widen(model.spans[-1], features)
-        ends += [features.min(), features.max()]
-        for phase, x, reach in zip(phases, diffused, reaches, strict=False):
-            padded = phase.padded(x, samples.nodes)
-            near = padded if reach is None else padded[:, reach[0]]
-            values = torch.tensor(near.transpose(1, 0, 2)).double()
-            for round in phase.rounds:
-                widen(model.spans[round], values.numpy())
-                values = (
-                    here.shifted(round, values)
-                    if reach is None
-                    else Product.apply(reach[1], values)
-                )
-    if model.sizes.everywhere:
-        model.output_span.copy_(tight_span(np.array(ends)))
+def widen(span: Tensor, values: Floats) -> None:
+    """So that [lowest, highest] takes in these values."""
+    ends = span.numpy()
+    ends[:] = values.min(initial=ends[0]), values.max(initial=ends[1])
 
 
-def _reaches(form: MatrixForm, samples: Samples) -> Iterator[tuple[Ints, Sparse] | None]:
-    """By phase: the nodes that come to hold more than zero, if they are few, and S among them."""
-    tells = form.shift.T.tocsr()
-    for phase in diffusions(form.model.phases):
-        starts = (
-            samples.support and samples.support.nodes if phase.holders is None else phase.holders
-        )
-        if form.moves or starts is None:
-            yield None
-        else:
-            nodes = few_within(tells, starts, len(phase.rounds))
-            yield None if nodes is None else (nodes, among(form.shift, nodes))
+def tight_span(values: Floats) -> Tensor:
+    """Without zero, which would waste a quantizer's levels on values with an offset."""
+    low, high = values.min(), values.max()
+    return torch.tensor([low, high] if low < high else [min(low, 0), max(high, 0)])

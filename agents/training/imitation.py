@@ -1,27 +1,23 @@
-"""Training a controller: it imitates the expert in the states that it gets itself into (DAgger)."""
+"""Training in a closed loop: imitate the expert in the states that one gets into (DAgger)."""
 
+from collections.abc import Iterator
 from itertools import count
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from aggsim.agents.episodes import Episode, Episodes
-from aggsim.agents.fabric import at_once
-from aggsim.agents.models.cnn import CnnFactory
-from aggsim.agents.models.control_gnn import ControlGnn
-from aggsim.agents.models.moving_form import InRange
-from aggsim.agents.models.settings import StreamingSettings
-from aggsim.agents.models.sizes import Sizes
-from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.episodes import ClosedLoop, Episodes, Rollout
+from aggsim.agents.fabric import Program
+from aggsim.agents.models.controller import Controller
+from aggsim.agents.samples import Samples
 from aggsim.agents.training import calibration
-from aggsim.agents.training.fitting import AfterEpoch, Lesson, fit, seeded_torch
-from aggsim.agents.training.memory import check_memory
-from aggsim.agents.training.rehearsal import Rehearsal, Rehearsed, Underway
-from aggsim.agents.training.settings import TrainingSettings
+from aggsim.agents.training.examples import ByGraph
+from aggsim.agents.training.fitting import Lesson
+from aggsim.agents.training.training import Trainer
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.draws import stream
-from aggsim.simulator.moving_topology import MovingTopology
 
 # In episode n, the expert drives a tick with this chance to the power of n.
 _EXPERT_DRIVES = 0.8
@@ -30,140 +26,143 @@ _BATCHES_AN_EPOCH = 100
 _GAINS = [float(f"{gain:.2g}") for gain in np.logspace(-1, 3, 25)]
 
 
-class Pilot:
-    """A controller that flies one episode centrally, on a perfect network or a rehearsed one."""
+def imitate(trainer: Trainer, loop: ClosedLoop) -> None:
+    """A hand-made controller has only a gain to learn, and the expert nothing."""
+    gnn: Any = trainer.gnn
+    if loop.pilot == "expert":
+        return
+    flown = (_ByNode if gnn.learns_by_node else _ByGraph)(trainer, loop.train)
+    rng = stream(trainer.seed, "imitation")
+    numbers = count()
 
-    def __init__(
-        self,
-        model: ControlGnn,
-        deployment: Deployment,
-        rehearsal: Rehearsal | None = None,
-        first_number: int = 0,
-    ) -> None:
-        topology = deployment.network.topology
-        assert isinstance(topology, MovingTopology)
-        self.program, self._topology, self._rehearsal = model.program(), topology, rehearsal
-        self._numbers, self._underway = (
-            count(first_number),
-            Underway(np.zeros(0, np.int64), np.zeros(0)),
-        )
-        low, high = model.spans[0].tolist()
-        self._span = (low, high) if low < high else None
+    def fly_one() -> None:
+        number = next(numbers)
+        rollout = loop.train.start(number)
+        for outputs, program in _flight(trainer, rollout, number):
+            flown.add(rollout, program)
+            rollout.act(rollout.targets if rng.random() < _EXPERT_DRIVES**number else outputs)
+        flown.episodes += 1
 
-    def __call__(self, episode: Episode) -> Floats:
-        topology, rehearsal = self._topology.at(episode.positions), self._rehearsal
-        fabric = InRange(topology)
-        if rehearsal is not None:
-            fabric = Rehearsed(topology, rehearsal, next(self._numbers), self._underway, self._span)
-        return at_once(self.program.run(fabric, episode.readings[None]))[0]
+    fly_one()
+    flown.calibrate()
+    if loop.pilot == "local":
+        gnn.gain.fill_(_best_gain(trainer, loop.valid) if loop.gain is None else loop.gain)
+        return
+    settings, epochs = trainer.settings, count()
+    chosen = rng.integers(len(flown.labels), size=_BATCHES_AN_EPOCH * settings.batch_size)
+    labels = flown.labels[chosen]
 
-
-def teach_controller(
-    deployment: Deployment,
-    architecture: StreamingSettings,
-    episodes: tuple[Episodes, Episodes],
-    sizes: Sizes,
-    gain: float | None,
-    settings: TrainingSettings,
-    seed: int,
-    cnn: CnnFactory | None = None,
-    after_epoch: AfterEpoch = lambda epoch: None,
-) -> ControlGnn:
-    """`episodes` is (training, validation). A local controller with no `gain` gets the best."""
-    training, validation = episodes
-    check_memory(architecture, settings, len(training) * training.ticks, sizes, cnn is not None)
-    with seeded_torch(seed):
-        model = ControlGnn(architecture, sizes, seed, cnn).knowing(training.make()).eval()
-        if sizes.controller == "expert":
-            return model
-        rehearsal = Rehearsal(deployment, settings, seed) if settings.through_network else None
-        school = _School(model, deployment, rehearsal, training, seed)
-        if sizes.controller == "learned":
-            school.teach(settings, after_epoch)
-        else:
-            model.gain.fill_(school.best_gain(validation) if gain is None else gain)
-    return model.double()
-
-
-class _School:
-    def __init__(
-        self,
-        model: ControlGnn,
-        deployment: Deployment,
-        rehearsal: Rehearsal | None,
-        episodes: Episodes,
-        seed: int,
-    ) -> None:
-        self._model, self._deployment, self._rehearsal = model, deployment, rehearsal
-        self._episodes, self._seed, self._rng = episodes, seed, stream(seed, "imitation")
-        # All that has been flown, a row for each node and tick: registers, and what the expert did.
-        rows = len(episodes) * episodes.ticks * deployment.network.topology.nodes
-        self._pasts = np.empty((rows, *model.program().shape))
-        self._targets, self._rows, self._flown = np.empty((rows, model.sizes.outputs)), 0, 0
-        self._fly()
-        self._calibrate()
-
-    def teach(self, settings: TrainingSettings, after_epoch: AfterEpoch) -> None:
+    def renew() -> None:
         """Each epoch flies its share of the episodes, and then learns from all that were flown."""
-        chosen = self._rng.integers(self._rows, size=_BATCHES_AN_EPOCH * settings.batch_size)
-        labels, epochs = self._targets[chosen], count()
+        due = next(epochs) * len(loop.train) // settings.epochs + 1
+        gnn.eval()
+        while flown.episodes < due:
+            fly_one()
+        flown.renew()
+        gnn.train()
+        chosen[:] = rng.integers(len(flown.labels), size=len(chosen))
+        labels[:] = flown.labels[chosen]
 
-        def renew() -> None:
-            due = next(epochs) * len(self._episodes) // settings.epochs + 1
-            self._model.eval()
-            while self._flown < due:
-                self._fly()
-            self._model.train()
-            chosen[:] = self._rng.integers(self._rows, size=len(chosen))
-            labels[:] = self._targets[chosen]
+    trainer.fit(Lesson(lambda batch: flown.forward(chosen[batch]), labels, renew), None)
+    flown.finish()
 
-        def forward(batch: Ints) -> Tensor:
-            return network(torch.from_numpy(self._pasts[chosen[batch], None]))[:, 0]
 
-        network = self._model.network()
-        fit(self._model, Lesson(forward, labels, renew), None, settings, self._seed, after_epoch)
+def _flight(trainer: Trainer, rollout: Rollout, number: int) -> Iterator[tuple[Floats, Program]]:
+    """The outputs of each tick, on a perfect network or a rehearsed one. The caller acts."""
+    program, carried = trainer.gnn.program(), dict[int, Any]()
+    for tick, (readings, positions) in enumerate(rollout.observe(), number * len(rollout)):
+        transport = trainer.central.at(positions[None])
+        if trainer.rehearsal is not None:
+            transport = trainer.rehearsal.drawn(positions[None], np.array([tick]), carried)
+        with torch.no_grad():
+            outputs = transport.run(program, readings[None])
+        yield outputs[0].double().numpy(), program
 
-    def best_gain(self, episodes: Episodes) -> float:
-        """By the median cost: of every third gain, and then of those around the best."""
-        costs: dict[int, float] = {}
-        for coarse in (True, False):
-            best = min(costs, key=costs.__getitem__, default=0)
-            places = range(0, len(_GAINS), 3) if coarse else range(max(0, best - 2), best + 3)
-            for place in (p for p in places if p not in costs and p < len(_GAINS)):
-                self._model.gain.fill_(_GAINS[place])
-                flights = (e.flown(self._pilot(n, episodes)) for n, e in enumerate(episodes))
-                costs[place] = float(np.median([sum(flight.costs) for flight in flights]))
-        return _GAINS[min(costs, key=costs.__getitem__)]
 
-    def _pilot(self, number: int, episodes: Episodes) -> Pilot:
-        return Pilot(self._model, self._deployment, self._rehearsal, number * episodes.ticks)
+def _best_gain(trainer: Trainer, episodes: Episodes) -> float:
+    """By the median cost: of every third gain, and then of those around the best."""
 
-    def _fly(self) -> None:
-        episode, pilot = self._episodes.start(self._flown), self._pilot(self._flown, self._episodes)
-        while not episode.over:
-            own, targets = pilot(episode), episode.targets()
-            rows = slice(self._rows, self._rows + len(targets))
-            self._pasts[rows], self._targets[rows], self._rows = (
-                pilot.program.past,
-                targets,
-                rows.stop,
-            )
-            if not self._flown:
-                calibration.widen(self._model.input_span, episode.readings)
-            episode.act(targets if self._rng.random() < _EXPERT_DRIVES**self._flown else own)
-        self._flown += 1
+    def cost(number: int) -> float:
+        rollout = episodes.start(number)
+        for outputs, _ in _flight(trainer, rollout, number):
+            rollout.act(outputs)
+        return sum(rollout.costs)
 
-    def _calibrate(self) -> None:
+    costs: dict[int, float] = {}
+    for coarse in (True, False):
+        best = min(costs, key=costs.__getitem__, default=0)
+        places = range(0, len(_GAINS), 3) if coarse else range(max(0, best - 2), best + 3)
+        for place in (p for p in places if p not in costs and p < len(_GAINS)):
+            trainer.gnn.get_buffer("gain").fill_(_GAINS[place])
+            costs[place] = float(np.median([*map(cost, range(len(episodes)))]))
+    return _GAINS[min(costs, key=costs.__getitem__)]
+
+
+class _ByNode:
+    """All that has been flown, with an example for each node and tick: what it remembered."""
+
+    def __init__(self, trainer: Trainer, episodes: Episodes) -> None:
+        self._gnn = cast(Controller, trainer.gnn)
+        rows = len(episodes) * episodes.ticks * trainer.central.nodes
+        self._pasts = np.empty((rows, *self._gnn.shape))
+        self._targets = np.empty((rows, self._gnn.sizes.outputs))
+        self.labels, self.episodes = self._targets[:0], 0
+
+    def add(self, rollout: Rollout, program: Program) -> None:
+        rows = slice(len(self.labels), len(self.labels) + len(rollout.targets))
+        self._pasts[rows], self._targets[rows] = program.memory["past"][0], rollout.targets
+        self.labels = self._targets[: rows.stop]
+        if not self.episodes:
+            calibration.widen(self._gnn.input_span, rollout.readings)
+
+    def calibrate(self) -> None:
         """From the first episode, which the expert flies alone."""
-        model, pasts, targets = self._model, self._pasts[: self._rows], self._targets[: self._rows]
-        model.spans[0] = model.input_span
-        calibration.widen(model.spans[0], calibration.bounded(pasts)[:, 0, :-1])
-        if model.sizes.controller == "learned" and model.settings.standardize:
-            model.scale[:] = torch.from_numpy(_typical(pasts))
-            model.target_scale[:] = torch.from_numpy(_typical(targets))
+        gnn, pasts = self._gnn, self._pasts[: len(self.labels)]
+        gnn.spans[0] = gnn.input_span
+        calibration.widen(gnn.spans[0], calibration.bounded(pasts)[:, 0, :-1])
+        if gnn.sizes.controller == "learned" and gnn.settings.standardize:
+            gnn.scale[:], gnn.target_scale[:] = _typical(pasts), _typical(self.labels)
+
+    def forward(self, batch: Ints) -> Tensor:
+        return self._gnn.estimate(torch.from_numpy(self._pasts[batch, None]))[:, 0]
+
+    def renew(self) -> None:
+        """Its examples and ranges depend on no weight."""
+
+    finish = renew
 
 
-def _typical(values: Floats) -> Floats:
+class _ByGraph:
+    """All that has been flown, as recorded motion with the expert's actions for targets."""
+
+    def __init__(self, trainer: Trainer, episodes: Episodes) -> None:
+        self._trainer, self._episode_ticks, self.episodes = trainer, episodes.ticks, 0
+        self._ticks: list[tuple[Floats, Floats, Floats]] = []
+
+    def add(self, rollout: Rollout, program: Program) -> None:
+        self._ticks.append((rollout.readings, rollout.positions, rollout.targets))
+
+    def calibrate(self) -> None:
+        self._gather()
+        self._trainer.standardize(self._samples)
+        self.finish()
+
+    def renew(self) -> None:
+        self._gather()
+        self._trainer.renew_ranges(self._samples)
+
+    def finish(self) -> None:
+        calibration.learn_ranges(self._trainer.gnn, self._trainer.central, self._samples)
+
+    def _gather(self) -> None:
+        trainer, self._samples = self._trainer, Samples.flown(self._ticks)
+        examples = ByGraph(
+            trainer.gnn, self._samples, trainer.transports(), episode_ticks=self._episode_ticks
+        )
+        self.labels, self.forward = examples.labels, examples.forward
+
+
+def _typical(values: Floats) -> Tensor:
     """The mean size over the first axis. An action of zero means something, so none is centered."""
     sizes = np.abs(values).mean(axis=0)
-    return np.where(sizes > 0, sizes, 1.0)
+    return torch.from_numpy(np.where(sizes > 0, sizes, 1.0))

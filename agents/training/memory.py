@@ -9,9 +9,9 @@ from aggsim.agents.models.settings import (
     LocalSettings,
     ModelSettings,
     RidgeSettings,
+    Sizes,
     StreamingSettings,
 )
-from aggsim.agents.models.sizes import Sizes
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.errors import InputError
 
@@ -28,8 +28,6 @@ def check_memory(
     if isinstance(model, LocalSettings):
         return  # only its own code knows its size
     if isinstance(model, RidgeSettings):
-        if own_cnn:
-            raise InputError('cnn: it applies only to the kinds "aggregation" and "streaming"')
         values = samples * sizes.nodes * max(sizes.features, sizes.outputs)
         if values > _MOST_RIDGE_VALUES:
             raise InputError(

@@ -13,7 +13,7 @@ import torch
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from aggsim.agents.models.ridge_gnn import RidgeGnn, powers
+from aggsim.agents.models.ridge import Ridge, powers
 from aggsim.agents.samples import Samples, are_numbers, known
 from aggsim.agents.training import calibration
 from aggsim.simulator.base.arrays import Floats, Ints, Mask, Sparse
@@ -24,7 +24,7 @@ _PENALTIES = np.r_[1e9, np.logspace(2, -6, 17)]
 _MOST_VALUES, _TUNED_NODES = 10**7, 100
 
 
-class _Part(NamedTuple):
+class _Examples(NamedTuple):
     """[ticks, nodes, features]; and by tick and node with an output, its targets and if any."""
 
     x: Floats
@@ -32,37 +32,30 @@ class _Part(NamedTuple):
     given: Mask
 
 
-def teach_ridge(model: RidgeGnn, shift: Sparse, training: Samples, validation: Samples) -> None:
-    variances = calibration.learn_readings(model, training)
-    calibration.learn_targets(model, training.labels)
-    means = model.mean_input.numpy()
-    if model.settings.standardize:
-        center, scale = means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))
-        # A feature that is constant but for rounding has nothing to teach, and is muted.
-        scale[scale <= 1e-12 * abs(center)] = np.inf
-        model.center.numpy()[:], model.scale.numpy()[:] = center, scale
-    train, valid = _part(model, training), _part(model, validation)
+def solve(model: Ridge, training: Samples, validation: Samples) -> None:
+    shift = model.shift
+    train, valid = _examples(model, training), _examples(model, validation)
     _fit_filter(model, shift, train, valid)
-    past = model.program().past
-    so_far = [model.filtered(shift, part.x, past) for part in (train, valid)]
+    past = np.zeros((model.settings.history, *train.x.shape[1:]))
+    so_far = [model.filtered(part.x, past) for part in (train, valid)]
     if model.near.shape[1] and len(training) > 1:
         _fit_own(model, shift, (train, valid), so_far)
     for _, signals in training.chunks():
         calibration.widen(model.input_span, signals)
     if model.sizes.everywhere:
-        outputs = so_far[0] + model.corrections(shift, train.x)
+        outputs = so_far[0] + model.corrections(train.x)
         model.output_span[:] = calibration.tight_span(outputs)
 
 
-def _part(model: RidgeGnn, samples: Samples) -> _Part:
+def _examples(model: Ridge, samples: Samples) -> _Examples:
     x = np.concatenate([model.standardized(signals) for _, signals in samples.chunks()])
     shape = len(samples), len(model.answering), -1
     labels = samples.labels.reshape(shape)
     targets = labels if are_numbers(labels) else labels == np.arange(model.sizes.outputs)
-    return _Part(x, targets.astype(float), np.any(known(labels), axis=2))
+    return _Examples(x, targets.astype(float), np.any(known(labels), axis=2))
 
 
-def _fit_filter(model: RidgeGnn, shift: Sparse, train: _Part, valid: _Part) -> None:
+def _fit_filter(model: Ridge, shift: Sparse, train: _Examples, valid: _Examples) -> None:
     """It tries fewer ticks and fewer shifts too, and the last of those shifts alone."""
     lags, q = model.shared.shape[:2]
     (x, y), (valid_x, valid_y) = (_rows(model, shift, part) for part in (train, valid))
@@ -82,7 +75,7 @@ def _fit_filter(model: RidgeGnn, shift: Sparse, train: _Part, valid: _Part) -> N
     shared[:], model.bias.numpy()[:] = weights.reshape(shared.shape), bias
 
 
-def _rows(model: RidgeGnn, shift: Sparse, part: _Part) -> tuple[Floats, Floats]:
+def _rows(model: Ridge, shift: Sparse, part: _Examples) -> tuple[Floats, Floats]:
     """Inputs [rows, lags, q, features] and targets, for a seeded choice of ticks and nodes."""
     lags, q, features, _ = model.shared.shape
     pairs, most = np.argwhere(part.given), max(1000, _MOST_VALUES // (lags * q * features))
@@ -95,7 +88,7 @@ def _rows(model: RidgeGnn, shift: Sparse, part: _Part) -> tuple[Floats, Floats]:
 
 
 def _fit_own(
-    model: RidgeGnn, shift: Sparse, parts: tuple[_Part, _Part], so_far: list[Floats]
+    model: Ridge, shift: Sparse, parts: tuple[_Examples, _Examples], so_far: list[Floats]
 ) -> None:
     """Each node tries the readings within 1 to 4 hops. A sink tries them all, ever smoother."""
     (train, valid), (rows, width), q = parts, model.near.shape, model.settings.q
@@ -158,7 +151,7 @@ def _solved(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     return weights, y_mean - x_mean @ weights
 
 
-def _errors(model: RidgeGnn, outputs: Floats, targets: Floats) -> Floats:
+def _errors(model: Ridge, outputs: Floats, targets: Floats) -> Floats:
     """For each penalty: how many classes are wrong, and then the squared error."""
     wrong = (outputs.argmax(axis=2) != targets.argmax(axis=1)).sum(axis=1)
     squared = np.square(outputs - targets).sum(axis=(1, 2), where=known(targets))

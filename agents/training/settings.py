@@ -6,9 +6,6 @@ from pydantic import Field, field_validator
 
 from aggsim.simulator.base.settings import Count, Probability, Settings
 
-# In training through the network, where the numbers of the validation samples' draws begin.
-FIRST_VALID = 1 << 62
-
 
 class TrainingSettings(Settings):
     epochs: Annotated[int, Field(ge=0)] = 40

@@ -1,145 +1,119 @@
-"""Central training."""
+"""Central training of any model: its constants, its weights, and then its values' ranges."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import torch
-
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
+from aggsim.agents.central import Central
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.models.local.gnn import LocalGnn
-from aggsim.agents.models.matrix_form import Diffused, MatrixForm
-from aggsim.agents.models.moving_form import MovingForm, central_form
-from aggsim.agents.models.ridge_gnn import RidgeGnn
-from aggsim.agents.models.streaming_gnn import StreamingGnn
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.agents.training import calibration
-from aggsim.agents.training.fitting import AfterEpoch, Lesson, fit, seeded_torch
-from aggsim.agents.training.local_training import teach_local
-from aggsim.agents.training.node_samples import NodeSamples
-from aggsim.agents.training.rehearsal import MovingTraining, Rehearsal
-from aggsim.agents.training.ridge import teach_ridge
+from aggsim.agents.training import calibration, ridge
+from aggsim.agents.training.examples import ByGraph, ByNode, ByRegisters, Transports
+from aggsim.agents.training.fitting import AfterEpoch, Lesson, fit
 from aggsim.agents.training.settings import TrainingSettings
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Ints
 
 if TYPE_CHECKING:
-    from aggsim.agents.training.through_network import LossyTraining
-
-# Fits the model to a lesson for training and one for validation.
-Fit = Callable[[Lesson, Lesson], None]
+    from aggsim.agents.training.rehearsal import Rehearsal
 
 
-def train(
-    deployment: Deployment,
-    untrained: Callable[[], Gnn],
-    samples: tuple[Samples, Samples],
-    settings: TrainingSettings,
-    seed: int,
-    after_epoch: AfterEpoch = lambda epoch: None,
-) -> Gnn:
-    """`samples` is (training, validation). The model comes back in float64."""
-    training, validation = (part.kept() for part in samples)
-    with seeded_torch(seed):
-        model = untrained()
-        form = central_form(model, deployment.weights)
-        lossy = _lossy(deployment, form, settings, seed) if settings.through_network else None
-        fitting = partial(fit, model, settings=settings, seed=seed, after_epoch=after_epoch)
-        if isinstance(model, LocalGnn):
-            assert not isinstance(lossy, MovingTraining)
-            teach_local(
-                model, training, validation, lossy, None if model.settings.is_given else fitting
-            )
-        elif isinstance(model, RidgeGnn):
-            teach_ridge(model, form.shift, training, validation)
+class Trainer:
+    """For one model on one network."""
+
+    def __init__(
+        self,
+        gnn: Gnn,
+        deployment: Deployment,
+        settings: TrainingSettings,
+        seed: int,
+        after_epoch: AfterEpoch = lambda epoch: None,
+    ) -> None:
+        self.gnn, self.settings, self.seed, self._after_epoch = gnn, settings, seed, after_epoch
+        self.central = gnn.central(deployment.weights)
+        self.rehearsal: Rehearsal | None = None
+        if settings.through_network:
+            # Imported here because it compiles with Numba, which other runs need not wait for.
+            from aggsim.agents.training import rehearsal
+
+            self.rehearsal = rehearsal.Rehearsal(gnn, deployment, settings, seed)
+
+    def train(self, training: Samples, validation: Samples) -> None:
+        gnn: Any = self.gnn
+        training, validation = training.kept(), validation.kept()
+        first = self.standardize(training)
+        if not gnn.is_local:
+            ridge.solve(gnn, training, validation)
+        elif gnn.learns_by_node:
+            self._train_by_node(ByNode(gnn, training), ByNode(gnn, validation))
         else:
-            teach = _teach_streaming if model.remembers else _teach_aggregation
-            teach(form, training, validation, lossy, fitting)
-    return model
+            self._train_by_graph(training, validation, first)
 
+    def standardize(self, samples: Samples) -> ByRegisters | None:
+        """Returns the first registers, if that has needed them."""
+        gnn: Any = self.gnn
+        first = ByRegisters(gnn, samples, self.central) if gnn.diffuses_readings else None
+        variances = calibration.learn_statistics(gnn, samples)
+        if gnn.settings.standardize and first:
+            gnn.standardize_registers(
+                first.registers, self.central.independent_variances(variances)
+            )
+        elif gnn.settings.standardize:
+            gnn.standardize(variances)
+        return first
 
-def _lossy(
-    deployment: Deployment, form: MatrixForm, settings: TrainingSettings, seed: int
-) -> "LossyTraining | MovingTraining":
-    if isinstance(form, MovingForm):
-        return MovingTraining(form, Rehearsal(deployment, settings, seed))
-    # Imported here because it compiles with Numba, which other runs need not wait for.
-    from aggsim.agents.training.through_network import LossyTraining
+    def fit(self, train: Lesson, valid: Lesson | None) -> None:
+        """In float32, but for the constants."""
+        if getattr(self.gnn.settings, "is_given", False):  # a module that is trained already
+            return
+        for layer in self.gnn.children():
+            layer.float()
+        for weight in self.gnn.trainable:
+            weight.requires_grad_()
+        fit(self.gnn, train, valid, self.settings, self.seed, self._after_epoch)
+        self.gnn.double().requires_grad_(False)
 
-    return LossyTraining(deployment, form, settings, seed)
+    def transports(self, validating: bool = False) -> Transports:
+        rehearsal = self.rehearsal
 
+        def transport(samples: Samples, batch: Ints, carried: Any) -> Central:
+            if rehearsal is None:
+                return self.central.on(samples, batch)
+            numbers = rehearsal.of_validation(batch) if validating else rehearsal.fresh(len(batch))
+            return rehearsal.drawn(samples.positions_of(batch), numbers, carried)
 
-def _teach_aggregation(
-    form: MatrixForm,
-    training: Samples,
-    validation: Samples,
-    lossy: "LossyTraining | MovingTraining | None",
-    fit: Fit,
-) -> None:
-    model = form.model
-    assert isinstance(model, AggregationGnn)
-    registers = _first_registers(form, training)
-    variances = calibration.learn_readings(model, training)
-    calibration.learn_targets(model, training.labels)
-    if model.settings.standardize:
-        calibration.standardize(model, registers, form.independent_variances(variances))
-    if lossy is None:
-        fit(
-            _lesson(form, training, registers),
-            _lesson(form, validation, _first_registers(form, validation)),
-        )
-    else:
-        fit(lossy.training(training), lossy.validation(validation))
-    model.double()
-    calibration.learn_mean_features(model, form, registers)
-    calibration.learn_spans(form, training)
+        return transport
 
+    def renew_ranges(self, samples: Samples) -> None:
+        """Before an epoch, as the later rounds' values move with the weights."""
+        if self.rehearsal is not None and self.rehearsal.quantizes:
+            calibration.learn_ranges(self.gnn, self.central, samples)
 
-def _teach_streaming(
-    form: MatrixForm,
-    training: Samples,
-    validation: Samples,
-    lossy: "LossyTraining | MovingTraining | None",
-    fit: Fit,
-) -> None:
-    model = form.model
-    assert isinstance(model, StreamingGnn)
-    calibration.learn_readings(model, training)
-    calibration.learn_targets(model, training.labels)
-    if model.settings.standardize:
-        model.reading_center.copy_(model.mean_input.mean(dim=0))
-    pupil, judge = NodeSamples(model, training), NodeSamples(model, validation)
-    pupil.fill(form.ticks(training))
-    pupil.calibrate()
-    clean = pupil.some()
-    judge.fill(form.ticks(validation) if lossy is None else lossy.ticks(validation, True))
-    renew = (lambda: None) if lossy is None else lambda: pupil.fill(lossy.ticks(training))
-    fit(Lesson(pupil.forward, pupil.labels, renew), Lesson(judge.forward, judge.labels))
-    model.double()
-    if model.sizes.everywhere:
-        with torch.no_grad():
-            model.output_span[:] = calibration.tight_span(model.network()(clean).numpy())
+    def _train_by_graph(self, training: Samples, validation: Samples, first: Any) -> None:
+        gnn, rehearsal = self.gnn, self.rehearsal
+        pupil: Any = first
+        if first and rehearsal is None:
+            judge: Any = ByRegisters(gnn, validation, self.central)
+        else:
+            most = rehearsal.most_samples if rehearsal and not gnn.gathers else len(training)
+            pupil = ByGraph(gnn, training, self.transports(), most_at_once=most)
+            judge = ByGraph(gnn, validation, self.transports(True), True, most_at_once=most)
+        lesson = Lesson(pupil.forward, pupil.labels, lambda: self.renew_ranges(training))
+        self.fit(lesson, Lesson(judge.forward, judge.labels))
+        if not gnn.sizes.everywhere:
+            typical = gnn.typical(training)
+            chunks = typical.chunks(1 if gnn.remembers else 20)
+            batches = ((self.central.on(typical, some), x) for some, x in chunks)
+            rows = calibration.read_out(gnn, first.batches() if first else batches)
+            gnn.mean_features.copy_(rows.mean(dim=0))
+        calibration.learn_ranges(gnn, self.central, training)
 
-
-def _first_registers(form: MatrixForm, samples: Samples) -> Floats:
-    """They do not depend on the weights, so they are computed once."""
-    return calibration.bounded(form.all_first_registers(samples))
-
-
-def _lesson(form: MatrixForm, samples: Samples, registers: Floats) -> Lesson:
-    """Samples that are alike, as most are in the paper's task, share one pass through the model."""
-    # A user's module may have dropout or batch statistics, and then each copy counts.
-    if not (form.model.has_user_cnn or form.model.settings.takes_all or form.moves):
-        distinct, which = np.unique(registers, axis=0, return_inverse=True)
-
-        def forward(batch: Ints) -> torch.Tensor:
-            needed, places = np.unique(which[batch], return_inverse=True)
-            return form.forward(Diffused(distinct[needed]))[torch.from_numpy(places)]
-
-        if len(distinct) <= len(registers) // 2:
-            return Lesson(forward, samples.labels)
-    return Lesson(
-        lambda batch: form.on(samples, batch).forward(Diffused(registers[batch])), samples.labels
-    )
+    def _train_by_node(self, pupil: ByNode, judge: ByNode) -> None:
+        gnn: Any = self.gnn
+        pupil.fill(lambda samples, tick, carried: self.central.on(samples, tick))
+        typical = pupil.calibrate()
+        judge.fill(self.transports(validating=True))
+        lesson = Lesson(pupil.forward, pupil.labels)
+        if self.rehearsal is not None:
+            lesson = lesson._replace(renew=lambda: pupil.fill(self.transports()))
+        self.fit(lesson, Lesson(judge.forward, judge.labels))
+        if gnn.sizes.everywhere:
+            gnn.output_span[:] = calibration.tight_span(gnn.estimate(typical).numpy())

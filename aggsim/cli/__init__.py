@@ -9,21 +9,17 @@ import typer
 import aggsim
 from aggsim.cli import check_protocol, export, graph, node, report, reproduce, run, scenarios, sweep
 from aggsim.cli.display import say
-from aggsim.cli.flags import Command, Group
 from aggsim.simulator.base.errors import InputError, ProtocolError
 
 app = typer.Typer(
-    cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+    add_completion=False,
+    rich_markup_mode=None,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
 )
-app.command("run", cls=Command)(run.command)
-app.command("scenarios", cls=Command)(scenarios.command)
-app.command("check-protocol", cls=Command)(check_protocol.command)
-app.command("sweep", cls=Command)(sweep.command)
-app.command("report", cls=Command)(report.command)
-app.command("reproduce", cls=Command)(reproduce.command)
-app.command("graph", cls=Command)(graph.command)
-app.command("export", cls=Command)(export.command)
-app.command("node", cls=Command)(node.command)
+for module in run, scenarios, check_protocol, sweep, report, reproduce, graph, export, node:
+    name = module.__name__.rpartition(".")[2].replace("_", "-")
+    app.command(name, short_help=module.command.__doc__)(module.command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -13,7 +13,7 @@ _MOST_CLASSES = 10
 
 def command(
     scenario: Annotated[
-        str | None, typer.Argument(help="A built-in name or a file. By default, sbm-multinode.")
+        str | None, typer.Argument(help="A built-in name or a file. By default, sbm.")
     ] = None,
     settings: options.Set = None,
     out: Annotated[

@@ -59,6 +59,9 @@ def suited(table: Mapping[str, Any], task_kind: str) -> Table:
             model = {"activation": "none"} | model
     elif task_kind == "nodes":
         training = _FOR_NODES | training
+    graph = table.get("graph")
+    if isinstance(graph, dict) and graph.get("kind") in ("motion", "swarm"):
+        model = {"shift": "neighbor-mean"} | model  # the usual one needs the graph's spectrum
     if model.get("kind") == "ridge":
         table = {"role": "collect", **table}
         model = {"history": RIDGE_HISTORY * (task_kind in _STREAMS)} | model

@@ -202,7 +202,7 @@ def model_settings(table: Table) -> Architecture:
 def model_parameters(table: Table) -> Table:
     """Those of a local model's class, validated and with their defaults."""
     # Imported here because those classes need torch.
-    from aggsim.agents.models.local.kinds import parameters
+    from aggsim.agents.models.kinds import parameters
 
     return parameters(validate(LocalSettings, {"kind": PYG} | table, "model"))
 

@@ -22,7 +22,6 @@ from aggsim.scenarios.conformance.cases import DUPLICATION, PERFECT, REORDERING,
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.trained import Trained
-from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.journal import Journal
@@ -196,11 +195,10 @@ class _Bench:
     def __init__(self, table: dict[str, Any]) -> None:
         scenario = Scenario.of(table)
         experiment = Experiment.of(scenario, Problem.of(scenario, Supplied()))
-        assert isinstance(experiment.problem.task, Task)
         self._samples = experiment.problem.task.test.kept()
         self._signals = self._samples.signals(np.arange(len(self._samples)))
-        self._form = experiment.central(Trained.fresh(experiment).model)
-        model = experiment.in_role(self._form.model)
+        self._gnn = Trained.fresh(experiment).model
+        model = experiment.in_role(self._gnn)
         self._engine = AgentEngine(experiment.deployment, model, scenario.seed)
         self.outcomes = self.run()
 
@@ -208,7 +206,7 @@ class _Bench:
         return list(self._engine.run(self._samples))
 
     def central(self) -> Floats:
-        return self._form.logits(self._signals)
+        return self._gnn.outputs(self._gnn.central(), self._samples)
 
     def leak(self) -> str | None:
         """Given the same messages at the same times, the sink must decide the same on its own."""

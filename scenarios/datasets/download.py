@@ -3,16 +3,13 @@
 import gzip
 import hashlib
 import os
-import time
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from aggsim.simulator.base.errors import InputError
 
-_TIMEOUT_S = 30
-# Before each further attempt, where the fault may pass.
-_PAUSES_S = (1, 4)
+_TIMEOUT_S, _RETRIES = 30, 2
 
 
 def cache_folder() -> Path:
@@ -57,12 +54,12 @@ class PublishedFile:
             ) from None
         try:
             # pooch moves a download into place only once it is checked, so workers can race.
-            pooch.retrieve(
-                self.url, f"sha256:{self.sha256}", path.name, path.parent, downloader=_download
-            )
+            hashes, urls = {path.name: f"sha256:{self.sha256}"}, {path.name: self.url}
+            cache = pooch.Pooch(path.parent, "", hashes, urls, retry_if_failed=_RETRIES)
+            cache.fetch(path.name, downloader=_download)
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(
-                f"{self.name}: the download failed ({_diagnosis(error)[0]}). {self._by_hand(path)}"
+                f"{self.name}: the download failed ({_diagnosis(error)}). {self._by_hand(path)}"
             ) from None
         except ValueError:
             raise InputError(
@@ -79,35 +76,27 @@ class PublishedFile:
 def _download(url: str, target: str, registry: object) -> None:
     import pooch
 
-    for pause_s in (*_PAUSES_S, None):
-        try:
-            pooch.HTTPDownloader(timeout=_TIMEOUT_S)(url, target, registry)
-            break
-        except OSError as error:
-            if pause_s is None or not _diagnosis(error)[1]:
-                raise
-            time.sleep(pause_s)
+    pooch.HTTPDownloader(timeout=_TIMEOUT_S)(url, target, registry)
     content = Path(target).read_bytes()
     # By content and not by name: a server that declares the encoding has it undone in transit.
     if content.startswith(b"\x1f\x8b"):
         Path(target).write_bytes(gzip.decompress(content))
 
 
-def _diagnosis(error: Exception) -> tuple[str, bool]:
-    """A few words in place of the nested reprs that requests gives, and whether it may pass."""
+def _diagnosis(error: Exception) -> str:
+    """A few words in place of the nested reprs that requests gives."""
     from requests import exceptions
 
     if isinstance(error, exceptions.HTTPError) and error.response is not None:
-        status = error.response.status_code
-        return f"HTTP {status}", status in (408, 429) or status >= 500
+        return f"HTTP {error.response.status_code}"
     if isinstance(error, exceptions.SSLError):
         if "CERTIFICATE_VERIFY_FAILED" not in str(error):
-            return "no secure connection could be made", True
-        return "the server's certificate is not trusted; see REQUESTS_CA_BUNDLE", False
+            return "no secure connection could be made"
+        return "the server's certificate is not trusted; see REQUESTS_CA_BUNDLE"
     if isinstance(error, exceptions.Timeout):
-        return f"no answer in {_TIMEOUT_S} s", True
+        return f"no answer in {_TIMEOUT_S} s"
     if isinstance(error, exceptions.ChunkedEncodingError):
-        return "the connection broke off", True
+        return "the connection broke off"
     if isinstance(error, exceptions.ConnectionError):
-        return "no connection", True
-    return str(error), False
+        return "no connection"
+    return str(error)

@@ -13,9 +13,8 @@ from typing import Any
 import safetensors.torch
 import tomli_w
 
-from aggsim.agents.models.collect import Collecting
-from aggsim.agents.models.merged import Merged
-from aggsim.agents.setup.part import check_separable, parts
+from aggsim.agents.models.roles import Collecting, Merged
+from aggsim.agents.setup.part import parts
 from aggsim.agents.training.fitting import one_thread
 from aggsim.protocols.protocol import last_deadline
 from aggsim.scenarios.config.loading import load
@@ -29,10 +28,10 @@ from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.evaluation import Evaluation
 from aggsim.scenarios.runs.problem import Supplied
+from aggsim.scenarios.runs.refusals import check_separable
 from aggsim.scenarios.runs.reuse import with_model
-from aggsim.scenarios.runs.run import Run
+from aggsim.scenarios.runs.run import Run, evaluation_of
 from aggsim.scenarios.tasks.sensing import sensing_of
-from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.sockets.datagrams import link_keys
 from aggsim.simulator.topology import Label
@@ -49,7 +48,7 @@ def export(run: Run | str | os.PathLike[str], out: str | os.PathLike[str]) -> Pa
     check_new_folder(Path(out))
     target = Path(out).resolve()
     with one_thread():
-        evaluation = run._kept if isinstance(run, Run) else _evaluation(Path(run))
+        evaluation = evaluation_of(run) if isinstance(run, Run) else _evaluation(Path(run))
         evaluation = evaluation.on_real_nodes()
     _check(evaluation)
     with one_thread(), writing(Path(out)):
@@ -93,7 +92,6 @@ def _check(evaluation: Evaluation) -> None:
 def _folders(evaluation: Evaluation) -> Iterator[tuple[str, Files]]:
     experiment, gnn = evaluation.deployed, evaluation.model
     deployment, scenario, task = experiment.deployment, experiment.scenario, experiment.problem.task
-    assert isinstance(task, Task)
     model, keys, (tables, code) = experiment.in_role(gnn), link_keys(), _with_code(scenario)
     ranks = {node: rank for rank, node in enumerate(gnn.selected)}
     tests = vectors(deployment, model, task.test, scenario.seed)
@@ -106,7 +104,7 @@ def _folders(evaluation: Evaluation) -> Iterator[tuple[str, Files]]:
             classes=[*task.classes],
             selected=len(ranks),
             rank=ranks.get(node),
-            user_cnn=gnn.has_user_cnn,
+            user_cnn=gnn.site.cnn is not None,
             adds=isinstance(model, Merged),
             collects=isinstance(told.program, Collecting),
             holds=getattr(told.program, "holds", False),
@@ -119,7 +117,7 @@ def _folders(evaluation: Evaluation) -> Iterator[tuple[str, Files]]:
             time_limit_s=scenario.network.time_limit,
             sensing=sensing(node),
         )
-        held = tensors_of(node, gnn, model, deployment.weights)
+        held = tensors_of(node, gnn, model)
         copies = {name: tensor.contiguous().clone() for name, tensor in held.items()}
         own_keys = {other.number: keys(node, other.number).hex() for other in part.neighbors}
         files: Files = {

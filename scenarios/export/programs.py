@@ -10,24 +10,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array, diags_array
 from torch import Tensor
 
-from aggsim.agents.fabric import Model, Program
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
+from aggsim.agents.fabric import Runnable
+from aggsim.agents.messages import InLinks
 from aggsim.agents.models.cnn import CnnFactory
-from aggsim.agents.models.collect import Collecting
-from aggsim.agents.models.gnn import Gnn, under
+from aggsim.agents.models.gnn import Gnn, Site, under
 from aggsim.agents.models.kinds import untrained
-from aggsim.agents.models.local.gnn import LocalGnn
-from aggsim.agents.models.local.kinds import unbuilt
-from aggsim.agents.models.local.place import Place
-from aggsim.agents.models.local.views import Named, apart
-from aggsim.agents.models.merged import Merged
-from aggsim.agents.models.settings import PYG, Architecture, LocalSettings
-from aggsim.agents.models.sizes import Sizes
+from aggsim.agents.models.pyg.views import Named, apart
+from aggsim.agents.models.roles import Collecting, Merged
+from aggsim.agents.models.settings import PYG, Architecture, Sizes
 from aggsim.agents.setup.part import Part, Plain
-from aggsim.agents.setup.weights import LinkWeights
 from aggsim.agents.training.fitting import seeded_torch
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import DamagedError
@@ -50,13 +43,12 @@ class Recipe(Plain):
     holds: bool
 
 
-def tensors_of(node: int, gnn: Gnn, model: Model, weights: LinkWeights) -> dict[str, Tensor]:
+def tensors_of(node: int, gnn: Gnn, model: Runnable) -> dict[str, Tensor]:
     """`model` is `gnn` in its role."""
     if isinstance(program := model.program(node), Collecting):
         if not program.origins:
             return {}
-        place = Place.whole(weights)
-        graph = {name: getattr(place, name) for name in _LINKS}
+        graph = {name: getattr(gnn.site.links, name) for name in _LINKS}
         graph |= {"selected": gnn.selected, "origins": [*program.origins]}
         return gnn.state_dict() | under("graph", {n: torch.tensor(v) for n, v in graph.items()})
     held = (model if isinstance(model, Merged) else gnn).held_by(node)
@@ -70,45 +62,38 @@ def program_of(
     settings: Architecture,
     tensors: Mapping[str, Tensor],
     cnn: CnnFactory | None,
-) -> Program:
+) -> Any:
     graph = {n.removeprefix("graph."): t for n, t in tensors.items() if n.startswith("graph.")}
     own = {name: tensor for name, tensor in tensors.items() if not name.startswith("graph.")}
     node, sizes, sees_all = part.number, recipe.sizes, recipe.collects and part.plan.is_sink
     if sees_all:
-        links: Any = [graph[name].numpy() for name in _LINKS]
-        place, selected = Place(*links, is_whole=True), graph["selected"].tolist()  # type: ignore[misc]
+        links = InLinks.whole(*(graph[name].numpy() for name in _LINKS))
+        selected = graph["selected"].tolist()
     else:
-        place, selected = _own_row(part, sizes.nodes), _any_selection(node, recipe)
+        links, selected = _own_row(part, sizes.nodes), _any_selection(node, recipe)
+    probes, blank = np.ones((3, sizes.nodes, sizes.features)), _Blank(sizes.nodes, graph)
     with seeded_torch(part.seed):
-        if isinstance(settings, LocalSettings):
-            local: Any = unbuilt(settings, None, _Blank(sizes.nodes, graph))
-            probe = np.ones((1, sizes.nodes, sizes.features))
-            gnn: Gnn = LocalGnn(settings, selected, sizes, local, place, probe)
-            if "edge_index" in graph:
-                local.told(graph)
-        else:
-            gnn = untrained(settings, selected, sizes, part.seed, cnn).double()
+        site = Site(sizes, selected, links, probes, part.seed, cnn, attributes=blank)
+        gnn: Any = untrained(settings, site)
+    if "edge_index" in graph:
+        gnn.local.told(graph)
     for tensor in gnn.state_dict().values():
         if tensor.is_floating_point():
             tensor.fill_(torch.nan)
     if recipe.collects:
         _fill(gnn.state_dict() if sees_all else {}, own)
-        shift = csr_array(place.matrix + diags_array(place.diagonal))
-        return Collecting(gnn, shift, graph["origins"].tolist() if sees_all else (), recipe.holds)
-    model: Gnn | Merged = gnn
-    if recipe.adds:
-        assert isinstance(gnn, AggregationGnn)
-        model = Merged(gnn, gnn.mean_features[None])
+        return Collecting(gnn, graph["origins"].tolist() if sees_all else (), recipe.holds)
+    model = Merged(gnn, gnn.mean_features[None]) if recipe.adds else gnn
     _fill(model.held_by(node), own)
     return model.program(node)
 
 
-def _own_row(part: Part, nodes: int) -> Place:
+def _own_row(part: Part, nodes: int) -> InLinks:
     """A graph that has no links but those into this node."""
     senders = np.array([neighbor.number for neighbor in part.heard], np.int64)
     weights = np.array([neighbor.weight for neighbor in part.heard], float)
     diagonal = part.own_weight * (np.arange(nodes) == part.number)
-    return Place(senders, np.full_like(senders, part.number), weights, diagonal, is_whole=True)
+    return InLinks.whole(senders, np.full_like(senders, part.number), weights, diagonal)
 
 
 def _any_selection(node: int, recipe: Recipe) -> list[int]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from aggsim.agents.agent import Decision
 from aggsim.agents.engines.sockets.station import Report, Station
-from aggsim.agents.observations import Decision
 from aggsim.agents.training.fitting import one_thread
 from aggsim.protocols.protocol import last_deadline
 from aggsim.scenarios.export.node_folder import NodeFolder

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from aggsim.agents.engines.agent_engine import AgentEngine
-from aggsim.agents.fabric import Model
+from aggsim.agents.fabric import Runnable
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.setup.timing import Timing
@@ -25,7 +25,7 @@ Vector = dict[str, Any]
 
 
 def vectors(
-    deployment: Deployment, model: Model, samples: Samples, seed: int
+    deployment: Deployment, model: Runnable, samples: Samples, seed: int
 ) -> list[list[Vector]]:
     """By node, and then by inference."""
     labels, journal = deployment.network.topology.labels, Journal()

@@ -8,13 +8,11 @@ from aggsim.agents.samples import Samples
 from aggsim.agents.training.fitting import Forward, Lesson, fit
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.scenarios.runs.problem import Problem
-from aggsim.scenarios.tasks.task import Task
 
 
 def coarsening_accuracy(problem: Problem, settings: TrainingSettings, seed: int) -> float:
     """Train it as the Aggregation GNNs are trained, and return its accuracy on the test samples."""
     task = problem.task
-    assert isinstance(task, Task)
     network = CoarseningNetwork(
         problem.graph.adjacency, task.train.features, len(task.classes), seed
     )

@@ -9,11 +9,9 @@ import numpy as np
 from aggsim.agents.environment import Environment
 from aggsim.agents.models.settings import ModelSettings
 from aggsim.scenarios.runs.experiment import Experiment
-from aggsim.scenarios.runs.flying import Flight
-from aggsim.scenarios.runs.measuring import Measurement
+from aggsim.scenarios.runs.measuring import Flight, Measurement
 from aggsim.scenarios.runs.results import Details, Film, Series
 from aggsim.scenarios.runs.scoring import Tally
-from aggsim.scenarios.tasks.control import Mission
 from aggsim.scenarios.tasks.forecast import persistence
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.moving_topology import MovingTopology
@@ -54,8 +52,8 @@ def details(measured: Measurement, experiment: Experiment) -> Details:
         register_values=None if register is None else register.values.tolist(),
         register_times_s=None if register is None else [t / 1e9 for t in register.times_ns],
     )
-    if isinstance(task, Mission):
-        return common.model_copy(update={"film": _film(measured.flights, task.test.make())})
+    if task.loop:
+        return common.model_copy(update={"film": _film(measured.flights, task.loop.test.make())})
     node_scores = Tally.on_network(measured).by_node()
     own: dict[str, Any] = {
         "node_scores": node_scores if task.sizes.everywhere else None,

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from aggsim.agents.engines.choice import Engine, check_divisible, uses_batch
 from aggsim.agents.models.gnn import Gnn
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.experiment import Experiment
@@ -11,12 +10,12 @@ from aggsim.scenarios.runs.idle_keys import IdleKeys
 from aggsim.scenarios.runs.measuring import Measurement
 from aggsim.scenarios.runs.notes import notes
 from aggsim.scenarios.runs.problem import Problem, Supplied
+from aggsim.scenarios.runs.refusals import Engine, check_divisible, uses_batch
 from aggsim.scenarios.runs.results import Summary
 from aggsim.scenarios.runs.reuse import as_learned, experiment_for, in_order_of
 from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.summarizing import summarize
 from aggsim.scenarios.runs.trained import Trained
-from aggsim.scenarios.tasks.control import Mission
 
 # A derived timeout is at least this where nodes are real processes, which simulated time ignores.
 _REAL_TIMEOUT_S = 0.05
@@ -42,18 +41,18 @@ class Evaluation:
         """Whatever cannot run is refused before anything is trained."""
         if engine == "sockets":
             scenario = scenario.with_least_timeout(_REAL_TIMEOUT_S)
-        problem, cnn = Problem.of(scenario, supplied), supplied.cnn
+        problem = Problem.of(scenario, supplied)
         stored = in_order_of(problem, stored)
         problem = as_learned(scenario, problem, stored)
-        original = experiment_for(scenario, problem, stored, cnn is not None)
+        original = experiment_for(scenario, problem, stored)
         deployed = original.after_change()
         IdleKeys().add(deployed).refuse()
         uses_batch(engine, deployed.deployment)
         if workers > 1:
-            check_divisible(engine, deployed.deployment, isinstance(problem.task, Mission))
+            check_divisible(engine, deployed.deployment, problem.task.loop is not None)
         if stored is None:
-            return cls(original, deployed, Trained.fresh(original, cnn, progress))
-        return cls(original, deployed, Trained.loaded(stored, original, cnn))
+            return cls(original, deployed, Trained.fresh(original, progress))
+        return cls(original, deployed, Trained.loaded(stored, original))
 
     def on_real_nodes(self) -> "Evaluation":
         """With what is derived suited to processes in real time, whose datagrams can be lost."""
@@ -68,7 +67,7 @@ class Evaluation:
         """As it is deployed."""
         if self.deployed is self.original:
             return self.trained.model
-        return Trained.loaded(self.trained.stored(), self.deployed, self.trained.cnn).model
+        return Trained.loaded(self.trained.stored(), self.deployed).model
 
     def summary(self, measured: Measurement) -> Summary:
         problem, provenance = self.original.problem, self.trained.provenance

@@ -3,39 +3,30 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import torch
+import numpy as np
 
-from aggsim.agents.engines.choice import check_lossy_training
-from aggsim.agents.fabric import Model
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
-from aggsim.agents.models.cnn import CnnFactory
-from aggsim.agents.models.collect import Collect, collect_phases, sink_for_each_piece
-from aggsim.agents.models.control_gnn import ControlGnn
-from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.episodes import Laws
+from aggsim.agents.fabric import Runnable
+from aggsim.agents.messages import InLinks
+from aggsim.agents.models.aggregation import Aggregation
+from aggsim.agents.models.gnn import Gnn, Site
 from aggsim.agents.models.kinds import untrained
-from aggsim.agents.models.local.gnn import LocalGnn
-from aggsim.agents.models.local.kinds import unbuilt
-from aggsim.agents.models.local.place import Place
-from aggsim.agents.models.matrix_form import MatrixForm
-from aggsim.agents.models.merged import Merged
-from aggsim.agents.models.moving_form import central_form
-from aggsim.agents.models.settings import PYG, LocalSettings, ModelSettings, StreamingSettings
+from aggsim.agents.models.roles import Collect, Merged, collect_phases, sink_for_each_piece
+from aggsim.agents.models.settings import PYG
 from aggsim.agents.selection.rules import select
 from aggsim.agents.setup.deployment import Deployment, answers_back, routes_for, schedule_of
-from aggsim.agents.setup.moving import TAKES_MEAN
 from aggsim.agents.setup.routes import Routes
 from aggsim.agents.setup.schedule import Schedule
 from aggsim.agents.setup.shift import shift_operator
-from aggsim.agents.setup.weights import LinkWeights
-from aggsim.agents.training.calibration import sent_signals
+from aggsim.agents.setup.weights import TAKES_MEAN, LinkWeights
+from aggsim.agents.training.calibration import read_out
 from aggsim.agents.training.fitting import seeded_torch
-from aggsim.agents.training.memory import CALIBRATION_BATCH
+from aggsim.agents.training.memory import CALIBRATION_BATCH, check_memory
 from aggsim.scenarios.config.scenario import Scenario
-from aggsim.scenarios.runs.compatibility import check_compatible, check_in_order
+from aggsim.scenarios.runs import refusals
 from aggsim.scenarios.runs.deriving import time_limit_for, with_choices, with_timers
 from aggsim.scenarios.runs.networks import links_of, network_on
 from aggsim.scenarios.runs.problem import Problem
-from aggsim.scenarios.tasks.control import Mission
 from aggsim.simulator.base.arrays import Ints, Sparse
 from aggsim.simulator.base.errors import InputError, NoRoomError
 from aggsim.simulator.network import Network
@@ -67,7 +58,7 @@ class Experiment:
         graph, sizes = problem.graph, problem.task.sizes
         asked = scenario.model_copy(update={"model": scenario.model.for_task(sizes)})
         scenario = with_choices(asked, problem)
-        check_compatible(scenario, problem)
+        refusals.check_settings(scenario, problem)
         model, stack = scenario.model, scenario.protocol.stack()
         collects = scenario.role == "collect"
         shift = shift_operator(graph.adjacency, model.shift, stale and stale.adjacency)
@@ -87,15 +78,9 @@ class Experiment:
                 f"network.faults.slow: node {graph.labels[node]!r} is not selected, so it computes "
                 "nothing"
             )
-        if isinstance(model, LocalSettings):
-            traced = _local_gnn(scenario, problem, selected, LinkWeights(shift, topology))
-            if traced.remembers:
-                check_in_order(scenario, problem)
-            if not is_trained:
-                traced.check(problem.probes)
-            phases = traced.phases
-        else:
-            phases = model.phases(selected, sizes)
+        weights = LinkWeights(shift, topology, TAKES_MEAN.get(model.shift, False))
+        gnn = _traced(scenario, _site(scenario, problem, selected, weights), problem, is_trained)
+        phases = [*gnn.phases]
         if stale is None:
             two_way = sizes.everywhere or answers_back(stack, network)
             routes = routes_for(stack.instance(), network, sinks, two_way)
@@ -103,23 +88,16 @@ class Experiment:
             routes = stale.routes
             network.links.kill(topology.link_numbers(*stale.dead))
         if collects:
-            phases = collect_phases(phases, sizes, topology, routes, stack.prune)
-        elif (
-            stack.options.merge
-            and isinstance(model, ModelSettings)
-            and len(phases[-1].holders or ()) > 1
-            and phases[-1].kind == "readout"
-        ):
+            phases = collect_phases(gnn, sizes, topology, routes, stack.prune)
+        elif stack.options.merge and isinstance(gnn, Aggregation) and len(gnn.mean_features) > 1:
             phases[-1] = phases[-1]._replace(width=sizes.outputs, adds=True)
-        weights = LinkWeights(shift, topology, TAKES_MEAN.get(model.shift, False))
         schedule = schedule_of(network, stack, weights, phases, routes, problem.task.period_s)
         scenario, deployment = _deployed(scenario, network, weights, schedule)
         if longer := time_limit_for(scenario, deployment):
             return cls.of(asked.deriving(longer), problem, selected, is_trained, stale)
         deployment = deployment.kept_up(lambda: _ranked(scenario, problem, topology, shift)[0])
         if not is_trained and scenario.training.through_network:
-            on_recording = topology.moves and not sizes.controller
-            check_lossy_training(deployment, isinstance(model, StreamingSettings), on_recording)
+            refusals.check_rehearsal(gnn, deployment)
         return cls(asked, scenario, problem, selected, deployment)
 
     def after_change(self) -> "Experiment":
@@ -139,30 +117,21 @@ class Experiment:
         asked = self.asked.with_least_timeout(scenario.derived.get("protocol.timeout", 0))
         return Experiment.of(asked, changed, self.selected, True, None if change.aware else stale)
 
-    def untrained(self, cnn: CnnFactory | None = None) -> Gnn:
-        scenario, problem = self.scenario, self.problem
-        if not isinstance(scenario.model, LocalSettings):
-            return untrained(scenario.model, self.selected, problem.task.sizes, scenario.seed, cnn)
-        if cnn is not None:
-            raise InputError('cnn: it applies only to the kinds "aggregation" and "streaming"')
-        return _local_gnn(scenario, problem, self.selected, self.deployment.weights)
+    def untrained(self) -> Gnn:
+        """It draws on torch's global generator, as a user's module does."""
+        site = _site(self.scenario, self.problem, self.selected, self.deployment.weights)
+        return untrained(self.scenario.model, site)
 
-    def central(self, gnn: Gnn) -> MatrixForm:
-        return central_form(gnn, self.deployment.weights)
-
-    def in_role(self, gnn: Gnn) -> Model:
+    def in_role(self, gnn: Gnn) -> Runnable:
         """What the nodes run."""
-        if isinstance(task := self.problem.task, Mission):
-            assert isinstance(gnn, ControlGnn)
-            return gnn.knowing(task.test.make())
-        if isinstance(gnn, AggregationGnn) and self.deployment.schedule.phases[-1].adds:
-            typical = task.train.spaced(_TYPICAL_SAMPLES).chunks(CALIBRATION_BATCH)
-            form = self.central(gnn)
-            return Merged(gnn, torch.cat([sent_signals(form, x)[-1] for _, x in typical]))
-        if self.scenario.role != "collect":
-            return gnn
-        schedule, shift = self.deployment.schedule, self.deployment.weights.shift
-        return Collect(gnn, schedule, shift, self.deployment.stack.fill.holds)
+        schedule = self.deployment.schedule
+        if isinstance(gnn, Aggregation) and schedule.phases[-1].adds:
+            typical = self.problem.task.train.spaced(_TYPICAL_SAMPLES).chunks(CALIBRATION_BATCH)
+            central = gnn.central()
+            return Merged(gnn, read_out(gnn, ((central, signals) for _, signals in typical)))
+        if self.scenario.role == "collect":
+            return Collect(gnn, schedule, self.deployment.stack.fill.holds)
+        return gnn
 
 
 class _Stale(NamedTuple):
@@ -191,20 +160,25 @@ def _deployed(
     raise InputError(str(refusal))
 
 
-def _local_gnn(
-    scenario: Scenario, problem: Problem, selected: list[int], weights: LinkWeights
-) -> LocalGnn:
-    assert isinstance(scenario.model, LocalSettings)
+def _site(scenario: Scenario, problem: Problem, selected: list[int], weights: LinkWeights) -> Site:
+    task, links, nodes = problem.task, weights.links, np.arange(problem.graph.nodes)
+    if weights.topology.moves:  # no link is known beforehand, so it is tried on a line
+        links = InLinks.heard([(nodes[:-1], nodes[1:])], len(nodes), weights.takes_mean)
+    laws = Laws(task.loop.test.make()) if task.loop else None
+    passed = problem.cnn, problem.gnn, problem.attributes
+    return Site(task.sizes, selected, links, problem.probes, scenario.seed, *passed, laws)
+
+
+def _traced(scenario: Scenario, site: Site, problem: Problem, is_trained: bool) -> Gnn:
+    """An untrained model, for its schedule and its needs."""
+    only_built = scenario.training.changed(epochs=0)
+    check_memory(scenario.model, only_built, 0, site.sizes, site.cnn is not None)
     with seeded_torch(scenario.seed):
-        model = unbuilt(scenario.model, problem.gnn, problem.attributes)
-        return LocalGnn(
-            scenario.model,
-            selected,
-            problem.task.sizes,
-            model,
-            Place.whole(weights),
-            problem.probes[1:2],
-        )
+        gnn = untrained(scenario.model, site)
+    refusals.check_needs(gnn, scenario, problem)
+    if not is_trained:
+        gnn.check()
+    return gnn
 
 
 def _ranked(scenario: Scenario, problem: Problem, topology: Topology, shift: Sparse) -> list[int]:

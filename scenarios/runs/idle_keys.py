@@ -6,6 +6,7 @@ A limit that is never met, such as `max_retries` where nothing is lost, is not a
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from aggsim.agents.fabric import diffusions
 from aggsim.agents.models.settings import PYG
 from aggsim.protocols.settings import PROTOCOLS, ProtocolSettings
 from aggsim.scenarios.config.overrides import override
@@ -121,6 +122,8 @@ def _of_protocol(experiment: Experiment) -> _Rules:
     of_readout = [*_READOUT, *["retries"] * (protocol.name != "reliable")]
     yield not schedule.readout_hops, of_readout, "where nothing travels to a sink"
     needs_all = experiment.problem.task.sizes.everywhere or model.kind in ("streaming", "ridge")
+    nodes, stages = experiment.problem.graph.nodes, diffusions(schedule.phases)
+    needs_all |= bool(stages) and all(stage.receivers == range(nodes) for stage in stages)
     yield needs_all, ["prune"], "where every node's values are needed"
     yield not schedule.rounds, ["use_late"], "without rounds"
     # In a stream, a sink can hold the readings for a model that does not do so anyway.

@@ -1,38 +1,53 @@
-"""Running samples through the network, on any engine."""
+"""Running a task's episodes through the network, on any engine and any number of workers."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import islice
+from math import ceil
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.audit import difference
-from aggsim.agents.engines.choice import Engine, uses_batch
 from aggsim.agents.engines.outcome import Outcome
 from aggsim.agents.engines.sockets.engine import SocketEngine
-from aggsim.agents.episodes import Episodes
-from aggsim.agents.models.control_gnn import ControlGnn, gain_of
+from aggsim.agents.engines.workers import Advance, Work, divided
+from aggsim.agents.episodes import Episodes, Rollout
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.models.local.gnn import LocalGnn
 from aggsim.agents.samples import Labels, Samples, known
-from aggsim.scenarios.runs import dividing
 from aggsim.scenarios.runs.experiment import Experiment
-from aggsim.scenarios.runs.flying import Airfield, Flight
 from aggsim.scenarios.runs.progress import bar
-from aggsim.scenarios.runs.results import CENTRAL
+from aggsim.scenarios.runs.refusals import Engine, uses_batch
+from aggsim.scenarios.runs.results import CENTRAL, Still
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.media.medium import USES
+from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.moving_topology import MovingTopology
 from aggsim.simulator.topology import Topology
 from aggsim.simulator.wire.codecs import CODECS
 
 AUDITS = 3
+# The batch engine sets itself up for each piece, so it gets few: enough to show some progress.
+_BATCH_PIECES_EACH = 4
+
+
+@dataclass(frozen=True)
+class Flight:
+    """One episode of a closed loop, as it was measured."""
+
+    # By tick: the expert's actions, and those of the model run centrally in the very same states.
+    targets: Floats
+    central_outputs: Floats
+    links: float
+    costs: list[float]
+    # Of another flight from the same start, by the model run centrally.
+    central_costs: list[float]
+    measures: dict[str, float]
+    stills: list[Still]
 
 
 @dataclass(frozen=True)
@@ -90,133 +105,241 @@ class Measurement:
 def measure(
     experiment: Experiment,
     gnn: Gnn,
-    samples: Samples | Episodes,
+    part: Samples | Episodes,
     engine: Engine,
     first_number: int = 0,
     progress: bool = False,
     audits: int = AUDITS,
     workers: int = 1,
 ) -> Measurement:
-    """Sample i is inference `first_number + i`, which keys its random draws.
+    """The nth tick or sample of all is inference `first_number + n`, which keys its draws.
 
     Several `workers` give the same results as one, unless a user's code keeps state between
     inferences. Where a spot check finds that, they raise `UnrepeatableError`.
     """
-    audited = workers > 1 and dividing.has_users_code(experiment, gnn)
-    if isinstance(samples, Episodes):
-        return _in_flight(experiment, gnn, samples, first_number, progress, workers, audited)
-    deployment, model, seed = (
-        experiment.deployment,
-        experiment.in_role(gnn),
-        experiment.scenario.seed,
-    )
-    agents, batched = AgentEngine(deployment, model, seed), uses_batch(engine, deployment)
-    opened: AbstractContextManager[Any] = nullcontext(agents)
-    if batched:
-        # Imported here because loading Numba takes a second that the agents need not wait.
-        from aggsim.agents.engines.batch.engine import BatchEngine
-
-        opened = nullcontext(BatchEngine(deployment, model, seed))
-    elif engine == "sockets":
-        opened = SocketEngine(deployment, model, seed)
-    outcomes = []
+    bench = _Bench(experiment, gnn, engine, first_number)
     try:
-        # Processes are forked before the bar has a thread.
-        with (
-            opened as runner,
-            dividing.inferences(runner, samples, first_number, workers, audited) as coming,
-            bar("Simulating", len(samples), progress) as advance,
-        ):
-            for outcome in coming:
-                outcomes.append(outcome)
-                advance()
-        # On the whole graph, a local model proves nothing about locality. So it is always audited.
-        if batched and (engine == "auto" or isinstance(gnn, LocalGnn)):
-            if isinstance(gnn, LocalGnn) and not gnn.remembers:
-                audits = min(audits, 1)
-            _audit(experiment, agents, samples, outcomes, first_number, audits)
+        done = bench.run(part, workers, progress)
+        if isinstance(part, Samples) and bench.name == "batch":
+            bench.audit(part, _outcomes(done), audits)
     except (InputError, RuntimeError):
-        _suspect(gnn, samples, len(outcomes) % len(samples))
+        if isinstance(part, Samples):
+            _suspect(gnn, part, bench.reached % len(part))
         raise
-    central = experiment.central(gnn).all_logits(samples)
-    if isinstance(gnn, LocalGnn) and gnn.is_users:
-        central = gnn.own_outputs(samples, central)
-    outputs = _outputs(outcomes, central)
-    if deployment.stack.codec in (CODECS["float32"], CODECS["float64"]):
-        whole = [
-            n
-            for n, o in enumerate(outcomes)
-            if o.readout_complete and not (o.ledger.filled or o.stall)
-        ]
-        errors = np.abs(outputs - central).reshape(len(central), -1).max(axis=1)[whole]
-        if errors.max(initial=0) > 1e-5 * max(1, np.abs(central).max()):
-            _suspect(gnn, samples, whole[errors.argmax()])
-    estimates, counted = outputs, slice(samples.warm_up, None)
-    if gnn.sizes.numbers:
-        estimates = _stood_in(
-            outputs, gnn.mean_target.numpy(), deployment.schedule.ticks is not None
-        )
-    count = len(samples) - samples.warm_up
+    outcomes, flights = _outcomes(done), [piece.flight for piece in done if piece.flight]
+    if isinstance(part, Samples):
+        samples, central = part, gnn.reference(bench.central, part)
+        links = _mean_links(experiment.deployment.network.topology, part)
+    else:
+        targets = np.concatenate([flight.targets for flight in flights])
+        samples = Samples.of(targets[..., :0], targets)
+        central = np.concatenate([flight.central_outputs for flight in flights])
+        links = fmean(flight.links for flight in flights)
+    estimates = outputs = _outputs(outcomes, central)
+    if isinstance(part, Samples):
+        _check_faithful(experiment, gnn, part, outcomes, outputs, central)
+        if gnn.sizes.numbers:
+            in_stream = experiment.deployment.schedule.ticks is not None
+            estimates = _stood_in(outputs, gnn.mean_target.numpy(), in_stream)
+    counted, count = slice(samples.warm_up, None), len(samples) - samples.warm_up
     return Measurement(
-        "batch" if batched else "agents" if engine == "auto" else engine,
+        bench.name,
         samples,
         outcomes[counted],
         outputs[counted],
         central[counted],
         estimates[counted],
-        runner.load / count,
-        agents.energy_j / count,
-        _mean_links(deployment.network.topology, samples),
-        notes=getattr(runner, "notes", ()),
+        bench.load / count,
+        bench.energy_j / count,
+        links,
+        flights,
+        gnn.get_buffer("gain").item() if gnn.sizes.controller == "local" else None,
+        bench.notes,
     )
+
+
+class _Piece(NamedTuple):
+    """What one episode gave. The costs are totals by node."""
+
+    outcomes: list[Outcome]
+    load: Any
+    energy_j: Any
+    flight: Flight | None
+
+
+class _Bench:
+    """An engine with a model on it, and the totals of all that it has run."""
+
+    def __init__(self, experiment: Experiment, gnn: Gnn, engine: Engine, first_number: int) -> None:
+        self._experiment, self._gnn, self._first_number = experiment, gnn, first_number
+        self._is_auto, deployment = engine == "auto", experiment.deployment
+        given = deployment, experiment.in_role(gnn), experiment.scenario.seed
+        self.central, self._agents = gnn.central(deployment.weights), AgentEngine(*given)
+        self.name, self._engine = "agents", cast(Any, self._agents)
+        if gnn.sizes.controller == "expert":
+            self.name, self._engine = CENTRAL, _Expert(self._agents.load)
+        elif uses_batch(engine, deployment):
+            # Imported here because loading Numba takes a second that the agents need not wait.
+            from aggsim.agents.engines.batch.engine import BatchEngine
+
+            self.name, self._engine = "batch", BatchEngine(*given)
+        elif engine == "sockets":
+            self.name, self._engine = "sockets", SocketEngine(*given)
+        self.load, self.energy_j = self._agents.load.copy(), self._agents.energy_j.copy()
+        # The tick or sample that this process has got to.
+        self.reached = 0
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return getattr(self._engine, "notes", ())
+
+    def run(self, part: Samples | Episodes, workers: int, progress: bool) -> list[_Piece]:
+        size = self._piece_size(part, workers)
+
+        def pieces() -> Iterator[Callable[[Advance], _Piece]]:
+            return (partial(self._run, n * size, make) for n, make in enumerate(part.pieces(size)))
+
+        is_audited = workers > 1 and _has_users_code(self._experiment, self._gnn)
+        work, done = Work(pieces, ceil(part.inferences / size), _same if is_audited else None), []
+        # Processes are forked before the bar has a thread.
+        with (
+            self._engine if self.name == "sockets" else nullcontext(),
+            divided(work, workers) as collect,
+            bar("Simulating", part.inferences, progress) as advance,
+        ):
+            for piece in collect(advance):
+                self.load, self.energy_j = self.load + piece.load, self.energy_j + piece.energy_j
+                done.append(piece._replace(load=None, energy_j=None))
+        return done
+
+    def _piece_size(self, part: Samples | Episodes, workers: int) -> int:
+        """In inferences. It must not change a result by a bit."""
+        if isinstance(part, Episodes):
+            return part.ticks
+        if workers == 1:
+            return len(part)
+        if self.name == "agents":  # joules are added up one inference at a time
+            return 1
+        # A product of matrices may depend on their size, so a piece is made of whole chunks.
+        chunk = min(part.chunk_size, self._engine.chunk_size)
+        return chunk * ceil(len(part) / (chunk * workers * _BATCH_PIECES_EACH))
+
+    def _run(self, start: int, make: Callable[[], Any], advance: Advance) -> _Piece:
+        episode, outcomes, self.reached = make(), [], start
+        self._engine.load.fill(0)
+        self._agents.energy_j.fill(0)
+        for outcome in self._engine.run(episode, self._first_number + start):
+            outcomes.append(outcome)
+            self.reached += 1
+            advance()
+        flight = self._flight(episode, make) if isinstance(episode, Rollout) else None
+        return _Piece(outcomes, self._engine.load.copy(), self._agents.energy_j.copy(), flight)
+
+    def _flight(self, flown: Rollout, make: Callable[[], Any]) -> Flight:
+        gnn, topology = self._gnn, self._experiment.deployment.network.topology
+        assert isinstance(topology, MovingTopology)
+        states, again, program = flown.recorded(), make(), gnn.program()
+        for readings, positions in again.observe():
+            central = self.central.at(positions[None])
+            is_expert = self.name == CENTRAL
+            again.act(
+                again.targets if is_expert else central.run(program, readings[None])[0].numpy()
+            )
+        return Flight(
+            states.labels,
+            states.labels if self.name == CENTRAL else gnn.reference(self.central, states),
+            _mean_links(topology, states),
+            flown.costs,
+            again.costs,
+            flown.measures(),
+            [_still(topology, *filmed) for filmed in flown.film],
+        )
+
+    def audit(self, samples: Samples, outcomes: list[Outcome], audits: int) -> None:
+        """Run some of the batch engine's inferences again on the agents."""
+        # On the whole graph, a model proves nothing about its locality. So it is always audited.
+        if not (self._is_auto or self._gnn.gathers):
+            return
+        audits = min(audits, 1) if self._gnn.gathers and not self._gnn.remembers else audits
+        deployment, agents, first = self._experiment.deployment, self._agents, self._first_number
+        if deployment.schedule.ticks is None:
+            some = np.unique(np.linspace(0, len(samples) - 1, audits).astype(int))
+            signals = zip(some.tolist(), samples.signals(some) if audits else (), strict=True)
+            again = {index: agents.infer(x, first + index).outcome for index, x in signals}
+        else:
+            # A stream can only run from its start, and a tick counts once its messages have landed.
+            ticks = [tick.outcome for tick in islice(agents.each(samples, first), audits)]
+            again = {index: tick for index, tick in enumerate(ticks) if not tick.ledger.in_flight}
+        # A sum in another order can round the other way on a narrower wire.
+        tolerance = 1e-9 if deployment.stack.codec is CODECS["float64"] else 1e-4
+        for index, outcome in again.items():
+            if found := difference(outcome, outcomes[index], tolerance):
+                raise RuntimeError(
+                    f"the engines disagree on inference {first + index}: {found}. This is "
+                    "a bug in aggsim; the agents are the reference"
+                )
+
+
+class _Expert(NamedTuple):
+    """The engine of a controller that sees everything, and uses no network."""
+
+    load: Ints
+
+    def run(self, rollout: Rollout, first_number: int) -> Iterator[Outcome]:
+        for _ in rollout.observe():
+            rollout.act(actions := rollout.targets)
+            yield Outcome(actions, None, True, Ledger(), None, None)
+
+
+def _outcomes(pieces: list[_Piece]) -> list[Outcome]:
+    return [outcome for piece in pieces for outcome in piece.outcomes]
+
+
+def _has_users_code(experiment: Experiment, gnn: Gnn) -> bool:
+    """Ours keeps nothing from one inference or episode to the next. A user's may."""
+    stack, loop = experiment.deployment.stack, experiment.problem.task.loop
+    things = [stack.codec, stack.fill, *gnn.modules(), *([loop.test.make()] if loop else [])]
+    classes = [stack.protocol, *map(type, things)]
+    return any(cls.__module__.partition(".")[0] not in ("aggsim", "torch") for cls in classes)
+
+
+def _same(one: _Piece, other: _Piece) -> bool:
+    if one.flight and other.flight and one.flight.costs != other.flight.costs:
+        return False
+    pairs = zip(one.outcomes, other.outcomes, strict=True)
+    return not any(difference(first, second, tolerance=0) for first, second in pairs)
+
+
+def _check_faithful(
+    experiment: Experiment,
+    gnn: Gnn,
+    samples: Samples,
+    outcomes: list[Outcome],
+    outputs: Floats,
+    central: Floats,
+) -> None:
+    """An inference that lost nothing and rounded little should equal the central one."""
+    stack, topology = experiment.deployment.stack, experiment.deployment.network.topology
+    if stack.codec not in (CODECS["float32"], CODECS["float64"]) or topology.moves:
+        return
+    is_whole = [o.readout_complete and not (o.ledger.filled or o.stall) for o in outcomes]
+    errors = np.abs(outputs - central).reshape(len(central), -1).max(axis=1)
+    errors = np.where(is_whole, errors, 0)
+    if errors.max() > 1e-5 * max(1, np.abs(central).max()):
+        _suspect(gnn, samples, int(errors.argmax()))
 
 
 def _suspect(gnn: Gnn, samples: Samples, index: int) -> None:
     """Something is amiss. A model that is not local at only some nodes would explain it."""
-    if isinstance(gnn, LocalGnn):
-        ticks = np.arange(0 if gnn.remembers else index, index + 1)
-        gnn.check_local(samples.signals(ticks), on_all=True)
+    if gnn.gathers or getattr(gnn, "is_users", False):
+        gnn.check(samples.signals(np.arange(0 if gnn.remembers else index, index + 1)))
 
 
-def _in_flight(
-    experiment: Experiment,
-    gnn: Gnn,
-    episodes: Episodes,
-    first_number: int,
-    progress: bool,
-    workers: int,
-    audited: bool,
-) -> Measurement:
-    assert isinstance(gnn, ControlGnn)
-    airfield, count = (
-        Airfield(experiment, gnn, episodes, first_number),
-        len(episodes) * episodes.ticks,
-    )
-    nodes, flights = experiment.deployment.network.topology.nodes, []
-    load, energy_j = np.zeros((nodes, 2), np.int64), np.zeros((nodes, len(USES)))
-    with (
-        dividing.flights(airfield, len(episodes), workers, audited) as collect,
-        bar("Flying", count, progress) as advance,
-    ):
-        for flight in collect(advance):
-            load, energy_j = load + flight.load, sum(flight.energies_j, energy_j)
-            flights.append(replace(flight, energies_j=[]))
-    outcomes = [outcome for flight in flights for outcome in flight.outcomes]
-    targets = np.concatenate([flight.targets for flight in flights])
-    outputs = _outputs(outcomes, targets)
-    return Measurement(
-        CENTRAL if airfield.is_central else "agents",
-        Samples.of(targets[..., :0], targets),
-        outcomes,
-        outputs,
-        np.concatenate([flight.central_outputs for flight in flights]),
-        outputs,
-        load / count,
-        energy_j / count,
-        float(np.mean([flight.links for flight in flights])),
-        flights,
-        gain_of(gnn),
-    )
+def _still(topology: MovingTopology, tick: int, positions: Floats, heard: Any) -> Still:
+    links = topology.at(positions)
+    pairs = zip(links.senders.tolist(), links.receivers.tolist(), strict=True)
+    missed = [] if heard is None else [(s, r) for s, r in pairs if s not in heard.get(r, ())]
+    return Still.model_construct(tick=tick, positions=positions.round(4).tolist(), missed=missed)
 
 
 def _outputs(outcomes: list[Outcome], like: Floats) -> Floats:
@@ -239,30 +362,3 @@ def _stood_in(outputs: Floats, mean: Floats, in_stream: bool) -> Floats:
         np.copyto(row, last, where=np.isnan(row))
         last = row if in_stream else mean
     return estimates
-
-
-def _audit(
-    experiment: Experiment,
-    agents: AgentEngine,
-    samples: Samples,
-    outcomes: list[Outcome],
-    first_number: int,
-    audits: int,
-) -> None:
-    deployment = experiment.deployment
-    if deployment.schedule.ticks is None:
-        indices = np.unique(np.linspace(0, len(samples) - 1, audits).astype(int)).tolist()
-        signals = zip(indices, samples.signals(np.array(indices)) if audits else (), strict=True)
-        again = {index: agents.infer(x, first_number + index).outcome for index, x in signals}
-    else:
-        # A stream can only be run from its start, and a tick counts once its messages have landed.
-        ticks = [tick.outcome for tick in islice(agents.each(samples, first_number), audits)]
-        again = {index: tick for index, tick in enumerate(ticks) if not tick.ledger.in_flight}
-    # A sum in another order can round the other way on a narrower wire.
-    tolerance = 1e-9 if deployment.stack.codec is CODECS["float64"] else 1e-4
-    for index, outcome in again.items():
-        if found := difference(outcome, outcomes[index], tolerance):
-            raise RuntimeError(
-                f"the engines disagree on inference {first_number + index}: {found}. This is "
-                "a bug in aggsim; the agents are the reference"
-            )

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
+from aggsim.agents.models.aggregation import Aggregation
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.protocols.protocol import round_duration
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs import rounding
@@ -35,7 +34,7 @@ def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str
 
 
 def _on_standardizing(model: Gnn) -> list[str]:
-    if not isinstance(model, AggregationGnn) or model.settings.takes_all:
+    if not isinstance(model, Aggregation) or model.settings.takes_all:
         return []
     return migration.notes_on_standardizing(model.center.numpy(), model.scale.numpy())
 
@@ -56,7 +55,7 @@ def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> I
             yield "Links replay the graph's measured trace."
     if scenario.model.shift == "neighbor-mean" and problem.graph.adjacency.diagonal().any():
         yield 'model.shift = "neighbor-mean" leaves the self-loops out.'
-    links, due_s = deployment.network.links, round_duration(deployment.stack.instance()) or math.inf
+    links, due_s = deployment.network.links, deployment.stack.instance().round_duration or math.inf
     late = scenario.network.latency + scenario.network.jitter > due_s
     rehearses = links.mean_loss.any() or (late and problem.task.sizes.controller)
     if scenario.training.through_network is True and not rehearses:

@@ -3,19 +3,16 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice, repeat
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from aggsim.agents.engines.agent_engine import AgentEngine
-from aggsim.agents.episodes import Episodes
-from aggsim.agents.models.control_gnn import ControlGnn
 from aggsim.agents.models.gnn import Gnn
 from aggsim.scenarios.files.saving import unused, write_atomically
 from aggsim.scenarios.runs.experiment import Experiment
-from aggsim.scenarios.runs.flying import Airfield
 from aggsim.simulator.base.errors import ProtocolError
 from aggsim.simulator.journal import Fate, Journal
 from aggsim.simulator.topology import Label
@@ -30,16 +27,14 @@ _TICKS = 3
 def write_trace(experiment: Experiment, gnn: Gnn, number: int, path: Path) -> None:
     """Run an inference again. If the protocol raises, the trace shows the way there."""
     deployment, problem, journal = experiment.deployment, experiment.problem, Journal()
-    engine, test = (
-        AgentEngine(deployment, experiment.in_role(gnn), experiment.scenario.seed),
-        problem.task.test,
-    )
+    engine = AgentEngine(deployment, experiment.in_role(gnn), experiment.scenario.seed)
+    test, loop = problem.task.test, problem.task.loop
     with suppress(ProtocolError):
-        if isinstance(test, Episodes):
-            assert isinstance(gnn, ControlGnn)
-            which, number = divmod(number, test.ticks)
-            with Airfield(experiment, gnn, test).pilot(which, journal) as pilot:
-                _up_to(number, map(pilot, repeat(test.start(which), test.ticks)), journal)
+        if loop and loop.pilot == "expert":  # which sends nothing
+            pass
+        elif loop:
+            which, tick = divmod(number, loop.test.ticks)
+            _up_to(tick, engine.each(loop.test.start(which), number - tick, journal), journal)
         elif deployment.schedule.ticks is None:
             engine.infer(test.signals(np.array([number]))[0], number, journal)
         else:

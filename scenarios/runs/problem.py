@@ -17,7 +17,7 @@ from aggsim.scenarios.graphs.moving import Swarm
 from aggsim.scenarios.graphs.pyg_data import DataTensors, is_data
 from aggsim.scenarios.graphs.settings import PythonGraph
 from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
-from aggsim.scenarios.tasks.control import ControlKeys, Mission
+from aggsim.scenarios.tasks.control import ControlKeys
 from aggsim.scenarios.tasks.forecast import ForecastTask
 from aggsim.scenarios.tasks.nodes import NodesTask
 from aggsim.scenarios.tasks.overlap import fingerprints
@@ -97,7 +97,8 @@ class Problem:
     """A graph and a task on it."""
 
     graph: Graph
-    task: Task | Mission
+    task: Task
+    cnn: "CnnFactory | None" = None
     # For a PyG model: a trained module, and the other tensors of a Data.
     gnn: Any = None
     attributes: DataTensors | None = None
@@ -110,7 +111,8 @@ class Problem:
                 raise InputError(f"task.kind: {task.kind} makes its own signals, so pass none")
             if not isinstance(source, Swarm):
                 raise InputError('graph.kind: an environment places the nodes itself; use "swarm"')
-            return cls(source.build(seed), task.build(source, seed, supplied.model is not None))
+            built = task.build(source, seed, supplied.model is not None)
+            return cls(source.build(seed), built, supplied.cnn, supplied.gnn)
         if isinstance(source, Swarm):
             raise InputError('graph.kind: "swarm" needs a task that moves it, such as "flocking"')
         if (
@@ -133,7 +135,7 @@ class Problem:
                 built = task.adopt(graph, supplied.graph, supplied.gnn is not None)
             else:
                 built = supplied.task(task, graph, seed) if own else task.build(graph, seed)
-        problem = cls(graph, built, supplied.gnn)
+        problem = cls(graph, built, supplied.cnn, supplied.gnn)
         if isinstance(source, PythonGraph) and is_data(supplied.graph):
             problem = replace(problem, attributes=DataTensors(supplied.graph, graph, source))
         return problem.with_task(built, task.period)
@@ -144,18 +146,13 @@ class Problem:
 
     @property
     def score_name(self) -> str:
-        return (
-            "cost"
-            if isinstance(self.task, Mission)
-            else "accuracy"
-            if self.task.classes
-            else "rmse"
-        )
+        if self.task.loop:
+            return "cost"
+        return "accuracy" if self.task.classes else "rmse"
 
-    @property
+    @cached_property
     def probes(self) -> Floats:
         """[3, nodes, features], to try a model on: a real sample, and two without their zeros."""
-        assert isinstance(self.task, Task)
         real = self.task.train.signals(np.array([0, 0, len(self.task.train) - 1]))
         noise = np.random.default_rng(0).random(real[1:].shape) * (real[0].std() or 1) / 2
         return np.concatenate([real[:1], real[1:] + noise])
@@ -179,7 +176,6 @@ class Problem:
     def reordered(self, nodes: Ints) -> "Problem":
         """With its graph and its training samples in another order, to compare their digests."""
         graph, task = self.graph, self.task
-        assert isinstance(task, Task)
         adjacency = csr_array(graph.adjacency[nodes][:, nodes]).sorted_indices()
         graph = replace(graph, labels=tuple(graph.labels[n] for n in nodes), adjacency=adjacency)
         labels = task.train.labels[:, nodes] if task.sizes.everywhere else task.train.labels
@@ -205,12 +201,12 @@ class Problem:
 
     @cached_property
     def _training_prints(self) -> Any:
-        return fingerprints(self.task.train) if isinstance(self.task, Task) else None
+        return fingerprints(self.task.train)
 
     @property
     def data_digest(self) -> str:
         """Of the training samples and their labels."""
-        if isinstance(self.task, Mission):
+        if self.task.loop:
             return ""
         labels = self.task.train.labels.astype("<i8" if self.task.classes else "<f4").tobytes()
         return hashlib.sha256(self._training_prints.tobytes() + labels).hexdigest()
@@ -218,6 +214,6 @@ class Problem:
     @cached_property
     def overlap(self) -> float | None:
         """The share of test samples that also occur in training. Not for episodes or nodes."""
-        if isinstance(self.task, Mission) or self.task.by_node:
+        if self.task.loop or self.task.by_node:
             return None
         return float(np.isin(fingerprints(self.task.test), self._training_prints).mean())

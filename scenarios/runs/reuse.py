@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from aggsim.agents.models.local.kinds import MODELS
+from aggsim.agents.models.kinds import MODELS
 from aggsim.agents.models.settings import PYG, LocalSettings
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.defaults import suited
@@ -19,7 +19,6 @@ from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.trained import Trained
-from aggsim.scenarios.tasks.control import Mission
 from aggsim.scenarios.tasks.source_localization import SourceLocalization
 from aggsim.simulator.base.errors import InputError
 
@@ -36,7 +35,9 @@ def with_model(supplied: Supplied, source: ModelSource | None) -> Supplied:
         if supplied.gnn is not None:
             raise InputError("pass a module as gnn=, or a run's model as model=, but not both")
         gnn = source.module if getattr(source.model.settings, "is_given", False) else None
-        return replace(supplied, model=source.stored(), cnn=supplied.cnn or source.cnn, gnn=gnn)
+        return replace(
+            supplied, model=source.stored(), cnn=supplied.cnn or source.model.site.cnn, gnn=gnn
+        )
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"model: should be a path or a run's model, not a {type(source).__name__}; see gnn="
@@ -95,7 +96,7 @@ def check_settings(stored: Stored, scenario: Scenario) -> None:
 
 def in_order_of(problem: Problem, stored: Stored | None) -> Stored | None:
     """A model that was made for the same labeled nodes in another order, renumbered for these."""
-    if stored is None or problem.has_nodes_of(stored) or isinstance(problem.task, Mission):
+    if stored is None or problem.has_nodes_of(stored) or problem.task.loop:
         return stored
     record, learned = stored.record, stored.record.provenance
     order = np.arange(record.nodes) if learned.order is None else np.array(learned.order)
@@ -122,7 +123,7 @@ def in_order_of(problem: Problem, stored: Stored | None) -> Stored | None:
 def as_learned(scenario: Scenario, problem: Problem, stored: Stored | None) -> Problem:
     """With the communities that a model learned, where this processor detects others."""
     settings, task, graph = scenario.task, problem.task, problem.graph
-    if stored is None or not isinstance(settings, SourceLocalization) or isinstance(task, Mission):
+    if stored is None or not isinstance(settings, SourceLocalization):
         return problem
     learned = stored.record.provenance
     same = learned.graph == problem.graph_digest and learned.classes == [*task.classes]
@@ -141,26 +142,24 @@ def as_learned(scenario: Scenario, problem: Problem, stored: Stored | None) -> P
     )
 
 
-def experiment_for(
-    scenario: Scenario, problem: Problem, stored: Stored | None, own_cnn: bool
-) -> Experiment:
+def experiment_for(scenario: Scenario, problem: Problem, stored: Stored | None) -> Experiment:
     if stored is None:
         if scenario.transfer:
             raise InputError("transfer: it has no effect without a saved model")
         return Experiment.of(scenario, problem)
-    _check_fit(stored, problem, scenario.transfer, own_cnn)
+    _check_fit(stored, problem, scenario.transfer)
     selected = stored.record.selected if problem.has_nodes_of(stored) else None
     return Experiment.of(scenario, problem, selected, is_trained=True)
 
 
-def _check_fit(stored: Stored, problem: Problem, transfer: bool, own_cnn: bool) -> None:
+def _check_fit(stored: Stored, problem: Problem, transfer: bool) -> None:
     sizes, task, provenance, name = (
         stored.sizes,
         problem.task,
         stored.record.provenance,
         stored.name,
     )
-    if stored.record.user_cnn != own_cnn:
+    if stored.record.user_cnn != (problem.cnn is not None):
         raise InputError(
             f"{name}: it was trained with a CNN of your own; pass the same factory as cnn="
             if stored.record.user_cnn
@@ -168,15 +167,13 @@ def _check_fit(stored: Stored, problem: Problem, transfer: bool, own_cnn: bool) 
         )
     trained_for = provenance.classes, provenance.meaning, replace(sizes, nodes=task.sizes.nodes)
     fits = trained_for == ([*task.classes], task.meaning, task.sizes)
-    if isinstance(task, Mission) or sizes.controller:  # which fits a swarm of any size
+    if task.loop or sizes.controller:  # which fits a swarm of any size
         if not fits:
             what = f"the {sizes.controller} controller of {provenance.meaning}"
             what = what if sizes.controller else "no controller"
             raise InputError(f"{name}: this model is {what}, which does not fit the task")
-        if getattr(task, "gain", None) not in (
-            None,
-            *(t.item() for n, t in stored.tensors.items() if n == "gain"),
-        ):
+        gain = task.loop.gain if task.loop else None
+        if gain is not None and gain != stored.tensors["gain"].item():
             raise InputError("task.gain differs from the stored model's; leave it out")
         return
     if provenance.graph != problem.graph_digest and not transfer:

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from aggsim.agents.engines.choice import Engine
 from aggsim.agents.episodes import Episodes
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.samples import Samples, are_numbers
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement, measure
+from aggsim.scenarios.runs.refusals import Engine
 from aggsim.scenarios.runs.scoring import Tally
 from aggsim.simulator.media.point_to_point import PointToPointSettings
 from aggsim.simulator.wire.codecs import CODECS
@@ -36,7 +36,7 @@ def departs(measured: Measurement) -> bool:
 
 def is_harmful(experiment: Experiment, model: Gnn, measured: Measurement, is_whole: bool) -> bool:
     """Whether results depart on a perfect network too. `is_whole` if this one lost nothing."""
-    codec, test = experiment.deployment.stack.codec, experiment.problem.task.test
+    codec, test = experiment.deployment.stack.codec, experiment.problem.task.episodes("test")
     if codec is CODECS["float64"]:
         return False
     # Most lossy runs have this codec, and should not pay for a trial.
@@ -55,9 +55,9 @@ def _feels_float32(experiment: Experiment, model: Gnn, test: Samples | Episodes)
     """Whether rounding the readings to float32 moves the outputs, as with a large offset."""
     if isinstance(test, Episodes):
         return False
-    some = test.first(10)
+    some, central = test.first(10), model.central(experiment.deployment.weights)
     rounded = replace(some, signals=lambda i: some.signals(i).astype(np.float32).astype(float))
-    exact, moved = (experiment.central(model).all_logits(s) for s in (some, rounded))
+    exact, moved = (model.outputs(central, s) for s in (some, rounded))
     return np.abs(moved - exact).max() > 1e-3 * exact.std(axis=0).mean()
 
 

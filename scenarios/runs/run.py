@@ -51,7 +51,7 @@ class Run:
     @property
     def model(self) -> Trained:
         """The trained model, for `model=`. It has the torch `module`, and can `save` itself."""
-        return self._kept.trained
+        return evaluation_of(self).trained
 
     @property
     def history(self) -> list[Epoch]:
@@ -63,12 +63,14 @@ class Run:
         """A copy of the graph that it ran on, with `weight` on the edges and any `pos`."""
         import networkx as nx  # most runs need none of it, and it would slow every start
 
-        own = self._kept.deployed.problem.graph
+        own = evaluation_of(self).deployed.problem.graph
         graph = nx.from_scipy_sparse_array(
             own.adjacency, create_using=nx.DiGraph if own.directed else nx.Graph
         )
-        network = self._kept.deployed.deployment.network
-        if not self._kept.deployed.scenario.change.aware:  # links that nodes only believe in
+        network = evaluation_of(self).deployed.deployment.network
+        if not evaluation_of(
+            self
+        ).deployed.scenario.change.aware:  # links that nodes only believe in
             dead = network.links.loss == 1
             graph.remove_edges_from(
                 zip(network.topology.senders[dead], network.topology.receivers[dead], strict=True)
@@ -88,7 +90,7 @@ class Run:
         A local model has a stage for each round, with what the node sent as [width, 1]. The
         inference runs again on the agents for this, and a stream up to it.
         """
-        evaluation, samples = self._kept, self._samples("test")
+        evaluation, samples = evaluation_of(self), self._samples("test")
         if not 0 <= inference < len(self.inferences):
             raise InputError(f"inference: this run has {len(self.inferences):,}, counted from 0")
         experiment, index = evaluation.deployed, samples.warm_up + inference
@@ -109,14 +111,9 @@ class Run:
         """The rows of inferences.csv, as a pandas data frame."""
         return data_frame(inference.model_dump(exclude={"logits"}) for inference in self.inferences)
 
-    @property
-    def _kept(self) -> Evaluation:
-        if self._evaluation is None:
-            raise InputError("a pickled run has only its results; save its model beforehand")
-        return self._evaluation
-
     def _samples(self, part: str) -> Samples:
-        samples = getattr(self._kept.deployed.problem.task, part, None)
+        task = evaluation_of(self).deployed.problem.task
+        samples = getattr(task.loop or task, part, None)
         if not isinstance(samples, Samples):
             raise InputError(f"this run has no {part!r} samples; a closed loop has none at all")
         return samples
@@ -127,3 +124,9 @@ class Run:
     def __repr__(self) -> str:
         score = self.summary.score
         return f"Run({score.name}={score.value}, inferences={len(self.inferences)})"
+
+
+def evaluation_of(run: Run) -> Evaluation:
+    if run._evaluation is None:
+        raise InputError("a pickled run has only its results; save its model beforehand")
+    return run._evaluation

@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from aggsim.agents.engines.choice import Engine
-from aggsim.agents.engines.crew import UnrepeatableError
+from aggsim.agents.engines.workers import UnrepeatableError
 from aggsim.agents.training.fitting import one_thread
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs import summarizing
@@ -17,6 +16,7 @@ from aggsim.scenarios.runs.idle_keys import table_in_effect
 from aggsim.scenarios.runs.measuring import Measurement, measure
 from aggsim.scenarios.runs.perfetto import write_trace
 from aggsim.scenarios.runs.problem import Supplied
+from aggsim.scenarios.runs.refusals import Engine
 from aggsim.scenarios.runs.run import Run
 from aggsim.scenarios.runs.run_folder import NotSavedError, save_run
 from aggsim.simulator.base.errors import InputError, ProtocolError
@@ -66,7 +66,9 @@ def run_scenario(
 
 def _tested(evaluation: Evaluation, engine: Engine, workers: int, progress: bool) -> Measurement:
     experiment = evaluation.deployed
-    test = partial(measure, experiment, evaluation.model, experiment.problem.task.test, engine)
+    test = partial(
+        measure, experiment, evaluation.model, experiment.problem.task.episodes("test"), engine
+    )
     with suppress(UnrepeatableError):
         return test(progress=progress, workers=workers)
     logging.getLogger("aggsim").warning(

@@ -14,10 +14,8 @@ from aggsim.scenarios.intervals import (
     share_interval,
     wilson_interval,
 )
-from aggsim.scenarios.runs.flying import Flight
-from aggsim.scenarios.runs.measuring import Measurement
+from aggsim.scenarios.runs.measuring import Flight, Measurement
 from aggsim.scenarios.runs.results import EpisodeFigures, Errors, Score
-from aggsim.scenarios.tasks.control import Mission
 from aggsim.scenarios.tasks.forecast import persistence
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.arrays import Floats
@@ -96,7 +94,7 @@ def _of_flights(flights: Sequence[Flight], gain: float | None) -> dict[str, Any]
     }
 
 
-def quality(measured: Measurement, task: Task | Mission) -> dict[str, Any]:
+def quality(measured: Measurement, task: Task) -> dict[str, Any]:
     """The keys of a `Summary` that say how good the outputs are."""
     if measured.flights:
         return _of_flights(measured.flights, measured.gain)

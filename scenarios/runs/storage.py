@@ -12,9 +12,7 @@ from pydantic import Field
 from torch import Tensor
 
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.models.local.gnn import LocalGnn
-from aggsim.agents.models.settings import Architecture
-from aggsim.agents.models.sizes import Controller, Sizes
+from aggsim.agents.models.settings import Architecture, Pilot, Sizes
 from aggsim.agents.training.fitting import Epoch
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.scenarios import migration
@@ -50,7 +48,7 @@ class _Record(Settings):
     # How many numbers it puts out, if not classes; and whether every node has an output.
     numbers: Count | None = None
     everywhere: bool = False
-    controller: Controller | None = None
+    controller: Pilot | None = None
     relations: int = 0
 
 
@@ -74,7 +72,7 @@ class Stored:
             selected=model.selected,
             nodes=sizes.nodes,
             features=sizes.features,
-            user_cnn=model.has_user_cnn,
+            user_cnn=model.site.cnn is not None,
             provenance=provenance,
             numbers=sizes.outputs if sizes.numbers else None,
             everywhere=sizes.everywhere,
@@ -131,23 +129,9 @@ class Stored:
                 )
             for name in {"mean_input", "mean_features"} & tensors.keys():
                 tensors[name] = tensors[name].mean(dim=0).expand_as(model.get_buffer(name))
-        if isinstance(model, LocalGnn) and "link_ends" in tensors:
-            tensors |= _relinked(tensors, model)
+        tensors |= model.relinked(tensors)
         try:
-            model.double().load_state_dict(tensors)
+            model.load_state_dict(tensors)
         except RuntimeError as error:
             raise DamagedError(f"{self.name}: its weights do not fit the model: {error}") from None
         return model
-
-
-def _relinked(tensors: dict[str, Tensor], model: LocalGnn) -> dict[str, Tensor]:
-    """Each link that there was keeps its weights, and a new one has zeros."""
-    old = {
-        (sender, receiver): n for n, (sender, receiver) in enumerate(tensors["link_ends"].tolist())
-    }
-    rows = [old.get((sender, receiver), -1) for sender, receiver in model.link_ends.tolist()]
-    names = (name for name, kind in model.own_weights.items() if kind == "link" and name in tensors)
-    padded = {
-        n: torch.cat([tensors[n], tensors[n].new_zeros(1, *tensors[n].shape[1:])]) for n in names
-    }
-    return {name: tensor[rows] for name, tensor in padded.items()} | {"link_ends": model.link_ends}

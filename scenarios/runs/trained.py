@@ -6,19 +6,17 @@ from pathlib import Path
 
 from torch import nn
 
-from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.models.local.gnn import LocalGnn
-from aggsim.agents.models.settings import PYG, StreamingSettings
+from aggsim.agents.models.settings import PYG
+from aggsim.agents.models.wrapped import Wrapped
 from aggsim.agents.training.fitting import Epoch, seeded_torch
-from aggsim.agents.training.imitation import teach_controller
+from aggsim.agents.training.imitation import imitate
 from aggsim.agents.training.memory import check_memory
-from aggsim.agents.training.training import train
+from aggsim.agents.training.training import Trainer
 from aggsim.scenarios.files.saving import check_new_file, write_atomically
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.progress import bar
 from aggsim.scenarios.runs.storage import Provenance, Stored
-from aggsim.scenarios.tasks.control import Mission
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,12 +25,11 @@ class Trained:
 
     model: Gnn
     provenance: Provenance
-    cnn: CnnFactory | None = None
 
     @property
     def module(self) -> nn.Module:
         """In float64: the PyG module or the `aggsim.Model`, or else all weights and constants."""
-        if not isinstance(self.model, LocalGnn):
+        if not isinstance(self.model, Wrapped):
             return self.model
         local = self.model.local
         return local.get_submodule("module") if self.model.settings.kind == PYG else local
@@ -43,39 +40,26 @@ class Trained:
         write_atomically(Path(path), self.dump())
 
     @classmethod
-    def fresh(
-        cls, experiment: Experiment, cnn: CnnFactory | None = None, progress: bool = False
-    ) -> "Trained":
+    def fresh(cls, experiment: Experiment, progress: bool = False) -> "Trained":
         scenario, problem, history = experiment.scenario, experiment.problem, list[Epoch]()
-        task, settings, architecture = problem.task, scenario.training, scenario.model
-        is_given = getattr(architecture, "is_given", False)
-        learns = not is_given and architecture.kind != "ridge"
-        learns &= task.sizes.controller in (None, "learned")
-        with bar("Training", settings.epochs, progress and learns) as advance:
+        task, settings = problem.task, scenario.training
+        count = task.episodes("train").inferences
+        check_memory(scenario.model, settings, count, task.sizes, problem.cnn is not None)
+        with seeded_torch(scenario.seed):
+            model = experiment.untrained()
+            learns = model.trainable and not getattr(model.settings, "is_given", False)
+            with bar("Training", settings.epochs, progress and bool(learns)) as advance:
 
-            def after_epoch(epoch: Epoch) -> None:
-                history.append(epoch)
-                advance()
+                def after_epoch(epoch: Epoch) -> None:
+                    history.append(epoch)
+                    advance()
 
-            deployment, seed = experiment.deployment, scenario.seed
-            model: Gnn
-            if isinstance(task, Mission):
-                assert isinstance(architecture, StreamingSettings)
-                how = task.sizes, task.gain, settings, seed, cnn, after_epoch
-                model = teach_controller(deployment, architecture, (task.train, task.valid), *how)
-            else:
-                check_memory(architecture, settings, len(task.train), task.sizes, cnn is not None)
-                samples = task.train, task.valid
-                model = train(
-                    deployment,
-                    lambda: experiment.untrained(cnn),
-                    samples,
-                    settings,
-                    seed,
-                    after_epoch,
+                trainer = Trainer(
+                    model, experiment.deployment, settings, scenario.seed, after_epoch
                 )
-        if isinstance(model, LocalGnn) and history:  # a global branch may have begun at zero
-            model.check(problem.probes)
+                imitate(trainer, task.loop) if task.loop else trainer.train(task.train, task.valid)
+        if history:  # a global branch may have begun at zero
+            model.check()
         provenance = Provenance(
             graph=problem.graph_digest,
             data=problem.data_digest,
@@ -84,21 +68,18 @@ class Trained:
             training=settings,
             labels=problem.labels_digest,
             order=problem.stored_order,
-            communities=None
-            if (found := getattr(task, "detected", None)) is None
-            else found.tolist(),
+            communities=None if task.detected is None else task.detected.tolist(),
             history=history,
         )
-        return cls(model, provenance, cnn)
+        return cls(model, provenance)
 
     @classmethod
-    def loaded(cls, stored: Stored, experiment: Experiment, cnn: CnnFactory | None) -> "Trained":
+    def loaded(cls, stored: Stored, experiment: Experiment) -> "Trained":
         provenance, problem = stored.record.provenance, experiment.problem
         with seeded_torch(0):
-            model = stored.into(experiment.untrained(cnn), problem.has_nodes_of(stored))
-        if isinstance(model, LocalGnn):
-            model.check(problem.probes)
-        return cls(model, provenance, cnn)
+            model = stored.into(experiment.untrained(), problem.has_nodes_of(stored))
+        model.check()
+        return cls(model, provenance)
 
     def stored(self) -> Stored:
         return Stored.of(self.model, self.provenance)

@@ -10,8 +10,8 @@ from typing import Any
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.axes import Axis
-from aggsim.scenarios.sweeps.execution import Execution
 from aggsim.scenarios.sweeps.points import COARSENING
+from aggsim.scenarios.sweeps.pools import Execution
 from aggsim.scenarios.sweeps.statistics import Estimate, estimates, trial_figures
 from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep
 from aggsim.scenarios.sweeps.sweeping import run_sweep

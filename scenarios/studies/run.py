@@ -16,8 +16,8 @@ from aggsim.scenarios.runs.problem import Supplied
 from aggsim.simulator.base.errors import InputError
 
 if TYPE_CHECKING:
-    from aggsim.agents.engines.choice import Engine
     from aggsim.agents.models.cnn import CnnFactory
+    from aggsim.scenarios.runs.refusals import Engine
     from aggsim.scenarios.runs.reuse import ModelSource
     from aggsim.scenarios.runs.run import Run
 

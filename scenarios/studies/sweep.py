@@ -24,8 +24,8 @@ from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Count, Settings, validate
 
 if TYPE_CHECKING:
-    from aggsim.agents.engines.choice import Engine
     from aggsim.agents.models.cnn import CnnFactory
+    from aggsim.scenarios.runs.refusals import Engine
     from aggsim.scenarios.runs.reuse import ModelSource
 
 Baseline = Literal[
@@ -97,8 +97,8 @@ def sweep(
 
     from aggsim.scenarios.report.reporting import report
     from aggsim.scenarios.runs.reuse import fitted_to, with_model
-    from aggsim.scenarios.sweeps.execution import Execution
     from aggsim.scenarios.sweeps.points import CONTROLLERS, USUAL
+    from aggsim.scenarios.sweeps.pools import Execution
     from aggsim.scenarios.sweeps.sweeping import run_sweep
 
     execution = Execution(engine, workers, cluster, progress)

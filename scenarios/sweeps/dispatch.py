@@ -1,4 +1,4 @@
-"""Handing trials to workers, and saving each as it ends."""
+"""Handing trials to a pool, and saving each as it ends."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,21 +8,20 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from aggsim.agents.engines.choice import Engine
 from aggsim.scenarios.config.paths import map_paths
 from aggsim.scenarios.config.scenario import Table
 from aggsim.scenarios.files.saving import write_atomically
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.runs.problem import Supplied
+from aggsim.scenarios.runs.refusals import Engine
 from aggsim.scenarios.sweeps.code_digests import is_installed, source_file
 from aggsim.scenarios.sweeps.data_files import files_at
-from aggsim.scenarios.sweeps.execution import Workers
 from aggsim.scenarios.sweeps.identity import plugin_classes
 from aggsim.scenarios.sweeps.jobs import Done, Job
 from aggsim.scenarios.sweeps.points import COARSENING, Point
+from aggsim.scenarios.sweeps.pools import Pool, perform_here
 from aggsim.scenarios.sweeps.records import Trial
 from aggsim.scenarios.sweeps.store import Store
-from aggsim.scenarios.sweeps.workers import perform_here
 from aggsim.simulator.base.errors import InputError
 
 # A point's table, and the files that it names, for a worker that does not share our disk.
@@ -50,24 +49,24 @@ class Dispatcher:
         self.versions: list[dict[str, str]] = []
 
     def run(
-        self, trials: Sequence[tuple[Point, int]], workers: Workers, advance: Callable[[], None]
+        self, trials: Sequence[tuple[Point, int]], pool: Pool, advance: Callable[[], None]
     ) -> None:
         """The first trial that needs a model trains it, and the others wait for that one."""
         waiting = [_Due(point, seed, self._model_path(point, seed)) for point, seed in trials]
         # Every file is read now, so that a later edit cannot get in.
-        points = {} if workers.share_our_disk else {p.record.id: p for p, _ in trials}
+        points = {} if pool.shares_our_disk else {p.record.id: p for p, _ in trials}
         parcels = {name: self._parcel(point) for name, point in points.items()}
         running: dict[Future[Any], _Due] = {}
         while waiting or running:
-            for _ in range(workers.capacity() - len(running)):
+            for _ in range(pool.capacity() - len(running)):
                 training = {d.model for d in running.values() if d.model and not d.model.exists()}
                 due = next((due for due in waiting if due.model not in training), None)
                 if due is None:
                     break
                 waiting.remove(due)
-                running[workers.submit(self._job(due, parcels.get(due.point.record.id)))] = due
+                running[pool.submit(self._job(due, parcels.get(due.point.record.id)))] = due
             for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
-                self._save(running.pop(future), future, workers)
+                self._save(running.pop(future), future, pool)
                 advance()
 
     def _model_path(self, point: Point, seed: int) -> Path | None:
@@ -107,9 +106,9 @@ class Dispatcher:
             point.identity.reads_here,
         )
 
-    def _save(self, due: _Due, future: Future[Any], workers: Workers) -> None:
+    def _save(self, due: _Due, future: Future[Any], pool: Pool) -> None:
         try:
-            done = workers.result(future)
+            done = pool.result(future)
         except InputError:
             raise
         except Exception as error:  # the cluster gave up on it

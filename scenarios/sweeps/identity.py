@@ -8,7 +8,7 @@ from typing import Any
 
 import joblib
 
-from aggsim.agents.models.local.kinds import class_of
+from aggsim.agents.models.kinds import class_of
 from aggsim.agents.models.settings import LocalSettings
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.paths import DATA

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from aggsim.agents.engines.choice import Engine
 from aggsim.agents.episodes import Episodes
 from aggsim.agents.samples import Samples, with_label
 from aggsim.agents.training.fitting import one_thread
@@ -18,6 +17,7 @@ from aggsim.scenarios.runs.coarsening_baseline import coarsening_accuracy
 from aggsim.scenarios.runs.evaluation import Evaluation
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.problem import Problem, Supplied
+from aggsim.scenarios.runs.refusals import Engine
 from aggsim.scenarios.runs.results import json_text
 from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.summarizing import summarize
@@ -26,7 +26,6 @@ from aggsim.scenarios.sweeps.code_digests import reads_digest
 from aggsim.scenarios.sweeps.data_files import content_digest, files_at
 from aggsim.scenarios.sweeps.identity import own_code
 from aggsim.scenarios.sweeps.records import Trial
-from aggsim.scenarios.tasks.control import Mission
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.errors import USER_ERRORS, DamagedError, InputError, ProtocolError
 
@@ -126,9 +125,9 @@ def _evaluation(job: Job, scenario: Scenario, scratch: Path, done: Done) -> Eval
     return evaluation
 
 
-def _as_many(task: Task | Mission, count: int) -> Samples | Episodes:
-    if isinstance(task, Mission):
-        return task.valid.first(len(task.test))
+def _as_many(task: Task, count: int) -> Samples | Episodes:
+    if task.loop:
+        return task.loop.valid.first(len(task.loop.test))
     valid = task.valid.spaced(count) if task.period_s is None else task.valid.first(count)
     return valid if len(with_label(valid.labels)) else task.valid
 
@@ -141,7 +140,7 @@ def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
         return
     evaluation = _evaluation(job, scenario, scratch, done)
     experiment, model = evaluation.deployed, evaluation.model
-    tested = measure(experiment, model, experiment.problem.task.test, job.engine)
+    tested = measure(experiment, model, experiment.problem.task.episodes("test"), job.engine)
     # As many as there are test samples, which bounds the extra cost. The test's audit stands.
     valid = _as_many(experiment.problem.task, len(tested.outcomes))
     validated = measure(experiment, model, valid, job.engine, _FIRST_VALIDATION, audits=0)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from aggsim.agents.engines.choice import uses_batch
 from aggsim.agents.models.settings import PYG, ModelSettings
 from aggsim.agents.training.memory import check_memory
 from aggsim.scenarios import migration
@@ -16,10 +15,11 @@ from aggsim.scenarios.config.overrides import override
 from aggsim.scenarios.config.scenario import Scenario, Table, record_for, section, task_kind
 from aggsim.scenarios.runs.idle_keys import IdleKeys
 from aggsim.scenarios.runs.problem import Problem, Supplied
+from aggsim.scenarios.runs.refusals import uses_batch
 from aggsim.scenarios.runs.reuse import as_learned, check_settings, experiment_for, in_order_of
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
-from aggsim.scenarios.sweeps.execution import Execution
 from aggsim.scenarios.sweeps.identity import Identities, Identity
+from aggsim.scenarios.sweeps.pools import Execution
 from aggsim.scenarios.sweeps.records import PointRecord, named_by_point
 from aggsim.simulator.base.errors import InputError
 
@@ -125,15 +125,15 @@ class Planner:
                 )
             if (stored := in_order_of(problem, self._supplied.model)) is not None:
                 check_settings(stored, scenario)
-            own_cnn = self._supplied.cnn is not None
             learned = as_learned(scenario, problem, stored)
-            experiment = experiment_for(scenario, learned, stored, own_cnn).after_change()
+            experiment = experiment_for(scenario, learned, stored).after_change()
             self.idle_keys.add(experiment, is_asked_for=baseline is None)
             if baseline is None:
                 uses_batch(self._execution.engine, experiment.deployment)
             if self._execution.cluster is None:
                 task, model = problem.task, experiment.scenario.model
-                check_memory(model, scenario.training, len(task.train), task.sizes, own_cnn)
+                count, own_cnn = task.episodes("train").inferences, problem.cnn is not None
+                check_memory(model, scenario.training, count, task.sizes, own_cnn)
         identity = self._identities.of(scenario)
         record = PointRecord(
             values=values,

@@ -81,32 +81,22 @@ class Sweep:
         return [(point, trial) for point in every for trial in point.trials if trial.error]
 
     def cheapest(
-        self,
-        accuracy: float | None = None,
-        by: Cost = "rounds",
-        *,
-        baselines: bool = False,
-        target: float | None = None,
+        self, target: float, by: Cost = "rounds", *, baselines: bool = False
     ) -> PointResult | None:
         """The cheapest point whose mean score on validation samples reaches a `target`.
 
-        That is an accuracy at least, or an RMSE or cost at most. `accuracy` is its older name.
+        That is an accuracy at least, or an RMSE or cost at most.
 
         The test samples have no say, so the point's test figure is a fair one to report. A point
         counts only if all its seeds gave a result. Of equals, fewer bytes win. With `baselines`,
         those compete too, and the winner's `baseline` says whether it is one.
         """
-        if (goal := target if accuracy is None else accuracy) is None or None not in (
-            accuracy,
-            target,
-        ):
-            raise InputError("cheapest takes one target")
-        check_target(goal, by, score_name_of(self))
+        check_target(target, by, score_name_of(self))
         rivals = self.points + self.baselines if baselines else self.points
         whole = [point for point in rivals if point.validation and point.n == len(self.seeds)]
         sign = 1 if score_name_of(self) == "accuracy" else -1
         whole = [point for point in whole if "bytes" in point.validation]  # all but an expert
-        good = [p for p in whole if sign * (p.validation["score"].mean - goal) >= -1e-12 * goal]
+        good = [p for p in whole if sign * (p.validation["score"].mean - target) >= -1e-12 * target]
         priced = [point for point in good if COSTS[by] in point.validation]
         if good and not priced:
             has = {"lifetime": "a radio with task.period", "worst_node_bytes": "a newer trial"}

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,14 @@ from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.runs.progress import bar
 from aggsim.scenarios.runs.versions import versions
 from aggsim.scenarios.sweeps.axes import Axis, merged
-from aggsim.scenarios.sweeps.cluster import cluster_workers
 from aggsim.scenarios.sweeps.dispatch import Dispatcher
-from aggsim.scenarios.sweeps.execution import Execution
 from aggsim.scenarios.sweeps.identity import Identities
 from aggsim.scenarios.sweeps.points import Planner, Point
+from aggsim.scenarios.sweeps.pools import Execution
 from aggsim.scenarios.sweeps.records import Manifest
 from aggsim.scenarios.sweeps.store import Store
 from aggsim.scenarios.sweeps.sweep_result import Sweep
 from aggsim.scenarios.sweeps.tables import write_tables
-from aggsim.scenarios.sweeps.workers import local_workers
 from aggsim.simulator.base.errors import InputError
 
 
@@ -118,12 +117,10 @@ def _run_missing(
     if not missing:
         return
     with (
-        cluster_workers(execution.cluster)
-        if execution.cluster is not None
-        else local_workers(execution.workers, len(missing)) as workers,
+        closing(execution.pool(len(missing))) as pool,
         bar("Trials", len(trials), execution.progress, len(trials) - len(missing)) as advance,
     ):
-        dispatcher.run(missing, workers, advance)
+        dispatcher.run(missing, pool, advance)
 
 
 def _joined(tables: list[dict[str, str]]) -> dict[str, str]:

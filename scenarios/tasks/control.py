@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
@@ -10,12 +9,13 @@ import numpy as np
 from pydantic import ConfigDict, Field, field_serializer, model_validator
 
 from aggsim.agents.environment import Environment
-from aggsim.agents.episodes import Episodes, called, rows_of
-from aggsim.agents.models.sizes import Controller, Sizes
+from aggsim.agents.episodes import ClosedLoop, Episodes, Rollout, called, rows_of
+from aggsim.agents.models.settings import Pilot
+from aggsim.agents.samples import Samples
 from aggsim.protocols import plugins
 from aggsim.scenarios.graphs.moving import Swarm
 from aggsim.scenarios.tasks.flocking import Flocking
-from aggsim.scenarios.tasks.task import TaskKeys
+from aggsim.scenarios.tasks.task import Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Count, PositiveDuration, Settings, unknown_key, validate
@@ -24,30 +24,13 @@ from aggsim.simulator.base.settings import Count, PositiveDuration, Settings, un
 _MOST_OUTPUTS = 5 * 10**7
 
 
-@dataclass(frozen=True, eq=False)
-class Mission:
-    """What a `Task` is to samples, for episodes."""
-
-    train: Episodes
-    valid: Episodes
-    test: Episodes
-    sizes: Sizes
-    period_s: float
-    meaning: str
-    gain: float | None
-    notes: tuple[str, ...]
-
-    classes = ()
-    forecasts = by_node = False
-
-
 class ControlKeys(TaskKeys):
     """Any key not listed here is a parameter of the environment."""
 
     model_config = ConfigDict(extra="allow")
 
     period: PositiveDuration = 0.01
-    controller: Controller = "learned"
+    controller: Pilot = "learned"
     # Of the local controller. By default, the best on the validation episodes.
     gain: Annotated[float, Field(ge=0, le=1e9)] | None = None
     # The ticks of an episode, and of one that is flown for training.
@@ -83,7 +66,7 @@ class ControlKeys(TaskKeys):
             raise ValueError('gain has no effect without controller = "local"')
         return self
 
-    def build(self, graph: Swarm, seed: int, is_trained: bool = False) -> Mission:
+    def build(self, graph: Swarm, seed: int, is_trained: bool = False) -> Task:
         if self.test * self.ticks * graph.nodes > _MOST_OUTPUTS:
             raise InputError(f"task: test times ticks times nodes can be {_MOST_OUTPUTS:,} at most")
         kind = self.world()
@@ -109,21 +92,15 @@ class ControlKeys(TaskKeys):
             Episodes(make, seed, p, getattr(self, p), self.ticks) for p in ("valid", "test")
         )
         notes = ["The expert is central: it sees every node at once, and uses no network."]
-        return Mission(
-            train,
-            valid,
-            test,
-            self._sizes(train, graph.nodes),
-            self.period,
-            kind.__name__,
-            self.gain,
-            tuple(notes if self.controller == "expert" else ()),
-        )
+        start = train.start(0)
+        loop = ClosedLoop(train, valid, test, self.controller, self.gain, self._tried(train, start))
+        state = Samples.flown([(start.readings, start.positions, start.targets)])
+        shown = tuple(notes if self.controller == "expert" else ())
+        return Task((), state, state, state, shown, kind.__name__, self.period, loop=loop)
 
-    def _sizes(self, episodes: Episodes, nodes: int) -> Sizes:
-        """By trying each method once, which also finds mistakes before anything is trained."""
-        episode, laws = episodes.start(0), episodes.make()
-        own, outputs = episode.readings, episode.targets().shape[1]
+    def _tried(self, episodes: Episodes, episode: Rollout) -> int:
+        """Try each method, to find mistakes before training. Returns the number of features."""
+        laws, own, outputs = episodes.make(), episode.readings, episode.targets.shape[1]
         again = episodes.start(0)
         if not (
             np.array_equal(own, again.readings)
@@ -142,7 +119,7 @@ class ControlKeys(TaskKeys):
                 raise InputError(f"task.controller: {type(laws).__name__} has no method local")
             if _row_by_row(laws.local, features, gain=1.0).shape[1] != outputs:
                 raise InputError("task.environment: local should return as many columns as targets")
-        return Sizes(nodes, own.shape[1], outputs, True, True, self.controller, features.shape[1])
+        return int(features.shape[1])
 
 
 class FlockingTask(ControlKeys):

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
-from aggsim.agents.models.sizes import Sizes
+from aggsim.agents.episodes import ClosedLoop, Episodes
+from aggsim.agents.models.settings import Sizes
 from aggsim.agents.samples import Samples, are_numbers, known
 from aggsim.scenarios.graphs.motion import Motion
 from aggsim.scenarios.tasks.sensing import Sensing
@@ -50,6 +52,12 @@ class Task:
     split: str | None = None
     # By node, how a real one is to read its sensor, if the samples are the user's.
     sensing: Callable[[int], Sensing] | None = None
+    # If the outputs act on a world. The samples are then only the state that it starts from.
+    loop: ClosedLoop | None = None
+
+    def episodes(self, part: Literal["train", "valid", "test"]) -> Samples | Episodes:
+        """What an engine runs."""
+        return getattr(self.loop or self, part)
 
     def in_motion(self, motion: Motion) -> "Task":
         """With the nodes' positions in every tick, and no label for a node that is away."""
@@ -88,4 +96,7 @@ class Task:
         labels, numbers = self.test.labels, are_numbers(self.test.labels)
         outputs = labels.shape[-1] if numbers else len(self.classes)
         everywhere = labels.ndim - numbers > 1
-        return Sizes(self.test.nodes, self.test.features, outputs, numbers, everywhere)
+        sizes = Sizes(self.test.nodes, self.test.features, outputs, numbers, everywhere)
+        if self.loop is None:
+            return sizes
+        return replace(sizes, controller=self.loop.pilot, relations=self.loop.relations)

@@ -16,11 +16,12 @@ from torch import nn
 from aggsim import InputError, Protocol
 from aggsim.agents.engines.audit import difference
 from aggsim.agents.engines.batch.engine import BatchEngine
-from aggsim.agents.engines.choice import uses_batch
 from aggsim.agents.fabric import at_once
-from aggsim.agents.training import through_network
+from aggsim.agents.training import rehearsal
+from aggsim.agents.training.examples import ByGraph
 from aggsim.agents.training.settings import TrainingSettings
-from aggsim.agents.training.through_network import LossyTraining
+from aggsim.agents.training.training import Trainer
+from aggsim.scenarios.runs.refusals import uses_batch
 from aggsim.simulator.host import Host
 from aggsim.simulator.journal import Journal
 
@@ -55,7 +56,7 @@ def test_the_register_against_the_definition():
         graph.edges[edge]["weight"] = rng.uniform(1, 3)
     r = stream_rig(graph, STREAMING | {"q": q, "history": 0, "standardize": False}, cnn=Spy)
     Spy.inputs.clear()
-    r.experiment.central(r.model).all_logits(r.samples())
+    r.central()
 
     def mean(values, node):
         heard = {j: e["weight"] for j, e in graph.pred[node].items() if j != node}
@@ -342,34 +343,35 @@ class TestTrainingThroughTheNetwork:
         graph = nx.wheel_graph(6)
         graph.add_edge(2, 2)
         r = stream_rig(graph, model, period=period, protocol=protocol, network={"loss": 0.3})
-        deployment, form = r.experiment.deployment, r.experiment.central(r.model)
-        lossy = LossyTraining(deployment, form, TrainingSettings(through_network=[0.3, 0.3]), 0)
-        engine = type(r.engine())(deployment, r.model, lossy._seed)
+        deployment = r.experiment.deployment
+        lossy = Trainer(r.model, deployment, TrainingSettings(through_network=[0.3, 0.3]), 0)
+        engine = type(r.engine())(deployment, r.model, lossy.rehearsal._seed)
         return r, lossy, engine
 
     def test_all_nodes_see_what_the_agents_would_and_gradients_flow(self, fill, codec, prune):
         r, lossy, engine = self.rehearsed(ALL_NODES, None, fill, codec, prune)
-        outputs = lossy.training(r.samples()).forward(np.arange(6))
         expected = [outcome.logits for outcome in engine.run(r.samples())]
+        r.model.requires_grad_()
+        outputs = ByGraph(r.model, r.samples(), lossy.transports()).forward(np.arange(6))[:, 0]
         np.testing.assert_allclose(outputs.detach(), expected, atol=1e-9)
         assert torch.autograd.grad(outputs.sum(), r.model.stages[0].cnn.linear.weight)[0].any()
 
     def test_a_stream_is_rehearsed_as_the_agents_run_it(self, fill, codec, prune, monkeypatch):
         r, lossy, engine = self.rehearsed(STREAMING, 1.0, fill, codec, prune)
-        program, ticks, keys = r.model.program(), lossy.ticks(r.samples()), through_network.keys
+        program, carried, keys = r.model.program(), {}, rehearsal.keys
         for tick, outcome in enumerate(engine.run(r.samples())):
             # The agents draw by a round's number in the stream.
             monkeypatch.setattr(
-                through_network, "keys", lambda s, i, why, tag=0, t=tick: keys(s, i, why, t)
+                rehearsal, "keys", lambda s, i, why, tag=0, t=tick: keys(s, i, why, t)
             )
-            program.past = at_once(program.exchange(next(ticks), r.signals[tick][None]))
-            outputs = program.network(program.past)[0].detach()
+            transport = lossy.transports()(r.samples(), np.array([tick]), carried)
+            outputs = transport.run(program, r.signals[tick][None])[0]
             np.testing.assert_allclose(outputs, outcome.logits, atol=1e-9)
 
 
 def test_gradients_through_the_sparse_shift_against_finite_differences():
     r = stream_rig(nx.DiGraph([(0, 1), (1, 2), (2, 0), (0, 2)]), ALL_NODES, period=None)
-    form = r.experiment.central(r.model)
+    form = r.model.central()
     features = torch.randn(2, 3, 3, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(lambda x: at_once(form.diffuse(1, x, 0.0)), features)
 

@@ -1,12 +1,12 @@
 import networkx as nx
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from rigs import random_graph, random_stages, rig
 
 from aggsim import InputError, Protocol
-from aggsim.agents.fabric import on_arrays
 from aggsim.simulator import world
 from aggsim.simulator.journal import Journal
 
@@ -55,9 +55,8 @@ def test_deadline_ends_a_round_early_when_all_are_heard():
 
 def test_a_missing_origin_takes_its_training_mean():
     r = rig(RING, [(2, 1)], network={"loss": 1.0}, protocol={"name": "deadline"})
-    program = r.model.program()
-    own = on_arrays(program.stages[0].layer, r.signal()[None, :2, :, None])[0, 0]
-    expected = on_arrays(program.readout.layer, np.array([[own, r.model.mean_features[1]]]))[0]
+    own = r.model.cnn(0, torch.tensor(r.signal()[None, :2, :, None]))[0, 0]
+    expected = r.model.decide(torch.stack([own, r.model.mean_features[1]])[None])[0]
     np.testing.assert_allclose(r.outcome().logits, expected)
 
 

@@ -6,11 +6,12 @@ import networkx as nx
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from rigs import TINY, pick, random_graph, random_stages, rig, rngs
+from rigs import TINY, central_outputs, pick, random_graph, random_stages, rig, rngs
 from stream_rigs import STREAMING, any_model, stream_rig
 
 import aggsim
 from aggsim import Duration, InputError, Protocol
+from aggsim.agents.samples import Samples
 from aggsim.simulator.journal import Journal
 
 TDMA, TSCH = ({"medium": "radio", "mac": mac} for mac in ("tdma", "tsch"))
@@ -87,7 +88,9 @@ def test_deadlines_are_staggered_by_depth():
     outcome, signal = r.outcome(), r.signal()
     assert (outcome.latency_ns, outcome.ledger.messages) == (13_000_000, 3)
     signal[4] = r.model.mean_input[4]
-    np.testing.assert_allclose(outcome.logits, r.form.logits(signal[None])[0], atol=1e-12)
+    np.testing.assert_allclose(
+        outcome.logits, central_outputs(r.model, signal[None])[0], atol=1e-12
+    )
 
 
 def test_a_quantized_sum_has_a_span_of_its_own():
@@ -156,7 +159,11 @@ def test_a_dead_relay_costs_nothing_where_there_is_a_way_around_it(rng):
         changed[:, node] += 3
         assert np.allclose(r.outputs(changed), outputs, atol=1e-12) == (
             node in lost
-        ) or np.allclose(r.experiment.central(r.model).logits(changed), r.central(), atol=1e-12)
+        ) or np.allclose(
+            r.model.outputs(r.model.central(), Samples.of(changed, np.zeros(len(changed), int))),
+            r.central(),
+            atol=1e-12,
+        )
 
 
 @pytest.mark.parametrize("role", ["aggregate", "collect"])
@@ -205,18 +212,12 @@ def test_the_retry_timer_is_apart_from_the_rounds():
     assert (outcome.latency_ns, outcome.ledger.counters["retries"]) == (7_000_000, 2)
 
 
-def test_a_protocol_keeps_a_parameter_that_has_an_options_name():
+def test_a_parameter_cannot_have_an_options_name():
     class Drowsy(Plain):
         sleep: Duration = 0.25
-        merge: str = "gently"
 
-        async def exchange(self, round, value):
-            await self.node.sleep(self.sleep * (self.merge == "gently"))
-            return await super().exchange(round, value)
-
-    r = rig(nx.path_graph(3), [(1, 2)], protocol={"name": Drowsy, "sleep": 0.5})
-    assert r.outcome().latency_ns == 501_000_000
-    assert not any(dict(r.deployment.stack.options).values())
+    with pytest.raises(InputError, match="Drowsy cannot name a parameter sleep"):
+        rig(nx.path_graph(3), protocol={"name": Drowsy})
 
 
 @pytest.mark.parametrize("selection", ["degree", "spread", "random", "eds", [1, 2, 7]])

@@ -8,7 +8,7 @@ import tomli_w
 from hypothesis import strategies as st
 
 from aggsim.agents.engines.agent_engine import AgentEngine
-from aggsim.agents.models.aggregation_gnn import AggregationGnn
+from aggsim.agents.models.aggregation import Aggregation
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training import calibration
@@ -34,17 +34,17 @@ TINY = {
 rngs = st.integers(0, 2**32).map(np.random.default_rng)
 
 
+def central_outputs(model, signals):
+    return model.central().run(model.program(), signals).numpy()
+
+
 @dataclass
 class Rig:
     deployment: Deployment
-    model: AggregationGnn
+    model: Aggregation
     samples: Samples
     seed: int
     experiment: Experiment
-
-    @property
-    def form(self):
-        return self.experiment.central(self.model)
 
     def signal(self, number=0):
         return self.samples.signals(np.array([number % len(self.samples)]))[0]
@@ -57,7 +57,7 @@ class Rig:
         return self.infer(number).outcome
 
     def central(self, number=0):
-        return self.form.logits(self.signal(number)[None])[0]
+        return central_outputs(self.model, self.signal(number)[None])[0]
 
 
 def rig(graph, stages=((1, 4),), *, features=1, seed=0, model=None, **tables):
@@ -72,12 +72,11 @@ def rig(graph, stages=((1, 4),), *, features=1, seed=0, model=None, **tables):
     signals = np.random.default_rng(seed).normal(size=(8, graph.nodes, features))
     samples = Samples.of(signals, np.arange(8) % 2)
     experiment = Experiment.of(scenario, Problem(graph, Task((0, 1), samples, samples, samples)))
-    sizes = experiment.problem.task.sizes
-    built = AggregationGnn(scenario.model, experiment.selected, sizes, seed).double().eval()
-    form = experiment.central(built)
-    calibration.learn_readings(built, samples)
-    calibration.learn_mean_features(built, form, form.all_first_registers(samples))
-    calibration.learn_spans(form, samples)
+    built = experiment.untrained()
+    central = built.central()
+    calibration.learn_statistics(built, samples)
+    built.mean_features[:] = calibration.read_out(built, [(central, signals)]).mean(dim=0)
+    calibration.learn_ranges(built, central, samples)
     return Rig(experiment.deployment, built, samples, seed, experiment)
 
 

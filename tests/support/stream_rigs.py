@@ -44,7 +44,7 @@ class StreamRig:
         return np.array([outcome.logits for outcome in self.agents(signals)])
 
     def central(self):
-        return self.experiment.central(self.model).all_logits(self.samples())
+        return self.model.outputs(self.model.central(), self.samples())
 
 
 def stream_rig(
@@ -69,8 +69,8 @@ def stream_rig(
     own = rng.normal(size=(max(ticks, 8), graph.nodes, features))
     samples = Samples.of(own, rng.normal(size=(len(own), *[graph.nodes] * everywhere, 2)))
     task = Task((), samples, samples, samples, period_s=period)
-    experiment = Experiment.of(scenario, Problem(graph, task))
-    model = Trained.fresh(experiment, cnn).model
+    experiment = Experiment.of(scenario, Problem(graph, task, cnn))
+    model = Trained.fresh(experiment).model
     return StreamRig(experiment, model, own[:ticks] if signals is None else signals)
 
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
+import torch
 
-from aggsim.agents.engines.batch.fabric import BatchFabric
 from aggsim.agents.engines.batch.propagation import Propagation
 from aggsim.agents.engines.batch.traffic import Traffic
+from aggsim.agents.engines.batch.transport import BatchTransport
 from aggsim.agents.engines.batch.vicinity import Vicinity
 from aggsim.agents.engines.outcome import Outcome, wire_for
-from aggsim.agents.fabric import Model, at_once
-from aggsim.agents.models.local.gnn import LocalGnn
+from aggsim.agents.fabric import Runnable, as_signal, at_once, diffusions
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.agents.setup.phases import diffusions
 
 # How many bytes the arrays of one chunk may take, roughly.
 _CHUNK_BYTES = 1 << 22
@@ -23,16 +23,14 @@ _CHUNK_BYTES = 1 << 22
 class BatchEngine:
     """For deployments that `uses_batch` finds it fit for."""
 
-    def __init__(self, deployment: Deployment, model: Model, seed: int) -> None:
+    def __init__(self, deployment: Deployment, model: Runnable, seed: int) -> None:
         self._deployment, self._model, self._seed = deployment, model, seed
         self._wire = wire_for(deployment, model)
         schedule = deployment.schedule
         self._values = Propagation(
             deployment.weights, deployment.stack, schedule.phases, schedule.rounds
         )
-        # A local model passes values on for all nodes, and never diffuses.
-        phases = range(0 if isinstance(model, LocalGnn) else len(diffusions(schedule.phases)))
-        self._vicinities = {n: near for n in phases if (near := Vicinity.of(self._values, n))}
+        self._vicinity_of = cache(partial(Vicinity.of, self._values))
         # [nodes, 2]: the frames and bytes that each has sent, over `run`.
         self.load = np.zeros((deployment.network.topology.nodes, 2), np.int64)
 
@@ -40,7 +38,6 @@ class BatchEngine:
         deployment, schedule = self._deployment, self._deployment.schedule
         program = self._model.program()
         values = replace(self._values, held={} if schedule.ticks else None)
-        vicinities = {n: near.holding(values.held) for n, near in self._vicinities.items()}
         for indices, signals in samples.chunks(1 if schedule.ticks else self.chunk_size):
             first = indices.item(0)
             load = self.load if first >= samples.warm_up else self.load.copy()
@@ -48,8 +45,12 @@ class BatchEngine:
             if schedule.ticks:
                 traffic.place_in_stream(first, len(samples), schedule.ticks.period_s)
                 self._wire.forget()
-            fabric = BatchFabric(deployment, self._wire, traffic, values, vicinities, len(indices))
-            yield from fabric.outcomes(at_once(program.run(fabric, signals)))
+            transport = BatchTransport(
+                deployment, self._wire, traffic, values, self._vicinity_of, len(indices)
+            )
+            with torch.no_grad():
+                outputs = at_once(program.run(transport, as_signal(signals)))
+            yield from transport.outcomes(outputs.numpy())
 
     @property
     def chunk_size(self) -> int:
@@ -57,7 +58,7 @@ class BatchEngine:
         deployment, topology = self._deployment, self._deployment.network.topology
         width = max(phase.width for phase in diffusions(deployment.schedule.phases))
         per_link = 1 + 8 * width * (
-            deployment.stack.fill.holds or isinstance(self._model, LocalGnn)
+            deployment.stack.fill.holds or any(p.gathers for p in deployment.schedule.phases)
         )
         size = _CHUNK_BYTES // (len(topology.links) * per_link + 16 * topology.nodes * (width + 1))
         return max(1, size)

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from aggsim.agents.engines.batch import kernels
-from aggsim.agents.fabric import Passed
-from aggsim.agents.setup.phases import Phase
+from aggsim.agents.fabric import Phase
 from aggsim.agents.setup.weights import LinkWeights, RoundLinks
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
@@ -48,33 +47,26 @@ class Propagation:
             )
             if (heard < np.diff(wiring.starts)).any():
                 if fill.takes_own:
-                    sums += self.missing_weights(round, arrived)[:, :, None] * values
-                sums *= self.gains(wiring, received, heard)[:, :, None]
+                    sums += self._missing_weights(round, arrived)[:, :, None] * values
+                sums *= self._gains(wiring, received, heard)[:, :, None]
             if self.weights.own.any():
                 sums += self.weights.own[:, None] * values
             values = sums
             entries.append(values[:, phase.receivers])
         return np.stack(entries, axis=3)
 
-    def passed(self, x: Tensor, arrived: Mask, span: Span | None) -> Passed:
-        """One round of a local model. With no `span`, the codec is left out."""
-        sent = (
-            x
-            if span is None
-            else with_values(x, self._over_the_wire(x.detach().double().numpy(), span))
-        )
-        return Passed(
-            sent, None if arrived.all() else arrived, self.stack.fill, self.held is not None
-        )
+    def coded(self, x: Tensor, span: Span) -> Tensor:
+        """As it comes off the wire."""
+        return with_values(x, self._over_the_wire(x.detach().double().numpy(), span))
 
-    def missing_weights(self, round: int, arrived: Mask) -> Floats:
+    def _missing_weights(self, round: int, arrived: Mask) -> Floats:
         """[inferences, nodes]: the weight of the neighbors that were not heard."""
         wiring, weights = self.rounds[round]
         return np.array(
             [np.bincount(wiring.receivers, lost, wiring.nodes) for lost in weights * ~arrived]
         )
 
-    def gains(self, wiring: Wiring, received: Floats, heard: Ints) -> Floats:
+    def _gains(self, wiring: Wiring, received: Floats, heard: Ints) -> Floats:
         """The fill rule's factors [inferences, nodes], from what weight and number was heard."""
         weights, topology = self.weights, self.weights.topology
         if wiring is not topology:  # a pruned message counts as received

@@ -5,7 +5,6 @@ Nodes at the rim lack neighbors here and go wrong, by one hop a round, which is 
 """
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -59,18 +58,12 @@ class Vicinity:
             return None
         return cls(whole, number, np.union1d(nodes, phase.holders or nodes))
 
-    def holding(self, held: dict[int, Floats] | None) -> "Vicinity":
-        """The same, for a run that keeps its held values there."""
-        other = copy(self)
-        other._values = replace(self._values, held=held)
-        return other
-
     def registers(
-        self, x: Floats, arrivals: Callable[[int], Mask], spans: Sequence[Span]
+        self, x: Floats, arrivals: Callable[[int], Mask], spans: Sequence[Span], held: Any
     ) -> Floats:
         """What `Propagation.registers` gives on the whole graph."""
 
         def near(round: int) -> Mask:
             return arrivals(round).take(self._places[round], axis=1)
 
-        return self._values.registers(0, x[:, self._columns], near, spans)
+        return replace(self._values, held=held).registers(0, x[:, self._columns], near, spans)

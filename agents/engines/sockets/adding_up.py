@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from aggsim.agents.agent import Observations
 from aggsim.agents.engines.outcome import Outcome
 from aggsim.agents.engines.sockets.station import Report
 from aggsim.agents.engines.verdict import outcome_of
-from aggsim.agents.observations import Observations
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.sockets.books import Book

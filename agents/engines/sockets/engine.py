@@ -17,7 +17,7 @@ from aggsim.agents.engines.sockets.adding_up import Accounts
 from aggsim.agents.engines.sockets.loopback import Loopback, loopback_socket
 from aggsim.agents.engines.sockets.quiet import Quiet
 from aggsim.agents.engines.sockets.station import Report
-from aggsim.agents.fabric import Model
+from aggsim.agents.fabric import Runnable
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.setup.part import parts
@@ -36,7 +36,7 @@ _POLL_S = 0.01
 class SocketEngine:
     """Its processes run within a `with` block."""
 
-    def __init__(self, deployment: Deployment, model: Model, seed: int) -> None:
+    def __init__(self, deployment: Deployment, model: Runnable, seed: int) -> None:
         self._deployment, self._model, self._seed = deployment, model, seed
         self._accounts, self._stack = Accounts(deployment), ExitStack()
         self.load = self._accounts.load

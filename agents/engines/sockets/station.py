@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
-from aggsim.agents.agent import Agent
-from aggsim.agents.observations import Decision, Observations, Register
+from aggsim.agents.agent import Agent, Decision, Observations, Register
 from aggsim.agents.setup.briefing import Briefing
 from aggsim.agents.setup.part import Part
 from aggsim.simulator.base.arrays import Floats

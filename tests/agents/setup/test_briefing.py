@@ -64,16 +64,3 @@ def test_a_protocol_declares_how_long_its_round_is():
     with pytest.raises(InputError, match=r"protocol\.round_duration: 13 ms is shorter than one"):
         rig(nx.path_graph(3), network=TDMA, protocol={"name": Patient})
     assert rig(nx.path_graph(3), network=TDMA, protocol={"name": Patient, "waits": 14}).outcome()
-
-
-@pytest.mark.parametrize("member", [None, lambda self, round: 1, property(lambda s: s.node.now)])
-def test_a_protocol_may_use_the_name_round_duration_for_something_else(member):
-    class Older(Protocol):
-        async def exchange(self, round, value):
-            if member is None:
-                self.round_duration = 0.005
-            return {}
-
-    if member is not None:
-        Older.round_duration = member
-    assert rig(nx.path_graph(3), network=TDMA, protocol={"name": Older}).outcome().latency_ns == 0

@@ -9,14 +9,13 @@ from torch import nn
 
 import aggsim
 from aggsim.agents.models.cnn import GroupedCnn
-from aggsim.agents.models.matrix_form import Diffused
 from aggsim.agents.models.settings import StageSettings
 from aggsim.agents.samples import Samples
-from aggsim.agents.training import calibration, training
 from aggsim.agents.training.adam import Adam
+from aggsim.agents.training.examples import ByGraph, ByRegisters
 from aggsim.agents.training.fitting import Lesson, fit
 from aggsim.agents.training.settings import TrainingSettings
-from aggsim.agents.training.through_network import LossyTraining
+from aggsim.agents.training.training import Trainer
 
 
 @given(st.integers(1, 3), st.integers(1, 12), st.integers(1, 4), st.integers(1, 3))
@@ -57,13 +56,10 @@ def test_fit_keeps_the_best_validation_epoch_and_not_the_last():
 
 def test_sharing_a_pass_between_like_samples_leaves_the_gradient_as_it_is():
     r = rig(nx.cycle_graph(6), [(2, 3), (2, 2)])
-    form = r.form
-    registers = form.all_first_registers(r.samples)[np.arange(30) % 4]
-    batch = np.array([0, 4, 1, 8, 7, 3])
-    outputs = (
-        training._lesson(form, r.samples, registers).forward(batch),
-        form.forward(Diffused(registers[batch])),
-    )
+    samples, central = r.samples.among(np.arange(30) % 4), r.model.requires_grad_().central()
+    batch, examples = np.array([0, 4, 1, 8, 7, 3]), ByRegisters(r.model, samples, central)
+    assert len(examples._firsts) == 4
+    outputs = examples.forward(batch), central.run(r.model.program(), samples.signals(batch))
     shared, plain = (torch.autograd.grad((out**2).sum(), r.model.parameters()) for out in outputs)
     torch.testing.assert_close(shared, plain)
 
@@ -73,11 +69,7 @@ def test_standardizing_has_a_floor_where_readings_cancel_and_mutes_what_is_const
     # The leaves' first features vary by 3 and cancel to within 1e-9. The hub's second is constant.
     signals = np.array([[[1, 5], [3, 0], [-3, 0]], [[3, 5], [-3, 4], [3 + 2e-9, 4]]])
     samples = Samples.of(signals, np.arange(2))
-    form = r.form
-    variances = calibration.learn_readings(r.model, samples)
-    calibration.standardize(
-        r.model, form.all_first_registers(samples), form.independent_variances(variances)
-    )
+    Trainer(r.model, r.deployment, TrainingSettings(), 0).standardize(samples)
     np.testing.assert_allclose(r.model.center[0], [[2, 1e-9], [5, 4]], rtol=1e-6)
     np.testing.assert_allclose(r.model.scale[0], [[1, 1e-3 * np.hypot(3, 3)], [np.inf, 4]])
 
@@ -114,22 +106,21 @@ def test_spans_cover_every_node_in_each_round():
 def test_rehearsal_computes_what_the_agents_would_under_the_same_losses(fill, codec, prune):
     protocol = {"name": "deadline", "fill": fill, "codec": codec, "prune": prune, "retries": 40}
     r = rig(nx.wheel_graph(7), [(3, 3), (2, 4)], network={"loss": 0.3}, protocol=protocol)
-    form = r.form
-    rehearsal = LossyTraining(r.deployment, form, TrainingSettings(through_network=[0.3, 0.3]), 0)
-    r.seed = rehearsal._seed
-    forward = rehearsal.training(r.samples).forward
+    trainer = Trainer(r.model, r.deployment, TrainingSettings(through_network=[0.3, 0.3]), 0)
+    r.seed = trainer.rehearsal._seed
+    expected = [r.outcome(n).logits for n in range(8)]
+    forward = ByGraph(r.model.requires_grad_(), r.samples, trainer.transports()).forward
     first = forward(np.arange(8))
-    np.testing.assert_allclose(first.detach(), [r.outcome(n).logits for n in range(8)], atol=1e-9)
+    np.testing.assert_allclose(first.detach()[:, 0], expected, atol=1e-9)
     assert not torch.allclose(first, forward(np.arange(8))), "the draws should be fresh"
     assert torch.autograd.grad(first.sum(), r.model.stages[0].linear.weight)[0].any()
 
 
 def test_rehearsal_draws_loss_rates_from_the_whole_range():
     r = rig(nx.complete_graph(30), [(30, 2)], network={"loss": 0.2})
-    form = r.form
     for setting, expected in (([0.1, 0.5], [0.14, 0.3, 0.46]), (True, [0.04, 0.2, 0.36])):
-        rehearsal = LossyTraining(r.deployment, form, TrainingSettings(through_network=setting), 0)
-        rates = 1 - rehearsal._arrivals(np.arange(1000))[0].mean(axis=1)
+        trainer = Trainer(r.model, r.deployment, TrainingSettings(through_network=setting), 0)
+        rates = 1 - trainer.rehearsal.drawn(None, np.arange(1000))._arrived(0).mean(axis=1)
         assert np.quantile(rates, [0.1, 0.5, 0.9]) == pytest.approx(expected, abs=0.02)
 
 

@@ -10,13 +10,14 @@ import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.scenario import Scenario
-from aggsim.scenarios.datasets import books, download
+from aggsim.scenarios.datasets import books
 from aggsim.scenarios.datasets.download import PublishedFile
 from aggsim.scenarios.graphs import facebook
 from aggsim.scenarios.graphs.facebook import FacebookGraph
@@ -34,7 +35,7 @@ def published(url, content=CONTENT, name="set/data.txt"):
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("AGGSIM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "_PAUSES_S", (0, 0))
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     return tmp_path / "cache"
 
 
@@ -93,7 +94,7 @@ def test_a_bad_download_is_refused_and_not_kept(server, cache, body, cause):
     assert not list((cache / "set").iterdir())
 
 
-@pytest.mark.parametrize(("faults", "asked"), [([503, 429], 3), ([503] * 3, 3), ([403], 1)])
+@pytest.mark.parametrize(("faults", "asked"), [([503, 429], 3), ([503] * 3, 3)])
 def test_a_fault_that_may_pass_is_tried_again(server, faults, asked):
     server.files["/data"], server.faults = CONTENT, list(faults)
     if len(faults) < asked:

@@ -17,12 +17,11 @@ from scipy.stats import quantile_test
 from swarms import SMALL, experiment_of
 
 import aggsim
-from aggsim.agents.fabric import on_arrays
-from aggsim.agents.training.imitation import Pilot
-from aggsim.agents.training.rehearsal import Rehearsal
+from aggsim.agents.training.imitation import _flight
+from aggsim.agents.training.training import Trainer
 from aggsim.scenarios.intervals import median_interval
 from aggsim.scenarios.report.summary_rows import summary_rows
-from aggsim.scenarios.runs.flying import Airfield
+from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.scenarios.tasks import flocking
 from aggsim.scenarios.tasks.flocking import Flocking
@@ -130,8 +129,8 @@ def test_the_network_is_the_same_in_numpy_and_in_torch(activation):
     experiment = experiment_of(SMALL | {"model.activation": activation, "model.history": 1})
     model = Trained.fresh(experiment).model
     past = np.random.default_rng(0).normal(size=(1, 7, 2, 3, 6))
-    expected = model.network()(torch.from_numpy(past)).detach()
-    np.testing.assert_allclose(on_arrays(model.program().network, past), expected, atol=1e-12)
+    expected = model.estimate(torch.from_numpy(past))
+    np.testing.assert_allclose(model._steering()(torch.from_numpy(past)), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("codec", ["float64", "int12"])
@@ -147,16 +146,12 @@ def test_training_rehearses_what_the_agents_meet(use_late, codec):
             "task.environment": Flocking,
         }
     )
-    model, episodes = Trained.fresh(experiment).model, experiment.problem.task.test
-
-    class WithTheRunsDraws(Rehearsal):
-        def fates(self, topology, number):
-            self._seed = experiment.scenario.seed
-            return super().fates(topology, number)
-
-    rehearsal = WithTheRunsDraws(experiment.deployment, experiment.scenario.training, 0)
-    rehearsed = episodes.start(0).flown(Pilot(model, experiment.deployment, rehearsal))
-    flight = Airfield(experiment, model, episodes).fly(0)
+    model, episodes = Trained.fresh(experiment).model, experiment.problem.task.loop.test
+    trainer = Trainer(model, experiment.deployment, experiment.scenario.training, 0)
+    trainer.rehearsal._seed, rehearsed = experiment.scenario.seed, episodes.start(0)
+    for outputs, _ in _flight(trainer, rehearsed, 0):
+        rehearsed.act(outputs)
+    flight = measure(experiment, model, episodes, "agents").flights[0]
     assert rehearsed.costs == pytest.approx(flight.costs, rel=1e-9)
     assert flight.costs != pytest.approx(flight.central_costs, rel=1e-4)
 
@@ -258,11 +253,11 @@ def test_the_local_controllers_gain_is_tuned_on_validation_episodes():
 @pytest.mark.parametrize("nodes", [3, 30, 400])
 def test_a_start_keeps_its_distances(nodes):
     task = experiment_of(SMALL | {"graph.nodes": nodes, "task.controller": "local"}).problem.task
-    places = task.test.start(0).positions
+    places = task.loop.test.start(0).positions
     apart = np.sort(np.linalg.norm(places[:, None] - places, axis=2), axis=1)
     assert apart[:, 1].min() >= 0.1 and apart[:, 2].max() < 1
     assert np.linalg.norm(places, axis=1).max() <= nodes**0.25
-    assert not np.array_equal(places, task.valid.start(0).positions)
+    assert not np.array_equal(places, task.loop.valid.start(0).positions)
 
 
 def test_the_report_plays_the_median_episode_with_its_losses(tmp_path):
@@ -336,7 +331,7 @@ def test_a_sweep_notices_an_edited_environment(tmp_path):
         ({"graph.kind": "ring"}, 'use "swarm"'),
         ({"graph.nodes": 2}, "no start was found"),
         ({"task": {"kind": "field"}}, '"swarm" needs a task that moves it'),
-        ({"model": {"kind": "aggregation"}}, 'a closed loop needs "streaming"'),
+        ({"model": {"kind": "filter"}, "task.controller": "local"}, "made by hand"),
         ({"protocol.codec": "int8"}, "a flock that stops"),
         ({"task.gain": 2.0}, "gain has no effect"),
         ({"task.tiks": 2}, "did you mean 'ticks'"),

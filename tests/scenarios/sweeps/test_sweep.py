@@ -120,7 +120,7 @@ def test_an_interrupt_that_a_library_swallows_still_stops_the_sweep(tmp_path, mo
             signal.raise_signal(signal.SIGINT)
         return perform(job)
 
-    monkeypatch.setattr("aggsim.scenarios.sweeps.workers.perform", swallowing)
+    monkeypatch.setattr("aggsim.scenarios.sweeps.pools.perform", swallowing)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -326,7 +326,7 @@ def test_hooks_closures_and_logs_are_each_nodes_own():
     changes = {"graph.nodes": 12, "task.train": 9, "task.test": 3, "training.epochs": 1}
     run = aggsim.run("field", EXACT | changes | {"model": {"kind": Hooked}})
     assert run.summary.max_logit_error < 1e-12
-    trained, on_node = run.model.module, run.model.model.program(0).model
+    trained, on_node = run.model.module, run.model.model.view_for(0).local
     assert on_node.log is not trained.log and on_node.log[0] is trained.log[0]
 
 

@@ -162,7 +162,7 @@ def test_each_kind_beats_its_own_q_of_1(kind):
 
 def test_a_node_holds_only_its_own_links_weights():
     r = stream_rig(nx.star_graph(3), {"kind": "edge-varying"})
-    parts = [r.model.program(node).model for node in (0, 1)]
+    parts = [r.model.view_for(node).local for node in (0, 1)]
     assert [(len(part.by_node), len(part.by_link)) for part in parts] == [(1, 3), (1, 1)]
 
 
@@ -207,5 +207,7 @@ def test_a_model_of_ones_own_must_be_local():
 
 
 def test_the_medians_tables_grow_with_the_links_and_not_with_a_hubs_degree():
-    place = stream_rig(nx.star_graph(300), {"kind": "filter", "activation": "median"}).model.place
+    place = stream_rig(
+        nx.star_graph(300), {"kind": "filter", "activation": "median"}
+    ).model.site.links
     assert sum(links.numel() for _, links in place.by_degree) == 600

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array
 from torch import Tensor
 
-from aggsim.agents.models.local.place import Place
+from aggsim.agents.messages import InLinks
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 
@@ -41,14 +41,14 @@ class Shown(NamedTuple):
 class Whole:
     """A copy of the graph for each sample."""
 
-    place: Place
+    graph: InLinks
     attributes: Attributes | None
 
     @cached_property
     def one(self) -> Shown:
-        place, loops = self.place, np.flatnonzero(self.place.diagonal)
-        ends = np.concatenate([[place.senders, place.receivers], [loops, loops]], axis=1)
-        return self._on(ends, np.concatenate([place.weights, place.diagonal[loops]]))
+        graph, loops = self.graph, np.flatnonzero(self.graph.diagonal)
+        ends = np.concatenate([[graph.senders, graph.receivers], [loops, loops]], axis=1)
+        return self._on(ends, np.concatenate([graph.weights, graph.diagonal[loops]]))
 
     def _on(self, ends: Ints, weights: Floats) -> Shown:
         by_edge, by_node = self.attributes.of(*ends) if self.attributes else ({}, {})
@@ -61,29 +61,29 @@ class Whole:
         return bool((self.one.by_edge["edge_weight"] != 1).any())
 
     def shown(self, samples: int) -> Shown:
-        offsets = torch.arange(samples)[:, None] * len(self.place.diagonal)
+        offsets = torch.arange(samples)[:, None] * len(self.graph.diagonal)
         return _repeated(self.one, (self.one.edge_index[:, None] + offsets).flatten(1), samples)
 
     def rows(self, x: Tensor) -> Tensor:
         return x.flatten(0, 1)
 
     def own(self, rows: Tensor) -> Tensor:
-        return rows.unflatten(0, (-1, len(self.place.diagonal)))
+        return rows.unflatten(0, (-1, len(self.graph.diagonal)))
 
     def links(self, sources: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Which edges are computed here, and each one's link among all samples', or else -1."""
-        nodes, place = len(self.place.diagonal), self.place
-        codes = torch.tensor(np.append(place.receivers * nodes + place.senders, nodes**2))
+        nodes, graph = len(self.graph.diagonal), self.graph
+        codes = torch.tensor(np.append(graph.receivers * nodes + graph.senders, nodes**2))
         wanted = targets % nodes * nodes + sources % nodes
         found, loops = torch.searchsorted(codes, wanted), sources == targets
         _check_linked(loops | ((codes[found] == wanted) & (sources // nodes == targets // nodes)))
-        links = (targets // nodes * len(place.weights) + found).where(~loops, -1)
+        links = (targets // nodes * len(graph.weights) + found).where(~loops, -1)
         return torch.ones_like(loops), links
 
     def blanked(self, rows: Tensor, dim: int) -> Tensor:
         return rows
 
-    def star(self, node: int) -> "Star":
+    def star(self, node: int) -> "OwnStar":
         """Each neighbor keeps its other edges, which lead to the ghost.
 
         Without those, a layer that normalizes by degree would be silently wrong.
@@ -92,7 +92,7 @@ class Whole:
             self.one.edge_index.numpy(),
             self._incident,
         )
-        members = [node, *self.place.senders[self.place.links_into(node)].tolist()]
+        members = [node, *self.graph.senders[self.graph.into(node)].tolist()]
         row_of, ghost = {member: row for row, member in enumerate(members)}, len(members)
         edges = [(row_of[senders[e]], 0, e) for e in by_receiver[node]]
         edges += [
@@ -112,12 +112,12 @@ class Whole:
                 values[(table[:2] != 0).all(dim=0)] = torch.nan
         for values in by_node.values():
             values[1:] = torch.nan if values.is_floating_point() else 0
-        return Star(ghost + 1, Shown(table[:2].contiguous(), by_edge, by_node))
+        return OwnStar(ghost + 1, Shown(table[:2].contiguous(), by_edge, by_node))
 
     @cached_property
     def _incident(self) -> list[list[list[int]]]:
         """For each node, the edges from it; and those into it."""
-        lists: list[list[list[int]]] = [[[] for _ in self.place.diagonal] for _ in range(2)]
+        lists: list[list[list[int]]] = [[[] for _ in self.graph.diagonal] for _ in range(2)]
         for by_node, ends in zip(lists, self.one.edge_index.tolist(), strict=True):
             for edge, node in enumerate(ends):
                 by_node[node].append(edge)
@@ -133,7 +133,7 @@ class Plain(Whole):
         if self.attributes is None or self.attributes.edges is None:
             return self.one
         (senders, receivers), weights = self.attributes.edges
-        shift = self.place.matrix + diags_array(self.place.diagonal)
+        shift: Any = self.graph.shift
         is_changed = (shift - csr_array((weights, (receivers, senders)), shift.shape)).nnz
         return self.one if is_changed else self._on(*self.attributes.edges)
 
@@ -142,7 +142,7 @@ class Plain(Whole):
 
 
 @dataclass(frozen=True, eq=False)
-class Star:
+class OwnStar:
     """Row 0 is the node, then come its in-neighbors and a ghost. All but the first are NaN."""
 
     size: int
@@ -171,14 +171,14 @@ class Star:
 class Told(Whole):
     """The graph for an exported node, which has only its own star."""
 
-    own_star: Star
+    own_star: OwnStar
     has_weights: bool
 
     @cached_property
     def is_weighted(self) -> bool:
         return self.has_weights
 
-    def star(self, node: int) -> Star:
+    def star(self, node: int) -> OwnStar:
         return self.own_star
 
 

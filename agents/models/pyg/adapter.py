@@ -1,29 +1,27 @@
-"""An unmodified PyTorch Geometric module as a local model.
+"""An unmodified PyTorch Geometric module as a model.
 
 On a node, `forward` runs on that node's star. To wait for a round it is stopped, and later run
 again from the top with the messages so far. Threads would break modules that keep state on self.
 """
 
-import copy
 import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, Self
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
-from aggsim.agents.fabric import at_once
+from aggsim.agents.copying import deep_copy
+from aggsim.agents.fabric import Fabric, at_once
+from aggsim.agents.model import Model
 from aggsim.agents.models.gnn import under
-from aggsim.agents.models.local.copying import deep_copy
-from aggsim.agents.models.local.interception import Ask, intercepted
-from aggsim.agents.models.local.model import Model
-from aggsim.agents.models.local.neighborhood import Neighborhood
-from aggsim.agents.models.local.views import Attributes, Plain, Shown, Star, Told, Whole, apart
+from aggsim.agents.models.pyg.interception import Ask, intercepted
+from aggsim.agents.models.pyg.views import Attributes, OwnStar, Plain, Shown, Told, Whole, apart
 from aggsim.simulator.base.errors import InputError
 
 # What constructors call the numbers of features and of outputs.
@@ -38,12 +36,15 @@ class _Waiting(BaseException):
 class Pyg(Model):
     """`source` is a trained module, or else a class with the `arguments` to make one."""
 
+    needs_fixed_links = "A PyG layer is told its edges and its neighbors' degrees beforehand"
+
     def __init__(
         self, source: nn.Module | type, arguments: Mapping[str, Any], attributes: Attributes | None
     ) -> None:
         super().__init__()
         self._plan = source, arguments, attributes
         self._node: int | None = None
+        self._casts = _Casts()
 
     def build(self, features: int, outputs: int) -> None:
         source, arguments, attributes = self._plan
@@ -54,25 +55,21 @@ class Pyg(Model):
             source = source(
                 **{n: size for n, size in sizes.items() if n in names} | dict(arguments)
             )
-        self.module, self._whole = _private_copy(source), Whole(self._aggsim_place, attributes)
+        self.module, self._whole = _private_copy(source), Whole(self.built_on, attributes)
 
-    def _aggsim_copy(self) -> Self:
-        own = copy.copy(self)
-        own._modules = {"module": deep_copy(self.module, self.module.parameters())}
-        return own
+    def fresh_copy(self) -> Self:
+        return self.with_members(module=deep_copy(self.module, self.module.parameters()))
 
-    def _aggsim_plain(self) -> Self:
-        plain = self._aggsim_copy()
-        plain._view = Plain(self._whole.place, self._whole.attributes)
-        return plain
+    def as_written(self) -> Self:
+        plain = Plain(self._whole.graph, self._whole.attributes)
+        return self.fresh_copy().with_members(_view=plain)
 
-    def _aggsim_on(self, node: int) -> Self:
+    def copy_for(self, node: int) -> Self:
         """Nodes can share the module, as `forward` never waits while another node runs."""
-        return self._aggsim_part(node)
+        return self.view_for(node)
 
-    def _aggsim_part(self, node: int) -> Self:
-        part = copy.copy(self)
-        part._node = node
+    def view_for(self, node: int) -> Self:
+        part = self.with_members(_node=node)
         vars(part).pop("_view", None)
         return part
 
@@ -84,18 +81,18 @@ class Pyg(Model):
 
     def told(self, star: Mapping[str, Tensor]) -> None:
         """From now on it knows only what `star_of` gave."""
-        size, shown = len(self._aggsim_place.weights) + 2, Shown(star["edge_index"], *apart(star))
-        self._whole = Told(self._aggsim_place, None, Star(size, shown), bool(star["weighted"]))
+        size, shown = len(self.built_on.weights) + 2, Shown(star["edge_index"], *apart(star))
+        self._whole = Told(self.built_on, None, OwnStar(size, shown), bool(star["weighted"]))
 
     @cached_property
-    def _view(self) -> Whole | Star:
+    def _view(self) -> Whole | OwnStar:
         return self._whole if self._node is None else self._whole.star(self._node)
 
-    async def run(self, fabric: Neighborhood, x: Tensor) -> Any:
+    async def run(self, fabric: Fabric, x: Tensor) -> Any:
         if isinstance(self._view, Plain):
-            with _default_dtype(x.dtype):
+            with self._in_dtype(x.dtype):
                 out = self._call(x)
-            return out.reshape(1, -1) if fabric._script.pools else out.reshape(1, len(out), -1)
+            return out.reshape(1, len(out), -1)
         if self._node is None:
             return self._forward(x, lambda name, own: at_once(getattr(fabric, name)(own)))
         answers: list[Any] = []
@@ -121,9 +118,9 @@ class Pyg(Model):
             asked.append(name)
             return ask(name, own)
 
-        with _default_dtype(x.dtype), intercepted(self.module, self._view, noting):
+        with self._in_dtype(x.dtype), intercepted(self.module, self._view, noting):
             out = self._call(x)
-        if "_read_out" in asked:
+        if "read_out" in asked:
             return out.reshape(len(x), -1)
         if out.shape[:1] != self._view.rows(x).shape[:1]:
             raise InputError(
@@ -131,6 +128,18 @@ class Pyg(Model):
                 "the nodes, give forward a batch, and use global_mean_pool or its kin"
             )
         return self._view.own(out.reshape(len(out), -1))
+
+    @contextmanager
+    def _in_dtype(self, dtype: torch.dtype) -> Iterator[None]:
+        """So that tensors that the module makes along the way fit its weights."""
+        before = torch.get_default_dtype()
+        torch.set_default_dtype(dtype)
+        try:
+            # Watching every operation is slow, so a node does it only if the whole graph had to.
+            with self._casts if self._node is None or self._casts.happen else nullcontext():
+                yield
+        finally:
+            torch.set_default_dtype(before)
 
     @property
     def withheld(self) -> list[str]:
@@ -192,13 +201,13 @@ def _private_copy(module: nn.Module) -> nn.Module:
     return own.cpu()
 
 
-@contextmanager
-def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    """So that tensors that the module makes along the way, also by `float()`, fit its weights."""
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        with patch.object(Tensor, "float", lambda tensor: tensor.to(dtype)):
-            yield
-    finally:
-        torch.set_default_dtype(before)
+class _Casts(TorchFunctionMode):
+    """Within it, `tensor.float()` gives torch's default dtype. It notes if that ever happens."""
+
+    happen = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not Tensor.float:
+            return func(*args, **kwargs or {})
+        self.happen = True
+        return args[0].to(torch.get_default_dtype())

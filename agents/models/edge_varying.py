@@ -11,8 +11,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from aggsim.agents.models.local.model import Model
-from aggsim.agents.models.local.neighborhood import Neighborhood
+from aggsim.agents.fabric import Fabric
+from aggsim.agents.model import Model
 from aggsim.agents.models.settings import Size
 
 
@@ -36,7 +36,7 @@ class EdgeVarying(Model):
             nn.init.constant_(self.on_nodes[0], features**-0.5)
             nn.init.zeros_(self.last.weight)
 
-    async def run(self, fabric: Neighborhood, x: Tensor) -> Tensor:
+    async def run(self, fabric: Fabric, x: Tensor) -> Tensor:
         diagonals, links = (
             self.on_nodes + self.get_parameter("by_node"),
             self.on_links + self.get_parameter("by_link"),

@@ -13,8 +13,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from aggsim.agents.models.local.model import Model
-from aggsim.agents.models.local.neighborhood import Neighborhood
+from aggsim.agents.fabric import Fabric
+from aggsim.agents.model import Model
 from aggsim.agents.models.settings import Size
 from aggsim.simulator.base.errors import InputError
 
@@ -34,13 +34,13 @@ class Filter(Model):
         if self.activation != "relu":
             self.mix = nn.Parameter(torch.ones(len(self.hidden), self.hops + 1) / (self.hops + 1))
 
-    async def run(self, fabric: Neighborhood, x: Tensor) -> Tensor:
+    async def run(self, fabric: Fabric, x: Tensor) -> Tensor:
         for layer, taps in enumerate(self.taps):
             x = taps(await powers(fabric, x, self.q))
             x = x.relu() if self.activation == "relu" else await self._pooled(fabric, x, layer)
         return self.last(x)
 
-    async def _pooled(self, fabric: Neighborhood, x: Tensor, layer: int) -> Tensor:
+    async def _pooled(self, fabric: Fabric, x: Tensor, layer: int) -> Tensor:
         total = self.mix[layer, 0] * x
         for weight in self.mix[layer, 1:]:
             heard = await fabric.gather(x)
@@ -49,7 +49,7 @@ class Filter(Model):
         return total
 
 
-async def powers(fabric: Neighborhood, x: Tensor, q: int) -> Tensor:
+async def powers(fabric: Fabric, x: Tensor, q: int) -> Tensor:
     """x, S x, ..., S^(q-1) x side by side, in q - 1 rounds."""
     entries = [x]
     for _ in range(q - 1):

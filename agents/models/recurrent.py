@@ -9,9 +9,9 @@ and b from what it has heard, since one gate for the whole graph would not be lo
 import torch
 from torch import Tensor, nn
 
-from aggsim.agents.models.local.filter import powers
-from aggsim.agents.models.local.model import Model
-from aggsim.agents.models.local.neighborhood import Neighborhood
+from aggsim.agents.fabric import Fabric
+from aggsim.agents.model import Model
+from aggsim.agents.models.filter import powers
 from aggsim.agents.models.settings import Size
 
 
@@ -26,7 +26,7 @@ class Recurrent(Model):
         self.gates = nn.Linear(self.q * (features + self.state), 2)
         self.last = nn.Linear(self.state, outputs)
 
-    async def run(self, fabric: Neighborhood, x: Tensor) -> Tensor:
+    async def run(self, fabric: Fabric, x: Tensor) -> Tensor:
         z = fabric.recall("z", x.new_zeros(*x.shape[:2], self.state))
         heard = await powers(fabric, torch.cat([x, z], dim=2), self.q)
         xs, zs = heard.unflatten(2, (self.q, -1)).split([x.shape[2], self.state], dim=3)

@@ -52,7 +52,7 @@ class _Word(Enum):
 
 
 @contextmanager
-def crew(work: Work[T], workers: int) -> Iterator[Callable[[Advance], Iterator[T]]]:
+def divided(work: Work[T], workers: int) -> Iterator[Callable[[Advance], Iterator[T]]]:
     """Starts the workers, and yields the function that collects their results."""
     workers = min(workers, work.count, MOST_PROCESSES)
     if workers == 1:

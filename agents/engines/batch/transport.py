@@ -1,15 +1,17 @@
-"""The fabric of a chunk of inferences.
+"""The transport of a chunk of inferences.
 
 Under `sync` and `deadline`, when a message arrives does not depend on what it says. So times
 follow from a max-plus recursion over the rounds, and values from which messages were in time.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from aggsim.agents.agent import Register
 from aggsim.agents.engines.batch import kernels
 from aggsim.agents.engines.batch.propagation import Propagation
 from aggsim.agents.engines.batch.readout import read_out
@@ -17,8 +19,8 @@ from aggsim.agents.engines.batch.traffic import Traffic
 from aggsim.agents.engines.batch.vicinity import Vicinity
 from aggsim.agents.engines.outcome import Outcome
 from aggsim.agents.engines.stalls import node_list, waited_for
-from aggsim.agents.fabric import Layer, Passed, StandIn, on_arrays
-from aggsim.agents.observations import Register
+from aggsim.agents.fabric import StandIn
+from aggsim.agents.messages import Messages
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.settings import to_ns
@@ -26,9 +28,7 @@ from aggsim.simulator.clock import NEVER
 from aggsim.simulator.wire.encoding import Wire
 
 
-class BatchFabric:
-    takes_arrays = True
-
+class BatchTransport:
     # From the readout: when the sink is done, and which origins [inferences, origins] it heard.
     _decided_ns: Ints
     _heard: Mask
@@ -39,12 +39,12 @@ class BatchFabric:
         wire: Wire,
         traffic: Traffic,
         values: Propagation,
-        vicinities: Mapping[int, Vicinity],
+        vicinity_of: Callable[[int], Vicinity | None],
         size: int,
     ) -> None:
         self._deployment, self._wire, self._traffic = deployment, wire, traffic
         self._schedule, self._values = deployment.schedule, values
-        self._vicinities = vicinities
+        self._vicinity_of, self.in_stream = vicinity_of, values.held is not None
         # By inference, the sink's register in the first phase.
         self._registers: list[Register | None] = [None] * size
         # [inferences, nodes]: when each node is ready for what comes next.
@@ -53,12 +53,12 @@ class BatchFabric:
         self._sink_ready_ns = [np.zeros(size, np.int64)]
         self._stalls: dict[int, str] = {}
 
-    async def diffuse(self, phase: int, x: Floats, stand_in: StandIn) -> Floats:
+    async def diffuse(self, phase: int, x: Tensor, blank: StandIn) -> Tensor:
         arrivals, spans = partial(self._round, width=x.shape[2]), self._wire.spans
-        if phase in self._vicinities:
-            registers = self._vicinities[phase].registers(x, arrivals, spans)
+        if vicinity := self._vicinity_of(phase):
+            registers = vicinity.registers(x.numpy(), arrivals, spans, self._values.held)
         else:
-            registers = self._values.registers(phase, x, arrivals, spans)
+            registers = self._values.registers(phase, x.numpy(), arrivals, spans)
         if phase == 0 and (sink := self._schedule.sink) is not None:
             row = self._schedule.phases[0].receivers.index(sink)
             times_ns = np.column_stack(self._sink_ready_ns).tolist()
@@ -66,27 +66,34 @@ class BatchFabric:
                 Register(register.copy(), times) if times[-1] < NEVER else None
                 for register, times in zip(registers[:, row], times_ns, strict=True)
             ]
-        return registers
+        return torch.from_numpy(registers)
 
-    async def pass_on(self, phase: int, x: Tensor) -> Passed:
-        return self._values.passed(x, self._round(phase, x.shape[2]), self._wire.spans[phase])
+    async def exchange(self, phase: int, x: Tensor) -> Messages:
+        round, deployment = self._schedule.phases[phase].rounds.start, self._deployment
+        arrived, sent = (
+            self._round(round, x.shape[2]),
+            self._values.coded(x, self._wire.spans[round]),
+        )
+        arrivals = None if arrived.all() else arrived
+        return Messages(deployment.weights.links, x, sent, arrivals, deployment.stack.fill)
 
-    async def read_out(self, phase: int, x: Floats, stand_in: StandIn) -> Floats:
+    async def to_sink(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor:
         self._decided_ns, self._heard = read_out(
             self._traffic, self._wire, self._ready_ns, x.shape[2]
         )
-        return np.where(
-            self._heard[:, :, None], self._values.carried(x, self._wire.spans), stand_in
-        )
+        carried = self._values.carried(x.numpy(), self._wire.spans)
+        return torch.from_numpy(np.where(self._heard[:, :, None], carried, np.asarray(stand_in)))
 
-    async def compute(self, phase: int, layer: Layer, x: Floats) -> Floats:
-        receivers, cnns = self._schedule.phases[phase].receivers, self._schedule.phases[phase].cnns
-        self._ready_ns[:, receivers] += to_ns(cnns * self._schedule.compute_s)
-        self._ready_ns[self._ready_ns > self._traffic.limit_ns] = NEVER
-        return on_arrays(layer, x)
+    async def spend(self, phase: int) -> None:
+        own = self._schedule.phases[phase]
+        time_ns = to_ns(own.cnns * self._schedule.compute_s)
+        times_ns = self._decided_ns if own.kind == "readout" else self._ready_ns
+        times_ns[... if own.kind == "readout" else np.s_[:, own.receivers]] += time_ns
+        times_ns[times_ns > self._traffic.limit_ns] = NEVER
 
-    def keep(self, old: Floats, new: Floats) -> Floats:
-        new[self._ready_ns >= NEVER] = old[self._ready_ns >= NEVER]
+    def keep(self, old: Tensor | None, new: Tensor) -> Tensor:
+        if (is_stuck := self._ready_ns >= NEVER).any():
+            new.numpy()[is_stuck] = 0 if old is None else old.numpy()[is_stuck]
         return new
 
     def outcomes(self, logits: Floats) -> Iterator[Outcome]:

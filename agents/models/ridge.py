@@ -4,25 +4,24 @@ It is the sum of a graph filter that all nodes share, over the latest ticks, and
 weights for the present readings around it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from aggsim.agents.fabric import Fabric
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.settings import RidgeSettings
-from aggsim.agents.models.sizes import Sizes
 from aggsim.simulator.base.arrays import Floats, Sparse
 
 # How many readings' features a node has weights of its own for: each node, or else the sink.
 _OWN_INPUTS, _OWN_INPUTS_AT_A_SINK = 128, 2048
 
 
-class RidgeGnn(Gnn):
+class Ridge(Gnn):
     settings: RidgeSettings
+    is_local = False
 
     # [features]: what is taken from a reading, and what it is then divided by.
     center: Tensor
@@ -37,13 +36,28 @@ class RidgeGnn(Gnn):
     own_bias: Tensor
     smoothing: Tensor
 
-    def __init__(self, settings: RidgeSettings, selected: Sequence[int], sizes: Sizes) -> None:
-        super().__init__(settings, selected, sizes, False, settings.phases([*selected], sizes))
-        self.remembers = settings.history > 0
+    async def run(self, fabric: Fabric, x: Tensor) -> Tensor | None:
+        """All rows are at the sink. The fabric is only told who computes, and for whom."""
+        readings, history = self.standardized(x.numpy()), self.settings.history
+        past = fabric.recall("past", x.new_zeros(1, x.shape[1], history, x.shape[2]))
+        earlier = past[0].numpy().swapaxes(0, 1)
+        outputs = torch.from_numpy(self.filtered(readings, earlier) + self.corrections(readings))
+        if history:
+            latest = np.concatenate([earlier, readings])[-history:]
+            fabric.remember("past", torch.from_numpy(latest.swapaxes(0, 1)[None]))
+        if self.sizes.everywhere:
+            return outputs
+        await fabric.diffuse(x, 1, at=1)
+        at_sink = await fabric.read_out(await fabric.compute(torch.clone, outputs))
+        return None if at_sink is None else at_sink[:, 0]
+
+    def build(self, features: int, outputs: int) -> None:
+        assert self.site.links.shift is not None
+        settings, sizes, self.shift = self.settings, self.sizes, self.site.links.shift
         self.answering = [*range(sizes.nodes)] if sizes.everywhere else self.selected[:1]
         most = _OWN_INPUTS if sizes.everywhere else _OWN_INPUTS_AT_A_SINK
         rows, width = len(self.answering), min(sizes.nodes, most // sizes.features)
-        self._constants(
+        self.add_constants(
             center=torch.zeros(sizes.features),
             scale=torch.ones(sizes.features),
             shared=torch.zeros(settings.history + 1, settings.q, sizes.features, sizes.outputs),
@@ -53,10 +67,6 @@ class RidgeGnn(Gnn):
             own_bias=torch.zeros(rows, sizes.outputs),
             smoothing=torch.zeros(()),
         )
-
-    def program(self, node: int | None = None) -> "Estimating":
-        shape = self.settings.history, self.sizes.nodes, self.sizes.features
-        return Estimating(self, np.zeros(shape))
 
     def renumbered(self, tensors: Mapping[str, Tensor], numbers: Tensor) -> dict[str, Tensor]:
         rows = numbers if self.sizes.everywhere else slice(None)
@@ -71,37 +81,21 @@ class RidgeGnn(Gnn):
     def standardized(self, signals: Floats) -> Floats:
         return (signals - self.center.numpy()) / self.scale.numpy()
 
-    def filtered(self, shift: Sparse, x: Floats, past: Floats) -> Floats:
+    def filtered(self, x: Floats, past: Floats) -> Floats:
         """[ticks, nodes with an output, outputs], from standardized ticks and those before them."""
         ticks, total = np.concatenate([past, x]), np.zeros((*x.shape[:2], self.sizes.outputs))
         for weights in self.shared.numpy().swapaxes(0, 1)[::-1]:  # Horner's rule
-            total = shifted(shift, total)
+            total = shifted(self.shift, total)
             for lag, at_lag in enumerate(weights):
                 total += ticks[len(past) - lag : len(ticks) - lag] @ at_lag
         return total[:, self.answering] + self.bias.numpy()
 
-    def corrections(self, shift: Sparse, x: Floats) -> Floats:
+    def corrections(self, x: Floats) -> Floats:
         """What each node's own weights add to `filtered`."""
-        *_, smooth = powers(shift, x, int(self.smoothing) + 1)
+        *_, smooth = powers(self.shift, x, int(self.smoothing) + 1)
         near, own = self.near.long().numpy(), self.own.numpy()
         sums = [np.einsum("nwf,nwfo->no", signal[near], own) for signal in smooth]
         return np.array(sums) + self.own_bias.numpy()
-
-
-@dataclass
-class Estimating:
-    model: RidgeGnn
-    # [history, nodes, features]: the standardized ticks before this one, the oldest first.
-    past: Floats
-
-    async def run(self, fabric: Any, x: Any) -> Any:
-        model, x = self.model, self.model.standardized(x)
-        outputs = model.filtered(fabric.shift, x, self.past) + model.corrections(fabric.shift, x)
-        self.past = np.concatenate([self.past, x])[len(x) :]
-        return torch.from_numpy(outputs if model.sizes.everywhere else outputs[:, 0])
-
-    def anew(self) -> "Estimating":
-        return replace(self, past=np.zeros_like(self.past))
 
 
 def shifted(shift: Sparse, x: Floats) -> Floats:

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.pool import glob
 
-from aggsim.agents.models.local.messages import Messages
-from aggsim.agents.models.local.views import Star, Whole
+from aggsim.agents.messages import Messages
+from aggsim.agents.models.pyg.views import OwnStar, Whole
 from aggsim.simulator.base.errors import InputError
 
-# Takes "gather" or "_read_out" and the nodes' own values, and gives what the fabric returns.
+# Takes "gather" or "read_out" and the nodes' own values, and gives what the fabric returns.
 Ask = Callable[[str, Tensor], Any]
 
 _POOLS: dict[str, Any] = {"sum": torch.sum, "add": torch.sum, "mean": torch.mean, "max": torch.amax}
@@ -33,7 +33,7 @@ class _PutOff(NamedTuple):
 
 
 @contextmanager
-def intercepted(module: nn.Module, view: Whole | Star, ask: Ask) -> Iterator[None]:
+def intercepted(module: nn.Module, view: Whole | OwnStar, ask: Ask) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(_replaced(glob, scatter=partial(_pool, view, ask)))
         for name, layer in module.named_modules():
@@ -94,7 +94,7 @@ def _aggregated(forward: Callable[..., Tensor], x: Tensor, **given: Any) -> Tens
 
 
 def _pool(
-    view: Whole | Star, ask: Ask, x: Tensor, index: Tensor, *, reduce: str, **more: object
+    view: Whole | OwnStar, ask: Ask, x: Tensor, index: Tensor, *, reduce: str, **more: object
 ) -> Tensor:
     """`global_mean_pool` and its kin are the readout."""
     groups = view.own(index)
@@ -103,7 +103,7 @@ def _pool(
             "model: it pools groups of nodes, such as rooms or clusters, and the readout can only "
             "pool all nodes of the graph. Call global_mean_pool or its kin with batch"
         )
-    return _POOLS[reduce](ask("_read_out", view.own(x)), dim=1)
+    return _POOLS[reduce](ask("read_out", view.own(x)), dim=1)
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class _Round:
     layer: Any
     # The layer's own `propagate` and `edge_updater`, by the method that each of them calls.
     callers: Mapping[str, Callable[..., Any]]
-    view: Whole | Star
+    view: Whole | OwnStar
     ask: Ask
 
     def __call__(self, edge_index: Tensor, size: Any = None, **arguments: Any) -> Any:
@@ -136,7 +136,7 @@ class _Round:
             if own.isnan().any():
                 raise InputError("it is to send NaN, as comes of reading the rows of other nodes")
             messages: Messages = self.ask("gather", own)
-            if not messages._is_exact:
+            if not messages.is_exact:
                 present = torch.cat(
                     [messages.present.expand(len(own), -1).flatten(), kept.new_ones(1)]
                 )
@@ -149,7 +149,7 @@ class _Round:
                 for key, part, column in zip(sent, parts, columns, strict=True):
                     shaped = column.reshape(-1, *part.shape[1:]).to(part.dtype)
                     on_edges[key] = shaped.movedim(0, layer.node_dim)
-        size = size or (view.size,) * 2 if isinstance(view, Star) else size
+        size = size or (view.size,) * 2 if isinstance(view, OwnStar) else size
         run = partial(self._run, edge_index[:, kept], size, kept, on_edges)
         updates = {key: run("edge_update", own, {}) for key, own in put_off.items()}
         out = run("message", arguments, updates)

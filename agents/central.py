@@ -1,0 +1,198 @@
+"""The central transport: all nodes at once, on a perfect network.
+
+Tracing, training, the reference outputs and a sink that collects all readings use it.
+"""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array, vstack
+from torch import Tensor
+
+from aggsim.agents.fabric import Phase, Program, StandIn, as_signal, at_once
+from aggsim.agents.messages import InLinks, Messages, Product
+from aggsim.agents.samples import Samples
+from aggsim.simulator.base.arrays import Floats, Ints, Sparse
+from aggsim.simulator.moving_topology import MovingTopology
+
+
+class Central:
+    """With `by_rounds`, a diffusion goes round by round, as the powers of S would be dense.
+
+    Where nodes move, `motion` links those in range, and it must be put `at` their positions first.
+    """
+
+    in_stream = False
+
+    def __init__(
+        self,
+        phases: Sequence[Phase],
+        links: InLinks,
+        by_rounds: bool,
+        motion: MovingTopology | None = None,
+        takes_mean: bool = False,
+    ) -> None:
+        self.phases, self.motion, self.takes_mean = phases, motion, takes_mean
+        self.by_rounds = by_rounds or motion is not None
+        self.nodes, self._fixed = len(links.diagonal), links
+        # By phase, from its holders' values to its registers.
+        self._operators: dict[int, Any] = {}
+        # Of the samples that it is put on: [samples, nodes, 2 or 3], and their first registers.
+        self.positions: Floats | None = None
+        self._first: Floats | None = None
+
+    def at(self, positions: Floats | None, first_registers: Floats | None = None) -> Self:
+        """For one batch. Training knows its first registers, as they depend on no weight."""
+        twin = copy.copy(self)
+        vars(twin).update(positions=positions, _first=first_registers)
+        return twin
+
+    def on(self, samples: Samples, indices: Ints, first_registers: Floats | None = None) -> Self:
+        return self.at(samples.positions_of(indices), first_registers)
+
+    @cached_property
+    def graphs(self) -> list[MovingTopology]:
+        """Where nodes move, each sample's."""
+        assert self.motion is not None and self.positions is not None
+        return [*map(self.motion.at, self.positions)]
+
+    @cached_property
+    def _in_range(self) -> InLinks:
+        ends = [(graph.senders, graph.receivers) for graph in self.graphs]
+        return InLinks.heard(ends, self.nodes, self.takes_mean)
+
+    @property
+    def links(self) -> InLinks:
+        return self._fixed if self.motion is None else self._in_range
+
+    def heard(self, round: int, x: Tensor) -> Messages:
+        return Messages(self.links, x)
+
+    async def exchange(self, phase: int, x: Tensor) -> Messages:
+        return self.heard(self.phases[phase].rounds.start, x)
+
+    async def diffuse(self, phase: int, x: Any, blank: StandIn) -> Tensor:
+        if phase == 0 and self._first is not None:
+            return torch.from_numpy(self._first)
+        return self.registers(phase, x)
+
+    async def to_sink(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor | None:
+        return x
+
+    async def spend(self, phase: int) -> None:
+        pass
+
+    def keep(self, old: Tensor | None, new: Tensor) -> Tensor:
+        """A node that is not on the network remembers nothing."""
+        if self.positions is None or not (away := np.isnan(self.positions[..., 0])).any():
+            return new
+        return new.where(torch.tensor(~away).view(*away.shape, *[1] * (new.ndim - 2)), 0.0)
+
+    def registers(self, number: int, x: Tensor) -> Tensor:
+        """[samples, receivers, width, q], from the signal of a phase's holders."""
+        phase = self.phases[number]
+        if self.by_rounds:
+            return self._round_by_round(phase, x)
+        if phase.holders is None:
+            return _by_rows(self._operator(number), x, len(phase.receivers))
+        return relay(self._operator(number), x)
+
+    def _round_by_round(self, phase: Phase, x: Tensor) -> Tensor:
+        if phase.holders is not None:
+            padding = x.new_zeros(len(x), self.nodes, x.shape[2])
+            x = padding.index_copy(1, torch.as_tensor(phase.holders), x)
+        entries, held = [x], None
+        for round in phase.rounds:
+            heard = self.heard(round, entries[-1])
+            held = heard.hold(held)
+            entries.append(heard.shifted())
+        registers = torch.stack(entries, dim=3)
+        return registers if isinstance(phase.receivers, range) else registers[:, phase.receivers]
+
+    def _operator(self, number: int) -> Any:
+        """Row `k * count + p` is the pth receiver's row of S^k. From few holders, it is dense."""
+        if number not in self._operators:
+            phase, count = self.phases[number], len(self.phases[number].receivers)
+            picks = np.ones(count), (np.arange(count), phase.receivers)
+            powers: Any = [csr_array(picks, (count, self.nodes))]
+            for _ in phase.rounds:
+                powers.append(powers[-1] @ self._fixed.shift)
+            rows: Any = csr_array(vstack(powers))
+            if phase.holders is not None:
+                block = rows[:, np.array(phase.holders)].toarray()
+                rows = torch.from_numpy(block).unflatten(0, (-1, count))
+            self._operators[number] = rows
+        return self._operators[number]
+
+    def run(self, program: Program, readings: Floats | None) -> Any:
+        return at_once(program.run(self, None if readings is None else as_signal(readings)))
+
+    @torch.inference_mode()
+    def outputs(self, program: Program, samples: Samples, size: int) -> Floats:
+        """Of all samples, so many at a time: [samples, outputs] or [samples, nodes, outputs]."""
+        chunks = samples.chunks(size)
+        return torch.cat([self.on(samples, some).run(program, x) for some, x in chunks]).numpy()
+
+    def first_registers(self, samples: Samples) -> Floats:
+        """[samples, receivers, features, q], of a model that begins by diffusing its readings."""
+        if samples.support is not None and not self.by_rounds:
+            rows, count = self._operator(0)[:, samples.support.nodes], len(self.phases[0].receivers)
+            parts = (_by_rows(rows, as_signal(x), count) for _, x in samples.narrowed()[1].chunks())
+        else:
+            parts = (self.on(samples, i).registers(0, as_signal(x)) for i, x in samples.chunks())
+        return np.concatenate([part.numpy() for part in parts])
+
+    def independent_variances(self, variances: Floats) -> Floats:
+        """Those of the first registers, if readings with these `variances` were independent.
+
+        Round by round it takes each walk on its own, which is near enough for a floor.
+        """
+        phase, x, links = self.phases[0], as_signal(variances[None]), self._fixed
+        if not self.by_rounds:
+            return _by_rows(self._operator(0).power(2), x, len(phase.receivers))[0].numpy()
+        squared = InLinks.whole(links.senders, links.receivers, links.weights**2, links.diagonal**2)
+        return Central(self.phases, squared, by_rounds=True).registers(0, x)[0].numpy()
+
+
+class Recorder:
+    """Another transport, and by phase what was `sent` in it and what was `received`."""
+
+    def __init__(self, inner: Central) -> None:
+        self._inner, self.in_stream = inner, inner.in_stream
+        self.spend, self.keep = inner.spend, inner.keep
+        self.sent: dict[int, Any] = {}
+        self.received: dict[int, Any] = {}
+
+    async def exchange(self, phase: int, x: Tensor) -> Messages:
+        self.sent[phase] = x
+        return await self._inner.exchange(phase, x)
+
+    async def diffuse(self, phase: int, x: Any, blank: StandIn) -> Tensor:
+        self.sent[phase] = x
+        return self.received.setdefault(phase, await self._inner.diffuse(phase, x, blank))
+
+    async def to_sink(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor | None:
+        self.sent[phase] = x
+        return self.received.setdefault(phase, await self._inner.to_sink(phase, x, stand_in))
+
+    def run(self, program: Program, readings: Floats | None) -> Any:
+        return at_once(program.run(self, None if readings is None else as_signal(readings)))
+
+
+def relay(operator: Tensor, features: Tensor) -> Tensor:
+    """A later stage's registers [samples, nodes, width, q] from the stage before.
+
+    `operator` is [q, nodes, earlier nodes], or one such for each sample; `features` is
+    [samples, earlier nodes, width]. All other nodes hold zero, so this is all that matters of S.
+    """
+    products = operator.to(features.dtype).flatten(-3, -2) @ features
+    return products.unflatten(1, operator.shape[-3:-1]).permute(0, 2, 3, 1)
+
+
+def _by_rows(rows: Sparse, x: Tensor, receivers: int) -> Tensor:
+    products = Product.apply(rows, x.transpose(0, 1)).unflatten(0, (-1, receivers))
+    return products.permute(2, 1, 3, 0).contiguous()

@@ -1,0 +1,217 @@
+"""The links of one round, and the messages that came over them, with the fill rule applied."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array, diags_array
+from torch import Tensor
+
+from aggsim.protocols.fill import FILLS, FillRule
+from aggsim.simulator.base.arrays import Floats, Ints, Mask, Sparse
+
+
+class Product(torch.autograd.Function):
+    """A SciPy matrix times [nodes, ...], with gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: Any, x: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        product = torch.from_numpy(matrix @ x.detach().flatten(1).numpy())
+        return product.to(x.dtype).view(-1, *x.shape[1:])
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, Product.apply(ctx.matrix.T, gradients[0])
+
+
+@dataclass(frozen=True, eq=False)
+class InLinks:
+    """Link k brings row `senders[k]` of what was sent to node `receivers[k]`. They are in order."""
+
+    senders: Ints
+    receivers: Ints
+    # The entries of S: by link, and by node.
+    weights: Floats
+    diagonal: Floats
+    # S itself, where what was sent has a row for each of these nodes and no other.
+    shift: "Sparse | None" = None
+
+    @classmethod
+    def whole(cls, senders: Ints, receivers: Ints, weights: Floats, diagonal: Floats) -> "InLinks":
+        shape = len(diagonal), len(diagonal)
+        starts = np.searchsorted(receivers, np.arange(len(diagonal) + 1))
+        shift: Any = csr_array((weights, senders, starts), shape)
+        if diagonal.any():
+            shift = csr_array(shift + diags_array(diagonal))
+        return cls(senders, receivers, weights, diagonal, shift)
+
+    @classmethod
+    def heard(cls, ends: Sequence[tuple[Ints, Ints]], nodes: int, takes_mean: bool) -> "InLinks":
+        """Of nodes that move. Each sample has its own `ends`, so all make one large graph."""
+        senders, receivers = np.hstack([np.add(own, n * nodes) for n, own in enumerate(ends)])
+        counts = np.bincount(receivers)[receivers] if takes_mean else np.ones(len(receivers))
+        return cls.whole(senders, receivers, 1 / counts, np.zeros(len(ends) * nodes))
+
+    @classmethod
+    def into_one(cls, weights: Floats, own_weight: float) -> "InLinks":
+        """Those of a node that runs by itself, from its row of S."""
+        return _into_one(weights.tobytes(), own_weight)
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def heard_by_one(count: int, takes_mean: bool) -> "InLinks":
+        """Those of a node that moves, and has heard so many."""
+        return InLinks.into_one(np.full(count, 1 / max(1, count) if takes_mean else 1.0), 0.0)
+
+    def into(self, node: int) -> slice:
+        return slice(*self.starts[node : node + 2].tolist())
+
+    @cached_property
+    def starts(self) -> Ints:
+        return np.searchsorted(self.receivers, np.arange(len(self.diagonal) + 1))
+
+    @cached_property
+    def ends(self) -> tuple[Tensor, Tensor]:
+        return torch.tensor(self.senders), torch.tensor(self.receivers)
+
+    @cached_property
+    def loops(self) -> Tensor | None:
+        """The diagonal as [nodes, 1], unless it is all zero."""
+        return torch.tensor(self.diagonal[:, None]) if self.diagonal.any() else None
+
+    @cached_property
+    def by_degree(self) -> list[tuple[Tensor, Tensor]]:
+        """Groups of nodes, each with a table [nodes, degree] of their links that -1 fills up.
+
+        A group's degrees are within a factor of two, so a hub does not widen every node's row.
+        """
+        degrees, groups = np.diff(self.starts), []
+        octaves = np.frexp(degrees)[1]
+        for octave in np.unique(octaves):
+            nodes = np.flatnonzero(octaves == octave)
+            ranks = np.arange(degrees[nodes].max())
+            links = np.where(ranks < degrees[nodes, None], self.starts[nodes, None] + ranks, -1)
+            groups.append((torch.tensor(nodes), torch.tensor(links)))
+        return groups
+
+
+@lru_cache(maxsize=4096)
+def _into_one(row: bytes, own_weight: float) -> InLinks:
+    """Nodes of one degree mostly have the same row, and can share its tensors."""
+    weights = np.frombuffer(row)
+    count = len(weights)
+    return InLinks(np.arange(count), np.zeros(count, np.int64), weights, np.array([own_weight]))
+
+
+class Messages:
+    """What the nodes have heard in one round. Tensors have a row for each link into them.
+
+    `rows` [samples, links, width] are the neighbors' values. `present` [samples or 1, links] is
+    false where none came and nothing stands in. `weights` are the links' entries of S in that
+    shape, zero where nothing is present, and scaled if the fill rule scales.
+    """
+
+    def __init__(
+        self,
+        links: InLinks,
+        own: Tensor,
+        sent: Tensor | None = None,
+        arrived: Mask | None = None,
+        fill: FillRule = FILLS["zero"],
+    ) -> None:
+        """`sent` is `own` as it came off the wire. `arrived` is [samples, links] or None."""
+        # Whether all came, and unrounded.
+        self.is_exact = sent is None and arrived is None
+        self._links, self._arrived, self._fill = links, arrived, fill
+        self._shape = own.shape[:2]
+        self._is_stacked = self._shape[1] != len(links.diagonal)
+        self._own = self._stacked(own)
+        self._sent = self._own if sent is None else self._stacked(sent)
+        self._held: Tensor | None = None
+
+    def hold(self, before: Tensor | None) -> Tensor | None:
+        """Under `hold`, let `before` stand in for what did not come. Returns what is held now."""
+        self._held = before
+        return self.rows if self._fill.holds else None
+
+    @cached_property
+    def rows(self) -> Tensor:
+        rows = self._sent.index_select(1, self._links.ends[0])
+        if self._arrived is None:
+            return rows
+        instead = self.to_each(self._own) if self._fill.takes_own else self._held
+        came = torch.tensor(self._arrived)[..., None]
+        return rows.where(came, 0.0 if instead is None else instead)
+
+    @cached_property
+    def present(self) -> Tensor:
+        if self._arrived is None or self._fill.holds or self._fill.takes_own:
+            return torch.ones(1, len(self._links.senders), dtype=torch.bool)
+        return torch.tensor(self._arrived)
+
+    @cached_property
+    def weights(self) -> Tensor:
+        links, arrived, weights = self._links, self._arrived, self._links.weights[None]
+        if arrived is not None and links.shift is None:  # one node, whose rule may be a user's
+            weights = np.asarray(self._fill.weights(links.weights.copy(), arrived[0]))[None]
+        elif arrived is not None:
+            parts = torch.tensor(np.stack([weights + 0 * arrived, weights * arrived, ~arrived], 2))
+            total, received, missing = self._add_up(parts).numpy().transpose(2, 0, 1)
+            gains = np.where(missing, self._fill.gain(total, received), 1)
+            weights = weights * gains[:, links.receivers]
+        return torch.tensor(weights).to(self._own.dtype) * self.present
+
+    def to_each(self, by_node: Tensor) -> Tensor:
+        """For each link, its receiver's row of [samples, nodes, width]."""
+        return self._stacked(by_node).index_select(1, self._links.ends[1])
+
+    def sum(self, by_link: Tensor) -> Tensor:
+        """For each node, the sum of [samples, links, width] over the links that are present."""
+        if self._arrived is not None:
+            by_link = by_link.where(self.present[..., None], 0.0)
+        return self._unstacked(self._add_up(by_link))
+
+    def max(self) -> Tensor:
+        """Entry by entry, over a node's own value and those that are present."""
+        rows = self.rows.where(self.present[..., None], -torch.inf)
+        receivers = self._links.ends[1][:, None].expand_as(rows)
+        return self._unstacked(self._own.scatter_reduce(1, receivers, rows, "amax"))
+
+    def median(self) -> Tensor:
+        """The same for the median. Of two values in the middle, it is the lower."""
+        samples, _, width = self._own.shape
+        rows = self.rows.where(self.present[..., None], torch.nan)
+        padded = torch.cat([rows, rows.new_full((samples, 1, width), torch.nan)], dim=1)
+        medians = torch.empty_like(self._own)
+        for nodes, links in self._links.by_degree:
+            table = torch.cat([self._own[:, nodes, None], padded[:, links]], dim=2)
+            medians[:, nodes] = table.nanmedian(dim=2).values
+        return self._unstacked(medians)
+
+    def shifted(self) -> Tensor:
+        """S times what the nodes sent."""
+        links = self._links
+        is_plain = self.is_exact or (self._arrived is None and links.loops is None)
+        if is_plain and links.shift is not None:  # without a copy for each link
+            sums = Product.apply(links.shift, self._sent.transpose(0, 1)).transpose(0, 1)
+            return self._unstacked(sums)
+        sums = self._add_up(self.weights[..., None] * self.rows)
+        if links.loops is not None:
+            sums = sums + links.loops.to(sums.dtype) * self._own
+        return self._unstacked(sums)
+
+    def _add_up(self, by_link: Tensor) -> Tensor:
+        if len(self._links.diagonal) == 1:
+            return by_link.sum(1, keepdim=True)
+        zeros = by_link.new_zeros(len(by_link), self._own.shape[1], *by_link.shape[2:])
+        return zeros.index_add(1, self._links.ends[1], by_link)
+
+    def _stacked(self, by_node: Tensor) -> Tensor:
+        return by_node.flatten(0, 1)[None] if self._is_stacked else by_node
+
+    def _unstacked(self, by_node: Tensor) -> Tensor:
+        return by_node[0].unflatten(0, self._shape) if self._is_stacked else by_node

@@ -1,0 +1,103 @@
+"""The streaming Aggregation GNN as a controller, on nodes that move (Tolstaya et al., 2019).
+
+In tick t, node i sends its reading x and most of its last register. Over the j that it hears,
+
+    y_i^0(t) = sum of pair(x_i(t), x_j(t)),   y_i^k(t) = mean of y_j^(k-1)(t - 1)
+
+All y begin at zero. One network, which all nodes share, maps the latest registers to the action.
+The environment's `pair` and `alone` take NumPy arrays, so most of this is in NumPy.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aggsim.agents.fabric import Fabric, Program
+from aggsim.agents.models.cnn import Mlp, shared_network
+from aggsim.agents.models.gnn import Gnn, Site
+from aggsim.agents.models.settings import StreamingSettings
+
+
+class Controller(Gnn):
+    """It is stored for one node, so that it fits a swarm of any size."""
+
+    settings: StreamingSettings
+    learns_by_node = True
+
+    # If it is learned, [history + 1, q, features]: the typical size of each entry.
+    scale: Tensor
+    # If it is the environment's `local` controller, its one number.
+    gain: Tensor
+
+    def __init__(self, settings: StreamingSettings, site: Site) -> None:
+        super().__init__(settings, replace(site, sizes=replace(site.sizes, nodes=1), selected=[0]))
+
+    async def run(self, fabric: Fabric, x: Tensor, steer: Any = None) -> Tensor | None:
+        if self.sizes.controller == "expert":  # which sees everything, and so needs no round
+            return x
+        own, laws = x.numpy()[0], self._laws
+        nodes, width = own.shape
+        old = fabric.recall("past", self._no_past).numpy()[0]
+        if len(old) != nodes:
+            old = old.repeat(nodes, axis=0)
+        sent = np.concatenate([own, old[:, 0, :-1].reshape(nodes, -1)], axis=1)
+        heard = await fabric.gather(torch.from_numpy(sent[None]))
+        rows = heard.rows.numpy()[0]
+        pairs = laws.pair(heard.to_each(x).numpy()[0], rows[:, :width])
+        terms = np.concatenate([np.ones((len(rows), 1)), pairs, rows[:, width:]], axis=1)
+        sums, split = heard.sum(torch.from_numpy(terms[None])).numpy()[0], 1 + pairs.shape[1]
+        means = sums[:, split:] / np.maximum(sums[:, :1], 1)
+        y = np.concatenate([sums[:, 1:split], laws.alone(own), means], axis=1)
+        new = np.concatenate([y.reshape(old[:, :1].shape), old[:, :-1]], axis=1)
+        fabric.remember("past", past := torch.from_numpy(new[None]))
+        return await fabric.compute(steer or self._steering(), past)
+
+    def estimate(self, past: Tensor) -> Tensor:
+        """The learned actions, with gradients."""
+        scale = self.scale if self.settings.standardize else None
+        return _learned(torch, self._network, scale, self.target_scale, past)
+
+    def build(self, features: int, outputs: int) -> None:
+        assert self.site.laws is not None
+        settings, site, self._laws = self.settings, self.site, self.site.laws
+        self.shape = settings.history + 1, settings.q, self.sizes.relations
+        self._no_past = torch.zeros(1, 1, *self.shape, dtype=torch.float64)
+        if self.sizes.controller == "learned":
+            self.local = shared_network(settings, self.shape[2], outputs, site.seed, site.cnn)
+            self.add_constants(scale=torch.ones(self.shape))
+        else:
+            self.add_constants(gain=torch.ones(()))
+
+    def program(self, node: int | None = None) -> Program:
+        return Program(
+            partial(self.view_for(0).run, steer=self._steering()), self.phases, self.selected
+        )
+
+    def _steering(self) -> Callable[[Tensor], Tensor]:
+        """With the weights as they are now. On a node, NumPy is several times as fast as torch."""
+        if self.sizes.controller != "learned":
+            local, gain = self._laws.local, self.gain.item()
+            return lambda past: torch.from_numpy(local(past.numpy()[0, :, 0, 0], gain)[None])
+        if not isinstance(self.local, Mlp):
+            return self.estimate
+        scale = self.scale.numpy() if self.settings.standardize else None
+        steer = partial(_learned, np, self.local.on_arrays(), scale, self.target_scale.numpy())
+        return lambda past: torch.from_numpy(steer(past.numpy()))
+
+    def _network(self, inputs: Tensor) -> Tensor:
+        return self.local(inputs.to(self.dtype))
+
+
+def _learned(library: ModuleType, layer: Any, scale: Any, unit: Any, past: Any) -> Any:
+    """[samples, nodes, history + 1, q, features] to [samples, nodes, outputs].
+
+    Features such as 1 / distance^4 have long tails, which asinh draws in.
+    """
+    inputs = past if scale is None else library.arcsinh(past / scale)
+    return unit * layer(inputs.swapaxes(3, 4).reshape(*past.shape[:2], -1, past.shape[3]))

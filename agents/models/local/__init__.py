@@ -1,1 +1,0 @@
-"""Models that are written round by round: the slides' extensions, PyG's, and users' own."""

@@ -1,0 +1,1 @@
+"""PyTorch Geometric modules, unchanged, as models."""

@@ -1,0 +1,149 @@
+"""Two other ways to deploy a trained model: at a sink that collects, and with a merged readout."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aggsim.agents.fabric import Fabric, Phase, Program
+from aggsim.agents.models.aggregation import Aggregation
+from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.models.settings import Sizes
+from aggsim.agents.setup.routes import Routes, hops_to, pieces_and_roots
+from aggsim.agents.setup.schedule import Schedule
+from aggsim.agents.setup.tree import Tree
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.topology import Topology
+
+
+def sink_for_each_piece(topology: Topology, sink: int) -> list[int]:
+    """`sink`, and the best linked node of each other piece. Only two-way links join a piece."""
+    pieces, sinks = pieces_and_roots(topology.only(topology.reverse >= 0), [sink])
+    for link in np.flatnonzero(pieces[topology.senders] != pieces[topology.receivers])[:1]:
+        sender, receiver = (
+            topology.labels[ends[link]] for ends in (topology.senders, topology.receivers)
+        )
+        raise InputError(
+            'role = "collect": outputs travel back over two-way links, but none lead from node '
+            f"{sender!r} to {receiver!r}, which hears it; set graph.two_way = true"
+        )
+    return sinks
+
+
+def collect_phases(
+    gnn: Gnn, sizes: Sizes, topology: Topology, routes: Routes, prune: bool
+) -> list[Phase]:
+    """What takes the place of a model's own."""
+    phases = gnn.phases
+    first, sinks = phases[0], routes.sinks
+    cnns = sum(phase.cnns * len(phase.receivers) for phase in phases)
+    if sizes.everywhere:
+        everyone = range(sizes.nodes)
+        # At the sink of the largest piece.
+        cnns = cnns // sizes.nodes * max(map(len, Tree(routes, everyone).order.values()))
+        return [
+            Phase(range(0), sizes.features, everyone, sinks, cnns, "readout"),
+            Phase(range(0), sizes.outputs, sinks, everyone, 0, "return"),
+        ]
+    # A reading matters if it can reach a first register, and through the stages the sink.
+    matters = hops_to(topology, first.receivers) <= len(first.rounds)
+    matters &= np.isfinite(hops_to(topology, phases[-1].holders or ()))
+    if not (prune and gnn.is_local):
+        matters |= np.isfinite(routes.distance)
+    origins = np.flatnonzero(matters).tolist()
+    return [Phase(range(0), sizes.features, origins, sinks, cnns, "readout")]
+
+
+@dataclass
+class Collecting:
+    """One node's program under `collect`. All but a sink have no `origins`, and only relay."""
+
+    gnn: Gnn
+    origins: Sequence[int]
+    # Whether a missing reading counts as the last one that came, and not as the mean.
+    holds: bool
+
+    def __post_init__(self) -> None:
+        self._stand_ins = self.gnn.mean_input[list(self.origins)]
+        if self.origins:
+            self._program, self._central = self.gnn.program(), self.gnn.central()
+
+    async def run(self, transport: Any, x: Tensor) -> Tensor | None:
+        outputs, readings = None, await transport.to_sink(0, x, self._stand_ins)
+        if readings is not None:
+            if self.holds:
+                self._stand_ins = readings[0]
+            await transport.spend(0)
+            outputs = self._decide(readings)
+        return await transport.from_sink(1, outputs) if self.gnn.sizes.everywhere else outputs
+
+    def anew(self) -> "Collecting":
+        return replace(self) if self.holds and self.origins else self
+
+    def _decide(self, readings: Tensor) -> Tensor:
+        signals = self.gnn.mean_input.repeat(len(readings), 1, 1)
+        signals[:, self.origins] = readings
+        outputs = self._central.run(self._program, signals.numpy())
+        return outputs[:, self.origins] if self.gnn.sizes.everywhere else outputs
+
+
+class Collect:
+    """The central baseline: the readings travel to the sink, which runs the whole model.
+
+    Where every node has an output, those travel back, and each piece of the graph has its own sink.
+    """
+
+    def __init__(self, gnn: Gnn, schedule: Schedule, fill_holds: bool) -> None:
+        holds = gnn.remembers or (fill_holds and schedule.ticks is not None)
+        self._relay = Collecting(gnn, (), holds=False)
+        self._sinks = {n: Collecting(gnn, own, holds) for n, own in schedule.by_sink().items()}
+        back = [gnn.output_span] if gnn.sizes.everywhere else []
+        self.spans = torch.stack([*back, gnn.input_span])
+
+    def program(self, node: int | None = None) -> Collecting:
+        return self._relay if node is None else self._sinks.get(node, self._relay)
+
+
+class Merged:
+    """An Aggregation GNN whose readout is added up on the way. It needs no training of its own.
+
+    The sink's layer is linear, so origin p sends its share W_p (f_p - mean_p) of the logits, and
+    the sink adds those of the means. A share that never comes counts as the mean, as unmerged.
+    `features` [samples, origins, width] are typical ones, which give a quantizer its span.
+    """
+
+    def __init__(self, gnn: Aggregation, features: Tensor) -> None:
+        assert gnn.readout is not None
+        self._gnn, self._means = gnn, gnn.mean_features
+        origins, width = self._means.shape
+        self._ranks = {node: rank for rank, node in enumerate(gnn.selected[:origins])}
+        # [origins, width, outputs], from a layer that takes its inputs feature by feature.
+        self._weights = gnn.readout.weight[0].detach().view(-1, width, origins).permute(2, 1, 0)
+        self._of_means = torch.einsum("pw,pwo->o", self._means, self._weights)
+        self._of_means += gnn.readout.bias[0].detach()
+        self._nothing = self._of_means.new_zeros(origins, len(self._of_means))
+        # Whichever shares a relay adds up, the sum lies between these.
+        shares = torch.einsum("spw,pwo->spo", features - self._means, self._weights).numpy()
+        low, high = shares.clip(max=0).sum(axis=1), shares.clip(min=0).sum(axis=1)
+        self.spans = gnn.spans.clone()
+        self.spans[-1] = torch.tensor([low.min(initial=0), high.max(initial=0)])
+
+    def program(self, node: Any = None) -> Program:
+        formula = partial(self._run, self._gnn.view_for(node), self._ranks.get(node))
+        return Program(formula, self._gnn.phases, self._gnn.selected, self._nothing)
+
+    async def _run(self, own: Aggregation, rank: Any, fabric: Fabric, x: Any) -> Tensor | None:
+        if (x := await own.features(fabric, x)) is not None:
+            x = (x - self._means[rank]) @ self._weights[rank]
+        shares = await fabric.read_out(x)
+        return None if shares is None else own.in_units(self._of_means + shares.sum(dim=1))
+
+    def held_by(self, node: int) -> dict[str, Tensor]:
+        held = {n: t for n, t in self._gnn.held_by(node).items() if not n.startswith("readout.")}
+        if (rank := self._ranks.get(node)) is not None:
+            held |= {"share.mean": self._means[rank], "share.weight": self._weights[rank]}
+        return held | {"share.offset": self._of_means} if rank == 0 else held

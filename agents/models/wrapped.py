@@ -1,0 +1,193 @@
+"""What makes any model complete for a task: standardized readings, and a way to the sink."""
+
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from aggsim.agents.central import Central
+from aggsim.agents.fabric import Fabric, Program
+from aggsim.agents.model import Model
+from aggsim.agents.models import locality
+from aggsim.agents.models.gnn import Gnn, Site, under
+from aggsim.agents.models.settings import LocalSettings
+from aggsim.agents.samples import Samples
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import USER_ERRORS, InputError
+
+_NOT_THE_USERS = "/aggsim/", "site-packages", "contextlib"
+
+
+class Wrapped(Gnn):
+    """Around a model with a row for each node, or one that reads out for itself."""
+
+    settings: LocalSettings
+
+    local: Model
+    head: nn.Linear | None
+    # [features]: what each node takes from its readings, and divides them by.
+    center: Tensor
+    scale: Tensor
+    # [links, 2], where it has weights for each: their senders and receivers.
+    link_ends: Tensor
+
+    def __init__(self, settings: LocalSettings, site: Site, model: Model, is_users: bool) -> None:
+        # torch takes no layer before its own `__init__`.
+        vars(self).update(_unbuilt=[model], is_users=is_users, pools=False)
+        with _explained():
+            super().__init__(settings, site)
+
+    async def run(self, fabric: Fabric, x: Tensor) -> Tensor | None:
+        # Always a copy, as a model may change its input in place.
+        inputs = (x - self.center) / self.scale if self.settings.standardize else x.clone()
+        y = await self.local.run(fabric, inputs.to(self.dtype))
+        if self.pools or fabric.has_read_out:
+            return None if y is None else self.in_units(y.reshape(len(x), -1))
+        # Of many nodes only some may have a row for the sink, and one node may have none.
+        if y is not None or x.shape[1] > 1:
+            _check_rows(y, x, self.sizes.everywhere)
+        if not self.sizes.everywhere:
+            y = await fabric.read_out(y, at=self.settings.nodes)
+            if y is not None:
+                y = y[:, 0] if self.head is None else self.head(y.flatten(1))
+        return None if y is None else self.in_units(y)
+
+    def build(self, features: int, outputs: int) -> None:
+        self.local, self.head = vars(self).pop("_unbuilt")[0], None
+        self._count = self.sizes.nodes if self.settings.nodes == "all" else self.settings.nodes
+        self._has_head = self._count > 1 and not self.sizes.everywhere
+        self._width = self.settings.width if self._has_head else outputs
+        self.local.build_on(self.site.links, features, self._width)
+        self.needs_fixed_links = self.local.needs_fixed_links
+        self.add_constants(center=torch.zeros(features), scale=torch.ones(features))
+        if "link" in self.local.own_rows.values():
+            self.register_buffer("link_ends", torch.stack(self.site.links.ends, dim=1))
+
+    def trace(self, tried: Gnn | None = None, probe: int = 1) -> None:
+        """It also finds whether the model reads out for itself, and how wide its outputs are."""
+        # A lazy layer makes its weights in the first run. Any other model stays as it was.
+        is_lazy_model = any(map(is_lazy, self.local.parameters()))
+        watch = _Watch(self.local if is_lazy_model else self.local.fresh_copy())
+        plain = self.with_members(local=watch, sizes=replace(self.sizes, numbers=False))
+        found = super().trace(plain, probe).shape[-1]
+        self.pools, last = watch.has_read_out, self.phases[-1]
+        origins = len(last.holders or ()) if last.kind == "readout" else 0
+        if self.pools and (self.sizes.everywhere or 1 < self._count < origins):
+            raise InputError(
+                "model: it is not local, as it pools over all nodes. That is only for one "
+                "answer at the sink, with model.nodes left out"
+            )
+        for phase in self.phases:
+            if self._count < len(phase.receivers) < self.sizes.nodes:
+                raise InputError(f"model.nodes: the model selects {len(phase.receivers)}; say so")
+        if found != (wanted := self.sizes.outputs if self.pools else self._width):
+            raise InputError(f"model: it puts out {found} values, where {wanted} are needed")
+        if self._has_head and not self.pools:
+            self.head = nn.Linear(origins * self._width, self.sizes.outputs).double()
+        self.add_constants(mean_features=torch.zeros(origins, last.width))
+
+    def view_for(self, node: int) -> Self:
+        # Our own kinds keep nothing on `self`, and a copy for each node takes time and memory.
+        own = self.local.copy_for(node) if self.is_users else self.local.view_for(node)
+        shared = super().view_for(node)
+        return shared if own is self.local else shared.with_members(local=own)
+
+    def held_by(self, node: int) -> dict[str, Tensor]:
+        held = under("local", self.local.view_for(node).state_dict())
+        held |= self.constants("center", "scale")
+        if not self.sizes.everywhere and node == self.selected[0]:
+            held["readout.stand_ins"] = self.mean_features
+            held |= under("readout", self.head.state_dict() if self.head else {})
+        return held
+
+    def renumbered(self, tensors: Mapping[str, Tensor], numbers: Tensor) -> dict[str, Tensor]:
+        moved = super().renumbered(tensors, numbers)
+        moved |= {name: tensors[name][numbers] for name in self._own_weights("node")}
+        if "link_ends" in tensors:
+            moved["link_ends"] = numbers.argsort()[tensors["link_ends"]]
+        return moved
+
+    def relinked(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Each link that there was keeps its weights, and a new one has zeros."""
+        if "link_ends" not in tensors:
+            return {}
+        old = {(*ends,): n for n, ends in enumerate(tensors["link_ends"].tolist())}
+        rows = [old.get((*ends,), -1) for ends in self.link_ends.tolist()]
+        stored = {name: tensors[name] for name in self._own_weights("link") if name in tensors}
+        padded = {n: torch.cat([t, t.new_zeros(1, *t.shape[1:])]) for n, t in stored.items()}
+        return {name: tensor[rows] for name, tensor in padded.items()} | {
+            "link_ends": self.link_ends
+        }
+
+    def _own_weights(self, kind: str) -> list[str]:
+        return [f"local.{name}" for name, own in self.local.own_rows.items() if own == kind]
+
+    @property
+    def is_shared(self) -> bool:
+        return self.head is None and not self.local.own_rows
+
+    def check(self, ticks: Floats | None = None) -> None:
+        """On its probes and some nodes; or, to explain a fault, on these `ticks` and all nodes."""
+        checker = locality.Checker(self._as_written, self._whole, self.program, self.central())
+        with _explained():
+            if ticks is None:
+                checker.check(self.site.probes)
+            else:
+                checker.check_local(ticks, on_all=True)
+
+    def reference(self, central: Central, samples: Samples) -> Floats:
+        """A user's model is held to its own code, one sample after another."""
+        outputs = self.outputs(central, samples)
+        if not self.is_users:
+            return outputs
+        own = central.outputs(self._as_written(), samples, 1)
+        locality.check_same(torch.from_numpy(outputs), torch.from_numpy(own))
+        return own
+
+    def _as_written(self) -> Program:
+        """It traces, since a PyG module that is left to itself takes no rounds."""
+        return self.program_of(self.with_members(local=self.local.as_written())).tracing()
+
+    def _whole(self) -> Program:
+        return self.program_of(self.with_members(local=self.local.fresh_copy()))
+
+
+class _Watch(nn.Module):
+    """A model, and whether it has read out in its last run."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model, self.has_read_out = model, False
+
+    async def run(self, fabric: Fabric, x: Tensor) -> Any:
+        outputs = await self.model.run(fabric, x)
+        self.has_read_out = fabric.has_read_out
+        return outputs
+
+
+def _check_rows(y: object, x: Tensor, needs_all: bool) -> None:
+    is_signal = isinstance(y, Tensor) and y.ndim == 3 and len(y) == len(x)
+    if not (is_signal and (y.shape[1] == x.shape[1] or not needs_all)):  # type: ignore[attr-defined]
+        found = [*y.shape] if isinstance(y, Tensor) else y
+        raise InputError(f"model: it should put out a row for each node, not {found!r:.80}")
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """An error in the user's code becomes one that shows their lines, and none of ours."""
+    try:
+        yield
+    except InputError:
+        raise
+    except USER_ERRORS as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [f for f in frames if not any(part in f.filename for part in _NOT_THE_USERS)]
+        hint = "; does it use edge_updater's result before propagate?" * ("_PutOff" in str(error))
+        lines = "".join(traceback.format_list(own)).rstrip()
+        what = f"{type(error).__name__}: {error}{hint}"
+        raise InputError(f"model: it fails on this graph: {what}\n{lines}".rstrip()) from error

@@ -1,0 +1,226 @@
+"""Every combination of model, task, network and engine that cannot run, each with its reason.
+
+A refusal follows from what a model needs, as its trace and its weights show, and not from its kind.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, get_args
+
+import numpy as np
+
+from aggsim.agents.engines.processes import MOST_PROCESSES, check_fork
+from aggsim.agents.fabric import diffusions
+from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.models.settings import LocalSettings
+from aggsim.agents.setup.backlog import FRAMING
+from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.setup.weights import TAKES_MEAN
+from aggsim.protocols.deadline import Deadline
+from aggsim.protocols.fill import FILLS, FillRule, Renormalize
+from aggsim.protocols.sync import Sync
+from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.runs.problem import Problem
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import to_ns
+from aggsim.simulator.clock import NEVER
+from aggsim.simulator.sockets.datagrams import check_size
+from aggsim.simulator.wire.codecs import CODECS
+
+Engine = Literal["agents", "batch", "auto", "sockets"]
+
+
+def check_settings(scenario: Scenario, problem: Problem) -> None:
+    """What shows before a model is built."""
+    model, task, loop = scenario.model, problem.task, problem.task.loop
+    if problem.graph.motion is not None:
+        _check_moving(scenario)
+    if problem.cnn is not None and model.kind not in ("aggregation", "streaming"):
+        raise InputError('cnn: it applies only to the kinds "aggregation" and "streaming"')
+    if isinstance(model, LocalSettings):
+        if model.ranked > problem.graph.nodes:
+            raise InputError(f"model.nodes: the graph has only {problem.graph.nodes:,}")
+        needs_training = model.nodes != 1 or model.standardize or scenario.training.through_network
+        if model.is_given and needs_training:
+            raise InputError(
+                "gnn: a trained module is run as it is, so it cannot have model.nodes, "
+                "model.standardize or training.through_network; to train its class, set "
+                "model.module"
+            )
+    ticks = loop.test.ticks if loop else max(len(task.valid), len(task.test))
+    if task.period_s and ticks * to_ns(task.period_s) >= NEVER // 2:
+        raise InputError(
+            f"task.period: {ticks:,} ticks of {task.period_s:g} s are over the limit of 18 years; "
+            "a shorter period will do, if it has room for the rounds"
+        )
+
+
+def check_needs(gnn: Gnn, scenario: Scenario, problem: Problem) -> None:
+    """What a model's trace and weights show."""
+    kind = f'model.kind = "{scenario.model.kind}"'
+    if not gnn.is_local and scenario.role != "collect":
+        raise InputError(f'role: {kind} needs all readings, and so "collect"')
+    if not gnn.is_local and scenario.training.through_network:
+        raise InputError(f"training.through_network: it has no effect on {kind}")
+    if gnn.remembers and problem.task.period_s is None:
+        raise InputError(f"{kind} needs a stream; set task.period")
+    if gnn.remembers and getattr(scenario.task, "split", None) == "random":
+        raise InputError(
+            'task.split: a streaming model needs its samples in order; use "chronological"'
+        )
+    if problem.graph.motion is not None:
+        last, key = gnn.phases[-1], "stages" if gnn.diffuses_readings else "nodes"
+        _refuse_moving(
+            {
+                f"model.kind: {gnn.needs_fixed_links}": gnn.needs_fixed_links,
+                f"model.{key}: A readout from several nodes needs fixed routes; select one": (
+                    last.kind == "readout" and len(last.holders or ()) > 1
+                ),
+            }
+        )
+
+
+def _check_moving(scenario: Scenario) -> None:
+    stack, shift = scenario.protocol.stack(), scenario.model.shift
+    protocol, name = stack.instance(), stack.protocol.__name__
+    needs = "the whole graph's spectrum" if shift == "scaled-adjacency" else "a node's degree"
+    _refuse_moving(
+        {
+            "role: The central baseline needs fixed routes to the sink": scenario.role == "collect",
+            "protocol.prune: It needs to know beforehand which links will matter": stack.prune,
+            f"model.shift: The shift {shift} needs {needs}, which no node knows; use "
+            '"neighbor-mean" or "adjacency"': shift not in TAKES_MEAN,
+            f"protocol.name: {name} waits for every neighbor, and a node cannot know who those "
+            'are; use "deadline"': not protocol.tolerates_loss,
+            f"protocol.{'name' if protocol.fill else 'fill'}: Its fill rule stands in for a "
+            "missing neighbor, but a node cannot tell a lost message from a neighbor that has "
+            'left; it goes by those that it hears, as "renormalize" does': (
+                type(stack.fill) is not Renormalize and scenario.model.kind != "pyg"
+            ),
+        }
+    )
+
+
+def _refuse_moving(reasons: Mapping[str, object]) -> None:
+    if refusal := _first(reasons):
+        key, _, reason = refusal.partition(": ")
+        raise InputError(f"{key}: not where nodes move. {reason}")
+
+
+def _first(reasons: Mapping[str, object]) -> str | None:
+    """Of those that hold."""
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def check_rehearsal(gnn: Gnn, deployment: Deployment) -> None:
+    """Raise if a model cannot be trained through this network."""
+    stack = deployment.stack
+    # Other models learn from runs of ticks that begin anywhere.
+    carries = deployment.schedule.ticks is not None and not gnn.learns_by_node
+    unless = 'from tick to tick, unless model.kind = "streaming"'
+    reasons = {
+        "a codec of your own": stack.codec not in CODECS.values(),
+        "a fill rule that overrides weights": type(stack.fill).weights is not FillRule.weights,
+        f"values held {unless}; use another fill rule": carries and stack.fill.holds,
+        f"late messages that pass {unless}": (
+            carries and stack.options.use_late and gnn.sizes.controller
+        ),
+    }
+    if reason := _first(reasons):
+        raise InputError(f"training.through_network: cannot train through {reason}")
+    deployment.check_fill()
+
+
+def uses_batch(engine: Engine, deployment: Deployment) -> bool:
+    """Raises if the engine that is asked for cannot run it."""
+    if engine not in get_args(Engine):
+        raise InputError(f"engine: should be one of {', '.join(get_args(Engine))}, not {engine!r}")
+    if engine == "sockets":
+        _check_sockets(deployment)
+        return False
+    obstacle = _beyond_batch(deployment)
+    if engine == "batch" and obstacle is not None:
+        raise InputError(f"the batch engine does not cover {obstacle}; use the agents, or auto")
+    return engine != "agents" and obstacle is None
+
+
+def check_divisible(engine: Engine, deployment: Deployment, in_episodes: bool) -> None:
+    """Raise unless several workers can share the run."""
+    if engine == "sockets":
+        raise InputError("workers: on sockets, inferences side by side would delay each other")
+    if deployment.schedule.ticks is not None and not in_episodes:
+        raise InputError(
+            "workers: this task has a period, so it is one stream, in which each tick goes on from "
+            "the last. It cannot be divided; leave workers out, or spread seeds with a sweep"
+        )
+    check_fork("workers: more than one")
+
+
+def _check_sockets(deployment: Deployment) -> None:
+    check_fork("the sockets engine")
+    network, faults = deployment.network, deployment.network.settings.faults
+    reasons = {
+        "a radio, as loopback has no shared channel": network.settings.shared_as is not None,
+        "network.faults; to crash a node, kill its process": (
+            faults.breaks_things or faults.slows_things
+        ),
+        f"more than {MOST_PROCESSES} nodes": network.topology.nodes > MOST_PROCESSES,
+    }
+    if reason := _first(reasons):
+        raise InputError(f"the sockets engine does not cover {reason}")
+    check_separable(deployment)
+
+
+def _beyond_batch(deployment: Deployment) -> str | None:
+    """What keeps a deployment off the batch engine; None if nothing does."""
+    stack, settings, schedule = deployment.stack, deployment.network.settings, deployment.schedule
+    reasons = {
+        "nodes that move": deployment.network.topology.moves,
+        f"the protocol {stack.protocol.__name__}": stack.protocol not in (Sync, Deadline),
+        # It takes a readout hop by hop, which is slow where every node is an origin.
+        "a readout alone, as in the collect role": not diffusions(schedule.phases),
+        "a codec of your own": stack.codec not in CODECS.values(),
+        "a fill rule of your own": stack.fill not in FILLS.values(),
+        **{
+            f"protocol.{key}": value is not None and value is not False
+            for key, value in stack.options
+        },
+        "spread sends": stack.spread_s > 0,
+        "retries that may outlast their tick": _retries_outlast_tick(deployment),
+        "slow nodes": settings.faults.slows_things,
+        f"{settings.jitter_distribution} jitter": settings.jitter_distribution != "uniform",
+    }
+    return deployment.network.complication or _first(reasons)
+
+
+def _retries_outlast_tick(deployment: Deployment) -> bool:
+    schedule, parameters = deployment.schedule, deployment.stack.parameters
+    if not (deployment.stack.protocol is Deadline and schedule.ticks and schedule.readout_hops):
+        return False
+    timeout_s, retries, links = (
+        parameters["timeout"],
+        parameters["retries"],
+        deployment.network.links,
+    )
+    last_s = schedule.plan.readout_deadline(timeout_s, (retries + 1) * timeout_s)
+    last_s += retries * timeout_s + (links.latency_ns.max() + links.jitter_ns) / 1e9
+    return retries > 0 and last_s >= schedule.ticks.period_s
+
+
+def check_separable(deployment: Deployment) -> None:
+    """Raise if its nodes could not run by themselves."""
+    if deployment.network.topology.moves:
+        raise InputError(
+            "nodes that move cannot run on sockets, where each has fixed neighbors and a key for "
+            "each of them"
+        )
+    schedule, codec = deployment.schedule, deployment.stack.codec
+    branches = (
+        [len(schedule.tree.places[n]) for n in schedule.tags if schedule.routes.distance[n]]
+        if schedule.merges
+        else []
+    )
+    for phase in schedule.phases:
+        is_packed = phase.kind != "diffusion" and not phase.adds
+        values = phase.width * (max(branches, default=1) if is_packed else 1)
+        if phase.rounds or (phase.kind != "diffusion" and schedule.readout_hops):
+            check_size(len(codec.encode(np.zeros(values), (-1.0, 1.0))) + FRAMING)

@@ -17,7 +17,7 @@ from aggsim.agents.fabric import Phase, Program, StandIn, as_signal, at_once
 from aggsim.agents.messages import InLinks, Messages, Product
 from aggsim.agents.samples import Samples
 from aggsim.simulator.base.arrays import Floats, Ints, Sparse
-from aggsim.simulator.moving_topology import MovingTopology
+from aggsim.simulator.topology import MovingTopology
 
 
 class Central:

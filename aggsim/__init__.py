@@ -8,11 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from aggsim.agents.environment import Environment as Environment
+    from aggsim.agents.episodes import Environment as Environment
     from aggsim.agents.model import Model as Model
     from aggsim.protocols.fill import FillRule as FillRule
     from aggsim.protocols.protocol import Protocol as Protocol
-    from aggsim.scenarios.conformance.checking import check_protocol as check_protocol
+    from aggsim.scenarios.conformance import check_protocol as check_protocol
     from aggsim.scenarios.export.exporting import export as export
     from aggsim.scenarios.graphs.describe import describe_graph as describe_graph
     from aggsim.scenarios.report.reporting import report as report
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Codec": "simulator.wire.codecs",
     "Duration": "simulator.base.settings",
-    "Environment": "agents.environment",
+    "Environment": "agents.episodes",
     "FillRule": "protocols.fill",
     "InputError": "simulator.base.errors",
     "Model": "agents.model",
@@ -40,7 +40,7 @@ _HOMES = {
     "Summary": "scenarios.runs.results",
     "describe_graph": "scenarios.graphs.describe",
     "Sweep": "scenarios.sweeps.sweep_result",
-    "check_protocol": "scenarios.conformance.checking",
+    "check_protocol": "scenarios.conformance",
     "export": "scenarios.export.exporting",
     "reproduce": "scenarios.studies.reproduction",
     "report": "scenarios.report.reporting",

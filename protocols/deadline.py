@@ -1,8 +1,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from aggsim.protocols.options import Retries
-from aggsim.protocols.protocol import Protocol
+from aggsim.protocols.protocol import Protocol, Retries
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.settings import PositiveDuration
 from aggsim.simulator.topology import Label

@@ -13,7 +13,7 @@ from aggsim.protocols.plan import Branch
 from aggsim.protocols.protocol import Protocol, gives_up_at
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.topology import Label
-from aggsim.simulator.wire.tags import BACK, UP, stem
+from aggsim.simulator.wire.encoding import BACK, UP, stem
 
 
 class _Part(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import AfterValidator, GetPydanticSchema, PlainSerializer
 
 from aggsim.simulator.topology import Label
-from aggsim.simulator.wire.tags import in_tick
+from aggsim.simulator.wire.encoding import in_tick
 
 # A plan is exported as JSON, so these records' fields are stored format.
 Range = Annotated[

@@ -5,11 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from aggsim.protocols.carrier import Carrier
 from aggsim.protocols.plan import Plan, readout_start
 from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.settings import PositiveDuration, Settings
 from aggsim.simulator.node import Node
 from aggsim.simulator.topology import Label
 
@@ -170,3 +173,24 @@ async def _pass_outputs_on(protocol: Protocol, hops: dict[str, Label]) -> None:
     )
     while hops and (message := await node.recv(waiting, end - node.now)):
         protocol.forward_output(hops.pop(str(message.tag)), str(message.tag), message.body)
+
+
+Retries = Annotated[int, Field(ge=0, le=1000)]
+
+
+class Options(Settings):
+    """The keys of `[protocol]` that shape the readout, lateness and sleep, under any protocol."""
+
+    # A relay waits for its children, and sends one message.
+    merge: bool = False
+    # Acknowledge each hop of the readout, and repeat it so often, every `retry_after`.
+    readout_retries: Retries | None = None
+    retry_after: PositiveDuration | None = None
+    # Try other neighbors when a hop is never acknowledged.
+    reroute: bool = False
+    # Lengthen the readout's timers by what its messages may have to wait in queues.
+    queues: bool = False
+    # In a stream, a message that misses its round may stand in for its sender's next one.
+    use_late: bool = False
+    # Switch the radio off once the node's part in an inference is done.
+    sleep: bool = False

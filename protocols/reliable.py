@@ -1,7 +1,6 @@
 from collections.abc import Mapping
 
-from aggsim.protocols.options import Retries
-from aggsim.protocols.protocol import Protocol
+from aggsim.protocols.protocol import Protocol, Retries
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.settings import PositiveDuration
 from aggsim.simulator.topology import Label

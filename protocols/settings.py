@@ -13,8 +13,7 @@ from aggsim.protocols import plugins
 from aggsim.protocols.deadline import Deadline
 from aggsim.protocols.fill import FILLS, FillRule
 from aggsim.protocols.gossip import Gossip
-from aggsim.protocols.options import Options
-from aggsim.protocols.protocol import Protocol
+from aggsim.protocols.protocol import Options, Protocol
 from aggsim.protocols.reliable import Reliable
 from aggsim.protocols.sync import Sync
 from aggsim.protocols.triggered import Triggered

@@ -1,32 +1,99 @@
 """The bus: takes what nodes send, has the medium carry it, and delivers or drops it."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
-from typing import Any
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError, ProtocolError
-from aggsim.simulator.boards.board import Board
-from aggsim.simulator.boards.boards import Boards
-from aggsim.simulator.boards.carried import CarriedBoard
-from aggsim.simulator.boards.foreseen import ForeseenBoard
+from aggsim.simulator.boards import Board, Boards, CarriedBoard, ForeseenBoard
 from aggsim.simulator.clock import DELIVERY, NEVER, WAKE, Clock
-from aggsim.simulator.draws import Draws
+from aggsim.simulator.draws import Draws, Uses
 from aggsim.simulator.endpoint import Endpoint
-from aggsim.simulator.journal import Fate, Journal
 from aggsim.simulator.ledger import Ledger, Load
-from aggsim.simulator.links.model import Links
-from aggsim.simulator.media.medium import Upkeep
-from aggsim.simulator.media.timetable import Timetable
-from aggsim.simulator.moving_topology import MovingTopology
+from aggsim.simulator.links import Links
+from aggsim.simulator.media.medium import Port, Timetable, Upkeep
 from aggsim.simulator.network import Network
-from aggsim.simulator.receipts import Receipts
-from aggsim.simulator.topology import Wiring
-from aggsim.simulator.uses import Uses
-from aggsim.simulator.wire.encoding import Packet, Wire, bare
-from aggsim.simulator.wire.tags import Tag
+from aggsim.simulator.topology import MovingTopology, Wiring
+from aggsim.simulator.wire.encoding import Packet, Tag, Wire, bare
+
+
+class Activity(NamedTuple):
+    node: int
+    name: str
+    start_ns: int
+    end_ns: int
+
+
+class Fate(NamedTuple):
+    """What became of one message. `cause` is None if it was delivered."""
+
+    packet: Packet
+    receiver: int
+    time_ns: int
+    cause: str | None
+
+
+@dataclass
+class Journal:
+    """Everything that happened in one inference, kept only when a trace is wanted."""
+
+    activities: list[Activity] = field(default_factory=list)
+    fates: list[Fate] = field(default_factory=list)
+
+
+# Acknowledgments on links whose fates can be foreseen.
+#
+# All that comes of one is that its receiver knows of it from some time on. So it needs no packet
+# and no event, only that time.
+
+# When it arrives and its rank then, its sender, its receiver and its tag.
+Receipt = tuple[int, int, int, int, Tag]
+
+
+class Receipts:
+    def __init__(self, port: Port) -> None:
+        self._port = port
+        # By receiver and tag, while they are awaited: when the first from each sender arrives.
+        self.expected: dict[tuple[int, Tag], dict[int, int]] = {}
+        # By tag, the four numbers of each. One that is lost never arrives.
+        self._uncounted: defaultdict[Tag, array[int]] = defaultdict(lambda: array("q"))
+
+    def send(self, sender: int, receiver: int, link: int, tag: Tag) -> None:
+        port = self._port
+        links, nth = port.links, port.uses.note("link", tag, link)
+        if links.lossy and links.loses(link, tag, nth):
+            arrival_ns = NEVER
+        else:
+            arrival_ns = port.clock.now_ns + links.delays_ns(tag, nth)[link]
+            known = self.expected.get((receiver, tag))
+            if known is not None and (sender not in known or arrival_ns < known[sender]):
+                known[sender] = arrival_ns
+        self._uncounted[tag].fromlist([arrival_ns, port.clock.new_rank(), sender, receiver])
+
+    def settle(self, ledger: Ledger, until_ns: int) -> Iterator[Receipt]:
+        """Count what has happened by then or by now, and give up those that are still under way."""
+        while self._uncounted:
+            tag, numbers = self._uncounted.popitem()
+            sent = np.reshape(numbers, (-1, 4))
+            arrivals_ns, _, senders, _ = sent.T
+            frames = np.bincount(senders, minlength=self._port.topology.nodes)
+            self._port.load.count_frames(frames, np.full_like(frames, len(bare(tag))))
+            ledger.messages += len(sent)
+            ledger.drop("loss", int(np.count_nonzero(arrivals_ns == NEVER)))
+            ledger.delivered += int(np.count_nonzero(arrivals_ns <= until_ns))
+            under_way = (until_ns < arrivals_ns) & (arrivals_ns < NEVER)
+            for arrival_ns, rank, sender, receiver in sent[under_way].tolist():
+                if self._port.clock.is_past(arrival_ns, DELIVERY, rank):
+                    ledger.delivered += 1
+                    continue
+                if (known := self.expected.get((receiver, tag), {})).get(sender) == arrival_ns:
+                    del known[sender]
+                yield arrival_ns, rank, sender, receiver, tag
 
 
 class Bus:

@@ -1,15 +1,177 @@
 """A node as the bus sees it: its mailbox, the round that it is in, and what came too late."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from itertools import filterfalse
 
 from aggsim.simulator.base.errors import USER_ERRORS
-from aggsim.simulator.clock import NEVER
+from aggsim.simulator.clock import NEVER, Wakeup
 from aggsim.simulator.ledger import Ledger
-from aggsim.simulator.mailbox import Mail, Mailbox
 from aggsim.simulator.topology import Wiring
-from aggsim.simulator.wire.encoding import Packet
-from aggsim.simulator.wire.tags import Tag
+from aggsim.simulator.wire.encoding import Packet, Tag, TagFamily
+
+# The messages that have reached a node and that it has not yet read.
+
+# When a packet arrived, its rank among those of that instant, and the packet.
+Mail = tuple[int, float, Packet]
+
+# Longer than any queue.
+_UNWATCHED = 1 << 29
+# Up to so many queues, looking at each is the quickest way to find the earliest message.
+_FEW = 16
+
+
+@dataclass(slots=True, eq=False)
+class Wait:
+    """A task waits for any message under `tags`, or for one from each of some `senders`."""
+
+    wakeup: Wakeup
+    tags: Collection[Tag] | None
+    senders: Collection[int] = ()
+    over: bool = False
+
+
+class Mailbox:
+    """Whoever adds to one of its `queues` must call `notice` if that is then as long as `alarm`.
+
+    So a node that waits for ten neighbors is not troubled by the first nine.
+    """
+
+    __slots__ = ("_backlog", "_read", "alarm", "queues", "waits")
+
+    def __init__(self) -> None:
+        # A queue for each tag, so that a backlog under one tag does not slow down another.
+        self.queues: defaultdict[Tag, deque[Mail]] = defaultdict(deque)
+        self._read: set[Tag] = set()
+        self.waits: list[Wait] = []
+        self.alarm = _UNWATCHED
+        # Of many tags that were asked for at once, the messages in order. Some may have been taken.
+        self._backlog: tuple[Collection[Tag], deque[Mail]] | None = None
+
+    def put_back(self, mail: Mail) -> None:
+        """One that arrived earlier, and that nobody is waiting for."""
+        self.queues[mail[2].tag].append(mail)
+        self._backlog = None
+
+    def begin(self, wait: Wait) -> None:
+        self.waits.append(wait)
+        if len(wait.senders) < self.alarm:
+            self.alarm = len(wait.senders)
+
+    def end(self, wakeup: object) -> bool:
+        """The wait for this, if there is one. Returns whether what it waited for had come."""
+        waits, has_come = self.waits, False
+        for wait in waits:
+            if wait.wakeup is wakeup:
+                waits.remove(wait)
+                has_come = wait.over
+                break
+        if not (waits or self._backlog):
+            self.alarm = _UNWATCHED
+        return has_come
+
+    def notice(self, mail: Mail) -> None:
+        """Resume the tasks that were waiting for what has just been put in."""
+        tag = mail[2].tag
+        if self._backlog and tag in self._backlog[0]:
+            self._backlog[1].append(mail)
+        for wait in tuple(self.waits):
+            is_wanted = wait.tags is None or tag in wait.tags
+            if is_wanted and (not wait.senders or self.has_all(tag, wait.senders)):
+                wait.over = True
+                wait.wakeup.ring()
+
+    def take_next(self, tags: Collection[Tag] | None, reserved: Collection[Tag]) -> Packet | None:
+        """The earliest message under one of `tags`, or under any tag that is not `reserved`."""
+        queues, earliest = self.queues, None
+        if tags is None:
+            among: Collection[Tag] = [tag for tag in queues if tag not in reserved]
+        elif len(tags) <= _FEW and not isinstance(tags, TagFamily):
+            among = tags
+        elif len(queues) <= _FEW and not self._backlog:
+            among = [tag for tag in queues if tag in tags]
+        else:
+            among = self._next_in_backlog(tags)
+        for tag in among:
+            if tag in queues and (earliest is None or queues[tag][0] < earliest[0]):
+                earliest = queues[tag]
+        if earliest is None:
+            return None
+        if self.waits:
+            self._credit(earliest[0][2].tag)
+        packet = earliest.popleft()[2]
+        self._read.add(packet.tag)
+        if not earliest:
+            del queues[packet.tag]
+        return packet
+
+    def _credit(self, tag: Tag) -> None:
+        """Mail is about to be taken. To the tasks that are waiting, it has still come."""
+        for wait in self.waits:
+            if wait.senders and wait.tags and tag in wait.tags:
+                wait.senders = self.lacking(tag, wait.senders)
+                self.alarm = min(self.alarm, len(wait.senders))
+
+    def _next_in_backlog(self, tags: Collection[Tag]) -> list[Tag]:
+        """A sink asks for the same thousands of tags again and again. It must not look at all."""
+        queues = self.queues
+        if self._backlog is None or self._backlog[0] is not tags:
+            found = sorted(mail for tag in queues if tag in tags for mail in queues[tag])
+            self._backlog, self.alarm = (tags, deque(found)), 0
+        backlog = self._backlog[1]
+        while backlog:
+            tag = (mail := backlog.popleft())[2].tag
+            if tag in queues and queues[tag][0] is mail and tag in tags:
+                return [tag]
+        return []
+
+    def forget(self, before_ns: int) -> None:
+        """Discard what came before a time and is still unread."""
+        self._read.clear()
+        self._backlog = None
+        for tag, queue in list(self.queues.items()):
+            while queue and queue[0][0] < before_ns:
+                queue.popleft()
+            if not queue:
+                del self.queues[tag]
+
+    @property
+    def tags(self) -> frozenset[Tag]:
+        """Those that `take_next` has handed out or still could."""
+        return frozenset([*self._read, *self.queues])
+
+    def has_ignored(self, tags: Collection[Tag]) -> bool:
+        """Whether anything has come under one of these, and none of it was handed out."""
+        return any(tag in tags and tag not in self._read for tag in self.queues)
+
+    def senders(self, tag: Tag) -> set[int]:
+        """Of the unread messages under a tag."""
+        return {mail[2].sender for mail in self.queues.get(tag, ())}
+
+    def lacking(self, tag: Tag, senders: Collection[int]) -> list[int]:
+        return [*filterfalse(self.senders(tag).__contains__, senders)]
+
+    def has_all(self, tag: Tag, senders: Collection[int]) -> bool:
+        enough = len(self.queues.get(tag, ())) >= len(senders)
+        return enough and self.senders(tag).issuperset(senders)
+
+    def take_first_of_each(self, tag: Tag, senders: Collection[int]) -> list[Packet | None]:
+        """For each sender; None where nothing has come."""
+        if self.waits:
+            self._credit(tag)
+        queue = self.queues.pop(tag, ())
+        firsts = {mail[2].sender: mail[2] for mail in reversed(queue)}
+        taken = [*map(firsts.get, senders)]
+        if len(taken) - taken.count(None) < len(queue):
+            rest, wanted = self.queues[tag], set(senders)
+            for mail in queue:
+                if mail[2].sender in wanted:
+                    wanted.remove(mail[2].sender)
+                else:
+                    rest.append(mail)
+        return taken
 
 
 class Endpoint(ABC):

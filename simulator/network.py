@@ -7,8 +7,7 @@ import numpy as np
 
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.faults import FaultModel
-from aggsim.simulator.links.delivery_trace import DeliveryTrace
-from aggsim.simulator.links.model import LinkModel
+from aggsim.simulator.links import DeliveryTrace, LinkModel
 from aggsim.simulator.media.medium import MediumSettings
 from aggsim.simulator.topology import Topology
 

@@ -16,7 +16,7 @@ from aggsim.agents.models.gnn import Site
 from aggsim.agents.models.settings import ModelSettings, Sizes, StageSettings
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment, routes_for, schedule_of
-from aggsim.agents.setup.weights import LinkWeights
+from aggsim.agents.setup.schedule import LinkWeights
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.simulator.media.point_to_point import PointToPointSettings
 from aggsim.simulator.network import Network

@@ -9,22 +9,18 @@ from functools import cached_property
 import numpy as np
 
 from aggsim.agents.agent import Agent, Observations
-from aggsim.agents.engines.outcome import Outcome, wire_for
-from aggsim.agents.engines.verdict import outcome_of
+from aggsim.agents.engines.outcome import Outcome, outcome_of, wire_for
 from aggsim.agents.episodes import Episode
 from aggsim.agents.fabric import Runnable
 from aggsim.agents.setup.briefing import Briefing, briefings
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.settings import to_ns
-from aggsim.simulator.bus import Bus
+from aggsim.simulator.bus import Bus, Journal
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.host import Host
-from aggsim.simulator.journal import Journal
+from aggsim.simulator.host import Host, Routine
 from aggsim.simulator.media.medium import USES
-from aggsim.simulator.process import Routine
-from aggsim.simulator.stream import Stream
-from aggsim.simulator.world import Ending, idle, simulate
+from aggsim.simulator.world import Ending, Stream, idle, simulate
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,19 @@
-"""What came of one inference, on either engine."""
+"""The outcome of one inference on any engine: its outputs, its ledger, and why any did not come."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aggsim.agents.agent import Register
+from aggsim.agents.agent import Decision, Observations, Register
 from aggsim.agents.fabric import Runnable
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.ledger import Ledger
-from aggsim.simulator.wire.encoding import Wire
-from aggsim.simulator.wire.tags import EveryTick, Tag
+from aggsim.simulator.wire.encoding import EveryTick, Tag, Wire, in_tick
+from aggsim.simulator.world import Ending, Stuck
 
 
 @dataclass(frozen=True)
@@ -62,3 +63,124 @@ def wire_for(deployment: Deployment, model: Runnable) -> Wire:
     return Wire(
         deployment.stack.codec, spans, up, down, bool(schedule.ticks) * len(schedule.rounds)
     )
+
+
+# Why an output did not come, in words.
+
+
+def stall(deployment: Deployment, ending: Ending, missed: Sequence[int], tick: int) -> str:
+    """`missed` are the nodes whose outputs did not come."""
+    schedule, stuck = deployment.schedule, ending.stuck
+    if schedule.sink in ending.away:
+        return f"the sink, {node_list(deployment, missed)}, was not in the recording"
+    if stuck is None or ending.down.issuperset(missed):
+        who = node_list(deployment, missed)
+        return f"{who} crashed" if schedule.sink is None else f"the sink, {who}, crashed"
+    round = stuck.round - tick * len(schedule.rounds)
+    text = waited_for(deployment, stuck.node, round, _awaited(deployment, stuck, tick))
+    if schedule.ticks:
+        return f"{text} until the tick's time was up"
+    return text + (" when network.time_limit was reached" if ending.cut_short else "")
+
+
+def _awaited(deployment: Deployment, stuck: Stuck, tick: int) -> str:
+    schedule = deployment.schedule
+    origins, returns = (
+        {in_tick(tag, tick) if schedule.ticks else tag: node for node, tag in tags.items()}
+        for tags in (schedule.tags, schedule.returns)
+    )
+    if stuck.senders:
+        return node_list(deployment, stuck.senders)
+    if stuck.tags is None:
+        return "any message"
+    if not stuck.tags:
+        return "the end of a sleep or computation"
+    if all(tag in returns for tag in stuck.tags):
+        return "its output"
+    if all(tag in origins for tag in stuck.tags):
+        missing = [origins[str(tag)] for tag in stuck.tags if tag not in stuck.heard]
+        return f"the values of {node_list(deployment, missing)}"
+    return f"a message tagged {' or '.join(map(repr, stuck.tags[:5]))}"
+
+
+def waited_for(deployment: Deployment, node: int, round: int, what: str) -> str:
+    """Say where a node was stuck, by the round within its tick."""
+    schedule = deployment.schedule
+    after = "the readout" if schedule.origins else "the last stage"
+    where = f"round {round}" if round < len(schedule.rounds) else after
+    return f"{node_list(deployment, [node])} waited in {where} for {what}"
+
+
+def node_list(deployment: Deployment, nodes: Sequence[int]) -> str:
+    names = ", ".join(repr(deployment.network.topology.labels[node]) for node in nodes[:5])
+    more = f" and {len(nodes) - 5} more" if len(nodes) > 5 else ""
+    return f"node{'s' if len(nodes) > 1 else ''} {names}{more}"
+
+
+# The outcome of an inference, from what its agents decided and how it ended.
+
+
+def outcome_of(
+    deployment: Deployment, seen: Observations, ending: Ending, tick: int = 0, start_ns: int = 0
+) -> Outcome:
+    sink, decisions, ledger = deployment.schedule.sink, seen.decisions, ending.ledger
+    nodes = deployment.network.topology.nodes
+    wanted = [n for n in range(nodes) if n not in ending.away] if sink is None else [sink]
+    missed = [node for node in wanted if node not in decisions]
+    why = stall(deployment, ending, missed, tick) if missed else None
+    complete = bool(decisions) and all(d.readout_complete for d in decisions.values())
+    hasty = bool(decisions) and not complete and _was_slow(deployment, ending)
+    if sink is None:
+        outcome = Outcome.everywhere(*_by_node(decisions, nodes, start_ns), ledger, why)
+        return replace(
+            outcome, readout_complete=complete or not deployment.schedule.origins, hasty=hasty
+        )
+    register = seen.registers.get((0, sink))
+    if register is not None and start_ns:
+        register = register._replace(times_ns=[t - start_ns for t in register.times_ns])
+    if missed:
+        return Outcome(None, None, False, ledger, why, register)
+    logits, time_ns, _ = decisions[sink]
+    return Outcome(logits, time_ns - start_ns, complete, ledger, None, register, hasty)
+
+
+def _was_slow(deployment: Deployment, ending: Ending) -> bool:
+    """Whether a value came after the readout had given up, or can only be still on its way."""
+    if ending.slow_readout:
+        return True
+    can_be_lost = ending.ledger.dropped or deployment.network.settings.faults.breaks_things
+    return not can_be_lost and (ending.cut_short or ending.ledger.in_flight > 0)
+
+
+def _by_node(decisions: dict[int, Decision], nodes: int, start_ns: int) -> tuple[Floats, Ints]:
+    width = max((len(decision.logits) for decision in decisions.values()), default=0)
+    outputs, times_ns = np.zeros((nodes, width)), np.full(nodes, NEVER)
+    for node, (logits, time_ns, _) in decisions.items():
+        outputs[node], times_ns[node] = logits, time_ns - start_ns
+    return outputs, times_ns
+
+
+# Checking the batch engine against the agents.
+
+
+def difference(agents: Outcome, batch: Outcome, tolerance: float) -> str | None:
+    """How two records of one inference differ; None if they are the same.
+
+    `tolerance` bounds the logits' difference, relative to their size if that is above 1.
+    """
+    pairs = {name: (value, vars(batch.ledger)[name]) for name, value in vars(agents.ledger).items()}
+    pairs["latency_ns"] = agents.latency_ns, batch.latency_ns
+    pairs["readout_complete"] = agents.readout_complete, batch.readout_complete
+    if agents.answered is not None and batch.answered is not None:
+        pairs["the set of nodes that answered"] = (
+            np.flatnonzero(agents.answered).tolist(),
+            np.flatnonzero(batch.answered).tolist(),
+        )
+    for name, (expected, found) in pairs.items():
+        if expected != found:
+            return f"{name} is {expected} on the agents and {found} on the batch engine"
+    if agents.logits is not None and batch.logits is not None:
+        error = np.nanmax(np.abs(agents.logits - batch.logits))
+        if error > tolerance * max(1, np.nanmax(np.abs(agents.logits))):
+            return f"the logits differ by {error:.3g}"
+    return None

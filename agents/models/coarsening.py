@@ -10,7 +10,6 @@ import torch
 from numpy.polynomial.chebyshev import chebvander
 from torch import Tensor, nn
 
-from aggsim.agents.models.clustering import match, merge
 from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import stream
@@ -140,3 +139,33 @@ def _centered_laplacian(weights: Floats) -> Floats:
 def _parameter(shape: tuple[int, ...], inputs: int, generator: torch.Generator) -> nn.Parameter:
     bound = inputs**-0.5
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound, generator=generator))
+
+
+# Graclus-style coarsening: merge neighbors in pairs.
+
+
+def match(weights: Floats, order: Ints) -> Ints:
+    """Pair nodes greedily for a small normalized cut, visiting them in `order`.
+
+    `weights` [N, N] is symmetric and not negative. Returns the members of each cluster as
+    [clusters, 2]. A node that finds no free neighbor is paired with itself.
+    """
+    degrees = weights.sum(axis=1)
+    inverse = np.divide(1, degrees, out=np.zeros(len(degrees)), where=degrees > 0)
+    free = np.ones(len(weights), dtype=bool)
+    pairs = []
+    for node in order:
+        if free[node]:
+            free[node] = False
+            gains = free * weights[node] * (inverse[node] + inverse)
+            partner = gains.argmax() if gains.any() else node
+            free[partner] = False
+            pairs.append((node, partner))
+    return np.array(pairs, dtype=np.int64)
+
+
+def merge(weights: Floats, pairs: Ints) -> Floats:
+    """The graph of the clusters. Weight inside a cluster stays, as its self-loop."""
+    members = np.zeros((len(pairs), len(weights)))
+    np.put_along_axis(members, pairs, 1.0, axis=1)
+    return members @ weights @ members.T

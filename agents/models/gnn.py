@@ -17,7 +17,7 @@ from aggsim.agents.model import Model
 from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.models.settings import Architecture, Sizes
 from aggsim.agents.samples import Samples
-from aggsim.agents.setup.weights import LinkWeights
+from aggsim.agents.setup.schedule import LinkWeights
 from aggsim.simulator.base.arrays import Floats
 
 # The constants that need a run of the model come from so many samples.

@@ -13,9 +13,7 @@ from aggsim.agents.fabric import Fabric, Phase, Program
 from aggsim.agents.models.aggregation import Aggregation
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.settings import Sizes
-from aggsim.agents.setup.routes import Routes, hops_to, pieces_and_roots
-from aggsim.agents.setup.schedule import Schedule
-from aggsim.agents.setup.tree import Tree
+from aggsim.agents.setup.schedule import Routes, Schedule, Tree, hops_to, pieces_and_roots
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Topology
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 from pydantic import ConfigDict, Field, field_serializer, field_validator, model_validator
 
-from aggsim.agents.selection.rules import Rule
+from aggsim.agents.selection import Rule
 from aggsim.agents.setup.shift import ShiftKind
 from aggsim.protocols.plugins import reference_to
 from aggsim.simulator.base.errors import InputError

@@ -1,19 +1,22 @@
 """All that one node is told, and nothing else. Its arrays are views, or large graphs would pay."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 
-from aggsim.agents.fabric import Runnable
+from aggsim.agents.fabric import Program, Runnable
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.agents.setup.weights import RoundLinks
-from aggsim.protocols.plan import Plan
+from aggsim.agents.setup.schedule import RoundLinks
+from aggsim.protocols.plan import Plan, Range
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.arrays import Floats, Ints
-from aggsim.simulator.topology import Label, Topology
+from aggsim.simulator.topology import Label, Topology, Wiring
+from aggsim.simulator.wire.codecs import Codec, Span
+from aggsim.simulator.wire.encoding import BACK, UP, Prefixes, Wire
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,3 +110,138 @@ def _neighbors(round: RoundLinks, topology: Topology) -> list[Neighbors]:
         else _NOBODY
         for labels, (_, _, span) in zip(wiring.in_labels, wiring.inward, strict=True)
     ]
+
+
+# A node's part as plain data, for a node that runs by itself. Its fields are stored format.
+
+
+class Plain(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, ser_json_inf_nan="constants")
+
+
+class Neighbor(Plain):
+    label: Label
+    number: int
+    # Its entry in this node's row of S; None if it is not heard.
+    weight: float | None
+    # Whether it hears this node.
+    listens: bool
+
+
+class Round(Plain):
+    hears: list[Label]
+    tells: list[Label]
+
+
+class Step(Plain):
+    kind: Literal["diffusion", "readout", "return"]
+    rounds: Range
+    width: int
+    receives: bool
+
+
+class Part(Plain):
+    """`number` is a node's place in the graph's order, in which its neighbors are listed too."""
+
+    label: Label
+    number: int
+    own_weight: float
+    neighbors: list[Neighbor]
+    rounds: list[Round]
+    phases: list[Step]
+    plan: Plan
+    origins: list[Label]
+    has_value: bool
+    fill_refusal: str | None
+    spans: list[Span]
+    seed: int
+
+    @property
+    def numbers(self) -> list[int]:
+        """Of the nodes of its `topology`."""
+        return sorted([self.number, *(neighbor.number for neighbor in self.neighbors)])
+
+    @property
+    def heard(self) -> list[Neighbor]:
+        return [neighbor for neighbor in self.neighbors if neighbor.weight is not None]
+
+    def topology(self) -> Topology:
+        """Its star."""
+        numbers = self.numbers
+        labels = {self.number: self.label} | {n.number: n.label for n in self.neighbors}
+        ends = [(n.number, self.number) for n in self.heard]
+        ends += [(self.number, n.number) for n in self.neighbors if n.listens]
+        senders, receivers = np.searchsorted(numbers, np.reshape(ends, (-1, 2)).T)
+        return Topology([labels[number] for number in numbers], senders, receivers)
+
+    def wirings(self, star: Topology) -> list[Wiring]:
+        def among(ends: np.ndarray, labels: list[Label]) -> np.ndarray:
+            return np.isin(ends, [star.index[label] for label in labels])
+
+        return [
+            star.only(among(star.senders, round.hears) | among(star.receivers, round.tells))
+            for round in self.rounds
+        ]
+
+    def wire(self, codec: Codec) -> Wire:
+        kinds = {phase.kind for phase in self.phases}
+        up, back = Prefixes([UP] * ("readout" in kinds)), Prefixes([BACK] * ("return" in kinds))
+        return Wire(codec, self.spans, up, back, bool(self.plan.ticks) * len(self.rounds))
+
+    def briefing(self, program: Program, stack: Stack) -> Briefing:
+        """With no time set aside for computing, which takes what it really takes."""
+        weights = np.array([neighbor.weight for neighbor in self.heard], float)
+        place_of = {neighbor.label: place for place, neighbor in enumerate(self.heard)}
+        places = [np.array([place_of[label] for label in r.hears], np.int64) for r in self.rounds]
+        return Briefing(
+            program,
+            stack,
+            self.plan,
+            [Duty(phase.width, phase.receives, 0.0) for phase in self.phases],
+            [
+                Neighbors((*r.hears,), weights[some], some)
+                for r, some in zip(self.rounds, places, strict=True)
+            ],
+            self.own_weight,
+            weights,
+            self.fill_refusal,
+            self.origins,
+            self.has_value,
+            moves=False,
+            takes_mean=False,
+        )
+
+
+def parts(deployment: Deployment, model: Runnable, seed: int) -> Iterator[tuple[Part, Briefing]]:
+    """Each node's, with the briefing that it has in the simulator."""
+    topology, schedule = deployment.network.topology, deployment.schedule
+    labels, spans = topology.labels, model.spans.tolist()
+    for node, told in enumerate(briefings(deployment, model)):
+        weights = dict(zip(topology.inward[node][0], told.weights.tolist(), strict=True))
+        listeners = topology.outward[node]
+        part = Part(
+            label=labels[node],
+            number=node,
+            own_weight=told.own_weight,
+            neighbors=[
+                Neighbor(label=labels[n], number=n, weight=weights.get(n), listens=n in listeners)
+                for n in sorted({*weights, *listeners})
+            ],
+            rounds=[
+                Round(hears=[*w.in_labels[node]], tells=[labels[n] for n in w.outward[node]])
+                for w, _ in schedule.rounds
+            ],
+            phases=[
+                Step.model_construct(
+                    kind=p.kind, rounds=p.rounds, width=p.width, receives=d.receives
+                )
+                for p, d in zip(schedule.phases, told.duties, strict=True)
+            ],
+            plan=told.plan,
+            origins=[*told.origins],
+            has_value=told.has_value,
+            fill_refusal=told.fill_refusal,
+            spans=spans,
+            seed=seed,
+        )
+        yield part, told

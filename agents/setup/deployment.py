@@ -10,17 +10,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aggsim.agents.fabric import Phase, diffusions
-from aggsim.agents.setup.routes import Routes, pieces_and_roots
-from aggsim.agents.setup.schedule import Schedule
+from aggsim.agents.setup.schedule import LinkWeights, Routes, Schedule, pieces_and_roots
 from aggsim.agents.setup.timing import Timing
-from aggsim.agents.setup.weights import LinkWeights
 from aggsim.protocols.fill import Renormalize
 from aggsim.protocols.plan import Ticks
 from aggsim.protocols.protocol import Protocol
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.media.demand import TimeTree
-from aggsim.simulator.media.medium import Upkeep
+from aggsim.simulator.media.medium import TimeTree, Upkeep
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.network import Network
 

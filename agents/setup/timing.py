@@ -1,21 +1,99 @@
-"""The timers of the readout, and the medium's timetable. Both follow from what will be sent."""
+"""The deadlines and retry timers of one inference, worked out from the medium and the messages."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
-from aggsim.agents.fabric import diffusions
-from aggsim.agents.setup.backlog import Backlog
+from aggsim.agents.fabric import Phase, diffusions
 from aggsim.agents.setup.schedule import Schedule
 from aggsim.protocols.plan import Relaying
 from aggsim.protocols.reliable import Reliable
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.errors import InputError, NoRoomError
 from aggsim.simulator.base.settings import to_ns
-from aggsim.simulator.media.demand import Demand, RoundDemand
-from aggsim.simulator.media.medium import MediumSettings
+from aggsim.simulator.media.medium import Demand, Hop, MediumSettings, RoundDemand
 from aggsim.simulator.network import Network
+
+# Bytes at most, for a tag with its tick and for the framing of a body; and for an acknowledgment.
+FRAMING, ACK_BYTES = 24, 16
+# What a round's message saves on that, with its number for a tag and up to so many values.
+_PLAINER, _SHORT = 11, 125
+
+
+class Backlog:
+    """The sizes of an inference's messages, and how long the readout's can wait in queues."""
+
+    def __init__(self, network: Network, stack: Stack, schedule: Schedule) -> None:
+        self._network, self._stack, self._schedule = network, stack, schedule
+        self._size = cache(self._size_of)
+        # How long one message of so many bytes may hold up the next.
+        self.turn_s = cache(
+            lambda size: network.settings.turn_s(network.topology, network.links, size)
+        )
+
+    def round_size(self, width: int) -> int:
+        """The bytes of a round's message, at most."""
+        return self._size(width) - _PLAINER * (width <= _SHORT)
+
+    def typical_hop(self) -> list[int]:
+        """The sizes of what a node sends toward the sink, at the node with the mean load."""
+        loads = [[*hop.up] for hop in self.hops.values()]
+        mean = np.mean([*map(sum, loads)]) if loads else 0
+        return min(loads, key=lambda sizes: abs(sum(sizes) - mean), default=[])
+
+    @cached_property
+    def hops(self) -> dict[int, Hop]:
+        """By node, what passes between it and its parent."""
+        schedule, tree = self._schedule, self._schedule.tree
+        ways: dict[str, Phase] = {phase.kind: phase for phase in schedule.phases}
+
+        def sizes(kind: str, count: int) -> list[int]:
+            if (phase := ways.get(kind)) is None:
+                return []
+            if not schedule.merges:
+                return [self._size(phase.width)] * count
+            mask = (count + 7) // 8 * (kind == "readout")
+            return [self._size(phase.width * (1 if phase.adds else count)) + mask]
+
+        return {
+            node: Hop(
+                parent,
+                int(schedule.routes.distance[node]),
+                *(sizes(kind, len(tree.places[node])) for kind in ("readout", "return")),
+            )
+            for node, parent in tree.parents.items()
+        }
+
+    @cached_property
+    def queues_s(self) -> tuple[list[float], list[float]]:
+        """By depth, the longest that a node there takes to send all that goes up, and all back."""
+        turn_s, acknowledged = self.turn_s, self._stack.readout_retries is not None
+        up_s, down_s = defaultdict[int, float](float), defaultdict[int, float](float)
+
+        def add(
+            times_s: dict[int, float], sender: int, receiver: int, sizes: Iterable[int]
+        ) -> None:
+            for size in sizes:
+                times_s[sender] += turn_s(size)
+                times_s[receiver] += acknowledged * turn_s(ACK_BYTES)
+
+        for node, hop in self.hops.items():
+            add(up_s, node, hop.parent, hop.up)
+            add(down_s, hop.parent, node, hop.down)
+        longest = np.zeros((2, self._schedule.readout_hops + 1))
+        for row, times_s in zip(longest, (up_s, down_s), strict=True):
+            depths = self._schedule.routes.distance[[*times_s]].astype(int)
+            np.maximum.at(row, depths, [*times_s.values()])
+        return longest[0].tolist(), longest[1].tolist()
+
+    def _size_of(self, values: int) -> int:
+        sample = np.random.default_rng(0).uniform(-1, 1, values)
+        return len(self._stack.codec.encode(sample, (-1.0, 1.0))) + FRAMING
 
 
 class Timing:
@@ -169,3 +247,111 @@ class Timing:
                 network.topology, period_s / rounds, "task.period, a round"
             )
         return max(0.0, limit_s - needed_s)
+
+
+# A built-in protocol's timers, worked out from the medium, the graph and the messages' sizes.
+
+# Sends are spread so that this share of the frames collide. A readout's hops are acknowledged and
+# repeated, so where there is no round more of them may.
+_COLLIDING, _COLLIDING_IN_A_READOUT = 0.02, 0.08
+# A period that is too short halves the timers to these shares, and then cuts the timeout so often.
+_SHARES, _CUTS = [*(2.0**-halvings for halvings in range(7)), 0.0], 50
+
+
+class Timers:
+    """`given` has the timers that the user has set, which the others make room for."""
+
+    def __init__(
+        self, network: Network, stack: Stack, schedule: Schedule, given: Mapping[str, Any]
+    ) -> None:
+        self._network, self._stack, self._schedule, self._given = network, stack, schedule, given
+        self._medium, self._backlog = network.settings, Backlog(network, stack, schedule)
+        self._messages = stack.instance().messages_per_round or 1
+        self._is_reliable = stack.protocol is Reliable
+        widths = [phase.width for phase in schedule.phases if phase.rounds]
+        self._size = self._backlog.round_size(max(widths)) if widths else ACK_BYTES
+
+    def choices(self, least_timeout_s: float) -> Iterator[dict[str, Any]]:
+        """By their keys in `[protocol]`: the best ones, and then ever shorter ones."""
+        for share, retries, retry_share in self._concessions():
+            timers = self._timers(share, retries, retry_share, share * least_timeout_s)
+            yield timers
+        # The network is slower than the period, and some messages will have to come late.
+        for cuts in range(1, _CUTS):
+            timeout_s = _rounded_up(timers["timeout"] * 0.8**cuts)
+            yield timers | {key: timeout_s for key in ("timeout", "retry_after") if key in timers}
+
+    def _concessions(self) -> list[tuple[float, int, float]]:
+        """Shares of the spread and of the retry timer, with the number of retries between them."""
+        most = self._stack.parameters.get("retries", 0)
+        # Retries that come too soon only add traffic, so their timer is the last to give way.
+        if self._given.get("retries") or self._stack.options.readout_retries:
+            return [(share, most, min(1.0, 16 * share)) for share in _SHARES]
+        fewer = [(share, max(1, int(most * share)), 1.0) for share in _SHARES[:4] if most]
+        # With no retry, the spread alone keeps frames from colliding.
+        hasty = [(1.0, 0, share) for share in _SHARES if self._stack.readout_retries is not None]
+        return fewer + hasty + [(share, 0, 0.0) for share in _SHARES]
+
+    def _timers(
+        self, spread_share: float, retries: int, retry_share: float, least_s: float
+    ) -> dict[str, Any]:
+        round_s = self._round_s
+        spread_s = _rounded_up(spread_share * self._spread_s)
+        if (timeout_s := self._given.get("timeout")) is not None:
+            # A frame and its acknowledgment each wait, within a timeout that must stay.
+            room_s = max(0.0, timeout_s - round_s) / (2 if self._is_reliable else 1)
+            spread_s = min(spread_s, round(0.9 * room_s, 6))
+        spread_s = self._given.get("spread", spread_s)
+        round_s = self._medium.whole_slots(_rounded_up(max(round_s + spread_s, least_s, 1e-6), 3))
+        retry_s = max(round_s, _rounded_up(retry_share * self._round_trip_s(spread_s)))
+        timers = {"spread": spread_s, "retries": retries, "timeout": round_s}
+        if self._stack.readout_retries is not None:
+            # Where nothing queues, one timer serves for both, as the batch engine needs.
+            shares_one = self._is_reliable or not self._medium.has_queues(self._network)
+            timers["timeout" if shares_one else "retry_after"] = retry_s
+        return timers
+
+    @cached_property
+    def _round_s(self) -> float:
+        """From when all nodes send until the last message of theirs has come.
+
+        A hop of the readout gets as long as a round, unless the medium sets its deadlines.
+        """
+        sending_s = self._medium.round_s(self._network, self._size, self._messages)
+        has_own_deadlines = self._medium.plans_readout or self._stack.readout_retries is not None
+        if not (has_own_deadlines or self._schedule.merges):
+            size = max((max(hop.up) for hop in self._backlog.hops.values()), default=0)
+            sending_s = max(sending_s, self._medium.round_s(self._network, size, 1))
+        return self._medium.whole_slots(sending_s) + self._medium.whole_slots(self._delay_s)
+
+    @property
+    def _delay_s(self) -> float:
+        return _rounded_up(self._network.links.longest_delay_s)
+
+    @cached_property
+    def _spread_s(self) -> float:
+        if self._schedule.rounds:
+            answers = self._is_reliable * self._network.degree
+            sizes = [self._size] * self._messages + [ACK_BYTES] * math.ceil(answers)
+            share = _COLLIDING_IN_A_READOUT if self._is_reliable else _COLLIDING
+            return self._medium.spread_s(self._network, sizes, share)
+        sizes = self._backlog.typical_hop()
+        return self._medium.spread_s(self._network, sizes, _COLLIDING_IN_A_READOUT)
+
+    def _round_trip_s(self, spread_s: float) -> float:
+        """The longest that a message and its acknowledgment take, each behind a full queue."""
+        turn_s = self._backlog.turn_s
+        queue_s = max(map(max, self._backlog.queues_s)) + turn_s(ACK_BYTES)
+        if self._schedule.rounds:
+            # A neighbor can be one round ahead, so a queue holds the messages of two.
+            answers = self._is_reliable * self._medium.sharing(self._network)
+            queue_s += 2 * (self._messages * turn_s(self._size) + answers * turn_s(ACK_BYTES))
+        return 2 * (queue_s + spread_s + self._delay_s)
+
+
+def _rounded_up(time_s: float, digits: int = 2) -> float:
+    """To a few digits, as a person would write it."""
+    if time_s <= 0:
+        return 0.0
+    unit = 10.0 ** (math.floor(math.log10(time_s)) + 1 - digits)
+    return round(math.ceil(time_s / unit - 1e-9) * unit, 9)

@@ -12,7 +12,7 @@ from aggsim.agents.fabric import Phase
 from aggsim.agents.messages import Product
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.samples import CHUNK_VALUES, Samples
-from aggsim.agents.setup.reach import among, few_within
+from aggsim.agents.setup.shift import among, few_within
 from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.base.errors import InputError

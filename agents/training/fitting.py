@@ -2,18 +2,17 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
-from aggsim.agents.samples import Labels, with_label
-from aggsim.agents.training.adam import Adam
-from aggsim.agents.training.objectives import Objective, objective_for
+from aggsim.agents.samples import Labels, are_numbers, with_label
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import InputError
@@ -112,8 +111,87 @@ def fit(
 
 
 @torch.no_grad()
-def _figures(objective: Objective, lesson: Lesson) -> dict[str, float]:
+def _figures(objective: "Objective", lesson: Lesson) -> dict[str, float]:
     labeled, size = with_label(lesson.labels), min(250, max(1, 100_000 // lesson.labels[0].size))
     batches = np.split(labeled, range(size, len(labeled), size))
     outputs = torch.cat([lesson.forward(batch) for batch in batches])
     return objective.figures(outputs, torch.from_numpy(lesson.labels[labeled]))
+
+
+# What training minimizes, and by what it chooses the best epoch. Missing labels do not count.
+
+
+class Objective(Protocol):
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor: ...
+
+    def figures(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
+        """Those of an `Epoch` that come from the validation samples."""
+
+
+class Classes:
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(
+            outputs.flatten(0, -2), labels.flatten(), ignore_index=-1
+        )
+
+    def figures(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
+        right = int((outputs.argmax(dim=-1) == labels).sum()) / int((labels >= 0).sum())
+        return {"valid_accuracy": right, "valid_loss": float(self.loss(outputs, labels))}
+
+
+class Numbers:
+    """The mean squared error, in a `unit` so that Adam's epsilon means the same for any targets."""
+
+    def __init__(self, unit: float) -> None:
+        self._unit = unit
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        given = ~labels.isnan()
+        return torch.square((outputs[given] - labels[given]) / self._unit).mean()
+
+    def figures(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
+        return {"valid_loss": float(self.loss(outputs, labels))}
+
+
+def objective_for(labels: Labels) -> Objective:
+    return Numbers(float(np.nanstd(labels)) or 1.0) if are_numbers(labels) else Classes()
+
+
+# Fused Adam, by torch's own function. Its `Adam` class would first import torch's compiler.
+
+
+class Adam:
+    """Gives the very bits of `torch.optim.Adam(..., fused=True)`."""
+
+    def __init__(self, weights: Iterable[Tensor], weight_decay: float) -> None:
+        self._weight_decay = weight_decay
+        self._weights = [*weights]
+        # The two moments, and the count of steps. A lazy module's weight has no shape at first.
+        self._states: dict[Tensor, tuple[Tensor, Tensor, Tensor]] = {}
+
+    @torch.no_grad()
+    def step(self, learning_rate: float) -> None:
+        """A weight without a gradient stays as it is, and so does its state."""
+        gradients = {weight: weight.grad for weight in self._weights if weight.grad is not None}
+        if any(gradient.is_sparse for gradient in gradients.values()):
+            raise RuntimeError("Adam does not support sparse gradients")
+        for weight in gradients.keys() - self._states.keys():
+            count = torch.zeros((), dtype=torch.float32)
+            self._states[weight] = torch.zeros_like(weight), torch.zeros_like(weight), count
+        means, squares, steps = ([self._states[w][part] for w in gradients] for part in range(3))
+        adam(
+            [*gradients],
+            [*gradients.values()],
+            means,
+            squares,
+            [],
+            steps,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=learning_rate,
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )

@@ -13,9 +13,8 @@ from aggsim.agents.fabric import Program
 from aggsim.agents.models.controller import Controller
 from aggsim.agents.samples import Samples
 from aggsim.agents.training import calibration
-from aggsim.agents.training.examples import ByGraph
 from aggsim.agents.training.fitting import Lesson
-from aggsim.agents.training.training import Trainer
+from aggsim.agents.training.training import ByGraph, Trainer
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.draws import stream
 

@@ -23,8 +23,8 @@ from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.draws import Draws, digest, keys, uniform
-from aggsim.simulator.links.model import Links
-from aggsim.simulator.moving_topology import MovingTopology
+from aggsim.simulator.links import Links
+from aggsim.simulator.topology import MovingTopology
 from aggsim.simulator.wire.codecs import CODECS, Quantizer, Span
 
 # Where the numbers of the validation samples' draws begin.

@@ -1,16 +1,152 @@
 """Central training of any model: its constants, its weights, and then its values' ranges."""
 
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from aggsim.agents.central import Central
-from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.samples import Samples
+from aggsim.agents.fabric import Program
+from aggsim.agents.models.gnn import Gnn, moments
+from aggsim.agents.models.streaming import Streaming, changes
+from aggsim.agents.samples import CHUNK_VALUES, Samples, are_numbers, known, with_label
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training import calibration, ridge
-from aggsim.agents.training.examples import ByGraph, ByNode, ByRegisters, Transports
 from aggsim.agents.training.fitting import AfterEpoch, Lesson, fit
+from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.agents.training.settings import TrainingSettings
-from aggsim.simulator.base.arrays import Ints
+from aggsim.simulator.base.arrays import Floats, Ints
+
+# What a model's batches are made of: whole graphs, or single nodes.
+
+# A model that remembers learns from runs of so many ticks. The first few only fill its memory.
+_WINDOW, _UNSCORED = 16, 4
+
+# From some samples, and a dict for what a tick leaves to the next, to their transport.
+Transports = Callable[[Samples, Ints, Any], Central]
+
+
+class ByGraph:
+    """An example is one sample or, for a model that remembers, a run of ticks in one episode."""
+
+    def __init__(
+        self,
+        gnn: Gnn,
+        samples: Samples,
+        transports: Transports,
+        validating: bool = False,
+        episode_ticks: int | None = None,
+        most_at_once: int = 10**9,
+    ) -> None:
+        self._gnn, self._samples, self._transports = gnn, samples, transports
+        self._most_at_once, ticks = most_at_once, episode_ticks or len(samples)
+        self._window = np.arange(min(_WINDOW, ticks) if gnn.remembers else 1)
+        unscored = min(_UNSCORED, len(self._window) // 2)
+        # Validation needs each tick only once.
+        starts = np.arange(0, len(samples), len(self._window) - unscored if validating else 1)
+        self._starts = starts[starts % ticks + len(self._window) <= ticks]
+        self.labels = samples.labels[self._starts[:, None] + self._window]
+        self.labels[:, :unscored] = np.nan if are_numbers(self.labels) else -1
+
+    def forward(self, batch: Ints) -> Tensor:
+        parts = np.split(batch, range(self._most_at_once, len(batch), self._most_at_once))
+        return torch.cat([self._outputs(part) for part in parts])
+
+    def _outputs(self, batch: Ints) -> Tensor:
+        program, outputs = self._gnn.program(), []
+        for ticks in self._starts[batch] + self._window[:, None]:
+            transport = self._transports(self._samples, ticks, None)
+            outputs.append(transport.run(program, self._samples.signals(ticks)))
+        return torch.stack(outputs, dim=1)
+
+
+class ByRegisters:
+    """An example is a sample's first registers, which depend on no weight."""
+
+    def __init__(self, gnn: Gnn, samples: Samples, central: Central) -> None:
+        self._gnn, self._samples, self._central, self.labels = gnn, samples, central, samples.labels
+        self.registers = calibration.bounded(central.first_registers(samples))
+        # Samples that are alike, as most are in the paper's task, share one pass through the model.
+        # But a user's module may have dropout or batch statistics, and then each copy counts.
+        self._like: Ints | None = None
+        if gnn.site.cnn is None and not central.by_rounds:
+            _, firsts, which = np.unique(self.registers, True, True, axis=0)
+            if len(firsts) <= len(samples) // 2:
+                self._like, self._firsts = which, firsts
+
+    def forward(self, batch: Ints) -> Tensor:
+        if self._like is None:
+            return self._on(batch).run(self._gnn.program(), None)
+        needed, places = np.unique(self._like[batch], return_inverse=True)
+        outputs = self._on(self._firsts[needed]).run(self._gnn.program(), None)
+        return outputs[torch.from_numpy(places)]
+
+    def batches(self) -> Iterator[tuple[Central, None]]:
+        size, numbers = CALIBRATION_BATCH, np.arange(len(self.labels))
+        return ((self._on(numbers[start : start + size]), None) for start in numbers[::size])
+
+    def _on(self, batch: Ints) -> Central:
+        return self._central.on(self._samples, batch, self.registers[batch])
+
+
+class ByNode:
+    """An example is what one node remembers in one tick of a stream. That depends on no weight."""
+
+    def __init__(self, gnn: Streaming, samples: Samples) -> None:
+        self._gnn, self._samples, everywhere = gnn, samples, gnn.sizes.everywhere
+        self._nodes = np.arange(samples.nodes) if everywhere else np.array(gnn.selected[:1])
+        self.labels = samples.labels.reshape(-1, *samples.labels.shape[1 + everywhere :])
+        # [ticks, nodes, features, q], after the zeros that the first ticks look back on.
+        lags, *shape = gnn.center.shape
+        self._lags = np.arange(lags)[::-1]
+        self._registers = np.zeros((lags - 1 + len(samples), len(self._nodes), *shape))
+        self._sent_span = torch.zeros(2, dtype=torch.float64)
+
+    def fill(self, transports: Transports) -> None:
+        """Run the stream as far as the registers."""
+        program, carried = Program(self._gnn.registers, [], [], is_tracing=True), dict[int, Any]()
+        for tick, signal in enumerate(self._samples):
+            transports(self._samples, np.array([tick]), carried).run(program, signal[None])
+            registers = calibration.bounded(program.memory["past"].numpy()[0, :, 0])
+            self._registers[len(self._lags) - 1 + tick] = registers[self._nodes]
+            calibration.widen(self._sent_span, registers[..., :-1])
+
+    def forward(self, batch: Ints) -> Tensor:
+        return self._gnn.estimate(torch.from_numpy(self._pasts(batch)))[:, 0]
+
+    def calibrate(self) -> Tensor:
+        """Set the constants that training needs. Returns the examples that they come from."""
+        gnn, labeled = self._gnn, with_label(self.labels)
+        count = min(len(labeled), max(1000, 2 * CHUNK_VALUES // gnn.center.numel()))
+        chosen = labeled[np.linspace(0, len(labeled) - 1, count).astype(np.int64)]
+        ends = np.array([(signal.min(), signal.max()) for signal in self._samples])
+        gnn.spans[0], gnn.input_span[:] = self._sent_span, calibration.tight_span(ends)
+        pasts = torch.from_numpy(self._pasts(chosen))
+        if gnn.settings.standardize:
+            inputs, readings = changes(pasts)[:, 0].numpy(), pasts.numpy()[:, 0, 0, :, 0]
+            gnn.center[:], gnn.scale[:] = moments(inputs, readings.var(axis=0)[:, None])
+            if gnn.sizes.numbers:
+                self._learn_trend(readings, self.labels[chosen])
+        return pasts
+
+    def _learn_trend(self, readings: Floats, targets: Floats) -> None:
+        """A line through each output's targets, and how far they are from it."""
+        gnn, units = self._gnn, np.abs(readings).max(axis=0, initial=1e-300)
+        terms = np.column_stack([readings / units, np.ones(len(readings))])
+        for output, column in enumerate(targets.T):
+            if (given := known(column)).any():
+                line = np.linalg.lstsq(terms[given], column[given], rcond=None)[0]
+                gnn.trend[:, output] = torch.from_numpy(line[:-1] / units)
+                gnn.target_center[output] = line[-1]
+                gnn.target_scale[output] = np.std(column[given] - terms[given] @ line)
+
+    def _pasts(self, batch: Ints) -> Floats:
+        """[examples, 1, history + 1, features, q]."""
+        ticks, nodes = np.divmod(batch, len(self._nodes))
+        return self._registers[ticks[:, None] + self._lags, nodes[:, None]][:, None]
+
 
 if TYPE_CHECKING:
     from aggsim.agents.training.rehearsal import Rehearsal

@@ -1,4 +1,4 @@
-"""The command line: a module for each command, which imports its work only when it runs."""
+"""The command line: each command imports its work only when it runs."""
 
 import io
 import sys
@@ -7,8 +7,11 @@ from typing import Annotated
 import typer
 
 import aggsim
-from aggsim.cli import check_protocol, export, graph, node, report, reproduce, run, scenarios, sweep
-from aggsim.cli.display import say
+from aggsim.cli.checks import check_protocol, graph
+from aggsim.cli.deploying import export, node
+from aggsim.cli.running import run, scenarios
+from aggsim.cli.sweeping import report, reproduce, sweep
+from aggsim.cli.terminal import say
 from aggsim.simulator.base.errors import InputError, ProtocolError
 
 app = typer.Typer(
@@ -17,9 +20,8 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for module in run, scenarios, check_protocol, sweep, report, reproduce, graph, export, node:
-    name = module.__name__.rpartition(".")[2].replace("_", "-")
-    app.command(name, short_help=module.command.__doc__)(module.command)
+for command in run, scenarios, check_protocol, sweep, report, reproduce, graph, export, node:
+    app.command(short_help=command.__doc__)(command)
 
 
 def _show_version(wanted: bool) -> None:

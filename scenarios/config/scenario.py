@@ -1,7 +1,10 @@
 """A scenario: everything that decides a run's result."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Literal, cast, get_args
+from urllib.parse import unquote
 
 from pydantic import PrivateAttr
 
@@ -14,13 +17,13 @@ from aggsim.agents.models.settings import (
     StreamingSettings,
 )
 from aggsim.agents.training.settings import TrainingSettings
+from aggsim.protocols.plugins import split_file
 from aggsim.protocols.settings import PROTOCOLS, ProtocolSettings
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.defaults import SUITED, suited
-from aggsim.scenarios.config.paths import as_text, map_paths
 from aggsim.scenarios.graphs.change import Change
 from aggsim.scenarios.graphs.settings import GraphSettings
-from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
+from aggsim.scenarios.tasks.authorship import AuthorshipTask
 from aggsim.scenarios.tasks.control import ControlKeys, ControlTask, FlockingTask
 from aggsim.scenarios.tasks.field import FieldTask
 from aggsim.scenarios.tasks.forecast import ForecastTask
@@ -233,3 +236,48 @@ def record_for(name: str, table: Table) -> type[Settings]:
     if not isinstance(kind, str) or kind not in kinds:
         raise InputError(f"{name}.kind: should be one of {', '.join(kinds)}, not {kind!r}")
     return kinds[kind]
+
+
+# The settings that name files.
+
+DATA = ("graph.path", "task.path", "task.labels_path", "task.targets_path")
+PLUGINS = (
+    "protocol.name",
+    "protocol.codec",
+    "protocol.fill",
+    "task.environment",
+    "model.kind",
+    "model.module",
+)
+
+
+def map_paths(value: Any, change: Callable[[Path], object], key: str = "") -> Any:
+    """A copy of a scenario's table, or of its value at a dotted key, with every path changed."""
+    if isinstance(value, dict):
+        prefix = f"{key}." if key else ""
+        return {name: map_paths(item, change, f"{prefix}{name}") for name, item in value.items()}
+    if isinstance(value, str) and key in DATA:
+        return str(change(Path(value)))
+    if isinstance(value, str) and key in PLUGINS and (file := split_file(value)):
+        return f"{change(file[0])}:{file[1]}"
+    return value
+
+
+def anchored(value: Any, folder: Path, key: str = "") -> Any:
+    """With every path made absolute, as seen from `folder`."""
+    return map_paths(value, lambda path: (folder / _expanded(path)).resolve(), key)
+
+
+def as_text(path: Path) -> str:
+    """TOML cannot hold a name that is not UTF-8, but it can hold its URI."""
+    try:
+        return str(path).encode().decode()
+    except UnicodeEncodeError:
+        return path.as_uri()
+
+
+def _expanded(path: Path) -> str:
+    if path.parts[:1] == ("file:",):
+        return unquote(str(path).removeprefix("file:"), errors="surrogateescape")
+    # Path.expanduser raises for an unknown user, where this leaves a file that is not found.
+    return os.path.expanduser(path)  # noqa: PTH111

@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,27 +14,43 @@ from typing import Any
 import safetensors.torch
 import tomli_w
 
+from aggsim.agents.engines.agent_engine import AgentEngine
+from aggsim.agents.fabric import Runnable
 from aggsim.agents.models.roles import Collecting, Merged
-from aggsim.agents.setup.part import parts
+from aggsim.agents.samples import Samples
+from aggsim.agents.setup.briefing import parts
+from aggsim.agents.setup.deployment import Deployment
+from aggsim.agents.setup.timing import Timing
 from aggsim.agents.training.fitting import one_thread
-from aggsim.protocols.protocol import last_deadline
+from aggsim.protocols.deadline import Deadline
+from aggsim.protocols.protocol import Options, last_deadline
+from aggsim.protocols.settings import Stack
 from aggsim.scenarios.config.loading import load
-from aggsim.scenarios.config.paths import map_paths
-from aggsim.scenarios.config.scenario import Scenario
-from aggsim.scenarios.export.node_folder import BRIEFING, KEYS, VECTORS, WEIGHTS, Exported, Keys
-from aggsim.scenarios.export.programs import Recipe, tensors_of
-from aggsim.scenarios.export.vectors import vectors
+from aggsim.scenarios.config.scenario import Scenario, map_paths
+from aggsim.scenarios.export.node_folder import (
+    BRIEFING,
+    KEYS,
+    VECTORS,
+    WEIGHTS,
+    Exported,
+    Keys,
+    Recipe,
+    tensors_of,
+)
 from aggsim.scenarios.files.saving import check_new_folder, writing
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.evaluation import Evaluation
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.runs.refusals import check_separable
-from aggsim.scenarios.runs.reuse import with_model
 from aggsim.scenarios.runs.run import Run, evaluation_of
-from aggsim.scenarios.tasks.sensing import sensing_of
+from aggsim.scenarios.runs.trained import with_model
+from aggsim.scenarios.tasks.task import sensing_of
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.sockets.datagrams import link_keys
+from aggsim.simulator.bus import Journal
+from aggsim.simulator.media.point_to_point import PointToPointSettings
+from aggsim.simulator.network import Network
+from aggsim.simulator.sockets.post import link_keys
 from aggsim.simulator.topology import Label
 
 MOST_NODES = 10_000
@@ -166,3 +183,53 @@ def _write(folder: Path, files: Files) -> None:
     for name, content in files.items():
         (folder / name).touch(0o600 if name == KEYS else 0o666)
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+# Test vectors: for each node, what it read, received, sent and put out in a few inferences.
+#
+# They test the model, the codec and the fill rule. So they come from plain rounds on links with no
+# delay, on which a message is either lost or in time, whatever the run's own protocol and medium.
+
+_INFERENCES, _LOSS, _ROUND_S = 6, 0.1, 1e-6
+
+Vector = dict[str, Any]
+
+
+def vectors(
+    deployment: Deployment, model: Runnable, samples: Samples, seed: int
+) -> list[list[Vector]]:
+    """By node, and then by inference."""
+    labels, journal = deployment.network.topology.labels, Journal()
+    some = replace(samples, labels=samples.labels[:_INFERENCES], warm_up=0)
+    by_node: list[list[Vector]] = [[] for _ in labels]
+    inferences = AgentEngine(_plain(deployment), model, seed).each(some, 0, journal)
+    for signal, inference in zip(some, inferences, strict=True):
+        now: list[Vector] = [
+            {"reading": x, "received": [], "sent": [], "registers": {}, "output": None}
+            for x in signal.tolist()
+        ]
+        for packet, receiver, _, cause in journal.fates:
+            sender, payload = packet.sender, packet.payload.hex()
+            now[sender]["sent"].append({"to": labels[receiver], "payload": payload})
+            if cause is None:
+                now[receiver]["received"].append({"from": labels[sender], "payload": payload})
+        journal.fates.clear()
+        for (phase, node), register in inference.seen.registers.items():
+            now[node]["registers"][phase] = register.values.tolist()
+        for node, decision in inference.seen.decisions.items():
+            now[node]["output"] = decision.logits.tolist()
+        for own, vector in zip(by_node, now, strict=True):
+            own.append(vector)
+    return by_node
+
+
+def _plain(deployment: Deployment) -> Deployment:
+    own, schedule = deployment.stack, deployment.schedule
+    parameters, options = {"timeout": _ROUND_S, "retries": 0}, Options(merge=own.options.merge)
+    stack = Stack(Deadline, parameters, own.codec, own.fill, own.prune, 0.0, options)
+    fills = own.instance().tolerates_loss and not deployment.fill_refusal
+    settings = PointToPointSettings(latency=0.0, loss=_LOSS * fills)
+    network = Network(deployment.network.topology, settings)
+    return replace(
+        deployment, network=network, stack=stack, timing=Timing(network, stack, schedule)
+    )

@@ -1,28 +1,149 @@
 """What a node's folder holds. docs/export.md describes each file."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
+import torch
 from pydantic import Field, ValidationError
+from torch import Tensor
 
+from aggsim.agents.fabric import Runnable
+from aggsim.agents.messages import InLinks
 from aggsim.agents.models.cnn import CnnFactory
-from aggsim.agents.setup.briefing import Briefing
-from aggsim.agents.setup.part import Part, Plain
+from aggsim.agents.models.gnn import Gnn, Site, under
+from aggsim.agents.models.kinds import untrained
+from aggsim.agents.models.pyg.views import Named, apart
+from aggsim.agents.models.roles import Collecting, Merged
+from aggsim.agents.models.settings import PYG, Architecture, Sizes
+from aggsim.agents.setup.briefing import Briefing, Part, Plain
+from aggsim.agents.training.fitting import seeded_torch
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios import migration
-from aggsim.scenarios.config.paths import anchored
-from aggsim.scenarios.config.scenario import model_settings
-from aggsim.scenarios.export.programs import Recipe, program_of
+from aggsim.scenarios.config.scenario import anchored, model_settings
 from aggsim.scenarios.files.text import read_bytes, read_text
-from aggsim.scenarios.tasks.sensing import Sensing
+from aggsim.scenarios.tasks.task import Sensing
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import DamagedError, InputError
 from aggsim.simulator.base.settings import PositiveDuration
-from aggsim.simulator.sockets.datagrams import KEY_BYTES
+from aggsim.simulator.sockets.post import KEY_BYTES
+
+# A node's program as a recipe and tensors, and back.
+#
+# It comes back as the same class of model, with the node's own tensors in their places and NaN in
+# those of the others. So there is no second definition of any model.
+
+_LINKS = "senders", "receivers", "weights", "diagonal"
+
+
+class Recipe(Plain):
+    settings: dict[str, Any]
+    sizes: Sizes
+    classes: list[int | str]
+    # How many nodes are selected, and which of them this one is.
+    selected: int
+    rank: int | None
+    user_cnn: bool
+    # Whether the readout adds up shares of the outputs.
+    adds: bool
+    # In the role `collect`; and there, whether a missing reading counts as the last that came.
+    collects: bool
+    holds: bool
+
+
+def tensors_of(node: int, gnn: Gnn, model: Runnable) -> dict[str, Tensor]:
+    """`model` is `gnn` in its role."""
+    if isinstance(program := model.program(node), Collecting):
+        if not program.origins:
+            return {}
+        graph = {name: getattr(gnn.site.links, name) for name in _LINKS}
+        graph |= {"selected": gnn.selected, "origins": [*program.origins]}
+        return gnn.state_dict() | under("graph", {n: torch.tensor(v) for n, v in graph.items()})
+    held = (model if isinstance(model, Merged) else gnn).held_by(node)
+    pyg: Any = getattr(gnn, "local", None)
+    return held | under("graph", pyg.star_of(node)) if gnn.settings.kind == PYG else held
+
+
+def program_of(
+    part: Part,
+    recipe: Recipe,
+    settings: Architecture,
+    tensors: Mapping[str, Tensor],
+    cnn: CnnFactory | None,
+) -> Any:
+    graph = {n.removeprefix("graph."): t for n, t in tensors.items() if n.startswith("graph.")}
+    own = {name: tensor for name, tensor in tensors.items() if not name.startswith("graph.")}
+    node, sizes, sees_all = part.number, recipe.sizes, recipe.collects and part.plan.is_sink
+    if sees_all:
+        links = InLinks.whole(*(graph[name].numpy() for name in _LINKS))
+        selected = graph["selected"].tolist()
+    else:
+        links, selected = _own_row(part, sizes.nodes), _any_selection(node, recipe)
+    probes, blank = np.ones((3, sizes.nodes, sizes.features)), _Blank(sizes.nodes, graph)
+    with seeded_torch(part.seed):
+        site = Site(sizes, selected, links, probes, part.seed, cnn, attributes=blank)
+        gnn: Any = untrained(settings, site)
+    if "edge_index" in graph:
+        gnn.local.told(graph)
+    for tensor in gnn.state_dict().values():
+        if tensor.is_floating_point():
+            tensor.fill_(torch.nan)
+    if recipe.collects:
+        _fill(gnn.state_dict() if sees_all else {}, own)
+        return Collecting(gnn, graph["origins"].tolist() if sees_all else (), recipe.holds)
+    model = Merged(gnn, gnn.mean_features[None]) if recipe.adds else gnn
+    _fill(model.held_by(node), own)
+    return model.program(node)
+
+
+def _own_row(part: Part, nodes: int) -> InLinks:
+    """A graph that has no links but those into this node."""
+    senders = np.array([neighbor.number for neighbor in part.heard], np.int64)
+    weights = np.array([neighbor.weight for neighbor in part.heard], float)
+    diagonal = part.own_weight * (np.arange(nodes) == part.number)
+    return InLinks.whole(senders, np.full_like(senders, part.number), weights, diagonal)
+
+
+def _any_selection(node: int, recipe: Recipe) -> list[int]:
+    """Who the others are makes no difference to a node."""
+    others = (other for other in range(recipe.sizes.nodes) if other != node)
+    selected = [*islice(others, recipe.selected - (recipe.rank is not None))]
+    if recipe.rank is not None:
+        selected.insert(recipe.rank, node)
+    return selected
+
+
+class _Blank:
+    """Attributes of the shapes that an exported star has, on which a PyG module can be built."""
+
+    def __init__(self, nodes: int, star: Mapping[str, Tensor]) -> None:
+        self._nodes, self._star = nodes, star
+        self.is_weighted = bool(star.get("weighted", False))
+        self.edges: tuple[Ints, Floats] | None = None
+
+    def of(self, senders: Ints, receivers: Ints) -> tuple[Named, Named]:
+        by_edge, by_node = apart(self._star)
+        return (
+            {name: t.new_zeros(len(senders), *t.shape[1:]) for name, t in by_edge.items()},
+            {name: t.new_zeros(self._nodes, *t.shape[1:]) for name, t in by_node.items()},
+        )
+
+
+def _fill(places: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) -> None:
+    for name in sorted({*places, *tensors}):
+        wanted, found = (
+            [*some[name].shape] if name in some else "nothing" for some in (places, tensors)
+        )
+        if wanted != found:
+            raise DamagedError(f"the model needs {wanted} as {name}, and the file has {found}")
+        places[name].copy_(tensors[name])
+
 
 BRIEFING, WEIGHTS, KEYS = "briefing.json", "weights.safetensors", "keys.json"
 VECTORS = "vectors.json"

@@ -6,10 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from aggsim.scenarios.files.clock import Times
 from aggsim.scenarios.files.labels import counted
-from aggsim.scenarios.files.log import LogKeys
-from aggsim.scenarios.files.units import Seconds
+from aggsim.scenarios.files.log import LogKeys, Seconds, Times
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 
@@ -29,7 +27,7 @@ class GridKeys(LogKeys):
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class TimeGrid:
     # Each row's tick, and each tick's time.
     ticks: Ints
     moments: Floats
@@ -45,7 +43,7 @@ class Grid:
         nodes: Ints | None = None,
         step: float | None = None,
         origin: float | None = None,
-    ) -> "Grid":
+    ) -> "TimeGrid":
         """A tick has `width` values. The usual `step`, and a tick's time, may be known before."""
         distinct, rows, places = np.unique(times.values, return_index=True, return_inverse=True)
         start = distinct[0]

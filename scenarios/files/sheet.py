@@ -3,16 +3,41 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+from pydantic import Field
 
-from aggsim.scenarios.files.keys import TableKeys
+from aggsim.scenarios.files.archives import plain
 from aggsim.scenarios.files.labels import brief, folded, name_of, some
 from aggsim.scenarios.files.numbers import MISSING, parse_numbers
-from aggsim.scenarios.files.tensors import plain
+from aggsim.scenarios.files.text import decode
+from aggsim.scenarios.files.times import DateOrder
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import Settings
+
+# The keys that settle how a table is read, where the file itself does not.
+
+
+class TableKeys(Settings):
+    # The scenario table that holds these keys, so that a message can name one in full.
+    section: ClassVar[str]
+
+    # " " stands for any run of spaces and tabs.
+    delimiter: Literal[",", ";", "\t", "|", " "] | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    # Whether a line that begins with # or % is a comment.
+    comments: bool | None = None
+    skip_lines: Annotated[int, Field(ge=0)] = 0
+    # The order of day, month and year in dates such as 01/02/2024.
+    date_order: DateOrder | None = None
+
+    def text(self, data: bytes, path: Path, more: str = "") -> str:
+        fix = f'set {self.section}.encoding, for example to "cp1252" for Western Windows{more}'
+        return decode(data, path, self.encoding, fix)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,8 @@ import numpy as np
 
 from aggsim.scenarios.files.labels import brief, counted, natural_order, repeated, some, typed
 from aggsim.scenarios.graphs.edges import Edges
-from aggsim.scenarios.graphs.keys import EdgeKeys
-from aggsim.scenarios.graphs.limits import check_size
-from aggsim.scenarios.graphs.link_values import link_fields
+from aggsim.scenarios.graphs.graph import check_size
+from aggsim.scenarios.graphs.keys import EdgeKeys, link_fields
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label

@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from aggsim.scenarios.graphs import parts
-from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.graphs.graph import Graph, components, ends, isolated, one_way
 from aggsim.scenarios.graphs.moving import RecordedMotion
 from aggsim.scenarios.graphs.settings import FileGraph, PythonGraph
 from aggsim.simulator.base.settings import validate
@@ -42,9 +41,9 @@ class GraphDescription(BaseModel):
 
     @classmethod
     def of(cls, graph: Graph, format: str) -> Self:
-        senders, receivers = parts.ends(graph)
+        senders, receivers = ends(graph)
         degrees = np.bincount(receivers[senders != receivers], minlength=graph.nodes)
-        sizes = np.bincount(parts.components(graph))
+        sizes = np.bincount(components(graph))
         weights = graph.adjacency.data if graph.adjacency.nnz else np.ones(1)
         return cls(
             format=format,
@@ -53,9 +52,9 @@ class GraphDescription(BaseModel):
             directed=graph.directed,
             components=len(sizes),
             largest_component=sizes.max(),
-            isolated_nodes=parts.isolated(graph).sum(),
+            isolated_nodes=isolated(graph).sum(),
             self_loops=len(senders) - graph.links,
-            one_way_links=parts.one_way(graph).sum(),
+            one_way_links=one_way(graph).sum(),
             degree_range=(degrees.min(), degrees.max()),
             weight_range=(weights.min(), weights.max()),
             labeled=graph.labeled,

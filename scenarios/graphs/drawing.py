@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 from scipy.sparse.csgraph import dijkstra
 
 from aggsim.scenarios.files.labels import counted
-from aggsim.scenarios.graphs import parts
-from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.graphs.graph import Graph, components, ends, one_way
 from aggsim.simulator import draws
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
@@ -31,7 +30,7 @@ def layout(graph: Graph) -> Floats:
         return graph.positions
     _check_size(graph)
     rng = draws.stream(0, "layout")
-    component = parts.components(graph, "weak")
+    component = components(graph, "weak")
     # Drawn from the largest component first: the others would hide its shape.
     shuffled = rng.permutation(graph.nodes)
     pivots = shuffled[np.argsort(-np.bincount(component)[component[shuffled]], kind="stable")]
@@ -91,8 +90,8 @@ def _scaled(hops: Floats) -> Floats:
 
 
 def _draw_links(axes: Axes, graph: Graph, points: Floats) -> None:
-    senders, receivers = parts.ends(graph)
-    arrows = parts.one_way(graph)
+    senders, receivers = ends(graph)
+    arrows = one_way(graph)
     plain = ~arrows & (senders < receivers)
     width = float(np.clip(20 / np.sqrt(graph.links), 0.15, 1.0))
     segments = np.stack([points[senders[plain]], points[receivers[plain]]], axis=1)

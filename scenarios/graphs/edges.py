@@ -8,12 +8,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from aggsim.scenarios.files.labels import brief, counted
-from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.graphs.limits import check_size
+from aggsim.scenarios.graphs.graph import Graph, check_size
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import LONGEST_S
-from aggsim.simulator.links.delivery_trace import DeliveryTrace
+from aggsim.simulator.links import DeliveryTrace
 from aggsim.simulator.topology import Label
 
 Repeats: TypeAlias = Literal["sum", "mean", "min", "max"]

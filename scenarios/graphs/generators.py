@@ -9,11 +9,8 @@ from pydantic import Field, model_validator
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from aggsim.scenarios.graphs import parts
 from aggsim.scenarios.graphs.edges import Edges
-from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.graphs.limits import MAX_NODES, check_size
-from aggsim.scenarios.graphs.source import GraphSource
+from aggsim.scenarios.graphs.graph import MAX_NODES, Graph, GraphSource, check_size, components
 from aggsim.simulator import draws
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
@@ -60,12 +57,12 @@ class BlockModel(RandomGraph):
             senders, receivers = np.hstack([_draw_pairs(rng, *span) for span in spans])
             if len(senders):
                 graph = _graph(self.nodes, senders, receivers)
-                if self.largest_component or not parts.components(graph).any():
+                if self.largest_component or not components(graph).any():
                     return replace(graph, communities=community)
         raise InputError(
             f"graph: none of {MAX_DRAWS} draws was connected, at a mean degree of "
             f"{expected / self.nodes:.3g}; raise graph.p_in or graph.p_out"
-            + ("" if self.largest_component else ", or set graph.largest_component = true")
+            + ("" if self.largest_component else ", or set largest_component = true")
         )
 
 

@@ -10,26 +10,32 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy.sparse import csr_array
 
-from aggsim.scenarios.files.clock import Times, clock_columns, read_times, seems_day_numbers
 from aggsim.scenarios.files.labels import brief, counted, folded, look_alikes, numbered, some, typed
-from aggsim.scenarios.files.log import TIME_NAMES, find_table, has_index
+from aggsim.scenarios.files.log import (
+    METERS,
+    TIME_NAMES,
+    Meters,
+    Times,
+    clock_columns,
+    find_table,
+    has_index,
+    read_times,
+    seems_day_numbers,
+    unit_in,
+)
 from aggsim.scenarios.files.numbers import has_fractions, is_word
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.files.text import read_bytes
-from aggsim.scenarios.files.units import METERS, Meters, unit_in
 from aggsim.scenarios.graphs.formats import positions
 from aggsim.scenarios.graphs.formats.ns2 import is_ns2, read_ns2
-from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.graphs.graph import MAX_NODES, Graph, Motion, Track, check_size
 from aggsim.scenarios.graphs.keys import AXES, Column, GraphLogKeys, Role, is_column
-from aggsim.scenarios.graphs.limits import MAX_NODES, check_size
-from aggsim.scenarios.graphs.motion import Motion, Track
-from aggsim.scenarios.graphs.points import chord_m, east_north_up
+from aggsim.scenarios.graphs.linking import chord_m, east_north_up
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Settings
-from aggsim.simulator.moving_topology import MovingTopology
-from aggsim.simulator.topology import Label
+from aggsim.simulator.topology import Label, MovingTopology
 
 Radius = Annotated[float, Field(gt=0, le=1e12)]
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.report.chart import COLORS
-from aggsim.scenarios.report.rulers import RULERS
-from aggsim.scenarios.report.wording import short_names, written
+from aggsim.scenarios.report.wording import RULERS, short_names, written
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.costs import price
 from aggsim.scenarios.sweeps.records import Manifest
@@ -28,7 +27,7 @@ _DURATIONS = (
 
 
 @dataclass(frozen=True)
-class Series:
+class Curve:
     label: str
     points: list[PointResult]
     # Its color and marker, which are the same in every part.
@@ -36,12 +35,12 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Part:
+class Panel:
     """What one figure shows."""
 
     title: str
-    series: list[Series]
-    baselines: list[Series]
+    series: list[Curve]
+    baselines: list[Curve]
     # All points in the same conditions, here or in other parts. Empty if the part mixes tasks.
     rivals: list[PointResult]
 
@@ -98,7 +97,7 @@ class Arrangement:
         described = self.describe(point, own, legend=True)
         return ", ".join(filter(None, [point.baseline, described])) or self.sweep.name
 
-    def parts(self, along: str | None, cost: str | None = None) -> list[Part]:
+    def parts(self, along: str | None, cost: str | None = None) -> list[Panel]:
         """Tasks are kept apart, as scores on two of them do not compete. So are crowds.
 
         And so are networks where there are baselines, which must meet what the lines meet.
@@ -124,7 +123,7 @@ class Arrangement:
             rivals = [] if along and changes_task(along) else same
             baselines = list(self._baselines(points[0], apart, lines, along, cost))
             series = [
-                Series(
+                Curve(
                     self.describe(group[0], lines, legend=True) or self._own_name,
                     self._ordered(group, along),
                     place % len(COLORS),
@@ -134,7 +133,7 @@ class Arrangement:
             for start in range(0, len(series), len(COLORS)):
                 shown = series[start : start + len(COLORS)]
                 if any(point.n for line in shown for point in line.points):
-                    parts.append(Part(self.describe(points[0], apart), shown, baselines, rivals))
+                    parts.append(Panel(self.describe(points[0], apart), shown, baselines, rivals))
         return parts
 
     @property
@@ -170,7 +169,7 @@ class Arrangement:
         lines: list[str],
         along: str | None,
         cost: str | None,
-    ) -> Iterator[Series]:
+    ) -> Iterator[Curve]:
         """Of each baseline's variants, such as one for each protocol, those that none outdoes."""
         names = dict.fromkeys(point.baseline for point in self.sweep.baselines)
         for place, name in enumerate(names):
@@ -184,7 +183,7 @@ class Arrangement:
             variants = [self._ordered(v, along) for v in grouped(here, keys) if any(p.n for p in v)]
             for number, variant in enumerate(_unbeaten(variants, cost, self.ruler.sign)):
                 label = self._baseline_label(next(point for point in variant if point.n), keys)
-                yield Series(label, variant, place + number * len(names))
+                yield Curve(label, variant, place + number * len(names))
 
     def _baseline_label(self, point: PointResult, keys: list[str]) -> str:
         """A baseline does not follow a varied model, and must not seem to."""

@@ -4,11 +4,10 @@ import os
 from pathlib import Path
 
 from aggsim.scenarios.files.saving import check_writable
-from aggsim.scenarios.report.page import PAGE
-from aggsim.scenarios.report.publishing import publish
+from aggsim.scenarios.report.page import PAGE, publish
 from aggsim.scenarios.report.run_page import run_page
 from aggsim.scenarios.report.sweep_page import sweep_page
-from aggsim.scenarios.sweeps.store import MANIFEST
+from aggsim.scenarios.sweeps.records import MANIFEST
 from aggsim.simulator.base.errors import InputError
 
 

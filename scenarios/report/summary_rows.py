@@ -5,9 +5,7 @@ from itertools import groupby
 from statistics import fmean, median
 
 from aggsim.scenarios.files.labels import counted
-from aggsim.scenarios.report.numerals import number, percent, quantity
-from aggsim.scenarios.report.rulers import RULERS
-from aggsim.scenarios.report.wording import written
+from aggsim.scenarios.report.wording import RULERS, number, percent, quantity, written
 from aggsim.scenarios.runs.results import CENTRAL, Causes, Summary
 
 

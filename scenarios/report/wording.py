@@ -1,9 +1,49 @@
-"""Keys and users' names, as the page and the figures write them."""
+"""Numbers, keys, names and scores, as the terminal, the page and the figures write them."""
 
 import json
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # the command line reads this file as it starts
+    from aggsim.scenarios.sweeps.sweep_result import Estimate
+
+# Numbers as people read them, in the terminal and in reports.
+
+_PREFIXES = (("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0), ("m", 1e-3), ("µ", 1e-6))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def prefixed(value: float, unit: str) -> tuple[str, float]:
+    """The unit in which `value` reads best, such as ms, and its size. Seconds stop at s."""
+    prefixes = _PREFIXES[3:] if unit in ("s", "J") else _PREFIXES[:4]
+    prefix, size = next((p for p in prefixes if (value or 1) >= p[1]), prefixes[-1])
+    return prefix + unit, size
+
+
+def quantity(value: float, unit: str) -> str:
+    name, size = prefixed(value, unit)
+    return f"{number(value / size)} {name}"
+
+
+def percent(share: float) -> str:
+    """Rounding never turns most into all, or some into none."""
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}"
+
+
+def plus_minus(share: float, spread: float | None) -> str:
+    """A percentage and so many points either way. A spread of zero is not claimed."""
+    if spread is None:
+        return percent(share)
+    if spread == 0:
+        return f"{percent(share)} (all equal)"
+    return f"{percent(share)} ± {'<0.1' if spread < 0.0005 else f'{100 * spread:.1f}'}"
 
 
 def written(value: object) -> str:
@@ -45,3 +85,60 @@ def dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield from dotted(value, f"{prefix}{name}.")
         elif value is not None:
             yield f"{prefix}{name}", written(value)
+
+
+# How each kind of score is written and drawn.
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """For a share, of which more is better; or else for an error, of which less is."""
+
+    name: str
+    # In the middle of a sentence, and at its start.
+    noun: str
+    title: str
+    is_share: bool
+
+    @property
+    def factor(self) -> float:
+        """From a value to its place on an axis."""
+        return 100 if self.is_share else 1
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.is_share else -1
+
+    @property
+    def if_missed(self) -> str:
+        """How an output that did not come is scored."""
+        if self.is_share:
+            return "counts as wrong"
+        if self.name == "cost":
+            return "leaves its node with its last action"
+        return "is scored as the last one in its stream, or else as the training mean"
+
+    def text(self, value: float) -> str:
+        return percent(value) if self.is_share else number(value)
+
+    def with_margin(self, estimate: "Estimate") -> str:
+        margin = None if estimate.high is None else estimate.high - estimate.mean
+        if self.is_share:
+            return plus_minus(estimate.mean, margin)
+        tail = "" if margin is None else f" ± {margin:.2g}" if margin else " (all equal)"
+        return number(estimate.mean) + tail
+
+    def interval(self, estimate: "Estimate") -> tuple[float, float] | None:
+        """Student's t knows nothing of a score's bounds, and nothing at all if seeds are equal."""
+        if estimate.low is None or estimate.high is None or estimate.tied:
+            return None
+        return max(estimate.low, 0), min(estimate.high, 1) if self.is_share else estimate.high
+
+
+ACCURACY = Ruler("accuracy", "accuracy", "Accuracy", is_share=True)
+ANSWERED = Ruler("answered", "answered", "Answered", is_share=True)
+RULERS = {
+    "accuracy": ACCURACY,
+    "rmse": Ruler("rmse", "RMSE", "RMSE", is_share=False),
+    "cost": Ruler("cost", "cost", "Cost", is_share=False),
+}

@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.setup.schedule import Schedule
-from aggsim.agents.setup.timers import Timers
+from aggsim.agents.setup.timing import Timers
 from aggsim.protocols.deadline import Deadline
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.graphs.graph import Graph

@@ -1,21 +1,151 @@
 """From a scenario to its model and its summary: the steps that a run and a sweep's trial share."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+from aggsim.agents.fabric import diffusions
 from aggsim.agents.models.gnn import Gnn
-from aggsim.scenarios.config.scenario import Scenario
+from aggsim.agents.models.settings import PYG
+from aggsim.protocols.settings import PROTOCOLS, ProtocolSettings
+from aggsim.scenarios.config.overrides import override
+from aggsim.scenarios.config.scenario import Scenario, Table
+from aggsim.scenarios.graphs.change import Change
+from aggsim.scenarios.migration import flat
 from aggsim.scenarios.runs.experiment import Experiment
-from aggsim.scenarios.runs.idle_keys import IdleKeys
 from aggsim.scenarios.runs.measuring import Measurement
 from aggsim.scenarios.runs.notes import notes
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.refusals import Engine, check_divisible, uses_batch
 from aggsim.scenarios.runs.results import Summary
-from aggsim.scenarios.runs.reuse import as_learned, experiment_for, in_order_of
 from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.summarizing import summarize
-from aggsim.scenarios.runs.trained import Trained
+from aggsim.scenarios.runs.trained import Trained, as_learned, experiment_for, in_order_of
+from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.media.radio.settings import RadioSettings
+
+# Keys that are set and cannot change a result. They are refused, as the user believes they do.
+#
+# A limit that is never met, such as `max_retries` where nothing is lost, is not among them.
+
+_READOUT = "merge", "queues", "reroute", "readout_retries", "retry_after"
+_BATTERY = "upkeep", "energy.battery_mah", "energy.self_discharge", "energy.sink_on_mains"
+
+
+class IdleKeys:
+    """Of one run, or of all points of a sweep. It is enough that a key matters in one of them."""
+
+    def __init__(self) -> None:
+        self._reasons: dict[str, str] = {}
+        self._mattering: set[str] = set()
+
+    def add(self, experiment: Experiment, is_asked_for: bool = True) -> "IdleKeys":
+        reasons, has = _reasons(experiment), flat(experiment.scenario.table())
+        if is_asked_for and not experiment.asked.is_lenient:
+            self._reasons |= {key: reasons[key] for key in _set(experiment.scenario, reasons)}
+        self._mattering |= has.keys() - reasons.keys()
+        return self
+
+    def refuse(self) -> None:
+        for key in sorted(self._reasons.keys() - self._mattering):
+            raise InputError(f"{key}: it has no effect {self._reasons[key]}; leave it out")
+
+
+def table_in_effect(experiment: Experiment) -> Table:
+    """All its settings, but those that would be refused. `[derived]` marks what the user left."""
+    scenario = experiment.scenario
+    idle = _set(scenario, _reasons(experiment), derived_too=True)
+    table = override(scenario.table(), dict.fromkeys(idle))
+    marks = {f"derived.{k}": value for k, value in flat(table).items() if k in scenario.left_open}
+    return override(table, marks)
+
+
+def _set(scenario: Scenario, keys: Iterable[str], derived_too: bool = False) -> list[str]:
+    """Those that differ from their defaults, which a stored scenario spells out."""
+    network, protocol = scenario.network, scenario.protocol
+    plain: dict[str, Any] = {}
+    if isinstance(network, RadioSettings):
+        plain = {"energy": {"chip": network.energy.chip}, "path_loss": {}}
+    defaults = {
+        "network": type(network).model_validate(plain).model_dump(mode="json"),
+        "protocol": ProtocolSettings.defaults_for({"name": protocol.name}),
+        "change": Change().model_dump(),
+    }
+    usual, values = flat(defaults), flat(scenario.table())
+    if scenario.model.kind == PYG and usual["protocol.fill"] == "renormalize":
+        usual["protocol.fill"] = "zero"
+    differing = (key for key in keys if key in values and values[key] != usual[key])
+    return [key for key in differing if derived_too or key not in scenario.derived]
+
+
+def _reasons(experiment: Experiment) -> dict[str, str]:
+    """By key, why it cannot matter."""
+    rules = [("network", _of_network(experiment)), ("protocol", _of_protocol(experiment))]
+    reasons = {
+        f"{section}.{key}": reason
+        for section, found in rules
+        for is_idle, keys, reason in found
+        for key in keys
+        if is_idle
+    }
+    if not experiment.scenario.change:
+        reasons["change.aware"] = "where no link changes"
+    return reasons
+
+
+_Rules = Iterator[tuple[bool, Iterable[str], str]]
+
+
+def _of_network(experiment: Experiment) -> _Rules:
+    scenario, deployment, graph = (
+        experiment.scenario,
+        experiment.deployment,
+        experiment.problem.graph,
+    )
+    network, name = scenario.network, scenario.protocol.name
+    yield not (graph.link_values or graph.trace), ["from_graph"], "on a graph with no link values"
+    if not isinstance(network, RadioSettings):
+        return
+    mac, once = getattr(network, "mac", None), deployment.schedule.ticks is None
+    yield mac == "tsch", ["turnaround"], "under TSCH, whose slots have their own timing"
+    yield mac != "csma", ["path_loss.busy_dbm"], "without CSMA's channel check"
+    yield once, _BATTERY, "without task.period, which a lifetime needs"
+    can_sleep = name not in [*PROTOCOLS] or mac == "tsch" or deployment.stack.options.sleep
+    yield not can_sleep, ["energy.sleep_ma"], "without protocol.sleep"
+    yield not deployment.timing.is_fitted, ["delivery_target"], "where TSCH's cells repeat"
+    yield not network.acknowledges, ["max_retries", "delivery_target"], "without network.acks"
+    broadcasts = name in ("sync", "deadline", "triggered") and not deployment.schedule.readout_hops
+    yield broadcasts, ["acks", "max_retries", "delivery_target"], "where all is broadcast"
+
+
+def _of_protocol(experiment: Experiment) -> _Rules:
+    """A protocol of the user's own may do anything with its keys."""
+    scenario, schedule = experiment.scenario, experiment.deployment.schedule
+    protocol, model, stack = scenario.protocol, scenario.model, experiment.deployment.stack
+    if protocol.name not in [*PROTOCOLS]:
+        return
+    yield not isinstance(scenario.network, RadioSettings), ["sleep"], "without a radio"
+    has_spares = schedule.readout_hops and getattr(scenario.network, "acks", False)
+    is_asleep = experiment.deployment.timing.is_fitted and not has_spares
+    yield is_asleep, ["sleep"], "where TSCH wakes a node only for its own messages"
+    is_acknowledged = stack.readout_retries is not None
+    yield not is_acknowledged, ["retry_after"], "without retries or readout_retries"
+    of_readout = [*_READOUT, *["retries"] * (protocol.name != "reliable")]
+    yield not schedule.readout_hops, of_readout, "where nothing travels to a sink"
+    needs_all = experiment.problem.task.sizes.everywhere or model.kind in ("streaming", "ridge")
+    nodes, stages = experiment.problem.graph.nodes, diffusions(schedule.phases)
+    needs_all |= bool(stages) and all(stage.receivers == range(nodes) for stage in stages)
+    yield needs_all, ["prune"], "where every node's values are needed"
+    yield not schedule.rounds, ["use_late"], "without rounds"
+    # In a stream, a sink can hold the readings for a model that does not do so anyway.
+    may_hold = (
+        schedule.ticks is not None and scenario.role == "collect" and model.kind != "streaming"
+    )
+    yield not (schedule.rounds or (may_hold and stack.fill.holds)), ["fill"], "without rounds"
+    goes_without = model.kind == PYG and protocol.fill == "renormalize"
+    yield goes_without, ["fill"], 'on a PyG layer, which goes without a message as under "zero"'
+
 
 # A derived timeout is at least this where nodes are real processes, which simulated time ignores.
 _REAL_TIMEOUT_S = 0.05

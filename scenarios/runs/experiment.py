@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from aggsim.agents.episodes import Laws
 from aggsim.agents.fabric import Runnable
@@ -13,24 +14,22 @@ from aggsim.agents.models.gnn import Gnn, Site
 from aggsim.agents.models.kinds import untrained
 from aggsim.agents.models.roles import Collect, Merged, collect_phases, sink_for_each_piece
 from aggsim.agents.models.settings import PYG
-from aggsim.agents.selection.rules import select
+from aggsim.agents.selection import select
 from aggsim.agents.setup.deployment import Deployment, answers_back, routes_for, schedule_of
-from aggsim.agents.setup.routes import Routes
-from aggsim.agents.setup.schedule import Schedule
+from aggsim.agents.setup.schedule import TAKES_MEAN, LinkWeights, Routes, Schedule
 from aggsim.agents.setup.shift import shift_operator
-from aggsim.agents.setup.weights import TAKES_MEAN, LinkWeights
 from aggsim.agents.training.calibration import read_out
 from aggsim.agents.training.fitting import seeded_torch
 from aggsim.agents.training.memory import CALIBRATION_BATCH, check_memory
 from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.runs import refusals
 from aggsim.scenarios.runs.deriving import time_limit_for, with_choices, with_timers
-from aggsim.scenarios.runs.networks import links_of, network_on
 from aggsim.scenarios.runs.problem import Problem
-from aggsim.simulator.base.arrays import Ints, Sparse
+from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.base.errors import InputError, NoRoomError
 from aggsim.simulator.network import Network
-from aggsim.simulator.topology import Topology
+from aggsim.simulator.topology import MovingTopology, Topology
 
 # So many training samples give a merged readout's quantizer its span.
 _TYPICAL_SAMPLES = 200
@@ -194,3 +193,30 @@ def _ranked(scenario: Scenario, problem: Problem, topology: Topology, shift: Spa
             raise InputError(f"model.sink: node {model.sink!r} is not in the list model.selection")
         chosen = [*dict.fromkeys([sink, *chosen])][: len(chosen)]
     return [*dict.fromkeys([*chosen, *range(topology.nodes)])] if model.takes_all else chosen
+
+
+# From a graph to the simulator's topology and network.
+
+
+def links_of(graph: Graph) -> tuple[Topology, dict[str, Floats]]:
+    """With what the graph says of each, in the topology's order."""
+    if graph.motion is not None:
+        return MovingTopology(graph.labels, graph.motion.radius), {}
+    entries = coo_array(graph.adjacency)
+    between = entries.row != entries.col
+    senders, receivers = (end[between].astype(np.int64) for end in entries.coords)
+    topology = Topology(graph.labels, senders, receivers)
+    if not graph.link_values:  # sorting a million nodes' links takes seconds, and much memory
+        return topology, {}
+    order = np.argsort(topology.link_numbers(senders, receivers))
+    return topology, {key: values[between][order] for key, values in graph.link_values.items()}
+
+
+def network_on(
+    scenario: Scenario, graph: Graph, topology: Topology, own: dict[str, Floats], sinks: list[int]
+) -> Network:
+    # Nodes that move are placed anew in each tick.
+    places = [np.zeros((graph.nodes, 2))] * 2 if topology.moves else [graph.positions, graph.meters]
+    roles = {"sink": sinks[0]} if sinks else {}
+    meters = scenario.network.meters(*places)
+    return Network(topology, scenario.network, own, graph.trace, roles, meters, scenario.seed)

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from aggsim.agents.engines.agent_engine import AgentEngine
-from aggsim.agents.engines.audit import difference
-from aggsim.agents.engines.outcome import Outcome
-from aggsim.agents.engines.sockets.engine import SocketEngine
+from aggsim.agents.engines.outcome import Outcome, difference
+from aggsim.agents.engines.socket_engine import SocketEngine
 from aggsim.agents.engines.workers import Advance, Work, divided
 from aggsim.agents.episodes import Episodes, Rollout
 from aggsim.agents.models.gnn import Gnn
@@ -26,8 +25,7 @@ from aggsim.scenarios.runs.results import CENTRAL, Still
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.ledger import Ledger
-from aggsim.simulator.moving_topology import MovingTopology
-from aggsim.simulator.topology import Topology
+from aggsim.simulator.topology import MovingTopology, Topology
 from aggsim.simulator.wire.codecs import CODECS
 
 AUDITS = 3

@@ -12,17 +12,16 @@ from scipy.sparse import csr_array
 from aggsim.agents.samples import Samples
 from aggsim.scenarios.config.scenario import Scenario, Table, TaskSettings, section
 from aggsim.scenarios.files.labels import natural_order
+from aggsim.scenarios.graphs.adoption import DataTensors, is_data
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.moving import Swarm
-from aggsim.scenarios.graphs.pyg_data import DataTensors, is_data
 from aggsim.scenarios.graphs.settings import PythonGraph
-from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
+from aggsim.scenarios.tasks.authorship import AuthorshipTask
 from aggsim.scenarios.tasks.control import ControlKeys
 from aggsim.scenarios.tasks.forecast import ForecastTask
 from aggsim.scenarios.tasks.nodes import NodesTask
-from aggsim.scenarios.tasks.overlap import fingerprints
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
-from aggsim.scenarios.tasks.task import Task
+from aggsim.scenarios.tasks.task import Task, fingerprints
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 

@@ -8,13 +8,13 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from aggsim.agents.engines.processes import MOST_PROCESSES, check_fork
+from aggsim.agents.engines.workers import MOST_PROCESSES, check_fork
 from aggsim.agents.fabric import diffusions
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.settings import LocalSettings
-from aggsim.agents.setup.backlog import FRAMING
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.agents.setup.weights import TAKES_MEAN
+from aggsim.agents.setup.schedule import TAKES_MEAN
+from aggsim.agents.setup.timing import FRAMING
 from aggsim.protocols.deadline import Deadline
 from aggsim.protocols.fill import FILLS, FillRule, Renormalize
 from aggsim.protocols.sync import Sync
@@ -23,7 +23,7 @@ from aggsim.scenarios.runs.problem import Problem
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import NEVER
-from aggsim.simulator.sockets.datagrams import check_size
+from aggsim.simulator.sockets.post import check_size
 from aggsim.simulator.wire.codecs import CODECS
 
 Engine = Literal["agents", "batch", "auto", "sockets"]

@@ -2,28 +2,154 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
-from statistics import fmean
+from dataclasses import dataclass, fields
+from functools import partial
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
 
+from aggsim.agents.episodes import Environment
+from aggsim.agents.models.settings import ModelSettings
+from aggsim.agents.samples import Labels, are_numbers, known
+from aggsim.scenarios.intervals import (
+    median_interval,
+    rmse_interval,
+    share_interval,
+    wilson_interval,
+)
 from aggsim.scenarios.runs.experiment import Experiment
-from aggsim.scenarios.runs.measuring import Measurement
+from aggsim.scenarios.runs.measuring import Flight, Measurement
 from aggsim.scenarios.runs.results import (
     Causes,
     Current,
+    Details,
     Energy,
+    EpisodeFigures,
+    Errors,
+    Film,
     GraphSize,
     Inference,
     Latency,
+    Score,
+    Series,
     Summary,
 )
-from aggsim.scenarios.runs.scoring import Tally, quality
+from aggsim.scenarios.tasks.forecast import persistence
+from aggsim.scenarios.tasks.task import Task
+from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.media.medium import USES
 from aggsim.simulator.media.radio.settings import RadioSettings
-from aggsim.simulator.topology import Label
+from aggsim.simulator.topology import Label, MovingTopology
+
+# How good a run's outputs are. An output that did not come is never left out.
+
+_ACCURACIES = "accuracy", "accuracy_ci95", "balanced_accuracy", "majority_rate", "central_accuracy"
+_NO_CLASSES: dict[str, Any] = dict.fromkeys(_ACCURACIES) | {"classes": [], "confusion": []}
+
+
+@dataclass(frozen=True)
+class Tally:
+    """By inference and node: how many classes are right, or the sum of the squared errors."""
+
+    sums: Floats
+    counts: Floats
+    numbers: bool
+
+    @classmethod
+    def of(cls, answers: Labels, labels: Labels) -> "Tally":
+        given, numbers = known(labels), are_numbers(labels)
+        terms = np.where(given, (answers - labels) ** 2 if numbers else answers == labels, 0)
+        shape = len(labels), -1, labels.shape[-1] if numbers else 1
+        return cls(terms.reshape(shape).sum(axis=2), given.reshape(shape).sum(axis=2), numbers)
+
+    @classmethod
+    def on_network(cls, measured: Measurement) -> "Tally":
+        numbers = are_numbers(measured.labels)
+        return cls.of(measured.estimates if numbers else measured.predictions, measured.labels)
+
+    @classmethod
+    def central(cls, measured: Measurement) -> "Tally":
+        outputs, labels = measured.central_logits, measured.labels
+        return cls.of(outputs if are_numbers(labels) else outputs.argmax(axis=-1), labels)
+
+    def score(self, in_time_order: bool) -> Score:
+        sums, counts = self.sums.sum(axis=1), self.counts.sum(axis=1)
+        mean = sums.sum() / counts.sum()
+        if self.numbers:
+            interval = rmse_interval(sums, counts)
+            return Score(name="rmse", value=mean**0.5, ci95=interval, higher_is_better=False)
+        if in_time_order or self.sums.shape[1] > 1:
+            interval = share_interval(sums, counts)
+        else:
+            interval = wilson_interval(int(sums.sum()), len(sums))
+        return Score(name="accuracy", value=mean, ci95=interval, higher_is_better=True)
+
+    def by_inference(self) -> list[float | None]:
+        return self._along(1)
+
+    def by_node(self) -> list[float | None]:
+        return self._along(0)
+
+    def _along(self, axis: int) -> list[float | None]:
+        pairs = zip(self.sums.sum(axis).tolist(), self.counts.sum(axis).tolist(), strict=True)
+        return [(sums / n) ** (0.5 if self.numbers else 1) if n else None for sums, n in pairs]
+
+
+def _median_cost(costs: list[float]) -> Score:
+    """Rare episodes run away, and would decide a mean."""
+    return Score(
+        name="cost", value=median(costs), ci95=median_interval(costs), higher_is_better=False
+    )
+
+
+def _of_flights(flights: Sequence[Flight], gain: float | None) -> dict[str, Any]:
+    costs, names = [sum(flight.costs) for flight in flights], flights[0].measures
+    if any(flight.measures.keys() != names.keys() for flight in flights):
+        raise InputError("task.environment: measures should give the same names in every episode")
+    measures = {name: [flight.measures[name] for flight in flights] for name in names}
+    return _NO_CLASSES | {
+        "score": _median_cost(costs),
+        "central_score": _median_cost([sum(flight.central_costs) for flight in flights]),
+        "episodes": EpisodeFigures(
+            ticks=len(flights[0].costs), costs=costs, measures=measures, gain=gain
+        ),
+    }
+
+
+def quality(measured: Measurement, task: Task) -> dict[str, Any]:
+    """The keys of a `Summary` that say how good the outputs are."""
+    if measured.flights:
+        return _of_flights(measured.flights, measured.gain)
+    assert isinstance(task, Task)
+    in_time_order = task.period_s is not None or task.in_time_order
+    score = Tally.on_network(measured).score(in_time_order)
+    central = Tally.central(measured).score(in_time_order)
+    if task.by_node:  # repeats have the same nodes, and nodes are not independent
+        score, central = (s.model_copy(update={"ci95": None}) for s in (score, central))
+    keys: dict[str, Any] = {"score": score, "central_score": central, "classes": [*task.classes]}
+    labels, given = measured.labels, known(measured.labels)
+    if not task.classes:
+        errors = {"rmse": score.value, "mae": np.abs(measured.estimates - labels)[given].mean()}
+        if task.forecasts:
+            misses = (persistence(measured.samples) - labels)[given]
+            errors["persistence_rmse"] = np.sqrt(np.mean(misses**2))
+            errors["persistence_mae"] = np.abs(misses).mean()
+        return keys | _NO_CLASSES | {"errors": Errors(**errors)}
+    confusion = np.zeros((len(task.classes), len(task.classes) + 1), np.int64)
+    np.add.at(confusion, (labels[given], measured.predictions[given]), 1)
+    right, sizes = np.diagonal(confusion), confusion.sum(axis=1)
+    return keys | {
+        "accuracy": score.value,
+        "accuracy_ci95": score.ci95,
+        "balanced_accuracy": np.mean(right[sizes > 0] / sizes[sizes > 0]),
+        "majority_rate": sizes.max() / sizes.sum(),
+        "central_accuracy": central.value,
+        "confusion": confusion.tolist(),
+    }
+
 
 _COUNTS = [field.name for field in fields(Ledger) if field.type is int]
 _MOST_STALLS = 5
@@ -149,3 +275,85 @@ def inferences(measured: Measurement, classes: Sequence[Label]) -> list[Inferenc
         )
         for number, outcome in enumerate(measured.outcomes)
     ]
+
+
+# What a run stores for its report to draw.
+
+_MOST_EDGES = 50_000
+
+
+def details(measured: Measurement, experiment: Experiment) -> Details:
+    graph, task = experiment.problem.graph, experiment.problem.task
+    topology, model = experiment.deployment.network.topology, experiment.scenario.model
+    positions = graph.positions
+    if isinstance(topology, MovingTopology) and measured.samples.positions is not None:
+        places = measured.samples.positions[measured.samples.warm_up :]
+        topology = topology.at(places[0])
+        # Each node where it is first seen, or else where its recording begins.
+        first = places[np.isnan(places[..., 0]).argmin(axis=0), np.arange(graph.nodes), :2]
+        positions = first if positions is None else np.where(np.isnan(first), positions, first)
+    once = (topology.senders < topology.receivers) | (topology.reverse < 0)
+    edges = np.column_stack([topology.senders, topology.receivers])[once]
+    sinks, register = [*experiment.deployment.schedule.routes.sinks], None
+    stages = [sinks] if sinks else []
+    if isinstance(model, ModelSettings) and not task.sizes.everywhere:
+        stages = [
+            experiment.selected[: s.nodes] for s in model.stages if s.nodes != "all"
+        ] or stages
+        register = next((o.register for o in measured.outcomes if o.register is not None), None)
+    load, energy_j = map(measured.while_present, (measured.load, measured.energy_j))
+    by_node = partial(np.ma.array, mask=measured.presence == 0)
+    common = Details(
+        labels=list(graph.labels),
+        stages=stages,
+        derived=experiment.scenario.derived,
+        frames=by_node(load[:, 0]).tolist(),
+        bytes=by_node(load[:, 1]).tolist(),
+        energy_j=by_node(energy_j.sum(axis=1)).tolist() if energy_j.any() else None,
+        positions=None if positions is None else positions.tolist(),
+        edges=edges.tolist() if len(edges) <= _MOST_EDGES else None,
+        register_values=None if register is None else register.values.tolist(),
+        register_times_s=None if register is None else [t / 1e9 for t in register.times_ns],
+    )
+    if task.loop:
+        return common.model_copy(update={"film": _film(measured.flights, task.loop.test.make())})
+    node_scores = Tally.on_network(measured).by_node()
+    own: dict[str, Any] = {
+        "node_scores": node_scores if task.sizes.everywhere else None,
+        "series": [] if task.classes else _series(measured, node_scores, sinks),
+    }
+    if task.forecasts:
+        own["horizon"] = task.sizes.outputs // task.sizes.features
+        own["persistence"] = Tally.of(persistence(measured.samples), measured.labels).by_inference()
+    return common.model_copy(update=own)
+
+
+def _film(flights: Sequence[Flight], world: Environment) -> Film:
+    """Of two in the middle the worse, so that no best case is shown."""
+    middle = int(np.argsort([sum(flight.costs) for flight in flights])[len(flights) // 2])
+    return Film(
+        episode=middle,
+        radius=world.radius,
+        stills=flights[middle].stills,
+        cost_name=str(world.cost_name),
+        costs=[flight.costs for flight in flights],
+        central_costs=[flight.central_costs for flight in flights],
+    )
+
+
+def _series(measured: Measurement, scores: list[float | None], sinks: list[int]) -> list[Series]:
+    """Of the node with the median error and of the worst, so that no best case is shown."""
+    targets, outputs = measured.labels[..., -1], measured.outputs[..., -1]
+    if targets.ndim == 1:
+        return [Series(node=sinks[0], why="the sink", **_pair(targets, outputs))]
+    order = [node for _, node in sorted((s, n) for n, s in enumerate(scores) if s is not None)]
+    chosen = {order[(len(order) - 1) // 2]: "the median error", order[-1]: "the largest error"}
+    return [
+        Series(node=node, why=why, **_pair(targets[:, node], outputs[:, node]))
+        for node, why in chosen.items()
+    ]
+
+
+def _pair(targets: Floats, outputs: Floats) -> dict[str, list[float | None]]:
+    both = {"targets": targets, "outputs": outputs}
+    return {name: np.ma.masked_invalid(values).tolist() for name, values in both.items()}

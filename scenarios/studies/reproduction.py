@@ -12,8 +12,13 @@ from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.axes import Axis
 from aggsim.scenarios.sweeps.points import COARSENING
 from aggsim.scenarios.sweeps.pools import Execution
-from aggsim.scenarios.sweeps.statistics import Estimate, estimates, trial_figures
-from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep
+from aggsim.scenarios.sweeps.sweep_result import (
+    Estimate,
+    PointResult,
+    Sweep,
+    estimates,
+    trial_figures,
+)
 from aggsim.scenarios.sweeps.sweeping import run_sweep
 from aggsim.simulator.base.errors import InputError
 

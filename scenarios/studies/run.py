@@ -6,10 +6,9 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aggsim.agents.environment import Environment
+from aggsim.agents.episodes import Environment
 from aggsim.protocols.protocol import Protocol
-from aggsim.scenarios.config.loading import DEFAULT, Source, load
-from aggsim.scenarios.config.precheck import precheck
+from aggsim.scenarios.config.loading import DEFAULT, Source, load, precheck
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.files.saving import check_new_file, check_new_folder
 from aggsim.scenarios.runs.problem import Supplied
@@ -18,8 +17,8 @@ from aggsim.simulator.base.errors import InputError
 if TYPE_CHECKING:
     from aggsim.agents.models.cnn import CnnFactory
     from aggsim.scenarios.runs.refusals import Engine
-    from aggsim.scenarios.runs.reuse import ModelSource
     from aggsim.scenarios.runs.run import Run
+    from aggsim.scenarios.runs.trained import ModelSource
 
 PathLike = str | os.PathLike[str]
 
@@ -93,8 +92,8 @@ def run(
     with draft.named_in_errors():
         precheck(draft, changes, has_stored_model=model is not None)
 
-    from aggsim.scenarios.runs.reuse import fitted_to, with_model
     from aggsim.scenarios.runs.running import run_scenario
+    from aggsim.scenarios.runs.trained import fitted_to, with_model
 
     supplied = with_model(supplied, model)
     changes = supplied.overrides(draft.table) | asked  # a run's model may have brought a module

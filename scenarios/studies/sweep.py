@@ -8,16 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from aggsim.agents.environment import Environment
+from aggsim.agents.episodes import Environment
 from aggsim.scenarios import migration
-from aggsim.scenarios.config.loading import Draft, Source, load
-from aggsim.scenarios.config.precheck import precheck
+from aggsim.scenarios.config.loading import Draft, Source, load, precheck
 from aggsim.scenarios.config.scenario import record_for, section
 from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.axes import Axis, merged, read_axes
-from aggsim.scenarios.sweeps.records import named_by_point
-from aggsim.scenarios.sweeps.store import Store
+from aggsim.scenarios.sweeps.records import Store, named_by_point
 from aggsim.scenarios.sweeps.sweep_result import Sweep
 from aggsim.scenarios.tasks.control import ControlKeys
 from aggsim.simulator.base.errors import InputError
@@ -26,7 +24,7 @@ from aggsim.simulator.base.settings import Count, Settings, validate
 if TYPE_CHECKING:
     from aggsim.agents.models.cnn import CnnFactory
     from aggsim.scenarios.runs.refusals import Engine
-    from aggsim.scenarios.runs.reuse import ModelSource
+    from aggsim.scenarios.runs.trained import ModelSource
 
 Baseline = Literal[
     "no exchange", "collect", "merged collect", "central ridge", "expert", "local controller"
@@ -96,7 +94,7 @@ def sweep(
     _precheck(draft, supplied.overrides(draft.table) | asked, axes, model is not None)
 
     from aggsim.scenarios.report.reporting import report
-    from aggsim.scenarios.runs.reuse import fitted_to, with_model
+    from aggsim.scenarios.runs.trained import fitted_to, with_model
     from aggsim.scenarios.sweeps.points import CONTROLLERS, USUAL
     from aggsim.scenarios.sweeps.pools import Execution
     from aggsim.scenarios.sweeps.sweeping import run_sweep

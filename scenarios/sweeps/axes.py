@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aggsim.scenarios.config.overrides import parse_value, plain
-from aggsim.scenarios.config.paths import anchored
+from aggsim.scenarios.config.scenario import anchored
 from aggsim.simulator.base.errors import InputError
 
 # How a value appears in results: a number or text as it is, and a table by its name.

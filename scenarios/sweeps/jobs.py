@@ -8,23 +8,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+import torch
+
 from aggsim.agents.episodes import Episodes
+from aggsim.agents.models.coarsening import CoarseningNetwork
 from aggsim.agents.samples import Samples, with_label
-from aggsim.agents.training.fitting import one_thread
-from aggsim.scenarios.config.paths import map_paths
-from aggsim.scenarios.config.scenario import Scenario, Table
-from aggsim.scenarios.runs.coarsening_baseline import coarsening_accuracy
+from aggsim.agents.training.fitting import Forward, Lesson, fit, one_thread
+from aggsim.agents.training.settings import TrainingSettings
+from aggsim.scenarios.config.scenario import Scenario, Table, map_paths
 from aggsim.scenarios.runs.evaluation import Evaluation
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.refusals import Engine
-from aggsim.scenarios.runs.results import json_text
+from aggsim.scenarios.runs.results import json_text, versions
 from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.summarizing import summarize
-from aggsim.scenarios.runs.versions import versions
-from aggsim.scenarios.sweeps.code_digests import reads_digest
-from aggsim.scenarios.sweeps.data_files import content_digest, files_at
-from aggsim.scenarios.sweeps.identity import own_code
+from aggsim.scenarios.sweeps.identity import content_digest, files_at, own_code, reads_digest
 from aggsim.scenarios.sweeps.records import Trial
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.errors import USER_ERRORS, DamagedError, InputError, ProtocolError
@@ -146,3 +146,25 @@ def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
     validated = measure(experiment, model, valid, job.engine, _FIRST_VALIDATION, audits=0)
     test, validation = evaluation.summary(tested), summarize(validated, experiment, None, ())
     done.trial = Trial(point=job.point, seed=seed, test=test, validation=validation)
+
+
+# The paper's graph-coarsening baseline. It sees the whole signal at once, and has no network.
+
+
+def coarsening_accuracy(problem: Problem, settings: TrainingSettings, seed: int) -> float:
+    """Train it as the Aggregation GNNs are trained, and return its accuracy on the test samples."""
+    task = problem.task
+    network = CoarseningNetwork(
+        problem.graph.adjacency, task.train.features, len(task.classes), seed
+    )
+
+    def forward(samples: Samples) -> Forward:
+        signals = samples.kept().signals
+        return lambda batch: network(torch.from_numpy(signals(batch)).float())
+
+    train, valid = (Lesson(forward(part), part.labels) for part in (task.train, task.valid))
+    fit(network, train, valid, settings, seed)
+    with torch.no_grad():
+        decide = forward(task.test)
+        decisions = np.concatenate([decide(i).argmax(dim=1) for i, _ in task.test.chunks(250)])
+    return float(np.mean(decisions == task.test.labels))

@@ -13,10 +13,10 @@ from aggsim.scenarios.config.defaults import RIDGE_HISTORY, suited
 from aggsim.scenarios.config.loading import Draft
 from aggsim.scenarios.config.overrides import override
 from aggsim.scenarios.config.scenario import Scenario, Table, record_for, section, task_kind
-from aggsim.scenarios.runs.idle_keys import IdleKeys
+from aggsim.scenarios.runs.evaluation import IdleKeys
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.refusals import uses_batch
-from aggsim.scenarios.runs.reuse import as_learned, check_settings, experiment_for, in_order_of
+from aggsim.scenarios.runs.trained import as_learned, check_settings, experiment_for, in_order_of
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
 from aggsim.scenarios.sweeps.identity import Identities, Identity
 from aggsim.scenarios.sweeps.pools import Execution

@@ -16,7 +16,7 @@ import joblib
 from joblib.externals.loky import ProcessPoolExecutor
 
 from aggsim.scenarios.runs.refusals import Engine
-from aggsim.scenarios.runs.versions import build
+from aggsim.scenarios.runs.results import build
 from aggsim.scenarios.sweeps.jobs import Done, Job, perform
 from aggsim.simulator.base.errors import InputError
 
@@ -163,7 +163,7 @@ def _courier() -> Callable[[str, bytes], tuple[str, bytes]]:
 
     def trial(ours: str, parcel: bytes) -> tuple[str, bytes]:
         try:
-            from aggsim.scenarios.runs.versions import build
+            from aggsim.scenarios.runs.results import build
         except ImportError as error:
             return f"no aggsim, or an older one ({error})", b""
         if build() != ours:

@@ -1,26 +1,98 @@
 """A sweep's results, as read from its folder, and the decision that they support."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from statistics import mean, median, stdev
+from typing import Any, NamedTuple
+
+from scipy.special import stdtrit
 
 from aggsim.scenarios import migration
 from aggsim.scenarios.files.labels import counted
-from aggsim.scenarios.files.saving import data_frame
+from aggsim.scenarios.files.saving import csv_text, data_frame, write_atomically
+from aggsim.scenarios.migration import flat
+from aggsim.scenarios.runs.results import CENTRAL, Summary
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.costs import COSTS, Cost, price
-from aggsim.scenarios.sweeps.records import Manifest, PointRecord, Trial, short_digest
-from aggsim.scenarios.sweeps.statistics import (
-    TALLIES,
-    Estimate,
-    estimates,
-    figure_in,
-    summary_figures,
-    trial_figures,
-)
-from aggsim.scenarios.sweeps.store import Store
+from aggsim.scenarios.sweeps.records import Manifest, PointRecord, Store, Trial, short_digest
 from aggsim.simulator.base.errors import InputError
+
+# A trial's figures as one flat row, and their means and intervals over seeds.
+
+# A figure under one of these that a trial lacks did not occur there, so it is zero.
+TALLIES = ("dropped.", "counters.")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over `n` seeds, and its 95% interval by Student's t. One seed gives no interval."""
+
+    mean: float
+    n: int
+    sd: float | None
+    low: float | None
+    high: float | None
+
+    @property
+    def tied(self) -> bool:
+        """Whether several seeds gave one value. That shows no spread, and is no certainty."""
+        return self.sd == 0
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Estimate":
+        middle, n = float(mean(values)), len(values)
+        if n == 1:
+            return cls(middle, n, None, None, None)
+        sd = stdev(values)
+        half = float(stdtrit(n - 1, 0.975)) * sd / math.sqrt(n)
+        return cls(middle, n, sd, middle - half, middle + half)
+
+
+def summary_figures(summary: Summary) -> dict[str, float]:
+    """Its numbers by dotted name, with two sums that sweeps compare points by."""
+    figures: dict[str, float] = {}
+    if (episodes := summary.episodes) is not None:
+        figures = {f"episodes.{name}": median(some) for name, some in episodes.measures.items()}
+        figures["episodes.mean_cost"] = mean(episodes.costs)
+        figures |= {} if episodes.gain is None else {"episodes.gain": episodes.gain}
+    if summary.engine == CENTRAL:  # it has no costs, which is not the same as costs of 0
+        return figures | {"score": summary.score.value}
+    others = {"format", "stalls", "graph", "score", "central_score", "everywhere", "period_s"}
+    others.add("episodes")
+    values = flat(summary.model_dump(exclude=others))
+    figures |= {name: value for name, value in values.items() if isinstance(value, int | float)}
+    return figures | {
+        "rounds_with_readout": summary.rounds + summary.readout_hops,
+        "bytes": summary.payload_bytes + summary.header_bytes,
+        "nodes": summary.graph.nodes,
+        "links": summary.graph.links,
+        "score": summary.score.value,
+        "central_score": summary.central_score.value,
+    }
+
+
+def trial_figures(trial: Trial) -> dict[str, float]:
+    if trial.test is None or trial.validation is None:
+        accuracy = trial.central_accuracy
+        return {} if accuracy is None else {"accuracy": accuracy, "score": accuracy}
+    valid = trial.validation.score
+    names = ["valid_accuracy"] * (valid.name == "accuracy") + ["valid_score"]
+    return summary_figures(trial.test) | dict.fromkeys(names, valid.value)
+
+
+def figure_in(row: dict[str, float], name: str) -> float | None:
+    """A tally that a trial lacks is zero, if it had a network at all."""
+    return row.get(name, 0.0 if name.startswith(TALLIES) and "messages" in row else None)
+
+
+def estimates(rows: Sequence[dict[str, float]]) -> dict[str, Estimate]:
+    """A figure that some seeds lack, such as the latency of no answer, has a smaller `n`."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = {name: [figure_in(row, name) for row in rows] for name in names}
+    return {name: Estimate.of([v for v in own if v is not None]) for name, own in columns.items()}
+
 
 _MOST_NAMED = 4
 
@@ -208,3 +280,109 @@ def _result(store: Store, point: PointRecord, seeds: list[int]) -> PointResult:
     figures = estimates([trial_figures(trial) for trial in trials if trial.error is None])
     validation = estimates([summary_figures(t.validation) for t in trials if t.validation])
     return PointResult(point.title, point.values, point.baseline, trials, figures, validation)
+
+
+# Paired differences. One seed gives every point the same graph, samples and losses.
+
+# What a point meets, as opposed to what it chooses.
+_CONDITIONS = ("graph", "task", "network", "change")
+_CHOICES = ("task.controller", "task.gain")
+
+
+class Difference(NamedTuple):
+    point: PointResult
+    reference: PointResult
+    by_seed: list[float]
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate.of(self.by_seed)
+
+
+def differences(sweep: Sweep) -> list[list[Difference]]:
+    """Among the points and baselines that meet the same conditions, each against the best point.
+
+    That one is chosen on the validation samples. Where only conditions vary, it is the best of all.
+    """
+    keys = [key for key in sweep.keys if key.startswith(_CONDITIONS) and key not in _CHOICES]
+    sign, done = (
+        1 if score_name_of(sweep) == "accuracy" else -1,
+        [p for p in sweep.points if p.validation],
+    )
+    if (
+        len({str([point.values[key] for key in keys]) for point in done}) == len(done)
+        and not sweep.baselines
+    ):
+        keys = [key for key in keys if key.startswith(("graph", "task"))]
+    groups: dict[str, list[PointResult]] = {}
+    for point in done + sweep.baselines:
+        groups.setdefault(str([point.values.get(key) for key in keys]), []).append(point)
+    found = []
+    for group in groups.values():
+        if own := [point for point in group if point.baseline is None]:
+            best = max(own, key=lambda point: sign * point.validation["score"].mean)
+            pairs = (
+                Difference(p, best, paired_differences(p, best)) for p in group if p is not best
+            )
+            found.append([difference for difference in pairs if difference.by_seed])
+    return [group for group in found if group]
+
+
+# results.csv, baselines.csv and points.csv.
+
+
+def write_tables(sweep: Sweep) -> None:
+    results = _trials(sweep.points, ["seed", *sweep.keys], score_name_of(sweep))
+    write_atomically(sweep.folder / "results.csv", results)
+    if sweep.baselines:
+        leading = ["seed", "baseline", *sweep.baselines[0].values]
+        baselines = _trials(sweep.baselines, leading, score_name_of(sweep))
+        write_atomically(sweep.folder / "baselines.csv", baselines)
+    write_atomically(sweep.folder / "points.csv", _points(sweep))
+    write_atomically(sweep.folder / "differences.csv", _differences(sweep))
+
+
+def _figure_names(points: Sequence[PointResult]) -> list[str]:
+    names = dict.fromkeys(name for point in points for name in point.figures)
+    return sorted(names, key=lambda name: name if name.startswith(TALLIES) else "")
+
+
+def _trials(points: Sequence[PointResult], leading: list[str], score: str) -> str:
+    trailing = [f"{score}_ci95.low", f"{score}_ci95.high", "engine", "error", "notes"]
+    return csv_text([*leading, *_figure_names(points), *trailing], trial_rows(points, score))
+
+
+def _differences(sweep: Sweep) -> str:
+    rows = [
+        {"point": d.point.title, "less": d.reference.title, **vars(d.estimate)}
+        for group in differences(sweep)
+        for d in group
+    ]
+    return csv_text(["point", "less", "n", "mean", "low", "high"], rows)
+
+
+def _interval(point: PointResult, score: str) -> str:
+    if point.n < 2:
+        return "none: fewer than two seeds"
+    return "95% over seeds" + f"; none for {score}: equal seeds" * point.figures["score"].tied
+
+
+def _points(sweep: Sweep) -> str:
+    points = sweep.points + sweep.baselines
+    rows = []
+    for point in points:
+        row: dict[str, object] = {
+            **point.values,
+            "baseline": point.baseline,
+            "n": point.n,
+            "failed": len(point.trials) - point.n,
+            "interval": _interval(point, score_name_of(sweep)),
+        }
+        for name, estimate in point.figures.items():
+            row |= {name: estimate.mean, f"{name}.low": estimate.low, f"{name}.high": estimate.high}
+        row["latency_s.n"] = getattr(point.figures.get("latency_s.mean"), "n", 0)
+        rows.append(row)
+    figures = [f"{name}{end}" for name in _figure_names(points) for end in ("", ".low", ".high")]
+    return csv_text(
+        [*sweep.keys, "baseline", "n", "failed", "interval", *figures, "latency_s.n"], rows
+    )

@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import ConfigDict, Field, field_serializer, model_validator
 
-from aggsim.agents.environment import Environment
-from aggsim.agents.episodes import ClosedLoop, Episodes, Rollout, called, rows_of
+from aggsim.agents.episodes import ClosedLoop, Environment, Episodes, Rollout, called, rows_of
 from aggsim.agents.models.settings import Pilot
 from aggsim.agents.samples import Samples
 from aggsim.protocols import plugins

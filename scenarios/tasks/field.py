@@ -13,7 +13,7 @@ from aggsim.scenarios.tasks.task import Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import stream
-from aggsim.simulator.moving_topology import MovingTopology
+from aggsim.simulator.topology import MovingTopology
 
 _WAVES = 64
 # The truth is held for every node and tick.

@@ -12,7 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from aggsim.agents.environment import Environment
+from aggsim.agents.episodes import Environment
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 

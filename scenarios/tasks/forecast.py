@@ -11,7 +11,7 @@ from pydantic import Field
 
 from aggsim.agents.samples import Samples
 from aggsim.agents.training.memory import check_fits
-from aggsim.scenarios.datasets.metr_la import SPEEDS
+from aggsim.scenarios.datasets import SPEEDS
 from aggsim.scenarios.files.archives import is_numpy, read_arrays
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.text import read_bytes
@@ -22,10 +22,9 @@ from aggsim.scenarios.tasks.signals.arrays import (
     is_frame,
     read_archive,
 )
-from aggsim.scenarios.tasks.signals.keys import SampleKeys
-from aggsim.scenarios.tasks.signals.missing import filled, means_of
+from aggsim.scenarios.tasks.signals.keys import SampleKeys, filled, means_of
 from aggsim.scenarios.tasks.signals.readings import Readings
-from aggsim.scenarios.tasks.signals.splits import check_labeled, split
+from aggsim.scenarios.tasks.signals.settings import check_labeled, split
 from aggsim.scenarios.tasks.signals.table import read_table, table_in
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.arrays import Floats, Ints

@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import Field
 
 from aggsim.agents.samples import CHUNK_VALUES, Labels, Samples, known
-from aggsim.scenarios.files.keys import TableKeys
 from aggsim.scenarios.files.labels import (
     brief,
     counted,
@@ -21,11 +20,11 @@ from aggsim.scenarios.files.labels import (
     typed,
 )
 from aggsim.scenarios.files.rows import Rows
-from aggsim.scenarios.files.sheet import Sheet
+from aggsim.scenarios.files.sheet import Sheet, TableKeys
 from aggsim.scenarios.files.text import read_bytes
+from aggsim.scenarios.graphs.adoption import array_of
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.graphs.pyg_data import array_of
-from aggsim.scenarios.tasks.signals.matching import match_names
+from aggsim.scenarios.tasks.signals.readings import match_names
 from aggsim.scenarios.tasks.task import Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats, Mask
 from aggsim.simulator.base.errors import InputError

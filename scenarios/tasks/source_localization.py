@@ -8,8 +8,7 @@ from pydantic import Field, model_validator
 from scipy.sparse import csr_array, vstack
 
 from aggsim.agents.samples import Samples, Support
-from aggsim.agents.setup.reach import among, few_within
-from aggsim.agents.setup.shift import spectral_radius
+from aggsim.agents.setup.shift import among, few_within, spectral_radius
 from aggsim.scenarios.graphs.communities import detect_communities, digest_of
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.task import Task, TaskKeys

@@ -2,18 +2,50 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
 
 from aggsim.agents.episodes import ClosedLoop, Episodes
 from aggsim.agents.models.settings import Sizes
 from aggsim.agents.samples import Samples, are_numbers, known
-from aggsim.scenarios.graphs.motion import Motion
-from aggsim.scenarios.tasks.sensing import Sensing
+from aggsim.scenarios.graphs.graph import Motion
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import PositiveDuration, Settings
+from aggsim.simulator.draws import mix
+
+# What a real node must know to read its sensor as training did. It is stored with an export.
+
+
+class Sensing(BaseModel, frozen=True, allow_inf_nan=False):
+    # The names of a reading's features and of the outputs, where training had any.
+    features: list[str] = Field(default_factory=list)
+    outputs: list[str] = Field(default_factory=list)
+    # The node's own name in the table of training: as a column, or in the column of nodes.
+    name: str | None = None
+    # Keys of training's table, such as `missing`, as defaults for `[readings]` in the peers file.
+    keys: dict[str, Any] = Field(default_factory=dict)
+    # The time between that table's rows, if they were a stream; and whether that is in seconds.
+    step: float | None = None
+    in_seconds: bool = False
+    # By feature: this node's mean in training, and the lowest and highest of all nodes.
+    means: list[float] = Field(default_factory=list)
+    low: list[float] = Field(default_factory=list)
+    high: list[float] = Field(default_factory=list)
+
+
+def sensing_of(training: Samples) -> Callable[[int], Sensing]:
+    """By node, for samples that no table gave."""
+    some, sums = training.spaced(1000), np.zeros((training.nodes, training.features))
+    ends = []
+    for _, signals in some.chunks():
+        sums += signals.sum(axis=0)
+        ends += [signals.min(axis=(0, 1)), signals.max(axis=(0, 1))]
+    low, high = np.min(ends, axis=0).tolist(), np.max(ends, axis=0).tolist()
+    return lambda node: Sensing(means=(sums[node] / len(some)).tolist(), low=low, high=high)
 
 
 class TaskKeys(Settings):
@@ -100,3 +132,18 @@ class Task:
         if self.loop is None:
             return sizes
         return replace(sizes, controller=self.loop.pilot, relations=self.loop.relations)
+
+
+# Whether test samples also occur in training.
+
+
+def fingerprints(samples: Samples) -> NDArray[np.uint64]:
+    """64 bits for each sample, the same for samples whose readings are the same as float32."""
+    factors = mix(np.arange(1, samples.nodes * samples.features + 1, dtype=np.uint64))
+    nodes, narrow = samples.narrowed()
+    factors, parts = factors.reshape(samples.nodes, -1)[nodes].ravel(), []
+    for _, signals in narrow.chunks():
+        # Adding zero turns -0.0 into 0.0.
+        bits = (signals.reshape(len(signals), -1).astype(np.float32) + 0).view(np.uint32)
+        parts.append(bits @ factors)
+    return np.concatenate(parts)

@@ -7,7 +7,7 @@ from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.media.point_to_point import PointToPointSettings
 from aggsim.simulator.media.radio.csma import CsmaSettings
 from aggsim.simulator.media.radio.tdma import TdmaSettings
-from aggsim.simulator.media.radio.tsch_settings import TschSettings
+from aggsim.simulator.media.radio.tsch import TschSettings
 
 NetworkSettings = PointToPointSettings | CsmaSettings | TdmaSettings | TschSettings
 

@@ -1,25 +1,134 @@
 """The seam between the bus and whatever carries its frames."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.settings import Duration, PositiveDuration
-from aggsim.simulator.clock import Clock
-from aggsim.simulator.draws import Draws
+from aggsim.simulator.clock import NEVER, Clock
+from aggsim.simulator.draws import Draws, Uses
 from aggsim.simulator.faults import FaultSettings
 from aggsim.simulator.ledger import Load
-from aggsim.simulator.links.model import LinkModel, Links
-from aggsim.simulator.links.settings import LinkSettings
-from aggsim.simulator.media.demand import Demand
-from aggsim.simulator.media.timetable import Timetable
+from aggsim.simulator.links import LinkModel, Links, LinkSettings
 from aggsim.simulator.topology import Topology
-from aggsim.simulator.uses import Uses
 from aggsim.simulator.wire.encoding import Packet
+
+
+class RoundDemand(NamedTuple):
+    """Each node sends so many `messages`, of at most `size` bytes. Then some compute."""
+
+    messages: int
+    size: int
+    compute_ns: int
+
+
+class Hop(NamedTuple):
+    """The messages between a node and its parent on the way to a sink, by their bytes at most."""
+
+    parent: int
+    depth: int
+    up: Sequence[int]
+    down: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What an inference will ask of the medium, for one that plans beforehand."""
+
+    # None if nobody can tell what the protocol will send. The rest is then of no use.
+    rounds: Sequence[RoundDemand] | None = None
+    # A round may take this long at a node, whenever its messages come.
+    round_ns: int = 0
+    # By node.
+    hops: Mapping[int, Hop] = field(default_factory=dict)
+    # Computing before the first round, and at a sink before outputs go back.
+    first_compute_ns: int = 0
+    sink_compute_ns: int = 0
+    # By how much the protocol may put off a send.
+    spread_ns: int = 0
+    period_ns: int | None = None
+
+
+class TimeTree(NamedTuple):
+    """From whom each node has its time, for a medium that must keep its nodes in step."""
+
+    # By node: its parent, or -1 for a root; and its hops to that root.
+    parents: Ints
+    depths: Floats
+    # By node, the chance that a frame reaches its parent, and that one comes back.
+    there: Floats
+    back: Floats
+    # Whether a tick's own messages bring it word from its parent.
+    in_touch: Mask
+    period_s: float
+
+
+# When each node may send, and has to listen, on a medium with slots.
+
+
+class Cell(NamedTuple):
+    slot: int
+    # Cells of one slot with different offsets are on different channels.
+    offset: int
+    # None for a cell in which all out-neighbors listen.
+    receiver: int | None
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """Cells repeat every `length` slots until slot `end`, counted from the start of each tick."""
+
+    slot_ns: int
+    channels: int
+    # By node, in order of their slots: its own cells, and the slots in which it listens.
+    cells: Sequence[Sequence[Cell]]
+    listens: Sequence[Sequence[int]]
+    length: int
+    end: int
+    period_ns: int = NEVER
+    # Whether the cells are cut to what one inference needs, and so do not repeat.
+    is_fitted: bool = False
+    # If so, by when a node must have what it passes toward the sink.
+    due_ns: Mapping[int, int] = field(default_factory=dict)
+
+    def next_cell(self, node: int, time_ns: int) -> tuple[int, Cell] | None:
+        """The first that begins at or after a time, and when. If fitted, only in this tick."""
+        tick, slot = self._slot_from(time_ns)
+        cells, (cycle, within) = self.cells[node], divmod(slot, self.length)
+        if not cells:
+            return None
+        laps, place = divmod(bisect_left(cells, (within,)), len(cells))
+        slot = (cycle + laps) * self.length + cells[place].slot
+        if slot < self.end:
+            return tick * self.period_ns + slot * self.slot_ns, cells[place]
+        if self.is_fitted or self.period_ns == NEVER:
+            return None
+        return self.next_cell(node, (tick + 1) * self.period_ns)
+
+    def listened(self, node: int, time_ns: int) -> int:
+        """How many of the slots in which it listens begin before a time."""
+        slots, (tick, slot) = self.listens[node], self._slot_from(time_ns)
+
+        def before(slot: int) -> int:
+            return slot // self.length * len(slots) + bisect_left(slots, slot % self.length)
+
+        return tick * before(self.end) + before(min(slot, self.end))
+
+    def slot_number(self, time_ns: int) -> int:
+        """The absolute one. A tick counts as an odd number, so that a cell visits every channel."""
+        tick, slot = self._slot_from(time_ns)
+        return tick * (self.period_ns // self.slot_ns | 1) + slot
+
+    def _slot_from(self, time_ns: int) -> tuple[int, int]:
+        tick, rest_ns = divmod(time_ns, self.period_ns)
+        return tick, -(-rest_ns // self.slot_ns)
+
 
 Bytes = Annotated[int, Field(ge=0, le=10**6)]
 # What a node's energy is spent on.
@@ -65,7 +174,7 @@ class Port(Protocol):
         """
 
 
-class Site(Protocol):
+class NetworkView(Protocol):
     """All that a medium's settings see of the network, to plan for it."""
 
     topology: Topology
@@ -150,14 +259,14 @@ class MediumSettings(LinkSettings):
         return None
 
     def damage(self, topology: Topology, meters: Floats | None, seed: int) -> Floats | None:
-        """For `Site.damage`."""
+        """For `NetworkView.damage`."""
         return None
 
-    def frame_loss(self, site: Site, size: int | None = None) -> Floats:
+    def frame_loss(self, site: NetworkView, size: int | None = None) -> Floats:
         """By link, the mean chance to lose a frame of so many bytes, or else of the most."""
         return site.links.mean_loss
 
-    def timetable(self, site: Site, ask: Callable[[], Demand]) -> Timetable | None:
+    def timetable(self, site: NetworkView, ask: Callable[[], Demand]) -> Timetable | None:
         """Its slots, if it gives them out by what an inference needs."""
         return None
 
@@ -170,11 +279,11 @@ class MediumSettings(LinkSettings):
         """Whether its timetable can set the deadlines of a readout that it alone acknowledges."""
         return False
 
-    def round_s(self, site: Site, size: int, messages: int) -> float:
+    def round_s(self, site: NetworkView, size: int, messages: int) -> float:
         """How long it takes until all nodes have sent so many messages, of so many bytes each."""
         return self.turn_s(site.topology, site.links, size)
 
-    def spread_s(self, site: Site, sizes: Sequence[int], colliding: float) -> float:
+    def spread_s(self, site: NetworkView, sizes: Sequence[int], colliding: float) -> float:
         """Over how long each node must spread such messages for only this share to collide."""
         return 0.0
 
@@ -182,10 +291,10 @@ class MediumSettings(LinkSettings):
         """A time rounded up to what the medium can make use of."""
         return time_s
 
-    def has_queues(self, site: Site) -> bool:
+    def has_queues(self, site: NetworkView) -> bool:
         return bool(np.isfinite(site.links.bandwidth).any())
 
-    def sharing(self, site: Site) -> int:
+    def sharing(self, site: NetworkView) -> int:
         """The most neighbors whose messages from one node share a queue."""
         return 1
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rigs import pick, random_graph, random_stages, rig
 
 from aggsim import InputError, Protocol, ProtocolError
-from aggsim.agents.engines.audit import difference
+from aggsim.agents.engines.outcome import difference
 
 seeds = st.integers(0, 2**32)
 SHIFTS = ("scaled-adjacency", "adjacency", "normalized-adjacency", "random-walk", "laplacian")

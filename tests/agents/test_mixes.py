@@ -7,10 +7,10 @@ import pytest
 from rigs import pick, random_graph, random_stages
 from stream_rigs import STREAMING, any_model, stream_rig
 
-from aggsim.agents.engines.audit import difference
+from aggsim.agents.engines.outcome import difference
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.summarizing import battery
-from aggsim.simulator.journal import Journal
+from aggsim.simulator.bus import Journal
 
 CAUSES = {"loss", "collision", "half-duplex", "channel-access", "crash", "cut"}
 CAUSES |= {"asleep", "weak", "no-cell"}

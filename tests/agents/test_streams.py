@@ -14,16 +14,15 @@ from stream_rigs import STREAMING, any_graph, any_model, stream_rig
 from torch import nn
 
 from aggsim import InputError, Protocol
-from aggsim.agents.engines.audit import difference
 from aggsim.agents.engines.batch.engine import BatchEngine
+from aggsim.agents.engines.outcome import difference
 from aggsim.agents.fabric import at_once
 from aggsim.agents.training import rehearsal
-from aggsim.agents.training.examples import ByGraph
 from aggsim.agents.training.settings import TrainingSettings
-from aggsim.agents.training.training import Trainer
+from aggsim.agents.training.training import ByGraph, Trainer
 from aggsim.scenarios.runs.refusals import uses_batch
+from aggsim.simulator.bus import Journal
 from aggsim.simulator.host import Host
-from aggsim.simulator.journal import Journal
 
 MEDIA = {}, {"bandwidth": "50kbit/s"}, {"medium": "radio", "mac": "tdma"}
 ALL_NODES = {"stages": [{"q": 3, "features": [3]}, {"q": 2, "features": [3]}]}

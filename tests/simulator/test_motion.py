@@ -8,12 +8,12 @@ from scipy.spatial.distance import cdist
 from swarms import roam
 
 from aggsim import ProtocolError
+from aggsim.simulator.bus import Journal
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.journal import Journal
-from aggsim.simulator.links.model import Links
+from aggsim.simulator.links import Links
 from aggsim.simulator.media.point_to_point import PointToPointSettings
-from aggsim.simulator.moving_topology import MovingTopology
 from aggsim.simulator.network import Network
+from aggsim.simulator.topology import MovingTopology
 
 MEDIA = [{}, {"bandwidth": "1Mbps"}, {"medium": "radio", "mac": "tdma"}]
 

@@ -8,8 +8,8 @@ import pytest
 from scripts import PAIR, play_ticks
 
 from aggsim import ProtocolError
-from aggsim.simulator.links.delivery_trace import DeliveryTrace
-from aggsim.simulator.stream import KEPT_TICKS
+from aggsim.simulator.links import DeliveryTrace
+from aggsim.simulator.world import KEPT_TICKS
 
 ONE_WAY = nx.DiGraph([(0, 1)])
 

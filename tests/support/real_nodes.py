@@ -6,8 +6,8 @@ import time
 from contextlib import ExitStack
 
 from aggsim.scenarios.export.node_folder import NodeFolder
-from aggsim.scenarios.export.peers import Peers
-from aggsim.simulator.sockets.datagrams import Letter, Seals
+from aggsim.scenarios.export.serving import Peers
+from aggsim.simulator.sockets.post import Letter, Seals
 
 
 def folders_of(export):

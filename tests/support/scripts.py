@@ -8,15 +8,14 @@ import numpy as np
 from aggsim.simulator.base.settings import validate
 from aggsim.simulator.bus import Bus
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.media.demand import Demand
 from aggsim.simulator.media.kinds import medium_settings
+from aggsim.simulator.media.medium import Demand
 from aggsim.simulator.network import Network
 from aggsim.simulator.node import Node
-from aggsim.simulator.stream import Stream
 from aggsim.simulator.topology import Topology
 from aggsim.simulator.wire.codecs import CODECS
 from aggsim.simulator.wire.encoding import Wire
-from aggsim.simulator.world import simulate
+from aggsim.simulator.world import Stream, simulate
 
 PAIR = nx.path_graph(2)
 

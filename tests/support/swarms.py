@@ -12,12 +12,12 @@ from aggsim.simulator.base.settings import validate
 from aggsim.simulator.bus import Bus
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.media.kinds import medium_settings
-from aggsim.simulator.moving_topology import MovingTopology
 from aggsim.simulator.network import Network
-from aggsim.simulator.node_kinds import node_kind
-from aggsim.simulator.stream import Stream
+from aggsim.simulator.node import node_kind
+from aggsim.simulator.topology import MovingTopology
 from aggsim.simulator.wire.codecs import CODECS
 from aggsim.simulator.wire.encoding import Wire
+from aggsim.simulator.world import Stream
 
 SMALL = {"graph.nodes": 10, "task.ticks": 12, "task.train_ticks": 6, "training.epochs": 0}
 SMALL |= {"task.train": 2, "task.valid": 1, "task.test": 2, "protocol.codec": "float64"}

@@ -16,12 +16,11 @@ from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
-from aggsim.agents.copying import deep_copy
 from aggsim.agents.fabric import Fabric, at_once
-from aggsim.agents.model import Model
+from aggsim.agents.model import Model, deep_copy
 from aggsim.agents.models.gnn import under
 from aggsim.agents.models.pyg.interception import Ask, intercepted
-from aggsim.agents.models.pyg.views import Attributes, OwnStar, Plain, Shown, Told, Whole, apart
+from aggsim.agents.models.pyg.views import AsGiven, Attributes, OwnStar, Shown, Told, Whole, apart
 from aggsim.simulator.base.errors import InputError
 
 # What constructors call the numbers of features and of outputs.
@@ -61,7 +60,7 @@ class Pyg(Model):
         return self.with_members(module=deep_copy(self.module, self.module.parameters()))
 
     def as_written(self) -> Self:
-        plain = Plain(self._whole.graph, self._whole.attributes)
+        plain = AsGiven(self._whole.graph, self._whole.attributes)
         return self.fresh_copy().with_members(_view=plain)
 
     def copy_for(self, node: int) -> Self:
@@ -89,7 +88,7 @@ class Pyg(Model):
         return self._whole if self._node is None else self._whole.star(self._node)
 
     async def run(self, fabric: Fabric, x: Tensor) -> Any:
-        if isinstance(self._view, Plain):
+        if isinstance(self._view, AsGiven):
             with self._in_dtype(x.dtype):
                 out = self._call(x)
             return out.reshape(1, len(out), -1)

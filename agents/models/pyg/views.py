@@ -124,7 +124,7 @@ class Whole:
         return lists
 
 
-class Plain(Whole):
+class AsGiven(Whole):
     """The graph of one sample, as the user would pass it to the module."""
 
     @cached_property

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from aggsim.scenarios.files.clock import read_times
 from aggsim.scenarios.files.labels import counted, numbered, typed
+from aggsim.scenarios.files.log import read_times
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.times import moments_s
 from aggsim.scenarios.graphs.edges import Edges
+from aggsim.scenarios.graphs.graph import check_size
 from aggsim.scenarios.graphs.keys import FileKeys, GraphLogKeys
-from aggsim.scenarios.graphs.limits import check_size
 from aggsim.scenarios.graphs.linking import delivers
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.links.delivery_trace import DeliveryTrace
+from aggsim.simulator.links import DeliveryTrace
 
 OPENING = re.compile(r"\s*(\{.*\})\s*\n(?=.*\bsrc\b)(?=.*\bpdr\b)", re.IGNORECASE)
 # A sender's rows that are further apart belong to different bursts. A burst usually takes 10 s.

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from aggsim.scenarios.files.labels import brief
-from aggsim.scenarios.graphs.motion import Track
+from aggsim.scenarios.graphs.graph import Track
 from aggsim.simulator.base.errors import InputError
 
 _NUMBER = r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)"

@@ -13,8 +13,12 @@ from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.keys import AXES, FileKeys
-from aggsim.scenarios.graphs.linking import HOW_TO_LINK, HOW_TO_MEASURE
-from aggsim.scenarios.graphs.points import check_measurable, link_points
+from aggsim.scenarios.graphs.linking import (
+    HOW_TO_LINK,
+    HOW_TO_MEASURE,
+    check_measurable,
+    link_points,
+)
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label

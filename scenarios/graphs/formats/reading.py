@@ -8,12 +8,10 @@ from aggsim.scenarios.files.archives import is_numpy
 from aggsim.scenarios.files.rows import Rows
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.graphs.edges import Edges
-from aggsim.scenarios.graphs.formats import edge_dicts, gml, k7, matrix_market, octave
-from aggsim.scenarios.graphs.formats.graphml import read_graphml
-from aggsim.scenarios.graphs.formats.matlab import read_matlab
-from aggsim.scenarios.graphs.formats.node_link import read_node_link
+from aggsim.scenarios.graphs.formats import documents, edge_list, k7, variables
+from aggsim.scenarios.graphs.formats.documents import read_graphml, read_node_link
 from aggsim.scenarios.graphs.formats.tables import read_table
-from aggsim.scenarios.graphs.formats.variables import read_numpy
+from aggsim.scenarios.graphs.formats.variables import read_matlab, read_numpy
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.keys import LIST_KEYS, MATRIX_KEYS, FileKeys
 from aggsim.scenarios.graphs.linking import graph_of
@@ -78,20 +76,20 @@ def _read(path: Path, keys: FileKeys) -> tuple[str, Edges]:
         if edges := read_node_link(text, origin, keys):
             return "node-link JSON", edges
         raise _unknown(path, 'JSON with no list of "nodes"')
-    if matrix_market.OPENING.match(head) or suffix == ".mtx":
+    if variables.OPENING.match(head) or suffix == ".mtx":
         keys.allow(origin, "Matrix Market", (*MATRIX_KEYS, "encoding", "decimal"))
-        return "Matrix Market", matrix_market.read_matrix_market(text, origin, keys)
-    if octave.needs_own_reader(text, origin):
+        return "Matrix Market", variables.read_matrix_market(text, origin, keys)
+    if variables.needs_own_reader(text, origin):
         keys.allow(origin, "a sparse matrix", (*MATRIX_KEYS, "encoding", "format"))
-        return "Octave text", octave.read_sparse(text, origin, keys)
+        return "Octave text", variables.read_sparse(text, origin, keys)
     if not keys.format:
         _refuse_others(path, suffix, head[:2000])
-    if gml.OPENING.search(head) or suffix == ".gml":
+    if documents.OPENING.search(head) or suffix == ".gml":
         keys.allow(origin, "GML", (*_EDGE_KEYS, "labels"))
-        return "GML", gml.read_gml(text, origin, keys)
-    if edge_dicts.OPENING.match(head):
+        return "GML", documents.read_gml(text, origin, keys)
+    if edge_list.OPENING.match(head):
         keys.allow(origin, "a networkx edge list", (*_EDGE_KEYS, "format"))
-        return "edge list", edge_dicts.read_edge_dicts(text, origin, keys)
+        return "edge list", edge_list.read_edge_dicts(text, origin, keys)
     rows = Rows(text, origin, keys)
     if rows.width == 1:
         raise _unknown(path, "text with one column")

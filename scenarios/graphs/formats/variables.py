@@ -1,22 +1,33 @@
-"""Graphs among named arrays, such as those of a NumPy or SciPy sparse file."""
+"""Graphs in the files of numerical software: NumPy, SciPy, MATLAB, Matrix Market and Octave."""
 
 import io
-from collections.abc import Mapping
+import math
+import re
+import subprocess
+import sys
+import warnings
+import zlib
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
+from scipy.io import loadmat, whosmat
+from scipy.sparse import issparse
 
 from aggsim.scenarios.files.archives import read_arrays
 from aggsim.scenarios.files.labels import brief, name_of, repeated, some, typed
-from aggsim.scenarios.graphs.edge_index import index_edges, is_edge_index
+from aggsim.scenarios.files.rows import Rows
+from aggsim.scenarios.files.sheet import Sheet
+from aggsim.scenarios.files.text import MAX_BYTES
 from aggsim.scenarios.graphs.edges import Edges
 from aggsim.scenarios.graphs.formats.positions import are_points, array_positions
+from aggsim.scenarios.graphs.formats.tables import entries
+from aggsim.scenarios.graphs.graph import MAX_NODES, check_size
 from aggsim.scenarios.graphs.keys import AXES, MATRIX_KEYS, FileKeys
-from aggsim.scenarios.graphs.limits import check_size
-from aggsim.scenarios.graphs.matrices import matrix_edges
+from aggsim.scenarios.graphs.matrices import as_entries, index_edges, is_edge_index, matrix_edges
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Label
 
@@ -140,3 +151,215 @@ def _labels(
     if (again := repeated(names)) is not None:
         raise InputError(f"{origin}: {name!r} has the label {brief(names[again])} twice")
     return typed(names)
+
+
+# MATLAB files of versions 5 to 7. Nodes count from 1, as they do in MATLAB.
+
+_HEADER_BYTES = 128
+_COMPRESSED = 15
+# A variable with more values is read only if the graph may need it.
+_LARGE = 1_000_000
+_TRIAL = "import io, sys, scipy.io; scipy.io.loadmat(io.BytesIO(sys.stdin.buffer.read()))"
+
+
+def read_matlab(data: bytes, origin: str, keys: FileKeys) -> Edges:
+    if data.startswith(b"MATLAB 7.3"):
+        raise InputError(f"{origin}: MATLAB 7.3 files are not read; save it with the option -v7")
+    try:
+        variables = _variables(data, origin, keys)
+    except InputError:
+        raise
+    except Exception as error:  # SciPy's reader fails in many ways on a damaged file
+        raise InputError(f"{origin}: the MATLAB file is cut short or damaged ({error})") from None
+    return variable_edges(variables, origin, keys, first=1)
+
+
+def _variables(data: bytes, origin: str, keys: FileKeys) -> dict[str, Any]:
+    """By name, with None for those that are left unread."""
+    variables: dict[str, Any] = {}
+    elements, stream = [], cast(Any, io.BytesIO(data))
+    for element, (name, shape, kind) in zip(list(_elements(data)), whosmat(stream), strict=True):
+        if _is_unrelated(name, shape, kind, keys):
+            variables[name] = None
+            continue
+        check_size(f"{origin}, variable {name!r}", max(shape, default=0))
+        if kind not in ("sparse", "logical") and math.prod(shape) > MAX_BYTES:
+            raise InputError(f"{origin}: the variable {name!r} of shape {shape} is too large")
+        elements.append(element)
+    checksummed = _check_content(elements, origin)
+    data = data[:_HEADER_BYTES] + b"".join(whole for _, whole in elements)
+    if not checksummed:
+        # One wrong byte can crash the process that runs SciPy's reader, so another goes first.
+        trial = subprocess.run([sys.executable, "-Pc", _TRIAL], input=data, capture_output=True)
+        if trial.returncode not in (0, 1):
+            raise ValueError("SciPy's reader crashes on it")
+    with warnings.catch_warnings(action="ignore"):
+        loaded: dict[str, Any] = loadmat(cast(Any, io.BytesIO(data)), simplify_cells=True)
+    for name, value in loaded.items():
+        if not name.startswith("__"):
+            variables |= _parts(name, value)
+    for matrix in filter(issparse, variables.values()):
+        check_indices(matrix)
+    return variables
+
+
+def _is_unrelated(name: str, shape: tuple[int, ...], kind: str, keys: FileKeys) -> bool:
+    wanted = {re.split(r"[.{]", str(key))[0] for key in (keys.variable, keys.labels, keys.weight)}
+    if name in wanted:
+        return False
+    if kind in ("struct", "cell") and name != "nodes":
+        return keys.variable is not None  # their shape does not tell their size
+    if math.prod(shape) <= _LARGE or (name in BESIDE and max(shape) <= MAX_NODES):
+        return False
+    return keys.variable is not None or not could_be_graph(shape, keys)
+
+
+def _parts(name: str, value: Any) -> dict[str, Any]:
+    """By the names that MATLAB gives them: SuiteSparse's Problem.A, or graphs{2}.W."""
+    if isinstance(value, dict):
+        inner = [(f"{name}.{field}", part) for field, part in value.items()]
+    elif isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object):
+        cells = value if isinstance(value, list) else value.ravel(order="F")
+        if not any(isinstance(cell, dict) or getattr(cell, "ndim", 0) == 2 for cell in cells):
+            return {name: value}
+        inner = [(f"{name}{{{place}}}", cell) for place, cell in enumerate(cells, 1)]
+    else:
+        return {name: value}
+    return {key: found for entry in inner for key, found in _parts(*entry).items()}
+
+
+def _elements(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each variable's type of element, and its bytes with their tag."""
+    words = ">u4" if data[_HEADER_BYTES - 2 : _HEADER_BYTES] == b"MI" else "<u4"
+    start = _HEADER_BYTES
+    while start + 8 <= len(data):
+        kind, length = np.frombuffer(data, words, 2, start).tolist()
+        if start + 8 + length > len(data):
+            raise EOFError("a variable ends early")
+        yield kind, data[start : start + 8 + length]
+        start += 8 + length
+
+
+def _check_content(elements: list[tuple[int, bytes]], origin: str) -> bool:
+    """Bound the unpacked size, and say whether a checksum vouches for every variable."""
+    room, checksummed = MAX_BYTES, True
+    for kind, whole in elements:
+        unpacker = zlib.decompressobj()
+        room -= len(unpacker.decompress(whole[8:], room + 1) if kind == _COMPRESSED else whole)
+        checksummed &= unpacker.eof
+        if room < 0:
+            raise InputError(
+                f"{origin}: the content is larger than the limit of {MAX_BYTES >> 20} MiB; "
+                "if most is not the graph, set graph.variable to the part that is"
+            )
+    return checksummed
+
+
+# Matrix Market files, whose nodes count from 1.
+#
+# They go through the table reader and not SciPy's, which takes "2,5" for 2 and, in a file that
+# declares integers, 2.5 for 2.
+
+OPENING = re.compile(r"\s*%+\s*MatrixMarket", re.IGNORECASE)
+
+_BANNER = re.compile(
+    r"\s*%+\s*MatrixMarket\s+matrix\s+(coordinate|array)\s+"
+    r"(?:real|double|(?:unsigned-)?integer|pattern)\s+(general|symmetric)[ \t]*\n"
+    r"(?:[ \t]*(?:%.*)?\n)*+(.*)",
+    re.IGNORECASE,
+)
+
+
+def read_matrix_market(text: str, origin: str, keys: FileKeys) -> Edges:
+    banner = _BANNER.match(text)
+    if not banner:
+        opening = text.lstrip().partition("\n")[0]
+        raise InputError(
+            f"{origin}: expected the banner of a real, integer or pattern matrix that is general "
+            f"or symmetric, and then its sizes, not {brief(opening)}"
+        )
+    dense, symmetric = banner[1].lower() == "array", banner[2].lower() == "symmetric"
+    line = banner[0].count("\n") + 1
+    sizes = [int(size) for size in banner[3].split() if size.isdecimal() and len(size) < 30]
+    if len(sizes) != (2 if dense else 3) or len(sizes) != len(banner[3].split()):
+        raise InputError(f"{origin}, line {line}: expected the sizes, not {brief(banner[3])}")
+    nodes = sizes[0]
+    triangle = nodes * (nodes + 1) // 2
+    count = sizes[2] if not dense else triangle if symmetric else nodes * nodes
+    check_size(f"{origin}, line {line}", max(sizes[:2]), 0 if dense else count)
+    if sizes[1] != nodes:
+        raise InputError(f"{origin}: an adjacency matrix is square, not {nodes} by {sizes[1]}")
+    rows = Rows(text, origin, keys.changed(skip_lines=line, delimiter=" ", comments=True))
+    table = rows.table(0, header=False)
+    if len(table) != count:
+        raise InputError(
+            f"{origin}: line {line} declares {count:,} entries, but {len(table):,} follow"
+            + ("; is the file cut short?" if len(table) < count else "")
+        )
+    if len(table.columns) not in ((1,) if dense else (2, 3)):
+        raise InputError(f"{origin}, line {table.lines[0]}: an entry has too many or few numbers")
+    if not dense:
+        return coordinates(table, nodes, symmetric, keys)
+    values = entries(table, [0], keys)[:, 0]
+    if not symmetric:
+        return matrix_edges(values.reshape(nodes, nodes).T, origin, keys, first=1)
+    matrix = np.zeros((nodes, nodes))
+    upper = np.triu_indices(nodes)
+    matrix[upper] = matrix.T[upper] = values
+    return matrix_edges(matrix, origin, keys, first=1)
+
+
+def coordinates(table: Sheet, nodes: int, symmetric: bool, keys: FileKeys) -> Edges:
+    """From rows `i j` or `i j value`."""
+    ends = table.finite([0, 1], "an index")
+    for row, column in np.argwhere((ends < 1) | (ends > nodes) | (ends % 1 != 0))[:1].tolist():
+        raise InputError(
+            f"{table.place(row, column)}: an index is a whole number from 1 to {nodes}, "
+            f"not {table.columns[column][row]}"
+        )
+    senders, receivers = ends.astype(np.int64).T - 1
+    weights = entries(table, [2], keys)[:, 0] if len(table.columns) == 3 else None
+    labels = tuple(range(1, nodes + 1))
+    edges = Edges(table.origin, labels, senders, receivers, weights, lines=table.lines)
+    if symmetric:
+        edges = edges.both_ways(np.ones(len(table), dtype=bool))
+    return as_entries(replace(edges, labeled=False), keys)
+
+
+# What Octave saves by default: text, with each variable described in comments.
+
+_OPENING = re.compile(r"(?:# Created by .*\n)?\s*# name: .*\n\s*# type: ")
+_TYPE = re.compile(r"^# type: (?:global )?(.*?)\s*$", re.MULTILINE)
+_SPARSE = re.compile(r"# nnz: (\d{1,18})\s+# rows: (\d{1,18})\s+# columns: (\d{1,18})\s")
+
+
+def needs_own_reader(text: str, origin: str) -> bool:
+    """A single dense matrix does not: it is a table under comments."""
+    if not _OPENING.match(text):
+        return False
+    kinds = _TYPE.findall(text)
+    if (
+        len(kinds) != 1
+        or "# ndims:" in text
+        or not re.fullmatch("(sparse )?(bool )?matrix", kinds[0])
+    ):
+        raise InputError(
+            f"{origin}: Octave's text format is read only for one real matrix; "
+            "save the file with the option -v7"
+        )
+    return bool(kinds[0].startswith("sparse"))
+
+
+def read_sparse(text: str, origin: str, keys: FileKeys) -> Edges:
+    if not (sizes := _SPARSE.search(text)):
+        raise InputError(f"{origin}: the sizes of the sparse matrix are missing")
+    count, nodes, columns = map(int, sizes.groups())
+    check_size(origin, nodes, count)
+    if nodes != columns:
+        raise InputError(f"{origin}: an adjacency matrix is square, not {nodes} by {columns}")
+    table = Rows(text, origin, keys.changed(delimiter=" ", comments=True)).table(0, header=False)
+    if (len(table), len(table.columns)) != (count, 3):
+        raise InputError(
+            f"{origin}: {count:,} entries of three numbers should follow; is the file cut short?"
+        )
+    return coordinates(table, nodes, False, keys)

@@ -1,24 +1,37 @@
 """The right answers for a user's samples: classes or numbers, at the sink or at every node."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from aggsim.scenarios.files.archives import AnyArray
-from aggsim.scenarios.files.clock import read_times
-from aggsim.scenarios.files.labels import caseless, name_of, numbered, some
+from aggsim.scenarios.files.archives import AnyArray, plain
+from aggsim.scenarios.files.labels import (
+    caseless,
+    look_alikes,
+    name_of,
+    natural_order,
+    numbered,
+    some,
+    typed,
+)
+from aggsim.scenarios.files.log import read_times
+from aggsim.scenarios.files.numbers import is_number
 from aggsim.scenarios.files.sheet import Sheet
-from aggsim.scenarios.files.tensors import plain
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.arrays import pick
 from aggsim.scenarios.tasks.signals.keys import SignalKeys
-from aggsim.scenarios.tasks.signals.long_form import by_sample
-from aggsim.scenarios.tasks.signals.matching import is_node, match_names
-from aggsim.scenarios.tasks.signals.readings import Readings, real_array, texts
-from aggsim.scenarios.tasks.signals.table import clocks_of
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.scenarios.tasks.signals.readings import (
+    Readings,
+    is_node,
+    match_names,
+    real_array,
+    texts,
+)
+from aggsim.scenarios.tasks.signals.table import by_sample, clocks_of
+from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
 
 
@@ -178,3 +191,52 @@ def _by_name(names: list[str], readings: Readings, graph: Graph, origin: str) ->
     if twice := [name for name in wanted if counts[name] > 1]:
         raise InputError(f"{origin}: there are two columns for {some(twice)}")
     return [places[name] for name in wanted]
+
+
+# From classes as they were written to their positions.
+
+MAX_CLASSES = 1000
+# With more distinct fractional values than this, a label column holds measurements.
+MAX_FRACTIONAL_CLASSES = 20
+
+# "None" and "-" are left out: they are good names for the class in which nothing happened.
+_NO_CLASS = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null"})
+_WHOLE = re.compile(r"(-?\d+)[.,]0+")
+
+
+def classless(written: Written, marker: float | str | None) -> Mask:
+    """Where the class is missing. `marker` is one more way to write that."""
+    markers = _NO_CLASS if marker is None else _NO_CLASS | {name_of(marker).lower()}
+    return np.array([_plain(name).lower() in markers for name in written.names])[written.places]
+
+
+def classes_of(
+    written: Written, used: Mask, readings: Readings
+) -> tuple[tuple[int | str, ...], Ints]:
+    """The classes of the `used` entries, and each entry's position among them, or else -1."""
+    plain = [_plain(name) for name in written.names]
+    names = natural_order(plain[place] for place in np.unique(written.places[used]).tolist())
+    if len(names) < 2:
+        found = f"every sample has the class {some(names)}" if names else "no sample has a class"
+        raise InputError(f"{readings.origin}: {found}")
+    position = {name: label for label, name in enumerate(names)}
+    labels = np.array([position.get(name, -1) for name in plain])[written.places]
+    # Single letters are often classes in both cases.
+    if alike := look_alikes([name for name in names if len(name) > 1]):
+        rarer = min((np.argwhere(labels == position[name]) for name in alike), key=len)
+        raise InputError(
+            f"{readings.sample_place(rarer.item(0))}: the classes "
+            f"{alike[0]!a} and {alike[1]!a} look alike; spell them the same, or more differently"
+        )
+    fractional = sum(is_number(name) and not name.lstrip("-").isdigit() for name in names)
+    if len(names) > MAX_CLASSES or fractional > MAX_FRACTIONAL_CLASSES:
+        raise InputError(
+            f"{readings.origin}: the labels have {len(names):,} distinct values ({some(names)}), "
+            "which look like measurements; group them into classes first, or give them as targets"
+        )
+    return typed(names), np.where(used, labels, -1)
+
+
+def _plain(name: str) -> str:
+    """A column of whole numbers turns into 0.0 and 1.0 on its way through a data frame."""
+    return whole[1] if (whole := _WHOLE.fullmatch(name)) else name

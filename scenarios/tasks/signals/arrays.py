@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from aggsim.scenarios.files.archives import AnyArray
-from aggsim.scenarios.files.clock import clock_columns, read_times
+from aggsim.scenarios.files.archives import AnyArray, plain
 from aggsim.scenarios.files.labels import brief, caseless, some
+from aggsim.scenarios.files.log import clock_columns, read_times
 from aggsim.scenarios.files.sheet import Sheet
-from aggsim.scenarios.files.tensors import plain
 from aggsim.scenarios.files.times import is_date
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.keys import SampleKeys
-from aggsim.scenarios.tasks.signals.matching import (
+from aggsim.scenarios.tasks.signals.readings import (
+    Readings,
     are_nodes,
     match_names,
     match_positions,
     node_names,
+    real_array,
+    texts,
 )
-from aggsim.scenarios.tasks.signals.readings import Readings, real_array, texts
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 

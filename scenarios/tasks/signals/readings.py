@@ -1,24 +1,34 @@
 """A user's samples in one form, whether they came from a table, an archive or Python."""
 
+import difflib
 import json
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from aggsim.scenarios.files.archives import AnyArray
-from aggsim.scenarios.files.clock import Times
-from aggsim.scenarios.files.grid import Grid, gathered, on_repeats
-from aggsim.scenarios.files.labels import brief, folded, name_of
-from aggsim.scenarios.files.tensors import plain
+from aggsim.scenarios.files.archives import AnyArray, plain
+from aggsim.scenarios.files.grid import TimeGrid, gathered, on_repeats
+from aggsim.scenarios.files.labels import brief, caseless, counted, folded, name_of, repeated, some
+from aggsim.scenarios.files.log import Times
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.tasks.sensing import Sensing
-from aggsim.scenarios.tasks.signals import missing
-from aggsim.scenarios.tasks.signals.keys import SampleKeys
+from aggsim.scenarios.tasks.signals.keys import (
+    SampleKeys,
+    blanked,
+    by_feature,
+    filled,
+    means_of,
+    on_filling,
+    outages,
+    without,
+)
+from aggsim.scenarios.tasks.task import Sensing
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.topology import Label
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 # The keys of training's table that a real node's table is read by too.
@@ -78,9 +88,7 @@ class Readings:
 
         It comes with a function that does the same to answers that have a row for each sample.
         """
-        readings = replace(
-            self, values=missing.without(self.values, keys.missing_value, self.features)
-        )
+        readings = replace(self, values=without(self.values, keys.missing_value, self.features))
         values = readings.values
         for sample, node, feature in np.argwhere(abs(values) > FLOAT32_MAX)[:1]:
             raise InputError(
@@ -119,7 +127,7 @@ class Readings:
         def arrange(answers: Floats) -> Floats:
             return gathered(answers, grid.ticks, len(grid.moments), keys.repeats, clash)[0]
 
-        grid = Grid.of(times, keys, self.values[0].size)
+        grid = TimeGrid.of(times, keys, self.values[0].size)
         values, rows = gathered(self.values, grid.ticks, len(grid.moments), keys.repeats, clash)
         sample_place = tick_places(self.sample_place, rows, times, keys)
 
@@ -141,7 +149,7 @@ class Readings:
     def _on_outages(self, keys: SampleKeys) -> list[str]:
         if keys.missing_value == []:
             return []
-        found = [*missing.outages(self.values)]
+        found = [*outages(self.values)]
         for _, value, where in found[:1]:
             return keys.doubt(
                 f"{self.reading_place(*where[0])}: the readings jump to {value:.8g} and back "
@@ -154,13 +162,13 @@ class Readings:
     def _markers_for(self, outages: list[tuple[int, float, Ints]], keys: SampleKeys) -> str:
         """As TOML. A number that is real in another feature is a marker in its own one alone."""
         names = self.features or [str(n + 1) for n in range(self.values.shape[2])]
-        own = missing.by_feature(keys.missing_value, self.features, len(names))
+        own = by_feature(keys.missing_value, self.features, len(names))
         for feature, value in dict.fromkeys(outage[:2] for outage in outages):
             marker = float(f"{value:.8g}")
             own[feature].append(int(marker) if marker % 1 == 0 else marker)
         common = [*dict.fromkeys(marker for markers in own for marker in markers)]
-        each = (np.isnan(missing.blanked(self.values[..., n], m)) for n, m in enumerate(own))
-        if sum(map(np.sum, each)) == np.isnan(missing.blanked(self.values, common)).sum():
+        each = (np.isnan(blanked(self.values[..., n], m)) for n, m in enumerate(own))
+        if sum(map(np.sum, each)) == np.isnan(blanked(self.values, common)).sum():
             return json.dumps(common)
         pairs = zip(names, own, strict=True)
         return "{" + ", ".join(f"{json.dumps(n)} = {json.dumps(m)}" for n, m in pairs if m) + "}"
@@ -190,10 +198,10 @@ class Readings:
                     f"{self.reading_place(int(train.min()), node)}: this node has no reading in "
                     "any training sample, so task.missing has nothing to fill with"
                 )
-        values = missing.filled(self.values, keys.missing, missing.means_of(self.values[train]))
+        values = filled(self.values, keys.missing, means_of(self.values[train]))
         if not absent.any():
             return values, []
-        return values, [missing.on_filling(int(absent.sum()), keys.missing)]
+        return values, [on_filling(int(absent.sum()), keys.missing)]
 
     def sensing(
         self, keys: SampleKeys, train: Ints, outputs: list[str]
@@ -202,8 +210,8 @@ class Readings:
 
         @cache
         def statistics() -> tuple[Floats, list[float], list[float]]:
-            means = missing.means_of(values := self.values[train])
-            values = missing.filled(values, "mean", means)
+            means = means_of(values := self.values[train])
+            values = filled(values, "mean", means)
             return means, values.min(axis=(0, 1)).tolist(), values.max(axis=(0, 1)).tolist()
 
         def of(node: int) -> Sensing:
@@ -270,3 +278,121 @@ def texts(source: Any, place: str, count: int | None = None) -> list[str]:
     if count is not None and len(array) != count:
         raise InputError(f"{place}: there are {len(array):,} entries for {count:,} samples")
     return [name_of(entry) for entry in array.tolist()]
+
+
+# Which column of a user's signals belongs to which node.
+
+_IGNORE = "list columns that are not nodes in task.ignore"
+
+
+def match_names(
+    names: Sequence[str], graph: Graph, origin: str, in_order: bool = True
+) -> tuple[list[int], list[str]]:
+    """For each node, the position of its name; and notes.
+
+    Names that are not `in_order` were gathered from rows, and cannot be matched by position.
+    """
+    if (again := repeated(names)) is not None:
+        raise InputError(
+            f"{origin}: there are two columns for {brief(names[again])}; for several features, "
+            "write a row for each time and node, and set task.node"
+        )
+    known = _known(graph)
+    if graph.labeled:
+        return _by_label(names, graph, origin, _IGNORE if in_order else "remove its rows")
+    if set(names) in ({str(label) for label in known}, {str(label) for label in graph.labels}):
+        return _by_label(names, graph, origin, _IGNORE)
+    # Columns that are numbered keep their meaning when shuffled, whether they count from 0 or 1.
+    for start in (0, 1):
+        numbers = [str(start + node) for node in range(len(known))]
+        if set(names) == set(numbers):
+            position = {name: place for place, name in enumerate(names)}
+            note = f"The graph has no labels, so column {start} was matched to its first node."
+            return _kept([position[number] for number in numbers], graph), [note]
+    if not in_order:
+        raise InputError(
+            f"{origin}: the graph has no labels, so its {len(known):,} nodes should be numbered "
+            f"from 0 or from 1, not {some(names)}; or give the graph's file labels"
+        )
+    return match_positions(len(names), graph, origin, "")
+
+
+def match_positions(count: int, graph: Graph, origin: str, fix: str) -> tuple[list[int], list[str]]:
+    """The same for `count` unnamed columns. `fix` says how the user could name them."""
+    known = _known(graph)
+    if graph.labeled and not graph.ordered and known != tuple(range(len(known))):
+        raise InputError(
+            f"{origin}: the graph's file names its nodes ({some(known)}), so the signals must "
+            f"name them too; {fix}"
+        )
+    if count != len(known):
+        hint = ", counting those that are dropped" if graph.nodes < len(known) else ""
+        hint += "" if fix else "; list any other columns in task.ignore"
+        raise InputError(
+            f"{origin}: there are signals for {counted(count, 'node')}, "
+            f"but the graph has {len(known):,}{hint}"
+        )
+    if graph.labeled:
+        note = f"Signals were matched to nodes by position, in the order {some(known, 5)}"
+    else:
+        note = "The graph has no labels, so signals were matched to nodes by position"
+    return _kept(list(range(count)), graph), [note if note.endswith(".") else f"{note}."]
+
+
+def node_names(graph: Graph) -> set[str]:
+    """Without their letter case."""
+    return {caseless(str(label)) for label in _known(graph)}
+
+
+def is_node(name: str, graph: Graph) -> bool:
+    return caseless(name) in node_names(graph)
+
+
+def are_nodes(names: Collection[str], graph: Graph) -> bool:
+    """Whether most of them are, and they make up most of the graph."""
+    known = node_names(graph)
+    return 2 * len(known.intersection(map(caseless, names))) > max(len(known), len(names))
+
+
+def _known(graph: Graph) -> tuple[Label, ...]:
+    return graph.original_labels or graph.labels
+
+
+def _kept(columns: list[int], graph: Graph) -> list[int]:
+    column = dict(zip(_known(graph), columns, strict=True))
+    return [column[label] for label in graph.labels]
+
+
+def _by_label(
+    names: Sequence[str], graph: Graph, origin: str, fix: str
+) -> tuple[list[int], list[str]]:
+    exact = {str(label): label for label in _known(graph)}
+    spellings = Counter(map(caseless, exact))
+    loose = {caseless(name): exact[name] for name in exact if spellings[caseless(name)] == 1}
+    column: dict[Label, int] = {}
+    unknown = []
+    for place, name in enumerate(names):
+        label = exact.get(name, loose.get(caseless(name)))
+        if label is None:
+            unknown.append(name)
+        elif column.setdefault(label, place) != place:
+            raise InputError(
+                f"{origin}: the columns {brief(names[column[label]])} and {brief(name)} "
+                f"both name the node {brief(label)}"
+            )
+    lacking = [label for label in graph.labels if label not in column]
+    if unknown:
+        close = difflib.get_close_matches(unknown[0], list(map(str, lacking[:5000])), n=1)
+        hint = f"did you mean {brief(close[0])}?" if close else f"it has {some(graph.labels)}"
+        raise InputError(f"{origin}: the graph has no node {some(unknown)} ({hint}); {fix}")
+    if lacking:
+        raise InputError(
+            f"{origin}: there is no signal for {counted(len(lacking), 'node')} of the graph "
+            f"({some(lacking)})"
+        )
+    notes = []
+    if respelled := [name for name in names if name not in exact]:
+        notes.append(f"Matched {some(respelled)} to nodes despite letter case or accent encoding.")
+    if unused := len(column) - graph.nodes:
+        notes.append(f"Left out the signals of {counted(unused, 'dropped node')}.")
+    return [column[label] for label in graph.labels], notes

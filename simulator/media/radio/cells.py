@@ -1,17 +1,41 @@
-"""Giving out TSCH's cells, so that none conflicts with another."""
+"""Giving out slots and TSCH's cells, so that none conflicts with another."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count
 
 import numpy as np
 
 from aggsim.simulator.clock import NEVER
-from aggsim.simulator.media.demand import Demand, Hop
-from aggsim.simulator.media.radio.coloring import two_hop_coloring
-from aggsim.simulator.media.timetable import Cell, Timetable
+from aggsim.simulator.media.medium import Cell, Demand, Hop, Timetable
 from aggsim.simulator.topology import Topology
+
+# Slots in which no two transmissions can meet.
+
+
+@lru_cache(maxsize=1)  # every inference of a run asks again
+def two_hop_coloring(topology: Topology) -> list[int]:
+    """Colors from 0 that differ between nodes one or two hops apart, whichever way links point.
+
+    Greedy, by falling degree. It tracks the colors around each node rather than squaring the
+    graph, which a hub would make quadratic in memory. Nodes that move may all meet.
+    """
+    if topology.moves:
+        return [*range(topology.nodes)]
+    around = [
+        {node, *senders, *topology.outward[node]}
+        for node, (senders, _, _) in enumerate(topology.inward)
+    ]
+    seen_at: list[set[int]] = [set() for _ in around]
+    colors = [0] * topology.nodes
+    for node in sorted(range(topology.nodes), key=lambda node: -len(around[node])):
+        taken = set().union(*(seen_at[other] for other in around[node]))
+        colors[node] = next(color for color in count() if color not in taken)
+        for other in around[node]:
+            seen_at[other].add(colors[node])
+    return colors
+
 
 # From a sender, a receiver and the sizes of their messages to how many cells those get.
 Needs = Callable[[int, int, Sequence[int]], int]

@@ -8,11 +8,10 @@ from pydantic import Field, model_validator
 
 from aggsim.simulator.base.settings import PositiveDuration, to_ns
 from aggsim.simulator.clock import DELIVERY, WAKE
-from aggsim.simulator.links.model import LinkModel
-from aggsim.simulator.media.medium import Medium, Port, Site
-from aggsim.simulator.media.radio.radio import Radio
+from aggsim.simulator.links import LinkModel
+from aggsim.simulator.media.medium import Medium, NetworkView, Port
+from aggsim.simulator.media.radio.radio import Radio, Transfer
 from aggsim.simulator.media.radio.settings import RadioSettings, Retries
-from aggsim.simulator.media.radio.transfer import Transfer
 from aggsim.simulator.topology import Topology
 
 # Of two random neighbors of a node in the plane, the chance that they cannot hear each other.
@@ -52,14 +51,14 @@ class CsmaSettings(RadioSettings):
         frame_s += 2**self.min_exponent * self.backoff_unit + self.acks * self.ack_ns / 1e9
         return self.fragments(size) * frame_s * (1 + int(topology.out_degrees.max()))
 
-    def round_s(self, site: Site, size: int, messages: int) -> float:
+    def round_s(self, site: NetworkView, size: int, messages: int) -> float:
         """CSMA promises nothing. This lets each frame back off twice, and a unicast be repeated."""
         windows = sum(2 ** min(self.min_exponent + n, self.max_exponent) for n in range(2))
         frame_s = windows * self.backoff_unit + 2 * (self.channel_check + self.turnaround)
         frame_s += self.airtime_ns(min(size, self.max_payload)) / 1e9
         return messages * self.fragments(size) * frame_s * (2 if self.acks else 1)
 
-    def spread_s(self, site: Site, sizes: Sequence[int], colliding: float) -> float:
+    def spread_s(self, site: NetworkView, sizes: Sequence[int], colliding: float) -> float:
         """A frame collides with one from a hidden node that begins within its airtime of it."""
         on_air = sum(size + self.fragments(size) * self.header_bytes for size in sizes)
         return _HIDDEN * site.degree * 2 * (8 * on_air / self.bandwidth) / colliding

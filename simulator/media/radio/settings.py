@@ -9,12 +9,9 @@ from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Duration, Rate, to_ns
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.media.demand import TimeTree
-from aggsim.simulator.media.medium import Bytes, MediumSettings, Site, Upkeep
-from aggsim.simulator.media.radio.chips import Slots
-from aggsim.simulator.media.radio.energy import EnergySettings
-from aggsim.simulator.media.radio.path_loss import PathLoss, Powers
-from aggsim.simulator.media.radio.upkeep import SleepUpkeep
+from aggsim.simulator.media.medium import Bytes, MediumSettings, NetworkView, TimeTree, Upkeep
+from aggsim.simulator.media.radio.channel import PathLoss, Powers
+from aggsim.simulator.media.radio.energy import EnergySettings, SleepUpkeep, Slots
 from aggsim.simulator.topology import Topology
 
 # On the air, with the preamble.
@@ -72,17 +69,17 @@ class RadioSettings(MediumSettings):
         powers = Powers(self.path_loss, meters, Draws(seed, 0))
         return powers.damage_by_noise(topology.senders, topology.receivers)
 
-    def frame_loss(self, site: Site, size: int | None = None) -> Floats:
+    def frame_loss(self, site: NetworkView, size: int | None = None) -> Floats:
         if site.damage is None:
             return site.links.mean_loss
         payload = self.max_payload if size is None else min(size, self.max_payload)
         survives = np.exp(-8 * (payload + self.header_bytes) * site.damage)
         return 1 - (1 - site.links.mean_loss) * survives
 
-    def has_queues(self, site: Site) -> bool:
+    def has_queues(self, site: NetworkView) -> bool:
         return True
 
-    def sharing(self, site: Site) -> int:
+    def sharing(self, site: NetworkView) -> int:
         return int(site.topology.out_degrees.max(initial=0))
 
     def upkeep_on(self, tree: TimeTree) -> Upkeep:

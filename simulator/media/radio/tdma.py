@@ -7,12 +7,11 @@ from pydantic import model_validator
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import PositiveDuration, to_ns
 from aggsim.simulator.clock import WAKE
-from aggsim.simulator.links.model import LinkModel
-from aggsim.simulator.media.medium import Medium, Port, Site
-from aggsim.simulator.media.radio.coloring import two_hop_coloring
-from aggsim.simulator.media.radio.radio import Radio
+from aggsim.simulator.links import LinkModel
+from aggsim.simulator.media.medium import Medium, NetworkView, Port
+from aggsim.simulator.media.radio.cells import two_hop_coloring
+from aggsim.simulator.media.radio.radio import Radio, Transfer
 from aggsim.simulator.media.radio.settings import RadioSettings
-from aggsim.simulator.media.radio.transfer import Transfer
 from aggsim.simulator.topology import Topology
 
 
@@ -34,7 +33,7 @@ class TdmaSettings(RadioSettings):
     def turn_s(self, topology: Topology, links: LinkModel, size: int) -> float:
         return self.fragments(size) * self.cycle_ns(topology) / 1e9
 
-    def round_s(self, site: Site, size: int, messages: int) -> float:
+    def round_s(self, site: NetworkView, size: int, messages: int) -> float:
         """A node that is ready just after its slot has begun waits a whole cycle."""
         return messages * self.turn_s(site.topology, site.links, size) + self.slot_ns / 1e9
 

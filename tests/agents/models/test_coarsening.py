@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array, eye_array
 
-from aggsim.agents.models.clustering import match, merge
-from aggsim.agents.models.coarsening import MAX_NODES, CoarseningNetwork
+from aggsim.agents.models.coarsening import MAX_NODES, CoarseningNetwork, match, merge
 from aggsim.simulator.base.errors import InputError
 
 

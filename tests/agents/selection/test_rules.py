@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array, eye_array
 
-from aggsim.agents.selection import farthest_first
-from aggsim.agents.selection.rules import Rule, select
-from aggsim.agents.selection.spectral import EDS_MAX_NODES, SP_MAX_NODES, resolved_power
+from aggsim.agents import selection
+from aggsim.agents.selection import EDS_MAX_NODES, SP_MAX_NODES, Rule, resolved_power, select
 from aggsim.simulator.base.errors import InputError
 
 ORDERINGS = Path(__file__).parents[2] / "data" / "reference_orderings"
@@ -110,7 +109,7 @@ def test_spread_agrees_with_all_pairs_distances(nodes, seed, directed):
 
 
 def test_spread_settles_for_the_best_center_found_when_its_search_runs_out(monkeypatch):
-    monkeypatch.setattr(farthest_first, "_CENTER_VISITS", 0)
+    monkeypatch.setattr(selection, "_CENTER_VISITS", 0)
     assert choose("spread", nx.cycle_graph(100), 4) == [0, 50, 25, 75]
 
 

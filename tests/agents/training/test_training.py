@@ -11,11 +11,9 @@ import aggsim
 from aggsim.agents.models.cnn import GroupedCnn
 from aggsim.agents.models.settings import StageSettings
 from aggsim.agents.samples import Samples
-from aggsim.agents.training.adam import Adam
-from aggsim.agents.training.examples import ByGraph, ByRegisters
-from aggsim.agents.training.fitting import Lesson, fit
+from aggsim.agents.training.fitting import Adam, Lesson, fit
 from aggsim.agents.training.settings import TrainingSettings
-from aggsim.agents.training.training import Trainer
+from aggsim.agents.training.training import ByGraph, ByRegisters, Trainer
 
 
 @given(st.integers(1, 3), st.integers(1, 12), st.integers(1, 4), st.integers(1, 3))

@@ -9,15 +9,15 @@ import pytest
 import aggsim
 from aggsim import Protocol
 from aggsim.protocols.settings import PROTOCOLS
-from aggsim.scenarios.conformance import checking
+from aggsim.scenarios import conformance
 
 
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_every_built_in_passes(name):
     result = aggsim.check_protocol(name)
     assert result, str(result)
-    assert result.checks[checking.ISOLATED] is True
-    assert result.checks[checking.EXACT] is (None if name in ("gossip", "triggered") else True)
+    assert result.checks[conformance.ISOLATED] is True
+    assert result.checks[conformance.EXACT] is (None if name in ("gossip", "triggered") else True)
 
 
 class Lossless(Protocol):
@@ -88,14 +88,14 @@ def inexact(summary):
 @pytest.mark.parametrize(
     ("protocol", "check", "shown"),
     [
-        (MixesUpRounds, checking.UNDISTURBED, inexact),
-        (DropsEarlyMessages, checking.FINISHES, unanswered),
-        (CountsDuplicates, checking.UNDISTURBED, inexact),
-        (RoughlyCountsDuplicates, checking.UNDISTURBED, inexact),
-        (HangsOnLoss, checking.FINISHES, unanswered),
-        (Unseeded, checking.DETERMINISTIC, None),
-        (SharesState, checking.ISOLATED, None),
-        (Raises, checking.FINISHES, None),
+        (MixesUpRounds, conformance.UNDISTURBED, inexact),
+        (DropsEarlyMessages, conformance.FINISHES, unanswered),
+        (CountsDuplicates, conformance.UNDISTURBED, inexact),
+        (RoughlyCountsDuplicates, conformance.UNDISTURBED, inexact),
+        (HangsOnLoss, conformance.FINISHES, unanswered),
+        (Unseeded, conformance.DETERMINISTIC, None),
+        (SharesState, conformance.ISOLATED, None),
+        (Raises, conformance.FINISHES, None),
     ],
 )
 def test_a_planted_fault_is_caught_and_its_scenario_shows_it(protocol, check, shown):
@@ -131,7 +131,7 @@ class OwnGrid(Protocol):
 
 def test_a_protocol_that_keeps_its_own_grid_fails_in_a_stream_alone():
     (failure,) = aggsim.check_protocol(OwnGrid).failures
-    assert (failure.check, "node.plan" in failure.detail) == (checking.STREAMS, True)
+    assert (failure.check, "node.plan" in failure.detail) == (conformance.STREAMS, True)
     assert aggsim.run(tomllib.loads(failure.scenario)).summary.filled > 0
 
 

@@ -15,13 +15,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from aggsim.scenarios import datasets
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.scenario import Scenario
-from aggsim.scenarios.datasets import books
-from aggsim.scenarios.datasets.download import PublishedFile
-from aggsim.scenarios.graphs import facebook
-from aggsim.scenarios.graphs.facebook import FacebookGraph
-from aggsim.scenarios.tasks.authorship.corpus import find_texts
+from aggsim.scenarios.datasets import PublishedFile
+from aggsim.scenarios.graphs import settings
+from aggsim.scenarios.graphs.settings import FacebookGraph
+from aggsim.scenarios.tasks.authorship import find_texts
 from aggsim.simulator.base.errors import InputError
 
 CONTENT = b"some data\n"
@@ -155,8 +155,8 @@ def test_the_facebook_rule_on_a_small_download(server, cache, monkeypatch):
         ]
     content = "".join(f"{a} {b}\n" for a, b in edges).encode()
     server.files["/all.txt.gz"] = gzip.compress(content)
-    source = published(f"{server.url}/all.txt.gz", content, facebook.FRIENDSHIPS.name)
-    monkeypatch.setattr(facebook, "FRIENDSHIPS", source)
+    source = published(f"{server.url}/all.txt.gz", content, settings.FRIENDSHIPS.name)
+    monkeypatch.setattr(settings, "FRIENDSHIPS", source)
     for graph in FacebookGraph().build(0), FacebookGraph(path=str(cache)).build(0):
         assert np.array_equal(graph.adjacency.toarray(), np.eye(4, k=1) + np.eye(4, k=-1))
         assert graph.communities.tolist() == [0, 0, 1, 1]
@@ -174,15 +174,17 @@ def test_the_facebook_graph_is_the_papers_entry_for_entry(real_data):
 def test_the_listed_books_are_the_published_ones(real_data):
     with (real_data / "authorship" / "books.csv").open() as file:
         urls = [row["url"] for row in csv.DictReader(file)]
-    assert [book.url for book in books.published_books()] == urls
-    for book in books.published_books():
+    assert [book.url for book in datasets.published_books()] == urls
+    for book in datasets.published_books():
         book.within(real_data)
 
 
 def test_the_downloaded_corpus_is_the_listed_books_and_nothing_else(server, cache, monkeypatch):
     server.files["/book"] = CONTENT
-    listed = [published(f"{server.url}/book", name=book.name) for book in books.published_books()]
-    monkeypatch.setattr(books, "published_books", lambda: listed)
+    listed = [
+        published(f"{server.url}/book", name=book.name) for book in datasets.published_books()
+    ]
+    monkeypatch.setattr(datasets, "published_books", lambda: listed)
     texts = find_texts(None)
     assert len(texts) == 18
     assert texts == find_texts(str(cache))
@@ -191,8 +193,8 @@ def test_the_downloaded_corpus_is_the_listed_books_and_nothing_else(server, cach
 
 
 def test_offline_the_books_message_points_to_the_list(offline, monkeypatch):
-    listed = [replace(book, url=offline) for book in books.published_books()]
-    monkeypatch.setattr(books, "published_books", lambda: listed)
+    listed = [replace(book, url=offline) for book in datasets.published_books()]
+    monkeypatch.setattr(datasets, "published_books", lambda: listed)
     with pytest.raises(InputError, match=r"(?s)baskervilles.*books\.toml.*task\.path"):
         find_texts(None)
 

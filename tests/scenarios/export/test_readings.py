@@ -14,10 +14,9 @@ from real_nodes import folders_of, peers_for
 import aggsim
 from aggsim import InputError
 from aggsim.scenarios.export.node_folder import NodeFolder
-from aggsim.scenarios.export.node_table import ReadingKeys
-from aggsim.scenarios.export.readings import sensor
+from aggsim.scenarios.export.readings import ReadingKeys, sensor
 from aggsim.scenarios.export.serving import RealNode
-from aggsim.scenarios.tasks.sensing import Sensing
+from aggsim.scenarios.tasks.task import Sensing
 
 CASES = Path(__file__).parents[2] / "data" / "cases" / "logs"
 TIMES = pd.date_range("2025-05-06", periods=40, freq="10min")

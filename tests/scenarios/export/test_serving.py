@@ -21,14 +21,12 @@ from small_runs import SINK, STREAM, readings_of
 
 import aggsim
 from aggsim import InputError
-from aggsim.agents.engines.sockets.station import Station
+from aggsim.agents.engines.station import Station
 from aggsim.scenarios.export.node_folder import NodeFolder
-from aggsim.scenarios.export.peers import Peers
-from aggsim.scenarios.export.serving import RealNode
+from aggsim.scenarios.export.serving import Peers, RealNode
 from aggsim.simulator.media.point_to_point import PointToPointSettings
 from aggsim.simulator.network import Network
-from aggsim.simulator.sockets.datagrams import Letter, Seals
-from aggsim.simulator.sockets.post import Post, bound_socket
+from aggsim.simulator.sockets.post import Letter, Post, Seals, bound_socket
 
 STORED = Path(__file__).parents[2] / "data" / "stored" / "export"
 NO_MESSAGES = [b"\xc1", b"\x92\xc0\x01", b"\x92\x00\xd6\x01\x00", b"\xa2ab", b"\x93\x00\x00\x00"]

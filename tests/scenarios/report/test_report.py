@@ -19,14 +19,12 @@ import aggsim
 from aggsim.cli import app
 from aggsim.scenarios.report.arrangement import Arrangement
 from aggsim.scenarios.report.chart import house_style
-from aggsim.scenarios.report.current_chart import sweep_currents
-from aggsim.scenarios.report.numerals import percent, plus_minus
-from aggsim.scenarios.report.pareto import pareto_front
-from aggsim.scenarios.report.publishing import publish
+from aggsim.scenarios.report.curves import pareto_front, sweep_currents
+from aggsim.scenarios.report.page import publish
 from aggsim.scenarios.report.run_page import run_page
 from aggsim.scenarios.report.sweep_page import sweep_page
-from aggsim.scenarios.report.wording import short_names
-from aggsim.scenarios.sweeps.store import Store
+from aggsim.scenarios.report.wording import percent, plus_minus, short_names
+from aggsim.scenarios.sweeps.records import Store
 from aggsim.scenarios.sweeps.sweep_result import Sweep
 
 Q = "model.stages.0.q"

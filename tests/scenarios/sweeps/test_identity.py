@@ -12,10 +12,10 @@ from small_sweeps import BASE, PROTOCOL, own_files, sweep
 
 import aggsim
 from aggsim import InputError
-from aggsim.scenarios.sweeps import dispatch
+from aggsim.scenarios.sweeps import sweeping
 from aggsim.scenarios.sweeps.axes import read_axes
-from aggsim.scenarios.sweeps.data_files import content_digest
-from aggsim.scenarios.sweeps.store import Store
+from aggsim.scenarios.sweeps.identity import content_digest
+from aggsim.scenarios.sweeps.records import Store
 
 
 def test_a_folder_refuses_whatever_does_not_belong(tmp_path):
@@ -160,7 +160,7 @@ def test_workers_find_what_a_script_set_in_a_module(tmp_path, monkeypatch, chang
     source = PROTOCOL.replace("WAIT = 0.01", "V = [0.01]").replace("WAIT", "V[0]")
     (tmp_path / f"{name}.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(dispatch, "_explain_running_here", lambda: here.append(1))
+    monkeypatch.setattr(sweeping, "_explain_running_here", lambda: here.append(1))
     module = importlib.import_module(name)
     module.V[0] = 0.0005 if changed else 0.01
     # A script's class travels whole, so its workers need no help.

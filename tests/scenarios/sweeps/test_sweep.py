@@ -18,7 +18,7 @@ from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.report.sweep_page import sweep_page
 from aggsim.scenarios.sweeps.axes import read_axes, split_values
 from aggsim.scenarios.sweeps.jobs import perform
-from aggsim.scenarios.sweeps.statistics import Estimate
+from aggsim.scenarios.sweeps.sweep_result import Estimate
 
 
 @pytest.mark.parametrize(

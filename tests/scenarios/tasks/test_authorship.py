@@ -6,11 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aggsim.scenarios.files.text import read_text
-from aggsim.scenarios.graphs.word_adjacency import WordAdjacencyGraph
-from aggsim.scenarios.tasks.authorship import excerpts
-from aggsim.scenarios.tasks.authorship.adjacency import undirected_network, word_adjacency
-from aggsim.scenarios.tasks.authorship.settings import AuthorshipTask
-from aggsim.scenarios.tasks.authorship.words import Passage, function_words, without_boilerplate
+from aggsim.scenarios.graphs.settings import WordAdjacencyGraph
+from aggsim.scenarios.tasks import authorship
+from aggsim.scenarios.tasks.authorship import (
+    AuthorshipTask,
+    Passage,
+    function_words,
+    undirected_network,
+    without_boilerplate,
+    word_adjacency,
+)
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import validate
 
@@ -100,18 +105,22 @@ def test_tom_sawyer_comes_within_three_percent_of_the_published_network(real_dat
 def test_parts_share_no_word_and_no_excerpt_crosses_a_border(lengths, seed):
     texts = [numbered(1000 * k, length) for k, length in enumerate([*lengths, 200])]
     rng, seen = np.random.default_rng(seed), []
-    for passages in excerpts.split(texts, 10, rng).values():
+    for passages in authorship.split(texts, 10, rng).values():
         own = [word for passage in passages for word in passage.words.tolist()]
         windows = {tuple(range(word, word + 10)) for word in own}
         inside = set(filter(set(own).issuperset, windows))
-        drawn = excerpts.draw_excerpts(passages, 10, excerpts.possible_excerpts(passages, 10), rng)
+        drawn = authorship.draw_excerpts(
+            passages, 10, authorship.possible_excerpts(passages, 10), rng
+        )
         assert sorted(tuple(excerpt.words) for excerpt in drawn) == sorted(inside)
         seen += own
     assert sorted(seen) == np.concatenate([text.words for text in texts]).tolist()
 
 
 def test_every_book_is_split_70_10_20():
-    parts = excerpts.split([numbered(0, 1000), numbered(1000, 1000)], 10, np.random.default_rng(0))
+    parts = authorship.split(
+        [numbered(0, 1000), numbered(1000, 1000)], 10, np.random.default_rng(0)
+    )
     for part, share in {"train": 700, "valid": 100, "test": 200}.items():
         books = np.concatenate([passage.words for passage in parts[part]]) // 1000
         assert np.bincount(books).tolist() == [share, share]

@@ -11,8 +11,7 @@ from scripts import PAIR, network_of, play
 from aggsim import InputError
 from aggsim.scenarios.graphs.settings import FileGraph
 from aggsim.simulator.draws import Draws, mix
-from aggsim.simulator.links.delivery_trace import DeliveryTrace
-from aggsim.simulator.links.model import Links
+from aggsim.simulator.links import DeliveryTrace, Links
 
 
 def links_of(inference=0, graph=PAIR, **settings):

@@ -11,10 +11,9 @@ from scripts import PAIR, network_of, play, play_ticks
 import aggsim
 from aggsim import InputError
 from aggsim.simulator.draws import Draws
-from aggsim.simulator.media.demand import Demand, Hop
+from aggsim.simulator.media.medium import Demand, Hop
 from aggsim.simulator.media.radio.cells import cells_for
-from aggsim.simulator.media.radio.channel import bit_error_rate
-from aggsim.simulator.media.radio.path_loss import PathLoss, Powers
+from aggsim.simulator.media.radio.channel import PathLoss, Powers, bit_error_rate
 
 # With no backoff, a frame begins 128 + 192 us after it is handed over.
 RADIO = {"medium": "radio", "min_exponent": 0}

@@ -9,10 +9,10 @@ from stream_rigs import STREAMING, stream_rig
 
 import aggsim
 from aggsim import InputError
-from aggsim.simulator.links.delivery_trace import DeliveryTrace
+from aggsim.simulator.links import DeliveryTrace
 from aggsim.simulator.media.radio import cells
 from aggsim.simulator.media.radio.cells import cells_for
-from aggsim.simulator.media.radio.tsch_settings import TschSettings
+from aggsim.simulator.media.radio.tsch import TschSettings
 
 TSCH = {"medium": "radio", "mac": "tsch"}
 ONE_WAY = nx.DiGraph([(0, 1)])

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aggsim import InputError
-from aggsim.simulator.sockets.datagrams import Letter, Seals, link_keys
+from aggsim.simulator.sockets.post import Letter, Seals, link_keys
 
 KEY, START_NS = bytes(range(32)), 1_800_000_000 * 10**9
 LETTER = Letter(sender=7, inference=1, round=2, payload=bytes.fromhex("9202d6010000c03f"))

@@ -9,9 +9,9 @@ from rigs import TINY, pick, random_graph, random_stages, rig
 
 import aggsim
 from aggsim.agents.engines.agent_engine import AgentEngine
-from aggsim.agents.engines.audit import difference
 from aggsim.agents.engines.batch import engine as batch_engine
 from aggsim.agents.engines.batch.engine import BatchEngine
+from aggsim.agents.engines.outcome import difference
 
 
 def long_graph(rng):

@@ -11,7 +11,7 @@ from rigs import pick, random_graph, rngs
 from stream_rigs import STREAMING, any_graph, stream_rig
 
 import aggsim
-from aggsim.agents.engines.audit import difference
+from aggsim.agents.engines.outcome import difference
 
 EXAMPLES = Path(__file__).parents[4] / "examples"
 

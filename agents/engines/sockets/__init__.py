@@ -1,1 +1,0 @@
-"""The same agents as real processes."""

@@ -1,1 +1,0 @@
-"""Which nodes keep a register and run a CNN."""

@@ -1,1 +1,0 @@
-"""`aggsim check-protocol`: small scenarios that show up a protocol's faults."""

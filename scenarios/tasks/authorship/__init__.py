@@ -1,1 +1,0 @@
-"""Authorship attribution: did this author write this excerpt?"""

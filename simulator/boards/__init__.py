@@ -1,1 +1,0 @@
-"""The fast path: no event and no mailbox for each message of a round."""

@@ -1,1 +1,0 @@
-"""What a link does to a frame: delay, loss and duplication."""

@@ -138,7 +138,7 @@ class Weigher:
 
 
 class HeardWeigher:
-    """The same for a node that moves. It has no row of S, and weighs alike all that it hears."""
+    """A moving node's weighted sum. It has no row of S, and weighs alike all that it hears."""
 
     def __init__(
         self, briefing: Briefing, width: int, note: Callable[[Collection[Label]], None]

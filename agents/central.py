@@ -21,7 +21,9 @@ from aggsim.simulator.topology import MovingTopology
 
 
 class Central:
-    """With `by_rounds`, a diffusion goes round by round, as the powers of S would be dense.
+    """The transport of all nodes at once, by matrix products.
+
+    With `by_rounds`, a diffusion goes round by round, as the powers of S would be dense.
 
     Where nodes move, `motion` links those in range, and it must be put `at` their positions first.
     """
@@ -159,7 +161,7 @@ class Central:
 
 
 class Recorder:
-    """Another transport, and by phase what was `sent` in it and what was `received`."""
+    """A wrapper around a transport that keeps, by phase, what was `sent` and `received`."""
 
     def __init__(self, inner: Central) -> None:
         self._inner, self.in_stream = inner, inner.in_stream

@@ -16,11 +16,11 @@ from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import USER_ERRORS, InputError
 from aggsim.simulator.draws import stream
 
-# The interface of a world that the nodes' outputs act on.
-
 
 class Environment(ABC):
-    """In each tick the nodes `sense`, talk to those near their `positions`, and `act`.
+    """A world in which nodes move by their outputs.
+
+    In each tick the nodes `sense`, talk to those near their `positions`, and `act`.
 
     Each episode has its own instance. Annotated class attributes are parameters, which a scenario
     sets and validates. `pair`, `alone` and `local` run on the nodes. They are called on an

@@ -30,7 +30,10 @@ class Product(torch.autograd.Function):
 
 @dataclass(frozen=True, eq=False)
 class InLinks:
-    """Link k brings row `senders[k]` of what was sent to node `receivers[k]`. They are in order."""
+    """The links into some nodes, with their weights.
+
+    Link k brings row `senders[k]` of what was sent to node `receivers[k]`. They are in order.
+    """
 
     senders: Ints
     receivers: Ints

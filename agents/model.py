@@ -139,6 +139,8 @@ def deep_copy(
 
 
 class _CopyingTensors(TorchFunctionMode):
+    """Within it, `deepcopy` shares each tensor of which `is_own` does not hold."""
+
     def __init__(self, is_own: Callable[[Tensor], bool]) -> None:
         super().__init__()
         self._is_own = is_own

@@ -41,7 +41,9 @@ class Support(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """`signals(indices)` gives those samples as [samples, nodes, features], always the same.
+    """Recorded signals with their labels.
+
+    `signals(indices)` gives those samples as [samples, nodes, features], always the same.
 
     In a stream they are the ticks, in order. The first `warm_up` are run, but not counted.
     """

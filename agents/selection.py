@@ -40,11 +40,10 @@ def select(rule: Rule, shift: Sparse, adjacency: Sparse, count: int, seed: int) 
     assert_never(rule)
 
 
-# An order by score that rounding error does not decide.
-
-
 def ranking(scores: Floats, tolerance: float, precedence: Ints) -> Ints:
-    """Positions by descending score.
+    """An order by score that rounding error does not decide.
+
+    Positions by descending score.
 
     Scores that follow each other within a relative `tolerance` are tied, and among them the
     lowest `precedence` comes first.

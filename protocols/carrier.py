@@ -9,13 +9,11 @@ from aggsim.simulator.node import Acknowledger, Message, Node, pause
 from aggsim.simulator.topology import Label
 from aggsim.simulator.wire.encoding import BACK, UP, Prefixes, Tag, ack_tag, tick_of
 
-# Retransmission, until a message is acknowledged.
-
 READOUT = Prefixes([UP, BACK, ack_tag(UP), ack_tag(BACK)])
 
 
 class Courier:
-    """Has its node acknowledge the readout's messages, or everything, and repeats its sends."""
+    """Retransmission: it acknowledges what comes, and repeats a send until that is acknowledged."""
 
     def __init__(self, node: Node[Plan], everything: bool, private: bool) -> None:
         self._node, self._acks = node, Acknowledger(node, None if everything else READOUT, private)
@@ -48,6 +46,8 @@ class Courier:
 
 
 class Carrier:
+    """What a node does under any protocol: the readout's retries and detours, and sleep."""
+
     def __init__(self, node: Node[Plan], is_built_in: bool) -> None:
         self._node, self._rules = node, node.plan.relaying
         self._courier = None

@@ -1,3 +1,5 @@
+"""The protocol `deadline`, which ends each round on time."""
+
 from collections.abc import Mapping
 from typing import Literal
 

@@ -8,7 +8,9 @@ from aggsim.simulator.base.arrays import Floats, Mask
 
 
 class FillRule:
-    """Turns an arrival mask into weights. The agents, the batch engine and training share it.
+    """What stands in for a missing value, for a node's sum.
+
+    Turns an arrival mask into weights. The agents, the batch engine and training share it.
 
     Override `gain` where one factor on the whole sum is enough, or else `weights`.
     """

@@ -1,3 +1,5 @@
+"""The protocol `gossip`, which tells only some neighbors."""
+
 from collections.abc import Mapping
 from functools import cached_property
 

@@ -17,6 +17,8 @@ from aggsim.simulator.wire.encoding import BACK, UP, stem
 
 
 class _Part(NamedTuple):
+    """Some of a merged readout's values."""
+
     places: Ints
     # A row for each place, or one for their sum.
     rows: Floats

@@ -27,6 +27,8 @@ ByTag = Annotated[
 
 @dataclass(frozen=True, slots=True)
 class StagePlan:
+    """A stage's rounds, and the time that a selected node then computes."""
+
     rounds: Range
     # How long the selected nodes compute after these rounds.
     compute_s: float
@@ -85,7 +87,7 @@ _NOTHING: Mapping[str, Label] = MappingProxyType({})
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """In a stream, its rounds and tags are always those of the present tick."""
+    """What a protocol knows of an inference. In a stream, that is always the present tick."""
 
     stages: tuple[StagePlan, ...]
     # The longest route from a selected node to the sink.

@@ -1,3 +1,5 @@
+"""The protocol `reliable`, which acknowledges and repeats every message."""
+
 from collections.abc import Mapping
 
 from aggsim.protocols.protocol import Protocol, Retries

@@ -62,7 +62,7 @@ class Stack:
 
 
 class ProtocolSettings(Settings):
-    """Any key not listed here is a parameter of the protocol. Build one with `of`."""
+    """The `[protocol]` table, built with `of`. A key not listed here is a parameter."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -1,3 +1,5 @@
+"""The protocol `sync`, which waits for every neighbor."""
+
 from collections.abc import Mapping
 
 from aggsim.protocols.protocol import Protocol

@@ -1,3 +1,5 @@
+"""The protocol `triggered`, which sends only what has changed."""
+
 from collections.abc import Mapping
 from typing import Annotated
 

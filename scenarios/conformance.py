@@ -63,6 +63,8 @@ _STREAMING: Table = {
 
 @dataclass(frozen=True)
 class Case:
+    """One scenario of the check. It is an ordinary one, which `aggsim run` can repeat."""
+
     graph: str
     network: str
     table: Table
@@ -130,6 +132,8 @@ _TICKS_HINT = (
 
 @dataclass(frozen=True)
 class Failure:
+    """A check that a protocol failed, with where and why."""
+
     check: str
     case: str
     detail: str
@@ -142,7 +146,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Conformance:
-    """True if the protocol passed. `checks` has None for those that did not apply."""
+    """The verdict, which is true if it passed. `checks` has None for those that did not apply."""
 
     checks: dict[str, bool | None]
     # The first failure of each check.

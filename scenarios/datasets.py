@@ -21,7 +21,7 @@ def cache_folder() -> Path:
 
 @dataclass(frozen=True)
 class PublishedFile:
-    """`name` is its place in a data folder. For a `.gz` URL, `sha256` is of the unpacked file."""
+    """A file to download, by its `name` in a data folder. `sha256` is of it unpacked."""
 
     name: str
     url: str

@@ -27,7 +27,7 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeE
 
 
 class Implied(NamedTuple):
-    """The `values` that keys had if a file left them out, `where` it had some other values.
+    """A rule for old defaults: the `values` of keys that a file left out, `where` it had others.
 
     In `where`, a tuple has several values that will do, and None stands for a key that is absent.
     """
@@ -57,6 +57,7 @@ FORMAT_1_DEFAULTS = [
     Implied({"task.kind": ("signals", "forecast")}, {"task.ask": False}),
     Implied({"graph.kind": "motion"}, {"graph.ask": False, "graph.absent": "stay"}),
     Implied({"model.module": None}, {"model.kind": "aggregation"}),
+    Implied({"model.kind": "aggregation"}, {"model.shift": "scaled-adjacency"}),
     Implied({"model.kind": "streaming"}, {"model.history": 3, "model.activation": "relu"}),
     Implied({"model.kind": "edge-varying"}, {"model.activation": "relu"}),
     Implied({}, {f"training.{key}": value for key, value in _TRAINING.items()}),
@@ -170,13 +171,8 @@ def scenario(table: Mapping[str, Any]) -> Table:
     return upgraded
 
 
-def has_idle_keys(table: Mapping[str, Any]) -> bool:
-    """Whether its format accepted keys that have no effect."""
-    return table.get("format") == 1
-
-
 def spells_out_defaults(table: Mapping[str, Any]) -> bool:
-    """Whether its format had fixed defaults for what is now derived, and stored them unmarked."""
+    """Whether its format stored every key unmarked, even derived ones and those of no effect."""
     return table.get("format") == 1
 
 

@@ -37,8 +37,6 @@ from aggsim.simulator.links import Links
 from aggsim.simulator.topology import Label, Wiring
 from aggsim.simulator.wire.encoding import FLOAT64, Packet, Tag, Wire
 
-# What `gather` returns where the bodies are the round's own vectors.
-
 
 class Gathered(MutableMapping[Label, Any]):
     """A dict from sender to vector that is only built if somebody looks into it.
@@ -123,7 +121,10 @@ class Pinned(NamedTuple):
 
 
 class Board(ABC):
-    """A node that `moves` knows of no sender that it has not heard, so waits for its deadline."""
+    """One round's vectors, each stored once for all of its receivers.
+
+    A node that `moves` knows of no sender that it has not heard, so waits for its deadline.
+    """
 
     def __init__(
         self, clock: Clock, links: Links, wire: Wire, tag: int, wiring: Wiring, moves: bool
@@ -266,14 +267,14 @@ def _column(numbers: list[int]) -> Ints:
     return np.fromiter(numbers, np.int64, len(numbers))
 
 
-# The board of any other medium, which carries each frame and tells who got it.
-#
-# On a shared channel or in a queue, the order of simultaneous events decides who goes first. So
-# each gather wakes at just the place in that order that its last message would have had as an
-# event.
-
-
 class CarriedBoard(Board):
+    """A board on any medium, which carries each frame and tells who got it.
+
+    On a shared channel or in a queue, the order of simultaneous events decides who goes first. So
+    each gather wakes at just the place in that order that its last message would have had as an
+    event.
+    """
+
     def __init__(
         self, clock: Clock, links: Links, wire: Wire, tag: int, wiring: Wiring, moves: bool
     ) -> None:
@@ -366,12 +367,12 @@ class CarriedBoard(Board):
                 nodes[receiver].mailbox.begin(wait)
 
 
-# The board of links on which a message's fate follows from its link and tag alone.
-#
-# No medium need carry such a message, so the board also counts what was sent and lost.
-
-
 class ForeseenBoard(Board):
+    """A board on links where a message's fate follows from its link and tag.
+
+    No medium need carry such a message, so the board also counts what was sent and lost.
+    """
+
     def __init__(
         self, clock: Clock, links: Links, wire: Wire, tag: int, wiring: Wiring, moves: bool
     ) -> None:
@@ -474,11 +475,8 @@ class ForeseenBoard(Board):
         """They have been woken, and will look there by themselves."""
 
 
-# Which tags are on the fast path.
-
-
 class Boards:
-    """`make` opens a tag's board, unless it is None. `hand_over` empties one that is to close."""
+    """The open boards, by tag. `make` opens one, and `hand_over` empties one that is to close."""
 
     def __init__(
         self, make: Callable[[int, Wiring], Board] | None, hand_over: Callable[[Board], None]

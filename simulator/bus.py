@@ -12,17 +12,19 @@ from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.boards import Board, Boards, CarriedBoard, ForeseenBoard
 from aggsim.simulator.clock import DELIVERY, NEVER, WAKE, Clock
-from aggsim.simulator.draws import Draws, Uses
+from aggsim.simulator.draws import Draws
 from aggsim.simulator.endpoint import Endpoint
 from aggsim.simulator.ledger import Ledger, Load
 from aggsim.simulator.links import Links
-from aggsim.simulator.media.medium import Port, Timetable, Upkeep
+from aggsim.simulator.media.medium import Port, Timetable, Upkeep, Uses
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import MovingTopology, Wiring
 from aggsim.simulator.wire.encoding import Packet, Tag, Wire, bare
 
 
 class Activity(NamedTuple):
+    """A stretch of time in which a node did one thing."""
+
     node: int
     name: str
     start_ns: int
@@ -56,6 +58,8 @@ Receipt = tuple[int, int, int, int, Tag]
 
 
 class Receipts:
+    """Acknowledgments with no packet: only the time from which their receiver knows of them."""
+
     def __init__(self, port: Port) -> None:
         self._port = port
         # By receiver and tag, while they are awaited: when the first from each sender arrives.

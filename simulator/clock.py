@@ -29,7 +29,7 @@ _Action = Callable[..., object]
 
 
 class Clock(simpy.Environment):
-    """Its queue holds plain calls, so that no event object need be made for each."""
+    """Simulated time. Its queue holds plain calls, so that no event object is made for each."""
 
     now_ns: int
     # Time, priority, rank, action and arguments.
@@ -126,6 +126,8 @@ class Clock(simpy.Environment):
 
 
 class Waiter(Protocol):
+    """What a `Wakeup` resumes."""
+
     wakeup: "Wakeup | None"
 
     def go_on(self) -> None: ...
@@ -166,6 +168,8 @@ class Wakeup:
 
 
 class _AtOnce:
+    """An awaitable that does not suspend."""
+
     def __await__(self) -> Generator[Wakeup, Any, None]:
         yield from ()
 

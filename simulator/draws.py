@@ -9,15 +9,13 @@ two protocols can face the same losses, and the batch engine sees what the agent
 """
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from aggsim.simulator.base.arrays import Floats, Ints
-from aggsim.simulator.wire.encoding import Tag
 
 
 def mix(z: Any) -> Any:
@@ -99,7 +97,7 @@ class Draws:
 
 
 class Lots(dict[_Occasion, Any]):
-    """`lots[purpose, tag, nth][place]` is the outcome of that draw.
+    """Draws by purpose, tag and use: `lots[purpose, tag, nth][place]`.
 
     An occasion's first draws are made one by one. Once that has cost as much as drawing for every
     place at once, it does that, and the rest are looked up.
@@ -122,6 +120,8 @@ class Lots(dict[_Occasion, Any]):
 
 
 class _OneByOne:
+    """Lots that are drawn only as they are asked for."""
+
     __slots__ = ("_lots", "_occasion", "_so_far")
 
     def __init__(self, lots: Lots, occasion: _Occasion) -> None:
@@ -133,7 +133,7 @@ class _OneByOne:
 
 
 class OwnDraws(Draws):
-    """For a `node` that runs alone, and whose place among its neighbors is not its number."""
+    """The draws of a `node` that runs alone, whose place in its star is not its number."""
 
     def __init__(self, seed: int, inference: int, node: int) -> None:
         super().__init__(seed, inference)
@@ -147,42 +147,3 @@ class OwnDraws(Draws):
 
     def generator(self, node: int, life: int) -> np.random.Generator:
         return super().generator(self.node, life)
-
-
-class Uses:
-    """How often each tag has been used at a node or on a link. That `nth` keys the use's draws."""
-
-    def __init__(self) -> None:
-        self._counts: defaultdict[tuple[str, Tag], dict[int, int]] = defaultdict(dict)
-        # By tag and sender, the links whose first use was a broadcast. The counts leave that out.
-        self._firsts: dict[Tag, dict[int, dict[int, int]]] = {}
-
-    def note(self, scope: str, tag: Tag, place: int) -> int:
-        """A use on a link or at a node. Returns its `nth`."""
-        counts = self._counts[scope, tag]
-        nth = counts.get(place, 0)
-        counts[place] = nth + 1
-        return nth
-
-    def note_links(self, tag: Tag, sender: int, links: dict[int, int]) -> int | None:
-        """The same on some of a sender's links. None, and nothing noted, if `nth` may differ."""
-        firsts = self._firsts.get(tag)
-        if len(links) == 1:
-            ((receiver, link),) = links.items()
-            nth = self.note("link", tag, link)
-            return nth + (receiver in firsts.get(sender, ())) if firsts else nth
-        if firsts is None:
-            firsts = self._firsts[tag] = {}
-        others = self._counts.get(("link", tag))
-        if sender in firsts or (others and not others.keys().isdisjoint(links.values())):
-            return None
-        firsts[sender] = links
-        return 0
-
-    def places(self, tags: Container[Tag]) -> int:
-        """At how many nodes and single links these have been used."""
-        return sum(len(counts) for (_, tag), counts in self._counts.items() if tag in tags)
-
-    def clear(self) -> None:
-        self._counts.clear()
-        self._firsts.clear()

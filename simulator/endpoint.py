@@ -12,8 +12,6 @@ from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.topology import Wiring
 from aggsim.simulator.wire.encoding import Packet, Tag, TagFamily
 
-# The messages that have reached a node and that it has not yet read.
-
 # When a packet arrived, its rank among those of that instant, and the packet.
 Mail = tuple[int, float, Packet]
 
@@ -34,7 +32,9 @@ class Wait:
 
 
 class Mailbox:
-    """Whoever adds to one of its `queues` must call `notice` if that is then as long as `alarm`.
+    """The messages that have reached a node, and that it has not yet read.
+
+    Whoever adds to one of its `queues` must call `notice` if that is then as long as `alarm`.
 
     So a node that waits for ten neighbors is not troubled by the first nine.
     """
@@ -175,6 +175,8 @@ class Mailbox:
 
 
 class Endpoint(ABC):
+    """A node as the bus sees it: its mailbox, and the round that it is in."""
+
     __slots__ = (
         "_past",
         "_regathered",

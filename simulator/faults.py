@@ -17,6 +17,8 @@ Factor = Annotated[float, Field(ge=1, le=1e6)]
 
 
 class Crash(Settings):
+    """A planned crash of one node."""
+
     node: Label
     at: Duration = 0.0
     restart: Duration | None = None
@@ -29,7 +31,7 @@ class Crash(Settings):
 
 
 class Cut(Settings):
-    """Both directions between two nodes."""
+    """A planned cut of both directions between two nodes."""
 
     link: Annotated[list[Label], Field(min_length=2, max_length=2)]
     at: Duration = 0.0
@@ -43,11 +45,15 @@ class Cut(Settings):
 
 
 class Slow(Settings):
+    """A node that computes more slowly."""
+
     node: Label
     factor: Factor
 
 
 class FaultSettings(Settings):
+    """The `[network.faults]` table."""
+
     crashes: list[Crash] = Field(default_factory=list)
     cuts: list[Cut] = Field(default_factory=list)
     slow: list[Slow] = Field(default_factory=list)
@@ -88,6 +94,8 @@ class Outage(NamedTuple):
 
 @dataclass(frozen=True)
 class Faults:
+    """The outages of one inference."""
+
     crashes: list[Outage]
     cuts: list[Outage]
     slowdown: dict[int, float]

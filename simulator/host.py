@@ -16,8 +16,6 @@ from aggsim.simulator.clock import Clock, Wakeup
 from aggsim.simulator.endpoint import Endpoint
 from aggsim.simulator.wire.encoding import Tag
 
-# A coroutine of a node, as a SimPy process.
-
 Routine = Coroutine[Any, Any, Any]
 
 
@@ -35,7 +33,7 @@ class Owner(Protocol):
 
 
 class Process(simpy.Process):
-    """It waits for nothing but a `Wakeup`, which is far quicker than for any event."""
+    """A node's coroutine as a SimPy process. It waits only for a `Wakeup`, which is quick."""
 
     def __init__(self, owner: Owner, routine: Routine) -> None:
         self._owner, self._clock, self._routine = owner, owner.clock, routine
@@ -83,7 +81,7 @@ _OURS = {Path(__file__).resolve().parents[1] / layer for layer in ("simulator", 
 
 
 class Host(Endpoint):
-    """A crash ends a host for good. A restart makes a new one, so no state can survive it."""
+    """The machine under a node. A restart makes a new one, so no state can survive a crash."""
 
     __slots__ = (
         "_since_ns",

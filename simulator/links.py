@@ -23,8 +23,6 @@ from aggsim.simulator.draws import Draws
 from aggsim.simulator.topology import Topology
 from aggsim.simulator.wire.encoding import Tag
 
-# The keys of `[network]` that say what a link does.
-
 
 class ReplaySettings(Settings):
     """Which part of a measured trace to replay. By default all channels, at random moments."""
@@ -34,6 +32,8 @@ class ReplaySettings(Settings):
 
 
 class LinkSettings(Settings):
+    """The keys of `[network]` that say what a link does."""
+
     # Whether one frame serves all of a sender's links, which so have to share the one `bandwidth`.
     is_broadcast: ClassVar[bool] = False
 
@@ -65,9 +65,6 @@ class LinkSettings(Settings):
         return self
 
 
-# What a graph file says about its links, beyond who is linked to whom.
-
-
 @dataclass(frozen=True)
 class DeliveryTrace:
     """Measured delivery ratios, a row per measurement. Nodes are given by their index."""
@@ -81,11 +78,8 @@ class DeliveryTrace:
     stop_s: float = 0.0
 
 
-# Replay of measured delivery ratios.
-
-
 class Replay:
-    """An inference is short beside a trace, so it sees the trace frozen at one moment.
+    """A measured trace. An inference is short beside it, and sees it frozen at one moment.
 
     On each channel a link keeps its latest measurement (before its first, that first one), and
     a link that was never heard there delivers nothing. Frames hop evenly over the channels.

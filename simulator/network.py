@@ -16,7 +16,7 @@ _MOVING_DEGREE = 10
 
 
 class Network:
-    """`link_values` and `trace` are what the graph says of its own links, in topology order.
+    """A topology with its medium and faults. `link_values` and `trace` come from the graph.
 
     The `seed` is that of the inferences, which also draws the shadowing.
     """

@@ -37,6 +37,8 @@ _FOREVER_S = NEVER / 2e9
 
 
 class Message(NamedTuple):
+    """What a protocol receives."""
+
     sender: Label
     tag: Tag
     body: Any
@@ -342,11 +344,8 @@ async def pause(node: Node[Any], seconds: float) -> None:
     await node._sleep(seconds)
 
 
-# The node handle where neighbors change, and where a late message is still of use.
-
-
 class Roaming(Node[P]):
-    """Its neighbors are those whose messages it has read, in this tick or the one before.
+    """A node that moves. Its neighbors are those that it has heard in this tick or the last.
 
     It cannot know when it has heard them all, so a gather runs to its timeout.
     """
@@ -398,7 +397,7 @@ class Roaming(Node[P]):
 
 
 class UsingLate(Node[P]):
-    """For a sender that it has not heard in a round, it takes what came too late a tick ago."""
+    """A node that, for a sender that it has not heard, takes what came too late a tick ago."""
 
     def __init__(self, host: Host, plan: P, reserved: Collection[Tag] = ()) -> None:
         super().__init__(host, plan, reserved)
@@ -427,6 +426,8 @@ class UsingLate(Node[P]):
 
 
 class _Both(UsingLate[P], Roaming[P]):
+    """A node that moves and uses late messages."""
+
     pass
 
 
@@ -439,9 +440,6 @@ def node_kind(moves: bool, uses_late: bool) -> type[Node[Any]]:
 def _senders(heard: MutableMapping[Label, Any]) -> Iterable[Label]:
     """Without making a dict of what came, if that can be avoided."""
     return heard.senders if type(heard) is Gathered and heard.arrived is None else heard
-
-
-# A node's side of acknowledgments: it answers what comes, and learns who has answered it.
 
 
 class Acknowledger:

@@ -116,8 +116,6 @@ class Topology(Wiring):
         return self.link_numbers(self.receivers, self.senders)
 
 
-# Links that follow the nodes' positions.
-
 _MOST_LINKS = 20_000_000
 
 

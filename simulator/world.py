@@ -41,6 +41,8 @@ class Stuck(NamedTuple):
 
 @dataclass(frozen=True)
 class Ending:
+    """The state in which an inference or a tick ended."""
+
     ledger: Ledger
     # [nodes, 2]: frames and bytes sent.
     load: Ints
@@ -70,6 +72,8 @@ def simulate(bus: Bus, boot: Boot, decided: Callable[[], bool] = lambda: False) 
 
 
 class World(ABC):
+    """The hosts on a bus, and the faults that strike them."""
+
     def __init__(self, bus: Bus, boot: Boot, round: int = 0) -> None:
         self._bus, self._main_for = bus, boot
         self._hosts = [Host(bus, node, 0, round) for node in range(bus.topology.nodes)]
@@ -193,6 +197,8 @@ class World(ABC):
 
 
 class _Inference(World):
+    """A world that runs once, until nothing more can happen."""
+
     def __init__(self, bus: Bus, boot: Boot, decided: Callable[[], bool]) -> None:
         super().__init__(bus, boot)
         self._decided = decided
@@ -257,7 +263,7 @@ KEPT_TICKS = 8
 
 
 class Stream(World):
-    """It runs some `ticks` in a row, or as many of them as it is asked to."""
+    """A world that runs some `ticks` in a row, with the same hosts."""
 
     def __init__(self, bus: Bus, boot: Boot, period_ns: int, ticks: range) -> None:
         super().__init__(bus, boot, ticks.start * len(bus.wirings))

@@ -25,6 +25,8 @@ from aggsim.simulator.world import Ending, Stream, idle, simulate
 
 @dataclass(frozen=True)
 class DetailedOutcome:
+    """An outcome, with the agents' registers and the state in which they ended."""
+
     outcome: Outcome
     seen: Observations
     ending: Ending
@@ -46,6 +48,8 @@ def _collector_paused() -> Iterator[None]:
 
 
 class AgentEngine:
+    """Runs episodes with an agent for each node, on a simulated bus."""
+
     def __init__(self, deployment: Deployment, model: Runnable, seed: int) -> None:
         self._deployment, self._model, self._seed = deployment, model, seed
         self._sink, self._wire = deployment.schedule.sink, wire_for(deployment, model)

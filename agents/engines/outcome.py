@@ -18,7 +18,9 @@ from aggsim.simulator.world import Ending, Stuck
 
 @dataclass(frozen=True)
 class Outcome:
-    """`logits` and `latency_ns` are None if no output came. If one did not, `stall` says why.
+    """The outputs, latency and ledger of one inference.
+
+    `logits` and `latency_ns` are None if no output came. If one did not, `stall` says why.
 
     Where every node has an output, `logits` is [nodes, outputs], `answered` says which rows
     count, and the latency is that of the last. `register` is the sink's in the first stage.
@@ -65,11 +67,11 @@ def wire_for(deployment: Deployment, model: Runnable) -> Wire:
     )
 
 
-# Why an output did not come, in words.
-
-
 def stall(deployment: Deployment, ending: Ending, missed: Sequence[int], tick: int) -> str:
-    """`missed` are the nodes whose outputs did not come."""
+    """Why an output did not come, in words.
+
+    `missed` are the nodes whose outputs did not come.
+    """
     schedule, stuck = deployment.schedule, ending.stuck
     if schedule.sink in ending.away:
         return f"the sink, {node_list(deployment, missed)}, was not in the recording"
@@ -117,12 +119,10 @@ def node_list(deployment: Deployment, nodes: Sequence[int]) -> str:
     return f"node{'s' if len(nodes) > 1 else ''} {names}{more}"
 
 
-# The outcome of an inference, from what its agents decided and how it ended.
-
-
 def outcome_of(
     deployment: Deployment, seen: Observations, ending: Ending, tick: int = 0, start_ns: int = 0
 ) -> Outcome:
+    """The outcome of an inference, from what its agents decided and how it ended."""
     sink, decisions, ledger = deployment.schedule.sink, seen.decisions, ending.ledger
     nodes = deployment.network.topology.nodes
     wanted = [n for n in range(nodes) if n not in ending.away] if sink is None else [sink]
@@ -158,9 +158,6 @@ def _by_node(decisions: dict[int, Decision], nodes: int, start_ns: int) -> tuple
     for node, (logits, time_ns, _) in decisions.items():
         outputs[node], times_ns[node] = logits, time_ns - start_ns
     return outputs, times_ns
-
-
-# Checking the batch engine against the agents.
 
 
 def difference(agents: Outcome, batch: Outcome, tolerance: float) -> str | None:

@@ -37,14 +37,12 @@ from aggsim.simulator.sockets.bus import Book
 from aggsim.simulator.sockets.post import KEY_BYTES, Post, Seals, bound_socket, link_keys
 from aggsim.simulator.world import Ending
 
-# Whether a network of processes has fallen quiet. Only the launcher reads this.
-
 # After so long with every node idle, a datagram that has not come is taken to be lost.
 _PATIENCE_S = 2.0
 
 
 class Quiet:
-    """In shared memory, by node: the inference in which it is idle, and its counts by neighbor."""
+    """Shared counters from which the launcher sees that all nodes have fallen quiet."""
 
     def __init__(self, nodes: int) -> None:
         shape = nodes, 2 * nodes + 1
@@ -153,8 +151,6 @@ def _warm_up(part: Part, briefing: Briefing, network: Network, reading: Floats) 
         station.infer(0, reading, time.time_ns())
 
 
-# From the nodes' own reports and books to the outcome and the ledger of each inference.
-
 _LATE = (
     "Some messages or outputs were late, perhaps only because this machine was busy; compare with "
     "the agents, or lengthen the timers."
@@ -166,6 +162,8 @@ _LOST = (
 
 
 class Accounts:
+    """Adds the nodes' own reports up to the outcome and the ledger of each inference."""
+
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._labels = deployment, deployment.network.topology.labels
         # The total, by node, as `Ending.load`.
@@ -263,7 +261,7 @@ _POLL_S = 0.01
 
 
 class SocketEngine:
-    """Its processes run within a `with` block."""
+    """Runs samples with a process for each node. Those live within a `with` block."""
 
     def __init__(self, deployment: Deployment, model: Runnable, seed: int) -> None:
         self._deployment, self._model, self._seed = deployment, model, seed

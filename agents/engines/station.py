@@ -37,7 +37,9 @@ class Report:
 
 
 class Station:
-    """`network` is that of its star, and delays or loses what it sends as the scenario may ask.
+    """One agent in real time, on a socket.
+
+    `network` is that of its star, and delays or loses what it sends as the scenario may ask.
 
     `emit` gets each output as soon as there is one. `before_waiting` is told of each pause.
     """

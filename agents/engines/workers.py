@@ -40,7 +40,7 @@ def check_fork(what: str) -> None:
 
 
 class Processes:
-    """`pipes` leads to each living one, by its number. An error in one comes through its pipe."""
+    """Forked processes. `pipes` leads to each living one, and brings any error of its."""
 
     def __init__(self) -> None:
         self.pipes: dict[int, Connection] = {}
@@ -113,6 +113,8 @@ class UnrepeatableError(Exception):
 
 @dataclass(frozen=True)
 class Work(Generic[T]):
+    """Independent pieces of work. `pieces` lists them anew in each worker."""
+
     pieces: Callable[[], Iterator[Callable[[Advance], T]]]
     count: int
     # If given, the pieces are not trusted to be independent, and one is run twice and compared.
@@ -120,6 +122,8 @@ class Work(Generic[T]):
 
 
 class _Word(Enum):
+    """What a worker can say, beside a result."""
+
     STEP = auto()
     FAILED = auto()
     UNREPEATABLE = auto()

@@ -29,6 +29,8 @@ _BUDGET, _FEWEST_SAMPLES = 5 * 10**8, 16
 
 
 class Aggregation(Gnn):
+    """The paper's model: stages of registers and CNNs, and then a readout."""
+
     settings: ModelSettings
     diffuses_readings = True
 

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from aggsim.agents.models.settings import StageSettings, StreamingSettings
 from aggsim.simulator.base.arrays import Floats
-from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.errors import USER_ERRORS, InputError
 from aggsim.simulator.draws import digest
 
 # Called as factory(features, q, outputs); its module maps [samples, features, q] to
@@ -25,7 +25,7 @@ CnnFactory = Callable[[int, int, int], nn.Module]
 
 
 class Affine(nn.Module):
-    """`weight[p]` and `bias[p]` belong to node p."""
+    """A layer's weights and biases. `weight[p]` and `bias[p]` belong to node p."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
@@ -110,7 +110,10 @@ class UserCnn(nn.Module):
     @classmethod
     def fresh(cls, factory: CnnFactory, q: int, sizes: tuple[int, int, int]) -> "UserCnn":
         copies, inputs, outputs = sizes
-        modules = [factory(inputs, q, outputs) for _ in range(copies)]
+        try:
+            modules = [factory(inputs, q, outputs) for _ in range(copies)]
+        except USER_ERRORS as error:
+            raise InputError(f"cnn: {type(error).__name__}: {error}") from error
         for module in modules:
             if not isinstance(module, nn.Module):
                 raise InputError(f"cnn: the factory should return a torch module, not {module!r}")

@@ -25,7 +25,7 @@ from aggsim.agents.models.settings import StreamingSettings
 
 
 class Controller(Gnn):
-    """It is stored for one node, so that it fits a swarm of any size."""
+    """The streaming model in a closed loop. It is stored for one node, and fits any swarm."""
 
     settings: StreamingSettings
     learns_by_node = True

@@ -17,6 +17,8 @@ from aggsim.agents.models.settings import Size
 
 
 class EdgeVarying(Model):
+    """One layer of edge-varying filters, and a linear one."""
+
     q: Size = 3
     # A message has this many numbers for each feature.
     filters: Size = 4

@@ -20,6 +20,8 @@ from aggsim.simulator.base.errors import InputError
 
 
 class Filter(Model):
+    """Layers of graph filters, and a linear one."""
+
     q: Size = 3
     hidden: Annotated[list[Size], Field(min_length=1)] = [16]  # noqa: RUF012
     activation: Literal["relu", "max", "median"] = "relu"

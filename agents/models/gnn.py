@@ -44,7 +44,7 @@ class Site:
 
 
 class Gnn(Model):
-    """It adds what every model needs on a network: a traced schedule, and the ranges of its values.
+    """A model with what it needs on a network: a traced schedule, and its values' ranges.
 
     It is in float64 and frozen, except while it trains. Its tensors' names are stored format.
     """

@@ -30,7 +30,7 @@ _Calls = dict[tuple[str, int], tuple[Any, Any]]
 
 @dataclass(frozen=True)
 class Checker:
-    """Each of these gives a program that has not run yet. `ticks` are [ticks, nodes, features]."""
+    """The checks on a model's code. `ticks` are [ticks, nodes, features]."""
 
     # The model's own code; as aggsim runs it on all nodes at once; and on one node.
     as_written: Callable[[], Program]

@@ -16,6 +16,8 @@ from aggsim.agents.models.settings import Size
 
 
 class Recurrent(Model):
+    """A gated graph recurrent network, with a linear layer on its state."""
+
     q: Size = 2
     # The width of z.
     state: Size = 8

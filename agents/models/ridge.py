@@ -20,6 +20,8 @@ _OWN_INPUTS, _OWN_INPUTS_AT_A_SINK = 128, 2048
 
 
 class Ridge(Gnn):
+    """A ridge regression on all readings."""
+
     settings: RidgeSettings
     is_local = False
 

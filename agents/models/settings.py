@@ -36,6 +36,8 @@ class Sizes:
 
 
 class StageSettings(Settings):
+    """One stage of the Aggregation GNN."""
+
     nodes: Count | Literal["all"] = 1
     # Whether they all run one CNN. By default they do where every node has an output.
     shared: bool | None = None
@@ -84,6 +86,8 @@ class StageSettings(Settings):
 
 
 class _Common(Settings):
+    """The keys that every kind has."""
+
     selection: Rule | list[Label] = "degree"
     shift: ShiftKind = "scaled-adjacency"
     standardize: bool = True
@@ -111,6 +115,8 @@ class _Common(Settings):
 
 
 class ModelSettings(_Common):
+    """The keys of the Aggregation GNN."""
+
     kind: Literal["aggregation"] = "aggregation"
     padding: Literal["causal", "valid"] = "causal"
     stages: Annotated[list[StageSettings], Field(min_length=1)] = Field(
@@ -186,6 +192,8 @@ class ModelSettings(_Common):
 
 
 class _WithEveryNode(_Common):
+    """The keys of a kind in which every node takes part."""
+
     shift: ShiftKind = "neighbor-mean"
 
     takes_all: ClassVar[bool] = True
@@ -198,6 +206,8 @@ class _WithEveryNode(_Common):
 
 
 class StreamingSettings(_WithEveryNode):
+    """The keys of the streaming model, also as a controller."""
+
     kind: Literal["streaming"] = "streaming"
     # The register's length. A tick has one round, or none if that is 1.
     q: Size = 3
@@ -212,6 +222,8 @@ class StreamingSettings(_WithEveryNode):
 
 
 class RidgeSettings(_WithEveryNode):
+    """The keys of the central estimator."""
+
     kind: Literal["ridge"] = "ridge"
     # The most terms of its filter, and the most earlier ticks. Validation may choose fewer.
     q: Annotated[int, Field(ge=1, le=64)] = 8
@@ -219,7 +231,7 @@ class RidgeSettings(_WithEveryNode):
 
 
 class LocalSettings(_Common):
-    """Those of any other model, such as a user's. A key not listed here is a parameter of it."""
+    """The keys of any other model, such as a user's. One not listed here is a parameter of it."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -21,6 +21,8 @@ from aggsim.simulator.base.arrays import Floats
 
 
 class Streaming(Gnn):
+    """The streaming model: one round a tick, and one shared network."""
+
     settings: StreamingSettings
     learns_by_node = True
 

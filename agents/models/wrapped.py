@@ -24,7 +24,7 @@ _NOT_THE_USERS = "/aggsim/", "site-packages", "contextlib"
 
 
 class Wrapped(Gnn):
-    """Around a model with a row for each node, or one that reads out for itself."""
+    """A user's model, or one written alike, with standardizing before it and a readout after."""
 
     settings: LocalSettings
 
@@ -77,7 +77,9 @@ class Wrapped(Gnn):
         found = super().trace(plain, probe).shape[-1]
         self.pools, last = watch.has_read_out, self.phases[-1]
         origins = len(last.holders or ()) if last.kind == "readout" else 0
-        if self.pools and (self.sizes.everywhere or 1 < self._count < origins):
+        if self.pools and (
+            self.sizes.everywhere or (self._count > 1 and origins == self.sizes.nodes)
+        ):
             raise InputError(
                 "model: it is not local, as it pools over all nodes. That is only for one "
                 "answer at the sink, with model.nodes left out"
@@ -85,9 +87,14 @@ class Wrapped(Gnn):
         for phase in self.phases:
             if self._count < len(phase.receivers) < self.sizes.nodes:
                 raise InputError(f"model.nodes: the model selects {len(phase.receivers)}; say so")
-        if found != (wanted := self.sizes.outputs if self.pools else self._width):
-            raise InputError(f"model: it puts out {found} values, where {wanted} are needed")
-        if self._has_head and not self.pools:
+        if self.pools and self._has_head:  # it decides by itself, so it was built too wide
+            self._has_head, self._width = False, self.sizes.outputs
+            self.local.build_on(self.site.links, self.sizes.features, self._width)
+            self.double().eval().trace()
+            return
+        if found != self._width:
+            raise InputError(f"model: it puts out {found} values, where {self._width} are needed")
+        if self._has_head:
             self.head = nn.Linear(origins * self._width, self.sizes.outputs).double()
         self.add_constants(mean_features=torch.zeros(origins, last.width))
 

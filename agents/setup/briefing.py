@@ -38,6 +38,8 @@ class Duty(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Briefing:
+    """All that one node is told: its program, its protocol, its plan and its row of S."""
+
     # A `Program`, or its like in another role.
     program: Any
     stack: Stack
@@ -112,14 +114,15 @@ def _neighbors(round: RoundLinks, topology: Topology) -> list[Neighbors]:
     ]
 
 
-# A node's part as plain data, for a node that runs by itself. Its fields are stored format.
-
-
 class Plain(BaseModel):
+    """A frozen record that is stored as JSON."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, ser_json_inf_nan="constants")
 
 
 class Neighbor(Plain):
+    """A node's neighbor, as it is stored."""
+
     label: Label
     number: int
     # Its entry in this node's row of S; None if it is not heard.
@@ -129,11 +132,15 @@ class Neighbor(Plain):
 
 
 class Round(Plain):
+    """Whom a node hears and tells in one round."""
+
     hears: list[Label]
     tells: list[Label]
 
 
 class Step(Plain):
+    """A phase, as it is stored for one node."""
+
     kind: Literal["diffusion", "readout", "return"]
     rounds: Range
     width: int
@@ -141,7 +148,10 @@ class Step(Plain):
 
 
 class Part(Plain):
-    """`number` is a node's place in the graph's order, in which its neighbors are listed too."""
+    """A briefing as plain data, for a node that runs by itself. Its fields are stored format.
+
+    `number` is a node's place in the graph's order, in which its neighbors are listed too.
+    """
 
     label: Label
     number: int

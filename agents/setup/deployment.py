@@ -24,6 +24,8 @@ from aggsim.simulator.network import Network
 
 @dataclass(frozen=True, eq=False)
 class Deployment:
+    """All that is known before a run: the network, the protocol, the schedule and its timers."""
+
     network: Network
     stack: Stack
     weights: LinkWeights

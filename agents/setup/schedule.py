@@ -19,8 +19,6 @@ from aggsim.simulator.base.arrays import Floats, Ints, Mask, Sparse
 from aggsim.simulator.topology import Label, MovingTopology, Topology, Wiring
 from aggsim.simulator.wire.encoding import BACK, UP
 
-# Routes to the sink.
-
 # Keeps the cost of a dead link finite: it is still a route, if there is no other.
 _LEAST_DELIVERY = 1e-6
 
@@ -52,7 +50,7 @@ def _transmissions(loss: Floats) -> Floats:
 
 
 class Routes:
-    """Each node's `next_hop` (or -1) and `distance` in hops (or infinity) on its way to a sink.
+    """The cheapest routes to a sink: each node's `next_hop` (or -1) and `distance` in hops.
 
     A route takes the fewest expected transmissions, which on like links is the fewest hops. There
     is one sink, except where each piece of a graph collects its own readings.
@@ -99,11 +97,11 @@ class Routes:
         return [others[k] for k in np.argsort(costs, kind="stable")] if relay >= 0 else []
 
 
-# The routes that a readout uses, as a tree under each sink.
-
-
 class Tree:
-    """`places[node]` are those of the origins in its branch, in the `order` of its sink's."""
+    """The routes that a readout uses, as a tree under each sink.
+
+    `places[node]` are those of the origins in its branch, in the `order` of its sink's.
+    """
 
     def __init__(self, routes: Routes, origins: Collection[int]) -> None:
         self.parents: dict[int, int] = {}
@@ -130,8 +128,6 @@ class Tree:
                 self.places[node] = range(stop, stop + size)
 
 
-# S, link by link, and the links that each round uses.
-
 # The shifts that a node can apply from what it hears alone, and whether each takes the mean.
 TAKES_MEAN = {"neighbor-mean": True, "random-walk": True, "adjacency": False}
 
@@ -144,7 +140,7 @@ class RoundLinks(NamedTuple):
 
 
 class LinkWeights:
-    """Where links move there are none beforehand, and only `takes_mean` says how to weigh."""
+    """S, link by link. Where links move there are none, and `takes_mean` says how to weigh."""
 
     def __init__(self, shift: Sparse, topology: Topology, takes_mean: bool = False) -> None:
         self.shift, self.topology, self.takes_mean = shift, topology, takes_mean
@@ -201,6 +197,8 @@ _NOTHING: MappingProxyType[str, Label] = MappingProxyType({})
 
 
 class Schedule:
+    """A model's phases on one graph, with the links of each round and the readout's routes."""
+
     def __init__(
         self,
         phases: Sequence[Phase],

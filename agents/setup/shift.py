@@ -110,9 +110,6 @@ def _iterated_radius(matrix: Sparse, symmetric: bool, positive: bool) -> float:
     raise InputError('the spectral radius does not converge; set model.shift = "random-walk"')
 
 
-# The part of a large graph that a few rounds can reach.
-
-
 def few_within(links: Sparse, starts: ArrayLike, hops: int) -> Ints | None:
     """The nodes that so many hops from a row to a column lead to, in order and with the `starts`.
 

@@ -249,8 +249,6 @@ class Timing:
         return max(0.0, limit_s - needed_s)
 
 
-# A built-in protocol's timers, worked out from the medium, the graph and the messages' sizes.
-
 # Sends are spread so that this share of the frames collide. A readout's hops are acknowledged and
 # repeated, so where there is no round more of them may.
 _COLLIDING, _COLLIDING_IN_A_READOUT = 0.02, 0.08
@@ -259,7 +257,7 @@ _SHARES, _CUTS = [*(2.0**-halvings for halvings in range(7)), 0.0], 50
 
 
 class Timers:
-    """`given` has the timers that the user has set, which the others make room for."""
+    """Derives a built-in protocol's timers. They make room for those that are `given`."""
 
     def __init__(
         self, network: Network, stack: Stack, schedule: Schedule, given: Mapping[str, Any]

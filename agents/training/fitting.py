@@ -118,10 +118,9 @@ def _figures(objective: "Objective", lesson: Lesson) -> dict[str, float]:
     return objective.figures(outputs, torch.from_numpy(lesson.labels[labeled]))
 
 
-# What training minimizes, and by what it chooses the best epoch. Missing labels do not count.
-
-
 class Objective(Protocol):
+    """What training minimizes, and how it ranks epochs. Missing labels are left out."""
+
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor: ...
 
     def figures(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
@@ -129,6 +128,8 @@ class Objective(Protocol):
 
 
 class Classes:
+    """The cross-entropy."""
+
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return nn.functional.cross_entropy(
             outputs.flatten(0, -2), labels.flatten(), ignore_index=-1
@@ -157,11 +158,8 @@ def objective_for(labels: Labels) -> Objective:
     return Numbers(float(np.nanstd(labels)) or 1.0) if are_numbers(labels) else Classes()
 
 
-# Fused Adam, by torch's own function. Its `Adam` class would first import torch's compiler.
-
-
 class Adam:
-    """Gives the very bits of `torch.optim.Adam(..., fused=True)`."""
+    """Fused Adam, bit for bit as torch's class, which would first import torch's compiler."""
 
     def __init__(self, weights: Iterable[Tensor], weight_decay: float) -> None:
         self._weight_decay = weight_decay

@@ -32,7 +32,7 @@ _FIRST_VALID = 1 << 62
 
 
 class Rehearsal(Central):
-    """It must be `drawn` for a batch first. A draw's number keys it, as an inference's does."""
+    """The central transport with a network's losses and codec. It is `drawn` for each batch."""
 
     def __init__(
         self, gnn: Gnn, deployment: Deployment, settings: TrainingSettings, seed: int

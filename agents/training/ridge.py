@@ -25,7 +25,7 @@ _MOST_VALUES, _TUNED_NODES = 10**7, 100
 
 
 class _Examples(NamedTuple):
-    """[ticks, nodes, features]; and by tick and node with an output, its targets and if any."""
+    """Standardized readings; and for each tick and output node, its targets and if it has any."""
 
     x: Floats
     targets: Floats

@@ -8,6 +8,8 @@ from aggsim.simulator.base.settings import Count, Probability, Settings
 
 
 class TrainingSettings(Settings):
+    """How a model is trained."""
+
     epochs: Annotated[int, Field(ge=0)] = 40
     batch_size: Count = 100
     learning_rate: Annotated[float, Field(gt=0)] = 0.001

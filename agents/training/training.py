@@ -19,8 +19,6 @@ from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Floats, Ints
 
-# What a model's batches are made of: whole graphs, or single nodes.
-
 # A model that remembers learns from runs of so many ticks. The first few only fill its memory.
 _WINDOW, _UNSCORED = 16, 4
 
@@ -29,7 +27,7 @@ Transports = Callable[[Samples, Ints, Any], Central]
 
 
 class ByGraph:
-    """An example is one sample or, for a model that remembers, a run of ticks in one episode."""
+    """Examples that are whole samples or, for a model that remembers, runs of ticks."""
 
     def __init__(
         self,
@@ -63,7 +61,7 @@ class ByGraph:
 
 
 class ByRegisters:
-    """An example is a sample's first registers, which depend on no weight."""
+    """Examples that are the samples' first registers, which depend on no weight."""
 
     def __init__(self, gnn: Gnn, samples: Samples, central: Central) -> None:
         self._gnn, self._samples, self._central, self.labels = gnn, samples, central, samples.labels
@@ -92,7 +90,7 @@ class ByRegisters:
 
 
 class ByNode:
-    """An example is what one node remembers in one tick of a stream. That depends on no weight."""
+    """Examples that are what one node remembers in one tick, which depends on no weight."""
 
     def __init__(self, gnn: Streaming, samples: Samples) -> None:
         self._gnn, self._samples, everywhere = gnn, samples, gnn.sizes.everywhere
@@ -153,7 +151,7 @@ if TYPE_CHECKING:
 
 
 class Trainer:
-    """For one model on one network."""
+    """Trains one model, on a perfect network or through a deployment's."""
 
     def __init__(
         self,

@@ -40,7 +40,7 @@ def run(
     """Train or load a model, run it on the network, and report its score and cost."""
     from aggsim.scenarios.config.loading import DEFAULT
     from aggsim.scenarios.files.saving import new_run_folder
-    from aggsim.scenarios.runs.run import NotSavedError
+    from aggsim.scenarios.runs.run_folder import NotSavedError
 
     try:
         with terminal.results_only():

@@ -42,8 +42,6 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] | None =
     print("\n".join(line.rstrip() for line in capture.get().strip("\n ").splitlines()))
 
 
-# The options that several commands have.
-
 Set = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeat for several."),

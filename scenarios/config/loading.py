@@ -118,11 +118,10 @@ def _toml_hint(text: str, error: Exception) -> str:
     )
 
 
-# Refusing a mistyped scenario before torch is imported, which takes seconds.
-
-
 def precheck(draft: Draft, *steps: Mapping[str, Any], has_stored_model: bool) -> None:
-    """Check the draft as each of the changes in turn leaves it, but for what needs torch.
+    """Refusing a mistyped scenario before torch is imported, which takes seconds.
+
+    Check the draft as each of the changes in turn leaves it, but for what needs torch.
 
     That is the `[model]` of a class, which declares its own keys, and what a stored model brings.
     """

@@ -60,7 +60,7 @@ DERIVED_OPTIONS = "spread", "merge", "queues", "sleep", "retry_after", "timeout"
 
 
 class Scenario(Settings):
-    """Build one with `of`."""
+    """The validated settings of a run. Build one with `of`."""
 
     format: int = migration.FORMAT
     seed: Seed = 0
@@ -84,7 +84,7 @@ class Scenario(Settings):
 
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> "Scenario":
-        given, is_lenient = migration.scenario(table), migration.has_idle_keys(table)
+        given, is_lenient = migration.scenario(table), migration.spells_out_defaults(table)
         table = suited(given, task_kind(given))
         parts = {name: section(table, name) for name in (*_KINDS, "network", "protocol")}
         records = {name: record_for(name, parts[name]) for name in (*_KINDS, "network")}

@@ -43,6 +43,8 @@ _LINKS = "senders", "receivers", "weights", "diagonal"
 
 
 class Recipe(Plain):
+    """How to build a node's model again, for its tensors to be put in."""
+
     settings: dict[str, Any]
     sizes: Sizes
     classes: list[int | str]
@@ -150,6 +152,8 @@ VECTORS = "vectors.json"
 
 
 class Exported(Part):
+    """briefing.json."""
+
     format: int
     model: Recipe
     # The scenario's table, with a user's files named from the folder.
@@ -159,6 +163,8 @@ class Exported(Part):
 
 
 class Keys(Plain):
+    """keys.json."""
+
     format: int = migration.FORMAT
     # In hex, by the neighbor's number.
     keys: dict[int, Annotated[str, Field(pattern=f"^[0-9a-f]{{{2 * KEY_BYTES}}}$")]]
@@ -166,6 +172,8 @@ class Keys(Plain):
 
 @dataclass(frozen=True)
 class NodeFolder:
+    """A node's folder, as it has been read."""
+
     part: Exported
     briefing: Briefing
     keys: dict[int, bytes]

@@ -65,6 +65,8 @@ class ReadingKeys(GridKeys):
 
 
 class Logged(NamedTuple):
+    """The rows of a node's table, as readings."""
+
     table: Sheet
     # [rows, features], with NaN where a reading is missing.
     values: Floats
@@ -76,6 +78,8 @@ class Logged(NamedTuple):
 
 
 class NodeTable:
+    """Finds a node's features, and its own rows, in a table of readings."""
+
     def __init__(self, part: Exported, given: ReadingKeys) -> None:
         self._given, self._trained, self._names = given, part.sensing.keys, part.sensing.features
         self.keys = validate(
@@ -214,6 +218,8 @@ def sensor(source: str, part: Exported, keys: ReadingKeys, warn: Warn) -> Sensor
 
 
 class _Line(NamedTuple):
+    """A line of standard input."""
+
     times: Times | None
     # None if it is another node's.
     values: Floats | None
@@ -221,6 +227,8 @@ class _Line(NamedTuple):
 
 
 class _Due(NamedTuple):
+    """A line's reading, with the tick that it is for."""
+
     # None stands for the next one.
     tick: int | None
     values: Floats

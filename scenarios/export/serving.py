@@ -102,7 +102,7 @@ class TooLateError(InputError):
 
 
 class RealNode:
-    """Its socket is bound once it is made. `emit` gets a line for each inference with an output."""
+    """One exported node on its socket. `emit` gets a line for each inference with an output."""
 
     def __init__(self, folder: NodeFolder, peers: Peers, emit: Callable[[Line], None]) -> None:
         self._part = part = folder.part

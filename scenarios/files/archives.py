@@ -76,11 +76,11 @@ def _array(data: bytes, place: str) -> AnyArray:
         return npy.read_array(io.BytesIO(data), allow_pickle=False)
 
 
-# Torch tensors of any layout, type and device as NumPy and SciPy arrays.
-
-
 def plain(source: Any, origin: str, keep_sparse: bool = False) -> Any:
-    """Anything but a tensor is left as it is. It goes by attributes, so torch is not imported."""
+    """Torch tensors of any layout, type and device as NumPy and SciPy arrays.
+
+    Anything but a tensor is left as it is. It goes by attributes, so torch is not imported.
+    """
     if not hasattr(source, "detach"):
         return source
     try:

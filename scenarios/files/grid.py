@@ -20,6 +20,8 @@ Repeats = Literal["refuse", "first", "last", "mean"]
 
 
 class GridKeys(LogKeys):
+    """The keys of a log whose rows become ticks."""
+
     # The time between ticks, where the rows do not keep to one. Each goes to the nearest tick.
     step: Seconds | None = None
     # What counts where a node has different readings in one tick.
@@ -28,6 +30,8 @@ class GridKeys(LogKeys):
 
 @dataclass(frozen=True, eq=False)
 class TimeGrid:
+    """Evenly spaced ticks, and the one that each row of a log belongs to."""
+
     # Each row's tick, and each tick's time.
     ticks: Ints
     moments: Floats

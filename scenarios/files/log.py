@@ -235,7 +235,7 @@ _UNIX_S = 1e9, 4e9
 
 @dataclass(frozen=True, eq=False)
 class Times:
-    """A number for each row. `place` says where a row's time stands, to begin a message."""
+    """The times of a log's rows. `place` says where one stands, to begin a message."""
 
     values: Floats
     place: Callable[[int], str]

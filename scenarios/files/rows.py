@@ -25,7 +25,7 @@ _GLUED_COMMENT = re.compile(r"[#%][^\s#%]")
 
 
 class Rows:
-    """Empty rows and comments are left out, and cells are stripped.
+    """Delimited text as rows of stripped cells, without empty rows and comments.
 
     The cells lie in one list: a list for each row would take several times the memory.
     """

@@ -18,10 +18,10 @@ from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Settings
 
-# The keys that settle how a table is read, where the file itself does not.
-
 
 class TableKeys(Settings):
+    """The keys that settle how a table is read, where the file itself does not."""
+
     # The scenario table that holds these keys, so that a message can name one in full.
     section: ClassVar[str]
 
@@ -42,6 +42,8 @@ class TableKeys(Settings):
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
+    """A table: its header, its columns of text, and the line of each row."""
+
     origin: str
     keys: TableKeys
     delimiter: str

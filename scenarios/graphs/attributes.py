@@ -24,6 +24,8 @@ _BOOKKEEPING = frozenset({"id", "key", "source", "target"})
 
 @dataclass(frozen=True)
 class Attributed:
+    """A graph whose nodes and edges have attributes, as a file lists them."""
+
     origin: str
     # Edges refer to nodes by these ids, which need not be their labels.
     nodes: Sequence[tuple[Hashable, Attributes]]

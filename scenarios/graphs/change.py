@@ -19,13 +19,15 @@ _PASSES = 30
 
 
 class Changed(NamedTuple):
+    """A graph after a change."""
+
     graph: Graph
     # [2, links]: the ends of links that are still in it, as nobody knows that they are gone.
     dead: Ints
 
 
 class Change(Settings):
-    """Shares are of the edges between distinct nodes. A larger share includes a smaller one."""
+    """The `[change]` table. Its shares are of the edges, and a larger includes a smaller."""
 
     remove: Probability = 0.0
     add: Probability = 0.0

@@ -14,6 +14,8 @@ from aggsim.simulator.topology import Label
 
 
 class GraphDescription(BaseModel):
+    """What `aggsim graph` prints."""
+
     model_config = ConfigDict(frozen=True)
 
     format: str

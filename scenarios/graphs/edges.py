@@ -29,7 +29,7 @@ _RANGES = {
 
 @dataclass(frozen=True, eq=False)
 class Edges:
-    """Edge k runs from node `senders[k]` to node `receivers[k]`. Edges may repeat.
+    """A list of edges, which may repeat. Edge k runs from `senders[k]` to `receivers[k]`.
 
     The fields that `Graph` also has mean the same here, but values are aligned with the edges.
     """

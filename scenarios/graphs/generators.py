@@ -22,6 +22,8 @@ MAX_DRAWS = 20
 
 
 class RandomGraph(GraphSource):
+    """A graph that is drawn from a seed."""
+
     # Fixes the graph while the scenario's seed varies.
     seed: Seed | None = None
 
@@ -67,6 +69,8 @@ class BlockModel(RandomGraph):
 
 
 class Ring(GraphSource):
+    """Each node is linked to the next, and the last to the first."""
+
     kind: Literal["ring"] = "ring"
     nodes: Annotated[int, Field(ge=3, le=MAX_NODES)] = 100
     # Node i sends to node i + 1 only.
@@ -80,6 +84,8 @@ class Ring(GraphSource):
 
 
 class Line(GraphSource):
+    """Each node is linked to the next."""
+
     kind: Literal["line"] = "line"
     nodes: Annotated[int, Field(ge=1, le=MAX_NODES)] = 100
     # Node i sends to node i + 1 only.

@@ -29,8 +29,6 @@ def check_size(where: object, nodes: float = 0, links: float = 0) -> None:
             raise InputError(f"{where}: {round(size):,} {noun} are over the limit of {limit:,}")
 
 
-# How a graph's nodes move.
-
 _MOST_PLACES = 10**8
 _SLACK_S = 1e-6
 
@@ -40,7 +38,7 @@ Track = tuple[Floats, Floats]
 
 @dataclass(frozen=True, eq=False)
 class Motion:
-    """Nodes at most `radius` apart are linked. With no `tracks`, an environment moves them."""
+    """How nodes move: by their `tracks`, or else by a world. Those within `radius` are linked."""
 
     radius: float
     tracks: Sequence[Track] = ()
@@ -88,7 +86,7 @@ class Motion:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`adjacency[i, j]` is the weight of the edge from node i to node j, and is never zero.
+    """Labeled nodes and weighted edges. `adjacency[i, j]` is from i to j, and is never zero.
 
     The matrix is in canonical form (sorted, no repeats). An undirected edge is stored both
     ways, and a self-loop on the diagonal.
@@ -242,10 +240,9 @@ def _keep(graph: Graph, nodes: Mask, entries: Mask) -> Graph:
     )
 
 
-# What every kind of graph has in common.
-
-
 class GraphSource(Settings):
+    """The keys that every kind of graph has."""
+
     # For a directed graph, the largest strongly connected one.
     largest_component: bool = False
     # Keep only links whose reverse exists, which acknowledgments need.

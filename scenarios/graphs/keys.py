@@ -45,6 +45,8 @@ def is_column(choice: object) -> bool:
 
 
 class EdgeKeys(Settings):
+    """The keys that say how a user's edges are to be understood."""
+
     # What a table or an array holds. Other sources say so themselves.
     format: Literal["edges", "matrix", "positions"] | None = None
     # Left out, the source decides.
@@ -90,10 +92,14 @@ class EdgeKeys(Settings):
 
 
 class GraphLogKeys(LogKeys):
+    """A log's keys, in the `[graph]` table."""
+
     section: ClassVar[str] = "graph"
 
 
 class FileKeys(EdgeKeys, TableKeys):
+    """The keys of a graph that is read from a file."""
+
     section: ClassVar[str] = "graph"
 
     # Whether a table's first row names its columns.

@@ -45,6 +45,8 @@ _NODES = (*positions.IDS, "robot", "vehicle", "vehicleid", "agent", "trackid")
 
 
 class Swarm(Settings):
+    """Nodes that an environment places and moves."""
+
     kind: Literal["swarm"] = "swarm"
     nodes: Annotated[int, Field(ge=2, le=MAX_NODES)] = 100
     radius: Radius = 1.0

@@ -32,6 +32,8 @@ _COMMUNITIES = ((1275, 1723, 44), (2475, 2521, 43))
 
 
 class FacebookGraph(GraphSource):
+    """The paper's Facebook graph."""
+
     kind: Literal["facebook"] = "facebook"
     # A data folder that has SNAP's file. None downloads it.
     path: str | None = None
@@ -64,11 +66,8 @@ def two_communities(friendships: Ints) -> Graph:
     ).graph()
 
 
-# The place in a scenario for the graph that the authorship task makes.
-
-
 class WordAdjacencyGraph(Settings):
-    """It depends on the task's split, so `AuthorshipTask.build_with_graph` is what builds it."""
+    """The graph of the authorship task, which builds it, as it depends on the split."""
 
     kind: Literal["word-adjacency"] = "word-adjacency"
 
@@ -80,6 +79,8 @@ class WordAdjacencyGraph(Settings):
 
 
 class FileGraph(FileKeys, GraphSource):
+    """A graph in a file of any format."""
+
     kind: Literal["file"] = "file"
     path: str
 
@@ -93,6 +94,8 @@ class FileGraph(FileKeys, GraphSource):
 
 
 class MetrLaGraph(GraphSource):
+    """The road sensors of METR-LA."""
+
     kind: Literal["metr-la"] = "metr-la"
 
     def _whole(self, seed: int) -> Graph:

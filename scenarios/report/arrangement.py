@@ -28,6 +28,8 @@ _DURATIONS = (
 
 @dataclass(frozen=True)
 class Curve:
+    """The points that one line joins."""
+
     label: str
     points: list[PointResult]
     # Its color and marker, which are the same in every part.
@@ -50,6 +52,8 @@ def changes_task(key: str) -> bool:
 
 
 class Arrangement:
+    """A sweep's points, sorted into figures and lines."""
+
     def __init__(self, sweep: Sweep, manifest: Manifest) -> None:
         self.sweep, self.ruler = sweep, RULERS[score_name_of(sweep)]
         self.names = {key: [name for name, _ in axis] for key, axis in manifest.axes.items()}

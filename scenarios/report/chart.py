@@ -65,7 +65,7 @@ _LOOK: dict[str, Any] = {
 
 
 class Playing(NamedTuple):
-    """`show(frame)` changes the `moving` artists of a figure, and nothing else."""
+    """An animation. `show(frame)` changes the `moving` artists of a figure, and nothing else."""
 
     show: Callable[[int], None]
     frames: int
@@ -104,6 +104,8 @@ class Playing(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
+    """A figure with its name and caption."""
+
     # The files' name, which never holds a user's text.
     name: str
     title: str
@@ -161,6 +163,8 @@ def settle(figure: Figure) -> None:
 
 
 class PointName(NamedTuple):
+    """A label to be put beside a point."""
+
     x: float
     y: float
     text: str

@@ -43,6 +43,8 @@ TIED_NOTE = "Equal seeds give no interval."
 
 @dataclass(frozen=True)
 class Abscissa:
+    """What a figure has on its horizontal axis."""
+
     label: str
     # Where a point lies, in the label's unit. None if it has no such figure.
     of: Callable[[PointResult], Estimate | None]
@@ -275,11 +277,11 @@ def seeds_note(counts: Iterable[int], shown_as: str | None) -> str:
     return f"Means of {seeds} seeds" + (f"; {shown_as} are 95% intervals." if shown_as else ".")
 
 
-# The points that no other beats.
-
-
 def pareto_front(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Of (cost, merit) pairs, those that no other equals in one and betters in the other."""
+    """The points that no other beats.
+
+    Of (cost, merit) pairs, those that no other equals in one and betters in the other.
+    """
     front: list[tuple[float, float]] = []
     for cost, merit in sorted(points, key=lambda point: (point[0], -point[1])):
         if not front or merit > front[-1][1]:

@@ -31,6 +31,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class Page:
+    """The content of a report."""
+
     title: str
     subtitle: str
     # What a reader should know before trusting a figure.

@@ -35,6 +35,8 @@ _MOST_FEATURES = 4
 
 
 class Answer(NamedTuple):
+    """What the figures of a run say of each kind of output."""
+
     latency_s: float
     correct: bool
 
@@ -158,10 +160,8 @@ def _confusion(summary: Summary) -> Chart:
     return Chart("confusion", "Confusion matrix", caption, figure)
 
 
-# A single run's outputs beside their targets, and its score from tick to tick.
-
-
 def output_charts(summary: Summary, details: Details, scores: Sequence[float]) -> Iterator[Chart]:
+    """A single run's outputs beside their targets, and its score from tick to tick."""
     if details.series:
         yield _against_truth(summary, details)
     if summary.period_s is not None and scores:

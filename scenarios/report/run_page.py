@@ -29,7 +29,7 @@ from aggsim.scenarios.report.run_charts import (
 from aggsim.scenarios.report.summary_rows import derived_rows, summary_rows
 from aggsim.scenarios.report.wording import RULERS, dotted, fitted, number, percent, quantity
 from aggsim.scenarios.runs.results import CENTRAL, Details, Film, Summary
-from aggsim.scenarios.runs.run import read_record, read_scenario
+from aggsim.scenarios.runs.run_folder import read_record, read_scenario
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import MovingTopology
 

@@ -29,7 +29,7 @@ from aggsim.scenarios.report.wording import (
     quantity,
     written,
 )
-from aggsim.scenarios.runs.run import read_record
+from aggsim.scenarios.runs.run_folder import read_record
 from aggsim.scenarios.sweeps.costs import COSTS, Cost
 from aggsim.scenarios.sweeps.records import MANIFEST, Manifest, Store
 from aggsim.scenarios.sweeps.sweep_result import Estimate, PointResult, Sweep, point_notes

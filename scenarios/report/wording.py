@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:  # the command line reads this file as it starts
     from aggsim.scenarios.sweeps.sweep_result import Estimate
 
-# Numbers as people read them, in the terminal and in reports.
-
 _PREFIXES = (("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0), ("m", 1e-3), ("µ", 1e-6))
 
 
@@ -87,12 +85,9 @@ def dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield f"{prefix}{name}", written(value)
 
 
-# How each kind of score is written and drawn.
-
-
 @dataclass(frozen=True)
 class Ruler:
-    """For a share, of which more is better; or else for an error, of which less is."""
+    """How a score is written and drawn: a share, of which more is better, or else an error."""
 
     name: str
     # In the middle of a sentence, and at its start.

@@ -34,7 +34,7 @@ _BATTERY = "upkeep", "energy.battery_mah", "energy.self_discharge", "energy.sink
 
 
 class IdleKeys:
-    """Of one run, or of all points of a sweep. It is enough that a key matters in one of them."""
+    """The keys that have no effect in a run, or in any point of a sweep."""
 
     def __init__(self) -> None:
         self._reasons: dict[str, str] = {}
@@ -153,6 +153,8 @@ _REAL_TIMEOUT_S = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """An experiment with its trained model."""
+
     # What the model is trained on; and what it runs on, which differs by any `[change]`.
     original: Experiment
     deployed: Experiment

@@ -37,6 +37,8 @@ _TYPICAL_SAMPLES = 200
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
+    """A scenario set up on its graph and task, with all that was derived."""
+
     # As the user gave it, and with all that aggsim derived.
     asked: Scenario
     scenario: Scenario

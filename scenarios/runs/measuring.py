@@ -50,7 +50,7 @@ class Flight:
 
 @dataclass(frozen=True)
 class Measurement:
-    """Of the inferences that count. Arrays have those first, then the nodes if all have outputs."""
+    """What the inferences that count gave. Arrays go by inference, and then by node."""
 
     engine: str
     samples: Samples

@@ -22,6 +22,8 @@ CENTRAL = "central"
 
 
 class Record(BaseModel):
+    """A frozen result that is stored as JSON."""
+
     model_config = ConfigDict(frozen=True)
 
 
@@ -31,6 +33,8 @@ def json_text(record: Record, indent: int | None = None) -> str:
 
 
 class Latency(Record):
+    """Statistics of the inferences' latencies, in seconds."""
+
     mean: float
     p50: float
     p95: float
@@ -67,6 +71,8 @@ class Current(Record):
 
 
 class GraphSize(Record):
+    """The numbers of nodes and of directed links."""
+
     nodes: int
     links: int
 
@@ -81,7 +87,7 @@ class Score(Record):
 
 
 class Errors(Record):
-    """In the targets' units. Persistence is the forecast that nothing changes."""
+    """Errors in the targets' units. Persistence is the forecast that nothing changes."""
 
     rmse: float
     mae: float
@@ -90,7 +96,7 @@ class Errors(Record):
 
 
 class EpisodeFigures(Record):
-    """Each list has an entry for each episode. `measures` are the environment's own."""
+    """A closed loop's figures, each by episode. `measures` are the environment's own."""
 
     ticks: int
     costs: list[float]
@@ -100,7 +106,7 @@ class EpisodeFigures(Record):
 
 
 class Summary(Record):
-    """Counts are means per inference. The accuracies are None where the outputs are numbers."""
+    """A run's figures. Counts are means per inference. Numbers have no accuracy."""
 
     format: int = FORMAT
     inferences: int

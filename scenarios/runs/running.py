@@ -24,7 +24,8 @@ from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement, measure
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.runs.refusals import Engine
-from aggsim.scenarios.runs.run import NotSavedError, Run, save_run
+from aggsim.scenarios.runs.run import Run
+from aggsim.scenarios.runs.run_folder import NotSavedError, save_run
 from aggsim.scenarios.runs.summarizing import details
 from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.bus import Fate, Journal

@@ -38,6 +38,8 @@ class Provenance(Settings):
 
 
 class _Record(Settings):
+    """The metadata of a saved model."""
+
     format: int
     model: Architecture
     selected: list[int]

@@ -30,6 +30,8 @@ _AUTHORS = {"standardize": False, "padding": "valid"}
 
 @dataclass(frozen=True)
 class _Experiment:
+    """One of the paper's tables."""
+
     # Percent, as (mean, spread): each architecture with each selection, and then coarsening.
     published: tuple[tuple[float, float], ...]
     seeds: int
@@ -60,6 +62,8 @@ _REALIZATIONS = 10
 
 @dataclass(frozen=True)
 class Row:
+    """One row of such a table, with the published figure and ours."""
+
     # "single", "multinode" or "coarsening". The last runs centrally, and has no selection.
     architecture: str
     selection: str | None
@@ -73,6 +77,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Reproduction:
+    """The result of `aggsim.reproduce`."""
+
     rows: list[Row]
     sweep: Sweep
 

@@ -31,11 +31,12 @@ from aggsim.scenarios.sweeps.records import Manifest, PointRecord, short_digest
 from aggsim.scenarios.tasks.control import ControlTask
 from aggsim.simulator.base.errors import InputError
 
-# The files that a point reads. Whatever else lies in a data folder is no part of it.
-
 
 def files_at(path: Path, scenario: Scenario) -> list[Path]:
-    """Those that the scenario reads, if `path` is a data folder that it names."""
+    """The files that a point reads. Whatever else lies in a data folder is no part of it.
+
+    Those that the scenario reads, if `path` is a data folder that it names.
+    """
     for source in (scenario.graph, scenario.task):
         if hasattr(source, "files") and getattr(source, "path", None) == str(path):
             return sorted(source.files())
@@ -82,6 +83,8 @@ def reads_digest(thing: Any) -> str:
 
 
 class _Code:
+    """A description of a user's code that is the same in every process."""
+
     def __init__(self) -> None:
         # The things themselves keep their ids taken.
         self._seen: dict[int, Any] = {}
@@ -124,6 +127,8 @@ class _Code:
 
 
 class _Reads(_Code):
+    """A description of the values that a user's code reads."""
+
     def _members(self, thing: Any) -> dict[str, Any]:
         members = super()._members(thing)
         functions = [thing, *members.values()] if inspect.isclass(thing) else [thing]
@@ -268,7 +273,7 @@ class Identity:
 
 
 class Identities:
-    """`stored` is what the sweep's folder holds already."""
+    """Makes the identities of a sweep's points. `stored` is what its folder holds already."""
 
     def __init__(self, supplied: Supplied, stored: Manifest | None) -> None:
         self._supplied = supplied

@@ -40,6 +40,8 @@ _HAD: set[str] = set()
 
 @dataclass(frozen=True)
 class Job:
+    """One trial, as a worker gets it."""
+
     point: str
     table: Table
     supplied: Supplied
@@ -57,6 +59,8 @@ class Job:
 
 @dataclass
 class Done:
+    """What a worker sends back."""
+
     trial: Trial
     # The model, if this job trained it. It is kept even if the trial then failed.
     model: bytes | None = None

@@ -31,6 +31,8 @@ CONTROLLERS, USUAL = (EXPERT, LOCAL), (NO_EXCHANGE, COLLECT, MERGED, RIDGE)
 
 @dataclass(frozen=True)
 class Point:
+    """One validated combination of the varied values."""
+
     record: PointRecord
     table: Table
     scenario: Scenario
@@ -38,6 +40,8 @@ class Point:
 
 
 class Planner:
+    """Makes a sweep's points and baselines, and refuses those that cannot run."""
+
     def __init__(
         self, draft: Draft, supplied: Supplied, execution: Execution, identities: Identities
     ) -> None:

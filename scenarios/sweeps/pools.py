@@ -69,6 +69,8 @@ class Pool:
 
 
 class _Processes(Pool):
+    """Local processes."""
+
     def __init__(self, count: int) -> None:
         self._count = count
         self._executor = ProcessPoolExecutor(
@@ -95,7 +97,7 @@ class _Processes(Pool):
 
 
 class _Cluster(Pool):
-    """Its workers need this very aggsim, and its scheduler none. It can grow and shrink."""
+    """A Dask cluster. Its workers need this very aggsim, and its scheduler none."""
 
     shares_our_disk = False
 

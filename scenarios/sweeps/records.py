@@ -15,7 +15,7 @@ from aggsim.scenarios.files.saving import check_writable, unused, write_atomical
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.results import Record, Summary, json_text
-from aggsim.scenarios.runs.run import read_record
+from aggsim.scenarios.runs.run_folder import read_record
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.simulator.base.errors import DamagedError, InputError
 

@@ -99,6 +99,8 @@ _MOST_NAMED = 4
 
 @dataclass(frozen=True)
 class PointResult:
+    """One point's trials, and its figures over the seeds."""
+
     title: str
     # The varied keys' values here, and the baseline's name if it is one.
     values: dict[str, Name]
@@ -290,6 +292,8 @@ _CHOICES = ("task.controller", "task.gain")
 
 
 class Difference(NamedTuple):
+    """The mean difference between two points, seed by seed."""
+
     point: PointResult
     reference: PointResult
     by_seed: list[float]
@@ -328,10 +332,8 @@ def differences(sweep: Sweep) -> list[list[Difference]]:
     return [group for group in found if group]
 
 
-# results.csv, baselines.csv and points.csv.
-
-
 def write_tables(sweep: Sweep) -> None:
+    """results.csv, baselines.csv and points.csv."""
     results = _trials(sweep.points, ["seed", *sweep.keys], score_name_of(sweep))
     write_atomically(sweep.folder / "results.csv", results)
     if sweep.baselines:

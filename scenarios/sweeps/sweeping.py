@@ -35,14 +35,14 @@ from aggsim.scenarios.sweeps.records import Manifest, Store, Trial
 from aggsim.scenarios.sweeps.sweep_result import Sweep, write_tables
 from aggsim.simulator.base.errors import InputError
 
-# Handing trials to a pool, and saving each as it ends.
-
 # A point's table, and the files that it names, for a worker that does not share our disk.
 _Parcel = tuple[Table, dict[str, dict[str, bytes]]]
 
 
 @dataclass(frozen=True, eq=False)
 class _Due:
+    """A trial that has yet to run."""
+
     point: Point
     seed: int
     # Where its model is or will be; None if it has no use for one.
@@ -50,6 +50,8 @@ class _Due:
 
 
 class Dispatcher:
+    """Hands trials to a pool, and saves each as it ends."""
+
     def __init__(
         self, store: Store, supplied: Supplied, engine: Engine, digests: dict[Path, str]
     ) -> None:

@@ -205,9 +205,6 @@ def undirected_network(weights: Floats) -> tuple[Ints, Sparse]:
     return kept, csr_array(symmetric[np.ix_(kept, kept)])
 
 
-# The `[task]` table for authorship attribution, which also makes its own graph.
-
-
 def _even(count: int) -> int:
     if count % 2:
         raise ValueError(f"should be even, since half the excerpts are the author's, not {count}")

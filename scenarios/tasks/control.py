@@ -24,7 +24,7 @@ _MOST_OUTPUTS = 5 * 10**7
 
 
 class ControlKeys(TaskKeys):
-    """Any key not listed here is a parameter of the environment."""
+    """The keys of a closed loop. One not listed here is a parameter of the environment."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -122,10 +122,14 @@ class ControlKeys(TaskKeys):
 
 
 class FlockingTask(ControlKeys):
+    """The closed loop in the built-in world."""
+
     kind: Literal["flocking"] = "flocking"
 
 
 class ControlTask(ControlKeys):
+    """A closed loop in a user's world."""
+
     kind: Literal["control"] = "control"
     environment: str | type
 

@@ -26,6 +26,8 @@ _SETTLING_DRAWS = 200
 
 
 class Flocking(Environment):
+    """Point masses that choose their acceleration."""
+
     cost_name = "velocity spread"
 
     # Each component of a robot's first velocity is within this, and so is the swarm's drift.

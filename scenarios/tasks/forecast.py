@@ -33,7 +33,7 @@ from aggsim.simulator.base.settings import Count
 
 
 class ForecastTask(SampleKeys):
-    """A row is a tick. Each part is a stream of its own, so no target lies in another part."""
+    """Forecasting. Each part is a stream of its own, so no target lies in another part."""
 
     kind: Literal["forecast"] = "forecast"
     # Published readings, which are downloaded unless `path` is set.

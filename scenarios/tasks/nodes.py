@@ -39,7 +39,7 @@ _MOST_CLASSES, _MOST_VALUES = 1000, 100 * CHUNK_VALUES
 
 
 class NodesTask(TaskKeys, TableKeys):
-    """From a table with a row for each node, or from the `Data` that is the graph."""
+    """Classifying one graph's nodes, from a table with a row for each or from a `Data`."""
 
     section: ClassVar[str] = "task"
 

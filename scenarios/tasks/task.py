@@ -17,10 +17,10 @@ from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import PositiveDuration, Settings
 from aggsim.simulator.draws import mix
 
-# What a real node must know to read its sensor as training did. It is stored with an export.
-
 
 class Sensing(BaseModel, frozen=True, allow_inf_nan=False):
+    """How training read its table, for a real node to read its sensor alike."""
+
     # The names of a reading's features and of the outputs, where training had any.
     features: list[str] = Field(default_factory=list)
     outputs: list[str] = Field(default_factory=list)
@@ -57,7 +57,7 @@ class TaskKeys(Settings):
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A label is a position in `classes` or, if there are none, numbers. No split is empty."""
+    """Samples for training, validation and test. A label is a place in `classes`, or numbers."""
 
     classes: tuple[int | str, ...]
     train: Samples
@@ -134,11 +134,11 @@ class Task:
         return replace(sizes, controller=self.loop.pilot, relations=self.loop.relations)
 
 
-# Whether test samples also occur in training.
-
-
 def fingerprints(samples: Samples) -> NDArray[np.uint64]:
-    """64 bits for each sample, the same for samples whose readings are the same as float32."""
+    """Whether test samples also occur in training.
+
+    64 bits for each sample, the same for samples whose readings are the same as float32.
+    """
     factors = mix(np.arange(1, samples.nodes * samples.features + 1, dtype=np.uint64))
     nodes, narrow = samples.narrowed()
     factors, parts = factors.reshape(samples.nodes, -1)[nodes].ravel(), []

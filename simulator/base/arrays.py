@@ -15,6 +15,5 @@ Sparse: TypeAlias = "csr_array[np.float64]"
 
 
 # Nodes exactly a radius apart are linked, however their decimals round.
-
 # The factor on a radius, for fixed graphs and for nodes that move.
 LEEWAY = 1 + 1e-9

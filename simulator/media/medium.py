@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, NamedTuple, Protocol, Self
 
@@ -12,12 +13,51 @@ from pydantic import Field, model_validator
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.settings import Duration, PositiveDuration
 from aggsim.simulator.clock import NEVER, Clock
-from aggsim.simulator.draws import Draws, Uses
+from aggsim.simulator.draws import Draws
 from aggsim.simulator.faults import FaultSettings
 from aggsim.simulator.ledger import Load
 from aggsim.simulator.links import LinkModel, Links, LinkSettings
 from aggsim.simulator.topology import Topology
-from aggsim.simulator.wire.encoding import Packet
+from aggsim.simulator.wire.encoding import Packet, Tag
+
+
+class Uses:
+    """How often each tag has been used at a node or on a link. That `nth` keys the use's draws."""
+
+    def __init__(self) -> None:
+        self._counts: defaultdict[tuple[str, Tag], dict[int, int]] = defaultdict(dict)
+        # By tag and sender, the links whose first use was a broadcast. The counts leave that out.
+        self._firsts: dict[Tag, dict[int, dict[int, int]]] = {}
+
+    def note(self, scope: str, tag: Tag, place: int) -> int:
+        """A use on a link or at a node. Returns its `nth`."""
+        counts = self._counts[scope, tag]
+        nth = counts.get(place, 0)
+        counts[place] = nth + 1
+        return nth
+
+    def note_links(self, tag: Tag, sender: int, links: dict[int, int]) -> int | None:
+        """The same on some of a sender's links. None, and nothing noted, if `nth` may differ."""
+        firsts = self._firsts.get(tag)
+        if len(links) == 1:
+            ((receiver, link),) = links.items()
+            nth = self.note("link", tag, link)
+            return nth + (receiver in firsts.get(sender, ())) if firsts else nth
+        if firsts is None:
+            firsts = self._firsts[tag] = {}
+        others = self._counts.get(("link", tag))
+        if sender in firsts or (others and not others.keys().isdisjoint(links.values())):
+            return None
+        firsts[sender] = links
+        return 0
+
+    def places(self, tags: Container[Tag]) -> int:
+        """At how many nodes and single links these have been used."""
+        return sum(len(counts) for (_, tag), counts in self._counts.items() if tag in tags)
+
+    def clear(self) -> None:
+        self._counts.clear()
+        self._firsts.clear()
 
 
 class RoundDemand(NamedTuple):
@@ -69,10 +109,9 @@ class TimeTree(NamedTuple):
     period_s: float
 
 
-# When each node may send, and has to listen, on a medium with slots.
-
-
 class Cell(NamedTuple):
+    """One slot and channel in which a node may send."""
+
     slot: int
     # Cells of one slot with different offsets are on different channels.
     offset: int
@@ -82,7 +121,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Timetable:
-    """Cells repeat every `length` slots until slot `end`, counted from the start of each tick."""
+    """When nodes send and listen. Cells repeat every `length` slots of a tick, until slot `end`."""
 
     slot_ns: int
     channels: int
@@ -187,6 +226,8 @@ class NetworkView(Protocol):
 
 
 class Spent(NamedTuple):
+    """The airtime and energy that a medium has used."""
+
     airtime_s: float
     # A row for each node, and a column for each of `USES`.
     energy_j: Floats

@@ -14,6 +14,8 @@ from aggsim.simulator.wire.encoding import Packet
 
 
 class PointToPointSettings(MediumSettings):
+    """The keys of independent links."""
+
     medium: Literal["point-to-point"] = "point-to-point"
 
     def open(self, port: Port) -> Medium:
@@ -37,7 +39,7 @@ def _duration_ns(size: int, bandwidth: float) -> int:
 
 
 class PointToPoint(Medium):
-    """The messages of a broadcast stay together, in one event, for as long as they fare alike."""
+    """Independent links. A broadcast's messages share one event for as long as they fare alike."""
 
     def __init__(self, port: Port, header_bytes: int) -> None:
         self._port, self._model = port, port.links

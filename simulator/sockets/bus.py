@@ -20,7 +20,7 @@ from aggsim.simulator.world import KEPT_TICKS
 
 @dataclass
 class Book:
-    """Of the messages that were sent in one inference, whenever they left or came."""
+    """One node's counts of the messages of one inference, whenever they left or came."""
 
     # Its own messages. One counts as delivered once it is handed to the socket.
     sent: Ledger
@@ -30,14 +30,14 @@ class Book:
     heard: Counter[int] = field(default_factory=Counter)
 
 
-# SimPy's clock, held back to real time.
-#
-# Events keep their own times, so a grid of deadlines stays exact however late a busy process gets
-# to them. What has come by then goes first: a node does not give up on a message that it has.
-
-
 class PacedClock(Clock):
-    """`take_in(time_ns)` schedules what has come. `before_waiting` is told of each pause."""
+    """SimPy's clock, held back to real time.
+
+    `take_in(time_ns)` schedules what has come. `before_waiting` is told of each pause.
+
+    Events keep their own times, so a grid of deadlines stays exact however late a busy process gets
+    to them. What has come by then goes first: a node does not give up on a message that it has.
+    """
 
     def __init__(
         self, post: Post, take_in: Callable[[int], None], before_waiting: Callable[[], None]
@@ -77,7 +77,7 @@ class PacedClock(Clock):
 
 
 class SocketBus(Bus):
-    """`network` has one node and its neighbors, whose `numbers` in the whole graph are given."""
+    """The bus of one node and its neighbors, whose `numbers` in the whole graph are given."""
 
     clock: PacedClock
 

@@ -38,7 +38,7 @@ class Letter(NamedTuple):
 
 
 class Seals:
-    """`keys` has the key that it shares with each neighbor, of which it hears the `senders`.
+    """Authenticates datagrams, by the `keys` that a node shares with its neighbors.
 
     The agreed start is part of what is signed, so nothing from an earlier run can be replayed.
     """
@@ -143,7 +143,7 @@ def bound_socket(family: socket.AddressFamily, address: Any) -> socket.socket:
 
 
 class Post:
-    """`addresses` are by neighbor. Times are those of `time.time_ns`."""
+    """A node's UDP socket. `addresses` are by neighbor, and times those of `time.time_ns`."""
 
     def __init__(self, own: socket.socket, seals: Seals, addresses: Mapping[int, Any]) -> None:
         self._socket, self._seals, self._addresses = own, seals, addresses

@@ -17,8 +17,6 @@ from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.wire.codecs import Codec, FloatCodec, Span
 
-# Tags, and those that name a tick.
-
 Tag: TypeAlias = int | str
 
 # What the tags of values on their way to a sink, and of outputs on their way back, begin with.

@@ -233,17 +233,20 @@ def test_triggered_falls_silent_on_steady_readings_and_stays_exact(model):
     np.testing.assert_allclose(r.outputs(), r.central(), atol=1e-12)
 
 
-def test_a_protocol_that_knows_only_stages_keeps_its_meaning_of_hold():
+def test_a_silent_protocol_that_goes_by_slots_is_exact():
     class Changes(Protocol):
         fill = "hold"
 
+        def start(self):
+            self._sent = {}
+
         async def exchange(self, round, value):
-            node = self.node
-            if node.plan.begins_stage(round):
-                self._sent = 0 * value
-            if (value != self._sent).any():
+            node, slot = self.node, self.node.plan.slot(round)
+            if node.plan.holds_zero(round):
+                self._sent[slot] = 0 * value
+            if (value != self._sent[slot]).any():
                 node.broadcast(round, value)
-                self._sent = value
+                self._sent[slot] = value
             return await node.gather(round, node.plan.deadline(round, 0.01) - node.now)
 
     signals = np.random.default_rng(0).integers(2, size=(12, 4, 1)).astype(float)

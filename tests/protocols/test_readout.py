@@ -108,7 +108,7 @@ def test_a_dead_relay_costs_nothing_where_there_is_a_way_around_it(rng):
     )
     graph.remove_edges_from([edge for edge in graph.edges if rng.random() < 0.15])
     graph = nx.convert_node_labels_to_integers(
-        graph.subgraph(nx.node_connected_component(graph, 5))
+        graph.subgraph(max(nx.connected_components(graph), key=len))
     )
     protocol = pick(
         rng,

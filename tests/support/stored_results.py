@@ -4,7 +4,8 @@ from itertools import product
 
 from aggsim.scenarios import migration
 from aggsim.scenarios.runs.results import Details, Inference, Summary
-from aggsim.scenarios.runs.run import Run, save_run
+from aggsim.scenarios.runs.run import Run
+from aggsim.scenarios.runs.run_folder import save_run
 from aggsim.scenarios.sweeps.records import Manifest, PointRecord, Store, Trial
 
 AXES = {"model.stages.0.q": [1, 2, 4], "model": ["single-node", "multinode"]}

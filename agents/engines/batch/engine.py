@@ -107,11 +107,10 @@ class Traffic:
             yield ledger
 
 
-# `Protocol.readout`, with `Deadline`'s retries, for many inferences at once.
-
-
 def read_out(traffic: Traffic, wire: Wire, ready_ns: Ints, width: int) -> tuple[Ints, Mask]:
-    """When the sink decides (NEVER: it does not), and which origins [inferences, origins] it heard.
+    """`Protocol.readout`, with `Deadline`'s retries, for many inferences at once.
+
+    When the sink decides (NEVER: it does not), and which origins [inferences, origins] it heard.
 
     `ready_ns` [inferences, nodes] is when each node begins its readout.
     """
@@ -186,13 +185,13 @@ def _hop(
     return np.where(sent, arrivals_ns, NEVER).min(axis=1)
 
 
-# The transport of a chunk of inferences.
-#
-# Under `sync` and `deadline`, when a message arrives does not depend on what it says. So times
-# follow from a max-plus recursion over the rounds, and values from which messages were in time.
-
-
 class BatchTransport:
+    """The transport of a chunk of inferences, which also times and counts their messages.
+
+    Under `sync` and `deadline`, when a message arrives does not depend on what it says. So times
+    follow from a max-plus recursion over the rounds, and values from which messages were in time.
+    """
+
     # From the readout: when the sink is done, and which origins [inferences, origins] it heard.
     _decided_ns: Ints
     _heard: Mask
@@ -338,7 +337,7 @@ _CHUNK_BYTES = 1 << 22
 
 
 class BatchEngine:
-    """For deployments that `uses_batch` finds it fit for."""
+    """Runs samples as arrays, on a deployment that `uses_batch` finds it fit for."""
 
     def __init__(self, deployment: Deployment, model: Runnable, seed: int) -> None:
         self._deployment, self._model, self._seed = deployment, model, seed

@@ -21,6 +21,8 @@ from aggsim.simulator.wire.codecs import Span
 
 @dataclass(frozen=True)
 class Propagation:
+    """The diffusions of many inferences at once, given which messages arrive."""
+
     weights: LinkWeights
     stack: Stack
     phases: Sequence[Phase]
@@ -99,14 +101,14 @@ def with_values(tensor: Tensor, values: Floats) -> Tensor:
     return tensor + (exact - tensor.detach()) if tensor.requires_grad else exact
 
 
-# A diffusion on only the nodes that its receivers can hear of.
-#
-# On a large graph every node sends, but nearly all values are too far away to enter a register.
-# Nodes at the rim lack neighbors here and go wrong, by one hop a round, which is too late to
-# matter.
-
-
 class Vicinity:
+    """One phase's diffusion, on just the nodes that its receivers can hear of.
+
+    On a large graph every node sends, but nearly all values are too far away to enter a register.
+    Nodes at the rim lack neighbors here and go wrong, by one hop a round, which is too late to
+    matter.
+    """
+
     def __init__(self, whole: Propagation, number: int, nodes: Ints) -> None:
         phase, topology = whole.phases[number], whole.weights.topology
         inside, place = np.zeros(topology.nodes, bool), np.zeros(topology.nodes, np.int64)

@@ -29,11 +29,11 @@ _OUTPUTS = "out_channels", "out_features", "num_classes", "outputs"
 
 
 class _Waiting(BaseException):
-    """No `Exception`, which the module might catch."""
+    """Stops `forward` until a round is over. It is no `Exception`, which that might catch."""
 
 
 class Pyg(Model):
-    """`source` is a trained module, or else a class with the `arguments` to make one."""
+    """A PyG module as a model. `source` is a trained one, or a class with its `arguments`."""
 
     needs_fixed_links = "A PyG layer is told its edges and its neighbors' degrees beforehand"
 
@@ -201,7 +201,7 @@ def _private_copy(module: nn.Module) -> nn.Module:
 
 
 class _Casts(TorchFunctionMode):
-    """Within it, `tensor.float()` gives torch's default dtype. It notes if that ever happens."""
+    """A mode in which `tensor.float()` gives the default dtype. It notes if that happens."""
 
     happen = False
 

@@ -143,7 +143,7 @@ class AsGiven(Whole):
 
 @dataclass(frozen=True, eq=False)
 class OwnStar:
-    """Row 0 is the node, then come its in-neighbors and a ghost. All but the first are NaN."""
+    """One node's graph: itself in row 0, then its in-neighbors and a ghost, which are NaN."""
 
     size: int
     one: Shown

@@ -213,6 +213,8 @@ class SampleKeys(GridKeys, TaskKeys):
 
 
 class SignalKeys(SampleKeys):
+    """Where the right answers are, beside the readings."""
+
     # The column, or the array of an NPZ file, that holds each sample's class.
     label: str = "label"
     # In its place, the columns or the array that hold numbers.

@@ -37,6 +37,8 @@ _FOR_NODES = {"missing", "missing_value", "decimal", "date_order", "timezone", "
 
 @dataclass(frozen=True, eq=False)
 class Readings:
+    """A user's samples as one array, with where each stood in its source."""
+
     origin: str
     # [samples, nodes, features] in the order of the graph's labels; NaN where missing.
     values: Floats

@@ -145,6 +145,8 @@ def check_labeled(parts: list[Labels], origin: str) -> list[str]:
 
 
 class SignalsTask(SignalKeys):
+    """Learning classes or numbers from a user's signals."""
+
     kind: Literal["signals"] = "signals"
 
     def build(self, graph: Graph, seed: int) -> Task:

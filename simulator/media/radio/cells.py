@@ -11,12 +11,12 @@ from aggsim.simulator.clock import NEVER
 from aggsim.simulator.media.medium import Cell, Demand, Hop, Timetable
 from aggsim.simulator.topology import Topology
 
-# Slots in which no two transmissions can meet.
-
 
 @lru_cache(maxsize=1)  # every inference of a run asks again
 def two_hop_coloring(topology: Topology) -> list[int]:
-    """Colors from 0 that differ between nodes one or two hops apart, whichever way links point.
+    """Slots in which no two transmissions can meet.
+
+    Colors from 0 that differ between nodes one or two hops apart, whichever way links point.
 
     Greedy, by falling degree. It tracks the colors around each node rather than squaring the
     graph, which a hub would make quadratic in memory. Nodes that move may all meet.

@@ -16,8 +16,6 @@ from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.settings import Settings
 from aggsim.simulator.draws import Draws
 
-# How much of one node's power reaches another.
-
 Decibels = Annotated[float, Field(ge=-300, le=300)]
 
 # A receiver locks on a frame that begins with more than this over noise and interference: -5 dB.
@@ -45,7 +43,7 @@ class PathLoss(Settings):
 
 
 class Powers:
-    """In milliwatts."""
+    """The power of each node at each other, in milliwatts."""
 
     def __init__(self, settings: PathLoss, meters: Floats, draws: Draws) -> None:
         self._settings, self._draws = settings, draws
@@ -114,6 +112,8 @@ UNHARMED: Harm = 0.0, ""
 
 @dataclass(slots=True, eq=False)
 class Frame:
+    """One transmission on the air."""
+
     sender: int
     start_ns: int
     end_ns: int
@@ -126,7 +126,10 @@ class Frame:
 
 
 class Channel:
-    """Most receivers hear one frame at a time, and all of it. The others are called troubled."""
+    """A channel on which a node hears its in-neighbors at equal power, and nobody else.
+
+    Most receivers hear one frame at a time, and all of it. The others are called troubled.
+    """
 
     def __init__(self, nodes: int, bandwidth: float, down: Set[int], asleep: Set[int]) -> None:
         self._bandwidth, self._down, self._asleep = bandwidth, down, asleep
@@ -260,6 +263,8 @@ _FREE = -1
 
 
 class RangedChannel:
+    """A channel with path loss, on which every frame reaches every node."""
+
     def __init__(
         self,
         nodes: int,

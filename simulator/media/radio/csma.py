@@ -19,6 +19,8 @@ _HIDDEN = 0.41
 
 
 class CsmaSettings(RadioSettings):
+    """The keys of `mac = "csma"`."""
+
     mac: Literal["csma"] = "csma"
     backoff_unit: PositiveDuration = 320e-6
     min_exponent: Annotated[int, Field(ge=0, le=16)] = 3
@@ -71,6 +73,8 @@ class CsmaSettings(RadioSettings):
 
 
 class Csma:
+    """The MAC that backs off and checks the channel."""
+
     def __init__(self, port: Port, settings: CsmaSettings) -> None:
         self._clock, self._draws = port.clock, port.draws.lots(port.topology.nodes)
         self._unit_ns = to_ns(settings.backoff_unit)

@@ -10,8 +10,6 @@ from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.settings import Probability, Settings
 from aggsim.simulator.media.medium import TimeTree
 
-# Radio chips: their currents, and the charge that a TSCH slot takes on each.
-
 # The preamble, the start of the frame and its length. Every size here includes them.
 PHY_BYTES = 6
 # A receiver listens for this long in a cell, as its clock may be off by half of it either way.
@@ -25,6 +23,8 @@ ChipName = Literal["cc2420", "cc2650", "6tisch"]
 
 
 class Currents(NamedTuple):
+    """A radio's currents in each state, in milliamperes."""
+
     transmit_ma: float
     receive_ma: float
     idle_ma: float
@@ -58,6 +58,8 @@ class Slots(NamedTuple):
 
 
 class Chip(NamedTuple):
+    """A radio chip: its currents, and the charge that a TSCH slot takes on it."""
+
     currents: Currents
     # Where its slots' charges are published: those of an empty frame, and for each byte more.
     measured: tuple[Slots, Slots] | None = None
@@ -98,6 +100,8 @@ _HOURS_A_YEAR = 365 * 24
 
 
 class EnergySettings(Settings):
+    """The `[network.energy]` table: a node's chip and its battery."""
+
     chip: ChipName = "cc2420"
     volts: Annotated[float, Field(gt=0)] = 3.0
     # Those that are left out are the chip's.

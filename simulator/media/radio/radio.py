@@ -24,11 +24,9 @@ from aggsim.simulator.media.radio.channel import (
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.wire.encoding import Packet
 
-# Adding up, node by node, the times during which something holds.
-
 
 class Stopwatch:
-    """`reading(node, time_ns)` is what it adds up the increase of: by default, the time itself."""
+    """Adds up, by node, the time in which something holds, or the increase of a `reading`."""
 
     def __init__(
         self,
@@ -174,12 +172,14 @@ class Fragmenting(Medium):
 
 
 class Mac(Protocol):
+    """What decides when a radio sends."""
+
     def contend(self, radio: "Radio", transfer: Transfer) -> None:
         """Arrange for the radio to `begin` the next fragment later, or else to `give_up`."""
 
 
 class Radio(Fragmenting):
-    """A sender waits `ack_wait_ns` for an acknowledgment, if the settings ask for those."""
+    """A shared channel with a MAC. A sender waits `ack_wait_ns` for any acknowledgment."""
 
     def __init__(self, port: Port, settings: RadioSettings, mac: Mac, ack_wait_ns: int = 0) -> None:
         super().__init__(port, settings)

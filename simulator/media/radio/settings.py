@@ -23,7 +23,7 @@ Retries = Annotated[int, Field(ge=0, le=100)]
 
 
 class RadioSettings(MediumSettings):
-    """The defaults are those of IEEE 802.15.4 at 2.4 GHz."""
+    """The keys that every MAC has. The defaults are those of IEEE 802.15.4 at 2.4 GHz."""
 
     is_broadcast = True
     shared_as = "a radio"

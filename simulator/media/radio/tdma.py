@@ -16,6 +16,8 @@ from aggsim.simulator.topology import Topology
 
 
 class TdmaSettings(RadioSettings):
+    """The keys of `mac = "tdma"`."""
+
     mac: Literal["tdma"] = "tdma"
     slot: PositiveDuration | None = None
     upkeep: Literal["keep-alives", "none"] = "keep-alives"
@@ -59,6 +61,8 @@ class TdmaSettings(RadioSettings):
 
 
 class Tdma:
+    """The MAC that waits for its own slot."""
+
     def __init__(self, port: Port, settings: TdmaSettings) -> None:
         self._clock, self._slots = port.clock, two_hop_coloring(port.topology)
         self._slot_ns, self._cycle_ns = settings.slot_ns, settings.cycle_ns(port.topology)

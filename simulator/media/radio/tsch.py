@@ -44,6 +44,8 @@ from aggsim.simulator.wire.encoding import Packet
 
 
 class _Sending(NamedTuple):
+    """A frame in the present slot."""
+
     transfer: Transfer
     channel: int
     # The nodes that were listening as it began.
@@ -51,6 +53,8 @@ class _Sending(NamedTuple):
 
 
 class Tsch(Fragmenting):
+    """The medium of slots that hop over channels."""
+
     def __init__(
         self, port: Port, settings: RadioSettings, timetable: Timetable, hopping: list[int]
     ) -> None:

@@ -114,9 +114,10 @@ def test_a_bad_certificate_is_called_that(tmp_path):
     context.load_cert_chain(f"{pem}.crt", pem)
     with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.handle_request, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         with pytest.raises(InputError, match="certificate is not trusted"):
             published(f"https://127.0.0.1:{server.server_port}/data").fetch()
+        server.shutdown()
 
 
 def test_offline_the_message_says_what_to_get_and_doing_so_works(offline):

@@ -17,6 +17,7 @@ import aggsim
 from aggsim import InputError
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.scenarios.export.node_folder import NodeFolder
+from aggsim.scenarios.runs.run import evaluation_of
 
 PORT = runpy.run_path(str(EXAMPLES / "port.py"))
 LOSSY = {"network.loss": 0.15, "protocol.timeout": 0.05}
@@ -24,8 +25,8 @@ LOSSY = {"network.loss": 0.15, "protocol.timeout": 0.05}
 
 def outputs_from_folders(run, export, cnn=None):
     """The run again, but each agent has only what it reads from its folder."""
-    experiment = run._kept.deployed
-    engine = AgentEngine(experiment.deployment, experiment.in_role(run._kept.model), 0)
+    experiment = evaluation_of(run).deployed
+    engine = AgentEngine(experiment.deployment, experiment.in_role(evaluation_of(run).model), 0)
     engine._briefings = [NodeFolder.read(folder, cnn).briefing for folder in folders_of(export)]
     samples = experiment.problem.task.test
     return np.array([outcome.logits for outcome in engine.run(samples)][samples.warm_up :])

@@ -176,10 +176,9 @@ def test_dated_samples_meet_the_motion_by_date(tmp_path, places):
         ({"task": {"kind": "random"}}, "needs a stream"),
         ({"task": {"kind": "signals", "period": 1, "split": "random"}}, "meet a motion in order"),
         (
-            {"task": {"kind": "random", "period": "1ms"}, "model": {"shift": "adjacency"}},
+            {"task": {"kind": "random", "period": "1ms"}, "model": {"stages": [{"nodes": 2}]}},
             "fixed routes",
         ),
-        ({"training.through_network": True, "protocol.codec": "int8"}, "narrower than float32"),
     ],
 )
 def test_what_a_recording_cannot_do_is_refused(tmp_path, places, changes, message):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from rigs import TINY, as_flags
 from scipy import stats
 from small_sweeps import BASE, LOSS, own_files, rows_of, stamps, sweep, wait_for_trials
@@ -269,8 +270,14 @@ def test_damaged_models_and_trials_are_made_again(tmp_path, reference, damage):
 
 
 def test_a_call_of_sys_exit_fails_the_trial_and_not_the_sweep(tmp_path):
-    result = sweep(tmp_path, {}, cnn=lambda *sizes: sys.exit())
+    class Quitter(torch.nn.Linear):
+        def forward(self, x):
+            return sys.exit() if self.training else super().forward(x.flatten(1))
+
+    result = sweep(tmp_path, {}, cnn=lambda features, q, outputs: Quitter(features * q, outputs))
     assert "SystemExit" in result.failures[0][1].error
+    with pytest.raises(InputError, match="cnn: SystemExit"):
+        sweep(tmp_path / "other", {}, cnn=lambda *sizes: sys.exit())
 
 
 def test_a_model_too_large_for_memory_is_refused_before_any_trial(tmp_path):

@@ -4,7 +4,7 @@ import sys
 
 KERNEL = """
 from shared import gain
-from aggsim.agents.engines.batch.compiling import compiler
+from aggsim.agents.engines.batch.kernels import compiler
 
 @compiler(gain, constants=[])
 def kernel(x):

@@ -1,0 +1,234 @@
+"""Every model, on every task, network and engine.
+
+On a perfect network each cell gives the central result, or is refused for a reason listed here.
+"""
+
+from itertools import product
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import aggsim
+
+TRACKS = Path(__file__).parent / "data" / "stored" / "later" / "tracks.csv"
+
+
+class Attention(aggsim.Model):
+    """A user's model that looks at each message."""
+
+    def build(self, features, outputs):
+        self.key, self.last = nn.Linear(features, 2), nn.Linear(features + 2, outputs)
+
+    async def run(self, fabric, x):
+        heard = await fabric.gather(keys := self.key(x))
+        liking = (heard.to_each(keys) * heard.rows).sum(dim=2, keepdim=True).sigmoid()
+        return self.last(torch.cat([x, heard.sum(liking * heard.rows)], dim=2))
+
+
+class Registers(aggsim.Model):
+    """A user's model with the verbs of the paper's."""
+
+    def build(self, features, outputs):
+        self.first, self.last = nn.Linear(3 * features, 2), nn.Linear(4, outputs)
+
+    async def run(self, fabric, x):
+        x = await fabric.compute(lambda z: self.first(z.flatten(2)), await fabric.diffuse(x, 3))
+        return await fabric.compute(lambda z: self.last(z.flatten(2)), await fabric.diffuse(x, 2))
+
+
+MODELS = {
+    "aggregation": {"stages": [{"q": 3, "features": [3]}]},
+    "streaming": {"kind": "streaming", "history": 1, "hidden": [4]},
+    "ridge": {"kind": "ridge", "q": 2},
+    "filter": {"kind": "filter", "hidden": [3], "activation": "median"},
+    "edge-varying": {"kind": "edge-varying", "filters": 2},
+    "recurrent": {"kind": "recurrent", "state": 2},
+    "pyg": {"module": "torch_geometric.nn:GraphSAGE", "hidden_channels": 3, "num_layers": 2},
+    "attention": {"kind": Attention},
+    "registers": {"kind": Registers},
+}
+
+_SIGNALS = np.random.default_rng(0).normal(size=(20, 6))
+_FIXED = {"graph": nx.lollipop_graph(3, 3), "signals": _SIGNALS}
+_STREAM = {"period": "1s", "test": 3}
+_FIELD = {"kind": "field", "train": 20, "valid": 4, "test": 3, "warm_up": 1}
+_FLOCKING = {"kind": "flocking", "period": "1s", "ticks": 4, "train": 1, "valid": 1, "test": 1}
+# A scenario's tables, and what is passed beside them.
+TASKS = {
+    "classes at the sink": ({"task": {"test": 3}}, _FIXED | {"labels": np.arange(20) % 2}),
+    "numbers everywhere": ({"task": {"test": 3}}, _FIXED | {"targets": 2 * _SIGNALS}),
+    "a stream to the sink": ({"task": _STREAM}, _FIXED | {"targets": _SIGNALS.sum(axis=1)}),
+    "a forecast": ({"task": _STREAM | {"kind": "forecast"}}, _FIXED),
+    "recorded motion": (
+        {"task": _FIELD, "graph": {"kind": "motion", "path": str(TRACKS), "radius": 35}},
+        {},
+    ),
+    "a closed loop": (
+        {"task": _FLOCKING | {"period": "100ms"}, "graph": {"kind": "swarm", "nodes": 6}},
+        {},
+    ),
+}
+NETWORKS = {
+    "links": {},
+    "radio": {"network.medium": "radio", "network.mac": "tdma", "network.bandwidth": "10Mbps"},
+    "collect": {"role": "collect"},
+}
+
+
+def reason_against(model, task, network, engine):
+    """The first that holds, as a part of its message."""
+    moves = task in ("recorded motion", "a closed loop")
+    collects = network == "collect" or model == "ridge"
+    is_stream = task not in ("classes at the sink", "numbers everywhere")
+    reasons = {
+        "needs fixed routes to the sink": moves and collects,
+        "needs a stream": model in ("streaming", "recurrent") and not is_stream,
+        "has a weight for each link": moves and model == "edge-varying",
+        "its neighbors' degrees beforehand": moves and model == "pyg",
+        "batch engine does not cover": engine == "batch"
+        and (moves or collects or network == "radio"),
+        "loopback has no shared channel": engine == "sockets" and network == "radio",
+        "each has fixed neighbors": engine == "sockets" and moves,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("model", MODELS)
+def test_each_cell_equals_the_central_result_or_is_refused(model, task):
+    tables, passed = TASKS[task]
+    scenario = tables | {"model": MODELS[model], "protocol": {"codec": "float64"}}
+    scenario["training"] = {"epochs": 1, "batch_size": 2}
+    trained = None
+    for network, engine in product(NETWORKS, ["agents", "batch", "sockets"]):
+        arguments = passed | {"engine": engine, "model": trained}
+        if reason := reason_against(model, task, network, engine):
+            with pytest.raises(aggsim.InputError, match=reason):
+                aggsim.run(scenario, NETWORKS[network], **arguments)
+            continue
+        run = aggsim.run(scenario, NETWORKS[network], **arguments)
+        summary, trained = run.summary, run.model
+        assert summary.answered == 1 and np.ptp(run.outputs) > 0, (network, engine)
+        assert summary.max_logit_error < 1e-9, (network, engine)
+        assert summary.score.value == pytest.approx(summary.central_score.value), (network, engine)
+
+
+class Funnel(aggsim.Model):
+    """Three selected nodes fill registers, then two of those, and the sink decides."""
+
+    def build(self, features, outputs):
+        self.first, self.second = nn.Linear(3 * features, 2), nn.Linear(6, 2)
+        self.last = nn.Linear(4, outputs)
+
+    async def run(self, fabric, x):
+        for layer, count in (self.first, 3), (self.second, 2):
+            registers = await fabric.diffuse(x, 3, at=count)
+            x = await fabric.compute(lambda z, layer=layer: layer(z.flatten(2)), registers)
+        rows = await fabric.read_out(x)
+        return None if rows is None else self.last(rows.flatten(1))
+
+
+def classify(model, changes=None, **arguments):
+    scenario = {"model": model, "protocol": {"codec": "float64"}, "training": {"epochs": 1}}
+    signals = np.random.default_rng(0).normal(size=(40, 12))
+    given = {"graph": nx.path_graph(12), "signals": signals, "labels": np.arange(40) % 2}
+    return aggsim.run(scenario, changes, **given, **arguments)
+
+
+@pytest.mark.parametrize("engine", ["agents", "batch"])
+@pytest.mark.parametrize("prune", [False, True])
+def test_a_users_model_gets_the_schedule_of_the_papers(prune, engine):
+    stages = [{"nodes": 3, "q": 3, "outputs": 2}, {"nodes": 2, "q": 3, "outputs": 2}]
+    changes = {"model.selection": [5, 8, 3], "protocol.prune": prune, "network.compute": "2ms"}
+    own, papers = (
+        classify(model, changes, engine=engine).summary
+        for model in ({"kind": Funnel, "nodes": 3}, {"stages": stages})
+    )
+    assert own.max_logit_error < 1e-12
+    for figure in "widths", "readout_hops", "messages", "payload_bytes", "latency_s":
+        assert getattr(own, figure) == getattr(papers, figure), figure
+
+
+@pytest.mark.parametrize("fill", ["zero", "hold", "renormalize", "own"])
+@pytest.mark.parametrize("engine", ["agents", "batch"])
+def test_the_fast_diffusion_fills_as_single_messages_do(fill, engine):
+    """With one round a stage, `hold` begins at zero in both."""
+
+    class ByShift(Registers):
+        async def run(self, fabric, x):
+            z = torch.stack([x, await fabric.shift(x), x], dim=3)
+            return self.last(self.first(z.flatten(2)).repeat(1, 1, 2))
+
+    class ByDiffuse(Registers):
+        async def run(self, fabric, x):
+            z = torch.cat([await fabric.diffuse(x, 2), x[..., None]], dim=3)
+            return self.last(self.first(z.flatten(2)).repeat(1, 1, 2))
+
+    changes = {"network.loss": 0.4, "protocol.fill": fill}
+    one, other = (classify({"kind": kind}, changes, engine=engine) for kind in (ByShift, ByDiffuse))
+    assert one.summary.filled == other.summary.filled > 0
+    np.testing.assert_allclose(one.outputs, other.outputs, atol=1e-6)
+
+
+def test_a_users_model_with_stages_trains_through_loss_and_is_exported(tmp_path):
+    changes = {"network.loss": 0.2, "training.through_network": True, "protocol.codec": "int8"}
+    run = classify({"kind": Funnel, "nodes": 3}, changes)
+    assert run.summary.answered == 1 and run.summary.filled > 0
+    assert len([*aggsim.export(run, tmp_path / "nodes").glob("node-*")]) == 12
+
+
+def test_a_model_that_selects_more_nodes_than_were_ranked_is_refused():
+    with pytest.raises(aggsim.InputError, match=r"model\.nodes: the model selects 3"):
+        classify({"kind": Funnel})
+
+
+@pytest.mark.parametrize("kind", ["filter", "recurrent"])
+def test_exchange_helps_a_model_on_nodes_that_move(kind, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [(t, n, *rng.uniform(0, 50, 2)) for t in range(0, 300, 40) for n in range(30)]
+    lines = ["time,node,x,y", *(",".join(map(str, row)) for row in rows)]
+    (tmp_path / "motion.csv").write_text("\n".join(lines))
+    scenario = {"graph": {"kind": "motion", "path": str(tmp_path / "motion.csv"), "radius": 15}}
+    scenario["task"] = {"kind": "field", "train": 100, "valid": 20, "test": 30}
+    scenario["training"] = {"epochs": 8}
+    alone, together = (
+        aggsim.run(scenario, {"model": {"kind": kind, "q": q}}).summary.score.value for q in (1, 2)
+    )
+    assert together < 0.8 * alone
+
+
+class Consensus(aggsim.Environment):
+    """Nodes on a line. The expert moves each one's value toward its neighbors' mean."""
+
+    def reset(self, rng):
+        self.values = rng.normal(size=(self.nodes, 1))
+
+    def positions(self):
+        return np.column_stack([np.arange(self.nodes), np.zeros(self.nodes)])
+
+    def sense(self):
+        return self.values
+
+    def targets(self):
+        links = nx.to_numpy_array(nx.path_graph(self.nodes))
+        return (links @ self.values / links.sum(axis=1, keepdims=True) - self.values) / 2
+
+    def act(self, actions):
+        self.values = self.values + actions
+        return self.values.var()
+
+
+@pytest.mark.parametrize("lossy", [False, True])
+def test_any_model_learns_to_imitate_in_a_closed_loop(lossy, tmp_path):
+    scenario = {"graph": {"kind": "swarm", "nodes": 6}, "task": {"ticks": 8, "train": 3, "test": 3}}
+    expert = aggsim.run(scenario, {"task.controller": "expert"}, environment=Consensus).summary
+    scenario |= {"model": {"kind": "filter", "q": 2}, "training": {"epochs": 3, "batch_size": 4}}
+    changes = {"network.loss": 0.05, "training.through_network": True} if lossy else {}
+    run = aggsim.run(scenario, changes, environment=Consensus, out=tmp_path)
+    assert run.summary.central_score.value == pytest.approx(expert.score.value, rel=0.15)
+    larger = aggsim.run(scenario, {"graph.nodes": 9}, environment=Consensus, model=tmp_path)
+    assert larger.summary.max_logit_error < 1e-6

@@ -237,12 +237,12 @@ class Agent:
         host, transport = self.host, self._transport
         transport.begin(tick, seen)
         try:
-            outputs = await self._program.run(transport, torch.from_numpy(reading[None, None]))
+            outputs = await self._program.run(transport, reading[None, None])
         finally:
             transport.end()
         if outputs is not None:
-            decision = Decision(outputs.numpy().ravel(), host.now_ns, transport.heard_all)
-            seen.decide(host.index, decision)
+            values = outputs if type(outputs) is np.ndarray else outputs.numpy()
+            seen.decide(host.index, Decision(values.ravel(), host.now_ns, transport.heard_all))
 
 
 class NodeTransport:
@@ -259,7 +259,7 @@ class NodeTransport:
         "_seen",
         "_started",
         "heard_all",
-        "in_stream",
+        "holds",
     )
 
     _protocol: Protocol
@@ -269,7 +269,7 @@ class NodeTransport:
         self._host, self._briefing, self._started = host, briefing, False
         plan = briefing.plan
         self._calendar = Calendar(plan) if plan.ticks else None
-        self.in_stream = plan.ticks is not None
+        self.holds = plan.ticks is not None and briefing.stack.fill.holds
         # By slot, the last value from each neighbor, if the fill rule wants them.
         self._held: dict[int, Floats] | None = {} if briefing.stack.fill.holds else None
         # A node that restarts within an inference rejoins in the stage that its neighbors are in.
@@ -348,27 +348,31 @@ class NodeTransport:
         self._seen.registers[phase, host.index] = Register(registers[0], times_ns)
         return torch.from_numpy(registers[None])
 
-    async def exchange(self, phase: int, x: Tensor) -> Messages:
+    async def exchange(self, phase: int, x: Any) -> Messages:
         host, briefing, protocol = self._host, self._briefing, self._protocol
-        round, value = protocol.node.plan.stages[phase].rounds.start, x.numpy()[0, 0].copy()
+        round = protocol.node.plan.stages[phase].rounds.start
         received: object = {}
-        self._seen.registers[phase, host.index] = Register(value[:, None].copy(), [host.now_ns])
+        # A copy, which the protocol may change.
+        value = (x if type(x) is np.ndarray else x.numpy())[0, 0].copy()
+        if type(x) is not np.ndarray:  # a controller's are never asked for
+            self._seen.registers[phase, host.index] = Register(value[:, None].copy(), [host.now_ns])
         if is_due := round >= host.round:  # after a restart, it may be over
             host.begin_round(value)
             received = await protocol.exchange(round, value)
         if briefing.moves:
             senders, rows = heard_rows(type(protocol), received, len(value))
             self._note(senders)
-            links, arrived = InLinks.heard_by_one(len(rows), briefing.takes_mean), None
-        else:
-            rows, arrived = Weigher(briefing, len(value)).rows(round, received)
-            links = InLinks.into_one(briefing.weights, briefing.own_weight)
+            if is_due:
+                host.end_round()
+            return Messages(InLinks.heard_by_one(len(rows), briefing.takes_mean), x, rows[None])
+        rows, arrived = Weigher(briefing, len(value)).rows(round, received)
+        links = InLinks.into_one(briefing.weights, briefing.own_weight)
         missing = arrived.count(0) if arrived else 0
         if missing and briefing.fill_refusal:
             raise InputError(briefing.fill_refusal)
         host.end_round(missing) if is_due else host.count_filled(missing)
         came = np.array([[*arrived]], bool) if arrived and missing else None
-        return Messages(links, x, torch.from_numpy(rows[None]), came, briefing.stack.fill)
+        return Messages(links, x, rows[None], came, briefing.stack.fill)
 
     def _note(self, senders: Collection[Label]) -> None:
         self._seen.heard.setdefault(self._host.index, senders)

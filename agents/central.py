@@ -28,7 +28,7 @@ class Central:
     Where nodes move, `motion` links those in range, and it must be put `at` their positions first.
     """
 
-    in_stream = False
+    holds = False
 
     def __init__(
         self,
@@ -88,11 +88,14 @@ class Central:
     async def spend(self, phase: int) -> None:
         pass
 
-    def keep(self, old: Tensor | None, new: Tensor) -> Tensor:
+    def keep(self, old: Any, new: Any) -> Any:
         """A node that is not on the network remembers nothing."""
         if self.positions is None or not (away := np.isnan(self.positions[..., 0])).any():
             return new
-        return new.where(torch.tensor(~away).view(*away.shape, *[1] * (new.ndim - 2)), 0.0)
+        present = (~away).reshape(*away.shape, *[1] * (new.ndim - 2))
+        if isinstance(new, Tensor):
+            return new.where(torch.tensor(present), 0.0)
+        return np.where(present, new, 0.0)
 
     def registers(self, number: int, x: Tensor) -> Tensor:
         """[samples, receivers, width, q], from the signal of a phase's holders."""
@@ -131,7 +134,7 @@ class Central:
         return self._operators[number]
 
     def run(self, program: Program, readings: Floats | None) -> Any:
-        return at_once(program.run(self, None if readings is None else as_signal(readings)))
+        return torch.as_tensor(at_once(program.run(self, readings)))
 
     @torch.inference_mode()
     def outputs(self, program: Program, samples: Samples, size: int) -> Floats:
@@ -156,7 +159,7 @@ class Central:
         phase, x, links = self.phases[0], as_signal(variances[None]), self._fixed
         if not self.by_rounds:
             return _by_rows(self._operator(0).power(2), x, len(phase.receivers))[0].numpy()
-        squared = InLinks.whole(links.senders, links.receivers, links.weights**2, links.diagonal**2)
+        squared = InLinks(links.senders, links.receivers, links.weights**2, links.diagonal**2)
         return Central(self.phases, squared, by_rounds=True).registers(0, x)[0].numpy()
 
 
@@ -164,7 +167,7 @@ class Recorder:
     """A wrapper around a transport that keeps, by phase, what was `sent` and `received`."""
 
     def __init__(self, inner: Central) -> None:
-        self._inner, self.in_stream = inner, inner.in_stream
+        self._inner, self.holds = inner, inner.holds
         self.spend, self.keep = inner.spend, inner.keep
         self.sent: dict[int, Any] = {}
         self.received: dict[int, Any] = {}
@@ -182,7 +185,7 @@ class Recorder:
         return self.received.setdefault(phase, await self._inner.to_sink(phase, x, stand_in))
 
     def run(self, program: Program, readings: Floats | None) -> Any:
-        return at_once(program.run(self, None if readings is None else as_signal(readings)))
+        return torch.as_tensor(at_once(program.run(self, readings)))
 
 
 def relay(operator: Tensor, features: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aggsim.agents.samples import Samples
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import USER_ERRORS, InputError
 from aggsim.simulator.draws import stream
@@ -156,10 +155,11 @@ class Rollout:
     def __init__(self, world: Environment, rng: np.random.Generator, ticks: int) -> None:
         self._world, self._ticks = world, ticks
         self._widths: dict[str, int] = {}
-        self._states: list[tuple[Floats, Floats, Floats]] = []
+        # By tick: the readings, positions and targets.
+        self.states: list[tuple[Floats, Floats, Floats]] = []
         self.costs: list[float] = []
-        # Some ticks, each with its positions and who heard whom.
-        self.film: list[tuple[int, Floats, Any]] = []
+        # For the ticks that are filmed: whom each node heard.
+        self.heard: dict[int, Any] = {}
         stills = min(_MOST_STILLS, _MOST_NODES_SHOWN // world.nodes)
         self._filmed = {*np.linspace(0, ticks - 1, stills * (stills >= _FEWEST_STILLS)).round()}
         called(world.reset, rng)
@@ -175,19 +175,15 @@ class Rollout:
 
     def act(self, outputs: Floats | None, heard: Any = None) -> None:
         """A node with no output, or a row of NaN, keeps its last action, which at first is zero."""
-        self._states.append((self.readings, self.positions, self.targets))
+        self.states.append((self.readings, self.positions, self.targets))
         if (tick := len(self.costs)) in self._filmed:
-            self.film.append((tick, self.positions, heard))
+            self.heard[tick] = heard
         if outputs is not None:
             self._actions = np.where(np.isnan(outputs), self._actions, outputs)
         self.costs.append(_number(self._world.act, called(self._world.act, self._actions.copy())))
         if self.costs[-1] < 0:
             raise _broken(self._world.act, f"should return no cost below 0: {self.costs[-1]:g}")
         self._look()
-
-    def recorded(self) -> Samples:
-        """The states that it has been in."""
-        return Samples.flown(self._states)
 
     def measures(self) -> dict[str, float]:
         method = self._world.measures

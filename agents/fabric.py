@@ -20,7 +20,9 @@ from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 
 T = TypeVar("T")
-Layer = Callable[[Tensor], Tensor]
+Layer = Callable[[Any], Any]
+# What needs no gradient may be an array, which on one node's few values is several times as fast.
+Signal = Tensor | Floats
 # What takes the place of values that never come. It broadcasts to one sample of them.
 StandIn = Tensor | float
 # The first so many of the selected nodes, or all in the order of their selection.
@@ -63,10 +65,10 @@ def diffusions(phases: Sequence[Phase]) -> list[Phase]:
 class Transport(Protocol):
     """What carries a model's values. Phases are given by their number."""
 
-    # Whether a held value lasts into the next tick.
-    in_stream: bool
+    # Whether the last value of each link is held into the next tick.
+    holds: bool
 
-    async def exchange(self, phase: int, x: Tensor) -> Messages:
+    async def exchange(self, phase: int, x: Any) -> Messages:
         """One round, with its links."""
 
     async def diffuse(self, phase: int, x: Any, blank: StandIn) -> Tensor | None:
@@ -78,7 +80,7 @@ class Transport(Protocol):
     async def spend(self, phase: int) -> None:
         """Let the phase's compute time pass."""
 
-    def keep(self, old: Tensor | None, new: Tensor) -> Tensor:
+    def keep(self, old: Any, new: Any) -> Any:
         """What to remember for the next tick: `new`, at the nodes that have got here in time."""
 
 
@@ -87,7 +89,6 @@ class Fabric:
 
     __slots__ = (
         "_can_compute",
-        "_has_computed",
         "_is_ranked",
         "_new",
         "_number",
@@ -95,14 +96,15 @@ class Fabric:
         "_program",
         "_rows",
         "_transport",
+        "has_computed",
         "has_read_out",
     )
 
     def __init__(self, program: "Program", transport: Transport, rows: int) -> None:
         self._program, self._transport, self._rows = program, transport, rows
         self._phases, self._number = program.phases, -1
-        self._new: dict[str, Tensor] = {}
-        self._can_compute = self._has_computed = self.has_read_out = False
+        self._new: dict[str, Any] = {}
+        self._can_compute = self.has_computed = self.has_read_out = False
         # Whether the signal has rows for selected nodes alone, in the order of their selection.
         self._is_ranked = False
 
@@ -110,14 +112,14 @@ class Fabric:
         """S x, in one round, with the fill rule for what did not come."""
         return (await self.gather(x)).shifted()
 
-    async def gather(self, x: Tensor) -> Messages:
+    async def gather(self, x: Signal) -> Messages:
         """Send `x` to the neighbors in one round, and return what came from them."""
         if x is None or x.ndim != 3 or x.shape[1] != self._rows or not x.shape[2]:
             found = None if x is None else [*x.shape]
             raise InputError(f"model: a round sends [samples, nodes, width], not {found}")
         number, held = self._begin(x, 1, None, gathers=True), self._program.held
         heard = await self._transport.exchange(number, x)
-        if self._transport.in_stream:
+        if self._transport.holds:
             held[number] = heard.hold(held.get(number))
         return heard
 
@@ -131,13 +133,13 @@ class Fabric:
         """
         return await self._transport.diffuse(self._begin(x, q - 1, at), x, blank)
 
-    async def compute(self, layer: Layer, x: Tensor | None) -> Tensor | None:
+    async def compute(self, layer: Layer, x: Signal | None) -> Tensor | None:
         """`layer(x)` on the nodes that have `x`, which takes them `network.compute`."""
         if not self._can_compute:
             self._begin(
                 x, 0, len(self._phases[self._number].receivers) if self._is_ranked else None
             )
-        self._can_compute, self._has_computed = False, True
+        self._can_compute, self.has_computed = False, True
         if self._program.is_tracing:
             self._phases[-1] = self._phases[-1]._replace(cnns=1)
         if x is None:
@@ -152,7 +154,9 @@ class Fabric:
         """
         if self.has_read_out:
             raise InputError("model: it pools over the nodes twice, and there is only one readout")
-        await self._settle(x)
+        if not self.has_computed:
+            await self.compute_once(x)
+        self._commit()
         self._number += 1
         if self._program.is_tracing:
             self._trace_readout(x, at)
@@ -164,31 +168,36 @@ class Fabric:
             x = x[:, : len(origins)] if self._is_ranked else x[:, origins]
         return await self._transport.to_sink(self._number, x, self._program.stand_in)
 
-    def recall(self, name: str, zeros: Tensor) -> Tensor:
+    def recall(self, name: str, zeros: T) -> T:
         """What was remembered under a name in the last tick, or at first `zeros`."""
         return self._program.memory.get(name, zeros)
 
-    def remember(self, name: str, value: Tensor) -> None:
+    def remember(self, name: str, value: Signal) -> None:
         """Keep [samples, nodes, ...] for the next tick. That needs a stream."""
         self._new[name] = value
 
-    async def finish(self, outputs: Tensor | None) -> None:
-        """For aggsim to call, once the model has returned."""
-        if not self.has_read_out:
-            await self._settle(outputs)
+    # The rest is for aggsim to call.
+
+    async def compute_once(self, x: Tensor | None) -> None:
+        """The compute time of a model that has taken none, in a phase of its own."""
+        self._can_compute = False
+        await self.compute(_unchanged, x)
+
+    def finish(self) -> None:
+        if self._new:
+            self._commit()
         if self._number != len(self._phases) - 1:
             raise _off_script()
 
-    async def _settle(self, x: Tensor | None) -> None:
-        """The rounds are over. A node computes at least once, and only then has its new memory."""
-        if not self._has_computed:
-            self._can_compute = False
-            await self.compute(_unchanged, x)
+    def _commit(self) -> None:
+        """A node has its new memory only once its rounds and its computing are over."""
         memory = self._program.memory
         for name, new in self._new.items():
-            memory[name] = self._transport.keep(memory.get(name), new.clone())
+            own = new.copy() if type(new) is np.ndarray else new.clone()
+            memory[name] = self._transport.keep(memory.get(name), own)
+        self._new.clear()
 
-    def _begin(self, x: Tensor | None, rounds: int, at: Among | None, gathers: bool = False) -> int:
+    def _begin(self, x: Signal | None, rounds: int, at: Among | None, gathers: bool = False) -> int:
         """Go on to the next diffusion, and return its number."""
         number = self._number = self._number + 1
         if self.has_read_out:
@@ -240,22 +249,28 @@ class Program:
     # For the rows of a readout that do not come.
     stand_in: StandIn = 0.0
     is_tracing: bool = False
-    memory: dict[str, Tensor] = field(default_factory=dict)
+    # Whether the formula takes its readings as an array, and not as a tensor.
+    takes_arrays: bool = False
+    memory: dict[str, Any] = field(default_factory=dict)
     # By phase, under the fill rule `hold`.
     held: dict[int, Tensor | None] = field(default_factory=dict)
 
-    async def run(self, transport: Transport, x: Tensor | None) -> Any:
+    async def run(self, transport: Transport, readings: Floats | None) -> Any:
         """From readings to outputs, which are None on a node that has none."""
         if self.is_tracing:
             self.phases.clear()
-        fabric = Fabric(self, transport, 0 if x is None else x.shape[1])
+        fabric = Fabric(self, transport, 0 if readings is None else readings.shape[1])
+        x = readings if self.takes_arrays or readings is None else as_signal(readings)
         outputs = await self.formula(fabric, x)
-        await fabric.finish(outputs)
+        if not fabric.has_computed:
+            await fabric.compute_once(outputs)
+        fabric.finish()
         return outputs
 
     def anew(self) -> "Program":
         """The same, remembering nothing."""
-        return Program(self.formula, self.phases, self.selected, self.stand_in, self.is_tracing)
+        how = self.stand_in, self.is_tracing, self.takes_arrays
+        return Program(self.formula, self.phases, self.selected, *how)
 
     def tracing(self) -> "Program":
         return replace(self, phases=[], is_tracing=True)
@@ -273,7 +288,7 @@ class Runnable(Protocol):
 
 
 def as_signal(readings: Floats) -> Tensor:
-    return torch.from_numpy(np.require(readings, requirements="W"))
+    return torch.from_numpy(readings if readings.flags.writeable else readings.copy())
 
 
 def at_once(running: Coroutine[Any, Any, T]) -> T:
@@ -285,7 +300,7 @@ def at_once(running: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("this transport suspends, so it needs a clock")
 
 
-def _fits(phase: Phase, x: Tensor | None, rounds: int) -> bool:
+def _fits(phase: Phase, x: Signal | None, rounds: int) -> bool:
     return len(phase.rounds) == rounds and (not rounds or x is None or x.shape[2] == phase.width)
 
 

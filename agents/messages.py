@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -40,24 +40,17 @@ class InLinks:
     # The entries of S: by link, and by node.
     weights: Floats
     diagonal: Floats
-    # S itself, where what was sent has a row for each of these nodes and no other.
-    shift: "Sparse | None" = None
-
-    @classmethod
-    def whole(cls, senders: Ints, receivers: Ints, weights: Floats, diagonal: Floats) -> "InLinks":
-        shape = len(diagonal), len(diagonal)
-        starts = np.searchsorted(receivers, np.arange(len(diagonal) + 1))
-        shift: Any = csr_array((weights, senders, starts), shape)
-        if diagonal.any():
-            shift = csr_array(shift + diags_array(diagonal))
-        return cls(senders, receivers, weights, diagonal, shift)
+    # Whether what was sent has a row for each of these nodes, and no other.
+    is_whole: bool = True
+    # S, if the caller has it already.
+    known_shift: "Sparse | None" = None
 
     @classmethod
     def heard(cls, ends: Sequence[tuple[Ints, Ints]], nodes: int, takes_mean: bool) -> "InLinks":
         """Of nodes that move. Each sample has its own `ends`, so all make one large graph."""
         senders, receivers = np.hstack([np.add(own, n * nodes) for n, own in enumerate(ends)])
         counts = np.bincount(receivers)[receivers] if takes_mean else np.ones(len(receivers))
-        return cls.whole(senders, receivers, 1 / counts, np.zeros(len(ends) * nodes))
+        return cls(senders, receivers, 1 / counts, np.zeros(len(ends) * nodes))
 
     @classmethod
     def into_one(cls, weights: Floats, own_weight: float) -> "InLinks":
@@ -78,6 +71,23 @@ class InLinks:
         return np.searchsorted(self.receivers, np.arange(len(self.diagonal) + 1))
 
     @cached_property
+    def shift(self) -> Sparse:
+        if self.known_shift is not None:
+            return self.known_shift
+        shape = len(self.diagonal), len(self.diagonal)
+        shift: Any = csr_array((self.weights, self.senders, self.starts), shape)
+        return shift if self.loops is None else shift + diags_array(self.diagonal)
+
+    @cached_property
+    def counts(self) -> Ints:
+        return np.diff(self.starts)
+
+    @cached_property
+    def is_one_node(self) -> bool:
+        """If so, what was sent has a row for each link."""
+        return not self.is_whole and len(self.diagonal) == 1
+
+    @cached_property
     def ends(self) -> tuple[Tensor, Tensor]:
         return torch.tensor(self.senders), torch.tensor(self.receivers)
 
@@ -92,7 +102,7 @@ class InLinks:
 
         A group's degrees are within a factor of two, so a hub does not widen every node's row.
         """
-        degrees, groups = np.diff(self.starts), []
+        degrees, groups = self.counts, []
         octaves = np.frexp(degrees)[1]
         for octave in np.unique(octaves):
             nodes = np.flatnonzero(octaves == octave)
@@ -107,7 +117,9 @@ def _into_one(row: bytes, own_weight: float) -> InLinks:
     """Nodes of one degree mostly have the same row, and can share its tensors."""
     weights = np.frombuffer(row)
     count = len(weights)
-    return InLinks(np.arange(count), np.zeros(count, np.int64), weights, np.array([own_weight]))
+    return InLinks(
+        np.arange(count), np.zeros(count, np.int64), weights, np.array([own_weight]), False
+    )
 
 
 class Messages:
@@ -121,8 +133,8 @@ class Messages:
     def __init__(
         self,
         links: InLinks,
-        own: Tensor,
-        sent: Tensor | None = None,
+        own: Tensor | Floats,
+        sent: Tensor | Floats | None = None,
         arrived: Mask | None = None,
         fill: FillRule = FILLS["zero"],
     ) -> None:
@@ -130,11 +142,22 @@ class Messages:
         # Whether all came, and unrounded.
         self.is_exact = sent is None and arrived is None
         self._links, self._arrived, self._fill = links, arrived, fill
-        self._shape = own.shape[:2]
-        self._is_stacked = self._shape[1] != len(links.diagonal)
-        self._own = self._stacked(own)
-        self._sent = self._own if sent is None else self._stacked(sent)
+        self._given = own, own if sent is None else sent
+        self._is_stacked = own.shape[1] != len(links.diagonal)
         self._held: Tensor | None = None
+
+    @cached_property
+    def _own(self) -> Tensor:
+        return self._stacked(torch.as_tensor(self._given[0]))
+
+    @cached_property
+    def _sent(self) -> Tensor:
+        return self._stacked(torch.as_tensor(self._given[1]))
+
+    def on_arrays(self) -> tuple[Floats, Ints]:
+        """For a model in NumPy on nodes that move: one sample's rows, and each node's count."""
+        links, sent = self._links, cast(Floats, self._given[1])
+        return sent[0] if links.is_one_node else np.asarray(sent)[0, links.senders], links.counts
 
     def hold(self, before: Tensor | None) -> Tensor | None:
         """Under `hold`, let `before` stand in for what did not come. Returns what is held now."""
@@ -143,7 +166,9 @@ class Messages:
 
     @cached_property
     def rows(self) -> Tensor:
-        rows = self._sent.index_select(1, self._links.ends[0])
+        links, rows = self._links, self._sent
+        if not links.is_one_node:
+            rows = rows.index_select(1, links.ends[0])
         if self._arrived is None:
             return rows
         instead = self.to_each(self._own) if self._fill.takes_own else self._held
@@ -159,7 +184,7 @@ class Messages:
     @cached_property
     def weights(self) -> Tensor:
         links, arrived, weights = self._links, self._arrived, self._links.weights[None]
-        if arrived is not None and links.shift is None:  # one node, whose rule may be a user's
+        if arrived is not None and links.is_one_node:  # whose rule may be a user's
             weights = np.asarray(self._fill.weights(links.weights.copy(), arrived[0]))[None]
         elif arrived is not None:
             parts = torch.tensor(np.stack([weights + 0 * arrived, weights * arrived, ~arrived], 2))
@@ -199,7 +224,7 @@ class Messages:
         """S times what the nodes sent."""
         links = self._links
         is_plain = self.is_exact or (self._arrived is None and links.loops is None)
-        if is_plain and links.shift is not None:  # without a copy for each link
+        if is_plain and links.is_whole:  # without a copy for each link
             sums = Product.apply(links.shift, self._sent.transpose(0, 1)).transpose(0, 1)
             return self._unstacked(sums)
         sums = self._add_up(self.weights[..., None] * self.rows)
@@ -217,4 +242,4 @@ class Messages:
         return by_node.flatten(0, 1)[None] if self._is_stacked else by_node
 
     def _unstacked(self, by_node: Tensor) -> Tensor:
-        return by_node[0].unflatten(0, self._shape) if self._is_stacked else by_node
+        return by_node[0].unflatten(0, self._given[0].shape[:2]) if self._is_stacked else by_node

@@ -124,7 +124,7 @@ class Aggregation(Gnn):
     @cached_property
     def _for_relays(self) -> list[Self]:
         """One view for all nodes that are not selected."""
-        return [super().view_for(0).with_members(stages=None, readout=None)]
+        return [self.without_graph().with_members(stages=None, readout=None)]
 
     def _cnns_of(self, rank: int) -> list[Any]:
         pairs = zip(self.stages, self.settings.stages, strict=True)

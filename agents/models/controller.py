@@ -22,6 +22,7 @@ from aggsim.agents.fabric import Fabric, Program
 from aggsim.agents.models.cnn import Mlp, shared_network
 from aggsim.agents.models.gnn import Gnn, Site
 from aggsim.agents.models.settings import StreamingSettings
+from aggsim.simulator.base.arrays import Floats, Ints
 
 
 class Controller(Gnn):
@@ -38,24 +39,19 @@ class Controller(Gnn):
     def __init__(self, settings: StreamingSettings, site: Site) -> None:
         super().__init__(settings, replace(site, sizes=replace(site.sizes, nodes=1), selected=[0]))
 
-    async def run(self, fabric: Fabric, x: Tensor, steer: Any = None) -> Tensor | None:
+    async def run(self, fabric: Fabric, x: Any, steer: Any = None) -> Any:
         if self.sizes.controller == "expert":  # which sees everything, and so needs no round
             return x
-        own, laws = x.numpy()[0], self._laws
+        own, laws = np.asarray(x)[0], self._laws
         nodes, width = own.shape
-        old = fabric.recall("past", self._no_past).numpy()[0]
-        if len(old) != nodes:
-            old = old.repeat(nodes, axis=0)
+        old = fabric.recall("past", np.zeros((1, nodes, *self.shape)))[0]
         sent = np.concatenate([own, old[:, 0, :-1].reshape(nodes, -1)], axis=1)
-        heard = await fabric.gather(torch.from_numpy(sent[None]))
-        rows = heard.rows.numpy()[0]
-        pairs = laws.pair(heard.to_each(x).numpy()[0], rows[:, :width])
-        terms = np.concatenate([np.ones((len(rows), 1)), pairs, rows[:, width:]], axis=1)
-        sums, split = heard.sum(torch.from_numpy(terms[None])).numpy()[0], 1 + pairs.shape[1]
-        means = sums[:, split:] / np.maximum(sums[:, :1], 1)
-        y = np.concatenate([sums[:, 1:split], laws.alone(own), means], axis=1)
-        new = np.concatenate([y.reshape(old[:, :1].shape), old[:, :-1]], axis=1)
-        fabric.remember("past", past := torch.from_numpy(new[None]))
+        rows, counts = (await fabric.gather(sent[None])).on_arrays()
+        pairs = laws.pair(own.repeat(counts, axis=0), rows[:, :width])
+        means = _sums(rows[:, width:], counts) / np.maximum(counts, 1)[:, None]
+        y = np.concatenate([_sums(pairs, counts), laws.alone(own), means], axis=1)
+        past = np.concatenate([y.reshape(nodes, 1, *self.shape[1:]), old[:, :-1]], axis=1)[None]
+        fabric.remember("past", past)
         return await fabric.compute(steer or self._steering(), past)
 
     def estimate(self, past: Tensor) -> Tensor:
@@ -67,7 +63,6 @@ class Controller(Gnn):
         assert self.site.laws is not None
         settings, site, self._laws = self.settings, self.site, self.site.laws
         self.shape = settings.history + 1, settings.q, self.sizes.relations
-        self._no_past = torch.zeros(1, 1, *self.shape, dtype=torch.float64)
         if self.sizes.controller == "learned":
             self.local = shared_network(settings, self.shape[2], outputs, site.seed, site.cnn)
             self.add_constants(scale=torch.ones(self.shape))
@@ -75,23 +70,30 @@ class Controller(Gnn):
             self.add_constants(gain=torch.ones(()))
 
     def program(self, node: int | None = None) -> Program:
-        return Program(
-            partial(self.view_for(0).run, steer=self._steering()), self.phases, self.selected
-        )
+        formula = partial(self.view_for(0).run, steer=self._steering())
+        return Program(formula, self.phases, self.selected, takes_arrays=True)
 
-    def _steering(self) -> Callable[[Tensor], Tensor]:
+    def _steering(self) -> Callable[[Floats], Any]:
         """With the weights as they are now. On a node, NumPy is several times as fast as torch."""
         if self.sizes.controller != "learned":
             local, gain = self._laws.local, self.gain.item()
-            return lambda past: torch.from_numpy(local(past.numpy()[0, :, 0, 0], gain)[None])
+            return lambda past: local(past[0, :, 0, 0], gain)[None]
         if not isinstance(self.local, Mlp):
-            return self.estimate
+            return lambda past: self.estimate(torch.from_numpy(past))
         scale = self.scale.numpy() if self.settings.standardize else None
-        steer = partial(_learned, np, self.local.on_arrays(), scale, self.target_scale.numpy())
-        return lambda past: torch.from_numpy(steer(past.numpy()))
+        return partial(_learned, np, self.local.on_arrays(), scale, self.target_scale.numpy())
 
     def _network(self, inputs: Tensor) -> Tensor:
         return self.local(inputs.to(self.dtype))
+
+
+def _sums(by_message: Floats, counts: Ints) -> Floats:
+    """For each node, over its messages."""
+    if len(counts) == 1:
+        return np.add.reduce(by_message, keepdims=True)
+    sums, some = np.zeros((len(counts), by_message.shape[1])), counts > 0
+    sums[some] = np.add.reduceat(by_message, (counts.cumsum() - counts)[some])
+    return sums
 
 
 def _learned(library: ModuleType, layer: Any, scale: Any, unit: Any, past: Any) -> Any:

@@ -56,6 +56,8 @@ class Gnn(Model):
     learns_by_node: ClassVar[bool] = False
     # Whether its nodes need nothing but their neighbors' messages.
     is_local: ClassVar[bool] = True
+    # That of its weights. Constants, and so raw registers, are always in float64.
+    dtype = torch.float64
 
     # [nodes, features]: what stands in for a missing reading when a sink collects those.
     mean_input: Tensor
@@ -132,11 +134,6 @@ class Gnn(Model):
         for name, constant in constants.items():
             self.register_buffer(name, constant.double())
 
-    @property
-    def dtype(self) -> torch.dtype:
-        """The weights are float32 while they train. Constants, and so raw registers, never are."""
-        return next(self.parameters(), self.input_span).dtype
-
     # What a kind may do in its own way.
 
     def view_for(self, node: int) -> Self:
@@ -144,8 +141,12 @@ class Gnn(Model):
 
     @cached_property
     def _for_any_node(self) -> list[Self]:
-        """A view that knows nothing of the graph. In a list, torch takes it for no layer."""
-        return [self.with_members(site=None, trainable=[], mean_input=None)]
+        """One view for all. In a list, torch takes it for no layer."""
+        return [self.without_graph()]
+
+    def without_graph(self) -> Self:
+        """A view with the same weights that knows nothing of other nodes."""
+        return self.with_members(site=None, trainable=[], mean_input=None)
 
     def standardize(self, variances: Floats) -> None:
         """Set one `center` and `scale` for each feature, from the readings' own in training."""

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from aggsim.agents.central import Central, Recorder
-from aggsim.agents.fabric import Program, StandIn, as_signal
+from aggsim.agents.fabric import Program, StandIn
 from aggsim.agents.messages import InLinks, Messages
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import USER_ERRORS, InputError
@@ -140,7 +140,7 @@ class _Tick:
 
     async def repeat(self, node: int, program: Program) -> None:
         """Raises `_Differs` unless the node sends, puts out and remembers the same."""
-        outputs = await program.run(_Replay(self, node), as_signal(self._signal[:, [node]]))
+        outputs = await program.run(_Replay(self, node), self._signal[:, [node]])
         if outputs is not None:
             _compare(outputs, self._own(self._outputs, node))
         for name, remembered in self._whole.memory.items():
@@ -154,7 +154,7 @@ class _Tick:
 class _Replay:
     """A recording played back to one node, as its transport."""
 
-    in_stream = False
+    holds = False
 
     def __init__(self, tick: _Tick, node: int) -> None:
         self._central, self._recorded, self._node = tick.central, tick.recorded, node

@@ -14,6 +14,7 @@ from aggsim.agents.models.aggregation import Aggregation
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.settings import Sizes
 from aggsim.agents.setup.schedule import Routes, Schedule, Tree, hops_to, pieces_and_roots
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Topology
 
@@ -70,8 +71,8 @@ class Collecting:
         if self.origins:
             self._program, self._central = self.gnn.program(), self.gnn.central()
 
-    async def run(self, transport: Any, x: Tensor) -> Tensor | None:
-        outputs, readings = None, await transport.to_sink(0, x, self._stand_ins)
+    async def run(self, transport: Any, x: Floats) -> Tensor | None:
+        outputs, readings = None, await transport.to_sink(0, torch.from_numpy(x), self._stand_ins)
         if readings is not None:
             if self.holds:
                 self._stand_ins = readings[0]

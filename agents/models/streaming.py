@@ -7,14 +7,16 @@ In tick t, a node sends its reading and most of its last register, and fills a n
 All y begin at zero. One network, which all nodes share, maps the latest registers to the output.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from aggsim.agents.fabric import Fabric
-from aggsim.agents.models.cnn import shared_network
+from aggsim.agents.models.cnn import Mlp, shared_network
 from aggsim.agents.models.gnn import Gnn, under
 from aggsim.agents.models.settings import StreamingSettings
 from aggsim.simulator.base.arrays import Floats
@@ -42,35 +44,51 @@ class Streaming(Gnn):
         at_sink = await fabric.read_out(outputs, at=1)
         return None if at_sink is None else at_sink[:, 0]
 
-    async def registers(self, fabric: Fabric, x: Tensor) -> Tensor:
+    async def registers(self, fabric: Fabric, x: Tensor) -> Floats:
         """[samples, nodes, history + 1, features, q], the newest first."""
         # In NumPy, which is several times as fast on a node's few values. No weight is involved.
-        past = fabric.recall("past", self._no_past).numpy()
-        y = (x.numpy() - self.reading_center.numpy())[..., None]
-        if len(past[0]) != len(y[0]):
-            past = past.repeat(len(y[0]), axis=1)
+        y = (x.numpy() - self._arrays["reading_center"])[..., None]
+        past = fabric.recall("past", np.zeros((*y.shape[:2], *self._arrays["center"].shape)))
         if self.settings.q > 1:
             sent = np.concatenate([y, past[:, :, 0, :, 1:-1]], axis=3)
             z: Any = await fabric.diffuse(torch.from_numpy(sent.reshape(*y.shape[:2], -1)), 2)
             y = np.concatenate([y, z.numpy()[..., 1].reshape(sent.shape)], axis=3)
-        latest = torch.from_numpy(np.concatenate([y[:, :, None], past[:, :, :-1]], axis=2))
+        latest = np.concatenate([y[:, :, None], past[:, :, :-1]], axis=2)
         fabric.remember("past", latest)
         return latest
 
-    def estimate(self, past: Tensor) -> Tensor:
-        inputs = (changes(past) - self.center) / self.scale if self.settings.standardize else past
-        outputs = self.in_units(self.local(inputs.flatten(2, 3).to(self.dtype)))
-        return outputs + past[:, :, 0, :, 0] @ self.trend if self.sizes.numbers else outputs
+    def estimate(self, past: Floats) -> Tensor:
+        inputs = past
+        if self.settings.standardize:
+            inputs = (changes(inputs) - self._arrays["center"]) / self._arrays["scale"]
+        inputs = inputs.reshape(*inputs.shape[:2], -1, inputs.shape[4])
+        if self._on_arrays is None:
+            outputs = self.in_units(self.local(torch.from_numpy(inputs).to(self.dtype)))
+            own = torch.from_numpy(past[:, :, 0, :, 0])
+            return outputs + own @ self.trend if self.sizes.numbers else outputs
+        values, arrays = self._on_arrays(inputs), self._arrays
+        if self.sizes.numbers:
+            values = arrays["target_center"] + arrays["target_scale"] * values
+            values += past[:, :, 0, :, 0] @ arrays["trend"]
+        return torch.from_numpy(values)
 
     def build(self, features: int, outputs: int) -> None:
         shape = self.settings.history + 1, features, self.settings.q
         self.local = shared_network(self.settings, features, outputs, self.site.seed, self.site.cnn)
-        self._no_past = torch.zeros(1, 1, *shape, dtype=torch.float64)
         self.add_constants(
             reading_center=torch.zeros(features), center=torch.zeros(shape), scale=torch.ones(shape)
         )
         if self.sizes.numbers:
             self.add_constants(trend=torch.zeros(features, outputs))
+        # Views of the constants, and on a node its network, in NumPy.
+        self._arrays = {name: buffer.numpy() for name, buffer in self.named_buffers(recurse=False)}
+        del self._arrays["mean_input"]
+        self._on_arrays: Callable[[Floats], Floats] | None = None
+
+    @cached_property
+    def _for_any_node(self) -> list[Self]:
+        network = self.local.on_arrays() if isinstance(self.local, Mlp) else None
+        return [self.without_graph().with_members(_on_arrays=network)]
 
     def standardize(self, variances: Floats) -> None:
         """The other constants need the registers, and so wait for the samples by node."""
@@ -83,13 +101,12 @@ class Streaming(Gnn):
         return held | under("network", self.local.held(0))
 
 
-def changes(past: Tensor) -> Tensor:
+def changes(past: Floats) -> Floats:
     """Earlier registers less the present one, and its entries less the node's own reading.
 
     The entries are much alike, and what there is to learn lies in their small differences.
     """
-    values = past.numpy()
-    relative = values - values[:, :, :1]
-    relative[:, :, 0] = values[:, :, 0] - values[:, :, 0, :, :1]
-    relative[:, :, 0, :, 0] = values[:, :, 0, :, 0]
-    return torch.from_numpy(relative)
+    relative = past - past[:, :, :1]
+    relative[:, :, 0] = past[:, :, 0] - past[:, :, 0, :, :1]
+    relative[:, :, 0, :, 0] = past[:, :, 0, :, 0]
+    return relative

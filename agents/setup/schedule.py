@@ -163,7 +163,9 @@ class LinkWeights:
     @cached_property
     def links(self) -> InLinks:
         topology = self.topology
-        return InLinks(topology.senders, topology.receivers, self.by_link, self.own, self.shift)
+        return InLinks(
+            topology.senders, topology.receivers, self.by_link, self.own, True, self.shift
+        )
 
     def whole_rounds(self, diffusions: Sequence[Phase]) -> list[RoundLinks]:
         return [RoundLinks(self.topology, self.by_link)] * sum(len(p.rounds) for p in diffusions)

@@ -92,7 +92,7 @@ def _reach(central: Central, phase: Phase, samples: Samples) -> tuple[Ints, Spar
         starts = samples.support.nodes
     if central.motion is not None or starts is None or not phase.rounds:
         return None
-    shift: Any = central.links.shift
+    shift = central.links.shift
     nodes = few_within(shift.T.tocsr(), starts, len(phase.rounds))
     return None if nodes is None else (nodes, among(shift, nodes))
 

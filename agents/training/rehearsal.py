@@ -150,7 +150,7 @@ class Rehearsal(Central):
     def _with_late(self, round: int, x: Tensor, sent: Tensor, timely: Mask, late: Mask) -> Messages:
         """One tick of a flight. What came late in the last one stands in for what is missing."""
         graph, carried = self.graphs[0], cast(Any, self._values.held)
-        rows = sent.numpy()[0, graph.senders]
+        rows = np.asarray(sent)[0, graph.senders]
         old_links, old_rows = carried.get(round, (graph.links[:0], rows[:0]))
         carried[round] = graph.links[late], rows[late]
         needed = ~np.isin(old_links, graph.links[timely])
@@ -158,8 +158,8 @@ class Rehearsal(Central):
         rows, order = np.concatenate([rows[timely], old_rows[needed]]), np.argsort(links)
         receivers = links[order] // self.nodes
         counts = np.bincount(receivers)[receivers] if self.takes_mean else np.ones(len(links))
-        heard = InLinks(order, receivers, 1 / counts, np.zeros(self.nodes))
-        return Messages(heard, x, torch.from_numpy(rows[None]))
+        heard = InLinks(order, receivers, 1 / counts, np.zeros(self.nodes), is_whole=False)
+        return Messages(heard, x, rows[None])
 
     def _fates(self, graph: MovingTopology, number: int, round: int) -> tuple[Mask, Mask]:
         """Which messages come in time, and which are used a tick later."""

@@ -107,23 +107,23 @@ class ByNode:
         program, carried = Program(self._gnn.registers, [], [], is_tracing=True), dict[int, Any]()
         for tick, signal in enumerate(self._samples):
             transports(self._samples, np.array([tick]), carried).run(program, signal[None])
-            registers = calibration.bounded(program.memory["past"].numpy()[0, :, 0])
+            registers = calibration.bounded(program.memory["past"][0, :, 0])
             self._registers[len(self._lags) - 1 + tick] = registers[self._nodes]
             calibration.widen(self._sent_span, registers[..., :-1])
 
     def forward(self, batch: Ints) -> Tensor:
-        return self._gnn.estimate(torch.from_numpy(self._pasts(batch)))[:, 0]
+        return self._gnn.estimate(self._pasts(batch))[:, 0]
 
-    def calibrate(self) -> Tensor:
+    def calibrate(self) -> Floats:
         """Set the constants that training needs. Returns the examples that they come from."""
         gnn, labeled = self._gnn, with_label(self.labels)
         count = min(len(labeled), max(1000, 2 * CHUNK_VALUES // gnn.center.numel()))
         chosen = labeled[np.linspace(0, len(labeled) - 1, count).astype(np.int64)]
         ends = np.array([(signal.min(), signal.max()) for signal in self._samples])
         gnn.spans[0], gnn.input_span[:] = self._sent_span, calibration.tight_span(ends)
-        pasts = torch.from_numpy(self._pasts(chosen))
+        pasts = self._pasts(chosen)
         if gnn.settings.standardize:
-            inputs, readings = changes(pasts)[:, 0].numpy(), pasts.numpy()[:, 0, 0, :, 0]
+            inputs, readings = changes(pasts)[:, 0], pasts[:, 0, 0, :, 0]
             gnn.center[:], gnn.scale[:] = moments(inputs, readings.var(axis=0)[:, None])
             if gnn.sizes.numbers:
                 self._learn_trend(readings, self.labels[chosen])
@@ -198,12 +198,14 @@ class Trainer:
         """In float32, but for the constants."""
         if getattr(self.gnn.settings, "is_given", False):  # a module that is trained already
             return
+        self.gnn.dtype = torch.float32
         for layer in self.gnn.children():
             layer.float()
         for weight in self.gnn.trainable:
             weight.requires_grad_()
         fit(self.gnn, train, valid, self.settings, self.seed, self._after_epoch)
         self.gnn.double().requires_grad_(False)
+        self.gnn.dtype = torch.float64
 
     def transports(self, validating: bool = False) -> Transports:
         rehearsal = self.rehearsal

@@ -83,7 +83,8 @@ def program_of(
     own = {name: tensor for name, tensor in tensors.items() if not name.startswith("graph.")}
     node, sizes, sees_all = part.number, recipe.sizes, recipe.collects and part.plan.is_sink
     if sees_all:
-        links = InLinks.whole(*(graph[name].numpy() for name in _LINKS))
+        arrays: Any = [graph[name].numpy() for name in _LINKS]
+        links = InLinks(*arrays)
         selected = graph["selected"].tolist()
     else:
         links, selected = _own_row(part, sizes.nodes), _any_selection(node, recipe)
@@ -109,7 +110,7 @@ def _own_row(part: Part, nodes: int) -> InLinks:
     senders = np.array([neighbor.number for neighbor in part.heard], np.int64)
     weights = np.array([neighbor.weight for neighbor in part.heard], float)
     diagonal = part.own_weight * (np.arange(nodes) == part.number)
-    return InLinks.whole(senders, np.full_like(senders, part.number), weights, diagonal)
+    return InLinks(senders, np.full_like(senders, part.number), weights, diagonal)
 
 
 def _any_selection(node: int, recipe: Recipe) -> list[int]:

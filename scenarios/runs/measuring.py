@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from aggsim.agents.central import Central
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.outcome import Outcome, difference
 from aggsim.agents.engines.socket_engine import SocketEngine
@@ -230,28 +231,27 @@ class _Bench:
             outcomes.append(outcome)
             self.reached += 1
             advance()
-        flight = self._flight(episode, make) if isinstance(episode, Rollout) else None
+        flight = self._flight(episode, make()) if isinstance(episode, Rollout) else None
         return _Piece(outcomes, self._engine.load.copy(), self._agents.energy_j.copy(), flight)
 
-    def _flight(self, flown: Rollout, make: Callable[[], Any]) -> Flight:
-        gnn, topology = self._gnn, self._experiment.deployment.network.topology
-        assert isinstance(topology, MovingTopology)
-        states, again, program = flown.recorded(), make(), gnn.program()
-        for readings, positions in again.observe():
+    def _flight(self, flown: Rollout, again: Rollout) -> Flight:
+        """With the model run centrally: in the same states, and `again` from the same start."""
+        shadow, pilot = self._gnn.program(), self._gnn.program()
+        outputs, links, stills = [], [], []
+        for tick, (readings, positions, targets) in enumerate(flown.states):
             central = self.central.at(positions[None])
-            is_expert = self.name == CENTRAL
-            again.act(
-                again.targets if is_expert else central.run(program, readings[None])[0].numpy()
-            )
-        return Flight(
-            states.labels,
-            states.labels if self.name == CENTRAL else gnn.reference(self.central, states),
-            _mean_links(topology, states),
-            flown.costs,
-            again.costs,
-            flown.measures(),
-            [_still(topology, *filmed) for filmed in flown.film],
-        )
+            outputs.append(self._steer(central, shadow, readings, targets))
+            links.append(len(central.graphs[0].links))
+            if tick in flown.heard:
+                stills.append(_still(tick, positions, central.graphs[0], flown.heard[tick]))
+        for readings, positions in again.observe():
+            again.act(self._steer(self.central.at(positions[None]), pilot, readings, again.targets))
+        targets = np.array([state[2] for state in flown.states])
+        costs = flown.costs, again.costs
+        return Flight(targets, np.array(outputs), fmean(links), *costs, flown.measures(), stills)
+
+    def _steer(self, central: Central, program: Any, readings: Floats, experts: Floats) -> Floats:
+        return experts if self.name == CENTRAL else central.run(program, readings[None])[0].numpy()
 
     def audit(self, samples: Samples, outcomes: list[Outcome], audits: int) -> None:
         """Run some of the batch engine's inferences again on the agents."""
@@ -333,8 +333,7 @@ def _suspect(gnn: Gnn, samples: Samples, index: int) -> None:
         gnn.check(samples.signals(np.arange(0 if gnn.remembers else index, index + 1)))
 
 
-def _still(topology: MovingTopology, tick: int, positions: Floats, heard: Any) -> Still:
-    links = topology.at(positions)
+def _still(tick: int, positions: Floats, links: Topology, heard: Any) -> Still:
     pairs = zip(links.senders.tolist(), links.receivers.tolist(), strict=True)
     missed = [] if heard is None else [(s, r) for s, r in pairs if s not in heard.get(r, ())]
     return Still.model_construct(tick=tick, positions=positions.round(4).tolist(), missed=missed)

@@ -14,7 +14,7 @@ from aggsim.agents.engines.batch import kernels
 from aggsim.agents.engines.batch.kernels import DELIVERED, IN_FLIGHT, LOST, SENT, Keys
 from aggsim.agents.engines.batch.propagation import Propagation, Vicinity
 from aggsim.agents.engines.outcome import Outcome, node_list, waited_for, wire_for
-from aggsim.agents.fabric import Runnable, StandIn, as_signal, at_once, diffusions
+from aggsim.agents.fabric import Runnable, StandIn, at_once, diffusions
 from aggsim.agents.messages import Messages
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
@@ -207,7 +207,8 @@ class BatchTransport:
     ) -> None:
         self._deployment, self._wire, self._traffic = deployment, wire, traffic
         self._schedule, self._values = deployment.schedule, values
-        self._vicinity_of, self.in_stream = vicinity_of, values.held is not None
+        self._vicinity_of = vicinity_of
+        self.holds = values.held is not None and deployment.stack.fill.holds
         # By inference, the sink's register in the first phase.
         self._registers: list[Register | None] = [None] * size
         # [inferences, nodes]: when each node is ready for what comes next.
@@ -256,7 +257,7 @@ class BatchTransport:
 
     def keep(self, old: Tensor | None, new: Tensor) -> Tensor:
         if (is_stuck := self._ready_ns >= NEVER).any():
-            new.numpy()[is_stuck] = 0 if old is None else old.numpy()[is_stuck]
+            np.asarray(new)[is_stuck] = 0 if old is None else np.asarray(old)[is_stuck]
         return new
 
     def outcomes(self, logits: Floats) -> Iterator[Outcome]:
@@ -365,7 +366,7 @@ class BatchEngine:
                 deployment, self._wire, traffic, values, self._vicinity_of, len(indices)
             )
             with torch.no_grad():
-                outputs = at_once(program.run(transport, as_signal(signals)))
+                outputs = at_once(program.run(transport, signals))
             yield from transport.outcomes(outputs.numpy())
 
     @property

@@ -62,6 +62,7 @@ class Propagation:
 
     def coded(self, x: Tensor, span: Span) -> Tensor:
         """As it comes off the wire."""
+        x = torch.as_tensor(x)
         return with_values(x, self._over_the_wire(x.detach().double().numpy(), span))
 
     def _missing_weights(self, round: int, arrived: Mask) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -133,7 +133,7 @@ class AsGiven(Whole):
         if self.attributes is None or self.attributes.edges is None:
             return self.one
         (senders, receivers), weights = self.attributes.edges
-        shift: Any = self.graph.shift
+        shift = self.graph.shift
         is_changed = (shift - csr_array((weights, (receivers, senders)), shift.shape)).nnz
         return self.one if is_changed else self._on(*self.attributes.edges)
 

@@ -130,7 +130,7 @@ def test_the_network_is_the_same_in_numpy_and_in_torch(activation):
     model = Trained.fresh(experiment).model
     past = np.random.default_rng(0).normal(size=(1, 7, 2, 3, 6))
     expected = model.estimate(torch.from_numpy(past))
-    np.testing.assert_allclose(model._steering()(torch.from_numpy(past)), expected, atol=1e-12)
+    np.testing.assert_allclose(model._steering()(past), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("codec", ["float64", "int12"])

@@ -4,7 +4,7 @@ It is given its own host, briefing and reading, and nothing else. So whatever it
 nodes has come over the bus, by its protocol.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -308,7 +308,9 @@ class NodeTransport:
         host, briefing, exchange = self._host, self._briefing, self._protocol.exchange
         plan, (width, receives, _) = self._protocol.node.plan, briefing.duties[phase]
         rounds, held = plan.stages[phase].rounds, None
-        value = np.zeros(width) if x is None else x.numpy()[0, 0].copy()
+        # A node that the stage before did not select sends zeros, whatever its model made up.
+        is_holder = not phase or briefing.duties[phase - 1].receives
+        value = x.numpy()[0, 0].copy() if x is not None and is_holder else np.zeros(width)
         weigher = (
             HeardWeigher(briefing, width, self._note)
             if briefing.moves
@@ -415,12 +417,12 @@ class NodeTransport:
         row = came if own is None else own
         return torch.from_numpy(as_rows(type(protocol), [row], width, "return_outputs"))
 
-    def keep(self, old: Tensor | None, new: Tensor) -> Tensor:
+    def keep(self, old: Any, new: Any, blank: Any) -> Any:
         return new
 
-    async def spend(self, phase: int) -> None:
-        if time_s := self._briefing.duties[phase].compute_s:
-            await self._host.compute(time_s)
+    def spend(self, phase: int) -> Awaitable[None] | None:
+        _, receives, time_s = self._briefing.duties[phase]
+        return self._host.compute(time_s) if time_s and receives else None
 
     def _by_origin(self, heard: object, own: Floats | None, stand_ins: Floats) -> Floats:
         """A row for each origin: what came from it, or else its stand-in."""

@@ -85,17 +85,17 @@ class Central:
     async def to_sink(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor | None:
         return x
 
-    async def spend(self, phase: int) -> None:
+    def spend(self, phase: int) -> None:
         pass
 
-    def keep(self, old: Any, new: Any) -> Any:
+    def keep(self, old: Any, new: Any, blank: Any) -> Any:
         """A node that is not on the network remembers nothing."""
         if self.positions is None or not (away := np.isnan(self.positions[..., 0])).any():
             return new
         present = (~away).reshape(*away.shape, *[1] * (new.ndim - 2))
         if isinstance(new, Tensor):
-            return new.where(torch.tensor(present), 0.0)
-        return np.where(present, new, 0.0)
+            return new.where(torch.tensor(present), blank)
+        return np.where(present, new, blank)
 
     def registers(self, number: int, x: Tensor) -> Tensor:
         """[samples, receivers, width, q], from the signal of a phase's holders."""

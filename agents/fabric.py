@@ -77,21 +77,23 @@ class Transport(Protocol):
     async def to_sink(self, phase: int, x: Any, stand_in: StandIn) -> Tensor | None:
         """The rows of the phase's holders, at the sink."""
 
-    async def spend(self, phase: int) -> None:
-        """Let the phase's compute time pass."""
+    def spend(self, phase: int) -> Awaitable[None] | None:
+        """Let the phase's compute time pass. Returns what to await, if that takes any waiting."""
 
-    def keep(self, old: Any, new: Any) -> Any:
-        """What to remember for the next tick: `new`, at the nodes that have got here in time."""
+    def keep(self, old: Any, new: Any, blank: Any) -> Any:
+        """What to remember: `new` at nodes that have got here in time, `blank` at those away."""
 
 
 class Fabric:
     """A model's view of the network in one inference. All nodes must make the same calls."""
 
     __slots__ = (
+        "_blanks",
         "_can_compute",
         "_is_ranked",
         "_new",
         "_number",
+        "_old",
         "_phases",
         "_program",
         "_rows",
@@ -103,7 +105,10 @@ class Fabric:
     def __init__(self, program: "Program", transport: Transport, rows: int) -> None:
         self._program, self._transport, self._rows = program, transport, rows
         self._phases, self._number = program.phases, -1
+        # By name: what the last tick left, what this one leaves, and what a new node begins with.
+        self._old = program.memory
         self._new: dict[str, Any] = {}
+        self._blanks: dict[str, Any] = {}
         self._can_compute = self.has_computed = self.has_read_out = False
         # Whether the signal has rows for selected nodes alone, in the order of their selection.
         self._is_ranked = False
@@ -112,30 +117,31 @@ class Fabric:
         """S x, in one round, with the fill rule for what did not come."""
         return (await self.gather(x)).shifted()
 
-    async def gather(self, x: Signal) -> Messages:
+    def gather(self, x: Signal) -> Awaitable[Messages]:
         """Send `x` to the neighbors in one round, and return what came from them."""
         if x is None or x.ndim != 3 or x.shape[1] != self._rows or not x.shape[2]:
             found = None if x is None else [*x.shape]
             raise InputError(f"model: a round sends [samples, nodes, width], not {found}")
-        number, held = self._begin(x, 1, None, gathers=True), self._program.held
-        heard = await self._transport.exchange(number, x)
-        if self._transport.holds:
-            held[number] = heard.hold(held.get(number))
-        return heard
+        # These verbs hand on the transport's coroutine, as each one around it slows every wake-up.
+        exchange = self._transport.exchange(self._begin(x, 1, None, True), x)
+        return self._holding(exchange, self._number) if self._transport.holds else exchange
 
-    async def diffuse(
+    def diffuse(
         self, x: Tensor | None, q: int, at: Among | None = None, blank: StandIn = 0.0
-    ) -> Tensor | None:
+    ) -> Awaitable[Any]:
         """Registers [samples, nodes, width, q] of x, S x, ..., S^(q-1) x, in q - 1 rounds.
 
-        With `at`, only those nodes fill one, and all others go on with zeros. An entry that a
-        node misses by a restart is `blank`.
+        With `at`, only those nodes fill one, in the order of their selection. All others get None
+        and go on with zeros. An entry that a node misses by a restart is `blank`.
         """
-        return await self._transport.diffuse(self._begin(x, q - 1, at), x, blank)
+        registers = self._transport.diffuse(self._begin(x, q - 1, at), x, blank)
+        return self._or_blank(registers, x, blank) if at is None else registers
 
     async def compute(self, layer: Layer, x: Signal | None) -> Tensor | None:
         """`layer(x)` on the nodes that have `x`, which takes them `network.compute`."""
         if not self._can_compute:
+            if self.has_read_out:
+                raise InputError("model: only one compute can follow read_out; join the layers")
             self._begin(
                 x, 0, len(self._phases[self._number].receivers) if self._is_ranked else None
             )
@@ -144,7 +150,8 @@ class Fabric:
             self._phases[-1] = self._phases[-1]._replace(cnns=1)
         if x is None:
             return None
-        await self._transport.spend(self._number)
+        if computing := self._transport.spend(self._number):
+            await computing
         return layer(x)
 
     async def read_out(self, x: Tensor | None, at: Among | None = None) -> Tensor | None:
@@ -156,6 +163,7 @@ class Fabric:
             raise InputError("model: it pools over the nodes twice, and there is only one readout")
         if not self.has_computed:
             await self.compute_once(x)
+        self._old = dict(self._old)  # so that `recall` still gives the last tick's
         self._commit()
         self._number += 1
         if self._program.is_tracing:
@@ -170,10 +178,13 @@ class Fabric:
 
     def recall(self, name: str, zeros: T) -> T:
         """What was remembered under a name in the last tick, or at first `zeros`."""
-        return self._program.memory.get(name, zeros)
+        self._blanks[name] = zeros
+        return self._old.get(name, zeros)
 
     def remember(self, name: str, value: Signal) -> None:
         """Keep [samples, nodes, ...] for the next tick. That needs a stream."""
+        if self._is_ranked or self.has_read_out:
+            raise InputError("model: remember needs every node's row, so call it before any at=")
         self._new[name] = value
 
     # The rest is for aggsim to call.
@@ -194,8 +205,22 @@ class Fabric:
         memory = self._program.memory
         for name, new in self._new.items():
             own = new.copy() if type(new) is np.ndarray else new.clone()
-            memory[name] = self._transport.keep(memory.get(name), own)
+            blank = self._blanks.get(name, 0.0)
+            memory[name] = self._transport.keep(memory.get(name, blank), own, blank)
         self._new.clear()
+
+    async def _holding(self, exchange: Awaitable[Messages], number: int) -> Messages:
+        heard, held = await exchange, self._program.held
+        held[number] = heard.hold(held.get(number))
+        return heard
+
+    async def _or_blank(self, diffusion: Awaitable[Any], x: Tensor | None, blank: StandIn) -> Any:
+        """A node that has restarted after all the rounds still has its own value."""
+        if (registers := await diffusion) is None:
+            phase = self._phases[self._number]
+            registers = torch.zeros(1, 1, phase.width, len(phase.rounds) + 1).double() + blank
+            registers[..., 0] = 0.0 if x is None else x
+        return registers
 
     def _begin(self, x: Signal | None, rounds: int, at: Among | None, gathers: bool = False) -> int:
         """Go on to the next diffusion, and return its number."""
@@ -212,6 +237,8 @@ class Fabric:
     def _trace_diffusion(self, x: Any, rounds: int, at: Among | None, gathers: bool) -> None:
         before = self._phases[-1] if self._phases else None
         start = before.rounds.stop if before else 0
+        if rounds < 0:
+            raise InputError("model: diffuse needs a q of at least 1")
         holders = before.receivers if before and self._is_ranked else None
         if rounds and (x.ndim != 3 or x.shape[1] != len(holders or range(self._rows))):
             raise InputError(f"model: a round sends [samples, nodes, width], not {[*x.shape]}")
@@ -251,6 +278,8 @@ class Program:
     is_tracing: bool = False
     # Whether the formula takes its readings as an array, and not as a tensor.
     takes_arrays: bool = False
+    # Whether it neither remembers nor holds anything, so that all its runs can share it.
+    is_stateless: bool = False
     memory: dict[str, Any] = field(default_factory=dict)
     # By phase, under the fill rule `hold`.
     held: dict[int, Tensor | None] = field(default_factory=dict)
@@ -269,6 +298,8 @@ class Program:
 
     def anew(self) -> "Program":
         """The same, remembering nothing."""
+        if self.is_stateless:
+            return self
         how = self.stand_in, self.is_tracing, self.takes_arrays
         return Program(self.formula, self.phases, self.selected, *how)
 

@@ -232,3 +232,91 @@ def test_any_model_learns_to_imitate_in_a_closed_loop(lossy, tmp_path):
     assert run.summary.central_score.value == pytest.approx(expert.score.value, rel=0.15)
     larger = aggsim.run(scenario, {"graph.nodes": 9}, environment=Consensus, model=tmp_path)
     assert larger.summary.max_logit_error < 1e-6
+
+
+def model_that(run):
+    """With `self.a` and `self.b`, which take their widths from the first run."""
+
+    def build(self, features, outputs):
+        self.a, self.b = nn.LazyLinear(2), nn.LazyLinear(outputs)
+
+    return type("Own", (aggsim.Model,), {"build": build, "run": run})
+
+
+async def with_a_skip(self, fabric, x):
+    z = await fabric.diffuse(x, 2, at=2)
+    z = x.new_zeros(len(x), 1, 1, 2) if z is None else z
+    z = await fabric.diffuse(self.a(z.flatten(2)), 3)
+    return self.b((await fabric.diffuse(torch.cat([z.flatten(2), x], 2), 4)).flatten(2))
+
+
+@pytest.mark.parametrize("role", ["aggregate", "collect"])
+def test_a_node_that_is_not_selected_sends_zeros_and_its_reading_still_counts(role):
+    model = {"kind": model_that(with_a_skip), "nodes": 2, "selection": [3, 4]}
+    changes = {"format": 1, "role": role, "protocol.prune": role == "collect"}
+    assert classify(model, changes).summary.max_logit_error < 1e-12
+
+
+def test_a_node_that_restarts_after_a_diffusion_goes_on():
+    async def run(self, fabric, x):
+        return self.b(await fabric.shift(self.a((await fabric.diffuse(x, 3)).flatten(2))))
+
+    crash = {"node": 4, "at": "0.5ms", "restart": "12ms"}
+    changes = {"network.faults.crashes": [crash], "protocol.timeout": "5ms"}
+    assert classify({"kind": model_that(run)}, changes).summary.answered == 1
+
+
+def test_recall_gives_the_last_ticks_value_also_after_the_readout():
+    seen = []
+
+    async def run(self, fabric, x):
+        before = fabric.recall("x", 0 * x)
+        fabric.remember("x", x)
+        rows = await fabric.read_out(self.b(self.a(x)), at=1)
+        seen.append(before.equal(fabric.recall("x", 0 * x)))
+        return None if rows is None else rows[:, 0]
+
+    classify({"kind": model_that(run)}, {"task.period": "1s"})
+    assert all(seen)
+
+
+def test_a_node_that_enters_begins_with_what_recall_is_given(tmp_path):
+    async def run(self, fabric, x):
+        state = self.a(await fabric.shift(x)).tanh() + fabric.recall("h", torch.ones_like(x)) / 2
+        fabric.remember("h", state)
+        return self.b(state)
+
+    rows = ["time,node,x,y", "0,a,0,0", "60,a,0,0", "0,b,1,0", "60,b,1,0", "27,c,9,0", "60,c,2,0"]
+    (tmp_path / "motion.csv").write_text("\n".join(rows))
+    graph = {"kind": "motion", "path": str(tmp_path / "motion.csv"), "radius": 9}
+    scenario = {
+        "graph": graph,
+        "task": _FIELD | {"warm_up": 0, "test": 9},
+        "training": {"epochs": 0},
+    }
+    assert aggsim.run(scenario, {"model.kind": model_that(run)}).summary.max_logit_error < 1e-6
+
+
+async def selecting(self, fabric, x):
+    return self.b(self.a(await fabric.read_out(x, at=3)).flatten(1)) if x.shape[1] > 1 else None
+
+
+async def without_entries(self, fabric, x):
+    return await fabric.diffuse(x, 0)
+
+
+async def remembering_at_the_sink(self, fabric, x):
+    fabric.remember("rows", await fabric.read_out(x))
+
+
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        (selecting, "the model selects 3"),
+        (without_entries, "at least 1"),
+        (remembering_at_the_sink, "every node's row"),
+    ],
+)
+def test_a_mistake_with_the_fabric_is_named(run, message):
+    with pytest.raises(aggsim.InputError, match=message):
+        classify({"kind": model_that(run)})

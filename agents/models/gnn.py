@@ -108,7 +108,8 @@ class Gnn(Model):
 
     def program_of(self, part: "Gnn") -> Program:
         stand_in = getattr(self, "mean_features", 0.0)
-        return Program(part.run, self.phases, self.selected, stand_in)
+        is_stateless = not (self.remembers or self.gathers)
+        return Program(part.run, self.phases, self.selected, stand_in, is_stateless=is_stateless)
 
     def central(self, weights: LinkWeights | None = None) -> Central:
         """On the links that it was built on, or on those of a deployment."""

@@ -51,7 +51,7 @@ def collect_phases(
     # A reading matters if it can reach a first register, and through the stages the sink.
     matters = hops_to(topology, first.receivers) <= len(first.rounds)
     matters &= np.isfinite(hops_to(topology, phases[-1].holders or ()))
-    if not (prune and gnn.is_local):
+    if not (prune and gnn.diffuses_readings):  # any other model may use a reading at any time
         matters |= np.isfinite(routes.distance)
     origins = np.flatnonzero(matters).tolist()
     return [Phase(range(0), sizes.features, origins, sinks, cnns, "readout")]
@@ -76,7 +76,8 @@ class Collecting:
         if readings is not None:
             if self.holds:
                 self._stand_ins = readings[0]
-            await transport.spend(0)
+            if computing := transport.spend(0):
+                await computing
             outputs = self._decide(readings)
         return await transport.from_sink(1, outputs) if self.gnn.sizes.everywhere else outputs
 

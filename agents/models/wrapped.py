@@ -84,9 +84,7 @@ class Wrapped(Gnn):
                 "model: it is not local, as it pools over all nodes. That is only for one "
                 "answer at the sink, with model.nodes left out"
             )
-        for phase in self.phases:
-            if self._count < len(phase.receivers) < self.sizes.nodes:
-                raise InputError(f"model.nodes: the model selects {len(phase.receivers)}; say so")
+        self._check_selection()
         if self.pools and self._has_head:  # it decides by itself, so it was built too wide
             self._has_head, self._width = False, self.sizes.outputs
             self.local.build_on(self.site.links, self.sizes.features, self._width)
@@ -97,6 +95,15 @@ class Wrapped(Gnn):
         if self._has_head:
             self.head = nn.Linear(origins * self._width, self.sizes.outputs).double()
         self.add_constants(mean_features=torch.zeros(origins, last.width))
+
+    def _check_selection(self) -> None:
+        """`at` can take only as many nodes as `model.selection` has ranked."""
+        groups = [p.holders if p.kind == "readout" else p.receivers for p in self.phases]
+        most = max((len(g) for g in groups if g and len(g) < self.sizes.nodes), default=0)
+        if most and self.sizes.everywhere:
+            raise InputError("model: at= needs a task with its answer at the sink")
+        if most > self.settings.ranked:
+            raise InputError(f"model.nodes: the model selects {most}; set it to that")
 
     def view_for(self, node: int) -> Self:
         # Our own kinds keep nothing on `self`, and a copy for each node takes time and memory.

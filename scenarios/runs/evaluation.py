@@ -133,9 +133,10 @@ def _of_protocol(experiment: Experiment) -> _Rules:
     yield not is_acknowledged, ["retry_after"], "without retries or readout_retries"
     of_readout = [*_READOUT, *["retries"] * (protocol.name != "reliable")]
     yield not schedule.readout_hops, of_readout, "where nothing travels to a sink"
-    needs_all = experiment.problem.task.sizes.everywhere or model.kind in ("streaming", "ridge")
+    needs_all = experiment.problem.task.sizes.everywhere
     nodes, stages = experiment.problem.graph.nodes, diffusions(schedule.phases)
     needs_all |= bool(stages) and all(stage.receivers == range(nodes) for stage in stages)
+    needs_all |= scenario.role == "collect" and model.kind != "aggregation"
     yield needs_all, ["prune"], "where every node's values are needed"
     yield not schedule.rounds, ["use_late"], "without rounds"
     # In a stream, a sink can hold the readings for a model that does not do so anyway.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -248,16 +249,16 @@ class BatchTransport:
         carried = self._values.carried(x.numpy(), self._wire.spans)
         return torch.from_numpy(np.where(self._heard[:, :, None], carried, np.asarray(stand_in)))
 
-    async def spend(self, phase: int) -> None:
+    def spend(self, phase: int) -> None:
         own = self._schedule.phases[phase]
         time_ns = to_ns(own.cnns * self._schedule.compute_s)
         times_ns = self._decided_ns if own.kind == "readout" else self._ready_ns
         times_ns[... if own.kind == "readout" else np.s_[:, own.receivers]] += time_ns
         times_ns[times_ns > self._traffic.limit_ns] = NEVER
 
-    def keep(self, old: Tensor | None, new: Tensor) -> Tensor:
+    def keep(self, old: Any, new: Any, blank: Any) -> Any:
         if (is_stuck := self._ready_ns >= NEVER).any():
-            np.asarray(new)[is_stuck] = 0 if old is None else np.asarray(old)[is_stuck]
+            np.asarray(new)[is_stuck] = np.broadcast_to(np.asarray(old), new.shape)[is_stuck]
         return new
 
     def outcomes(self, logits: Floats) -> Iterator[Outcome]:

@@ -6,13 +6,14 @@ nodes has come over the bus, by its protocol.
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from aggsim.agents.channel import through
 from aggsim.agents.fabric import StandIn
 from aggsim.agents.messages import InLinks, Messages
 from aggsim.agents.setup.briefing import ALL, Briefing
@@ -25,7 +26,7 @@ from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.boards import Gathered
 from aggsim.simulator.host import Host
-from aggsim.simulator.node import begin_tick, node_kind
+from aggsim.simulator.node import begin_tick, node_kind, timely_senders
 from aggsim.simulator.topology import Label
 from aggsim.simulator.wire.encoding import EveryTick, Tag
 
@@ -207,6 +208,15 @@ class Decision(NamedTuple):
     readout_complete: bool
 
 
+class Exchange(NamedTuple):
+    """One node's round: what it sent, and the rows that it got. Some may be from a tick ago."""
+
+    sent: Floats
+    senders: Collection[Label]
+    rows: Floats
+    late: Collection[Label]
+
+
 @dataclass
 class Observations:
     """What the agents let the experimenter see of one inference. They never read it."""
@@ -217,6 +227,8 @@ class Observations:
     registers: dict[tuple[int, int], Register] = field(default_factory=dict)
     # By node, whose messages it used, where nodes move.
     heard: dict[int, Collection[Label]] = field(default_factory=dict)
+    # By a tick's round and by node, if they are asked for.
+    exchanges: dict[tuple[int, int], Exchange] | None = None
 
     def decide(self, node: int, decision: Decision) -> None:
         """A node that restarts cannot take its first decision back."""
@@ -233,8 +245,11 @@ class Agent:
         self._program = briefing.program.anew()
         self._transport = NodeTransport(host, briefing)
 
-    async def infer(self, reading: Floats, seen: Observations, tick: int = 0) -> None:
+    async def infer(
+        self, reading: Floats, link_signals: Floats | None, seen: Observations, tick: int = 0
+    ) -> None:
         host, transport = self.host, self._transport
+        transport.link_signals = link_signals
         transport.begin(tick, seen)
         try:
             outputs = await self._program.run(transport, reading[None, None])
@@ -260,10 +275,12 @@ class NodeTransport:
         "_started",
         "heard_all",
         "holds",
+        "link_signals",
     )
 
     _protocol: Protocol
     _carrier: Carrier
+    link_signals: Floats | None
 
     def __init__(self, host: Host, briefing: Briefing) -> None:
         self._host, self._briefing, self._started = host, briefing, False
@@ -305,7 +322,7 @@ class NodeTransport:
     async def diffuse(self, phase: int, x: Tensor | None, blank: StandIn) -> Tensor | None:
         if phase < self._first:
             return None
-        host, briefing, exchange = self._host, self._briefing, self._protocol.exchange
+        host, briefing, exchange = self._host, self._briefing, self._exchanging
         plan, (width, receives, _) = self._protocol.node.plan, briefing.duties[phase]
         rounds, held = plan.stages[phase].rounds, None
         # A node that the stage before did not select sends zeros, whatever its model made up.
@@ -360,7 +377,7 @@ class NodeTransport:
             self._seen.registers[phase, host.index] = Register(value[:, None].copy(), [host.now_ns])
         if is_due := round >= host.round:  # after a restart, it may be over
             host.begin_round(value)
-            received = await protocol.exchange(round, value)
+            received = await self._exchanging(round, value)
         if briefing.moves:
             senders, rows = heard_rows(type(protocol), received, len(value))
             self._note(senders)
@@ -375,6 +392,26 @@ class NodeTransport:
         host.end_round(missing) if is_due else host.count_filled(missing)
         came = np.array([[*arrived]], bool) if arrived and missing else None
         return Messages(links, x, rows[None], came, briefing.stack.fill)
+
+    @property
+    def _exchanging(self) -> Callable[[int, Floats], Awaitable[Any]]:
+        is_plain = self._briefing.channel is None and self._seen.exchanges is None
+        return self._protocol.exchange if is_plain else self._exchange_and_receive
+
+    async def _exchange_and_receive(self, round: int, value: Floats) -> Mapping[Label, Floats]:
+        """The protocol's exchange, noted for a pilot, and with the rows through the channel."""
+        protocol, sent, within = self._protocol, value.copy(), round % len(self._briefing.rounds)
+        senders, rows = heard_rows(type(protocol), await protocol.exchange(round, value), len(sent))
+        if self._seen.exchanges is not None:
+            timely = timely_senders(protocol.node, round)
+            late = () if timely is None else {*senders}.difference(timely)
+            self._seen.exchanges[within, self._host.index] = Exchange(sent, senders, rows, late)
+        if (own := self._briefing.channel) is not None and len(rows):
+            numbers = np.array([own.numbers.get(sender, 0) for sender in senders])
+            keys = partial(self._host.key, "channel", within)
+            ends = numbers, np.full_like(numbers, own.numbers[protocol.node.id])
+            rows = through(own.channel, torch.tensor(rows)[None], keys, *ends)[0].numpy()
+        return dict(zip(senders, rows, strict=True))
 
     def _note(self, senders: Collection[Label]) -> None:
         self._seen.heard.setdefault(self._host.index, senders)

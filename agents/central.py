@@ -4,7 +4,7 @@ Tracing, training, the reference outputs and a sink that collects all readings u
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -46,6 +46,9 @@ class Central:
         # Of the samples that it is put on: [samples, nodes, 2 or 3], and their first registers.
         self.positions: Floats | None = None
         self._first: Floats | None = None
+        self.link_signals: Floats | None = None
+        # In a stream under `hold`, by round: the rows that the tick before has left.
+        self._held: dict[Any, Any] | None = None
 
     def at(self, positions: Floats | None, first_registers: Floats | None = None) -> Self:
         """For one batch. Training knows its first registers, as they depend on no weight."""
@@ -54,7 +57,9 @@ class Central:
         return twin
 
     def on(self, samples: Samples, indices: Ints, first_registers: Floats | None = None) -> Self:
-        return self.at(samples.positions_of(indices), first_registers)
+        twin = self.at(samples.positions_of(indices), first_registers)
+        twin.link_signals = samples.link_signals_on(self._fixed, indices)
+        return twin
 
     @cached_property
     def graphs(self) -> list[MovingTopology]:
@@ -101,22 +106,13 @@ class Central:
         """[samples, receivers, width, q], from the signal of a phase's holders."""
         phase = self.phases[number]
         if self.by_rounds:
-            return self._round_by_round(phase, x)
+            return self.in_turn(number, x)
         if phase.holders is None:
             return _by_rows(self._operator(number), x, len(phase.receivers))
         return relay(self._operator(number), x)
 
-    def _round_by_round(self, phase: Phase, x: Tensor) -> Tensor:
-        if phase.holders is not None:
-            padding = x.new_zeros(len(x), self.nodes, x.shape[2])
-            x = padding.index_copy(1, torch.as_tensor(phase.holders), x)
-        entries, held = [x], None
-        for round in phase.rounds:
-            heard = self.heard(round, entries[-1])
-            held = heard.hold(held)
-            entries.append(heard.shifted())
-        registers = torch.stack(entries, dim=3)
-        return registers if isinstance(phase.receivers, range) else registers[:, phase.receivers]
+    def in_turn(self, number: int, x: Tensor) -> Tensor:
+        return round_by_round(self.phases[number], x, self.nodes, self.heard, self._held)
 
     def _operator(self, number: int) -> Any:
         """Row `k * count + p` is the pth receiver's row of S^k. From few holders, it is dense."""
@@ -167,7 +163,7 @@ class Recorder:
     """A wrapper around a transport that keeps, by phase, what was `sent` and `received`."""
 
     def __init__(self, inner: Central) -> None:
-        self._inner, self.holds = inner, inner.holds
+        self._inner, self.holds, self.link_signals = inner, inner.holds, inner.link_signals
         self.spend, self.keep = inner.spend, inner.keep
         self.sent: dict[int, Any] = {}
         self.received: dict[int, Any] = {}
@@ -186,6 +182,29 @@ class Recorder:
 
     def run(self, program: Program, readings: Floats | None) -> Any:
         return torch.as_tensor(at_once(program.run(self, readings)))
+
+
+def round_by_round(
+    phase: Phase,
+    x: Tensor,
+    nodes: int,
+    heard_in: Callable[[int, Tensor], Messages],
+    carried: dict[int, Any] | None,
+) -> Tensor:
+    """A phase's registers, message by message.
+
+    Under `hold`, a stream's rounds hold values in `carried`, and others within their phase.
+    """
+    if phase.holders is not None:
+        padding = x.new_zeros(len(x), nodes, x.shape[2])
+        x = padding.index_copy(1, torch.as_tensor(phase.holders), x)
+    entries, held = [x], {} if carried is None else carried
+    for round in phase.rounds:
+        heard, slot = heard_in(round, entries[-1]), 0 if carried is None else round
+        held[slot] = heard.hold(held.get(slot))
+        entries.append(heard.shifted())
+    registers = torch.stack(entries, dim=3)
+    return registers if isinstance(phase.receivers, range) else registers[:, phase.receivers]
 
 
 def relay(operator: Tensor, features: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Episodes, which are what an engine runs, and the world that a closed loop's outputs act on."""
 
 import math
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,25 +10,29 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aggsim.simulator.base.arrays import Floats
-from aggsim.simulator.base.errors import USER_ERRORS, InputError
+from aggsim.agents.samples import Ends
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.errors import InputError, users_code
 from aggsim.simulator.draws import stream
 
 
 class Environment(ABC):
-    """A world in which nodes move by their outputs.
+    """A world that the nodes' outputs act on.
 
-    In each tick the nodes `sense`, talk to those near their `positions`, and `act`.
+    In each tick the nodes `sense`, talk to their neighbors, and `act`. In a swarm, the neighbors
+    are those near their `positions`.
 
     Each episode has its own instance. Annotated class attributes are parameters, which a scenario
     sets and validates. `pair`, `alone` and `local` run on the nodes. They are called on an
     instance that is never reset, so they see the parameters and nothing of the world.
     """
 
-    # Set before anything is called: `graph.nodes`, `graph.radius`, and `task.period` in seconds.
+    # Set before anything is called: `graph.nodes`, and `task.period` in seconds.
     nodes: int
-    radius: float
     period: float
+    # A swarm has a radius. A fixed graph has links: [2, links], the senders first.
+    radius: float
+    links: Ints
 
     @property
     def cost_name(self) -> str:
@@ -40,13 +43,13 @@ class Environment(ABC):
     def reset(self, rng: np.random.Generator) -> None:
         """Begin an episode. Draw from `rng` alone, and keep it if `act` needs it."""
 
-    @abstractmethod
     def positions(self) -> ArrayLike:
-        """[nodes, 2] or [nodes, 3], in meters."""
+        """[nodes, 2] or [nodes, 3], in meters. On a fixed graph, only a film needs them."""
+        return np.zeros((self.nodes, 2))
 
     @abstractmethod
     def sense(self) -> ArrayLike:
-        """[nodes, readings]: what each node knows of itself, and tells its neighbors."""
+        """[nodes, readings]: what each node observes. The built-in controller sends all of it."""
 
     @abstractmethod
     def targets(self) -> ArrayLike:
@@ -80,6 +83,10 @@ class Environment(ABC):
         return None
 
 
+def has_positions(world: type[Environment]) -> bool:
+    return world.positions is not Environment.positions
+
+
 # An episode is filmed in so many stills at most, fewer if they would show more nodes in all.
 _MOST_STILLS, _MOST_NODES_SHOWN, _FEWEST_STILLS = 100, 20_000, 10
 
@@ -95,6 +102,9 @@ class Episode(Protocol):
 
     def observe(self) -> Iterator[tuple[Floats, Any]]:
         """Each tick's readings [nodes, features], and the positions of nodes that move."""
+
+    def link_signals_on(self, links: Ends, indices: Ints) -> Floats | None:
+        """What the nodes read about their links in those ticks, if anything."""
 
     def act(self, outputs: Floats | None, heard: Any = None) -> None:
         """Take a tick's outputs, and by node the neighbors that it heard."""
@@ -160,7 +170,7 @@ class Rollout:
         self.costs: list[float] = []
         # For the ticks that are filmed: whom each node heard.
         self.heard: dict[int, Any] = {}
-        stills = min(_MOST_STILLS, _MOST_NODES_SHOWN // world.nodes)
+        stills = min(_MOST_STILLS, _MOST_NODES_SHOWN // world.nodes) * has_positions(type(world))
         self._filmed = {*np.linspace(0, ticks - 1, stills * (stills >= _FEWEST_STILLS)).round()}
         called(world.reset, rng)
         self._look()
@@ -172,6 +182,9 @@ class Rollout:
     def observe(self) -> Iterator[tuple[Floats, Floats]]:
         while len(self.costs) < self._ticks:
             yield self.readings, self.positions
+
+    def link_signals_on(self, links: Ends, indices: Ints) -> None:
+        pass
 
     def act(self, outputs: Floats | None, heard: Any = None) -> None:
         """A node with no output, or a row of NaN, keeps its last action, which at first is zero."""
@@ -238,13 +251,8 @@ def rows_of(method: Callable[..., Any], count: int, *arguments: Any) -> Floats:
 
 
 def called(method: Callable[..., Any], *arguments: Any) -> Any:
-    try:
+    with users_code("task.environment"):
         return method(*arguments)
-    except InputError:
-        raise
-    except USER_ERRORS as error:
-        lines = "".join(traceback.format_tb(error.__traceback__)[1:]).rstrip()
-        raise InputError(f"task.environment: {type(error).__name__}: {error}\n{lines}") from error
 
 
 def _number(method: Callable[..., Any], value: Any) -> float:

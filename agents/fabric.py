@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aggsim.agents.messages import Messages
+from aggsim.agents.messages import InLinks, Messages
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 
@@ -67,6 +67,8 @@ class Transport(Protocol):
 
     # Whether the last value of each link is held into the next tick.
     holds: bool
+    # As `Samples.link_signals_on` gives them for its links, if the task has any.
+    link_signals: Floats | None
 
     async def exchange(self, phase: int, x: Any) -> Messages:
         """One round, with its links."""
@@ -122,9 +124,14 @@ class Fabric:
         if x is None or x.ndim != 3 or x.shape[1] != self._rows or not x.shape[2]:
             found = None if x is None else [*x.shape]
             raise InputError(f"model: a round sends [samples, nodes, width], not {found}")
+        transport = self._transport
+        if self._program.is_isolated:
+            return self._completed(_from_nobody(x), None)
         # These verbs hand on the transport's coroutine, as each one around it slows every wake-up.
-        exchange = self._transport.exchange(self._begin(x, 1, None, True), x)
-        return self._holding(exchange, self._number) if self._transport.holds else exchange
+        exchange = transport.exchange(self._begin(x, 1, None, True), x)
+        if transport.holds or transport.link_signals is not None:
+            return self._completed(exchange, self._number if transport.holds else None)
+        return exchange
 
     def diffuse(
         self, x: Tensor | None, q: int, at: Among | None = None, blank: StandIn = 0.0
@@ -134,6 +141,8 @@ class Fabric:
         With `at`, only those nodes fill one, in the order of their selection. All others get None
         and go on with zeros. An entry that a node misses by a restart is `blank`.
         """
+        if self._program.is_isolated and q > 1:
+            return _with_zeros(self.diffuse(x, 1, at), q)
         registers = self._transport.diffuse(self._begin(x, q - 1, at), x, blank)
         return self._or_blank(registers, x, blank) if at is None else registers
 
@@ -189,6 +198,16 @@ class Fabric:
 
     # The rest is for aggsim to call.
 
+    @property
+    def link_signals(self) -> Floats | None:
+        return self._transport.link_signals
+
+    @property
+    def links(self) -> InLinks:
+        """All of them, which only a central transport knows."""
+        central: Any = self._transport
+        return InLinks.none(self._rows) if self._program.is_isolated else central.links
+
     async def compute_once(self, x: Tensor | None) -> None:
         """The compute time of a model that has taken none, in a phase of its own."""
         self._can_compute = False
@@ -209,9 +228,13 @@ class Fabric:
             memory[name] = self._transport.keep(memory.get(name, blank), own, blank)
         self._new.clear()
 
-    async def _holding(self, exchange: Awaitable[Messages], number: int) -> Messages:
+    async def _completed(self, exchange: Awaitable[Messages], holding: int | None) -> Messages:
+        """With the link signals, and with the values that are held for the phase `holding`."""
         heard, held = await exchange, self._program.held
-        held[number] = heard.hold(held.get(number))
+        if holding is not None:
+            held[holding] = heard.hold(held.get(holding))
+        if self.link_signals is not None:
+            heard.read(self.link_signals)
         return heard
 
     async def _or_blank(self, diffusion: Awaitable[Any], x: Tensor | None, blank: StandIn) -> Any:
@@ -280,6 +303,8 @@ class Program:
     takes_arrays: bool = False
     # Whether it neither remembers nor holds anything, so that all its runs can share it.
     is_stateless: bool = False
+    # Whether it runs with no links. It then takes no rounds, and hears nobody.
+    is_isolated: bool = False
     memory: dict[str, Any] = field(default_factory=dict)
     # By phase, under the fill rule `hold`.
     held: dict[int, Tensor | None] = field(default_factory=dict)
@@ -300,7 +325,7 @@ class Program:
         """The same, remembering nothing."""
         if self.is_stateless:
             return self
-        how = self.stand_in, self.is_tracing, self.takes_arrays
+        how = self.stand_in, self.is_tracing, self.takes_arrays, False, self.is_isolated
         return Program(self.formula, self.phases, self.selected, *how)
 
     def tracing(self) -> "Program":
@@ -329,6 +354,15 @@ def at_once(running: Coroutine[Any, Any, T]) -> T:
     except StopIteration as done:
         return done.value
     raise RuntimeError("this transport suspends, so it needs a clock")
+
+
+async def _from_nobody(x: Signal) -> Messages:
+    return Messages(InLinks.none(x.shape[1]), x)
+
+
+async def _with_zeros(diffusion: Awaitable[Tensor | None], q: int) -> Tensor | None:
+    own = await diffusion
+    return None if own is None else torch.nn.functional.pad(own, (0, q - 1))
 
 
 def _fits(phase: Phase, x: Signal | None, rounds: int) -> bool:

@@ -1,7 +1,7 @@
 """The links of one round, and the messages that came over them, with the fill rule applied."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, cast
 
@@ -62,6 +62,15 @@ class InLinks:
     def heard_by_one(count: int, takes_mean: bool) -> "InLinks":
         """Those of a node that moves, and has heard so many."""
         return InLinks.into_one(np.full(count, 1 / max(1, count) if takes_mean else 1.0), 0.0)
+
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def none(nodes: int) -> "InLinks":
+        nobody = np.zeros(0, np.int64)
+        return InLinks(nobody, nobody, np.zeros(0), np.zeros(nodes))
+
+    def only_loops(self) -> "InLinks":
+        return replace(InLinks.none(len(self.diagonal)), diagonal=self.diagonal)
 
     def into(self, node: int) -> slice:
         return slice(*self.starts[node : node + 2].tolist())
@@ -127,8 +136,11 @@ class Messages:
 
     `rows` [samples, links, width] are the neighbors' values. `present` [samples or 1, links] is
     false where none came and nothing stands in. `weights` are the links' entries of S in that
-    shape, zero where nothing is present, and scaled if the fill rule scales.
+    shape, zero where nothing is present, and scaled if the fill rule scales. `link_signals`
+    [samples, links, features] are what the receivers read about the links, if the task has such.
     """
+
+    link_signals: Tensor | None = None
 
     def __init__(
         self,
@@ -137,11 +149,15 @@ class Messages:
         sent: Tensor | Floats | None = None,
         arrived: Mask | None = None,
         fill: FillRule = FILLS["zero"],
+        alter: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        """`sent` is `own` as it came off the wire. `arrived` is [samples, links] or None."""
-        # Whether all came, and unrounded.
-        self.is_exact = sent is None and arrived is None
-        self._links, self._arrived, self._fill = links, arrived, fill
+        """`sent` is `own` as it came off the wire. `arrived` is [samples, links] or None.
+
+        `alter` is what happens to the rows on each link, before anything stands in for them.
+        """
+        # Whether all came, and as they were sent.
+        self.is_exact = sent is None and arrived is None and alter is None
+        self._links, self._arrived, self._fill, self._alter = links, arrived, fill, alter
         self._given = own, own if sent is None else sent
         self._is_stacked = own.shape[1] != len(links.diagonal)
         self._held: Tensor | None = None
@@ -155,9 +171,19 @@ class Messages:
         return self._stacked(torch.as_tensor(self._given[1]))
 
     def on_arrays(self) -> tuple[Floats, Ints]:
-        """For a model in NumPy on nodes that move: one sample's rows, and each node's count."""
+        """For a model in NumPy: one sample's rows that are present, and each node's count."""
         links, sent = self._links, cast(Floats, self._given[1])
-        return sent[0] if links.is_one_node else np.asarray(sent)[0, links.senders], links.counts
+        if self._arrived is None and self._alter is None:
+            rows = sent[0] if links.is_one_node else np.asarray(sent)[0, links.senders]
+            return rows, links.counts
+        present = self.present[0].numpy()
+        counts = np.bincount(links.receivers[present], minlength=len(links.diagonal))
+        return self.rows[0].numpy()[present], counts
+
+    def read(self, link_signals: Floats) -> None:
+        """Give it a transport's."""
+        own = torch.tensor(link_signals[:, : len(self._links.senders)]).to(self._own.dtype)
+        self.link_signals = own.expand(len(self._own), -1, -1)
 
     def hold(self, before: Tensor | None) -> Tensor | None:
         """Under `hold`, let `before` stand in for what did not come. Returns what is held now."""
@@ -169,6 +195,8 @@ class Messages:
         links, rows = self._links, self._sent
         if not links.is_one_node:
             rows = rows.index_select(1, links.ends[0])
+        if self._alter is not None:
+            rows = self._alter(rows)
         if self._arrived is None:
             return rows
         instead = self.to_each(self._own) if self._fill.takes_own else self._held
@@ -223,7 +251,8 @@ class Messages:
     def shifted(self) -> Tensor:
         """S times what the nodes sent."""
         links = self._links
-        is_plain = self.is_exact or (self._arrived is None and links.loops is None)
+        all_alike = self._arrived is None and self._alter is None
+        is_plain = self.is_exact or (all_alike and links.loops is None)
         if is_plain and links.is_whole:  # without a copy for each link
             sums = Product.apply(links.shift, self._sent.transpose(0, 1)).transpose(0, 1)
             return self._unstacked(sums)

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from aggsim.agents.fabric import Fabric
 from aggsim.agents.messages import InLinks
+from aggsim.simulator.base.arrays import Mask
 
 
 class Model(nn.Module, ABC):
@@ -25,6 +26,13 @@ class Model(nn.Module, ABC):
     # Why it cannot run where links change from tick to tick, if it cannot.
     needs_fixed_links: str | None = None
 
+    # The likely cause, if it gives other outputs round by round than its own code does.
+    why_it_differs: str = "docs/local-models.md says what a model must not depend on"
+    # By feature, or for all: whether it is an index into a table, which must stay as it is.
+    index_features: Mask | bool = False
+
+    # For `build`: how many features the messages' `link_signals` have.
+    link_features: int
     built_on: InLinks
     # By name, whether a parameter has a row for each "node" or each "link".
     own_rows: dict[str, str]
@@ -53,8 +61,8 @@ class Model(nn.Module, ABC):
         self.needs_fixed_links = "It has a weight for each link"
         self.register_parameter(name, _zeros(len(self.built_on.weights), shape))
 
-    def build_on(self, links: InLinks, features: int, outputs: int) -> None:
-        self.built_on, self.own_rows = links, {}
+    def build_on(self, links: InLinks, features: int, outputs: int, link_features: int = 0) -> None:
+        self.built_on, self.own_rows, self.link_features = links, {}, link_features
         self.build(features, outputs)
         self._as_built = {id(v): v for v in (*attributes(self), *tensors_in(self))}
 

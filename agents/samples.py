@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import repeat
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.simulator.base.errors import InputError
 
 # Classes as [samples] or [samples, nodes], with -1 for a missing one. Or numbers, which have one
 # more axis for the outputs, with NaN for a missing one.
@@ -40,6 +41,38 @@ class Support(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class GivenLinks:
+    """A graph's links and self-loops in the user's order: [2, links], the senders first."""
+
+    ends: Ints
+    nodes: int
+
+    def places(self, senders: Ints, receivers: Ints) -> Ints:
+        """Where these links are among them, or -1."""
+        codes, order = self._sorted
+        wanted = senders * self.nodes + receivers
+        found = np.searchsorted(codes, wanted)
+        return np.where(codes[found] == wanted, order[found], -1)
+
+    @cached_property
+    def _sorted(self) -> tuple[Ints, Ints]:
+        """With one more code, which no link has."""
+        codes = np.append(self.ends[0] * self.nodes + self.ends[1], self.nodes**2)
+        order = codes.argsort()
+        return codes[order], order
+
+
+class Ends(Protocol):
+    """Some links."""
+
+    @property
+    def senders(self) -> Ints: ...
+
+    @property
+    def receivers(self) -> Ints: ...
+
+
+@dataclass(frozen=True, eq=False)
 class Samples:
     """Recorded signals with their labels.
 
@@ -58,6 +91,11 @@ class Samples:
     support: Support | None = None
     # [samples, nodes, features], in a forecast: the latest readings that were not missing.
     last_known: Floats | None = None
+    # [samples, links, features]: what the receiver of each of the `links` reads about it.
+    link_signals: Floats | None = None
+    links: GivenLinks | None = None
+    # Under an objective, the task's own labels. `labels` then say which outputs are wanted.
+    targets: Labels | None = None
 
     @classmethod
     def of(cls, signals: Floats, labels: Labels, warm_up: int = 0) -> "Samples":
@@ -86,14 +124,65 @@ class Samples:
         """Episodes of so many samples each."""
         if size == 1 < len(self):  # as making a few signals at once is faster than one by one
             for n, x in enumerate(self):
-                yield partial(Samples.of, x[None], self.labels[[n]], int(n < self.warm_up))
+                own = {"signals": x[None].__getitem__, "warm_up": int(n < self.warm_up)}
+                yield partial(replace, self.among(np.array([n])), **own)
             return
         for start in range(0, len(self), size):
             some = self if size >= len(self) else self.among(np.arange(len(self))[start:][:size])
             yield partial(replace, some, warm_up=max(0, self.warm_up - start))
 
+    @property
+    def has_target_outputs(self) -> bool:
+        """Under an objective, whether there is a target for each output."""
+        targets = self.targets
+        return (
+            targets is not None
+            and are_numbers(targets)
+            and targets.shape[1:] == self.labels.shape[1:]
+        )
+
     def positions_of(self, indices: Ints) -> Floats | None:
         return None if self.positions is None else self.positions[indices]
+
+    def link_signals_on(self, links: Ends, indices: Ints) -> Floats | None:
+        """[samples, links + nodes, features]: of those links, and then of each node's self-loop.
+
+        That is how a transport holds them. A node with no self-loop has zeros.
+        """
+        if self.link_signals is None or self.links is None:
+            return None
+        everyone = np.arange(self.nodes)
+        between = self.links.places(links.senders, links.receivers)
+        if (between < 0).any():
+            raise InputError("link_signals: the network has links that they say nothing about")
+        places = np.concatenate([between, self.links.places(everyone, everyone)])
+        rows = np.zeros((len(indices), len(places), self.link_signals.shape[2]))
+        rows[:, places >= 0] = self.link_signals[indices][:, places[places >= 0]]
+        return rows
+
+    def lagged(self, lags: int, episode_ticks: int | None = None) -> "Samples":
+        """With each node's last so many readings for its features, the oldest first.
+
+        A node that has just begun or entered repeats its first reading, as `Lagged` does.
+        """
+        if lags == 1:
+            return self
+        ticks = np.arange(len(self))[:, None]
+        begins = ticks % (episode_ticks or len(self)) == 0
+        if self.positions is not None:
+            away = np.isnan(self.positions[: len(self), :, 0])
+            begins = begins | np.roll(away, 1, axis=0)
+        firsts = np.maximum.accumulate(ticks * begins, axis=0)[..., None]
+
+        def signals(indices: Ints) -> Floats:
+            sources = np.maximum(indices[:, None, None] - np.arange(lags)[::-1], firsts[indices])
+            needed, places = np.unique(sources, return_inverse=True)
+            rows = self.signals(needed)[
+                places.reshape(sources.shape), np.arange(self.nodes)[:, None]
+            ]
+            return rows.reshape(len(indices), self.nodes, -1)
+
+        return replace(self, signals=signals, features=self.features * lags, support=None)
 
     def spaced(self, count: int) -> "Samples":
         """At most `count` of them, evenly spaced, as they may be in order of time or class."""
@@ -102,13 +191,14 @@ class Samples:
 
     def among(self, chosen: Ints) -> "Samples":
         support = self.support
+        by_sample = ("positions", "last_known", "link_signals", "targets")
+        given = {name: vars(self)[name] for name in by_sample if vars(self)[name] is not None}
         return replace(
             self,
             labels=self.labels[chosen],
             signals=lambda indices: self.signals(chosen[indices]),
-            positions=self.positions_of(chosen),
-            last_known=None if self.last_known is None else self.last_known[chosen],
             support=support and Support(support.nodes, lambda some: support.signals(chosen[some])),
+            **{name: values[chosen] for name, values in given.items()},
         )
 
     def first(self, count: int) -> "Samples":
@@ -142,3 +232,10 @@ class Samples:
         if len(self) * self.nodes * self.features > 4 * CHUNK_VALUES:
             return self
         return replace(self, signals=self.signals(np.arange(len(self))).__getitem__)
+
+
+def link_signals_at(signals: Floats | None, into: slice, node: int, nodes: int) -> Floats | None:
+    """One node's share of `link_signals_on`: the links `into` it, and its self-loop."""
+    if signals is None:
+        return None
+    return np.concatenate([signals[:, into], signals[:, [node - nodes]]], axis=1)

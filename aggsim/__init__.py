@@ -8,8 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from aggsim.agents.channel import Channel as Channel
     from aggsim.agents.episodes import Environment as Environment
     from aggsim.agents.model import Model as Model
+    from aggsim.agents.objective import Objective as Objective
     from aggsim.protocols.fill import FillRule as FillRule
     from aggsim.protocols.protocol import Protocol as Protocol
     from aggsim.scenarios.conformance import check_protocol as check_protocol
@@ -28,12 +30,14 @@ if TYPE_CHECKING:
     from aggsim.simulator.wire.codecs import Codec as Codec
 
 _HOMES = {
+    "Channel": "agents.channel",
     "Codec": "simulator.wire.codecs",
     "Duration": "simulator.base.settings",
     "Environment": "agents.episodes",
     "FillRule": "protocols.fill",
     "InputError": "simulator.base.errors",
     "Model": "agents.model",
+    "Objective": "agents.objective",
     "Protocol": "protocols.protocol",
     "ProtocolError": "simulator.base.errors",
     "Run": "scenarios.runs.run",

@@ -40,6 +40,12 @@ def rmse_interval(squares: Floats, counts: Floats) -> Interval | None:
     return math.sqrt(mean) / factor, math.sqrt(mean) * factor
 
 
+def mean_interval(values: Floats) -> Interval | None:
+    """Of the inferences' own scores, which can have any sign."""
+    mean, margin, blocks = _over_blocks(values, np.ones(len(values)))
+    return None if blocks < 2 else (mean - margin, mean + margin)
+
+
 def median_interval(values: Sequence[float]) -> Interval | None:
     """Between two of the values, whatever their distribution. That takes at least six."""
     count, ordered = len(values), sorted(values)
@@ -60,4 +66,4 @@ def _over_blocks(sums: Floats, counts: Floats) -> tuple[float, float, int]:
     residuals = np.array([part.sum() for part in np.array_split(sums - mean * counts, blocks)])
     error = math.sqrt(blocks * residuals.var(ddof=1)) / counts.sum()
     # Blocks that agree leave only rounding behind.
-    return mean, stdtrit(blocks - 1, 0.975) * error * (error > 1e-12 * mean), blocks
+    return mean, stdtrit(blocks - 1, 0.975) * error * (error > 1e-12 * abs(mean)), blocks

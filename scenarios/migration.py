@@ -58,6 +58,7 @@ FORMAT_1_DEFAULTS = [
     Implied({"graph.kind": "motion"}, {"graph.ask": False, "graph.absent": "stay"}),
     Implied({"model.module": None}, {"model.kind": "aggregation"}),
     Implied({"model.kind": "aggregation"}, {"model.shift": "scaled-adjacency"}),
+    Implied({"model.kind": ("pyg", None)}, {"model.standardize": False}),
     Implied({"model.kind": "streaming"}, {"model.history": 3, "model.activation": "relu"}),
     Implied({"model.kind": "edge-varying"}, {"model.activation": "relu"}),
     Implied({}, {f"training.{key}": value for key, value in _TRAINING.items()}),
@@ -88,6 +89,8 @@ FORMAT_1_DEFAULTS = [
         },
     ),
 ]
+# What `through_network = true` meant.
+_TRUE_THEN = "link-loss"
 # Format 1 spelled out these currents. Under TSCH they had no effect, and could have no other value.
 _UNUSED_CURRENTS = {"transmit_ma": 17.4, "receive_ma": 18.8, "idle_ma": 18.8}
 
@@ -114,6 +117,7 @@ _ADDED_LATER = [
     Implied({}, {"model.kind": "aggregation", "model.sink": None}),
     Implied({"model.kind": "streaming"}, {"model.activation": "relu"}),
     Implied({"model.kind": "edge-varying"}, {"model.activation": "relu"}),
+    Implied({}, {"task.lags": 1}),
     Implied({}, {"training.weight_decay": 0.0, "training.decay": "none"}),
     Implied({"network.medium": "radio"}, {f"network.energy.{k}": v for k, v in _BATTERY.items()}),
     Implied({"network.mac": "csma"}, {"network.acks": False, "network.max_retries": 3}),
@@ -168,6 +172,9 @@ def scenario(table: Mapping[str, Any]) -> Table:
     if format_of(table, "format") == 1:
         for key, value in _implied(flat(table), FORMAT_1_DEFAULTS).items():
             upgraded = _with_default(upgraded, key.split("."), value)
+        match upgraded:
+            case {"training": {"through_network": True} as training}:
+                upgraded["training"] = training | {"through_network": _TRUE_THEN}
     return upgraded
 
 
@@ -178,7 +185,13 @@ def spells_out_defaults(table: Mapping[str, Any]) -> bool:
 
 def baselines(table: Table, usual: Sequence[str]) -> list[str]:
     """Those that a sweep of this scenario has by default."""
-    return [name for name in usual if table.get("format") != 1 or name != "central ridge"]
+    added = {"central ridge", "no exchange" if "expert" in usual else ""}
+    return [name for name in usual if table.get("format") != 1 or name not in added]
+
+
+def silences_by_q(table: Table) -> bool:
+    """Whether "no exchange" is q = 1 for a user's model that has such a parameter."""
+    return table.get("format") == 1
 
 
 def model(record: Table) -> Table:
@@ -252,6 +265,10 @@ def _identity(settings: Table) -> Table:
     """All of a point's settings, with those that did not exist when it was stored."""
     added = _implied(settings, _ADDED_LATER)
     settings = added | _implied(added | settings, FORMAT_1_DEFAULTS) | settings
+    if settings["training.through_network"] is True:
+        settings["training.through_network"] = _TRUE_THEN
+    if settings["model.kind"] not in ("aggregation", "ridge"):
+        settings = {"model.isolated": False} | settings
     if settings.get("network.mac") == "tsch":
         currents = currents_of({"chip": "6tisch"})
         settings |= {f"network.energy.{key}": currents[key] for key in _UNUSED_CURRENTS}

@@ -76,8 +76,11 @@ class Draws:
     def one(self, purpose: str, place: int, tag: int | str = 0, nth: int = 0) -> float:
         key = self._keys.get((purpose, tag, nth))
         if key is None:
-            key = self._keys[purpose, tag, nth] = mix(self._root ^ digest(purpose, tag, nth))
+            key = self._keys[purpose, tag, nth] = self.key(purpose, tag, nth)
         return uniform(key, place)
+
+    def key(self, purpose: str, tag: int | str, nth: int) -> int:
+        return mix(self._root ^ digest(purpose, tag, nth))
 
     def lots(self, places: int | None, outcome: _Outcome = lambda draw, place: draw) -> "Lots":
         """For what is drawn at many of so many `places`. None if they are too many to list."""
@@ -86,7 +89,7 @@ class Draws:
 
     def block(self, purpose: str, places: Ints, tag: int | str = 0, nth: int = 0) -> Floats:
         """What `one` would give for each of `places`."""
-        return uniform(mix(self._root ^ digest(purpose, tag, nth)), places.view(np.uint64))
+        return uniform(self.key(purpose, tag, nth), places.view(np.uint64))
 
     def lasting(self, purpose: str, places: Ints) -> Floats:
         """Like `block`, but the same in every inference."""

@@ -139,6 +139,10 @@ class Host(Endpoint):
             self.note(f"round {self.round}", self._since_ns)
         self.round += 1
 
+    def key(self, purpose: str, tag: int, nth: int) -> int:
+        """That of some draws in this inference."""
+        return self.bus.draws.key(purpose, tag, nth)
+
     def count_filled(self, values: int) -> None:
         self.bus.ledger.filled += values
 

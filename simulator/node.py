@@ -339,6 +339,11 @@ def begin_tick(node: Node[Any]) -> None:
     node._begin_tick()
 
 
+def timely_senders(node: Node[Any], round: int) -> Collection[Label] | None:
+    """Who was heard in a round's own time. None if the node takes nothing else."""
+    return node._timely.get(round) if isinstance(node, UsingLate) else None
+
+
 async def pause(node: Node[Any], seconds: float) -> None:
     """A sleep that is not checked for being awaited."""
     await node._sleep(seconds)

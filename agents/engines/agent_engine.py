@@ -12,6 +12,7 @@ from aggsim.agents.agent import Agent, Observations
 from aggsim.agents.engines.outcome import Outcome, outcome_of, wire_for
 from aggsim.agents.episodes import Episode
 from aggsim.agents.fabric import Runnable
+from aggsim.agents.samples import Samples, link_signals_at
 from aggsim.agents.setup.briefing import Briefing, briefings
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats
@@ -50,7 +51,10 @@ def _collector_paused() -> Iterator[None]:
 class AgentEngine:
     """Runs episodes with an agent for each node, on a simulated bus."""
 
-    def __init__(self, deployment: Deployment, model: Runnable, seed: int) -> None:
+    def __init__(
+        self, deployment: Deployment, model: Runnable, seed: int, notes_exchanges: bool = False
+    ) -> None:
+        self._notes_exchanges = notes_exchanges
         self._deployment, self._model, self._seed = deployment, model, seed
         self._sink, self._wire = deployment.schedule.sink, wire_for(deployment, model)
         # Totals over `run`, by node: as `Ending.load` and `Ending.energy_j`.
@@ -74,32 +78,47 @@ class AgentEngine:
     ) -> Iterator[DetailedOutcome]:
         """Its nth tick or sample is inference `first_number + n`, which keys the random draws."""
         if (ticks := self._deployment.schedule.ticks) is None:
-            for number, (signal, _) in enumerate(episode.observe(), first_number):
-                yield self.infer(signal, number, journal)
+            for index, (signal, _) in enumerate(episode.observe()):
+                by_link = self._link_signals(episode, index)
+                yield self.infer(signal, first_number + index, journal, by_link)
             return
         bus, agents = self._bus(first_number, journal), dict[int, Agent]()
 
         def boot(host: Host) -> Routine:
             if host.index not in agents or agents[host.index].host is not host:
                 agents[host.index] = self._agent(host)
-            return agents[host.index].infer(readings[host.index].copy(), seen, stream.tick)
+            return self._infer(agents[host.index], readings, by_link, seen, stream.tick)
 
         with closing(Stream(bus, boot, to_ns(ticks.period_s), range(len(episode)))) as stream:
             for readings, positions in episode.observe():  # noqa: B007 (`boot` reads them)
-                seen, start_ns = Observations(), bus.clock.now_ns
+                seen, start_ns = self._observations(), bus.clock.now_ns
+                by_link = self._link_signals(episode, stream.tick + 1)
                 with _collector_paused():
-                    ending = stream.advance(positions)
+                    ending = stream.advance(positions if bus.topology.moves else None)
                 outcome = outcome_of(self._deployment, seen, ending, stream.tick, start_ns)
                 episode.act(outcome.logits, seen.heard)
                 yield DetailedOutcome(outcome, seen, ending)
 
+    def sample(
+        self, samples: Samples, index: int, first_number: int = 0, journal: Journal | None = None
+    ) -> DetailedOutcome:
+        """Run one of them, as an inference on its own."""
+        signal, by_link = samples.signals(np.array([index]))[0], self._link_signals(samples, index)
+        return self.infer(signal, first_number + index, journal, by_link)
+
     @_collector_paused()
-    def infer(self, signal: Floats, number: int, journal: Journal | None = None) -> DetailedOutcome:
+    def infer(
+        self,
+        signal: Floats,
+        number: int,
+        journal: Journal | None = None,
+        by_link: Floats | None = None,
+    ) -> DetailedOutcome:
         """Run [nodes, features] through the network, as an inference on its own."""
-        seen, wanted = Observations(), len(signal) if self._sink is None else 1
+        seen, wanted = self._observations(), len(signal) if self._sink is None else 1
         ending = simulate(
             self._bus(number, journal),
-            lambda host: self._agent(host).infer(signal[host.index].copy(), seen),
+            lambda host: self._infer(self._agent(host), signal, by_link, seen),
             lambda: len(seen.decisions) == wanted,
         )
         return DetailedOutcome(outcome_of(self._deployment, seen, ending), seen, ending)
@@ -112,10 +131,31 @@ class AgentEngine:
         def boot(host: Host) -> Routine:
             if host.index != sink:
                 return idle()
-            return self._agent(host).infer(signal[host.index].copy(), seen)
+            return self._infer(self._agent(host), signal, None, seen)
 
         simulate(bus, boot)
         return next((decision.logits for decision in seen.decisions.values()), None)
+
+    def _observations(self) -> Observations:
+        return Observations(exchanges={} if self._notes_exchanges else None)
+
+    def _link_signals(self, episode: Episode, index: int) -> Floats | None:
+        return episode.link_signals_on(self._deployment.network.topology, np.array([index]))
+
+    def _infer(
+        self,
+        agent: Agent,
+        signal: Floats,
+        by_link: Floats | None,
+        seen: Observations,
+        tick: int = 0,
+    ) -> Routine:
+        """It gets its own share of the readings, and no more."""
+        node = agent.host.index
+        if by_link is not None:
+            into = self._deployment.weights.links.into(node)
+            by_link = link_signals_at(by_link, into, node, len(signal))
+        return agent.infer(signal[node].copy(), by_link, seen, tick)
 
     def _bus(self, number: int, journal: Journal | None) -> Bus:
         deployment, draws = self._deployment, Draws(self._seed, number)

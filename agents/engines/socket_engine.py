@@ -24,7 +24,7 @@ from aggsim.agents.engines.outcome import Outcome, outcome_of
 from aggsim.agents.engines.station import Report, Station
 from aggsim.agents.engines.workers import Processes
 from aggsim.agents.fabric import Runnable
-from aggsim.agents.samples import Samples
+from aggsim.agents.samples import Samples, link_signals_at
 from aggsim.agents.setup.briefing import Briefing, Part, parts
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.protocols.deadline import Deadline
@@ -104,10 +104,11 @@ class Loopback:
             pipe.recv()
             station.skip_the_rest()
 
-        # As it would be exported, but with the scenario's time for computing.
-        briefing = replace(part.briefing(told.program, told.stack), duties=told.duties)
+        # As it would be exported, but with the scenario's time for computing, and its channel.
+        exported = part.briefing(told.program, told.stack)
+        briefing = replace(exported, duties=told.duties, channel=told.channel)
         network, post = self._star(part), self._post(part)
-        _warm_up(part, briefing, network, pipe.recv())
+        _warm_up(part, briefing, network, *pipe.recv())
         station = Station(part, briefing, network, post, before_waiting=tell)
         post.loop.add_reader(pipe, end)
         pipe.send("ready")
@@ -135,7 +136,9 @@ class Loopback:
         return network
 
 
-def _warm_up(part: Part, briefing: Briefing, network: Network, reading: Floats) -> None:
+def _warm_up(
+    part: Part, briefing: Briefing, network: Network, reading: Floats, link_signals: Floats | None
+) -> None:
     """A forked process copies each page on first use, which is no part of an inference's latency.
 
     So it runs one alone, in no time, with a built-in protocol and a socket that leads nowhere.
@@ -148,7 +151,7 @@ def _warm_up(part: Part, briefing: Briefing, network: Network, reading: Floats) 
         part, alone, network, post, before_waiting=lambda: station.skip_the_rest()
     )
     with closing(post), closing(station):
-        station.infer(0, reading, time.time_ns())
+        station.infer(0, reading, time.time_ns(), link_signals)
 
 
 _LATE = (
@@ -296,16 +299,25 @@ class SocketEngine:
         return self._accounts.notes
 
     def run(self, samples: Samples, first_number: int = 0) -> Iterator[Outcome]:
-        self._tell_all(next(iter(samples)).__getitem__)
+        first, by_link = next(iter(samples)), self._link_signals(samples, 0)
+        self._tell_all(lambda node: (first[node], by_link(node)))
         self._from_all(time.time_ns() + _GRACE_NS, lambda: None)
         for number, signal in enumerate(samples):
-            reports = self._infer(number, signal)
+            reports = self._infer(number, signal, self._link_signals(samples, number))
             yield self._accounts.add(number, reports, counts=number >= samples.warm_up)
 
-    def _infer(self, number: int, signal: Floats) -> dict[int, Report]:
+    def _link_signals(self, samples: Samples, index: int) -> Callable[[int], Floats | None]:
+        """By node."""
+        links = self._deployment.weights.links
+        every = samples.link_signals_on(links, np.array([index]))
+        return lambda node: link_signals_at(every, links.into(node), node, samples.nodes)
+
+    def _infer(
+        self, number: int, signal: Floats, by_link: Callable[[int], Floats | None]
+    ) -> dict[int, Report]:
         pipes = self._processes.pipes
         start_ns = time.time_ns() + _LEAD_NS + _LEAD_EACH_NS * len(pipes)
-        self._tell_all(lambda node: (number, signal[node], start_ns))
+        self._tell_all(lambda node: (number, signal[node], start_ns, by_link(node)))
         is_over = False
 
         def end_if_quiet() -> None:

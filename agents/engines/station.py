@@ -61,9 +61,11 @@ class Station:
         self._stream: Stream | None = None
         self._agent: Agent | None = None
 
-    def infer(self, number: int, reading: Floats, start_ns: int) -> Report:
+    def infer(
+        self, number: int, reading: Floats, start_ns: int, link_signals: Floats | None = None
+    ) -> Report:
         """Begin at a real time. In a stream, a node that has left out a tick restarts."""
-        self._reading, self._seen = reading, Observations()
+        self._reading, self._link_signals, self._seen = reading, link_signals, Observations()
         self._decision: Decision | None = None
         if self._stream is None or self._stream.tick != number - 1:
             self._begin_life(number)
@@ -137,7 +139,8 @@ class Station:
         if self._agent is None or self._agent.host is not host:
             self._agent = Agent(host, self._briefing)
         number = self._bus.draws.inference
-        await self._agent.infer(self._reading.copy(), self._seen, number if self._stream else 0)
+        tick = number if self._stream else 0
+        await self._agent.infer(self._reading.copy(), self._link_signals, self._seen, tick)
         taken_ns = self._bus.clock.real_ns - self._began_ns
         if (decision := self._seen.decisions.get(host.index)) and taken_ns <= self._limit_ns:
             self._decision = decision._replace(time_ns=taken_ns)

@@ -71,7 +71,7 @@ class Controller(Gnn):
 
     def program(self, node: int | None = None) -> Program:
         formula = partial(self.view_for(0).run, steer=self._steering())
-        return Program(formula, self.phases, self.selected, takes_arrays=True)
+        return self.program_for(formula, takes_arrays=True)
 
     def _steering(self) -> Callable[[Floats], Any]:
         """With the weights as they are now. On a node, NumPy is several times as fast as torch."""

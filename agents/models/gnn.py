@@ -1,7 +1,7 @@
 """A model that is complete for a task: from raw readings to the answer, on one graph."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -41,6 +41,11 @@ class Site:
     attributes: Any = None
     # In a closed loop.
     laws: Laws | None = None
+    # To go with the probes: one sample's link signals, as a transport holds them.
+    link_probe: Floats | None = None
+    is_stream: bool = False
+    # If so, `links` are only some to try it on.
+    moves: bool = False
 
 
 class Gnn(Model):
@@ -77,6 +82,9 @@ class Gnn(Model):
 
     def __init__(self, settings: Architecture, site: Site) -> None:
         super().__init__()
+        self.is_isolated: bool = getattr(settings, "isolated", False)
+        if self.is_isolated:
+            site = replace(site, links=site.links.only_loops())
         self.settings, self.site = settings, site
         self.sizes, self.selected = site.sizes, site.selected
         self.phases: list[Phase] = []
@@ -96,7 +104,7 @@ class Gnn(Model):
 
     def trace(self, tried: "Gnn | None" = None, probe: int = 0) -> Any:
         """Find its phases by one run of it, or of a copy. Returns that run's outputs."""
-        program = Program((tried or self).run, self.phases, self.selected, is_tracing=True)
+        program = self.program_for((tried or self).run, is_tracing=True)
         with torch.no_grad():
             outputs = self.central().run(program, self.site.probes[[probe]])
         self.remembers = bool(program.memory)
@@ -109,19 +117,24 @@ class Gnn(Model):
     def program_of(self, part: "Gnn") -> Program:
         stand_in = getattr(self, "mean_features", 0.0)
         is_stateless = not (self.remembers or self.gathers)
-        return Program(part.run, self.phases, self.selected, stand_in, is_stateless=is_stateless)
+        return self.program_for(part.run, stand_in=stand_in, is_stateless=is_stateless)
+
+    def program_for(self, formula: Any, **how: Any) -> Program:
+        return Program(formula, self.phases, self.selected, is_isolated=self.is_isolated, **how)
 
     def central(self, weights: LinkWeights | None = None) -> Central:
-        """On the links that it was built on, or on those of a deployment."""
+        """On the links and the probe that it was built on, or on the links of a deployment."""
         by_rounds = self.settings.takes_all
         if weights is None:
-            return Central(self.phases, self.site.links, by_rounds)
+            central = Central(self.phases, self.site.links, by_rounds)
+            central.link_signals = self.site.link_probe
+            return central
         return Central(self.phases, weights.links, by_rounds, weights.motion, weights.takes_mean)
 
     def outputs(self, central: Central, samples: Samples) -> Floats:
         """Run centrally. A model that remembers takes the samples as ticks."""
         size = 1 if self.remembers else min(100, max(1, 100_000 // len(self.selected)))
-        return central.outputs(self.program(), samples, size)
+        return central.outputs(self.program(), samples.lagged(self.sizes.lags), size)
 
     @property
     def gathers(self) -> bool:
@@ -144,6 +157,10 @@ class Gnn(Model):
     def _for_any_node(self) -> list[Self]:
         """One view for all. In a list, torch takes it for no layer."""
         return [self.without_graph()]
+
+    def forget_views(self) -> None:
+        """Before its weights change, as a view may hold them as arrays."""
+        vars(self).pop("_for_any_node", None)
 
     def without_graph(self) -> Self:
         """A view with the same weights that knows nothing of other nodes."""

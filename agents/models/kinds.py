@@ -76,7 +76,7 @@ def _unbuilt(settings: LocalSettings, site: Site) -> Model:
     from aggsim.agents.models.pyg.adapter import Pyg
 
     source: Any = cls or site.module
-    return Pyg(source, parameters(settings), site.attributes)
+    return Pyg(source, parameters(settings), site)
 
 
 @lru_cache(maxsize=64)

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from aggsim.agents.central import Central, Recorder
 from aggsim.agents.fabric import Program, StandIn
 from aggsim.agents.messages import InLinks, Messages
+from aggsim.agents.samples import link_signals_at
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import USER_ERRORS, InputError
 
@@ -37,10 +38,11 @@ class Checker:
     whole: Callable[[], Program]
     on_node: Callable[[int], Program]
     central: Central
+    why_it_differs: str
 
     def check(self, ticks: Floats) -> None:
         expected = self._repeatable(ticks[:, None])
-        check_same(self._outputs(self.whole(), ticks[:, None]), expected)
+        check_same(self._outputs(self.whole(), ticks[:, None]), expected, self.why_it_differs)
         self.check_local(ticks, on_all=False)
         batches = np.stack([ticks, ticks[::-1]], axis=1)
         alone = [self._outputs(self.whole(), batches[:, [stream]]) for stream in range(2)]
@@ -88,7 +90,7 @@ class Checker:
             raise InputError(
                 "model: its outputs depend on what an earlier call left on self. Training and "
                 "restarts cannot follow that; in an aggsim.Model, keep state with fabric.remember "
-                "and recall"
+                "and recall. A PyG module may keep tensors with a row for each node, in a stream"
             )
         return expected
 
@@ -109,11 +111,11 @@ class Checker:
         )
 
 
-def check_same(found: Tensor, expected: Tensor) -> None:
+def check_same(found: Tensor, expected: Tensor, why: str) -> None:
     if not _same(found, expected):
         raise InputError(
             "model: run round by round, it gives other outputs than its own code does, so no "
-            "result would be its own. docs/local-models.md says what a model must not depend on"
+            f"result would be its own. {why}"
         )
 
 
@@ -159,6 +161,8 @@ class _Replay:
     def __init__(self, tick: _Tick, node: int) -> None:
         self._central, self._recorded, self._node = tick.central, tick.recorded, node
         self.spend, self.keep = tick.central.spend, tick.central.keep
+        into, nodes = tick.central.links.into(node), tick.central.nodes
+        self.link_signals = link_signals_at(tick.central.link_signals, into, node, nodes)
 
     async def exchange(self, phase: int, x: Tensor) -> Messages:
         await self._send(phase, x)

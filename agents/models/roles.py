@@ -1,4 +1,4 @@
-"""Two other ways to deploy a trained model: at a sink that collects, and with a merged readout."""
+"""Other ways to deploy a model: with lags, at a sink that collects, or with a merged readout."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +17,39 @@ from aggsim.agents.setup.schedule import Routes, Schedule, Tree, hops_to, pieces
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import Topology
+
+
+@dataclass
+class Lagged:
+    """A program that is given the last so many readings, which its node keeps for it."""
+
+    program: Any
+    lags: int
+    _last: Floats | None = None
+
+    async def run(self, transport: Any, readings: Floats) -> Any:
+        before = np.tile(readings, self.lags) if self._last is None else self._last
+        self._last = np.concatenate([before[..., readings.shape[2] :], readings], axis=2)
+        return await self.program.run(transport, self._last.copy())
+
+    def anew(self) -> "Lagged":
+        return Lagged(self.program.anew(), self.lags)
+
+
+def lagged(program: Any, lags: int) -> Any:
+    """From one that takes its features, one that takes plain readings."""
+    return program if lags == 1 else Lagged(program, lags)
+
+
+class WithLags:
+    """A model whose nodes keep their own last readings."""
+
+    def __init__(self, model: "Gnn | Merged", lags: int) -> None:
+        self._model, self._lags = model, lags
+        self.spans, self.held_by = model.spans, model.held_by
+
+    def program(self, node: int | None = None) -> Lagged:
+        return Lagged(self._model.program(node), self._lags)
 
 
 def sink_for_each_piece(topology: Topology, sink: int) -> list[int]:
@@ -38,14 +71,14 @@ def collect_phases(
 ) -> list[Phase]:
     """What takes the place of a model's own."""
     phases = gnn.phases
-    first, sinks = phases[0], routes.sinks
+    first, sinks, width = phases[0], routes.sinks, sizes.readings
     cnns = sum(phase.cnns * len(phase.receivers) for phase in phases)
     if sizes.everywhere:
         everyone = range(sizes.nodes)
         # At the sink of the largest piece.
         cnns = cnns // sizes.nodes * max(map(len, Tree(routes, everyone).order.values()))
         return [
-            Phase(range(0), sizes.features, everyone, sinks, cnns, "readout"),
+            Phase(range(0), width, everyone, sinks, cnns, "readout"),
             Phase(range(0), sizes.outputs, sinks, everyone, 0, "return"),
         ]
     # A reading matters if it can reach a first register, and through the stages the sink.
@@ -54,7 +87,7 @@ def collect_phases(
     if not (prune and gnn.diffuses_readings):  # any other model may use a reading at any time
         matters |= np.isfinite(routes.distance)
     origins = np.flatnonzero(matters).tolist()
-    return [Phase(range(0), sizes.features, origins, sinks, cnns, "readout")]
+    return [Phase(range(0), width, origins, sinks, cnns, "readout")]
 
 
 @dataclass
@@ -67,9 +100,12 @@ class Collecting:
     holds: bool
 
     def __post_init__(self) -> None:
-        self._stand_ins = self.gnn.mean_input[list(self.origins)]
+        sizes = self.gnn.sizes
+        self._means = self.gnn.mean_input[:, -sizes.readings :]
+        self._stand_ins = self._means[list(self.origins)]
         if self.origins:
-            self._program, self._central = self.gnn.program(), self.gnn.central()
+            self._program = lagged(self.gnn.program(), sizes.lags)
+            self._central = self.gnn.central()
 
     async def run(self, transport: Any, x: Floats) -> Tensor | None:
         outputs, readings = None, await transport.to_sink(0, torch.from_numpy(x), self._stand_ins)
@@ -85,7 +121,7 @@ class Collecting:
         return replace(self) if self.holds and self.origins else self
 
     def _decide(self, readings: Tensor) -> Tensor:
-        signals = self.gnn.mean_input.repeat(len(readings), 1, 1)
+        signals = self._means.repeat(len(readings), 1, 1)
         signals[:, self.origins] = readings
         outputs = self._central.run(self._program, signals.numpy())
         return outputs[:, self.origins] if self.gnn.sizes.everywhere else outputs
@@ -98,7 +134,8 @@ class Collect:
     """
 
     def __init__(self, gnn: Gnn, schedule: Schedule, fill_holds: bool) -> None:
-        holds = gnn.remembers or (fill_holds and schedule.ticks is not None)
+        has_memory = gnn.remembers or gnn.sizes.lags > 1
+        holds = has_memory or (fill_holds and schedule.ticks is not None)
         self._relay = Collecting(gnn, (), holds=False)
         self._sinks = {n: Collecting(gnn, own, holds) for n, own in schedule.by_sink().items()}
         back = [gnn.output_span] if gnn.sizes.everywhere else []

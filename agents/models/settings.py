@@ -33,6 +33,15 @@ class Sizes:
     # In a closed loop: who steers, and how many features a node makes of what it hears.
     controller: Pilot | None = None
     relations: int = 0
+    # The `features` are those of so many readings in a row.
+    lags: int = 1
+    # How many numbers a node reads about each of its links.
+    link_features: int = 0
+
+    @property
+    def readings(self) -> int:
+        """How many numbers a node reads at a time."""
+        return self.features // self.lags
 
 
 class StageSettings(Settings):
@@ -215,6 +224,8 @@ class StreamingSettings(_WithEveryNode):
     history: Annotated[int, Field(ge=0, le=4096)] = 3
     hidden: list[Size] = Field(default=[32, 32])
     activation: Literal["relu", "tanh"] = "relu"
+    # Whether it is trained and run with no links, to show what they are worth.
+    isolated: bool = False
 
     def for_task(self, sizes: Sizes) -> Self:
         """A hand-made controller has no register."""
@@ -241,15 +252,18 @@ class LocalSettings(_Common):
     # Where the sink has the answer: how many nodes send it their outputs, and how wide those are.
     nodes: Count | Literal["all"] = 1
     width: Size = 16
+    # Whether it is trained and run with no links, to show what they are worth.
+    isolated: bool = False
 
     takes_all: ClassVar[bool] = True
 
     @model_validator(mode="before")
     @classmethod
     def _pyg_as_it_is(cls, table: Any) -> Any:
-        """Its module gets the graph's own weights and the plain readings, unless told otherwise."""
-        is_pyg = isinstance(table, dict) and table.get("kind") == PYG
-        return {"shift": "adjacency", "standardize": False} | table if is_pyg else table
+        """Its module gets the graph's own weights. One that is trained gets the plain readings."""
+        if not (isinstance(table, dict) and table.get("kind") == PYG):
+            return table
+        return {"shift": "adjacency", "standardize": table.get("module") is not None} | table
 
     @model_validator(mode="after")
     def _keys_apply(self) -> Self:

@@ -1,11 +1,11 @@
 """What makes any model complete for a task: standardized readings, and a way to the sink."""
 
-import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -18,9 +18,7 @@ from aggsim.agents.models.gnn import Gnn, Site, under
 from aggsim.agents.models.settings import LocalSettings
 from aggsim.agents.samples import Samples
 from aggsim.simulator.base.arrays import Floats
-from aggsim.simulator.base.errors import USER_ERRORS, InputError
-
-_NOT_THE_USERS = "/aggsim/", "site-packages", "contextlib"
+from aggsim.simulator.base.errors import InputError, users_code
 
 
 class Wrapped(Gnn):
@@ -62,11 +60,24 @@ class Wrapped(Gnn):
         self._count = self.sizes.nodes if self.settings.nodes == "all" else self.settings.nodes
         self._has_head = self._count > 1 and not self.sizes.everywhere
         self._width = self.settings.width if self._has_head else outputs
-        self.local.build_on(self.site.links, features, self._width)
+        self.local.build_on(self.site.links, features, self._width, self.sizes.link_features)
+        self.site = replace(self.site, probes=self._probes())
         self.needs_fixed_links = self.local.needs_fixed_links
         self.add_constants(center=torch.zeros(features), scale=torch.ones(features))
         if "link" in self.local.own_rows.values():
             self.register_buffer("link_ends", torch.stack(self.site.links.ends, dim=1))
+
+    def _probes(self) -> Floats:
+        """A feature that is looked up in a table can have only the values that it really has."""
+        probes, codes = self.site.probes, self.local.index_features
+        real = np.stack([np.roll(probes[0], turn, axis=0) for turn in range(len(probes))])
+        return np.where(codes, real, probes) if np.any(codes) else probes
+
+    def standardize(self, variances: Floats) -> None:
+        super().standardize(variances)
+        codes = torch.as_tensor(self.local.index_features)
+        self.center.masked_fill_(codes, 0)
+        self.scale.masked_fill_(codes, 1)
 
     def trace(self, tried: Gnn | None = None, probe: int = 1) -> None:
         """It also finds whether the model reads out for itself, and how wide its outputs are."""
@@ -87,7 +98,8 @@ class Wrapped(Gnn):
         self._check_selection()
         if self.pools and self._has_head:  # it decides by itself, so it was built too wide
             self._has_head, self._width = False, self.sizes.outputs
-            self.local.build_on(self.site.links, self.sizes.features, self._width)
+            sizes = self.sizes.features, self._width, self.sizes.link_features
+            self.local.build_on(self.site.links, *sizes)
             self.double().eval().trace()
             return
         if found != self._width:
@@ -147,7 +159,9 @@ class Wrapped(Gnn):
 
     def check(self, ticks: Floats | None = None) -> None:
         """On its probes and some nodes; or, to explain a fault, on these `ticks` and all nodes."""
-        checker = locality.Checker(self._as_written, self._whole, self.program, self.central())
+        checker = locality.Checker(
+            self._as_written, self._whole, self.program, self.central(), self.local.why_it_differs
+        )
         with _explained():
             if ticks is None:
                 checker.check(self.site.probes)
@@ -159,8 +173,10 @@ class Wrapped(Gnn):
         outputs = self.outputs(central, samples)
         if not self.is_users:
             return outputs
-        own = central.outputs(self._as_written(), samples, 1)
-        locality.check_same(torch.from_numpy(outputs), torch.from_numpy(own))
+        own = central.outputs(self._as_written(), samples.lagged(self.sizes.lags), 1)
+        locality.check_same(
+            torch.from_numpy(outputs), torch.from_numpy(own), self.local.why_it_differs
+        )
         return own
 
     def _as_written(self) -> Program:
@@ -195,13 +211,11 @@ def _check_rows(y: object, x: Tensor, needs_all: bool) -> None:
 def _explained() -> Iterator[None]:
     """An error in the user's code becomes one that shows their lines, and none of ours."""
     try:
-        yield
-    except InputError:
-        raise
-    except USER_ERRORS as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [f for f in frames if not any(part in f.filename for part in _NOT_THE_USERS)]
-        hint = "; does it use edge_updater's result before propagate?" * ("_PutOff" in str(error))
-        lines = "".join(traceback.format_list(own)).rstrip()
-        what = f"{type(error).__name__}: {error}{hint}"
-        raise InputError(f"model: it fails on this graph: {what}\n{lines}".rstrip()) from error
+        with users_code("model: it fails on this graph"):
+            yield
+    except InputError as error:
+        if "_PutOff" not in str(error):
+            raise
+        what, _, lines = str(error).partition("\n")
+        hint = "does it use edge_updater's result before propagate?"
+        raise InputError(f"{what}; {hint}\n{lines}".rstrip()) from error

@@ -1,6 +1,6 @@
 """All that one node is told, and nothing else. Its arrays are views, or large graphs would pay."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from aggsim.agents.channel import Channel
 from aggsim.agents.fabric import Program, Runnable
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.setup.schedule import RoundLinks
@@ -36,6 +37,13 @@ class Duty(NamedTuple):
     compute_s: float
 
 
+class Reception(NamedTuple):
+    """A simulated channel, and the nodes' numbers, which key its draws."""
+
+    channel: Channel
+    numbers: Mapping[Label, int]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Briefing:
     """All that one node is told: its program, its protocol, its plan and its row of S."""
@@ -58,6 +66,7 @@ class Briefing:
     # If it moves it has no row of S, and takes the mean or else the sum of what it hears.
     moves: bool
     takes_mean: bool
+    channel: Reception | None = None
 
 
 # The places of a round that uses every link.
@@ -76,6 +85,8 @@ def briefings(deployment: Deployment, model: Runnable) -> list[Briefing]:
     # Of several sinks, each computes for its own piece alone.
     most = max(map(len, origins.values()), default=0)
     shares = {sink: len(some) / most for sink, some in origins.items()}
+    channel = deployment.channel
+    reception = None if channel is None else Reception(channel, topology.index)
     receivers = [set(phase.receivers) for phase in schedule.phases]
 
     @cache
@@ -97,6 +108,7 @@ def briefings(deployment: Deployment, model: Runnable) -> list[Briefing]:
             node in schedule.origins,
             topology.moves,
             weights.takes_mean,
+            reception,
         )
         for node, plan in enumerate(schedule.plans(topology.labels, deployment.timing.relaying))
     ]

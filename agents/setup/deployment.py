@@ -6,9 +6,11 @@ scenario that cannot run is refused before anything is trained.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from aggsim.agents.channel import Channel, ChannelSettings
 from aggsim.agents.fabric import Phase, diffusions
 from aggsim.agents.setup.schedule import LinkWeights, Routes, Schedule, pieces_and_roots
 from aggsim.agents.setup.timing import Timing
@@ -61,6 +63,12 @@ class Deployment:
             _, gateways = pieces_and_roots(topology, [gateway()])
         tree = _time_tree(self.network, self.schedule, gateways)
         return replace(self, upkeep=radio.upkeep_on(tree), gateways=gateways)
+
+    @cached_property
+    def channel(self) -> Channel | None:
+        """What alters the values of the rounds' messages, if anything does."""
+        settings = self.network.settings.channel
+        return settings.channel() if isinstance(settings, ChannelSettings) else None
 
     @property
     def fill_refusal(self) -> str | None:

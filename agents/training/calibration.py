@@ -18,8 +18,8 @@ from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.base.errors import InputError
 
 
-def learn_statistics(gnn: Gnn, samples: Samples) -> Floats:
-    """Learn the readings' means and the targets' units. Returns the variances [nodes, features]."""
+def learn_statistics(gnn: Gnn, samples: Samples, in_units: bool) -> Floats:
+    """Learn the readings' means and, if asked, the targets' units. Returns each one's variance."""
     # Squares are taken from the first sample, as a large offset would swamp them.
     nodes, narrow = samples.narrowed()
     first = narrow.signals(np.array([0]))[0]
@@ -36,7 +36,7 @@ def learn_statistics(gnn: Gnn, samples: Samples) -> Floats:
     if gnn.sizes.numbers:
         targets = samples.labels.reshape(-1, gnn.sizes.outputs)
         gnn.mean_target[:] = torch.from_numpy(np.nanmean(targets, axis=0))
-        if gnn.settings.standardize:
+        if in_units:
             gnn.target_center[:] = gnn.mean_target
             gnn.target_scale[:] = torch.from_numpy(np.nanstd(targets, axis=0))
     return variances

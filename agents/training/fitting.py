@@ -2,9 +2,10 @@
 
 import copy
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from aggsim.agents.samples import Labels, are_numbers, with_label
+from aggsim.agents.objective import Objective, loss_of, scores_of
+from aggsim.agents.samples import Labels, Samples, are_numbers, with_label
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import InputError
@@ -30,6 +32,8 @@ class Epoch(Settings):
     loss: float
     valid_loss: float | None = None
     valid_accuracy: float | None = None
+    # Under a user's objective.
+    valid_score: float | None = None
 
 
 AfterEpoch = Callable[[Epoch], object]
@@ -41,6 +45,8 @@ class Lesson(NamedTuple):
     forward: Forward
     labels: Labels
     renew: Callable[[], object] = lambda: None
+    # By default, the one that suits the training labels.
+    criterion: "Criterion | None" = None
 
 
 @contextmanager
@@ -75,7 +81,7 @@ def fit(
     module.eval()
     if not settings.epochs or next(module.parameters(), None) is None:
         return
-    objective, labeled = objective_for(train.labels), with_label(train.labels)
+    criterion, labeled = train.criterion or criterion_for(train.labels), with_label(train.labels)
     optimizer, rate = Adam(module.parameters(), settings.weight_decay), settings.learning_rate
     shuffle, starts = stream(seed, "batches"), range(0, len(labeled), settings.batch_size)
     best_score, best_state = None, module.state_dict()
@@ -89,7 +95,7 @@ def fit(
                 angle = math.pi * step / (settings.epochs * len(starts))
                 rate = settings.learning_rate * (1 + math.cos(angle)) / 2
             batch = order[start : start + settings.batch_size]
-            loss = objective.loss(train.forward(batch), torch.from_numpy(train.labels[batch]))
+            loss = criterion.loss(train.forward(batch), torch.from_numpy(train.labels[batch]))
             if not loss.isfinite():
                 raise InputError(
                     f"training diverged in epoch {epoch + 1}; try the default model.shift, "
@@ -100,9 +106,9 @@ def fit(
             loss.backward()
             optimizer.step(rate)
         module.eval()
-        figures = {} if valid is None else _figures(objective, valid)
-        # The most right; among equals, the lowest loss.
-        score = figures.get("valid_accuracy", 0), -figures.get("valid_loss", -epoch)
+        figures = {} if valid is None else _figures(valid.criterion or criterion, valid)
+        # The best score; among equals, the lowest loss.
+        score = criterion.merit(figures), -figures.get("valid_loss", -epoch)
         if best_score is None or score > best_score:
             best_score, best_state = score, copy.deepcopy(module.state_dict())
         finite = {name: value for name, value in figures.items() if math.isfinite(value)}
@@ -111,23 +117,28 @@ def fit(
 
 
 @torch.no_grad()
-def _figures(objective: "Objective", lesson: Lesson) -> dict[str, float]:
+def _figures(criterion: "Criterion", lesson: Lesson) -> dict[str, float]:
     labeled, size = with_label(lesson.labels), min(250, max(1, 100_000 // lesson.labels[0].size))
     batches = np.split(labeled, range(size, len(labeled), size))
     outputs = torch.cat([lesson.forward(batch) for batch in batches])
-    return objective.figures(outputs, torch.from_numpy(lesson.labels[labeled]))
+    return criterion.figures(outputs, torch.from_numpy(lesson.labels[labeled]))
 
 
-class Objective(Protocol):
+class Criterion(ABC):
     """What training minimizes, and how it ranks epochs. Missing labels are left out."""
 
+    @abstractmethod
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor: ...
 
     def figures(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
         """Those of an `Epoch` that come from the validation samples."""
+        return {"valid_loss": float(self.loss(outputs, labels))}
+
+    def merit(self, figures: dict[str, float]) -> float:
+        return figures.get("valid_accuracy", 0)
 
 
-class Classes:
+class Classes(Criterion):
     """The cross-entropy."""
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -140,7 +151,7 @@ class Classes:
         return {"valid_accuracy": right, "valid_loss": float(self.loss(outputs, labels))}
 
 
-class Numbers:
+class Numbers(Criterion):
     """The mean squared error, in a `unit` so that Adam's epsilon means the same for any targets."""
 
     def __init__(self, unit: float) -> None:
@@ -150,11 +161,27 @@ class Numbers:
         given = ~labels.isnan()
         return torch.square((outputs[given] - labels[given]) / self._unit).mean()
 
+
+class ByObjective(Criterion):
+    """A user's objective. A label here is the number of one of the `samples`, or -1."""
+
+    def __init__(self, objective: Objective, samples: Samples) -> None:
+        self._objective, self._samples = objective, samples
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        some = labels[labels >= 0].numpy()
+        return loss_of(self._objective, outputs[labels >= 0], self._samples, some)
+
     def figures(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
-        return {"valid_loss": float(self.loss(outputs, labels))}
+        some = labels[labels >= 0].numpy()
+        scores = scores_of(self._objective, outputs[labels >= 0], self._samples, some)
+        return super().figures(outputs, labels) | {"valid_score": float(scores.mean())}
+
+    def merit(self, figures: dict[str, float]) -> float:
+        return figures.get("valid_score", 0) * (1 if self._objective.higher_is_better else -1)
 
 
-def objective_for(labels: Labels) -> Objective:
+def criterion_for(labels: Labels) -> Criterion:
     return Numbers(float(np.nanstd(labels)) or 1.0) if are_numbers(labels) else Classes()
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from aggsim.agents.episodes import ClosedLoop, Episodes, Rollout
 from aggsim.agents.fabric import Program
 from aggsim.agents.models.controller import Controller
+from aggsim.agents.models.roles import lagged
 from aggsim.agents.samples import Samples
 from aggsim.agents.training import calibration
 from aggsim.agents.training.fitting import Lesson
@@ -42,6 +43,8 @@ def imitate(trainer: Trainer, loop: ClosedLoop) -> None:
             rollout.act(rollout.targets if rng.random() < _EXPERT_DRIVES**number else outputs)
         flown.episodes += 1
 
+    if trainer.rehearsal is not None and trainer.rehearsal.needs_pilot:
+        trainer.run_pilot(_by_the_expert(loop.train.start(0)))
     fly_one()
     flown.calibrate()
     if loop.pilot == "local":
@@ -66,15 +69,20 @@ def imitate(trainer: Trainer, loop: ClosedLoop) -> None:
     flown.finish()
 
 
+def _by_the_expert(rollout: Rollout) -> Samples:
+    for _ in rollout.observe():
+        rollout.act(rollout.targets)
+    return Samples.flown(rollout.states)
+
+
 def _flight(trainer: Trainer, rollout: Rollout, number: int) -> Iterator[tuple[Floats, Program]]:
     """The outputs of each tick, on a perfect network or a rehearsed one. The caller acts."""
-    program, carried = trainer.gnn.program(), dict[int, Any]()
+    program, carried = lagged(trainer.gnn.program(), trainer.gnn.sizes.lags), dict[Any, Any]()
     for tick, (readings, positions) in enumerate(rollout.observe(), number * len(rollout)):
-        transport = trainer.central.at(positions[None])
-        if trainer.rehearsal is not None:
-            transport = trainer.rehearsal.drawn(positions[None], np.array([tick]), carried)
+        rehearsal = trainer.rehearsal
+        transport = rehearsal.drawn(np.array([tick]), carried) if rehearsal else trainer.central
         with torch.no_grad():
-            outputs = transport.run(program, readings[None])
+            outputs = transport.at(positions[None]).run(program, readings[None])
         yield outputs[0].double().numpy(), program
 
 
@@ -154,9 +162,10 @@ class _ByGraph:
         calibration.learn_ranges(self._trainer.gnn, self._trainer.central, self._samples)
 
     def _gather(self) -> None:
-        trainer, self._samples = self._trainer, Samples.flown(self._ticks)
+        trainer, ticks = self._trainer, self._episode_ticks
+        self._samples = Samples.flown(self._ticks).lagged(trainer.gnn.sizes.lags, ticks)
         examples = ByGraph(
-            trainer.gnn, self._samples, trainer.transports(), episode_ticks=self._episode_ticks
+            trainer.gnn, self._samples, trainer.transports(), trainer.in_runs, episode_ticks=ticks
         )
         self.labels, self.forward = examples.labels, examples.forward
 

@@ -1,6 +1,7 @@
 """Central training of any model: its constants, its weights, and then its values' ranges."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,13 +9,14 @@ import torch
 from torch import Tensor
 
 from aggsim.agents.central import Central
-from aggsim.agents.fabric import Program
+from aggsim.agents.fabric import diffusions
 from aggsim.agents.models.gnn import Gnn, moments
 from aggsim.agents.models.streaming import Streaming, changes
-from aggsim.agents.samples import CHUNK_VALUES, Samples, are_numbers, known, with_label
+from aggsim.agents.objective import Objective
+from aggsim.agents.samples import CHUNK_VALUES, Labels, Samples, are_numbers, known, with_label
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training import calibration, ridge
-from aggsim.agents.training.fitting import AfterEpoch, Lesson, fit
+from aggsim.agents.training.fitting import AfterEpoch, ByObjective, Forward, Lesson, fit
 from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Floats, Ints
@@ -23,24 +25,25 @@ from aggsim.simulator.base.arrays import Floats, Ints
 _WINDOW, _UNSCORED = 16, 4
 
 # From some samples, and a dict for what a tick leaves to the next, to their transport.
-Transports = Callable[[Samples, Ints, Any], Central]
+Transports = Callable[[Samples, Ints, dict[Any, Any]], Central]
 
 
 class ByGraph:
-    """Examples that are whole samples or, for a model that remembers, runs of ticks."""
+    """Examples that are whole samples or, if a tick has a say in the next, runs of ticks."""
 
     def __init__(
         self,
         gnn: Gnn,
         samples: Samples,
         transports: Transports,
+        in_runs: bool,
         validating: bool = False,
         episode_ticks: int | None = None,
         most_at_once: int = 10**9,
     ) -> None:
         self._gnn, self._samples, self._transports = gnn, samples, transports
         self._most_at_once, ticks = most_at_once, episode_ticks or len(samples)
-        self._window = np.arange(min(_WINDOW, ticks) if gnn.remembers else 1)
+        self._window = np.arange(min(_WINDOW, ticks) if in_runs else 1)
         unscored = min(_UNSCORED, len(self._window) // 2)
         # Validation needs each tick only once.
         starts = np.arange(0, len(samples), len(self._window) - unscored if validating else 1)
@@ -53,9 +56,9 @@ class ByGraph:
         return torch.cat([self._outputs(part) for part in parts])
 
     def _outputs(self, batch: Ints) -> Tensor:
-        program, outputs = self._gnn.program(), []
+        program, carried, outputs = self._gnn.program(), dict[Any, Any](), []
         for ticks in self._starts[batch] + self._window[:, None]:
-            transport = self._transports(self._samples, ticks, None)
+            transport = self._transports(self._samples, ticks, carried)
             outputs.append(transport.run(program, self._samples.signals(ticks)))
         return torch.stack(outputs, dim=1)
 
@@ -104,7 +107,7 @@ class ByNode:
 
     def fill(self, transports: Transports) -> None:
         """Run the stream as far as the registers."""
-        program, carried = Program(self._gnn.registers, [], [], is_tracing=True), dict[int, Any]()
+        program, carried = self._gnn.program_for(self._gnn.registers).tracing(), dict[Any, Any]()
         for tick, signal in enumerate(self._samples):
             transports(self._samples, np.array([tick]), carried).run(program, signal[None])
             registers = calibration.bounded(program.memory["past"][0, :, 0])
@@ -114,7 +117,14 @@ class ByNode:
     def forward(self, batch: Ints) -> Tensor:
         return self._gnn.estimate(self._pasts(batch))[:, 0]
 
-    def calibrate(self) -> Floats:
+    def of_ticks(self, ticks: Ints) -> Tensor:
+        """[ticks, nodes, outputs], for an objective, which needs all nodes' together."""
+        count = len(self._nodes)
+        return self.forward((ticks[:, None] * count + np.arange(count)).ravel()).unflatten(
+            0, (-1, count)
+        )
+
+    def calibrate(self, in_units: bool) -> Floats:
         """Set the constants that training needs. Returns the examples that they come from."""
         gnn, labeled = self._gnn, with_label(self.labels)
         count = min(len(labeled), max(1000, 2 * CHUNK_VALUES // gnn.center.numel()))
@@ -125,7 +135,7 @@ class ByNode:
         if gnn.settings.standardize:
             inputs, readings = changes(pasts)[:, 0], pasts[:, 0, 0, :, 0]
             gnn.center[:], gnn.scale[:] = moments(inputs, readings.var(axis=0)[:, None])
-            if gnn.sizes.numbers:
+            if gnn.sizes.numbers and in_units:
                 self._learn_trend(readings, self.labels[chosen])
         return pasts
 
@@ -160,32 +170,46 @@ class Trainer:
         settings: TrainingSettings,
         seed: int,
         after_epoch: AfterEpoch = lambda epoch: None,
+        objective: Objective | None = None,
     ) -> None:
         self.gnn, self.settings, self.seed, self._after_epoch = gnn, settings, seed, after_epoch
-        self.central = gnn.central(deployment.weights)
+        self.central, self._objective = gnn.central(deployment.weights), objective
         self.rehearsal: Rehearsal | None = None
-        if settings.through_network:
+        # Where a sink collects the readings, there are no rounds for a pilot to measure.
+        if settings.through_network and (
+            diffusions(deployment.schedule.phases) or settings.assumes_loss
+        ):
             # Imported here because it compiles with Numba, which other runs need not wait for.
             from aggsim.agents.training import rehearsal
 
             self.rehearsal = rehearsal.Rehearsal(gnn, deployment, settings, seed)
 
+    @property
+    def in_runs(self) -> bool:
+        """Whether it learns from runs of ticks, as the model or the network carries values on."""
+        return self.gnn.remembers or (self.rehearsal is not None and self.rehearsal.carries)
+
     def train(self, training: Samples, validation: Samples) -> None:
         gnn: Any = self.gnn
-        training, validation = training.kept(), validation.kept()
+        as_read = training.kept(), validation.kept()
+        training, validation = (part.lagged(gnn.sizes.lags).kept() for part in as_read)
         first = self.standardize(training)
         if not gnn.is_local:
             ridge.solve(gnn, training, validation)
         elif gnn.learns_by_node:
-            self._train_by_node(ByNode(gnn, training), ByNode(gnn, validation))
+            self._train_by_node(training, validation, as_read)
         else:
-            self._train_by_graph(training, validation, first)
+            self._train_by_graph(training, validation, as_read, first)
+        if self._objective is not None:  # what stands in for an output that does not come
+            count = min(len(as_read[0]), 200)
+            outputs = gnn.outputs(self.central, as_read[0].first(count))
+            gnn.mean_target[:] = torch.from_numpy(outputs.mean(axis=(0, 1)))
 
     def standardize(self, samples: Samples) -> ByRegisters | None:
         """Returns the first registers, if that has needed them."""
         gnn: Any = self.gnn
         first = ByRegisters(gnn, samples, self.central) if gnn.diffuses_readings else None
-        variances = calibration.learn_statistics(gnn, samples)
+        variances = calibration.learn_statistics(gnn, samples, self._in_units(samples))
         if gnn.settings.standardize and first:
             gnn.standardize_registers(
                 first.registers, self.central.independent_variances(variances)
@@ -210,30 +234,51 @@ class Trainer:
     def transports(self, validating: bool = False) -> Transports:
         rehearsal = self.rehearsal
 
-        def transport(samples: Samples, batch: Ints, carried: Any) -> Central:
+        def transport(samples: Samples, batch: Ints, carried: dict[Any, Any]) -> Central:
             if rehearsal is None:
                 return self.central.on(samples, batch)
             numbers = rehearsal.of_validation(batch) if validating else rehearsal.fresh(len(batch))
-            return rehearsal.drawn(samples.positions_of(batch), numbers, carried)
+            return rehearsal.drawn(numbers, carried).on(samples, batch)
 
         return transport
 
     def renew_ranges(self, samples: Samples) -> None:
         """Before an epoch, as the later rounds' values move with the weights."""
-        if self.rehearsal is not None and self.rehearsal.quantizes:
+        if self.rehearsal is not None and self.rehearsal.needs_ranges:
             calibration.learn_ranges(self.gnn, self.central, samples)
 
-    def _train_by_graph(self, training: Samples, validation: Samples, first: Any) -> None:
+    def run_pilot(self, as_read: Samples) -> None:
+        if self.rehearsal is not None and self.rehearsal.needs_pilot:
+            self.rehearsal.run_pilot(as_read)
+
+    def _in_units(self, samples: Samples) -> bool:
+        """Whether outputs are scaled to the targets. An objective gets a user's own as they are."""
+        has_units = samples.has_target_outputs and not getattr(self.gnn, "is_users", False)
+        return self.gnn.settings.standardize and (self._objective is None or has_units)
+
+    def _lesson(self, forward: Forward, labels: Labels, as_read: Samples) -> Lesson:
+        criterion = None if self._objective is None else ByObjective(self._objective, as_read)
+        return Lesson(forward, labels, criterion=criterion)
+
+    def _train_by_graph(
+        self, training: Samples, validation: Samples, as_read: tuple[Samples, Samples], first: Any
+    ) -> None:
         gnn, rehearsal = self.gnn, self.rehearsal
+        self.renew_ranges(training)
+        self.run_pilot(as_read[0])
+        parts = [p if self._objective is None else _numbered(p) for p in (training, validation)]
         pupil: Any = first
         if first and rehearsal is None:
-            judge: Any = ByRegisters(gnn, validation, self.central)
+            first.labels = parts[0].labels
+            judge: Any = ByRegisters(gnn, parts[1], self.central)
         else:
             most = rehearsal.most_samples if rehearsal and not gnn.gathers else len(training)
-            pupil = ByGraph(gnn, training, self.transports(), most_at_once=most)
-            judge = ByGraph(gnn, validation, self.transports(True), True, most_at_once=most)
-        lesson = Lesson(pupil.forward, pupil.labels, lambda: self.renew_ranges(training))
-        self.fit(lesson, Lesson(judge.forward, judge.labels))
+            pupil = ByGraph(gnn, parts[0], self.transports(), self.in_runs, most_at_once=most)
+            transports = self.transports(validating=True)
+            judge = ByGraph(gnn, parts[1], transports, self.in_runs, True, most_at_once=most)
+        lesson = self._lesson(pupil.forward, pupil.labels, as_read[0])
+        lesson = lesson._replace(renew=lambda: self.renew_ranges(training))
+        self.fit(lesson, self._lesson(judge.forward, judge.labels, as_read[1]))
         if not gnn.sizes.everywhere:
             typical = gnn.typical(training)
             chunks = typical.chunks(1 if gnn.remembers else 20)
@@ -242,14 +287,30 @@ class Trainer:
             gnn.mean_features.copy_(rows.mean(dim=0))
         calibration.learn_ranges(gnn, self.central, training)
 
-    def _train_by_node(self, pupil: ByNode, judge: ByNode) -> None:
+    def _train_by_node(
+        self, training: Samples, validation: Samples, as_read: tuple[Samples, Samples]
+    ) -> None:
         gnn: Any = self.gnn
+        pupil, judge = ByNode(gnn, training), ByNode(gnn, validation)
         pupil.fill(lambda samples, tick, carried: self.central.on(samples, tick))
-        typical = pupil.calibrate()
+        typical = pupil.calibrate(self._in_units(training))
+        self.run_pilot(as_read[0])
         judge.fill(self.transports(validating=True))
-        lesson = Lesson(pupil.forward, pupil.labels)
+        lesson, test = (
+            Lesson(own.forward, own.labels)
+            if self._objective is None
+            else self._lesson(own.of_ticks, _numbered(samples).labels, samples)
+            for own, samples in zip((pupil, judge), as_read, strict=True)
+        )
         if self.rehearsal is not None:
             lesson = lesson._replace(renew=lambda: pupil.fill(self.transports()))
-        self.fit(lesson, Lesson(judge.forward, judge.labels))
+        self.fit(lesson, test)
         if gnn.sizes.everywhere:
             gnn.output_span[:] = calibration.tight_span(gnn.estimate(typical).numpy())
+
+
+def _numbered(samples: Samples) -> Samples:
+    """With each one's own number for its label, or -1 if it is not scored."""
+    numbers, scored = np.full(len(samples), -1), with_label(samples.labels)
+    numbers[scored] = scored
+    return replace(samples, labels=numbers)

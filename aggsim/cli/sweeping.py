@@ -16,6 +16,7 @@ from aggsim.simulator.base.errors import InputError
 
 if TYPE_CHECKING:
     from aggsim.scenarios.report.wording import Ruler
+    from aggsim.scenarios.runs.results import Scoring
     from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep
 
 _MOST_FAILURES, _MOST_NOTES = 5, 10
@@ -55,20 +56,21 @@ def sweep(
 ) -> None:
     """Run a scenario over many settings and seeds, and write a report. Run it again to resume."""
     from aggsim.scenarios.config.overrides import split_assignment
+    from aggsim.scenarios.runs.results import Scoring
     from aggsim.scenarios.sweeps.axes import split_values
-    from aggsim.scenarios.sweeps.sweep_result import check_target, score_name_of
+    from aggsim.scenarios.sweeps.sweep_result import check_target, sweep_scoring
 
     if None not in (target, target_accuracy):
         raise InputError("give --target or --target-accuracy, not both")
     goal = target if target_accuracy is None else target_accuracy
-    check_target(goal or 0, by, "accuracy" if target is None else "any")
+    check_target(goal or 0, by, Scoring("accuracy", True, is_objective=target is not None))
     if goal is None and by != "rounds":
         raise InputError("--by goes with --target-accuracy or --target")
     varied: dict[str, list[object]] = {}
     for key, text in (split_assignment(text, "--vary") for text in vary or ()):
         varied.setdefault(key, []).extend(split_values(text))
-    if goal is not None and (score_name := _score_name(scenario, terminal.overrides(settings))):
-        _check_goal(goal, by, score_name, target is None)
+    if goal is not None and (scoring := _scoring(scenario, terminal.overrides(settings))):
+        _check_goal(goal, by, scoring, target is None)
     with terminal.results_only(), resumable():
         result = aggsim.sweep(
             scenario,
@@ -85,12 +87,12 @@ def sweep(
     _print_points(result)
     say(f"\nResults in {result.folder}; the report is {result.folder / 'report.html'}")
     if goal is not None:
-        _check_goal(goal, by, score_name_of(result), target is None)
+        _check_goal(goal, by, sweep_scoring(result), target is None)
         say(_decision(result, goal, by))
     exit_if_failed(result)
 
 
-def _score_name(scenario: str, overrides: dict[str, object]) -> str | None:
+def _scoring(scenario: str, overrides: dict[str, object]) -> "Scoring | None":
     """None if that takes one of the varied values to tell."""
     from aggsim.scenarios.config.loading import load
     from aggsim.scenarios.config.scenario import Scenario
@@ -100,15 +102,15 @@ def _score_name(scenario: str, overrides: dict[str, object]) -> str | None:
         problem = Problem.of(Scenario.of(load(scenario).changed(overrides).table), Supplied())
     except InputError:
         return None
-    return problem.score_name
+    return problem.scoring
 
 
-def _check_goal(goal: float, by: Cost, score_name: str, as_accuracy: bool) -> None:
+def _check_goal(goal: float, by: Cost, scoring: "Scoring", as_accuracy: bool) -> None:
     from aggsim.scenarios.sweeps.sweep_result import check_target
 
-    if as_accuracy and score_name != "accuracy":
-        raise InputError(f"--target-accuracy: this task is scored by {score_name}; use --target")
-    check_target(goal, by, score_name)
+    if as_accuracy and not scoring.is_accuracy:
+        raise InputError(f"--target-accuracy: this task is scored by {scoring.name}; use --target")
+    check_target(goal, by, scoring)
 
 
 @contextmanager
@@ -171,10 +173,10 @@ def _print_points(result: "Sweep") -> None:
 
 
 def _ruler(result: "Sweep") -> "Ruler":
-    from aggsim.scenarios.report.wording import RULERS
-    from aggsim.scenarios.sweeps.sweep_result import score_name_of
+    from aggsim.scenarios.report.wording import Ruler
+    from aggsim.scenarios.sweeps.sweep_result import sweep_scoring
 
-    return RULERS[score_name_of(result)]
+    return Ruler.of(sweep_scoring(result))
 
 
 def _decision(result: "Sweep", target: float, by: Cost) -> str:
@@ -183,7 +185,7 @@ def _decision(result: "Sweep", target: float, by: Cost) -> str:
     goal = (
         ruler.text(target)
         if ruler.is_share
-        else f"{'a' if ruler.name == 'cost' else 'an'} {ruler.noun} of {ruler.text(target)}"
+        else f"{'an' if ruler.name == 'rmse' else 'a'} {ruler.noun} of {ruler.text(target)}"
     )
     if winner is None:
         return f"No point or baseline reaches {goal} on the validation samples."

@@ -10,7 +10,7 @@ from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios.migration import Table
 
 _STREAMS = "field", "forecast", "flocking", "control"
-_CLOSED_LOOPS = "flocking", "control"
+CLOSED_LOOPS = "flocking", "control"
 # With any of these, a `[model]` table says what it is.
 _NAMING_A_MODEL = {"kind", "module", "stages", "padding"}
 _OF_STREAMING = {"q", "history", "hidden", "activation"}
@@ -19,6 +19,8 @@ _OF_STREAMING = {"q", "history", "hidden", "activation"}
 _FOR_STREAMING = {"epochs": 10, "batch_size": 512, "learning_rate": 0.005, "decay": "cosine"}
 # Other models have a sample for each tick, and so few of them.
 _FOR_WHOLE_GRAPHS = {"epochs": 30, "batch_size": 16, "learning_rate": 0.02, "decay": "cosine"}
+# An objective scores all nodes together, so a sample is the whole graph for every model.
+_FOR_OBJECTIVES = _FOR_WHOLE_GRAPHS | {"learning_rate": 0.01}
 # A controller flies one more episode in each epoch.
 _FOR_CONTROL = _FOR_STREAMING | {"epochs": 30}
 _CONTROLLER = {"history": 0, "activation": "tanh"}
@@ -49,8 +51,11 @@ def suited(table: Mapping[str, Any], task_kind: str) -> Table:
     model, protocol = with_choice("model", model), with_choice("protocol", protocol)
     if task_kind in _STREAMS and _NAMING_A_MODEL.isdisjoint(model):
         model = model | {"kind": "streaming"}
-    if model.get("kind") == "streaming" and task_kind in _CLOSED_LOOPS:
+    task = table.get("task")
+    if model.get("kind") == "streaming" and task_kind in CLOSED_LOOPS:
         model, training = _CONTROLLER | model, _FOR_CONTROL | training
+    elif isinstance(task, dict) and task.get("objective") and model.get("kind") != "ridge":
+        training = _FOR_OBJECTIVES | training
     elif model.get("kind") == "streaming":
         training = _FOR_STREAMING | training
     elif task_kind in _STREAMS and model.get("kind") != "ridge":

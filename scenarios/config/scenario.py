@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from pydantic import PrivateAttr
 
+from aggsim.agents.channel import ChannelSettings
 from aggsim.agents.models.settings import (
     PYG,
     Architecture,
@@ -99,6 +100,8 @@ class Scenario(Settings):
             for key in set(parts["network"]) - set(records["network"].model_fields):
                 if any(key in record.model_fields for record in get_args(NetworkSettings)):
                     raise InputError(f'network.{key}: applies only with medium = "radio"')
+        if isinstance(channel := parts["network"].get("channel"), dict):
+            parts["network"] = parts["network"] | {"channel": ChannelSettings.of(channel)}
         sections = {
             "graph": validate(records["graph"], parts["graph"], "graph"),
             "task": task,
@@ -246,6 +249,8 @@ PLUGINS = (
     "protocol.codec",
     "protocol.fill",
     "task.environment",
+    "task.objective",
+    "network.channel.kind",
     "model.kind",
     "model.module",
 )

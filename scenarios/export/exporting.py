@@ -16,7 +16,7 @@ import tomli_w
 
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.fabric import Runnable
-from aggsim.agents.models.roles import Collecting, Merged
+from aggsim.agents.models.roles import Collecting
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.briefing import parts
 from aggsim.agents.setup.deployment import Deployment
@@ -97,6 +97,10 @@ def _check(evaluation: Evaluation) -> None:
     check_separable(experiment.deployment)
     if (nodes := experiment.problem.graph.nodes) > MOST_NODES:
         raise InputError(f"an export has at most {MOST_NODES:,} nodes, not {nodes:,}")
+    if experiment.problem.task.loop:
+        raise InputError("a closed loop's nodes need their world, which an export does not have")
+    if experiment.problem.task.sizes.link_features:
+        raise InputError("a real node has no way to read link signals")
     if experiment.problem.gnn is not None:
         raise InputError(
             "a node cannot make anew a module that was passed as gnn=; name its class in "
@@ -122,7 +126,7 @@ def _folders(evaluation: Evaluation) -> Iterator[tuple[str, Files]]:
             selected=len(ranks),
             rank=ranks.get(node),
             user_cnn=gnn.site.cnn is not None,
-            adds=isinstance(model, Merged),
+            adds=deployment.schedule.phases[-1].adds,
             collects=isinstance(told.program, Collecting),
             holds=getattr(told.program, "holds", False),
         )

@@ -20,7 +20,7 @@ from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.models.gnn import Gnn, Site, under
 from aggsim.agents.models.kinds import untrained
 from aggsim.agents.models.pyg.views import Named, apart
-from aggsim.agents.models.roles import Collecting, Merged
+from aggsim.agents.models.roles import Collecting, Merged, WithLags, lagged
 from aggsim.agents.models.settings import PYG, Architecture, Sizes
 from aggsim.agents.setup.briefing import Briefing, Part, Plain
 from aggsim.agents.training.fitting import seeded_torch
@@ -67,7 +67,7 @@ def tensors_of(node: int, gnn: Gnn, model: Runnable) -> dict[str, Tensor]:
         graph = {name: getattr(gnn.site.links, name) for name in _LINKS}
         graph |= {"selected": gnn.selected, "origins": [*program.origins]}
         return gnn.state_dict() | under("graph", {n: torch.tensor(v) for n, v in graph.items()})
-    held = (model if isinstance(model, Merged) else gnn).held_by(node)
+    held = (model if isinstance(model, Merged | WithLags) else gnn).held_by(node)
     pyg: Any = getattr(gnn, "local", None)
     return held | under("graph", pyg.star_of(node)) if gnn.settings.kind == PYG else held
 
@@ -88,9 +88,12 @@ def program_of(
         selected = graph["selected"].tolist()
     else:
         links, selected = _own_row(part, sizes.nodes), _any_selection(node, recipe)
+    is_stream = part.plan.ticks is not None
     probes, blank = np.ones((3, sizes.nodes, sizes.features)), _Blank(sizes.nodes, graph)
     with seeded_torch(part.seed):
-        site = Site(sizes, selected, links, probes, part.seed, cnn, attributes=blank)
+        site = Site(
+            sizes, selected, links, probes, part.seed, cnn, attributes=blank, is_stream=is_stream
+        )
         gnn: Any = untrained(settings, site)
     if "edge_index" in graph:
         gnn.local.told(graph)
@@ -102,7 +105,7 @@ def program_of(
         return Collecting(gnn, graph["origins"].tolist() if sees_all else (), recipe.holds)
     model = Merged(gnn, gnn.mean_features[None]) if recipe.adds else gnn
     _fill(model.held_by(node), own)
-    return model.program(node)
+    return lagged(model.program(node), sizes.lags)
 
 
 def _own_row(part: Part, nodes: int) -> InLinks:

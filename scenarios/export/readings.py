@@ -86,7 +86,7 @@ class NodeTable:
             ReadingKeys, part.sensing.keys | given.model_dump(exclude_unset=True), "readings"
         )
         self.markers = listed(self.keys.missing_value)
-        self._count, self._is_stream = part.model.sizes.features, part.plan.ticks is not None
+        self._count, self._is_stream = part.model.sizes.readings, part.plan.ticks is not None
         # A bare matrix's nodes count from 0, and the table of training may have counted from 1.
         self._own = caseless(part.sensing.name or str(part.label))
         self._others: set[str] = set()
@@ -242,7 +242,7 @@ class _Reader:
         self._sensing, self._warn = part.sensing, warn
         self._table = NodeTable(part, keys)
         self._keys = self._table.keys
-        self._nothing = np.full(part.model.sizes.features, np.nan)
+        self._nothing = np.full(part.model.sizes.readings, np.nan)
         self._means = np.array(part.sensing.means) if part.sensing.means else self._nothing
         # The last reading of each feature, and whether the last of all was far out of range.
         self._held, self._is_unusual = self._means, False

@@ -1,11 +1,12 @@
 """Graphs that are passed from Python: networkx graphs, matrices and arrays of edges."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from aggsim.agents.samples import GivenLinks
 from aggsim.scenarios.files.archives import plain
 from aggsim.scenarios.graphs.attributes import Attributed, label_of
 from aggsim.scenarios.graphs.edges import Edges
@@ -42,9 +43,7 @@ def adopted_edges(source: Any, keys: EdgeKeys) -> Edges:
                 f"not a {type(source).__name__}"
             )
         source = np.asarray(np.ma.filled(source, 0))
-    # Floats may be positions, and a square is a matrix.
-    listed = is_edge_index(source) and source.dtype.kind != "f" and source.shape != (2, 2)
-    if keys.format == "edges" or (listed and not keys.format):
+    if keys.format == "edges" or (_is_listed(source) and not keys.format):
         keys.allow("graph", "an edge_index", ("format", "directed", "repeats"))
         return index_edges(source, "graph", keys)
     keys.allow("graph", "a matrix", ("format", *MATRIX_KEYS))
@@ -143,18 +142,87 @@ class DataTensors:
             for n, t in tensors.items()
             if len(t) == nodes and n not in self._by_edge
         }
-        self._numbers = csr_array((np.arange(1, edges + 1), tuple(ends)), (nodes, nodes))
+        self._given = GivenLinks(ends, nodes)
         weights = _weights(data, keys, edges)
         self.is_weighted = weights is not None
+        self.x_shape = None if data.x is None else tuple(data.x.shape[1:])
         self.edges: tuple[Ints, Floats] | None = None
         if graph.nodes == nodes:
             self.edges = ends, np.ones(edges) if weights is None else weights
 
     def of(self, senders: Ints, receivers: Ints) -> tuple[dict[str, Any], dict[str, Any]]:
         """By name: those of these edges, and those of the nodes, by their places in the graph."""
-        rows = self._numbers[self._labels[senders], self._labels[receivers]] - 1
+        rows = self._given.places(self._labels[senders], self._labels[receivers])
         if self._by_edge and (rows < 0).any():
             raise InputError(
                 f"graph: some links are not in the Data, and so have no {min(self._by_edge)}"
             )
         return {name: tensor[rows] for name, tensor in self._by_edge.items()}, self._by_node
+
+
+class Snapshots(NamedTuple):
+    """A list of `Data` on the same edges, as a graph and its samples."""
+
+    graph: Any
+    signals: Any
+    # None if they have none; and for `edge_attr` also if it is the same in all.
+    answers: Any
+    link_signals: Any
+
+    @classmethod
+    def of(cls, series: Sequence[Any]) -> "Snapshots":
+        first = series[0]
+        for name in sorted({*first.keys()} - {"x", "y", "edge_attr"}):
+            own = array_of(first, name)
+            for number, data in enumerate(series):
+                if not np.array_equal(array_of(data, name), own):
+                    raise InputError(
+                        f"graph: Data {number} has another {name} than the first. Only x, y and "
+                        "edge_attr can change from sample to sample"
+                    )
+        x, y, attr = (_stacked(series, name) for name in ("x", "y", "edge_attr"))
+        if x is None:
+            raise InputError("graph: each Data of a list needs x, which is that sample's signal")
+        if y is not None and y.shape[1:2] != x.shape[1:2]:  # the whole graph's, for the sink
+            y = y.reshape(len(y), -1)
+            y = y[:, 0] if y.shape[1] == 1 else y[:, None]
+        elif y is not None:
+            y = y.reshape(*y.shape[:2], -1)
+            y = y[..., 0] if y.shape[2] == 1 else y
+        changes = attr is not None and (attr != attr[0]).any()
+        by_link = attr.reshape(*attr.shape[:2], -1) if changes else None
+        return cls(first, x.reshape(*x.shape[:2], -1), y, by_link)
+
+
+def is_data_list(source: object) -> bool:
+    return isinstance(source, list | tuple) and bool(source) and all(map(is_data, source))
+
+
+def _stacked(series: Sequence[Any], name: str) -> Any:
+    arrays = [array_of(data, name) for data in series]
+    shapes = [None if array is None else array.shape for array in arrays]
+    for number in (n for n, shape in enumerate(shapes) if shape != shapes[0]):
+        raise InputError(
+            f"graph: the {name} of Data {number} differs in shape from the first one's"
+        )
+    return None if shapes[0] is None else np.stack(arrays)
+
+
+def given_links(source: Any, graph: Graph) -> GivenLinks:
+    """In the order of an `edge_index`, if the graph was passed with one, or else by sender."""
+    own = GivenLinks(np.array(graph.adjacency.nonzero(), np.int64), graph.nodes)
+    own = GivenLinks(own.ends[:, np.lexsort(own.ends[::-1])], graph.nodes)
+    listed = array_of(source, "edge_index") if is_data(source) else None
+    if listed is None and hasattr(source, "__array__"):
+        listed = np.asarray(plain(source, "graph"))
+        listed = listed if _is_listed(listed) else None
+    if listed is None or graph.labels != tuple(range(graph.nodes)):
+        return own
+    given = GivenLinks((listed if len(listed) == 2 else listed.T).astype(np.int64), graph.nodes)
+    has_all = given.ends.max(initial=0) < graph.nodes and (given.places(*own.ends) >= 0).all()
+    return given if has_all else own
+
+
+def _is_listed(source: Any) -> bool:
+    """Floats may be positions, and a square is a matrix."""
+    return is_edge_index(source) and source.dtype.kind != "f" and source.shape != (2, 2)

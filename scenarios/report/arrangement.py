@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.report.chart import COLORS
-from aggsim.scenarios.report.wording import RULERS, short_names, written
+from aggsim.scenarios.report.wording import Ruler, short_names, written
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.costs import price
 from aggsim.scenarios.sweeps.records import Manifest
-from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, score_name_of
+from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, sweep_scoring
 
 MOST_PARTS = 12
 _DURATIONS = (
@@ -55,7 +55,7 @@ class Arrangement:
     """A sweep's points, sorted into figures and lines."""
 
     def __init__(self, sweep: Sweep, manifest: Manifest) -> None:
-        self.sweep, self.ruler = sweep, RULERS[score_name_of(sweep)]
+        self.sweep, self.ruler = sweep, Ruler.of(sweep_scoring(sweep))
         self.names = {key: [name for name, _ in axis] for key, axis in manifest.axes.items()}
         self.varied = [key for key, names in self.names.items() if len(names) > 1]
         self.short = short_names(self.varied)

@@ -269,7 +269,7 @@ def scale_error(axes: Axes, label: str, values: Sequence[float]) -> None:
         axes.tick_params(axis="y", which="minor", labelleft=False)
         axes.grid(axis="y")
         return
-    margin = 0.08 * (high - low or high or 1)
+    margin = 0.08 * (high - low or abs(high) or 1)
     axes.set_ylim(low - margin, high + margin)
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.set_ylabel(label)

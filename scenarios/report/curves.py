@@ -110,7 +110,8 @@ def _set_scales(panels: Sequence[Axes], arrangement: Arrangement, x: Abscissa) -
     if ruler.is_share:
         scale_percent(panels[0], f"Test {ruler.noun}", 100 * min(values), 100 * max(values))
     else:
-        scale_error(panels[0], f"Test {ruler.noun} (lower is better)", values)
+        better = "higher" if ruler.higher_is_better else "lower"
+        scale_error(panels[0], f"Test {ruler.noun} ({better} is better)", values)
     for panel in panels[1:]:
         scale_percent(panel, "Answered")
         panel.set_yticks([0, 50, 100])
@@ -333,7 +334,7 @@ def _draw(
         if point.n:
             grid[row, column] = ruler.factor * point.figures["score"].mean
         if roomy:
-            merit = ruler.sign * (grid[row, column] - (low if ruler.is_share else high))
+            merit = ruler.sign * (grid[row, column] - (low if ruler.higher_is_better else high))
             color = "white" if merit < 0.56 * (high - low) else "black"
             text = _cell(point, arrangement.most_seeds, ruler)
             axes.text(column, row, text, color=color, ha="center", va="center", fontsize=7.5)
@@ -341,7 +342,7 @@ def _draw(
         np.arange(len(columns) + 1) - 0.5,
         np.arange(len(rows) + 1) - 0.5,
         grid,
-        cmap="cividis" if ruler.is_share else "cividis_r",
+        cmap="cividis" if ruler.higher_is_better else "cividis_r",
         vmin=low,
         vmax=high,
         edgecolors="white" if roomy else "face",

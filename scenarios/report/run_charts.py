@@ -26,8 +26,8 @@ from aggsim.scenarios.report.chart import (
     scale_percent,
     scale_x,
 )
-from aggsim.scenarios.report.wording import RULERS, fitted, number, percent, prefixed, quantity
-from aggsim.scenarios.runs.results import Details, Series, Summary
+from aggsim.scenarios.report.wording import Ruler, fitted, number, percent, prefixed, quantity
+from aggsim.scenarios.runs.results import Details, Series, Summary, scoring_of
 from aggsim.simulator.base.arrays import Floats
 
 MOST_CLASSES = 12
@@ -210,7 +210,7 @@ def _scattered(axes: Axes, series: Series) -> list[tuple[Artist, str]]:
 def _over_time(
     summary: Summary, details: Details, scores: Sequence[float], period_s: float
 ) -> Chart:
-    figure, ruler = chart.new_figure(3.2), RULERS[summary.score.name]
+    figure, ruler = chart.new_figure(3.2), Ruler.of(scoring_of(summary))
     axes = figure.subplots()
     style, size = (".-", 2) if summary.everywhere or summary.errors else ("|", 8)
     (own,) = axes.plot(
@@ -223,7 +223,7 @@ def _over_time(
         scale_percent(axes, ruler.title)
     else:
         axes.set_ylabel(ruler.title)
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(bottom=None if ruler.is_signed else 0)
         axes.grid(axis="y")
     _label_ticks(axes, period_s)
     caption = f"Over all of a tick's outputs. One that did not come {ruler.if_missed}."

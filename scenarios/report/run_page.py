@@ -27,8 +27,8 @@ from aggsim.scenarios.report.run_charts import (
     run_charts,
 )
 from aggsim.scenarios.report.summary_rows import derived_rows, summary_rows
-from aggsim.scenarios.report.wording import RULERS, dotted, fitted, number, percent, quantity
-from aggsim.scenarios.runs.results import CENTRAL, Details, Film, Summary
+from aggsim.scenarios.report.wording import Ruler, dotted, fitted, number, percent, quantity
+from aggsim.scenarios.runs.results import CENTRAL, Details, Film, Summary, scoring_of
 from aggsim.scenarios.runs.run_folder import read_record, read_scenario
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.topology import MovingTopology
@@ -38,14 +38,15 @@ from aggsim.simulator.topology import MovingTopology
 _LINK = "#cfcfcf"
 
 
-def episode_charts(summary: Summary, film: Film) -> Iterator[Chart]:
+def episode_charts(summary: Summary, film: Film, edges: Any) -> Iterator[Chart]:
     period_s = summary.period_s or 0
     if film.stills:
-        yield _played(film, period_s, summary.engine == CENTRAL)
+        yield _played(film, edges, period_s, summary.engine == CENTRAL)
     yield _over_time(film, period_s, summary.engine == CENTRAL)
 
 
-def _played(film: Film, period_s: float, is_central: bool) -> Chart:
+def _played(film: Film, edges: Any, period_s: float, is_central: bool) -> Chart:
+    """`edges` are those of a fixed graph, whose lost messages are not filmed."""
     figure, stills = chart.new_figure(4.4, 4.6), film.stills
     axes, places = figure.subplots(), np.array([still.positions for still in stills])
     # The view follows the swarm's center. An arrow is the way that a node is going.
@@ -73,12 +74,17 @@ def _played(film: Film, period_s: float, is_central: bool) -> Chart:
     title = axes.text(0, 1.02, "", transform=axes.transAxes, in_layout=False)
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
     axes.set_xlabel("Meters from the swarm's center")
-    topology, name = MovingTopology(range(nodes), film.radius), fitted(film.cost_name, 24)
+    name, shows_losses = fitted(film.cost_name, 24), not is_central and film.radius is not None
+
+    def linked(frame: int) -> Any:
+        if film.radius is None:
+            return np.array(edges or [], int).reshape(-1, 2)
+        now = MovingTopology(range(nodes), film.radius, places[frame])
+        return np.column_stack([now.senders, now.receivers])[now.senders < now.receivers]
 
     def show(frame: int) -> None:
-        still, points, now = stills[frame], centered[frame], topology.at(places[frame])
-        once = now.senders < now.receivers
-        links.set_segments([*points[np.column_stack([now.senders, now.receivers])[once]]])  # type: ignore[attr-defined]
+        still, points = stills[frame], centered[frame]
+        links.set_segments([*points[linked(frame)]])  # type: ignore[attr-defined]
         senders, receivers = points[np.array(still.missed, int).reshape(-1, 2).T]
         missed.set_segments([*np.stack([(senders + receivers) / 2, receivers], axis=1)])  # type: ignore[attr-defined]
         dots.set_data(*points.T)
@@ -87,15 +93,18 @@ def _played(film: Film, period_s: float, is_central: bool) -> Chart:
         cost = number(film.costs[film.episode][still.tick])
         title.set_text(f"{quantity(still.tick * period_s, 's')}, {name} {cost}")
 
-    entries: list[tuple[Artist, str]] = [(Line2D([], [], color=_LINK), "in range")]
-    if not is_central:
+    entries: list[tuple[Artist, str]] = [
+        (Line2D([], [], color=_LINK), "in range" if film.radius else "link")
+    ]
+    if shows_losses:
         entries.append((Line2D([], [], color=COLORS[1]), "message lost or too late"))
     chart.add_legend(figure, entries)
     show(len(stills) - 1)
-    caption = (
-        f"Episode {film.episode}, which has the median cost. The half of a link next to a node is "
-        "colored when that node had no message from the other end. SVG and PNG show the last tick."
-    )
+    caption = f"Episode {film.episode}, which has the median cost. "
+    if shows_losses:
+        caption += "The half of a link next to a node is colored when that node had no message "
+        caption += "from the other end. "
+    caption += "SVG and PNG show the last tick."
     playing = Playing(show, len(stills), [links, missed, arrows, dots, title])
     return Chart("episode", "One episode", caption, figure, playing)
 
@@ -149,7 +158,7 @@ def run_page(folder: Path) -> Page:
             chart
             for charts in (
                 *(
-                    [episode_charts(summary, details.film)]
+                    [episode_charts(summary, details.film, details.edges)]
                     if details.film
                     else [output_charts(summary, details, scores), node_charts(summary, details)]
                 ),
@@ -201,7 +210,7 @@ def _notices(summary: Summary) -> Iterator[str]:
     if migration.is_stale(summary.format):
         yield f"{migration.STALE} Run its scenario.toml with --model for today's."
     if summary.answered < 1:
-        missed, ruler = percent(1 - summary.answered), RULERS[summary.score.name]
+        missed, ruler = percent(1 - summary.answered), Ruler.of(scoring_of(summary))
         what = "outputs did not come" if summary.everywhere else "inferences got no answer"
         yield f"{missed} of {what}. Each {ruler.if_missed}."
     if summary.overlap:
@@ -215,7 +224,7 @@ def _left_out(summary: Summary, details: Details) -> Iterator[str]:
     if not any(summary.dropped.values()):
         yield "No message was dropped, so there is no figure of drops."
     if details.film and not details.film.stills:
-        yield "There are too many nodes to play an episode."
+        yield "There are too many nodes to play an episode, or the world has no positions."
     if details.register_values is None and not summary.everywhere:
         yield "The sink filled no register, so there is no figure of one."
     if len(summary.classes) > MOST_CLASSES:

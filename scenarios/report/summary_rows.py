@@ -5,8 +5,8 @@ from itertools import groupby
 from statistics import fmean, median
 
 from aggsim.scenarios.files.labels import counted
-from aggsim.scenarios.report.wording import RULERS, number, percent, quantity, written
-from aggsim.scenarios.runs.results import CENTRAL, Causes, Summary
+from aggsim.scenarios.report.wording import Ruler, number, percent, quantity, written
+from aggsim.scenarios.runs.results import CENTRAL, Causes, Summary, scoring_of
 
 
 def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
@@ -72,7 +72,7 @@ def _current(causes: Causes) -> str:
 
 
 def _quality(s: Summary) -> Iterator[tuple[str, str]]:
-    ruler, errors = RULERS[s.score.name], s.errors
+    ruler, errors = Ruler.of(scoring_of(s)), s.errors
     interval = " to ".join(map(ruler.text, s.score.ci95 or ()))
     title = "Median cost" if s.episodes else ruler.title
     yield title, ruler.text(s.score.value) + f" (95% interval {interval})" * bool(interval)

@@ -273,10 +273,10 @@ def _notices(arrangement: Arrangement) -> Iterator[str]:
 
 def _legend(arrangement: Arrangement) -> Iterator[str]:
     sweep, ruler = arrangement.sweep, arrangement.ruler
+    cut = f", and are cut off at {'0% and 100%' if ruler.is_share else '0'}" * (not ruler.is_signed)
     yield (
         f"{ruler.title} is on the test samples. An output that did not come {ruler.if_missed}. "
-        "Intervals are by Student's t over seeds, and are cut off at "
-        f"{'0% and 100%' if ruler.is_share else '0'}. The Pareto front is the best mean "
+        f"Intervals are by Student's t over seeds{cut}. The Pareto front is the best mean "
         f"{ruler.noun} that any point reaches at or below each cost, on the same graph and task. "
         "It leaves the baselines out."
     )

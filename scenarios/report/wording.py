@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # the command line reads this file as it starts
+    from aggsim.scenarios.runs.results import Scoring
     from aggsim.scenarios.sweeps.sweep_result import Estimate
 
 _PREFIXES = (("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0), ("m", 1e-3), ("µ", 1e-6))
@@ -87,13 +88,24 @@ def dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
 
 @dataclass(frozen=True)
 class Ruler:
-    """How a score is written and drawn: a share, of which more is better, or else an error."""
+    """How a score is written and drawn."""
 
+    # For the names of files.
     name: str
     # In the middle of a sentence, and at its start.
     noun: str
     title: str
-    is_share: bool
+    is_share: bool = False
+    higher_is_better: bool = False
+    # Whether it can be below zero.
+    is_signed: bool = False
+
+    @classmethod
+    def of(cls, scoring: "Scoring") -> "Ruler":
+        if not scoring.is_objective:
+            return _RULERS[scoring.name]
+        noun = fitted(scoring.name, 40)
+        return cls("score", noun, noun[0].upper() + noun[1:], False, scoring.higher_is_better, True)
 
     @property
     def factor(self) -> float:
@@ -102,7 +114,7 @@ class Ruler:
 
     @property
     def sign(self) -> int:
-        return 1 if self.is_share else -1
+        return 1 if self.higher_is_better else -1
 
     @property
     def if_missed(self) -> str:
@@ -127,12 +139,14 @@ class Ruler:
         """Student's t knows nothing of a score's bounds, and nothing at all if seeds are equal."""
         if estimate.low is None or estimate.high is None or estimate.tied:
             return None
+        if self.is_signed:
+            return estimate.low, estimate.high
         return max(estimate.low, 0), min(estimate.high, 1) if self.is_share else estimate.high
 
 
-ACCURACY = Ruler("accuracy", "accuracy", "Accuracy", is_share=True)
-ANSWERED = Ruler("answered", "answered", "Answered", is_share=True)
-RULERS = {
+ACCURACY = Ruler("accuracy", "accuracy", "Accuracy", is_share=True, higher_is_better=True)
+ANSWERED = Ruler("answered", "answered", "Answered", is_share=True, higher_is_better=True)
+_RULERS = {
     "accuracy": ACCURACY,
     "rmse": Ruler("rmse", "RMSE", "RMSE", is_share=False),
     "cost": Ruler("cost", "cost", "Cost", is_share=False),

@@ -75,7 +75,7 @@ def _set(scenario: Scenario, keys: Iterable[str], derived_too: bool = False) -> 
     usual, values = flat(defaults), flat(scenario.table())
     if scenario.model.kind == PYG and usual["protocol.fill"] == "renormalize":
         usual["protocol.fill"] = "zero"
-    differing = (key for key in keys if key in values and values[key] != usual[key])
+    differing = (key for key in keys if key in values and values[key] != usual.get(key))
     return [key for key in differing if derived_too or key not in scenario.derived]
 
 
@@ -105,6 +105,8 @@ def _of_network(experiment: Experiment) -> _Rules:
     )
     network, name = scenario.network, scenario.protocol.name
     yield not (graph.link_values or graph.trace), ["from_graph"], "on a graph with no link values"
+    channel = [key for key in flat(network.model_dump(serialize_as_any=True)) if "channel." in key]
+    yield not deployment.schedule.rounds, channel, "without rounds, whose messages it alters"
     if not isinstance(network, RadioSettings):
         return
     mac, once = getattr(network, "mac", None), deployment.schedule.ticks is None
@@ -180,7 +182,7 @@ class Evaluation:
         original = experiment_for(scenario, problem, stored)
         deployed = original.after_change()
         IdleKeys().add(deployed).refuse()
-        uses_batch(engine, deployed.deployment)
+        uses_batch(engine, deployed.deployment, problem.task)
         if workers > 1:
             check_divisible(engine, deployed.deployment, problem.task.loop is not None)
         if stored is None:

@@ -12,7 +12,13 @@ from aggsim.agents.messages import InLinks
 from aggsim.agents.models.aggregation import Aggregation
 from aggsim.agents.models.gnn import Gnn, Site
 from aggsim.agents.models.kinds import untrained
-from aggsim.agents.models.roles import Collect, Merged, collect_phases, sink_for_each_piece
+from aggsim.agents.models.roles import (
+    Collect,
+    Merged,
+    WithLags,
+    collect_phases,
+    sink_for_each_piece,
+)
 from aggsim.agents.models.settings import PYG
 from aggsim.agents.selection import select
 from aggsim.agents.setup.deployment import Deployment, answers_back, routes_for, schedule_of
@@ -98,7 +104,7 @@ class Experiment:
             return cls.of(asked.deriving(longer), problem, selected, is_trained, stale)
         deployment = deployment.kept_up(lambda: _ranked(scenario, problem, topology, shift)[0])
         if not is_trained and scenario.training.through_network:
-            refusals.check_rehearsal(gnn, deployment)
+            refusals.check_rehearsal(deployment)
         return cls(asked, scenario, problem, selected, deployment)
 
     def after_change(self) -> "Experiment":
@@ -125,14 +131,15 @@ class Experiment:
 
     def in_role(self, gnn: Gnn) -> Runnable:
         """What the nodes run."""
-        schedule = self.deployment.schedule
-        if isinstance(gnn, Aggregation) and schedule.phases[-1].adds:
-            typical = self.problem.task.train.spaced(_TYPICAL_SAMPLES).chunks(CALIBRATION_BATCH)
-            central = gnn.central()
-            return Merged(gnn, read_out(gnn, ((central, signals) for _, signals in typical)))
+        schedule, lags = self.deployment.schedule, gnn.sizes.lags
         if self.scenario.role == "collect":
             return Collect(gnn, schedule, self.deployment.stack.fill.holds)
-        return gnn
+        model: Gnn | Merged = gnn
+        if isinstance(gnn, Aggregation) and schedule.phases[-1].adds:
+            typical = self.problem.task.train.lagged(lags).spaced(_TYPICAL_SAMPLES)
+            central, chunks = gnn.central(), typical.chunks(CALIBRATION_BATCH)
+            model = Merged(gnn, read_out(gnn, ((central, signals) for _, signals in chunks)))
+        return model if lags == 1 else WithLags(model, lags)
 
 
 class _Stale(NamedTuple):
@@ -167,7 +174,13 @@ def _site(scenario: Scenario, problem: Problem, selected: list[int], weights: Li
         links = InLinks.heard([(nodes[:-1], nodes[1:])], len(nodes), weights.takes_mean)
     laws = Laws(task.loop.test.make()) if task.loop else None
     passed = problem.cnn, problem.gnn, problem.attributes
-    return Site(task.sizes, selected, links, problem.probes, scenario.seed, *passed, laws)
+    site = Site(task.sizes, selected, links, problem.probes, scenario.seed, *passed, laws)
+    return replace(
+        site,
+        link_probe=task.train.link_signals_on(links, np.array([0])),
+        is_stream=task.period_s is not None,
+        moves=weights.topology.moves,
+    )
 
 
 def _traced(scenario: Scenario, site: Site, problem: Problem, is_trained: bool) -> Gnn:

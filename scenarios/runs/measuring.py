@@ -18,6 +18,7 @@ from aggsim.agents.engines.socket_engine import SocketEngine
 from aggsim.agents.engines.workers import Advance, Work, divided
 from aggsim.agents.episodes import Episodes, Rollout
 from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.models.roles import lagged
 from aggsim.agents.samples import Labels, Samples, known
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.progress import bar
@@ -74,6 +75,12 @@ class Measurement:
     @property
     def labels(self) -> Labels:
         return self.samples.labels[self.samples.warm_up :]
+
+    @property
+    def targets(self) -> Labels | None:
+        """Under an objective, the task's own."""
+        samples = self.samples
+        return None if samples.targets is None else samples.targets[samples.warm_up : len(samples)]
 
     @property
     def presence(self) -> Floats:
@@ -177,7 +184,7 @@ class _Bench:
         self.name, self._engine = "agents", cast(Any, self._agents)
         if gnn.sizes.controller == "expert":
             self.name, self._engine = CENTRAL, _Expert(self._agents.load)
-        elif uses_batch(engine, deployment):
+        elif uses_batch(engine, deployment, experiment.problem.task):
             # Imported here because loading Numba takes a second that the agents need not wait.
             from aggsim.agents.engines.batch.engine import BatchEngine
 
@@ -236,14 +243,16 @@ class _Bench:
 
     def _flight(self, flown: Rollout, again: Rollout) -> Flight:
         """With the model run centrally: in the same states, and `again` from the same start."""
-        shadow, pilot = self._gnn.program(), self._gnn.program()
+        shadow, pilot = (lagged(self._gnn.program(), self._gnn.sizes.lags) for _ in range(2))
         outputs, links, stills = [], [], []
+        topology = self._experiment.deployment.network.topology
         for tick, (readings, positions, targets) in enumerate(flown.states):
             central = self.central.at(positions[None])
             outputs.append(self._steer(central, shadow, readings, targets))
-            links.append(len(central.graphs[0].links))
+            now = central.graphs[0] if topology.moves else topology
+            links.append(len(now.links))
             if tick in flown.heard:
-                stills.append(_still(tick, positions, central.graphs[0], flown.heard[tick]))
+                stills.append(_still(tick, positions, now, flown.heard[tick]))
         for readings, positions in again.observe():
             again.act(self._steer(self.central.at(positions[None]), pilot, readings, again.targets))
         targets = np.array([state[2] for state in flown.states])
@@ -262,8 +271,7 @@ class _Bench:
         deployment, agents, first = self._experiment.deployment, self._agents, self._first_number
         if deployment.schedule.ticks is None:
             some = np.unique(np.linspace(0, len(samples) - 1, audits).astype(int))
-            signals = zip(some.tolist(), samples.signals(some) if audits else (), strict=True)
-            again = {index: agents.infer(x, first + index).outcome for index, x in signals}
+            again = {n: agents.sample(samples, n, first).outcome for n in some.tolist()}
         else:
             # A stream can only run from its start, and a tick counts once its messages have landed.
             ticks = [tick.outcome for tick in islice(agents.each(samples, first), audits)]
@@ -296,7 +304,14 @@ def _outcomes(pieces: list[_Piece]) -> list[Outcome]:
 def _has_users_code(experiment: Experiment, gnn: Gnn) -> bool:
     """Ours keeps nothing from one inference or episode to the next. A user's may."""
     stack, loop = experiment.deployment.stack, experiment.problem.task.loop
-    things = [stack.codec, stack.fill, *gnn.modules(), *([loop.test.make()] if loop else [])]
+    channel = experiment.deployment.channel
+    things = [
+        stack.codec,
+        stack.fill,
+        *filter(None, [channel]),
+        *gnn.modules(),
+        *([loop.test.make()] if loop else []),
+    ]
     classes = [stack.protocol, *map(type, things)]
     return any(cls.__module__.partition(".")[0] not in ("aggsim", "torch") for cls in classes)
 
@@ -320,6 +335,8 @@ def _check_faithful(
     stack, topology = experiment.deployment.stack, experiment.deployment.network.topology
     if stack.codec not in (CODECS["float32"], CODECS["float64"]) or topology.moves:
         return
+    if experiment.deployment.channel is not None:
+        return
     is_whole = [o.readout_complete and not (o.ledger.filled or o.stall) for o in outcomes]
     errors = np.abs(outputs - central).reshape(len(central), -1).max(axis=1)
     errors = np.where(is_whole, errors, 0)
@@ -330,12 +347,14 @@ def _check_faithful(
 def _suspect(gnn: Gnn, samples: Samples, index: int) -> None:
     """Something is amiss. A model that is not local at only some nodes would explain it."""
     if gnn.gathers or getattr(gnn, "is_users", False):
-        gnn.check(samples.signals(np.arange(0 if gnn.remembers else index, index + 1)))
+        ticks = np.arange(0 if gnn.remembers else index, index + 1)
+        gnn.check(samples.lagged(gnn.sizes.lags).signals(ticks))
 
 
 def _still(tick: int, positions: Floats, links: Topology, heard: Any) -> Still:
     pairs = zip(links.senders.tolist(), links.receivers.tolist(), strict=True)
-    missed = [] if heard is None else [(s, r) for s, r in pairs if s not in heard.get(r, ())]
+    is_known = heard is not None and links.moves
+    missed = [] if not is_known else [(s, r) for s, r in pairs if s not in heard.get(r, ())]
     return Still.model_construct(tick=tick, positions=positions.round(4).tolist(), missed=missed)
 
 

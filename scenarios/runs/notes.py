@@ -18,7 +18,8 @@ from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement, measure
 from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.runs.refusals import Engine
-from aggsim.scenarios.runs.summarizing import Tally
+from aggsim.scenarios.runs.summarizing import Tally, objective_scores
+from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.media.point_to_point import PointToPointSettings
 from aggsim.simulator.wire.codecs import CODECS
 
@@ -67,10 +68,15 @@ def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> I
     links, due_s = deployment.network.links, deployment.stack.instance().round_duration or math.inf
     late = scenario.network.latency + scenario.network.jitter > due_s
     rehearses = links.mean_loss.any() or (late and problem.task.sizes.controller)
-    if scenario.training.through_network is True and not rehearses:
+    if scenario.training.through_network == "link-loss" and not rehearses:
         yield (
-            "training.through_network = true has no loss to rehearse here, as these links lose "
-            "nothing of their own; give a range such as [0, 0.2]."
+            'training.through_network = "link-loss" has no loss to rehearse here, as these links '
+            "lose nothing of their own; give a range such as [0, 0.2]."
+        )
+    if deployment.channel is not None and deployment.schedule.readout_hops:
+        yield (
+            "network.channel alters the messages of rounds. What travels to a sink or back is "
+            "taken to be sent in packets, and comes unaltered."
         )
 
 
@@ -106,10 +112,10 @@ def _on_streams(experiment: Experiment, model: Gnn, measured: Measurement) -> It
             at >= last_s for at in [*(c.at for c in faults.crashes), *(c.at for c in faults.cuts)]
         ):
             yield "A planned fault comes only after the stream has ended."
-    if experiment.problem.task.forecasts and not model.remembers:
+    if experiment.problem.task.forecasts and not (model.remembers or model.sizes.lags > 1):
         yield (
-            "This model sees no earlier readings, so it may well lose to persistence; model.kind = "
-            '"streaming" does.'
+            "This model sees no earlier readings, so it may well lose to persistence; task.lags "
+            "gives it some."
         )
     random = faults.crash_probability or faults.cut_probability
     if schedule.ticks and random and faults.downtime is None:
@@ -154,7 +160,7 @@ def _on_timing(deployment: Deployment, measured: Measurement) -> Iterator[str]:
 
 
 def _on_rounding(experiment: Experiment, model: Gnn, measured: Measurement) -> Iterator[str]:
-    if not departs(measured):
+    if not departs(measured, experiment.problem.task):
         return
     is_whole = _is_whole(experiment.deployment, measured)
     if is_harmful(experiment, model, measured, is_whole):
@@ -172,6 +178,8 @@ def _on_rounding(experiment: Experiment, model: Gnn, measured: Measurement) -> I
 def _is_whole(deployment: Deployment, measured: Measurement) -> bool:
     """Whether every value came in time, and every output."""
     outcomes = measured.outcomes
+    if deployment.channel is not None:
+        return False
     if deployment.network.topology.moves or deployment.stack.options.use_late:  # none is filled in
         ledgers = (outcome.ledger for outcome in outcomes)
         if any(ledger.dropped or ledger.late or ledger.in_flight for ledger in ledgers):
@@ -188,12 +196,18 @@ _DEPARTURE = 0.05
 _SAMPLES, _EPISODES = 100, 3
 
 
-def departs(measured: Measurement) -> bool:
+def departs(measured: Measurement, task: Task) -> bool:
     """Whether the results on the network differ notably from those of the model run centrally."""
     if flights := measured.flights:
         # A cost that falls is as suspect as one that rises.
         costs = [(sum(flight.costs), sum(flight.central_costs)) for flight in flights]
         return 2 * sum(abs(own - c) > _DEPARTURE * c for own, c in costs) > len(costs)
+    if task.objective is not None:
+        own, central = (
+            np.nanmean(objective_scores(task.objective, outputs, measured))
+            for outputs in (measured.estimates, measured.central_logits)
+        )
+        return abs(own - central) > _DEPARTURE * abs(central)
     if are_numbers(measured.labels):
         own, central = (t(measured).sums.sum() for t in (Tally.on_network, Tally.central))
         return own > central * (1 + _DEPARTURE) ** 2
@@ -215,7 +229,7 @@ def is_harmful(experiment: Experiment, model: Gnn, measured: Measurement, is_who
         test = test.first(_SAMPLES) if experiment.problem.task.period_s else test.spaced(_SAMPLES)
     perfect = _on_a_perfect_network(experiment)
     engine: Engine = "batch" if measured.engine == "batch" else "agents"
-    return departs(measure(perfect, model, test, engine, audits=0))
+    return departs(measure(perfect, model, test, engine, audits=0), experiment.problem.task)
 
 
 def _feels_float32(experiment: Experiment, model: Gnn, test: Samples | Episodes) -> bool:

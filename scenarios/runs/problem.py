@@ -9,19 +9,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from aggsim.agents.objective import objective_named
 from aggsim.agents.samples import Samples
 from aggsim.scenarios.config.scenario import Scenario, Table, TaskSettings, section
 from aggsim.scenarios.files.labels import natural_order
-from aggsim.scenarios.graphs.adoption import DataTensors, is_data
+from aggsim.scenarios.graphs.adoption import (
+    DataTensors,
+    Snapshots,
+    given_links,
+    is_data,
+    is_data_list,
+)
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.moving import Swarm
 from aggsim.scenarios.graphs.settings import PythonGraph
+from aggsim.scenarios.runs.results import Scoring
 from aggsim.scenarios.tasks.authorship import AuthorshipTask
 from aggsim.scenarios.tasks.control import ControlKeys
 from aggsim.scenarios.tasks.forecast import ForecastTask
 from aggsim.scenarios.tasks.nodes import NodesTask
+from aggsim.scenarios.tasks.signals.readings import real_array
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
-from aggsim.scenarios.tasks.task import Task, fingerprints
+from aggsim.scenarios.tasks.task import Task, TaskKeys, fingerprints
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 
@@ -45,13 +54,36 @@ class Supplied:
     # A trained PyG module; and a model to use in place of training one.
     gnn: Any = None
     model: "Stored | None" = None
+    link_signals: Any = None
+
+    def unpacked(self) -> "Supplied":
+        """With a list of `Data` as its graph and its samples."""
+        if not is_data_list(self.graph):
+            return self
+        if any(given is not None for given in (self.signals, self._answers, self.link_signals)):
+            raise InputError("graph: a list of Data brings its own samples, so pass no others")
+        graph, signals, y, link_signals = Snapshots.of(self.graph)
+        own = replace(self, graph=graph, signals=signals, link_signals=link_signals)
+        if y is None:
+            return own
+        # A trained module with such targets is a classifier, as under a binary cross-entropy.
+        is_binary = self.gnn is not None and y.ndim < 3 and {*np.unique(y)} == {0, 1}
+        is_numbers = y.dtype.kind == "f" and not is_binary
+        return replace(own, targets=y) if is_numbers else replace(own, labels=y.astype(np.int64))
 
     @property
     def _answers(self) -> Any:
         return self.targets if self.labels is None else self.labels
 
-    def overrides(self, table: Table) -> dict[str, str]:
-        """The kinds that stand for these in a scenario's table."""
+    def overrides(self, table: Table, asked: Table) -> dict[str, str]:
+        """The kinds that stand for these in a scenario's table, on which more is `asked`."""
+        task = section(table, "task") | dict(asked.get("task") or {})
+        has_objective = asked.get("task.objective", task.get("objective")) is not None
+        is_forecast = asked.get("task.kind", task.get("kind")) == "forecast"
+        if self.link_signals is not None and self.signals is None:
+            raise InputError(
+                "link_signals go with signals, which can be all ones if nodes read none"
+            )
         if self._answers is not None and section(table, "task").get("kind") == "forecast":
             raise InputError(_SIGNALS_ALONE)
         if self.labels is not None and self.targets is not None:
@@ -72,6 +104,7 @@ class Supplied:
                 "nodes",
             ),
             ("task.kind", self._answers, "signals"),
+            ("task.kind", self.signals if has_objective and not is_forecast else None, "signals"),
             ("model.kind", self.gnn, "pyg"),
         ]
         found = {key: kind for key, given, kind in kinds if given is not None}
@@ -79,13 +112,38 @@ class Supplied:
             found.setdefault("task.kind", "nodes")  # which will say what the Data lacks
         return found
 
+    def graph_of(self, scenario: Scenario) -> Graph:
+        source = scenario.graph
+        if isinstance(source, PythonGraph) and self.graph is not None:
+            return source.adopt(self.graph)
+        return source.build(scenario.seed)
+
+    def completed(self, task: Task, settings: TaskSettings, graph: Graph) -> Task:
+        """With its link signals and its objective."""
+        if self.link_signals is None and settings.objective is None:
+            return task
+        links = given_links(self.graph, graph)
+        if self.link_signals is not None:
+            if graph.motion is not None:
+                raise InputError("link_signals: not where nodes move, as the links are not fixed")
+            signals = real_array(self.link_signals, "link_signals")
+            task = task.with_link_signals(
+                signals[..., None] if signals.ndim == 2 else signals, links
+            )
+        if settings.objective is None:
+            return task
+        has_answers = self._answers is not None or getattr(settings, "has_answers", True)
+        return task.scored_by(objective_named(settings.objective), links, has_answers)
+
     def task(self, settings: TaskSettings, graph: Graph, seed: int) -> Task:
         if isinstance(settings, ForecastTask):
             if self._answers is not None:
                 raise InputError(_SIGNALS_ALONE)
             return settings.adopt(graph, seed, self.signals)
-        if self._answers is None:
-            raise InputError(f'{_TOGETHER}, unless task.kind is "forecast"')
+        if self._answers is None and settings.objective is None:
+            raise InputError(
+                f'{_TOGETHER}, unless task.kind is "forecast" or there is an objective'
+            )
         if not isinstance(settings, SignalsTask):
             raise InputError(f"task.kind: {settings.kind} makes its own signals, so pass none")
         return settings.adopt(graph, seed, self.signals, self.labels, self.targets)
@@ -108,10 +166,11 @@ class Problem:
         if isinstance(task, ControlKeys):
             if supplied.signals is not None:
                 raise InputError(f"task.kind: {task.kind} makes its own signals, so pass none")
-            if not isinstance(source, Swarm):
-                raise InputError('graph.kind: an environment places the nodes itself; use "swarm"')
-            built = task.build(source, seed, supplied.model is not None)
-            return cls(source.build(seed), built, supplied.cnn, supplied.gnn)
+            if source.kind == "motion":
+                raise InputError('graph.kind: an environment moves the nodes itself; use "swarm"')
+            graph = supplied.graph_of(scenario)
+            built = replace(task.build(graph, seed, supplied.model is not None), lags=task.lags)
+            return cls(graph, built, supplied.cnn, supplied.gnn)
         if isinstance(source, Swarm):
             raise InputError('graph.kind: "swarm" needs a task that moves it, such as "flocking"')
         if (
@@ -127,32 +186,38 @@ class Problem:
                 raise InputError(_TOGETHER)
             graph, built = task.build_with_graph(seed)
         else:
-            adopted = isinstance(source, PythonGraph) and supplied.graph is not None
-            graph = source.adopt(supplied.graph) if adopted else source.build(seed)  # type: ignore[union-attr]
-            own = supplied.signals is not None
+            graph, own = supplied.graph_of(scenario), supplied.signals is not None
             if isinstance(task, NodesTask) and is_data(supplied.graph) and not own:
                 built = task.adopt(graph, supplied.graph, supplied.gnn is not None)
             else:
                 built = supplied.task(task, graph, seed) if own else task.build(graph, seed)
+        built = supplied.completed(built, task, graph)
         problem = cls(graph, built, supplied.cnn, supplied.gnn)
         if isinstance(source, PythonGraph) and is_data(supplied.graph):
             problem = replace(problem, attributes=DataTensors(supplied.graph, graph, source))
-        return problem.with_task(built, task.period)
+        return problem.with_task(built, task)
 
-    def with_task(self, task: Task, period_s: float | None) -> "Problem":
-        task, motion = replace(task, period_s=period_s or task.period_s), self.graph.motion
+    def with_task(self, task: Task, keys: TaskKeys) -> "Problem":
+        task = replace(task, period_s=keys.period or task.period_s, lags=keys.lags)
+        if task.lags > 1 and (task.period_s is None or getattr(keys, "split", None) == "random"):
+            raise InputError("task.lags: it needs a stream in order of time; set task.period")
+        motion = self.graph.motion
         return replace(self, task=task if motion is None else task.in_motion(motion))
 
     @property
-    def score_name(self) -> str:
+    def scoring(self) -> Scoring:
+        if (objective := self.task.objective) is not None:
+            return Scoring(objective.name, objective.higher_is_better, is_objective=True)
         if self.task.loop:
-            return "cost"
-        return "accuracy" if self.task.classes else "rmse"
+            return Scoring("cost", False)
+        return Scoring("accuracy", True) if self.task.classes else Scoring("rmse", False)
 
     @cached_property
     def probes(self) -> Floats:
         """[3, nodes, features], to try a model on: a real sample, and two without their zeros."""
-        real = self.task.train.signals(np.array([0, 0, len(self.task.train) - 1]))
+        real = self.task.train.lagged(self.task.lags).signals(
+            np.array([0, 0, len(self.task.train) - 1])
+        )
         noise = np.random.default_rng(0).random(real[1:].shape) * (real[0].std() or 1) / 2
         return np.concatenate([real[:1], real[1:] + noise])
 

@@ -20,6 +20,7 @@ from aggsim.protocols.fill import FILLS, FillRule, Renormalize
 from aggsim.protocols.sync import Sync
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.problem import Problem
+from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import NEVER
@@ -34,6 +35,23 @@ def check_settings(scenario: Scenario, problem: Problem) -> None:
     model, task, loop = scenario.model, problem.task, problem.task.loop
     if problem.graph.motion is not None:
         _check_moving(scenario)
+    is_built_in = model.kind == "streaming" and loop is not None
+    reasons = {
+        "task.lags: the built-in controller pairs single readings; model.history gives it a past": (
+            is_built_in and task.lags > 1
+        ),
+        "role: the built-in controller is made of what each node hears, so no sink can run it": (
+            is_built_in and scenario.role == "collect"
+        ),
+        "role: a sink cannot collect link signals, of which each node has another number": (
+            task.sizes.link_features and scenario.role == "collect"
+        ),
+        'model.kind: "ridge" needs a target for each output, and cannot learn from an objective': (
+            model.kind == "ridge" and task.objective and not task.train.has_target_outputs
+        ),
+    }
+    if refusal := _first(reasons):
+        raise InputError(refusal)
     if problem.cnn is not None and model.kind not in ("aggregation", "streaming"):
         raise InputError('cnn: it applies only to the kinds "aggregation" and "streaming"')
     if isinstance(model, LocalSettings):
@@ -111,33 +129,25 @@ def _first(reasons: Mapping[str, object]) -> str | None:
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def check_rehearsal(gnn: Gnn, deployment: Deployment) -> None:
-    """Raise if a model cannot be trained through this network."""
-    stack = deployment.stack
-    # Other models learn from runs of ticks that begin anywhere.
-    carries = deployment.schedule.ticks is not None and not gnn.learns_by_node
-    unless = 'from tick to tick, unless model.kind = "streaming"'
-    reasons = {
-        "a codec of your own": stack.codec not in CODECS.values(),
-        "a fill rule that overrides weights": type(stack.fill).weights is not FillRule.weights,
-        f"values held {unless}; use another fill rule": carries and stack.fill.holds,
-        f"late messages that pass {unless}": (
-            carries and stack.options.use_late and gnn.sizes.controller
-        ),
-    }
-    if reason := _first(reasons):
-        raise InputError(f"training.through_network: cannot train through {reason}")
+def check_rehearsal(deployment: Deployment) -> None:
+    """Raise if no model can be trained through this network."""
+    if type(deployment.stack.fill).weights is not FillRule.weights:
+        raise InputError(
+            "training.through_network: cannot train through a fill rule that overrides weights"
+        )
     deployment.check_fill()
 
 
-def uses_batch(engine: Engine, deployment: Deployment) -> bool:
+def uses_batch(engine: Engine, deployment: Deployment, task: Task) -> bool:
     """Raises if the engine that is asked for cannot run it."""
     if engine not in get_args(Engine):
         raise InputError(f"engine: should be one of {', '.join(get_args(Engine))}, not {engine!r}")
     if engine == "sockets":
         _check_sockets(deployment)
+        if task.loop:
+            raise InputError("the sockets engine does not cover a closed loop")
         return False
-    obstacle = _beyond_batch(deployment)
+    obstacle = _beyond_batch(deployment) or ("a closed loop" if task.loop else None)
     if engine == "batch" and obstacle is not None:
         raise InputError(f"the batch engine does not cover {obstacle}; use the agents, or auto")
     return engine != "agents" and obstacle is None

@@ -11,6 +11,7 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -86,6 +87,18 @@ class Score(Record):
     higher_is_better: bool
 
 
+class Scoring(NamedTuple):
+    """What a score is. A user's objective can have any name, also that of one of ours."""
+
+    name: str
+    higher_is_better: bool
+    is_objective: bool = False
+
+    @property
+    def is_accuracy(self) -> bool:
+        return self.name == "accuracy" and not self.is_objective
+
+
 class Errors(Record):
     """Errors in the targets' units. Persistence is the forecast that nothing changes."""
 
@@ -155,6 +168,12 @@ class Summary(Record):
     episodes: EpisodeFigures | None = None
     # The floats in a message of each round.
     widths: list[int] | None = None
+    # Whether the score is a user's objective.
+    by_objective: bool = False
+
+
+def scoring_of(summary: Summary) -> Scoring:
+    return Scoring(summary.score.name, summary.score.higher_is_better, summary.by_objective)
 
 
 class Inference(Record):
@@ -206,7 +225,8 @@ class Film(Record):
     """The episode with the median cost; and the cost by episode and tick, also run centrally."""
 
     episode: int
-    radius: float
+    # None on a fixed graph.
+    radius: float | None
     stills: list[Still]
     cost_name: str
     costs: list[list[float]]

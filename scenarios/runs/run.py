@@ -1,6 +1,7 @@
 """What `aggsim.run` returns."""
 
 from collections import defaultdict
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -79,10 +80,11 @@ class Run:
             nx.set_node_attributes(graph, dict(enumerate(own.positions.tolist())), "pos")
         return nx.relabel_nodes(graph, dict(enumerate(own.labels)))
 
-    def samples(self, part: Literal["train", "valid", "test"] = "test") -> tuple[Floats, Labels]:
+    def samples(self, part: Literal["train", "valid", "test"] = "test") -> tuple[Floats, Any]:
         """The task's signals [samples, nodes, features] and labels, with any warm-up."""
         samples = self._samples(part)
-        return samples.signals(np.arange(len(samples))).copy(), samples.labels.copy()
+        labels = samples.targets if self.summary.by_objective else samples.labels
+        return samples.signals(np.arange(len(samples))).copy(), copy(labels)
 
     def registers(self, inference: int = 0) -> list[dict[Label, Floats]]:
         """For each stage, the register [width, q] of each node that filled one.
@@ -99,7 +101,7 @@ class Run:
         )
         with one_thread():
             if experiment.deployment.schedule.ticks is None:
-                seen = engine.infer(samples.signals(np.array([index]))[0], index).seen
+                seen = engine.sample(samples, index).seen
             else:
                 seen = next(islice(engine.each(samples), index, None)).seen
         stages: defaultdict[int, dict[Label, Floats]] = defaultdict(dict)

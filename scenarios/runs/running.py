@@ -10,8 +10,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.workers import UnrepeatableError
 from aggsim.agents.models.gnn import Gnn
@@ -54,11 +52,11 @@ def run_scenario(
             raise
         result = Run(
             evaluation.summary(measured),
-            summarizing.inferences(measured, task.classes),
+            summarizing.inferences(measured, task),
             table_in_effect(experiment),
             None,
             measured.outputs,
-            measured.labels,
+            measured.labels if task.objective is None else measured.targets,
             evaluation,
             experiment.scenario.derived,
         )
@@ -110,7 +108,7 @@ def write_trace(experiment: Experiment, gnn: Gnn, number: int, path: Path) -> No
             which, tick = divmod(number, loop.test.ticks)
             _up_to(tick, engine.each(loop.test.start(which), number - tick, journal), journal)
         elif deployment.schedule.ticks is None:
-            engine.infer(test.signals(np.array([number]))[0], number, journal)
+            engine.sample(test, number, 0, journal)
         else:
             _up_to(number, engine.each(test, 0, journal), journal)
     text = _trace_json(journal, problem.graph.labels, deployment.schedule.sink)

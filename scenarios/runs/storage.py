@@ -52,6 +52,8 @@ class _Record(Settings):
     everywhere: bool = False
     controller: Pilot | None = None
     relations: int = 0
+    lags: Count = 1
+    link_features: int = 0
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Stored:
             everywhere=sizes.everywhere,
             controller=sizes.controller,
             relations=sizes.relations,
+            lags=sizes.lags,
+            link_features=sizes.link_features,
         )
         # Copies, since safetensors takes neither shared nor non-contiguous storage.
         tensors = {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items()}
@@ -115,7 +119,15 @@ class Stored:
         r = self.record
         outputs = r.numbers or len(r.provenance.classes)
         return Sizes(
-            r.nodes, r.features, outputs, bool(r.numbers), r.everywhere, r.controller, r.relations
+            r.nodes,
+            r.features,
+            outputs,
+            bool(r.numbers),
+            r.everywhere,
+            r.controller,
+            r.relations,
+            r.lags,
+            r.link_features,
         )
 
     def into(self, model: Gnn, same_nodes: bool) -> Gnn:

@@ -8,11 +8,14 @@ from statistics import fmean, median
 from typing import Any
 
 import numpy as np
+import torch
 
 from aggsim.agents.episodes import Environment
 from aggsim.agents.models.settings import ModelSettings
+from aggsim.agents.objective import Objective, scores_of
 from aggsim.agents.samples import Labels, are_numbers, known
 from aggsim.scenarios.intervals import (
+    mean_interval,
     median_interval,
     rmse_interval,
     share_interval,
@@ -42,7 +45,7 @@ from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.media.medium import USES
 from aggsim.simulator.media.radio.settings import RadioSettings
-from aggsim.simulator.topology import Label, MovingTopology
+from aggsim.simulator.topology import MovingTopology
 
 # How good a run's outputs are. An output that did not come is never left out.
 
@@ -119,11 +122,40 @@ def _of_flights(flights: Sequence[Flight], gain: float | None) -> dict[str, Any]
     }
 
 
+@torch.no_grad()
+def objective_scores(objective: Objective, outputs: Floats, measured: Measurement) -> Floats:
+    """By inference. One whose targets are all missing has NaN."""
+    samples, scores = measured.samples, np.full(len(outputs), np.nan)
+    scored = np.flatnonzero(measured.wanted.any(axis=1))
+    for some in np.array_split(scored, -(-len(scored) // min(250, samples.chunk_size))):
+        own = torch.from_numpy(outputs[some])
+        scores[some] = scores_of(objective, own, samples, some + samples.warm_up).numpy()
+    return scores
+
+
+def _by_objective(
+    objective: Objective, outputs: Floats, measured: Measurement, task: Task
+) -> Score:
+    scores = objective_scores(objective, outputs, measured)
+    scores = scores[~np.isnan(scores)]
+    return Score(
+        name=objective.name,
+        value=scores.mean(),
+        ci95=None if task.by_node else mean_interval(scores),
+        higher_is_better=objective.higher_is_better,
+    )
+
+
 def quality(measured: Measurement, task: Task) -> dict[str, Any]:
     """The keys of a `Summary` that say how good the outputs are."""
     if measured.flights:
         return _of_flights(measured.flights, measured.gain)
-    assert isinstance(task, Task)
+    if (objective := task.objective) is not None:
+        return _NO_CLASSES | {
+            "score": _by_objective(objective, measured.estimates, measured, task),
+            "central_score": _by_objective(objective, measured.central_logits, measured, task),
+            "by_objective": True,
+        }
     in_time_order = task.period_s is not None or task.in_time_order
     score = Tally.on_network(measured).score(in_time_order)
     central = Tally.central(measured).score(in_time_order)
@@ -241,12 +273,16 @@ def battery(measured: Measurement, experiment: Experiment) -> dict[str, Any]:
     }
 
 
-def inferences(measured: Measurement, classes: Sequence[Label]) -> list[Inference]:
+def inferences(measured: Measurement, task: Task) -> list[Inference]:
+    classes = task.classes
     count, at_sink = len(measured.outcomes), measured.answered.ndim == 1
     wanted = measured.wanted.reshape(count, -1)
     came = (wanted & measured.answered.reshape(count, -1)).sum(axis=1)
     costs = [cost for flight in measured.flights for cost in flight.costs]
     scores = costs or Tally.on_network(measured).by_inference()
+    if task.objective is not None:
+        own = objective_scores(task.objective, measured.estimates, measured)
+        scores = np.ma.masked_invalid(own).tolist()
 
     def decision(number: int) -> dict[str, Any]:
         keys = "label", "prediction", "central_prediction", "correct"
@@ -317,6 +353,8 @@ def details(measured: Measurement, experiment: Experiment) -> Details:
     )
     if task.loop:
         return common.model_copy(update={"film": _film(measured.flights, task.loop.test.make())})
+    if task.objective is not None:  # which has no score for each node
+        return common
     node_scores = Tally.on_network(measured).by_node()
     own: dict[str, Any] = {
         "node_scores": node_scores if task.sizes.everywhere else None,
@@ -333,7 +371,7 @@ def _film(flights: Sequence[Flight], world: Environment) -> Film:
     middle = int(np.argsort([sum(flight.costs) for flight in flights])[len(flights) // 2])
     return Film(
         episode=middle,
-        radius=world.radius,
+        radius=getattr(world, "radius", None),
         stills=flights[middle].stills,
         cost_name=str(world.cost_name),
         costs=[flight.costs for flight in flights],

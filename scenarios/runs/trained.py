@@ -67,7 +67,12 @@ class Trained:
                     advance()
 
                 trainer = Trainer(
-                    model, experiment.deployment, settings, scenario.seed, after_epoch
+                    model,
+                    experiment.deployment,
+                    settings,
+                    scenario.seed,
+                    after_epoch,
+                    task.objective,
                 )
                 imitate(trainer, task.loop) if task.loop else trainer.train(task.train, task.valid)
         if history:  # a global branch may have begun at zero
@@ -210,7 +215,7 @@ def as_learned(scenario: Scenario, problem: Problem, stored: Stored | None) -> P
         return problem
     learned = stored.record.provenance
     same = learned.graph == problem.graph_digest and learned.classes == [*task.classes]
-    if task.detected is None or not same or learned.meaning == task.meaning:
+    if task.detected is None or task.objective or not same or learned.meaning == task.meaning:
         return problem
     found = (
         np.array(learned.communities)
@@ -218,7 +223,7 @@ def as_learned(scenario: Scenario, problem: Problem, stored: Stored | None) -> P
         else migration.communities(learned.meaning, graph.adjacency, len(task.classes))
     )
     if found is not None and digest_of(found) == learned.meaning and len(found) == graph.nodes:
-        return problem.with_task(settings.build(graph, scenario.seed, found), settings.period)
+        return problem.with_task(settings.build(graph, scenario.seed, found), settings)
     raise InputError(
         f"{stored.name}: this model learned other communities than are detected here. On a "
         "symmetric graph they vary with the processor; run it on the machine that trained it"
@@ -250,7 +255,7 @@ def _check_fit(stored: Stored, problem: Problem, transfer: bool) -> None:
         )
     trained_for = provenance.classes, provenance.meaning, replace(sizes, nodes=task.sizes.nodes)
     fits = trained_for == ([*task.classes], task.meaning, task.sizes)
-    if task.loop or sizes.controller:  # which fits a swarm of any size
+    if task.loop or sizes.controller:  # the built-in one fits any graph, and others any swarm
         if not fits:
             what = f"the {sizes.controller} controller of {provenance.meaning}"
             what = what if sizes.controller else "no controller"
@@ -258,12 +263,20 @@ def _check_fit(stored: Stored, problem: Problem, transfer: bool) -> None:
         gain = task.loop.gain if task.loop else None
         if gain is not None and gain != stored.tensors["gain"].item():
             raise InputError("task.gain differs from the stored model's; leave it out")
-        return
+        if problem.graph.motion is not None or sizes.nodes == 1:
+            return
     if provenance.graph != problem.graph_digest and not transfer:
         raise InputError(
             f"{name}: this model was made for another graph ({sizes.nodes} nodes; the "
             f"scenario's has {problem.graph.nodes}, and a random graph changes with the seed); "
             "run it with the scenario.toml that was saved beside it, or set transfer = true"
+        )
+    if sizes.lags != task.lags:
+        raise InputError(f"{name}: this model was trained with task.lags = {sizes.lags}; set that")
+    if sizes.link_features != task.sizes.link_features:
+        raise InputError(
+            f"{name}: this model takes {sizes.link_features} link signals, and the task has "
+            f"{task.sizes.link_features}"
         )
     if sizes.features != task.sizes.features:
         raise InputError(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aggsim.agents.episodes import Environment
+from aggsim.agents.objective import Objective
 from aggsim.protocols.protocol import Protocol
 from aggsim.scenarios.config.loading import DEFAULT, Source, load, precheck
 from aggsim.scenarios.config.scenario import Scenario
@@ -31,6 +32,8 @@ def run(
     signals: Any = None,
     labels: Any = None,
     targets: Any = None,
+    link_signals: Any = None,
+    objective: type[Objective] | str | None = None,
     protocol: type[Protocol] | str | None = None,
     environment: type[Environment] | str | None = None,
     cnn: "CnnFactory | None" = None,
@@ -47,11 +50,15 @@ def run(
     Args:
         overrides: Values by dotted key, as in `{"network.loss": 0.1}`.
         graph: A networkx graph or an adjacency matrix, in place of the scenario's graph. Or a
-            PyG `Data`, whose `x`, `y` and masks then are the task.
+            PyG `Data`, whose `x`, `y` and masks then are the task. Or a list of `Data` on the
+            same edges, each of which is a sample.
         signals: With `labels` or `targets`, samples in place of the scenario's task. Alone, the
             readings of a forecast.
         labels: A class for each sample, [samples], or for each of its nodes, [samples, nodes].
         targets: Numbers: [samples], [samples, nodes] or [samples, nodes, outputs]. NaN is missing.
+        link_signals: [samples, links, features]: what the receiver of each link reads about it. The
+            links are in the order of `edge_index`, or else by sender and then by receiver.
+        objective: An `aggsim.Objective`'s class, short for `task.objective`. It needs no labels.
         protocol: A class or a name, short for the override `protocol.name`.
         environment: The same for `task.environment`, a world for the outputs to act on.
         cnn: Called as `cnn(features, q, outputs)` for the torch module of each selected node.
@@ -79,16 +86,18 @@ def run(
         check_new_file(Path(trace))
     if trace is not None and engine == "sockets":
         raise InputError("trace: only a simulated inference can be traced, not one on sockets")
-    supplied = Supplied(graph, signals, labels, cnn, targets, gnn)
+    supplied = Supplied(graph, signals, labels, cnn, targets, gnn, None, link_signals).unpacked()
     draft, asked = load(DEFAULT if scenario is None else scenario), dict(overrides or {})
     if protocol is not None:
         asked["protocol.name"] = protocol
     if environment is not None:
         asked["task.environment"] = environment
+    if objective is not None:
+        asked["task.objective"] = objective
     for key in asked:
         if key.partition(".")[0] == "sweep":
             raise InputError(f"{key}: applies to a sweep, not to a single run")
-    changes = supplied.overrides(draft.table) | asked
+    changes = supplied.overrides(draft.table, asked) | asked
     with draft.named_in_errors():
         precheck(draft, changes, has_stored_model=model is not None)
 
@@ -96,7 +105,9 @@ def run(
     from aggsim.scenarios.runs.trained import fitted_to, with_model
 
     supplied = with_model(supplied, model)
-    changes = supplied.overrides(draft.table) | asked  # a run's model may have brought a module
+    changes = (
+        supplied.overrides(draft.table, asked) | asked
+    )  # a run's model may have brought a module
     with draft.named_in_errors():
         if supplied.model is None:
             draft = draft.changed(changes)

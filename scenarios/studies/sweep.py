@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 from aggsim.agents.episodes import Environment
+from aggsim.agents.objective import Objective
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.loading import Draft, Source, load, precheck
 from aggsim.scenarios.config.scenario import record_for, section
@@ -51,6 +52,8 @@ def sweep(
     signals: Any = None,
     labels: Any = None,
     targets: Any = None,
+    link_signals: Any = None,
+    objective: type[Objective] | str | None = None,
     environment: type[Environment] | str | None = None,
     cnn: "CnnFactory | None" = None,
     gnn: Any = None,
@@ -72,7 +75,7 @@ def sweep(
 
     The other arguments are those of `run`. A trial that fails is listed in `Sweep.failures`.
     """
-    supplied = Supplied(graph, signals, labels, cnn, targets, gnn)
+    supplied = Supplied(graph, signals, labels, cnn, targets, gnn, None, link_signals).unpacked()
     draft, asked = load(scenario), dict(overrides or {})
     if (stored := Store(Path(out)).manifest()) is not None:  # it goes on with the defaults it had
         own_format = stored.scenario["format"]
@@ -82,6 +85,8 @@ def sweep(
         draft = replace(draft, table={"format": own_format} | table)
     if environment is not None:
         asked["task.environment"] = environment
+    if objective is not None:
+        asked["task.objective"] = objective
     if seeds is not None:
         asked["sweep.seeds"] = seeds
     with draft.named_in_errors():
@@ -91,7 +96,7 @@ def sweep(
         settings = validate(SweepSettings, own.sweep, "sweep")
         axes = read_axes(settings.vary, draft.folder, {})
     axes |= read_axes(vary or {}, Path(), axes)
-    _precheck(draft, supplied.overrides(draft.table) | asked, axes, model is not None)
+    _precheck(draft, supplied.overrides(draft.table, asked) | asked, axes, model is not None)
 
     from aggsim.scenarios.report.reporting import report
     from aggsim.scenarios.runs.trained import fitted_to, with_model
@@ -101,7 +106,9 @@ def sweep(
 
     execution = Execution(engine, workers, cluster, progress)
     supplied = with_model(supplied, model)
-    changes = supplied.overrides(draft.table) | asked  # a run's model may have brought a module
+    changes = (
+        supplied.overrides(draft.table, asked) | asked
+    )  # a run's model may have brought a module
     _check_not_varied(changes, axes)
     with draft.named_in_errors():
         if supplied.model is None:

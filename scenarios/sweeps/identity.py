@@ -20,10 +20,13 @@ from typing import Any
 import joblib
 import numpy as np
 
+from aggsim.agents.channel import ChannelSettings
 from aggsim.agents.models.kinds import class_of
 from aggsim.agents.models.settings import LocalSettings
+from aggsim.agents.objective import objective_named
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.scenario import DATA, Scenario
+from aggsim.scenarios.files.archives import plain
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.graphs.adoption import array_of, is_data
 from aggsim.scenarios.runs.problem import Supplied
@@ -221,6 +224,10 @@ def plugin_classes(scenario: Scenario) -> dict[str, type]:
         classes["model.module" if scenario.model.module else "model.kind"] = cls
     if isinstance(scenario.task, ControlTask):
         classes["task.environment"] = scenario.task.world()
+    if scenario.task.objective is not None:
+        classes["task.objective"] = type(objective_named(scenario.task.objective))
+    if isinstance(channel := scenario.network.channel, ChannelSettings):
+        classes["network.channel.kind"] = channel.channel_class
     return {
         key: cls
         for key, cls in classes.items()
@@ -248,8 +255,10 @@ class Identity:
         """A digest that is the same for points that differ only in what training does not see."""
         seen = ["graph.", "task.", "model.", "training."]
         if through := self.settings["training.through_network"]:
-            seen += ["protocol.codec", "protocol.fill", "protocol.prune"]
-            if through is True:
+            seen += ["protocol.codec", "protocol.fill", "protocol.prune", "network.channel."]
+            if through is True:  # a pilot meets all of the network
+                seen += ["network.", "protocol.", "role"]
+            if through == "link-loss":
                 seen += ["network.loss", "network.from_graph", "network.replay."]
             if self.settings["graph.kind"] == "swarm":  # where delays are rehearsed too
                 seen += ["network.latency", "network.jitter", "protocol."]
@@ -334,6 +343,8 @@ class Identities:
         samples = [supplied.signals, supplied.labels]
         if supplied.targets is not None:
             samples.append(supplied.targets)
+        if supplied.link_signals is not None:
+            samples.append(np.asarray(plain(supplied.link_signals, "link_signals")))
         if hasattr(graph, "edges"):  # a networkx graph, which also holds caches of its views
             graph = [graph.is_directed(), *graph.nodes(data=True), *graph.edges(data=True)]
         return {

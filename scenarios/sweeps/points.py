@@ -6,16 +6,25 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from aggsim.agents.models.kinds import MODELS
 from aggsim.agents.models.settings import PYG, ModelSettings
 from aggsim.agents.training.memory import check_memory
 from aggsim.scenarios import migration
-from aggsim.scenarios.config.defaults import RIDGE_HISTORY, suited
+from aggsim.scenarios.config.defaults import CLOSED_LOOPS, RIDGE_HISTORY, suited
 from aggsim.scenarios.config.loading import Draft
 from aggsim.scenarios.config.overrides import override
-from aggsim.scenarios.config.scenario import Scenario, Table, record_for, section, task_kind
+from aggsim.scenarios.config.scenario import (
+    Scenario,
+    Table,
+    model_parameters,
+    record_for,
+    section,
+    task_kind,
+)
 from aggsim.scenarios.runs.evaluation import IdleKeys
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.refusals import uses_batch
+from aggsim.scenarios.runs.results import Scoring
 from aggsim.scenarios.runs.trained import as_learned, check_settings, experiment_for, in_order_of
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
 from aggsim.scenarios.sweeps.identity import Identities, Identity
@@ -26,7 +35,7 @@ from aggsim.simulator.base.errors import InputError
 NO_EXCHANGE, COLLECT, COARSENING = "no exchange", "collect", "coarsening"
 MERGED, RIDGE, EXPERT, LOCAL = "merged collect", "central ridge", "expert", "local controller"
 # What `baselines = true` stands for, in a closed loop and elsewhere.
-CONTROLLERS, USUAL = (EXPERT, LOCAL), (NO_EXCHANGE, COLLECT, MERGED, RIDGE)
+CONTROLLERS, USUAL = (EXPERT, LOCAL, NO_EXCHANGE), (NO_EXCHANGE, COLLECT, MERGED, RIDGE)
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,7 @@ class Planner:
         self._execution = execution
         self._identities = identities
         self._problem: tuple[object, Problem] | None = None
-        self._scores: set[str] = set()
+        self._scores: set[Scoring] = set()
         self.left_out: list[str] = []
         self.idle_keys = IdleKeys()
 
@@ -82,15 +91,8 @@ class Planner:
     def _baseline_changes(self, name: str) -> dict[str, Any]:
         model = section(suited(base := migration.scenario(self._base), task_kind(base)), "model")
         if name == NO_EXCHANGE:
-            if record_for("model", model) is not ModelSettings:
-                pools = model.get("activation") in ("max", "median")
-                plain = {"model.activation": "relu", "model.hops": None} if pools else {}
-                if model.get("kind", PYG) == PYG:
-                    raise InputError("a PyG module has no q")
-                return {"model.q": 1} | plain
-            stages = range(len(model.get("stages", ModelSettings().stages)))
-            return {f"model.stages.{n}.q": 1 for n in stages} | {"model.padding": "causal"}
-        if name in CONTROLLERS:
+            return self._without_exchange(model, task_kind(base))
+        if name in (EXPERT, LOCAL):
             return {"task.controller": "expert" if name == EXPERT else "local", "task.gain": None}
         merged = {"role": "collect", "protocol.merge": True, "protocol.queues": True}
         if name == RIDGE:
@@ -98,6 +100,21 @@ class Planner:
         if name == MERGED:
             return merged
         return {"role": "collect"} if name == COLLECT else {}
+
+    def _without_exchange(self, model: Table, task: str) -> dict[str, Any]:
+        """Our own kinds send nothing with q = 1. Any other model is isolated."""
+        if record_for("model", model) is ModelSettings:
+            stages = range(len(model.get("stages", ModelSettings().stages)))
+            return {f"model.stages.{n}.q": 1 for n in stages} | {"model.padding": "causal"}
+        if (kind := model.get("kind", PYG)) == "streaming" and task in CLOSED_LOOPS:
+            return {"model.isolated": True, "task.controller": "learned", "task.gain": None}
+        has_q = kind in ("streaming", "ridge", *MODELS)
+        if not has_q and kind != PYG and migration.silences_by_q(self._base):
+            has_q = "q" in model_parameters(model)
+        if not has_q:
+            return {"model.isolated": True}
+        pools = model.get("activation") in ("max", "median")
+        return {"model.q": 1} | ({"model.activation": "relu", "model.hops": None} if pools else {})
 
     def _ridge_beside(self, model: Table) -> Table:
         """At the model's sink, and with a memory if that has one."""
@@ -122,18 +139,17 @@ class Planner:
             if baseline in (MERGED, RIDGE) and not scenario.protocol.stack().options.merge:
                 raise InputError("the protocol has a parameter of its own called merge")
             problem = self._problem_of(scenario)
-            self._scores.add(problem.score_name)
+            self._scores.add(problem.scoring)
             if len(self._scores) > 1:
-                raise InputError(
-                    f"one sweep cannot compare by {' and by '.join(sorted(self._scores))}"
-                )
+                names = sorted(own.name for own in self._scores)
+                raise InputError(f"one sweep cannot compare by {' and by '.join(names)}")
             if (stored := in_order_of(problem, self._supplied.model)) is not None:
                 check_settings(stored, scenario)
             learned = as_learned(scenario, problem, stored)
             experiment = experiment_for(scenario, learned, stored).after_change()
             self.idle_keys.add(experiment, is_asked_for=baseline is None)
             if baseline is None:
-                uses_batch(self._execution.engine, experiment.deployment)
+                uses_batch(self._execution.engine, experiment.deployment, problem.task)
             if self._execution.cluster is None:
                 task, model = problem.task, experiment.scenario.model
                 count, own_cnn = task.episodes("train").inferences, problem.cnn is not None

@@ -13,7 +13,7 @@ from aggsim.scenarios import migration
 from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.files.saving import csv_text, data_frame, write_atomically
 from aggsim.scenarios.migration import flat
-from aggsim.scenarios.runs.results import CENTRAL, Summary
+from aggsim.scenarios.runs.results import CENTRAL, Scoring, Summary, scoring_of
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.costs import COSTS, Cost, price
 from aggsim.scenarios.sweeps.records import Manifest, PointRecord, Store, Trial, short_digest
@@ -60,7 +60,7 @@ def summary_figures(summary: Summary) -> dict[str, float]:
     if summary.engine == CENTRAL:  # it has no costs, which is not the same as costs of 0
         return figures | {"score": summary.score.value}
     others = {"format", "stalls", "graph", "score", "central_score", "everywhere", "period_s"}
-    others.add("episodes")
+    others |= {"episodes", "by_objective"}
     values = flat(summary.model_dump(exclude=others))
     figures |= {name: value for name, value in values.items() if isinstance(value, int | float)}
     return figures | {
@@ -78,7 +78,7 @@ def trial_figures(trial: Trial) -> dict[str, float]:
         accuracy = trial.central_accuracy
         return {} if accuracy is None else {"accuracy": accuracy, "score": accuracy}
     valid = trial.validation.score
-    names = ["valid_accuracy"] * (valid.name == "accuracy") + ["valid_score"]
+    names = ["valid_accuracy"] * scoring_of(trial.validation).is_accuracy + ["valid_score"]
     return summary_figures(trial.test) | dict.fromkeys(names, valid.value)
 
 
@@ -159,18 +159,20 @@ class Sweep:
     ) -> PointResult | None:
         """The cheapest point whose mean score on validation samples reaches a `target`.
 
-        That is an accuracy at least, or an RMSE or cost at most.
+        That is at least so much where higher is better, as for accuracy, and else at most.
 
         The test samples have no say, so the point's test figure is a fair one to report. A point
         counts only if all its seeds gave a result. Of equals, fewer bytes win. With `baselines`,
         those compete too, and the winner's `baseline` says whether it is one.
         """
-        check_target(target, by, score_name_of(self))
+        check_target(target, by, sweep_scoring(self))
         rivals = self.points + self.baselines if baselines else self.points
         whole = [point for point in rivals if point.validation and point.n == len(self.seeds)]
-        sign = 1 if score_name_of(self) == "accuracy" else -1
+        sign = 1 if sweep_scoring(self).higher_is_better else -1
         whole = [point for point in whole if "bytes" in point.validation]  # all but an expert
-        good = [p for p in whole if sign * (p.validation["score"].mean - target) >= -1e-12 * target]
+        good = [
+            p for p in whole if sign * (p.validation["score"].mean - target) >= -1e-12 * abs(target)
+        ]
         priced = [point for point in good if COSTS[by] in point.validation]
         if good and not priced:
             has = {"lifetime": "a radio with task.period", "worst_node_bytes": "a newer trial"}
@@ -199,10 +201,16 @@ class Sweep:
         return f"Sweep({self.name!r}, points={len(self.points)}, seeds={len(self.seeds)})"
 
 
-def score_name_of(sweep: Sweep) -> str:
-    """What the figure `score` is: "accuracy", "rmse" or "cost"."""
+def sweep_scoring(sweep: Sweep) -> Scoring:
+    """What the figure `score` is."""
     tests = (t.test for p in sweep.points + sweep.baselines for t in p.trials if t.test)
-    return next((test.score.name for test in tests), "accuracy")
+    return next(map(scoring_of, tests), Scoring("accuracy", True))
+
+
+def score_name_of(sweep: Sweep) -> str:
+    """For the names of columns."""
+    scoring = sweep_scoring(sweep)
+    return "score" if scoring.is_objective else scoring.name
 
 
 def by_seed(point: PointResult, figure: str = "score") -> dict[int, float]:
@@ -251,10 +259,10 @@ def point_notes(sweep: Sweep) -> list[tuple[str, str]]:
     return [(where(titles[note]), note) for note in sorted(titles, key=lambda n: len(titles[n]))]
 
 
-def check_target(target: float, by: Cost, score_name: str) -> None:
-    if score_name == "accuracy" and not 0 <= target <= 1:
+def check_target(target: float, by: Cost, scoring: Scoring) -> None:
+    if scoring.is_accuracy and not 0 <= target <= 1:
         raise InputError(f"a target accuracy is a share such as 0.95, not {target}")
-    if not target >= 0:
+    if not (target >= 0 or (scoring.is_objective and math.isfinite(target))):
         raise InputError(f"a target is a number from 0 up, not {target}")
     if by not in COSTS:
         raise InputError(f"cannot choose by {by!r}; use one of {', '.join(COSTS)}")
@@ -310,7 +318,7 @@ def differences(sweep: Sweep) -> list[list[Difference]]:
     """
     keys = [key for key in sweep.keys if key.startswith(_CONDITIONS) and key not in _CHOICES]
     sign, done = (
-        1 if score_name_of(sweep) == "accuracy" else -1,
+        1 if sweep_scoring(sweep).higher_is_better else -1,
         [p for p in sweep.points if p.validation],
     )
     if (

@@ -95,8 +95,7 @@ class Dispatcher:
         for key, cls in plugin_classes(point.scenario).items():
             file = source_file(cls)
             if file and "." not in cls.__module__ and not is_installed(file):
-                section, name = key.split(".")
-                table[section] = table[section] | {name: f"{file}:{cls.__qualname__}"}
+                table = _with_value(table, key.split("."), f"{file}:{cls.__qualname__}")
 
         def pack(path: Path) -> None:
             inside = files_at(path, point.scenario)
@@ -137,6 +136,11 @@ class Dispatcher:
         self._store.save_trial(done.trial)
         if done.versions not in self.versions:
             self.versions.append(done.versions)
+
+
+def _with_value(table: Table, path: list[str], value: str) -> Table:
+    key, *rest = path
+    return table | {key: _with_value(table[key], rest, value) if rest else value}
 
 
 @cache

@@ -6,13 +6,21 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field, field_serializer, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
-from aggsim.agents.episodes import ClosedLoop, Environment, Episodes, Rollout, called, rows_of
+from aggsim.agents.episodes import (
+    ClosedLoop,
+    Environment,
+    Episodes,
+    Rollout,
+    called,
+    has_positions,
+    rows_of,
+)
 from aggsim.agents.models.settings import Pilot
 from aggsim.agents.samples import Samples
 from aggsim.protocols import plugins
-from aggsim.scenarios.graphs.moving import Swarm
+from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.flocking import Flocking
 from aggsim.scenarios.tasks.task import Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats
@@ -63,17 +71,23 @@ class ControlKeys(TaskKeys):
     def _gain_applies(self) -> Self:
         if self.gain is not None and self.controller != "local":
             raise ValueError('gain has no effect without controller = "local"')
+        if self.objective is not None:
+            raise ValueError("a closed loop is scored by its world's cost, and takes no objective")
         return self
 
-    def build(self, graph: Swarm, seed: int, is_trained: bool = False) -> Task:
+    def build(self, graph: Graph, seed: int, is_trained: bool = False) -> Task:
         if self.test * self.ticks * graph.nodes > _MOST_OUTPUTS:
             raise InputError(f"task: test times ticks times nodes can be {_MOST_OUTPUTS:,} at most")
         kind = self.world()
-        given = self._parameters() | {
-            "nodes": graph.nodes,
-            "radius": graph.radius,
-            "period": self.period,
-        }
+        given = self._parameters() | {"nodes": graph.nodes, "period": self.period}
+        if graph.motion is not None and not has_positions(kind):
+            raise InputError(f"task.environment: in a swarm, {kind.__name__} must define positions")
+        if graph.motion is not None:
+            given["radius"] = graph.motion.radius
+        elif kind is Flocking:
+            raise InputError('graph.kind: flocking moves its robots, and their links; use "swarm"')
+        else:
+            given["links"] = np.array(graph.adjacency.nonzero(), np.int64)
 
         def make() -> Environment:
             world = called(kind)
@@ -137,10 +151,6 @@ class ControlTask(ControlKeys):
         return plugins.find(
             self.environment, Environment, "task.environment", "aggsim.environments", ()
         )
-
-    @field_serializer("environment", when_used="json")
-    def _by_reference(self, value: str | type) -> str:
-        return value if isinstance(value, str) else plugins.reference_to(value)
 
 
 def _row_by_row(method: Callable[..., Any], *arrays: Floats, gain: float | None = None) -> Floats:

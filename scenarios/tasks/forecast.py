@@ -77,7 +77,7 @@ class ForecastTask(SampleKeys):
         )
 
     def _task(self, graph: Graph, readings: Readings, seed: int) -> Task:
-        readings = readings.prepared(self)[0]
+        as_given, (readings, arrange) = readings, readings.prepared(self)
         truth, period_s = readings.values, self.period or readings.step_s
         parts, notes = split(readings, np.arange(max(0, len(truth) - self.drop_last)), self, seed)
         self._check_memory(readings, parts)
@@ -94,7 +94,8 @@ class ForecastTask(SampleKeys):
             keys = "task.period" if readings.times is None else "task.period or task.time_unit"
             notes.append(f"The rows have no dates, so a tick is 1 s; {keys} sets that.")
         all_notes, meaning = (*readings.notes, *notes), f"{self.horizon} ahead{readings.meaning}"
-        when = readings.in_time([part[: -self.horizon] for part in parts])
+        ticks = [part[: -self.horizon] for part in parts]
+        when = readings.in_time(ticks) | as_given.given_rows(arrange, ticks)
         task = Task((), train, valid, test, all_notes, meaning, period_s or 1.0, True, **when)
         return replace(task, sensing=readings.sensing(self, parts[0], self._output_names(readings)))
 

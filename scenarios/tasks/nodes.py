@@ -115,6 +115,14 @@ class NodesTask(TaskKeys, TableKeys):
             notes += ["The Data has no test_mask, so all nodes are scored."] * ("test" not in masks)
             rest = ~masks.setdefault("test", everyone)
             masks = dict.fromkeys(_PARTS, rest if rest.any() else everyone) | masks
+        if y.dtype.kind == "f" and y.shape[1] == 1 and {*np.unique(y)} == {0, 1}:
+            y = y.astype(np.int64) if is_trained else y
+            notes.append(
+                "y has only 0 and 1, so it is scored as two classes, with one output as a logit "
+                "unless it comes from a sigmoid. For an RMSE, pass signals and targets."
+                if is_trained
+                else "y has only 0 and 1, but as floats, so the score is an RMSE; see y.long()."
+            )
         if y.dtype.kind == "f":
             return self._task(x.astype(float), (), y, masks, notes)
         if y.shape[1] > 1 or y.max() >= _MOST_CLASSES:

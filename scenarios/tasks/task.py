@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_serializer
 
 from aggsim.agents.episodes import ClosedLoop, Episodes
 from aggsim.agents.models.settings import Sizes
-from aggsim.agents.samples import Samples, are_numbers, known
+from aggsim.agents.objective import Objective
+from aggsim.agents.samples import GivenLinks, Samples, are_numbers, known
+from aggsim.protocols.plugins import reference_to
 from aggsim.scenarios.graphs.graph import Motion
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
@@ -53,6 +55,14 @@ class TaskKeys(Settings):
 
     # The time from one inference to the next, which makes them the ticks of one stream.
     period: PositiveDuration | None = None
+    # In a stream, a node's input is its last so many readings.
+    lags: Annotated[int, Field(ge=1, le=4096)] = 1
+    # A user's class that scores all nodes' outputs together, in place of accuracy or RMSE.
+    objective: str | type | None = None
+
+    @field_serializer("objective", "environment", when_used="json", check_fields=False)
+    def _by_reference(self, value: str | type | None) -> str | None:
+        return reference_to(value) if isinstance(value, type) else value
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,10 +96,46 @@ class Task:
     sensing: Callable[[int], Sensing] | None = None
     # If the outputs act on a world. The samples are then only the state that it starts from.
     loop: ClosedLoop | None = None
+    lags: int = 1
+    objective: Objective | None = None
+    # Of each part's samples, their rows among those that the user gave; -1 for one filled in.
+    rows: Sequence[Ints] = ()
+    rows_given: int = 0
 
     def episodes(self, part: Literal["train", "valid", "test"]) -> Samples | Episodes:
         """What an engine runs."""
         return getattr(self.loop or self, part)
+
+    def with_link_signals(self, signals: Floats, links: GivenLinks) -> "Task":
+        """`signals` is [samples, links, features], with a row for each that the user gave."""
+        shape = self.rows_given, links.ends.shape[1]
+        if signals.shape[:2] != shape or signals.ndim != 3 or not signals.size:
+            raise InputError(
+                f"link_signals: the shape is {[*signals.shape]}, but should be [{shape[0]}, "
+                f"{shape[1]}, features]: for each sample, a row for each direction of each edge"
+            )
+        if (np.concatenate(self.rows) < 0).any() or not np.isfinite(signals).all():
+            raise InputError(
+                "link_signals: every sample and tick needs all of them, as finite numbers"
+            )
+        rows = iter(self.rows)
+        return self._each(lambda part: replace(part, link_signals=signals[next(rows)], links=links))
+
+    def scored_by(self, objective: Objective, links: GivenLinks, has_answers: bool) -> "Task":
+        """Every node then has outputs. Targets of their shape stay, to give them their units."""
+
+        def scored(part: Samples) -> Samples:
+            labels = np.zeros((len(part), part.nodes, objective.outputs))
+            labels[: part.warm_up] = np.nan
+            targets = part.labels if has_answers else None
+            own = replace(part, labels=labels, targets=targets, links=links)
+            return replace(own, labels=part.labels) if own.has_target_outputs else own
+
+        return replace(self._each(scored), classes=(), objective=objective, forecasts=False)
+
+    def _each(self, change: Callable[[Samples], Samples]) -> "Task":
+        train, valid, test = map(change, (self.train, self.valid, self.test))
+        return replace(self, train=train, valid=valid, test=test)
 
     def in_motion(self, motion: Motion) -> "Task":
         """With the nodes' positions in every tick, and no label for a node that is away."""
@@ -128,7 +174,11 @@ class Task:
         labels, numbers = self.test.labels, are_numbers(self.test.labels)
         outputs = labels.shape[-1] if numbers else len(self.classes)
         everywhere = labels.ndim - numbers > 1
-        sizes = Sizes(self.test.nodes, self.test.features, outputs, numbers, everywhere)
+        sizes = Sizes(self.test.nodes, self.test.features * self.lags, outputs, numbers, everywhere)
+        by_link = self.test.link_signals
+        sizes = replace(
+            sizes, lags=self.lags, link_features=0 if by_link is None else by_link.shape[2]
+        )
         if self.loop is None:
             return sizes
         return replace(sizes, controller=self.loop.pilot, relations=self.loop.relations)
@@ -139,11 +189,19 @@ def fingerprints(samples: Samples) -> NDArray[np.uint64]:
 
     64 bits for each sample, the same for samples whose readings are the same as float32.
     """
-    factors = mix(np.arange(1, samples.nodes * samples.features + 1, dtype=np.uint64))
+    factors = _factors(samples.nodes * samples.features)
     nodes, narrow = samples.narrowed()
-    factors, parts = factors.reshape(samples.nodes, -1)[nodes].ravel(), []
-    for _, signals in narrow.chunks():
-        # Adding zero turns -0.0 into 0.0.
-        bits = (signals.reshape(len(signals), -1).astype(np.float32) + 0).view(np.uint32)
-        parts.append(bits @ factors)
-    return np.concatenate(parts)
+    factors = factors.reshape(samples.nodes, -1)[nodes].ravel()
+    prints = np.concatenate([_bits(signals) @ factors for _, signals in narrow.chunks()])
+    if (by_link := samples.link_signals) is not None:
+        prints += mix(_bits(by_link[: len(samples)]) @ _factors(by_link[0].size))
+    return prints
+
+
+def _factors(count: int) -> NDArray[np.uint64]:
+    return mix(np.arange(1, count + 1, dtype=np.uint64))
+
+
+def _bits(values: Floats) -> NDArray[np.uint32]:
+    # Adding zero turns -0.0 into 0.0.
+    return (values.reshape(len(values), -1).astype(np.float32) + 0).view(np.uint32)

@@ -1,5 +1,11 @@
 """The ways in which a user can be wrong."""
 
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_NOT_THE_USERS = "/aggsim/", "site-packages", "contextlib"
+
 # What a user's code can raise. A call of `sys.exit` in it must not pass for a finished run.
 USER_ERRORS = (Exception, SystemExit)
 
@@ -21,3 +27,17 @@ class ProtocolError(RuntimeError):
 
     # The number of the inference in which it did so.
     inference = 0
+
+
+@contextmanager
+def users_code(key: str) -> Iterator[None]:
+    """An error within becomes one that names the setting, and shows the lines that led to it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except USER_ERRORS as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [f for f in frames if not any(part in f.filename for part in _NOT_THE_USERS)]
+        lines = "".join(traceback.format_list(own)).rstrip()
+        raise InputError(f"{key}: {type(error).__name__}: {error}\n{lines}".rstrip()) from error

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
-from aggsim.simulator.base.settings import Duration, PositiveDuration
+from aggsim.simulator.base.settings import Duration, PositiveDuration, Settings
 from aggsim.simulator.clock import NEVER, Clock
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.faults import FaultSettings
@@ -281,6 +281,8 @@ class MediumSettings(LinkSettings):
     compute: Duration = 0.0
     time_limit: PositiveDuration = 300.0
     faults: FaultSettings = FaultSettings()
+    # What alters the values of messages. The agents apply it, as the simulator knows no tensors.
+    channel: Settings | None = None
 
     @abstractmethod
     def open(self, port: Port) -> Medium:

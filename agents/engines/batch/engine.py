@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from aggsim.agents.agent import Register
+from aggsim.agents.central import round_by_round
 from aggsim.agents.engines.batch import kernels
 from aggsim.agents.engines.batch.kernels import DELIVERED, IN_FLIGHT, LOST, SENT, Keys
 from aggsim.agents.engines.batch.propagation import Propagation, Vicinity
@@ -205,7 +206,9 @@ class BatchTransport:
         values: Propagation,
         vicinity_of: Callable[[int], Vicinity | None],
         size: int,
+        link_signals: Floats | None,
     ) -> None:
+        self.link_signals = link_signals
         self._deployment, self._wire, self._traffic = deployment, wire, traffic
         self._schedule, self._values = deployment.schedule, values
         self._vicinity_of = vicinity_of
@@ -220,7 +223,10 @@ class BatchTransport:
 
     async def diffuse(self, phase: int, x: Tensor, blank: StandIn) -> Tensor:
         arrivals, spans = partial(self._round, width=x.shape[2]), self._wire.spans
-        if vicinity := self._vicinity_of(phase):
+        if self._values.channel is not None:  # so each link has a value of its own
+            own, nodes = self._schedule.phases[phase], self._deployment.network.topology.nodes
+            registers = round_by_round(own, x, nodes, self._messages, self._values.held).numpy()
+        elif vicinity := self._vicinity_of(phase):
             registers = vicinity.registers(x.numpy(), arrivals, spans, self._values.held)
         else:
             registers = self._values.registers(phase, x.numpy(), arrivals, spans)
@@ -234,13 +240,14 @@ class BatchTransport:
         return torch.from_numpy(registers)
 
     async def exchange(self, phase: int, x: Tensor) -> Messages:
-        round, deployment = self._schedule.phases[phase].rounds.start, self._deployment
-        arrived, sent = (
-            self._round(round, x.shape[2]),
-            self._values.coded(x, self._wire.spans[round]),
+        return self._messages(self._schedule.phases[phase].rounds.start, x)
+
+    def _messages(self, round: int, x: Tensor) -> Messages:
+        arrived = self._round(round, x.shape[2])
+        sent = self._values.coded(x, self._wire.spans[round])
+        return self._values.messages(
+            round, x, sent, arrived, lambda nth: self._traffic.keys("channel", round, nth)[:, None]
         )
-        arrivals = None if arrived.all() else arrived
-        return Messages(deployment.weights.links, x, sent, arrivals, deployment.stack.fill)
 
     async def to_sink(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor:
         self._decided_ns, self._heard = read_out(
@@ -346,7 +353,12 @@ class BatchEngine:
         self._wire = wire_for(deployment, model)
         schedule = deployment.schedule
         self._values = Propagation(
-            deployment.weights, deployment.stack, schedule.phases, schedule.rounds
+            deployment.weights,
+            deployment.stack,
+            schedule.phases,
+            schedule.rounds,
+            None,
+            deployment.channel,
         )
         self._vicinity_of = cache(partial(Vicinity.of, self._values))
         # [nodes, 2]: the frames and bytes that each has sent, over `run`.
@@ -363,8 +375,9 @@ class BatchEngine:
             if schedule.ticks:
                 traffic.place_in_stream(first, len(samples), schedule.ticks.period_s)
                 self._wire.forget()
+            by_link = samples.link_signals_on(deployment.network.topology, indices)
             transport = BatchTransport(
-                deployment, self._wire, traffic, values, self._vicinity_of, len(indices)
+                deployment, self._wire, traffic, values, self._vicinity_of, len(indices), by_link
             )
             with torch.no_grad():
                 outputs = at_once(program.run(transport, signals))
@@ -375,8 +388,7 @@ class BatchEngine:
         """How many samples run together, outside a stream."""
         deployment, topology = self._deployment, self._deployment.network.topology
         width = max(phase.width for phase in diffusions(deployment.schedule.phases))
-        per_link = 1 + 8 * width * (
-            deployment.stack.fill.holds or any(p.gathers for p in deployment.schedule.phases)
-        )
+        by_link = deployment.stack.fill.holds or any(p.gathers for p in deployment.schedule.phases)
+        per_link = 1 + 8 * width * (by_link or deployment.channel is not None)
         size = _CHUNK_BYTES // (len(topology.links) * per_link + 16 * topology.nodes * (width + 1))
         return max(1, size)

@@ -9,14 +9,17 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from aggsim.agents.channel import Channel, Keys, through
 from aggsim.agents.engines.batch import kernels
 from aggsim.agents.fabric import Phase
+from aggsim.agents.messages import Messages
 from aggsim.agents.setup.schedule import LinkWeights, RoundLinks
 from aggsim.agents.setup.shift import among, few_within
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.simulator.base.errors import users_code
 from aggsim.simulator.topology import Topology, Wiring
-from aggsim.simulator.wire.codecs import Span
+from aggsim.simulator.wire.codecs import CODECS, Span
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Propagation:
     phases: Sequence[Phase]
     rounds: Sequence[RoundLinks]
     # In a stream, by round: the values that are held on each link from one tick to the next.
-    held: dict[int, Floats] | None = None
+    held: dict[int, Any] | None = None
+    channel: Channel | None = None
 
     def registers(
         self, number: int, x: Floats, arrivals: Callable[[int], Mask], spans: Sequence[Span] | None
@@ -60,6 +64,34 @@ class Propagation:
             entries.append(values[:, phase.receivers])
         return np.stack(entries, axis=3)
 
+    def messages(
+        self,
+        round: int,
+        x: Tensor,
+        sent: Tensor | None,
+        arrived: Mask,
+        keys: Keys,
+        before_channel: Callable[[Tensor], Tensor] | None = None,
+    ) -> Messages:
+        """One round, kept apart. `arrived` is [inferences, links in use]. `keys` are the channel's.
+
+        A link that is left out carries nothing that matters, and counts as received.
+        """
+        wiring, links, channel = self.rounds[round].wiring, self.weights.links, self.channel
+        everywhere = np.ones((len(x), len(links.senders)), bool)
+        everywhere[:, wiring.links] = arrived
+
+        def alter(rows: Tensor) -> Tensor:
+            rows = rows if before_channel is None else before_channel(rows)
+            if channel is None:
+                return rows
+            used, ends = torch.tensor(wiring.links), (wiring.senders, wiring.receivers)
+            return rows.index_copy(1, used, through(channel, rows[:, used], keys, *ends))
+
+        arrivals = None if everywhere.all() else everywhere
+        altering = alter if channel or before_channel else None
+        return Messages(links, x, sent, arrivals, self.stack.fill, altering)
+
     def coded(self, x: Tensor, span: Span) -> Tensor:
         """As it comes off the wire."""
         x = torch.as_tensor(x)
@@ -90,10 +122,16 @@ class Propagation:
         return carried
 
     def _over_the_wire(self, values: Floats, span: Span) -> Floats:
-        """The built-in codecs treat each value alone, so many messages can be coded as one."""
+        codec = self.stack.codec
+
+        def once(flat: Floats) -> Floats:
+            return codec.decode(codec.encode(flat, span), flat.size, span)
+
         with np.errstate(over="ignore", invalid="ignore"):
-            data = self.stack.codec.encode(values.ravel(), span)
-        return self.stack.codec.decode(data, values.size, span).reshape(values.shape)
+            if codec in CODECS.values():  # these treat each value alone, so all can go as one
+                return once(values.ravel()).reshape(values.shape)
+            with users_code("protocol.codec"):
+                return np.apply_along_axis(once, -1, values.copy()).astype(float)
 
 
 def with_values(tensor: Tensor, values: Floats) -> Tensor:

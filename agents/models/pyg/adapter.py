@@ -5,26 +5,27 @@ again from the top with the messages so far. Threads would break modules that ke
 """
 
 import inspect
+import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
-from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
 from aggsim.agents.fabric import Fabric, at_once
+from aggsim.agents.messages import InLinks
 from aggsim.agents.model import Model, deep_copy
-from aggsim.agents.models.gnn import under
-from aggsim.agents.models.pyg.interception import Ask, intercepted
-from aggsim.agents.models.pyg.views import AsGiven, Attributes, OwnStar, Shown, Told, Whole, apart
+from aggsim.agents.models.gnn import Site, under
+from aggsim.agents.models.pyg.calling import Casts, Form, Inputs, Wanted
+from aggsim.agents.models.pyg.interception import NEEDS_DEGREES, Ask, intercepted
+from aggsim.agents.models.pyg.views import AsGiven, OwnStar, Shown, Told, Whole, apart
+from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 
 # What constructors call the numbers of features and of outputs.
-_INPUTS = "in_channels", "in_features", "num_features", "num_node_features", "features"
+_INPUTS = "in_channels", "in_features", "num_features", "num_node_features", "node_features"
 _OUTPUTS = "out_channels", "out_features", "num_classes", "outputs"
 
 
@@ -33,28 +34,44 @@ class _Waiting(BaseException):
 
 
 class Pyg(Model):
-    """A PyG module as a model. `source` is a trained one, or a class with its `arguments`."""
+    """A PyG module as a model. `source` is a trained one, or a class with its `arguments`.
 
-    needs_fixed_links = "A PyG layer is told its edges and its neighbors' degrees beforehand"
+    Where nodes move it is shown no edges, and each layer is then run on the messages that came.
+    """
 
-    def __init__(
-        self, source: nn.Module | type, arguments: Mapping[str, Any], attributes: Attributes | None
-    ) -> None:
+    def __init__(self, source: nn.Module | type, arguments: Mapping[str, Any], site: Site) -> None:
         super().__init__()
-        self._plan = source, arguments, attributes
+        self._plan = source, arguments, site
         self._node: int | None = None
-        self._casts = _Casts()
+        self._casts, self._moves = Casts(), site.moves
+        if site.moves:
+            self.why_it_differs = f"Where nodes move, it must not need {NEEDS_DEGREES}"
 
     def build(self, features: int, outputs: int) -> None:
-        source, arguments, attributes = self._plan
+        source, arguments, site = self._plan
         del self._plan
+        # A trained module gets x in the shape of its Data's.
+        shape = None if isinstance(source, type) else getattr(site.attributes, "x_shape", None)
+        self._shape = shape if shape is not None and math.prod(shape) == features else (features,)
         if isinstance(source, type):
             names = inspect.signature(source).parameters
-            sizes = dict.fromkeys(_INPUTS, features) | dict.fromkeys(_OUTPUTS, outputs)
+            sizes = dict.fromkeys((*_INPUTS, "features"), features) | dict.fromkeys(
+                _OUTPUTS, outputs
+            )
+            sizes |= {"edge_dim": self.link_features} if self.link_features else {}
             source = source(
                 **{n: size for n, size in sizes.items() if n in names} | dict(arguments)
             )
-        self.module, self._whole = _private_copy(source), Whole(self.built_on, attributes)
+        links = InLinks.none(len(self.built_on.diagonal)) if self._moves else self.built_on
+        self.module, self._whole = _private_copy(source), Whole(links, site.attributes)
+        if any(isinstance(layer, nn.Embedding) for layer in self.module.modules()):
+            self.index_features = (site.probes[0] % 1 == 0).all(axis=0)
+        self._form = Form.by_signature(self.module)
+        self._check_weights()
+        tried_on = Whole(self.built_on, None) if self._moves else self._whole
+        inputs = self._inputs(tried_on, torch.tensor(site.probes[:1]), site.link_probe)
+        wanted = Wanted(outputs, not site.sizes.numbers, site.is_stream)
+        self._form = Form.of(self.module, inputs, wanted)
 
     def fresh_copy(self) -> Self:
         return self.with_members(module=deep_copy(self.module, self.module.parameters()))
@@ -87,13 +104,40 @@ class Pyg(Model):
     def _view(self) -> Whole | OwnStar:
         return self._whole if self._node is None else self._whole.star(self._node)
 
+    @property
+    def _signals_are_weights(self) -> bool:
+        names = self._form.arguments
+        return self.link_features == 1 and "edge_weight" in names and "edge_attr" not in names
+
+    def _check_weights(self) -> None:
+        """A forward that needs weights must not get ones, if the Data has others elsewhere."""
+        attr, form = self._whole.one.by_edge.get("edge_attr"), self._form
+        is_missed = attr is not None and "edge_attr" not in form.arguments and (attr != 1).any()
+        has_weights = self._whole.is_weighted or self._signals_are_weights
+        if is_missed and "edge_weight" in form.required and not has_weights:
+            raise InputError(
+                "model: forward needs edge_weight, and the Data has none; if edge_attr holds "
+                'the weights, set graph.weight = "edge_attr"'
+            )
+
+    @property
+    def withheld(self) -> list[str]:
+        """What the edges have, and `forward` has no argument for."""
+        has = {*self._whole.one.by_edge} | ({"edge_attr"} if self.link_features else set())
+        if not self._whole.is_weighted:
+            has.remove("edge_weight")
+        if self._signals_are_weights:
+            has = has - {"edge_attr"}
+        return [] if self._form.takes_data else sorted(has - self._form.arguments.keys())
+
     async def run(self, fabric: Fabric, x: Tensor) -> Any:
-        if isinstance(self._view, AsGiven):
-            with self._in_dtype(x.dtype):
-                out = self._call(x)
-            return out.reshape(1, len(out), -1)
+        view = self._view
+        if isinstance(view, AsGiven):
+            out = self._call(AsGiven(fabric.links, None) if self._moves else view, fabric, x)
+            is_by_node = out.shape[:1] == x.shape[1:2]
+            return self._form.logits(out.reshape(1, len(out) if is_by_node else 1, -1))
         if self._node is None:
-            return self._forward(x, lambda name, own: at_once(getattr(fabric, name)(own)))
+            return self._forward(fabric, x, lambda name, own: at_once(getattr(fabric, name)(own)))
         answers: list[Any] = []
         while not answers or answers[-1] is not None:  # after the readout, only the sink goes on
             known = iter(answers)
@@ -104,90 +148,67 @@ class Pyg(Model):
                 return answer
 
             try:
-                return self._forward(x, replay)
+                return self._forward(fabric, x, replay)
             except _Waiting as waiting:
                 name, own = waiting.args
             answers.append(await getattr(fabric, name)(own))
         return None
 
-    def _forward(self, x: Tensor, ask: Ask) -> Tensor:
-        asked = []
+    def _forward(self, fabric: Fabric, x: Tensor, ask: Ask) -> Tensor:
+        asked, view = [], self._view
 
         def noting(name: str, own: Tensor) -> Any:
             asked.append(name)
             return ask(name, own)
 
-        with self._in_dtype(x.dtype), intercepted(self.module, self._view, noting):
-            out = self._call(x)
+        with intercepted(self.module, view, noting, self._moves):
+            out = self._call(view, fabric, x)
         if "read_out" in asked:
-            return out.reshape(len(x), -1)
-        if out.shape[:1] != self._view.rows(x).shape[:1]:
+            return self._form.logits(out.reshape(len(x), -1))
+        if out.shape[:1] != view.rows(x).shape[:1]:
             raise InputError(
                 f"model: it should put out a row for each node, not {[*out.shape]}. To pool over "
                 "the nodes, give forward a batch, and use global_mean_pool or its kin"
             )
-        return self._view.own(out.reshape(len(out), -1))
+        return self._form.logits(view.own(out.reshape(len(out), -1)))
 
-    @contextmanager
-    def _in_dtype(self, dtype: torch.dtype) -> Iterator[None]:
-        """So that tensors that the module makes along the way fit its weights."""
-        before = torch.get_default_dtype()
-        torch.set_default_dtype(dtype)
-        try:
-            # Watching every operation is slow, so a node does it only if the whole graph had to.
-            with self._casts if self._node is None or self._casts.happen else nullcontext():
-                yield
-        finally:
-            torch.set_default_dtype(before)
+    def _call(self, view: Whole | OwnStar, fabric: Fabric, x: Tensor) -> Tensor:
+        """One forward, from the state that the nodes remember."""
+        form, module, state = self._form, self.module, self._form.state
+        # A node watches for casts only if the whole graph had any.
+        with self._casts.in_dtype(x.dtype, self._node is None or self._casts.happen):
+            inputs = self._inputs(view, x, fabric.link_signals)
+            if not state:
+                return form.outputs_in(form.call(module, inputs, {}))
+            with state.put_on(module, self._recalled(view, fabric, len(inputs.x))) as passed:
+                results = form.call(module, inputs, passed)
+                new = form.states_in(results, len(passed))
+                new += [attribute.of(module) for attribute in state.attributes]
+            fabric.remember("state", view.own(state.packed(new)))
+            return form.outputs_in(results)
 
-    @property
-    def withheld(self) -> list[str]:
-        """What the edges have, and `forward` has no argument for."""
-        has = {*self._whole.one.by_edge} - (
-            {"edge_weight"} if not self._whole.is_weighted else set()
-        )
-        return [] if self._takes_data else sorted(has - self._arguments.keys())
+    def _recalled(self, view: Whole | OwnStar, fabric: Fabric, rows: int) -> list[Any]:
+        state, nodes = self._form.state, len(self.built_on.diagonal)
+        if isinstance(old := fabric.recall("state", 0.0), Tensor):
+            return state.unpacked(view.rows(old))
+        own = torch.arange(rows) % nodes if self._node is None else torch.full([rows], self._node)
+        return state.at_first(self.module, own, nodes)
 
-    @cached_property
-    def _arguments(self) -> Mapping[str, inspect.Parameter]:
-        return dict(inspect.signature(self.module.forward).parameters)
-
-    @cached_property
-    def _required(self) -> list[str]:
-        plain = (p for p in self._arguments.values() if p.kind is p.POSITIONAL_OR_KEYWORD)
-        return [p.name for p in plain if p.default is p.empty]
-
-    @property
-    def _takes_data(self) -> bool:
-        return (
-            next(iter(self._arguments), "") in ("data", "batch", "graph")
-            and len(self._required) < 2
-        )
-
-    def _call(self, x: Tensor) -> Tensor:
-        rows, (ends, by_edge, by_node) = self._view.rows(x), self._view.shown(len(x))
-        if not self._whole.is_weighted:
-            if "edge_weight" not in self._required:
-                del by_edge["edge_weight"]
-            elif "edge_attr" in by_edge and "edge_attr" not in self._arguments:
-                raise InputError(
-                    "model: forward needs edge_weight, and the Data has none; if edge_attr holds "
-                    'the weights, set graph.weight = "edge_attr"'
-                )
+    def _inputs(self, view: Whole | OwnStar, x: Tensor, link_signals: Floats | None) -> Inputs:
+        rows, (ends, by_edge, by_node) = view.rows(x), view.shown(len(x))
+        weights = by_edge.pop("edge_weight")
+        if link_signals is not None:
+            signals = view.on_edges(torch.tensor(link_signals).expand(len(x), -1, -1), ends)
+            name = "edge_weight" if self._signals_are_weights else "edge_attr"
+            is_flat = by_edge.get(name, signals).ndim == 1 or self._signals_are_weights
+            by_edge[name] = signals[:, 0] if is_flat and signals.shape[1] == 1 else signals
+        if self._whole.is_weighted or "edge_weight" in self._form.required:
+            by_edge.setdefault("edge_weight", weights)
         given = {
             n: t.to(x.dtype) if t.is_floating_point() else t for n, t in (by_edge | by_node).items()
         }
         given["batch"] = torch.arange(len(x)).repeat_interleave(len(rows) // len(x))
-        if self._takes_data:
-            out = self.module(Data(x=rows, edge_index=ends, **given))
-        else:
-            _, *others = self._arguments
-            named = {name: given[name] for name in others if name in given}
-            positional = [ends] if others and others[0] not in named else []
-            out = self.module(rows, *positional, **named)
-        if not isinstance(out, Tensor):
-            raise InputError(f"model: forward should return one tensor, not a {type(out).__name__}")
-        return out
+        return Inputs(rows.reshape(len(rows), *self._shape), ends, given)
 
 
 def _private_copy(module: nn.Module) -> nn.Module:
@@ -198,15 +219,3 @@ def _private_copy(module: nn.Module) -> nn.Module:
             caches = [name for name in vars(layer) if name.startswith("_cached_")]
             vars(layer).update(dict.fromkeys(caches), cached=False)
     return own.cpu()
-
-
-class _Casts(TorchFunctionMode):
-    """A mode in which `tensor.float()` gives the default dtype. It notes if that happens."""
-
-    happen = False
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not Tensor.float:
-            return func(*args, **kwargs or {})
-        self.happen = True
-        return args[0].to(torch.get_default_dtype())

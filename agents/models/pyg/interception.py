@@ -23,7 +23,16 @@ from aggsim.simulator.base.errors import InputError
 # Takes "gather" or "read_out" and the nodes' own values, and gives what the fabric returns.
 Ask = Callable[[str, Tensor], Any]
 
+NEEDS_DEGREES = (
+    "its neighbors' degrees, or a weight for each link, which no node knows beforehand. SAGE, GAT "
+    "and GIN need neither"
+)
+
 _POOLS: dict[str, Any] = {"sum": torch.sum, "add": torch.sum, "mean": torch.mean, "max": torch.amax}
+
+
+class _NeedsLinks(InputError):
+    """A layer on nodes that move has been given something for each edge, or sends nothing."""
 
 
 class _PutOff(NamedTuple):
@@ -33,7 +42,7 @@ class _PutOff(NamedTuple):
 
 
 @contextmanager
-def intercepted(module: nn.Module, view: Whole | OwnStar, ask: Ask) -> Iterator[None]:
+def intercepted(module: nn.Module, view: Whole | OwnStar, ask: Ask, moves: bool) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(_replaced(glob, scatter=partial(_pool, view, ask)))
         for name, layer in module.named_modules():
@@ -42,7 +51,7 @@ def intercepted(module: nn.Module, view: Whole | OwnStar, ask: Ask) -> Iterator[
                 propagate = partial(
                     _named,
                     f"{name or 'the model'} ({type(layer).__name__})",
-                    _Round(layer, own, view, ask),
+                    _Round(layer, own, view, ask, moves),
                 )
                 # Taking the features in parts only saves memory, and one message has them all.
                 members = {"edge_updater": _put_off, "_decomposed_layers": 1}
@@ -77,6 +86,10 @@ def _named(name: str, propagate: Callable[..., Any], *args: Any, **arguments: An
     except InputError as error:
         if str(error).startswith("it "):
             raise InputError(f"model: the layer {name} is not local: {error}") from None
+        if isinstance(error, _NeedsLinks):
+            raise InputError(
+                f"model: not where nodes move. The layer {name} needs {NEEDS_DEGREES}"
+            ) from None
         raise
 
 
@@ -115,6 +128,7 @@ class _Round:
     callers: Mapping[str, Callable[..., Any]]
     view: Whole | OwnStar
     ask: Ask
+    moves: bool
 
     def __call__(self, edge_index: Tensor, size: Any = None, **arguments: Any) -> Any:
         layer, view = self.layer, self.view
@@ -129,6 +143,8 @@ class _Round:
         kept, links = view.links(edge_index[int(side)], edge_index[int(not side)])
         # By the `id` of each argument that travels, its value on each edge that is kept.
         on_edges: dict[int, Tensor] = {}
+        if self.moves and not (sent and all(not self._by_edge(*call, kept) for call in calls)):
+            raise _NeedsLinks
         if sent:
             parts = [value.movedim(layer.node_dim, 0) for value in sent.values()]
             flat = torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
@@ -136,15 +152,13 @@ class _Round:
             if own.isnan().any():
                 raise InputError("it is to send NaN, as comes of reading the rows of other nodes")
             messages: Messages = self.ask("gather", own)
-            if not messages.is_exact:
-                present = torch.cat(
-                    [messages.present.expand(len(own), -1).flatten(), kept.new_ones(1)]
-                )
-                kept = kept & present[links.where(kept, -1)]
-                # A self-loop is never sent, lost or rounded.
-                table = torch.cat([messages.rows.flatten(0, 1), own.flatten(0, 1)])
-                loops = len(present) - 1 + edge_index[0, kept]
-                rows = table[loops.where(links[kept] < 0, links[kept])]
+            rows = None
+            if self.moves:
+                edge_index, rows = _with_heard(edge_index[0, kept], own, messages)
+                kept = torch.ones(len(rows), dtype=torch.bool)
+            elif not messages.is_exact:
+                kept, rows = _as_received(edge_index, kept, links, own, messages)
+            if rows is not None:
                 columns = rows.split([part[0].numel() for part in parts], dim=1)
                 for key, part, column in zip(sent, parts, columns, strict=True):
                     shaped = column.reshape(-1, *part.shape[1:]).to(part.dtype)
@@ -168,6 +182,15 @@ class _Round:
                 found[name] = value
         return found
 
+    def _by_edge(self, method: str, arguments: Mapping[str, Any], edges: Tensor) -> list[str]:
+        """The arguments that have a row for each of the `edges`."""
+        names = {*_names(self.layer, method), *_names(self.layer, "aggregate")}
+        return [
+            key
+            for key, value in arguments.items()
+            if key in names and isinstance(value, Tensor) and value.shape[:1] == edges.shape
+        ]
+
     def _run(
         self,
         edge_index: Tensor,
@@ -180,17 +203,35 @@ class _Round:
     ) -> Any:
         """PyG's own code, on the edges that are kept and with the values that came."""
         layer, names = self.layer, _names(self.layer, method)
-        by_edge = {*names, *_names(layer, "aggregate")}
-        cut = {
-            key: value[kept]
-            for key, value in arguments.items()
-            if key in by_edge and isinstance(value, Tensor) and value.shape[:1] == kept.shape
-        }
+        cut = {key: arguments[key][kept] for key in self._by_edge(method, arguments, kept)}
         travelers = self._from_neighbors(method, arguments) if on_edges else {}
         came = {name: on_edges[id(value)] for name, value in travelers.items() if name in names}
         original = getattr(layer, method)
         with _replaced(layer, **{method: lambda **given: original(**given | came)}):
             return self.callers[method](edge_index, size=size, **{**arguments, **cut, **updates})
+
+
+def _as_received(
+    edge_index: Tensor, kept: Tensor, links: Tensor, own: Tensor, messages: Messages
+) -> tuple[Tensor, Tensor]:
+    """Those of the `kept` edges whose message is present, and its row for each."""
+    present = torch.cat([messages.present.expand(len(own), -1).flatten(), kept.new_ones(1)])
+    kept = kept & present[links.where(kept, -1)]
+    # A self-loop is never sent, lost or rounded.
+    table = torch.cat([messages.rows.flatten(0, 1), own.flatten(0, 1)])
+    loops = len(present) - 1 + edge_index[0, kept]
+    return kept, table[loops.where(links[kept] < 0, links[kept])]
+
+
+def _with_heard(loops: Tensor, own: Tensor, messages: Messages) -> tuple[Tensor, Tensor]:
+    """An edge and a row for each message, and for the nodes to which the layer gave `loops`.
+
+    Each edge seems to start where it ends, as the rows take the place of the senders'.
+    """
+    numbers = torch.arange(own.shape[:2].numel()).view(*own.shape[:2], 1)
+    targets = torch.cat([messages.to_each(numbers).flatten(), loops])
+    rows = torch.cat([messages.rows.flatten(0, 1), own.flatten(0, 1)[loops]])
+    return torch.stack([targets, targets]), rows
 
 
 def _names(layer: nn.Module, method: str) -> tuple[str, ...]:

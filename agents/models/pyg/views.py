@@ -80,6 +80,14 @@ class Whole:
         links = (targets // nodes * len(graph.weights) + found).where(~loops, -1)
         return torch.ones_like(loops), links
 
+    def on_edges(self, link_signals: Tensor, edge_index: Tensor) -> Tensor:
+        """From a transport's link signals to a row for each of these edges."""
+        count, nodes = len(self.graph.weights), len(self.graph.diagonal)
+        between, loops = link_signals[:, :count].flatten(0, 1), link_signals[:, -nodes:]
+        links = self.links(edge_index[0], edge_index[1])[1]
+        table = torch.cat([between, loops.flatten(0, 1)])
+        return table[links.where(links >= 0, len(between) + edge_index[1])]
+
     def blanked(self, rows: Tensor, dim: int) -> Tensor:
         return rows
 
@@ -160,6 +168,11 @@ class OwnStar:
     def links(self, sources: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         _check_linked((targets != 0) | (sources < self.size - 1))
         return targets == 0, sources - 1
+
+    def on_edges(self, link_signals: Tensor, edge_index: Tensor) -> Tensor:
+        """Only those of the edges into it are known. Its self-loop's come last."""
+        is_own, links = self.links(edge_index[0], edge_index[1])
+        return link_signals[0, links.where(is_own, 0)].where(is_own[:, None], torch.nan)
 
     def blanked(self, rows: Tensor, dim: int) -> Tensor:
         if not rows.is_floating_point():

@@ -237,7 +237,14 @@ class SignalKeys(SampleKeys):
     def answer_columns(self) -> tuple[str, list[str]]:
         if self.target is not None:
             return "task.target", [self.target] if isinstance(self.target, str) else self.target
-        return ("", []) if self.labels_path or self.targets_path else ("task.label", [self.label])
+        is_elsewhere = self.labels_path or self.targets_path or not self.has_answers
+        return ("", []) if is_elsewhere else ("task.label", [self.label])
+
+    @property
+    def has_answers(self) -> bool:
+        """Under an objective, files have none unless a key names them."""
+        is_named = self.target or self.labels_path or self.targets_path or self.label != "label"
+        return self.objective is None or bool(is_named)
 
     @model_validator(mode="before")
     @classmethod

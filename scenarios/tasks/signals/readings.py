@@ -85,6 +85,18 @@ class Readings:
             "dates_s": moments if self.times.from_1970 else None,
         }
 
+    def given_rows(
+        self, arrange: Callable[[Floats], Floats], parts: Sequence[Ints]
+    ) -> dict[str, Any]:
+        """The `rows` and `rows_given` of a task. `arrange` is what `prepared` has returned."""
+        count = len(self.values)
+        try:
+            rows = np.nan_to_num(arrange(np.arange(count, dtype=float)), nan=-1)
+        except InputError:  # two rows in one tick
+            rows = np.full(max(part.max(initial=0) for part in parts) + 1, -1.0)
+        rows = np.where(rows % 1 == 0, rows, -1).astype(np.int64)
+        return {"rows": [rows[part] for part in parts], "rows_given": count}
+
     def prepared(self, keys: SampleKeys) -> tuple["Readings", Callable[[Floats], Floats]]:
         """With NaN for all that is missing and, in a series, with a sample for each tick in order.
 

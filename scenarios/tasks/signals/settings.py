@@ -160,11 +160,15 @@ class SignalsTask(SignalKeys):
             self.refuse_table_keys()
             arrays = read_arrays(data, path)
             readings = read_archive(arrays, self.path, graph, self)
+            if not self.has_answers:
+                return self._unlabeled(graph, readings, seed)
             given = answers.in_archive(arrays, readings, graph, self)
             return self._task(graph, readings, given, seed)
         rows = Rows(self.text(data, path, ". Signals are read from CSV or NPZ"), self.path, self)
         table = table_in(rows, graph, self, [*self.answer_columns[1], self.node])
         readings, table = read_table(table, graph, self)
+        if not self.has_answers:
+            return self._unlabeled(graph, readings, seed)
         if (name := self.labels_path or self.targets_path) is None:
             return self._task(graph, readings, answers.in_columns(table, readings, self), seed)
         rows = Rows(self.text(read_bytes(Path(name)), Path(name)), name, self)
@@ -191,6 +195,11 @@ class SignalsTask(SignalKeys):
             key = "path" if self.path else "target"
             raise InputError(f"task.{key} cannot be set when the signals are passed from Python")
         self.refuse_table_keys(is_frame(signals))
+        if labels is None and targets is None:
+            if self.node is None:
+                return self._unlabeled(graph, adopt_arrays(signals, graph, self), seed)
+            table = frame_as_table(signals, self, {})
+            return self._unlabeled(graph, read_table(table, graph, self)[0], seed)
         numbers = targets is not None
         source, origin = (targets, "targets") if numbers else (labels, "signals, the classes")
         own, theirs = index_of(source), index_of(signals)
@@ -216,6 +225,10 @@ class SignalsTask(SignalKeys):
         readings, table = read_table(frame_as_table(signals, keys, more), graph, keys)
         return self._task(graph, readings, answers.in_columns(table, readings, keys), seed)
 
+    def _unlabeled(self, graph: Graph, readings: Readings, seed: int) -> Task:
+        """For an objective, which puts its own in place of these targets."""
+        return self._task(graph, readings, np.ones((*readings.values.shape[:2], 1)), seed)
+
     def _task(
         self,
         graph: Graph,
@@ -230,7 +243,7 @@ class SignalsTask(SignalKeys):
             return replace(settled._task(graph, readings, given, seed, where), split=settled.split)
         if isinstance(given, np.ndarray):
             given = self._targets(given, where or readings)
-        count = len(readings.values)
+        as_given, count = readings, len(readings.values)
         readings, arrange = readings.prepared(self)
         given = given.arranged(arrange) if isinstance(given, Written) else arrange(given)
         where = where if where and len(readings.values) == count else readings
@@ -264,7 +277,7 @@ class SignalsTask(SignalKeys):
         )
         all_notes = (*readings.notes, *notes)
         is_timed = readings.splits is not None and readings.times is not None
-        when = readings.in_time(parts)
+        when = readings.in_time(parts) | as_given.given_rows(arrange, parts)
         task = Task(classes, train, valid, test, all_notes, readings.meaning, **when)
         names = self.answer_columns[1] if self.target else []
         return replace(

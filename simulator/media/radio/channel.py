@@ -125,7 +125,7 @@ class Frame:
     harms: dict[int, Harm]
 
 
-class Channel:
+class SharedChannel:
     """A channel on which a node hears its in-neighbors at equal power, and nobody else.
 
     Most receivers hear one frame at a time, and all of it. The others are called troubled.

@@ -15,11 +15,11 @@ from aggsim.simulator.clock import DELIVERY, WAKE
 from aggsim.simulator.media.medium import Medium, Port, Spent
 from aggsim.simulator.media.radio.channel import (
     UNHARMED,
-    Channel,
     Frame,
     Harm,
     Powers,
     RangedChannel,
+    SharedChannel,
 )
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.wire.encoding import Packet
@@ -187,7 +187,9 @@ class Radio(Fragmenting):
         self._asleep, self._naps = Stopwatch(nodes), np.zeros(nodes, np.int64)
         hearing = nodes, settings.bandwidth, port.down, self._asleep.running
         self._channel = (
-            Channel(*hearing) if self._powers is None else RangedChannel(*hearing, self._powers)
+            SharedChannel(*hearing)
+            if self._powers is None
+            else RangedChannel(*hearing, self._powers)
         )
         self._queues: list[deque[Transfer]] = [deque() for _ in range(nodes)]
         # The acknowledgment that each node is about to send, or is sending.

@@ -48,6 +48,7 @@ MODELS = {
     "edge-varying": {"kind": "edge-varying", "filters": 2},
     "recurrent": {"kind": "recurrent", "state": 2},
     "pyg": {"module": "torch_geometric.nn:GraphSAGE", "hidden_channels": 3, "num_layers": 2},
+    "gcn": {"module": "torch_geometric.nn:GCN", "hidden_channels": 3, "num_layers": 1},
     "attention": {"kind": Attention},
     "registers": {"kind": Registers},
 }
@@ -88,7 +89,7 @@ def reason_against(model, task, network, engine):
         "needs fixed routes to the sink": moves and collects,
         "needs a stream": model in ("streaming", "recurrent") and not is_stream,
         "has a weight for each link": moves and model == "edge-varying",
-        "its neighbors' degrees beforehand": moves and model == "pyg",
+        "needs its neighbors' degrees": moves and model == "gcn",
         "batch engine does not cover": engine == "batch"
         and (moves or collects or network == "radio"),
         "loopback has no shared channel": engine == "sockets" and network == "radio",

@@ -69,6 +69,7 @@ def flown_by_the_expert(reference, weights=None, cnn=None):
             layer.bias[0] = torch.from_numpy(np.array(weights[f"b{number}"]))
     episode = experiment.problem.task.loop.test.start(0)
     watched = MagicMock(observe=episode.observe, __len__=lambda _: len(episode))
+    watched.link_signals_on = episode.link_signals_on
     ticks = AgentEngine(experiment.deployment, experiment.in_role(gnn), 0).each(watched)
     for expected, done in zip(reference["ticks"], ticks, strict=False):
         yield expected, episode, done

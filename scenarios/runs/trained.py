@@ -43,8 +43,17 @@ class Trained:
         """In float64: the PyG module or the `aggsim.Model`, or else all weights and constants."""
         if not isinstance(self.model, Wrapped):
             return self.model
-        local = self.model.local
-        return local.get_submodule("module") if self.model.settings.kind == PYG else local
+        gnn: Any = self.model
+        if gnn.settings.kind != PYG:
+            return gnn.local
+        if not gnn.settings.standardize:
+            return gnn.local.module
+        # Imported here because PyG is optional, and takes seconds.
+        from aggsim.agents.models.pyg.adapter import Units
+
+        is_scaled = gnn.sizes.numbers and gnn.head is None
+        of_outputs = (gnn.target_center, gnn.target_scale) if is_scaled else None
+        return gnn.local.standing_alone(Units(gnn.center, gnn.scale, of_outputs))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a new safetensors file, for `model=` and `--model`."""

@@ -17,7 +17,7 @@ from aggsim import InputError, Protocol
 from aggsim.agents.engines.batch.engine import BatchEngine
 from aggsim.agents.engines.outcome import difference
 from aggsim.agents.fabric import at_once
-from aggsim.agents.training import rehearsal
+from aggsim.agents.training import losses
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.agents.training.training import ByGraph, Trainer
 from aggsim.scenarios.runs.refusals import uses_batch
@@ -120,7 +120,7 @@ def test_the_batch_engine_equals_the_agents_under_loss(rng):
     network = {"loss": pick(rng, 0, 0.03, 0.3), "jitter": pick(rng, 0, "5ms", "5ms", "300ms")}
     network |= {"compute": pick(rng, 0, "1ms"), "time_limit": pick(rng, 300, 300, "6ms")}
     r = any_rig(rng, False, period=pick(rng, 0.15, 0.5), protocol=protocol, network=network)
-    if uses_batch("auto", r.experiment.deployment):
+    if uses_batch("auto", r.experiment.deployment, r.experiment.problem.task):
         engines = r.engine(), r.engine(BatchEngine)
         agents, batch = (list(engine.run(r.samples())) for engine in engines)
         assert [difference(*both, 1e-9) for both in zip(agents, batch, strict=True)] == [None] * 6
@@ -354,18 +354,18 @@ class TestTrainingThroughTheNetwork:
         r, lossy, engine = self.rehearsed(ALL_NODES, None, fill, codec, prune)
         expected = [outcome.logits for outcome in engine.run(r.samples())]
         r.model.requires_grad_()
-        outputs = ByGraph(r.model, r.samples(), lossy.transports()).forward(np.arange(6))[:, 0]
+        outputs = ByGraph(r.model, r.samples(), lossy.transports(), False).forward(np.arange(6))[
+            :, 0
+        ]
         np.testing.assert_allclose(outputs.detach(), expected, atol=1e-9)
         assert torch.autograd.grad(outputs.sum(), r.model.stages[0].cnn.linear.weight)[0].any()
 
     def test_a_stream_is_rehearsed_as_the_agents_run_it(self, fill, codec, prune, monkeypatch):
         r, lossy, engine = self.rehearsed(STREAMING, 1.0, fill, codec, prune)
-        program, carried, keys = r.model.program(), {}, rehearsal.keys
+        program, carried, keys = r.model.program(), {}, losses.keys
         for tick, outcome in enumerate(engine.run(r.samples())):
             # The agents draw by a round's number in the stream.
-            monkeypatch.setattr(
-                rehearsal, "keys", lambda s, i, why, tag=0, t=tick: keys(s, i, why, t)
-            )
+            monkeypatch.setattr(losses, "keys", lambda s, i, why, tag=0, t=tick: keys(s, i, why, t))
             transport = lossy.transports()(r.samples(), np.array([tick]), carried)
             outputs = transport.run(program, r.signals[tick][None])[0]
             np.testing.assert_allclose(outputs, outcome.logits, atol=1e-9)

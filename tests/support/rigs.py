@@ -74,7 +74,7 @@ def rig(graph, stages=((1, 4),), *, features=1, seed=0, model=None, **tables):
     experiment = Experiment.of(scenario, Problem(graph, Task((0, 1), samples, samples, samples)))
     built = experiment.untrained()
     central = built.central()
-    calibration.learn_statistics(built, samples)
+    calibration.learn_statistics(built, samples, built.settings.standardize)
     built.mean_features[:] = calibration.read_out(built, [(central, signals)]).mean(dim=0)
     calibration.learn_ranges(built, central, samples)
     return Rig(experiment.deployment, built, samples, seed, experiment)

@@ -4,14 +4,17 @@ On a node, `forward` runs on that node's star. To wait for a round it is stopped
 again from the top with the messages so far. Threads would break modules that keep state on self.
 """
 
+import copy
 import inspect
 import math
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
 from aggsim.agents.fabric import Fabric, at_once
@@ -88,6 +91,13 @@ class Pyg(Model):
         part = self.with_members(_node=node)
         vars(part).pop("_view", None)
         return part
+
+    def standing_alone(self, units: "Units") -> nn.Module:
+        """A copy of the module that takes plain readings, and puts out the targets' units."""
+        module = deep_copy(self.module)
+        module.register_forward_pre_hook(units.before, with_kwargs=True)
+        module.register_forward_hook(partial(units.after, self._form))
+        return module
 
     def star_of(self, node: int) -> dict[str, Tensor]:
         """What one node is told of the graph, for an export."""
@@ -209,6 +219,39 @@ class Pyg(Model):
         }
         given["batch"] = torch.arange(len(x)).repeat_interleave(len(rows) // len(x))
         return Inputs(rows.reshape(len(rows), *self._shape), ends, given)
+
+
+@dataclass(frozen=True)
+class Units:
+    """The standardizing around a module, as hooks on its `forward`."""
+
+    center: Tensor
+    scale: Tensor
+    # Those of the targets, unless its outputs are logits or go to a readout.
+    of_outputs: tuple[Tensor, Tensor] | None
+
+    def before(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not args:
+            name = next(iter(inspect.signature(module.forward).parameters))
+            return args, kwargs | {name: self._standardized(kwargs[name])}
+        return (self._standardized(args[0]), *args[1:]), kwargs
+
+    def after(self, form: Form, module: nn.Module, args: Any, result: Any) -> Any:
+        if self.of_outputs is None:
+            return result
+        results = [*result] if isinstance(result, tuple | list) else [result]
+        out = results[form.place]
+        center, scale = (constant.to(out.dtype) for constant in self.of_outputs)
+        if len(results) == len(form.state.arguments):  # a state must go back in as it came out
+            return center + scale * out, *results
+        results[form.place] = center + scale * out
+        return tuple(results) if isinstance(result, tuple | list) else results[0]
+
+    def _standardized(self, given: Any) -> Any:
+        if isinstance(given, Data):
+            return copy.copy(given).update({"x": self._standardized(given.x)})
+        dtype = given.dtype if given.is_floating_point() else self.center.dtype
+        return ((given - self.center) / self.scale).to(dtype)
 
 
 def _private_copy(module: nn.Module) -> nn.Module:

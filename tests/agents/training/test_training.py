@@ -107,7 +107,7 @@ def test_rehearsal_computes_what_the_agents_would_under_the_same_losses(fill, co
     trainer = Trainer(r.model, r.deployment, TrainingSettings(through_network=[0.3, 0.3]), 0)
     r.seed = trainer.rehearsal._seed
     expected = [r.outcome(n).logits for n in range(8)]
-    forward = ByGraph(r.model.requires_grad_(), r.samples, trainer.transports()).forward
+    forward = ByGraph(r.model.requires_grad_(), r.samples, trainer.transports(), False).forward
     first = forward(np.arange(8))
     np.testing.assert_allclose(first.detach()[:, 0], expected, atol=1e-9)
     assert not torch.allclose(first, forward(np.arange(8))), "the draws should be fresh"
@@ -116,9 +116,9 @@ def test_rehearsal_computes_what_the_agents_would_under_the_same_losses(fill, co
 
 def test_rehearsal_draws_loss_rates_from_the_whole_range():
     r = rig(nx.complete_graph(30), [(30, 2)], network={"loss": 0.2})
-    for setting, expected in (([0.1, 0.5], [0.14, 0.3, 0.46]), (True, [0.04, 0.2, 0.36])):
+    for setting, expected in (([0.1, 0.5], [0.14, 0.3, 0.46]), ("link-loss", [0.04, 0.2, 0.36])):
         trainer = Trainer(r.model, r.deployment, TrainingSettings(through_network=setting), 0)
-        rates = 1 - trainer.rehearsal.drawn(None, np.arange(1000))._arrived(0).mean(axis=1)
+        rates = 1 - trainer.rehearsal.drawn(np.arange(1000), {})._on_links(0).timely.mean(axis=1)
         assert np.quantile(rates, [0.1, 0.5, 0.9]) == pytest.approx(expected, abs=0.02)
 
 

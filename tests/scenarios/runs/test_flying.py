@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -148,7 +149,8 @@ def test_training_rehearses_what_the_agents_meet(use_late, codec):
     )
     model, episodes = Trained.fresh(experiment).model, experiment.problem.task.loop.test
     trainer = Trainer(model, experiment.deployment, experiment.scenario.training, 0)
-    trainer.rehearsal._seed, rehearsed = experiment.scenario.seed, episodes.start(0)
+    rehearsal, rehearsed = trainer.rehearsal, episodes.start(0)
+    rehearsal._losses = replace(rehearsal._losses, seed=experiment.scenario.seed)
     for outputs, _ in _flight(trainer, rehearsed, 0):
         rehearsed.act(outputs)
     flight = measure(experiment, model, episodes, "agents").flights[0]
@@ -278,13 +280,13 @@ def test_a_sweep_has_the_expert_and_the_local_controller_as_baselines(tmp_path):
     result = aggsim.sweep(
         "flocking", {"network.loss": [0.0, 0.5]}, overrides=SMALL, out=tmp_path, workers=1
     )
-    assert [point.baseline for point in result.baselines] == ["expert"] * 2 + [
-        "local controller"
-    ] * 2
+    names = ["expert", "local controller", "no exchange"]
+    assert [point.baseline for point in result.baselines] == [n for n in names for _ in range(2)]
+    assert result.baselines[-1].figures["bytes"].mean == 0
     assert result.points[1].trials[0].test == fly({"network.loss": 0.5}).summary
     expert = next(csv.DictReader((tmp_path / "baselines.csv").open()))
     assert (expert["engine"], expert["bytes"]) == ("central", "")
-    assert result.cheapest(target=1e9, by="bytes", baselines=True).baseline == "local controller"
+    assert result.cheapest(target=1e9, by="bytes", baselines=True).baseline == "no exchange"
     assert "expert (central)" in (tmp_path / "figures" / "cost-by-network-loss.svg").read_text()
 
 

@@ -11,7 +11,7 @@ DEADLINE = {"protocol.name": "deadline", "protocol.retries": 0} | HASTY
 RELIABLE = {"protocol.name": "reliable"} | HASTY
 TDMA = {"network.medium": "radio", "network.mac": "tdma", "role": "collect"} | DEADLINE
 GRID = {"graph.kind": "grid", "task.kind": "random", "protocol.timeout": "32ms"}
-THROUGH = {"training.through_network": True} | DEADLINE
+THROUGH = {"training.through_network": "link-loss"} | DEADLINE
 
 
 @pytest.mark.parametrize(

@@ -286,7 +286,7 @@ def test_a_layer_that_is_not_local_is_named(name):
         (lambda m, x, ends: m.last(m.one(x, ends) if len(x) > 11 else x), "not local"),
         (lambda m, x, ends: m.last(nn.functional.dropout(x)), "random even in eval mode"),
         (lambda m, x, ends: m.one(x, ends), "puts out 4 values, where 3 are needed"),
-        (lambda m, x, ends: (m.last(x), x), "one tensor"),
+        (lambda m, x, ends: {"out": m.last(x)}, "a tensor, or a tuple, not a dict"),
         (lambda m, x, ends: m.last(x[:, :2]), "fails on this graph: RuntimeError"),
     ],
 )
@@ -353,7 +353,7 @@ def test_a_sweep_takes_a_module_and_notices_new_weights(tmp_path):
         False,
         True,
     ]
-    assert not result.failures and "a PyG module has no q" in result.notes[0]
+    assert not result.failures and "no exchange" in [point.baseline for point in result.baselines]
     aggsim.sweep("sbm-multinode", {"network.loss": [0.0, 0.5]}, **arguments)
     module.last.bias.data += 1
     with pytest.raises(aggsim.InputError, match=r"model\.object names has been edited"):

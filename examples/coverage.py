@@ -8,15 +8,15 @@ from aggsim import Environment, Model
 
 
 class Attention(Model):
-    """A message is the robot's place, and four numbers that it has learned to make of its patch."""
+    """A message is the robot's place, and three numbers that it has learned to make of its patch."""
 
     hidden: int = 64
     heads: int = 4
 
     def build(self, features, outputs):
         self.encode = mlp(features, self.hidden, self.hidden)
-        self.say = nn.Linear(self.hidden, 4)
-        self.listen = mlp(2 + 4 + 4, self.hidden, self.heads + self.hidden)
+        self.say = nn.Linear(self.hidden, 3)
+        self.listen = mlp(2 + 3 + 3, self.hidden, self.heads + self.hidden)
         self.steer = mlp(2 * self.hidden, self.hidden, outputs)
 
     async def run(self, fabric, x):

@@ -165,7 +165,7 @@ class _ByGraph:
         trainer, ticks = self._trainer, self._episode_ticks
         self._samples = Samples.flown(self._ticks).lagged(trainer.gnn.sizes.lags, ticks)
         examples = ByGraph(
-            trainer.gnn, self._samples, trainer.transports(), trainer.in_runs, episode_ticks=ticks
+            trainer.gnn, self._samples, trainer.transports(), trainer.window, episode_ticks=ticks
         )
         self.labels, self.forward = examples.labels, examples.forward
 

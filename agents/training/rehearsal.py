@@ -56,23 +56,18 @@ class Rehearsal(Central):
         self._is_stream = deployment.schedule.ticks is not None
         self.holds = self._is_stream and stack.fill.holds
         meets_late = self.needs_pilot or (has_delays and self.motion is not None)
-        self._uses_late = stack.options.use_late and meets_late
+        self.uses_late = stack.options.use_late and meets_late
         self.needs_ranges = not isinstance(stack.codec, FloatCodec)
         # float32 and float64 are as exact as training itself, but a closed loop feels even that.
         self._is_coded = stack.codec not in (CODECS["float32"], CODECS["float64"])
         self._is_coded |= gnn.sizes.controller is not None
 
     @property
-    def carries(self) -> bool:
-        """Whether a tick's messages have a say in the next."""
-        return bool(self._values.rounds) and (self.holds or self._uses_late)
-
-    @property
     def _by_messages(self) -> bool:
         """Whether a diffusion needs each link's own value, and gradients through it."""
         is_altered = self._values.channel is not None or self._losses.gains is not None
         holds_tensors = self.holds and not self._gnn.learns_by_node
-        return self.motion is not None or is_altered or self._uses_late or holds_tensors
+        return self.motion is not None or is_altered or self.uses_late or holds_tensors
 
     @property
     def most_samples(self) -> int:
@@ -190,7 +185,7 @@ class Rehearsal(Central):
         links = np.concatenate(timely)
         receivers, senders = np.divmod(links, size)
         sources = senders
-        if self._uses_late:
+        if self.uses_late:
             # What came late in the last tick stands in for what is missing. Its rows follow.
             old_links, before = self._carried.get(("late", round), (links[:0], now))
             self._carried["late", round] = np.concatenate(late), now
@@ -199,7 +194,7 @@ class Rehearsal(Central):
             sources = senders + size * ~np.isin(every, links)
             sent = torch.cat([now, before]).flatten(0, 1)[None]
         counts = np.bincount(receivers)[receivers] if self.takes_mean else np.ones(len(receivers))
-        heard = InLinks(sources, receivers, 1 / counts, np.zeros(size), not self._uses_late)
+        heard = InLinks(sources, receivers, 1 / counts, np.zeros(size), not self.uses_late)
         if (channel := self._values.channel) is None:
             return Messages(heard, x, sent)
         own = partial(self._channel_keys, self._numbers[:1], round)

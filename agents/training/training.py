@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,8 +21,16 @@ from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Floats, Ints
 
-# A model that remembers learns from runs of so many ticks. The first few only fill its memory.
-_WINDOW, _UNSCORED = 16, 4
+
+class Window(NamedTuple):
+    """A run of so many `ticks` that makes one example. The first are `unscored`, and only warm up."""
+
+    ticks: int = 1
+    unscored: int = 0
+
+
+# Where a model remembers, or a fill rule holds.
+_LONG = Window(16, 4)
 
 # From some samples, and a dict for what a tick leaves to the next, to their transport.
 Transports = Callable[[Samples, Ints, dict[Any, Any]], Central]
@@ -36,15 +44,15 @@ class ByGraph:
         gnn: Gnn,
         samples: Samples,
         transports: Transports,
-        in_runs: bool,
+        window: Window,
         validating: bool = False,
         episode_ticks: int | None = None,
         most_at_once: int = 10**9,
     ) -> None:
         self._gnn, self._samples, self._transports = gnn, samples, transports
         self._most_at_once, ticks = most_at_once, episode_ticks or len(samples)
-        self._window = np.arange(min(_WINDOW, ticks) if in_runs else 1)
-        unscored = min(_UNSCORED, len(self._window) // 2)
+        self._window = np.arange(min(window.ticks, ticks))
+        unscored = window.unscored if window.ticks <= ticks else min(window.unscored, ticks // 2)
         # Validation needs each tick only once.
         starts = np.arange(0, len(samples), len(self._window) - unscored if validating else 1)
         self._starts = starts[starts % ticks + len(self._window) <= ticks]
@@ -185,9 +193,12 @@ class Trainer:
             self.rehearsal = rehearsal.Rehearsal(gnn, deployment, settings, seed)
 
     @property
-    def in_runs(self) -> bool:
-        """Whether it learns from runs of ticks, as the model or the network carries values on."""
-        return self.gnn.remembers or (self.rehearsal is not None and self.rehearsal.carries)
+    def window(self) -> Window:
+        rehearsal, rounds = self.rehearsal, self.gnn.phases[-1].rounds.stop
+        if self.gnn.remembers or (rehearsal and rehearsal.holds and rounds):
+            return _LONG
+        # A late message makes each round look one more tick back.
+        return Window(rounds + 1, rounds) if rehearsal and rehearsal.uses_late else Window()
 
     def train(self, training: Samples, validation: Samples) -> None:
         gnn: Any = self.gnn
@@ -273,9 +284,9 @@ class Trainer:
             judge: Any = ByRegisters(gnn, parts[1], self.central)
         else:
             most = rehearsal.most_samples if rehearsal and not gnn.gathers else len(training)
-            pupil = ByGraph(gnn, parts[0], self.transports(), self.in_runs, most_at_once=most)
+            pupil = ByGraph(gnn, parts[0], self.transports(), self.window, most_at_once=most)
             transports = self.transports(validating=True)
-            judge = ByGraph(gnn, parts[1], transports, self.in_runs, True, most_at_once=most)
+            judge = ByGraph(gnn, parts[1], transports, self.window, True, most_at_once=most)
         lesson = self._lesson(pupil.forward, pupil.labels, as_read[0])
         lesson = lesson._replace(renew=lambda: self.renew_ranges(training))
         self.fit(lesson, self._lesson(judge.forward, judge.labels, as_read[1]))

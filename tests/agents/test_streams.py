@@ -354,9 +354,9 @@ class TestTrainingThroughTheNetwork:
         r, lossy, engine = self.rehearsed(ALL_NODES, None, fill, codec, prune)
         expected = [outcome.logits for outcome in engine.run(r.samples())]
         r.model.requires_grad_()
-        outputs = ByGraph(r.model, r.samples(), lossy.transports(), False).forward(np.arange(6))[
-            :, 0
-        ]
+        outputs = ByGraph(r.model, r.samples(), lossy.transports(), lossy.window).forward(
+            np.arange(6)
+        )[:, 0]
         np.testing.assert_allclose(outputs.detach(), expected, atol=1e-9)
         assert torch.autograd.grad(outputs.sum(), r.model.stages[0].cnn.linear.weight)[0].any()
 

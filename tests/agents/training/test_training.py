@@ -107,7 +107,9 @@ def test_rehearsal_computes_what_the_agents_would_under_the_same_losses(fill, co
     trainer = Trainer(r.model, r.deployment, TrainingSettings(through_network=[0.3, 0.3]), 0)
     r.seed = trainer.rehearsal._seed
     expected = [r.outcome(n).logits for n in range(8)]
-    forward = ByGraph(r.model.requires_grad_(), r.samples, trainer.transports(), False).forward
+    forward = ByGraph(
+        r.model.requires_grad_(), r.samples, trainer.transports(), trainer.window
+    ).forward
     first = forward(np.arange(8))
     np.testing.assert_allclose(first.detach()[:, 0], expected, atol=1e-9)
     assert not torch.allclose(first, forward(np.arange(8))), "the draws should be fresh"

@@ -8,7 +8,7 @@ from aggsim import Environment, Model
 
 
 class Attention(Model):
-    """A message is the robot's place, and three numbers that it has learned to make of its patch."""
+    """A message is the robot's place, and three numbers that it learns to make of its patch."""
 
     hidden: int = 64
     heads: int = 4

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch_geometric.nn import GCN
 
 import aggsim
 
@@ -321,3 +322,53 @@ async def remembering_at_the_sink(self, fabric, x):
 def test_a_mistake_with_the_fabric_is_named(run, message):
     with pytest.raises(aggsim.InputError, match=message):
         classify({"kind": model_that(run)})
+
+
+class OnFixedLinks(aggsim.Environment):
+    """`Consensus` on any graph, with no positions."""
+
+    reset, sense, act = Consensus.reset, Consensus.sense, Consensus.act
+
+    def targets(self):
+        heard = np.zeros((self.nodes, self.nodes))
+        heard[self.links[1], self.links[0]] = 1
+        return (heard @ self.values / heard.sum(axis=1, keepdims=True) - self.values) / 2
+
+
+@pytest.mark.parametrize("model", ["streaming", "edge-varying", "gcn", "aggregation"])
+def test_a_closed_loop_can_have_a_fixed_graph(model, tmp_path):
+    scenario = {"graph": {"kind": "ring", "nodes": 6}, "model": MODELS[model]}
+    scenario["task"] = {"ticks": 5, "train": 2, "test": 2, "period": "1s", "lags": 1}
+    changes = {"training.epochs": 1, "training.batch_size": 4, "protocol.codec": "float64"}
+    changes |= {"task.lags": 2} if model == "gcn" else {}
+    run = aggsim.run(scenario, changes, environment=OnFixedLinks, out=tmp_path)
+    assert run.summary.max_logit_error < 1e-9 and run.summary.graph.links == 12
+    assert run.summary.score.value == pytest.approx(run.summary.central_score.value)
+    changes |= {"network.loss": 0.3, "training.through_network": True}
+    lossy = aggsim.run(scenario, changes, environment=OnFixedLinks).summary
+    assert lossy.filled > 0 and lossy.max_logit_error > 1e-4
+    assert aggsim.report(tmp_path).exists()
+    with pytest.raises(aggsim.InputError, match="must define positions"):
+        aggsim.run(scenario, {"graph": {"kind": "swarm"}}, environment=OnFixedLinks)
+
+
+_ISOLATED = product(["streaming", "edge-varying", "pyg", "attention", "registers"], TASKS)
+
+
+@pytest.mark.parametrize(
+    ("model", "task"), [cell for cell in _ISOLATED if not reason_against(*cell, "links", "agents")]
+)
+def test_an_isolated_model_sends_nothing_and_equals_its_central_result(model, task):
+    tables, passed = TASKS[task]
+    scenario = tables | {"model": MODELS[model] | {"isolated": True}}
+    scenario["training"] = {"epochs": 1, "batch_size": 2}
+    summary = aggsim.run(scenario, **passed).summary
+    assert summary.messages == summary.rounds == 0 and summary.max_logit_error < 1e-9
+
+
+def test_an_isolated_pyg_module_is_the_module_on_a_graph_with_no_edges():
+    module = GCN(1, 3, 2, 1).double()
+    changes = {"model.isolated": True, "task.split": "chronological", "task.test": 3}
+    run = aggsim.run(overrides=changes, **_FIXED, targets=_SIGNALS, gnn=module)
+    expected = module(torch.tensor(_SIGNALS[-3:]).view(-1, 1), torch.zeros(2, 0, dtype=torch.long))
+    np.testing.assert_allclose(run.outputs.ravel(), expected.detach().ravel(), atol=1e-12)

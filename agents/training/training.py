@@ -23,7 +23,7 @@ from aggsim.simulator.base.arrays import Floats, Ints
 
 
 class Window(NamedTuple):
-    """A run of so many `ticks` that makes one example. The first are `unscored`, and only warm up."""
+    """The `ticks` in a row that make one example. The first are `unscored`, and only warm up."""
 
     ticks: int = 1
     unscored: int = 0
@@ -306,6 +306,9 @@ class Trainer:
         pupil.fill(lambda samples, tick, carried: self.central.on(samples, tick))
         typical = pupil.calibrate(self._in_units(training))
         self.run_pilot(as_read[0])
+        if self.rehearsal is not None and self.rehearsal.alters:  # and so the registers' scales
+            pupil.fill(self.transports())
+            typical = pupil.calibrate(self._in_units(training))
         judge.fill(self.transports(validating=True))
         lesson, test = (
             Lesson(own.forward, own.labels)

@@ -63,15 +63,11 @@ class Rehearsal(Central):
         self._is_coded |= gnn.sizes.controller is not None
 
     @property
-    def alters(self) -> bool:
-        """Whether a value that comes can be other than the one that was sent and coded."""
-        return self._values.channel is not None or self._losses.gains is not None
-
-    @property
     def _by_messages(self) -> bool:
         """Whether a diffusion needs each link's own value, and gradients through it."""
+        is_altered = self._values.channel is not None or self._losses.gains is not None
         holds_tensors = self.holds and not self._gnn.learns_by_node
-        return self.motion is not None or self.alters or self.uses_late or holds_tensors
+        return self.motion is not None or is_altered or self.uses_late or holds_tensors
 
     @property
     def most_samples(self) -> int:

@@ -306,9 +306,6 @@ class Trainer:
         pupil.fill(lambda samples, tick, carried: self.central.on(samples, tick))
         typical = pupil.calibrate(self._in_units(training))
         self.run_pilot(as_read[0])
-        if self.rehearsal is not None and self.rehearsal.alters:  # and so the registers' scales
-            pupil.fill(self.transports())
-            typical = pupil.calibrate(self._in_units(training))
         judge.fill(self.transports(validating=True))
         lesson, test = (
             Lesson(own.forward, own.labels)

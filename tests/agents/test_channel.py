@@ -120,7 +120,8 @@ def test_training_through_a_channel_learns_to_undo_it(model, graph, tmp_path):
     unaware, aware = (
         aggsim.run(scenario, {"training.through_network": on}).summary for on in (False, True)
     )
-    assert aware.score.value < min(0.6 * unaware.score.value, 1.15 * unaware.central_score.value)
+    # With no use of its neighbors, a node is left with about 0.4.
+    assert aware.score.value < 0.33 and unaware.score.value > 0.5
 
 
 class Dropping(aggsim.Channel):

@@ -12,7 +12,7 @@ run: .venv/.installed
 	@$(BIN)/aggsim run $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest --quiet -rfEs --numprocesses auto --maxprocesses 4 $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -385,13 +385,16 @@ class NodeTransport:
                 host.end_round()
             return Messages(InLinks.heard_by_one(len(rows), briefing.takes_mean), x, rows[None])
         rows, arrived = Weigher(briefing, len(value)).rows(round, received)
-        links = InLinks.into_one(briefing.weights, briefing.own_weight)
         missing = arrived.count(0) if arrived else 0
         if missing and briefing.fill_refusal:
             raise InputError(briefing.fill_refusal)
         host.end_round(missing) if is_due else host.count_filled(missing)
         came = np.array([[*arrived]], bool) if arrived and missing else None
-        return Messages(links, x, rows[None], came, briefing.stack.fill)
+        return Messages(self.links, x, rows[None], came, briefing.stack.fill)
+
+    @property
+    def links(self) -> InLinks:
+        return InLinks.into_one(self._briefing.weights, self._briefing.own_weight)
 
     @property
     def _exchanging(self) -> Callable[[int, Floats], Awaitable[Any]]:

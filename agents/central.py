@@ -168,6 +168,10 @@ class Recorder:
         self.sent: dict[int, Any] = {}
         self.received: dict[int, Any] = {}
 
+    @property
+    def links(self) -> InLinks:
+        return self._inner.links
+
     async def exchange(self, phase: int, x: Tensor) -> Messages:
         self.sent[phase] = x
         return await self._inner.exchange(phase, x)

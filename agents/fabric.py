@@ -70,6 +70,10 @@ class Transport(Protocol):
     # As `Samples.link_signals_on` gives them for its links, if the task has any.
     link_signals: Floats | None
 
+    @property
+    def links(self) -> InLinks:
+        """Those into its nodes."""
+
     async def exchange(self, phase: int, x: Any) -> Messages:
         """One round, with its links."""
 
@@ -126,7 +130,7 @@ class Fabric:
             raise InputError(f"model: a round sends [samples, nodes, width], not {found}")
         transport = self._transport
         if self._program.is_isolated:
-            return self._completed(_from_nobody(x), None)
+            return self._completed(_from_nobody(x, self.links), None)
         # These verbs hand on the transport's coroutine, as each one around it slows every wake-up.
         exchange = transport.exchange(self._begin(x, 1, None, True), x)
         if transport.holds or transport.link_signals is not None:
@@ -204,9 +208,10 @@ class Fabric:
 
     @property
     def links(self) -> InLinks:
-        """All of them, which only a central transport knows."""
-        central: Any = self._transport
-        return InLinks.none(self._rows) if self._program.is_isolated else central.links
+        """Those into the nodes here. If it is isolated, only any that a node reads signals on."""
+        if self._program.is_isolated and self.link_signals is None:
+            return InLinks.none(self._rows)
+        return self._transport.links
 
     async def compute_once(self, x: Tensor | None) -> None:
         """The compute time of a model that has taken none, in a phase of its own."""
@@ -303,7 +308,7 @@ class Program:
     takes_arrays: bool = False
     # Whether it neither remembers nor holds anything, so that all its runs can share it.
     is_stateless: bool = False
-    # Whether it runs with no links. It then takes no rounds, and hears nobody.
+    # Whether it takes no rounds, and hears nobody.
     is_isolated: bool = False
     memory: dict[str, Any] = field(default_factory=dict)
     # By phase, under the fill rule `hold`.
@@ -356,8 +361,11 @@ def at_once(running: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("this transport suspends, so it needs a clock")
 
 
-async def _from_nobody(x: Signal) -> Messages:
-    return Messages(InLinks.none(x.shape[1]), x)
+async def _from_nobody(x: Signal, links: InLinks) -> Messages:
+    """Zeros on any links that it has."""
+    rows = x.shape[1] if links.is_whole else len(links.senders)
+    own = torch.as_tensor(x)
+    return Messages(links, x, own.new_zeros(len(x), rows, x.shape[2]))
 
 
 async def _with_zeros(diffusion: Awaitable[Tensor | None], q: int) -> Tensor | None:

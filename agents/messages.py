@@ -1,6 +1,7 @@
 """The links of one round, and the messages that came over them, with the fill rule applied."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, cast
@@ -208,6 +209,15 @@ class Messages:
         if self._arrived is None or self._fill.holds or self._fill.takes_own:
             return torch.ones(1, len(self._links.senders), dtype=torch.bool)
         return torch.tensor(self._arrived)
+
+    @property
+    def may_be_present(self) -> Tensor:
+        """For PyG, which leaves out the edges of the others. A trace for C must have them all."""
+        return self.present
+
+    def guarding(self, links: Tensor) -> AbstractContextManager[object]:
+        """Around a PyG layer's work on these links (-1: a self-loop). Only a trace needs it."""
+        return nullcontext()
 
     @cached_property
     def weights(self) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 
 from aggsim.agents.samples import Samples
 from aggsim.protocols import plugins
-from aggsim.simulator.base.arrays import Ints
+from aggsim.simulator.base.arrays import Ints, Mask
 from aggsim.simulator.base.errors import InputError, users_code
 
 if TYPE_CHECKING:  # a scenario is read without torch
@@ -26,6 +26,8 @@ class Batch(NamedTuple):
     targets: "Tensor | None"
     # [2, links]: the senders, and the receivers.
     links: "Tensor"
+    # [samples, nodes]: false where an output did not come, and something else stands in for it.
+    answered: "Tensor"
 
 
 class Objective(ABC):
@@ -61,9 +63,15 @@ def objective_named(reference: str | type) -> Objective:
     return objective
 
 
-def scores_of(objective: Objective, outputs: "Tensor", samples: Samples, some: Ints) -> "Tensor":
+def scores_of(
+    objective: Objective,
+    outputs: "Tensor",
+    samples: Samples,
+    some: Ints,
+    answered: Mask | None = None,
+) -> "Tensor":
     """[samples], for the outputs of `some` of the samples."""
-    return _called(objective.score, (len(some),), outputs, samples, some)
+    return _called(objective.score, (len(some),), outputs, samples, some, answered)
 
 
 def loss_of(objective: Objective, outputs: "Tensor", samples: Samples, some: Ints) -> "Tensor":
@@ -82,6 +90,7 @@ def _called(
     outputs: "Tensor",
     samples: Samples,
     some: Ints,
+    answered: Mask | None = None,
 ) -> Any:
     outputs = outputs.double()
 
@@ -94,7 +103,10 @@ def _called(
         None if values is None else tensor(values[some])
         for values in (samples.link_signals, samples.targets)
     )
-    batch = Batch(tensor(samples.signals(some)), link_signals, targets, tensor(samples.links.ends))
+    came = tensor(np.ones(outputs.shape[:2]) if answered is None else answered).bool()
+    batch = Batch(
+        tensor(samples.signals(some)), link_signals, targets, tensor(samples.links.ends), came
+    )
     with users_code("task.objective"):
         found = method(outputs.clone(), batch)
     name = method.__qualname__

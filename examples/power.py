@@ -22,7 +22,7 @@ class SumRate(aggsim.Objective):
     name, higher_is_better = "sum rate", True
 
     def score(self, outputs, samples):
-        power, (senders, receivers) = outputs[..., 0].sigmoid(), samples.links
+        power, (senders, receivers) = outputs[..., 0].sigmoid() * samples.answered, samples.links
         crossing = samples.link_signals[..., 0].exp() * power[:, senders]
         interference = torch.zeros_like(power).index_add(1, receivers, crossing)
         wanted = samples.signals[..., 0].exp() * power
@@ -104,10 +104,12 @@ if __name__ == "__main__":
     scenario, given = study(gains)
     if len(sys.argv) > 1:
         vary = {"network.loss": [0, 0.1, 0.3], "protocol.codec": ["int2", "int4", "int8"]}
-        changes = {"training.through_network": True, "sweep.baselines": ["no exchange"]}
+        changes = {"training.through_network": True, "sweep.baselines": False}
         aggsim.sweep(scenario, vary, overrides=changes, seeds=3, out=sys.argv[1], **given)
     else:
-        print(f"GNN, 3 rounds  {aggsim.run(scenario, **given).summary.score.value:.1f}")
+        for name, isolated in ("GNN, 3 rounds", False), ("no exchange", True):
+            run = aggsim.run(scenario, {"model.isolated": isolated}, **given)
+            print(f"{name:14} {run.summary.score.value:.1f}")
     test = gains[-TEST:]
     print(f"full power     {sum_rate(test, np.ones((TEST, PAIRS))):.1f}")
     for iterations in (3, 100):

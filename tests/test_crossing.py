@@ -372,3 +372,11 @@ def test_an_isolated_pyg_module_is_the_module_on_a_graph_with_no_edges():
     run = aggsim.run(overrides=changes, **_FIXED, targets=_SIGNALS, gnn=module)
     expected = module(torch.tensor(_SIGNALS[-3:]).view(-1, 1), torch.zeros(2, 0, dtype=torch.long))
     np.testing.assert_allclose(run.outputs.ravel(), expected.detach().ravel(), atol=1e-12)
+
+
+def test_a_sweep_of_any_controller_has_the_expert_and_no_exchange_beside_it(tmp_path):
+    scenario = {"graph": {"kind": "swarm", "nodes": 4}, "model": MODELS["attention"]}
+    scenario["task"] = {"ticks": 3, "train": 1, "valid": 1, "test": 1}
+    scenario["training"] = {"epochs": 0}
+    result = aggsim.sweep(scenario, environment=Consensus, out=tmp_path, workers=1)
+    assert [(p.baseline, p.n) for p in result.baselines] == [("expert", 1), ("no exchange", 1)]

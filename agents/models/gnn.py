@@ -83,7 +83,7 @@ class Gnn(Model):
     def __init__(self, settings: Architecture, site: Site) -> None:
         super().__init__()
         self.is_isolated: bool = getattr(settings, "isolated", False)
-        if self.is_isolated:
+        if self.is_isolated and not site.sizes.link_features:
             site = replace(site, links=site.links.only_loops())
         self.settings, self.site = settings, site
         self.sizes, self.selected = site.sizes, site.selected
@@ -157,6 +157,10 @@ class Gnn(Model):
     def _for_any_node(self) -> list[Self]:
         """One view for all. In a list, torch takes it for no layer."""
         return [self.without_graph()]
+
+    def in_torch(self) -> Self:
+        """A view that computes in torch alone, where a trace can follow it."""
+        return self
 
     def forget_views(self) -> None:
         """Before its weights change, as a view may hold them as arrays."""

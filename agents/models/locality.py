@@ -161,14 +161,14 @@ class _Replay:
     def __init__(self, tick: _Tick, node: int) -> None:
         self._central, self._recorded, self._node = tick.central, tick.recorded, node
         self.spend, self.keep = tick.central.spend, tick.central.keep
-        into, nodes = tick.central.links.into(node), tick.central.nodes
-        self.link_signals = link_signals_at(tick.central.link_signals, into, node, nodes)
+        whole, into = tick.central.links, tick.central.links.into(node)
+        self.links = InLinks.into_one(whole.weights[into], whole.diagonal.item(node))
+        signals, self._senders = tick.central.link_signals, whole.senders[into]
+        self.link_signals = link_signals_at(signals, into, node, tick.central.nodes)
 
     async def exchange(self, phase: int, x: Tensor) -> Messages:
         await self._send(phase, x)
-        links, into = self._central.links, self._central.links.into(self._node)
-        own = InLinks.into_one(links.weights[into], links.diagonal.item(self._node))
-        return Messages(own, x, self._recorded.sent[phase][:, links.senders[into]])
+        return Messages(self.links, x, self._recorded.sent[phase][:, self._senders])
 
     async def diffuse(self, phase: int, x: Tensor | None, blank: StandIn) -> Tensor | None:
         await self._send(phase, x)

@@ -9,7 +9,7 @@ All y begin at zero. One network, which all nodes share, maps the latest registe
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -22,11 +22,25 @@ from aggsim.agents.models.settings import StreamingSettings
 from aggsim.simulator.base.arrays import Floats
 
 
+class _Library(NamedTuple):
+    """NumPy or torch, with the ways from a tensor to its arrays, and back."""
+
+    module: Any
+    array: Callable[[Tensor], Any]
+    tensor: Callable[[Any], Tensor]
+
+
+# NumPy is several times as fast on a node's few values, and no weight is involved in the rounds.
+_NUMPY = _Library(np, Tensor.numpy, torch.from_numpy)
+_TORCH = _Library(torch, torch.as_tensor, torch.as_tensor)
+
+
 class Streaming(Gnn):
     """The streaming model: one round a tick, and one shared network."""
 
     settings: StreamingSettings
     learns_by_node = True
+    _library = _NUMPY
 
     # [features]: what a node takes from its reading, so that a zero is a typical value.
     reading_center: Tensor
@@ -46,25 +60,27 @@ class Streaming(Gnn):
 
     async def registers(self, fabric: Fabric, x: Tensor) -> Floats:
         """[samples, nodes, history + 1, features, q], the newest first."""
-        # In NumPy, which is several times as fast on a node's few values. No weight is involved.
-        y = (x.numpy() - self._arrays["reading_center"])[..., None]
-        past = fabric.recall("past", np.zeros((*y.shape[:2], *self._arrays["center"].shape)))
+        xp, array, tensor = self._library
+        y = (array(x) - self._arrays["reading_center"])[..., None]
+        past = fabric.recall(
+            "past", xp.zeros((*y.shape[:2], *self._arrays["center"].shape), dtype=y.dtype)
+        )
         if self.settings.q > 1:
-            sent = np.concatenate([y, past[:, :, 0, :, 1:-1]], axis=3)
-            z: Any = await fabric.diffuse(torch.from_numpy(sent.reshape(*y.shape[:2], -1)), 2)
-            y = np.concatenate([y, z.numpy()[..., 1].reshape(sent.shape)], axis=3)
-        latest = np.concatenate([y[:, :, None], past[:, :, :-1]], axis=2)
+            sent = xp.concatenate([y, past[:, :, 0, :, 1:-1]], axis=3)
+            z: Any = await fabric.diffuse(tensor(sent.reshape(*y.shape[:2], -1)), 2)
+            y = xp.concatenate([y, array(z)[..., 1].reshape(sent.shape)], axis=3)
+        latest = xp.concatenate([y[:, :, None], past[:, :, :-1]], axis=2)
         fabric.remember("past", latest)
         return latest
 
     def estimate(self, past: Floats) -> Tensor:
-        inputs = past
+        inputs, tensor = past, self._library.tensor
         if self.settings.standardize:
             inputs = (changes(inputs) - self._arrays["center"]) / self._arrays["scale"]
         inputs = inputs.reshape(*inputs.shape[:2], -1, inputs.shape[4])
         if self._on_arrays is None:
-            outputs = self.in_units(self.local(torch.from_numpy(inputs).to(self.dtype)))
-            own = torch.from_numpy(past[:, :, 0, :, 0])
+            outputs = self.in_units(self.local(tensor(inputs).to(self.dtype)))
+            own = tensor(past[:, :, 0, :, 0])
             return outputs + own @ self.trend if self.sizes.numbers else outputs
         values, arrays = self._on_arrays(inputs), self._arrays
         if self.sizes.numbers:
@@ -87,8 +103,15 @@ class Streaming(Gnn):
 
     @cached_property
     def _for_any_node(self) -> list[Self]:
-        network = self.local.on_arrays() if isinstance(self.local, Mlp) else None
+        is_fast = isinstance(self.local, Mlp) and self._library is _NUMPY
+        network = cast(Mlp, self.local).on_arrays() if is_fast else None
         return [self.without_graph().with_members(_on_arrays=network)]
+
+    def in_torch(self) -> Self:
+        tensors = {name: self.get_buffer(name) for name in self._arrays}
+        twin = self.with_members(_library=_TORCH, _arrays=tensors)
+        twin.forget_views()
+        return twin
 
     def standardize(self, variances: Floats) -> None:
         """The other constants need the registers, and so wait for the samples by node."""

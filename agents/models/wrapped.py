@@ -181,6 +181,8 @@ class Wrapped(Gnn):
 
     def _as_written(self) -> Program:
         """It traces, since a PyG module that is left to itself takes no rounds."""
+        if self.is_isolated and self.sizes.link_features:  # left to itself, it would hear others
+            return self._whole()
         return self.program_of(self.with_members(local=self.local.as_written())).tracing()
 
     def _whole(self) -> Program:

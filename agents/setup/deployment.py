@@ -7,6 +7,7 @@ scenario that cannot run is refused before anything is trained.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -68,7 +69,8 @@ class Deployment:
     def channel(self) -> Channel | None:
         """What alters the values of the rounds' messages, if anything does."""
         settings = self.network.settings.channel
-        return settings.channel() if isinstance(settings, ChannelSettings) else None
+        has_any = isinstance(settings, ChannelSettings) and bool(self.schedule.rounds)
+        return cast(ChannelSettings, settings).channel() if has_any else None
 
     @property
     def fill_refusal(self) -> str | None:

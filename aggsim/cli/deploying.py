@@ -1,5 +1,6 @@
 """The commands `export` and `node`."""
 
+import csv
 import json
 import signal
 import sys
@@ -17,11 +18,25 @@ from aggsim.cli.terminal import say
 def export(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    c: Annotated[bool, typer.Option("--c", help="Add each node in plain C.")] = False,
 ) -> None:
     """Write a folder for each node, with its briefing, weights, keys and test vectors."""
     with terminal.results_only():
-        aggsim.export(run, out)
+        aggsim.export(run, out, c=c)
+    if c:
+        _print_footprints(out)
     say(f"Exported to {out}. Give each node its own folder, and all of them {out / 'peers.toml'}.")
+
+
+def _print_footprints(out: Path) -> None:
+    from aggsim.scenarios.export.exporting import FOOTPRINTS
+
+    _, *lines = csv.reader((out / FOOTPRINTS).read_text("utf-8-sig").splitlines())
+    rows = [(folder, int(weights), int(ram)) for folder, weights, ram in lines]
+    cells = [[folder, f"{weights:,}", f"{ram:,}"] for folder, weights, ram in rows]
+    terminal.print_table(cells, ["folder", "weights (bytes)", "RAM (bytes)"])
+    folder, weights, ram = max(rows, key=lambda row: row[1] + row[2])
+    say(f"The largest is {folder}, with {weights:,} bytes of weights and {ram:,} of RAM.")
 
 
 def node(

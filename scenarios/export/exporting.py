@@ -27,6 +27,7 @@ from aggsim.protocols.protocol import Options, last_deadline
 from aggsim.protocols.settings import Stack
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.scenario import Scenario, map_paths
+from aggsim.scenarios.export.c.folder import HOST, CNode, check_translatable, host_source
 from aggsim.scenarios.export.node_folder import (
     BRIEFING,
     KEYS,
@@ -37,7 +38,7 @@ from aggsim.scenarios.export.node_folder import (
     Recipe,
     tensors_of,
 )
-from aggsim.scenarios.files.saving import check_new_folder, writing
+from aggsim.scenarios.files.saving import check_new_folder, csv_text, writing
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.evaluation import Evaluation
@@ -54,25 +55,35 @@ from aggsim.simulator.sockets.post import link_keys
 from aggsim.simulator.topology import Label
 
 MOST_NODES = 10_000
+FOOTPRINTS = "footprints.csv"
 # Below the range from which Linux gives out ports of its own accord.
 _FIRST_PORT = 20_000
 
 Files = dict[str, str | bytes]
 
 
-def export(run: Run | str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
-    """Write a folder for each node of a run, or of a run's folder, into a new or empty folder."""
+def export(
+    run: Run | str | os.PathLike[str], out: str | os.PathLike[str], *, c: bool = False
+) -> Path:
+    """Write a folder for each node of a run, or of a run's folder, into a new or empty folder.
+
+    With `c`, each also gets the node in plain C, and footprints.csv has their weights and RAM.
+    """
     check_new_folder(Path(out))
     target = Path(out).resolve()
     with one_thread():
         evaluation = evaluation_of(run) if isinstance(run, Run) else _evaluation(Path(run))
         evaluation = evaluation.on_real_nodes()
     _check(evaluation)
+    if c:
+        check_translatable(evaluation.deployed.deployment, evaluation.deployed.scenario.role)
     with one_thread(), writing(Path(out)):
         target.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
             (whole := Path(scratch, "export")).mkdir()
             for name, files in _folders(evaluation):
+                _write(whole / name, files)
+            for name, files in _in_c(evaluation) if c else ():
                 _write(whole / name, files)
             _write(whole, {"peers.toml": _peers(evaluation)})
             whole.replace(target)
@@ -150,6 +161,25 @@ def _folders(evaluation: Evaluation) -> Iterator[tuple[str, Files]]:
         yield _folder_name(node, part.label), files | code
 
 
+def _in_c(evaluation: Evaluation) -> Iterator[tuple[str, Files]]:
+    """For each node's folder, and last for the folder of all."""
+    experiment, gnn = evaluation.deployed, evaluation.model
+    deployment, scenario, task = experiment.deployment, experiment.scenario, experiment.problem.task
+    tests = vectors(
+        deployment, experiment.in_role(gnn), task.test, scenario.seed, always_lossy=True
+    )
+    sensing, rows = task.sensing or sensing_of(task.train), []
+    times_s = _interval_s(deployment), scenario.network.time_limit
+    for part, told in parts(deployment, experiment.in_role(gnn.in_torch()), scenario.seed):
+        node = CNode(part, told, gnn.sizes, tests[part.number], *times_s)
+        name, (weights, ram) = _folder_name(part.number, part.label), node.footprint
+        rows.append({"folder": name, "weight_bytes": weights, "ram_bytes": ram})
+        yield name, {**node.files(sensing(part.number), task.classes)}
+    addresses = "".join(f"{n} 127.0.0.1 {_FIRST_PORT + n}\n" for n in range(len(rows)))
+    peers = f"# For {HOST}: each node's number, host and port.\n{addresses}"
+    yield ".", {HOST: host_source(), "peers.txt": peers, FOOTPRINTS: csv_text([*rows[0]], rows)}
+
+
 def _with_code(scenario: Scenario) -> tuple[dict[str, Any], Files]:
     """The tables that a node needs, and the user's files that they name."""
     names: dict[Path, str] = {}
@@ -174,12 +204,20 @@ def _peers(evaluation: Evaluation) -> str:
     labels = deployment.network.topology.labels
     table: dict[str, Any] = {"format": FORMAT, "start": datetime.now(UTC).replace(microsecond=0)}
     if deployment.schedule.ticks is None:
-        plans = deployment.schedule.plans(labels, deployment.timing.relaying)
-        needed_s = max(last_deadline(plan, deployment.stack.instance()) for plan in plans)
-        # Whole seconds, and some time for the outputs to come back and be written.
-        table["interval"] = f"{math.floor(1.25 * needed_s) + 1}s"
+        table["interval"] = f"{_interval_s(deployment)}s"
     nodes = {str(label): f"127.0.0.1:{_FIRST_PORT + n}" for n, label in enumerate(labels)}
     return tomli_w.dumps(table | {"nodes": nodes})
+
+
+def _interval_s(deployment: Deployment) -> float:
+    """From one inference to the next."""
+    schedule = deployment.schedule
+    if schedule.ticks is not None:
+        return schedule.ticks.period_s
+    plans = schedule.plans(deployment.network.topology.labels, deployment.timing.relaying)
+    needed_s = max(last_deadline(plan, deployment.stack.instance()) for plan in plans)
+    # Whole seconds, and some time for the outputs to come back and be written.
+    return math.floor(1.25 * needed_s) + 1
 
 
 def _write(folder: Path, files: Files) -> None:
@@ -200,13 +238,13 @@ Vector = dict[str, Any]
 
 
 def vectors(
-    deployment: Deployment, model: Runnable, samples: Samples, seed: int
+    deployment: Deployment, model: Runnable, samples: Samples, seed: int, always_lossy: bool = False
 ) -> list[list[Vector]]:
     """By node, and then by inference."""
     labels, journal = deployment.network.topology.labels, Journal()
     some = replace(samples, labels=samples.labels[:_INFERENCES], warm_up=0)
     by_node: list[list[Vector]] = [[] for _ in labels]
-    inferences = AgentEngine(_plain(deployment), model, seed).each(some, 0, journal)
+    inferences = AgentEngine(_plain(deployment, always_lossy), model, seed).each(some, 0, journal)
     for signal, inference in zip(some, inferences, strict=True):
         now: list[Vector] = [
             {"reading": x, "received": [], "sent": [], "registers": {}, "output": None}
@@ -227,11 +265,11 @@ def vectors(
     return by_node
 
 
-def _plain(deployment: Deployment) -> Deployment:
+def _plain(deployment: Deployment, always_lossy: bool) -> Deployment:
     own, schedule = deployment.stack, deployment.schedule
     parameters, options = {"timeout": _ROUND_S, "retries": 0}, Options(merge=own.options.merge)
     stack = Stack(Deadline, parameters, own.codec, own.fill, own.prune, 0.0, options)
-    fills = own.instance().tolerates_loss and not deployment.fill_refusal
+    fills = (always_lossy or own.instance().tolerates_loss) and not deployment.fill_refusal
     settings = PointToPointSettings(latency=0.0, loss=_LOSS * fills)
     network = Network(deployment.network.topology, settings)
     return replace(

@@ -43,7 +43,7 @@ def adopted_edges(source: Any, keys: EdgeKeys) -> Edges:
                 f"not a {type(source).__name__}"
             )
         source = np.asarray(np.ma.filled(source, 0))
-    if keys.format == "edges" or (_is_listed(source) and not keys.format):
+    if _is_listed(source, keys.format):
         keys.allow("graph", "an edge_index", ("format", "directed", "repeats"))
         return index_edges(source, "graph", keys)
     keys.allow("graph", "a matrix", ("format", *MATRIX_KEYS))
@@ -165,13 +165,18 @@ class Snapshots(NamedTuple):
 
     graph: Any
     signals: Any
-    # None if they have none; and for `edge_attr` also if it is the same in all.
+    # None if they have none.
     answers: Any
     link_signals: Any
 
     @classmethod
     def of(cls, series: Sequence[Any]) -> "Snapshots":
         first = series[0]
+        for name in (name for name in first.keys() if "mask" in name):  # noqa: SIM118
+            raise InputError(
+                f"graph: a list of Data is split by sample, so its {name} would have no effect. To "
+                "leave a node out of training and scores, give it the y -1 or NaN"
+            )
         for name in sorted({*first.keys()} - {"x", "y", "edge_attr"}):
             own = array_of(first, name)
             for number, data in enumerate(series):
@@ -189,8 +194,7 @@ class Snapshots(NamedTuple):
         elif y is not None:
             y = y.reshape(*y.shape[:2], -1)
             y = y[..., 0] if y.shape[2] == 1 else y
-        changes = attr is not None and (attr != attr[0]).any()
-        by_link = attr.reshape(*attr.shape[:2], -1) if changes else None
+        by_link = None if attr is None else attr.reshape(*attr.shape[:2], -1)
         return cls(first, x.reshape(*x.shape[:2], -1), y, by_link)
 
 
@@ -208,14 +212,14 @@ def _stacked(series: Sequence[Any], name: str) -> Any:
     return None if shapes[0] is None else np.stack(arrays)
 
 
-def given_links(source: Any, graph: Graph) -> GivenLinks:
+def given_links(source: Any, graph: Graph, format: str | None) -> GivenLinks:
     """In the order of an `edge_index`, if the graph was passed with one, or else by sender."""
     own = GivenLinks(np.array(graph.adjacency.nonzero(), np.int64), graph.nodes)
     own = GivenLinks(own.ends[:, np.lexsort(own.ends[::-1])], graph.nodes)
     listed = array_of(source, "edge_index") if is_data(source) else None
     if listed is None and hasattr(source, "__array__"):
         listed = np.asarray(plain(source, "graph"))
-        listed = listed if _is_listed(listed) else None
+        listed = listed if _is_listed(listed, format) else None
     if listed is None or graph.labels != tuple(range(graph.nodes)):
         return own
     given = GivenLinks((listed if len(listed) == 2 else listed.T).astype(np.int64), graph.nodes)
@@ -223,6 +227,8 @@ def given_links(source: Any, graph: Graph) -> GivenLinks:
     return given if has_all else own
 
 
-def _is_listed(source: Any) -> bool:
-    """Floats may be positions, and a square is a matrix."""
+def _is_listed(source: Any, format: str | None) -> bool:
+    """Unless the format tells, floats may be positions, and a square is a matrix."""
+    if format:
+        return format == "edges"
     return is_edge_index(source) and source.dtype.kind != "f" and source.shape != (2, 2)

@@ -103,6 +103,7 @@ class Experiment:
         if longer := time_limit_for(scenario, deployment):
             return cls.of(asked.deriving(longer), problem, selected, is_trained, stale)
         deployment = deployment.kept_up(lambda: _ranked(scenario, problem, topology, shift)[0])
+        refusals.check_channel(deployment.channel)
         if not is_trained and scenario.training.through_network:
             refusals.check_rehearsal(deployment)
         return cls(asked, scenario, problem, selected, deployment)

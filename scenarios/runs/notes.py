@@ -32,14 +32,21 @@ def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str
         *problem.task.notes,
         *_on_links(experiment.scenario, problem, deployment),
         *_on_streams(experiment, model, measured),
-        *(
-            f"The module's forward has no argument {name}, so it does not see the graph's."
-            for name in getattr(getattr(model, "local", None), "withheld", ())
-        ),
+        *getattr(getattr(model, "local", None), "remarks", ()),
+        *_on_objective(problem.task, measured),
         *_on_standardizing(model),
         *_on_timing(deployment, measured),
         *_on_rounding(experiment, model, measured),
         *measured.notes,
+    ]
+
+
+def _on_objective(task: Task, measured: Measurement) -> list[str]:
+    if task.objective is None or measured.answered[measured.wanted].all():
+        return []
+    return [
+        "Some outputs did not come, and the objective was given stand-ins for them. If such a "
+        "node does nothing, let it go by samples.answered."
     ]
 
 
@@ -73,7 +80,7 @@ def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> I
             'training.through_network = "link-loss" has no loss to rehearse here, as these links '
             "lose nothing of their own; give a range such as [0, 0.2]."
         )
-    if deployment.channel is not None and deployment.schedule.readout_hops:
+    if scenario.network.channel is not None and deployment.schedule.readout_hops:
         yield (
             "network.channel alters the messages of rounds. What travels to a sink or back is "
             "taken to be sent in packets, and comes unaltered."

@@ -55,6 +55,8 @@ class Supplied:
     gnn: Any = None
     model: "Stored | None" = None
     link_signals: Any = None
+    # Whether those are the edge_attr of a list of Data, and the same in all.
+    has_fixed_edge_attr: bool = False
 
     def unpacked(self) -> "Supplied":
         """With a list of `Data` as its graph and its samples."""
@@ -64,6 +66,8 @@ class Supplied:
             raise InputError("graph: a list of Data brings its own samples, so pass no others")
         graph, signals, y, link_signals = Snapshots.of(self.graph)
         own = replace(self, graph=graph, signals=signals, link_signals=link_signals)
+        if link_signals is not None:
+            own = replace(own, has_fixed_edge_attr=bool((link_signals == link_signals[0]).all()))
         if y is None:
             return own
         # A trained module with such targets is a classifier, as under a binary cross-entropy.
@@ -118,12 +122,16 @@ class Supplied:
             return source.adopt(self.graph)
         return source.build(scenario.seed)
 
-    def completed(self, task: Task, settings: TaskSettings, graph: Graph) -> Task:
+    def completed(self, task: Task, scenario: Scenario, graph: Graph) -> Task:
         """With its link signals and its objective."""
-        if self.link_signals is None and settings.objective is None:
+        settings, has_any = scenario.task, self.link_signals is not None
+        if has_any and scenario.model.kind == "pyg" and settings.objective is None:
+            # The Data's own edge_attr is known to a node's neighbors too, as weights need to be.
+            has_any = not self.has_fixed_edge_attr
+        if not has_any and settings.objective is None:
             return task
-        links = given_links(self.graph, graph)
-        if self.link_signals is not None:
+        links = given_links(self.graph, graph, getattr(scenario.graph, "format", None))
+        if has_any:
             if graph.motion is not None:
                 raise InputError("link_signals: not where nodes move, as the links are not fixed")
             signals = real_array(self.link_signals, "link_signals")
@@ -191,7 +199,7 @@ class Problem:
                 built = task.adopt(graph, supplied.graph, supplied.gnn is not None)
             else:
                 built = supplied.task(task, graph, seed) if own else task.build(graph, seed)
-        built = supplied.completed(built, task, graph)
+        built = supplied.completed(built, scenario, graph)
         problem = cls(graph, built, supplied.cnn, supplied.gnn)
         if isinstance(source, PythonGraph) and is_data(supplied.graph):
             problem = replace(problem, attributes=DataTensors(supplied.graph, graph, source))

@@ -7,7 +7,10 @@ from collections.abc import Mapping
 from typing import Literal, get_args
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from aggsim.agents.channel import Channel, through
 from aggsim.agents.engines.workers import MOST_PROCESSES, check_fork
 from aggsim.agents.fabric import diffusions
 from aggsim.agents.models.gnn import Gnn
@@ -24,6 +27,7 @@ from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import NEVER
+from aggsim.simulator.draws import mix
 from aggsim.simulator.sockets.post import check_size
 from aggsim.simulator.wire.codecs import CODECS
 
@@ -127,6 +131,25 @@ def _refuse_moving(reasons: Mapping[str, object]) -> None:
 def _first(reasons: Mapping[str, object]) -> str | None:
     """Of those that hold."""
     return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def check_channel(channel: Channel | None) -> None:
+    """Training passes it all links and a node only its own, and that must make no difference."""
+    if channel is None:
+        return
+    rows, links = torch.arange(1.0, 13, dtype=torch.float64).view(2, 3, 2).sin(), np.arange(3)
+
+    def received(some: slice) -> Tensor:
+        keys = np.arange(2, dtype=np.uint64)[some, None]
+        return through(
+            channel, rows[some, some], lambda nth: mix(keys + nth), links[some], links[some]
+        )
+
+    if not torch.allclose(received(slice(None))[1:2, 1:2], received(slice(1, 2)), equal_nan=True):
+        raise InputError(
+            f"network.channel: {type(channel).__name__} should treat each message on its own, and "
+            "take its random numbers from draw. For a message's power, take the mean over dim=2"
+        )
 
 
 def check_rehearsal(deployment: Deployment) -> None:

@@ -129,7 +129,8 @@ def objective_scores(objective: Objective, outputs: Floats, measured: Measuremen
     scored = np.flatnonzero(measured.wanted.any(axis=1))
     for some in np.array_split(scored, -(-len(scored) // min(250, samples.chunk_size))):
         own = torch.from_numpy(outputs[some])
-        scores[some] = scores_of(objective, own, samples, some + samples.warm_up).numpy()
+        came = measured.answered[some] if outputs is measured.estimates else None
+        scores[some] = scores_of(objective, own, samples, some + samples.warm_up, came).numpy()
     return scores
 
 

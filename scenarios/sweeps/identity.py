@@ -258,6 +258,8 @@ class Identity:
             seen += ["protocol.codec", "protocol.fill", "protocol.prune", "network.channel."]
             if through is True:  # a pilot meets all of the network
                 seen += ["network.", "protocol.", "role"]
+            if any(key.startswith("network.channel.") for key in self.settings):
+                seen.append("role")  # readings that a sink collects do not meet the channel
             if through == "link-loss":
                 seen += ["network.loss", "network.from_graph", "network.replay."]
             if self.settings["graph.kind"] == "swarm":  # where delays are rehearsed too

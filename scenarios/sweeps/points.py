@@ -93,7 +93,9 @@ class Planner:
         if name == NO_EXCHANGE:
             return self._without_exchange(model, task_kind(base))
         if name in (EXPERT, LOCAL):
-            return {"task.controller": "expert" if name == EXPERT else "local", "task.gain": None}
+            own: Table = {} if model.get("kind") == "streaming" else {"model": {}, "training": {}}
+            controller = "expert" if name == EXPERT else "local"
+            return own | {"task.controller": controller, "task.gain": None}
         merged = {"role": "collect", "protocol.merge": True, "protocol.queues": True}
         if name == RIDGE:
             return merged | {"model": self._ridge_beside(model), "training": {}}

@@ -54,7 +54,7 @@ class Quantizer(Codec):
         self._top = 2**bits - 1
 
     def encode(self, values: Floats, span: Span) -> bytes:
-        step, zero = self._grid(span)
+        step, zero = self.grid(span)
         # Just over a half, so that rounding error in a sum cannot decide an exact tie.
         levels = np.floor(values / step + 0.500001) + zero if step else np.zeros(len(values))
         words = levels.clip(0, self._top).astype(">u2")
@@ -62,13 +62,13 @@ class Quantizer(Codec):
         return np.packbits(bits[:, 16 - self.bits :]).tobytes()
 
     def decode(self, data: bytes, count: int, span: Span) -> Floats:
-        step, zero = self._grid(span)
+        step, zero = self.grid(span)
         packed = np.unpackbits(np.frombuffer(data, np.uint8), count=count * self.bits)
         bits = np.zeros((count, 16), np.uint8)
         bits[:, 16 - self.bits :] = packed.reshape(count, self.bits)
         return (np.packbits(bits).view(">u2").astype(np.float64) - zero) * step
 
-    def _grid(self, span: Span) -> tuple[float, int]:
+    def grid(self, span: Span) -> tuple[float, int]:
         """The distance between levels, and the level that stands for zero."""
         low, high = span
         step = (high - low) / self._top

@@ -124,6 +124,25 @@ def test_training_through_a_channel_learns_to_undo_it(model, graph, tmp_path):
     assert aware.score.value < 0.33 and unaware.score.value > 0.5
 
 
+def test_a_sink_that_collects_is_not_trained_through_it(tmp_path):
+    scenario = {"model": MODELS["filter"], "sweep": {"baselines": ["merged collect"]}}
+    scenario["training"] = {"epochs": 1, "through_network": [0, 0.01]}
+    given = {"graph": GRAPH, "signals": SIGNALS, "targets": SIGNALS, "out": tmp_path, "workers": 1}
+    result = aggsim.sweep(scenario, {"network.channel.noise": [0.1, 3]}, **given)
+    assert len({point.figures["score"].mean for point in result.baselines}) == 1
+    assert len({point.figures["score"].mean for point in result.points}) == 2
+
+
+class OverAllLinks(aggsim.Channel):
+    def received(self, sent, draw):
+        return sent + sent.square().mean().sqrt() * draw.normal()
+
+
+class WithItsOwnDraws(aggsim.Channel):
+    def received(self, sent, draw):
+        return sent + torch.randn_like(sent)
+
+
 class Dropping(aggsim.Channel):
     def received(self, sent, draw):
         return sent[..., 0]
@@ -136,6 +155,8 @@ class Dropping(aggsim.Channel):
         ({"network.channel.fading": "rice"}, "network.channel.fading"),
         ({"network.channel.noise": -1}, "network.channel.noise"),
         ({"network.channel": "rayleigh"}, "should be a table"),
+        ({"network.channel.kind": OverAllLinks}, "each message on its own"),
+        ({"network.channel.kind": WithItsOwnDraws}, "random numbers from draw"),
         ({"network.channel.kind": Dropping}, "the shape that was sent"),
         ({"network.channel.noise": 1, "role": "collect"}, "no effect without rounds"),
     ],

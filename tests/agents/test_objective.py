@@ -130,6 +130,7 @@ NUMBERED.add_edges_from(EDGES.T.tolist())
         (DATA, ..., "batch"),
         (DATA, ..., "sockets"),
         (EDGES, ..., "agents"),
+        (EDGES.astype(float), ..., "agents"),
         (NUMBERED, BY_SENDER, "agents"),
         (nx.to_numpy_array(NUMBERED), BY_SENDER, "agents"),
     ],
@@ -138,6 +139,8 @@ def test_each_receiver_reads_its_own_links_signals(graph, order, engine):
     model = {"kind": Reading, "standardize": False}
     by_link = BY_LINK if order is ... else BY_LINK[:, order]
     changes = {"graph.directed": True}
+    if getattr(graph, "shape", ()) == EDGES.shape and graph.dtype == float:
+        changes["graph.format"] = "edges"
     result = run(
         model, changes, graph=graph, link_signals=by_link, objective=Agreement, engine=engine
     )
@@ -253,3 +256,45 @@ def objective_with(**members):
 def test_a_mistake_is_named(more, message):
     with pytest.raises(aggsim.InputError, match=message):
         run({"kind": "filter"}, {"training.epochs": 1}, **more)
+
+
+class Sensing(Reading):
+    async def run(self, fabric, x):
+        heard = await fabric.gather(x[..., :1])
+        return heard.sum(heard.link_signals[..., :1] + heard.rows)
+
+
+@pytest.mark.parametrize("engine", ["agents", "batch"])
+def test_with_no_exchange_a_node_still_reads_its_links(engine):
+    result = run({"kind": Sensing, "isolated": True}, link_signals=BY_LINK, engine=engine)
+    into = (EDGES[1, :, None] == np.arange(5)) & (EDGES[0] != EDGES[1])[:, None]
+    np.testing.assert_allclose(result.outputs[..., 0], BY_LINK[-6:, :, 0] @ into, atol=1e-12)
+    assert result.summary.messages == 0
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+@pytest.mark.parametrize(("name", "reads"), [("GAT", True), ("GraphSAGE", False)])
+def test_pygs_own_models_take_them_or_a_note_says_that_they_do_not(name, reads, isolated):
+    model = {"module": f"torch_geometric.nn:{name}", "hidden_channels": 2, "num_layers": 1}
+    model |= {"isolated": isolated}
+    one, other = (run(model, {"training.epochs": 0}, link_signals=n * BY_LINK) for n in (1, -5))
+    assert (abs(one.outputs - other.outputs).max() > 1e-6) == reads
+    assert any("do not depend on the link" in note for note in one.summary.notes) != reads
+
+
+def test_a_list_of_data_gives_a_fixed_edge_attr_too_and_refuses_masks():
+    ends, attr = torch.tensor(EDGES), torch.tensor(BY_LINK[0])
+    series = [Data(x=x, edge_index=ends, edge_attr=attr) for x in torch.tensor(SIGNALS)]
+    given = {"graph": series, "signals": None, "objective": Agreement}
+    assert run({"kind": Reading, "standardize": False}, **given).summary.score.value < 1e-12
+    series[0].train_mask = torch.ones(5, dtype=torch.bool)
+    with pytest.raises(aggsim.InputError, match="train_mask would have no effect"):
+        run({"kind": Reading}, **given)
+
+
+def test_an_objective_can_tell_which_outputs_came():
+    counting = objective_with(score=lambda s, y, b: 0 * y.sum((1, 2)) + b.answered.sum(1))
+    crash = {"network.faults.crashes": [{"node": 1, "at": 0}], "training.epochs": 0}
+    summary = run({"kind": "filter"}, crash, objective=counting).summary
+    assert (summary.score.value, summary.central_score.value) == (4, 5)
+    assert any("samples.answered" in note for note in summary.notes)

@@ -208,7 +208,7 @@ class BatchTransport:
         size: int,
         link_signals: Floats | None,
     ) -> None:
-        self.link_signals = link_signals
+        self.links, self.link_signals = deployment.weights.links, link_signals
         self._deployment, self._wire, self._traffic = deployment, wire, traffic
         self._schedule, self._values = deployment.schedule, values
         self._vicinity_of = vicinity_of

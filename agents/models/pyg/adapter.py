@@ -23,6 +23,7 @@ from aggsim.agents.model import Model, deep_copy
 from aggsim.agents.models.gnn import Site, under
 from aggsim.agents.models.pyg.calling import Casts, Form, Inputs, Wanted
 from aggsim.agents.models.pyg.interception import NEEDS_DEGREES, Ask, intercepted
+from aggsim.agents.models.pyg.state import STATE_NAME
 from aggsim.agents.models.pyg.views import AsGiven, OwnStar, Shown, Told, Whole, apart
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
@@ -57,11 +58,13 @@ class Pyg(Model):
         shape = None if isinstance(source, type) else getattr(site.attributes, "x_shape", None)
         self._shape = shape if shape is not None and math.prod(shape) == features else (features,)
         if isinstance(source, type):
-            names = inspect.signature(source).parameters
+            names = {*inspect.signature(source).parameters}
             sizes = dict.fromkeys((*_INPUTS, "features"), features) | dict.fromkeys(
                 _OUTPUTS, outputs
             )
             sizes |= {"edge_dim": self.link_features} if self.link_features else {}
+            if getattr(source, "supports_edge_attr", False):  # PyG's own pass it on to their layers
+                names.add("edge_dim")
             source = source(
                 **{n: size for n, size in sizes.items() if n in names} | dict(arguments)
             )
@@ -75,6 +78,7 @@ class Pyg(Model):
         inputs = self._inputs(tried_on, torch.tensor(site.probes[:1]), site.link_probe)
         wanted = Wanted(outputs, not site.sizes.numbers, site.is_stream)
         self._form = Form.of(self.module, inputs, wanted)
+        self.remarks = [*self._remarks(inputs, wanted)]
 
     def fresh_copy(self) -> Self:
         return self.with_members(module=deep_copy(self.module, self.module.parameters()))
@@ -130,8 +134,22 @@ class Pyg(Model):
                 'the weights, set graph.weight = "edge_attr"'
             )
 
+    def _remarks(self, inputs: Inputs, wanted: Wanted) -> Iterator[str]:
+        """What a user may believe that it is given."""
+        form = self._form
+        for name in self._withheld:
+            yield f"The module's forward has no argument {name}, so it does not see the graph's."
+        for name in form.unfed(inputs.named, form.state.arguments):
+            if wanted.is_stream:
+                yield f'The module gets None as {name}. If that is its state, name it "state".'
+            elif STATE_NAME.fullmatch(name):
+                yield f"The module gets None as {name}, and so has no memory; see task.period."
+        name = "edge_weight" if self._signals_are_weights else "edge_attr"
+        if self.link_features and not self._withheld and not form.reads(self.module, inputs, name):
+            yield "The module's outputs do not depend on the link signals."
+
     @property
-    def withheld(self) -> list[str]:
+    def _withheld(self) -> list[str]:
         """What the edges have, and `forward` has no argument for."""
         has = {*self._whole.one.by_edge} | ({"edge_attr"} if self.link_features else set())
         if not self._whole.is_weighted:

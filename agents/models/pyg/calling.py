@@ -1,7 +1,7 @@
 """How a PyG module's `forward` is called, and what its results mean. One plain call shows that."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
@@ -143,10 +143,20 @@ class Form:
             out = module(x, *positional, **named, **state)
         return [*out] if isinstance(out, tuple | list) else [out]
 
+    def reads(self, module: nn.Module, inputs: Inputs, name: str) -> bool:
+        """Whether NaN in one of the inputs shows in its outputs."""
+        named = inputs.named | {name: torch.nan * inputs.named[name]}
+        with torch.random.fork_rng(devices=[]), torch.no_grad(), Casts().in_dtype(torch.float64):
+            trial, state = deep_copy(module).double().eval(), dict.fromkeys(self.state.arguments)
+            results = self.call(trial, inputs._replace(named=named), state)
+        return bool(self.outputs_in(results).isnan().any())
+
     def states_in(self, results: list[Any], count: int) -> list[Any]:
-        """They are the last. A cell that returns nothing else has its state for its outputs."""
+        """In the order of their arguments. A cell's outputs may be its state too."""
         others = results[: self.place] + results[self.place + 1 :]
-        return (others if len(others) >= count else results)[-count:] if count else []
+        if len(others) == 1 < count and isinstance(others[0], tuple | list):
+            others = [*others[0]]
+        return (others if len(others) >= count else results) if count else []
 
     def outputs_in(self, results: list[Any]) -> Tensor:
         out = results[self.place] if results else None
@@ -183,9 +193,24 @@ class Form:
             is_sigmoid = sigmoid is not None and torch.equal(sigmoid.flatten(), out.flatten())
             form = replace(form, binary="probability" if is_sigmoid else "logit")
         states = form.states_in(results, len(names))
+        idle = self.unfed(inputs.named, names)
+        if len(states) > len(names) or (
+            wanted.is_stream and idle and len(results) > len(names) + 1
+        ):
+            raise InputError(
+                f"model: forward returns {len(results)} things, and it is not clear which of them "
+                f"go back in as {', '.join([*names, *idle])}. Return the outputs and then only the "
+                'states, in the order of their arguments, and give those names such as "state"'
+            )
         passed = dict(zip(names, states + [None] * len(names), strict=False))
         kept = kept_on_self(module, before, forward, nodes) if wanted.is_stream else {}
         return replace(form, state=State.of(passed, kept, nodes))
+
+    def unfed(self, given: Collection[str], states: Collection[str]) -> list[str]:
+        """The optional arguments that stay None, and are none of PyG's usual ones."""
+        others = [*self.arguments.values()][1 if self.takes_data else 2 :]
+        known = {*given, *states, *_OF_DATA, *_OF_LAYERS}
+        return [p.name for p in others if p.default is None and p.name not in known]
 
     def _state_arguments(self, inputs: Inputs, is_stream: bool) -> Sequence[str]:
         """Those that the graph has no tensor for: if they are required, or named like a state."""
@@ -202,6 +227,10 @@ class Form:
 
 
 _OF_DATA = "x", "edge_index", "edge_attr", "edge_weight", "batch", "pos", "num_nodes", "num_edges"
+_OF_LAYERS = (
+    *("size", "batch_size", "lambda_max", "edge_type", "return_attention_weights"),
+    *("num_sampled_nodes_per_hop", "num_sampled_edges_per_hop"),
+)
 
 
 def _width(result: object, nodes: int) -> int:

@@ -6,7 +6,7 @@ What travels are the arguments that `message` names with `_j`. Attention reads i
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -143,6 +143,7 @@ class _Round:
         kept, links = view.links(edge_index[int(side)], edge_index[int(not side)])
         # By the `id` of each argument that travels, its value on each edge that is kept.
         on_edges: dict[int, Tensor] = {}
+        guarding: AbstractContextManager[object] = nullcontext()
         if self.moves and not (sent and all(not self._by_edge(*call, kept) for call in calls)):
             raise _NeedsLinks
         if sent:
@@ -158,6 +159,7 @@ class _Round:
                 kept = torch.ones(len(rows), dtype=torch.bool)
             elif not messages.is_exact:
                 kept, rows = _as_received(edge_index, kept, links, own, messages)
+                guarding = messages.guarding(links[kept])
             if rows is not None:
                 columns = rows.split([part[0].numel() for part in parts], dim=1)
                 for key, part, column in zip(sent, parts, columns, strict=True):
@@ -165,8 +167,9 @@ class _Round:
                     on_edges[key] = shaped.movedim(0, layer.node_dim)
         size = size or (view.size,) * 2 if isinstance(view, OwnStar) else size
         run = partial(self._run, edge_index[:, kept], size, kept, on_edges)
-        updates = {key: run("edge_update", own, {}) for key, own in put_off.items()}
-        out = run("message", arguments, updates)
+        with guarding:
+            updates = {key: run("edge_update", own, {}) for key, own in put_off.items()}
+            out = run("message", arguments, updates)
         return view.blanked(out, layer.node_dim) if isinstance(out, Tensor) else out
 
     def _from_neighbors(self, method: str, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
@@ -215,7 +218,7 @@ def _as_received(
     edge_index: Tensor, kept: Tensor, links: Tensor, own: Tensor, messages: Messages
 ) -> tuple[Tensor, Tensor]:
     """Those of the `kept` edges whose message is present, and its row for each."""
-    present = torch.cat([messages.present.expand(len(own), -1).flatten(), kept.new_ones(1)])
+    present = torch.cat([messages.may_be_present.expand(len(own), -1).flatten(), kept.new_ones(1)])
     kept = kept & present[links.where(kept, -1)]
     # A self-loop is never sent, lost or rounded.
     table = torch.cat([messages.rows.flatten(0, 1), own.flatten(0, 1)])

@@ -65,6 +65,11 @@ class State:
 
     def packed(self, values: list[Any]) -> Tensor:
         """[rows, width]."""
+        if len(_leaves(values)) != len(_leaves(self.layout)):
+            raise InputError(
+                "model: its state must have the same shape after every tick. For a window of "
+                "earlier readings, set task.lags"
+            )
         pairs = zip(_leaves(values), _leaves(self.layout), strict=True)
         parts = [tensor.movedim(slot.axis, 0) for tensor, slot in pairs]
         return torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)

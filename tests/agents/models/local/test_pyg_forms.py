@@ -258,3 +258,50 @@ class ByDegree(pyg.SAGEConv):
 def test_where_nodes_move_a_layer_that_needs_degrees_is_refused(layer):
     with pytest.raises(aggsim.InputError, match="its neighbors' degrees, or a weight for each"):
         on_tracks(Moving(layer))
+
+
+class Nested(Temporal):
+    def forward(self, x, edge_index, h=None, c=None):
+        out, *state = super().forward(x, edge_index, None, h, c)
+        return out, tuple(state)
+
+    def step(self, x, state):
+        return self(x, ENDS, *state or ())
+
+
+def test_two_states_can_be_returned_as_a_pair():
+    module = Nested()
+    expected = over_the_stream(module, READINGS[-9:-1])
+    np.testing.assert_allclose(forecast(gnn=module).outputs, expected, atol=1e-9, rtol=0)
+
+
+class WithAnEmbedding(Returned):
+    def forward(self, x, edge_index, h=None):
+        return *super().forward(x, edge_index, h), self.conv(x, edge_index)
+
+
+class OddlyNamed(Returned):
+    def forward(self, x, edge_index, z=None):
+        return super().forward(x, edge_index, z)
+
+
+class Growing(Base):
+    window = ()
+
+    def forward(self, x, edge_index):
+        self.window = (*self.window, self.conv(x, edge_index))[-3:]
+        return self.last(sum(self.window))
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [(WithAnEmbedding, "go back in as h"), (OddlyNamed, "go back in as z"), (Growing, "task.lags")],
+)
+def test_a_state_that_is_in_doubt_is_refused(kind, message):
+    with pytest.raises(aggsim.InputError, match=message):
+        forecast(gnn=kind())
+
+
+def test_outside_a_stream_an_optional_state_gets_a_note():
+    run = aggsim.run(graph=GRAPH, signals=READINGS, targets=READINGS, gnn=Cell())
+    assert any("None as h, and so has no memory" in note for note in run.summary.notes)

@@ -1,4 +1,4 @@
-"""A node in NumPy alone, from docs/export.md."""
+"""A node in NumPy alone. It shows how the tensors that docs/export.md lists are used."""
 
 import hmac
 import io

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -60,6 +61,7 @@ FOOTPRINTS = "footprints.csv"
 _FIRST_PORT = 20_000
 
 Files = dict[str, str | bytes]
+Vector = dict[str, Any]
 
 
 def export(
@@ -81,9 +83,10 @@ def export(
         target.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
             (whole := Path(scratch, "export")).mkdir()
-            for name, files in _folders(evaluation):
-                _write(whole / name, files)
-            for name, files in _in_c(evaluation) if c else ():
+            tests = _vectors_of(evaluation)
+            for name, files in chain(
+                _folders(evaluation, tests), _in_c(evaluation, tests) if c else ()
+            ):
                 _write(whole / name, files)
             _write(whole, {"peers.toml": _peers(evaluation)})
             whole.replace(target)
@@ -121,12 +124,17 @@ def _check(evaluation: Evaluation) -> None:
         raise InputError('a sink in the role "collect" cannot be given the attributes of a Data')
 
 
-def _folders(evaluation: Evaluation) -> Iterator[tuple[str, Files]]:
+def _vectors_of(evaluation: Evaluation) -> list[list[Vector]]:
+    experiment = evaluation.deployed
+    model, samples = experiment.in_role(evaluation.model), experiment.problem.task.test
+    return vectors(experiment.deployment, model, samples, experiment.scenario.seed)
+
+
+def _folders(evaluation: Evaluation, tests: list[list[Vector]]) -> Iterator[tuple[str, Files]]:
     experiment, gnn = evaluation.deployed, evaluation.model
     deployment, scenario, task = experiment.deployment, experiment.scenario, experiment.problem.task
     model, keys, (tables, code) = experiment.in_role(gnn), link_keys(), _with_code(scenario)
     ranks = {node: rank for rank, node in enumerate(gnn.selected)}
-    tests = vectors(deployment, model, task.test, scenario.seed)
     sensing = task.sensing or sensing_of(task.train)
     for part, told in parts(deployment, model, scenario.seed):
         node = part.number
@@ -161,13 +169,10 @@ def _folders(evaluation: Evaluation) -> Iterator[tuple[str, Files]]:
         yield _folder_name(node, part.label), files | code
 
 
-def _in_c(evaluation: Evaluation) -> Iterator[tuple[str, Files]]:
+def _in_c(evaluation: Evaluation, tests: list[list[Vector]]) -> Iterator[tuple[str, Files]]:
     """For each node's folder, and last for the folder of all."""
     experiment, gnn = evaluation.deployed, evaluation.model
     deployment, scenario, task = experiment.deployment, experiment.scenario, experiment.problem.task
-    tests = vectors(
-        deployment, experiment.in_role(gnn), task.test, scenario.seed, always_lossy=True
-    )
     sensing, rows = task.sensing or sensing_of(task.train), []
     times_s = _interval_s(deployment), scenario.network.time_limit
     for part, told in parts(deployment, experiment.in_role(gnn.in_torch()), scenario.seed):
@@ -234,17 +239,15 @@ def _write(folder: Path, files: Files) -> None:
 
 _INFERENCES, _LOSS, _ROUND_S = 6, 0.1, 1e-6
 
-Vector = dict[str, Any]
-
 
 def vectors(
-    deployment: Deployment, model: Runnable, samples: Samples, seed: int, always_lossy: bool = False
+    deployment: Deployment, model: Runnable, samples: Samples, seed: int
 ) -> list[list[Vector]]:
     """By node, and then by inference."""
     labels, journal = deployment.network.topology.labels, Journal()
     some = replace(samples, labels=samples.labels[:_INFERENCES], warm_up=0)
     by_node: list[list[Vector]] = [[] for _ in labels]
-    inferences = AgentEngine(_plain(deployment, always_lossy), model, seed).each(some, 0, journal)
+    inferences = AgentEngine(_plain(deployment), model, seed).each(some, 0, journal)
     for signal, inference in zip(some, inferences, strict=True):
         now: list[Vector] = [
             {"reading": x, "received": [], "sent": [], "registers": {}, "output": None}
@@ -265,11 +268,11 @@ def vectors(
     return by_node
 
 
-def _plain(deployment: Deployment, always_lossy: bool) -> Deployment:
+def _plain(deployment: Deployment) -> Deployment:
     own, schedule = deployment.stack, deployment.schedule
     parameters, options = {"timeout": _ROUND_S, "retries": 0}, Options(merge=own.options.merge)
     stack = Stack(Deadline, parameters, own.codec, own.fill, own.prune, 0.0, options)
-    fills = (always_lossy or own.instance().tolerates_loss) and not deployment.fill_refusal
+    fills = own.instance().tolerates_loss and not deployment.fill_refusal
     settings = PointToPointSettings(latency=0.0, loss=_LOSS * fills)
     network = Network(deployment.network.topology, settings)
     return replace(

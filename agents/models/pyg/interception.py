@@ -150,7 +150,7 @@ class _Round:
             parts = [value.movedim(layer.node_dim, 0) for value in sent.values()]
             flat = torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
             own = view.own(flat.to(torch.get_default_dtype()))
-            if own.isnan().any():
+            if not torch.equal(own, own):
                 raise InputError("it is to send NaN, as comes of reading the rows of other nodes")
             messages: Messages = self.ask("gather", own)
             rows = None

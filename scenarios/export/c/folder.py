@@ -100,7 +100,7 @@ class CNode:
         """The variables are those of runtime.c."""
         links, coming, going = len(self._part.heard), len(self._parcels_in), len(self._parcels_out)
         flags = max(1, len(self._part.rounds) * links) + max(1, coming)
-        words = self._model.memory_floats + 5 + max(1, coming) + 2 * max(1, going) + -(-flags // 4)
+        words = self._model.memory_floats + 6 + max(1, coming) + 2 * max(1, going) + -(-flags // 4)
         return Footprint(self._model.weight_bytes + 4 * links, 4 * words)
 
     def files(self, sensing: Sensing, classes: Sequence[Label]) -> dict[str, str]:
@@ -144,6 +144,7 @@ class CNode:
             )
         fill = next(name for name, rule in FILLS.items() if rule is self._stack.fill)
         return {
+            "waits_for_all": self._stack.protocol is Sync,
             "fill": f"FILL_{fill.upper()}",
             "bits": self._codec.bits,  # type: ignore[attr-defined]
             "is_quantized": isinstance(self._codec, Quantizer),
@@ -194,16 +195,13 @@ class CNode:
         )
         if (timeout_s := self._stack.instance().round_duration) is None:
             return [self._limit_s] * (len(rounds) + len(steps))
-        begin_s, step_s = (
-            readout_start(plan, timeout_s),
-            max(timeout_s, rules.hop_s) / self._attempts,
-        )
-        if rules.due_s is None:
-            begin_s += rules.slack_s
-        else:
-            step_s = max(rules.due_s - begin_s, step_s) / max(1, self._waiting_steps)
+        step_s, waiting = max(timeout_s, rules.hop_s) / self._attempts, self._waiting_steps
+        gives_up_s = readout_start(plan, timeout_s) + waiting * step_s + rules.slack_s
+        if rules.due_s is not None:  # a timetable's, which may come before the rounds' deadlines
+            gives_up_s = rules.due_s
         times_s = [plan.deadline(round, timeout_s) for round in rounds]
-        return [min(t, self._limit_s) for t in times_s + [begin_s + n * step_s for n in steps]]
+        times_s += [gives_up_s + (step - waiting) * step_s for step in steps]
+        return [min(max(time_s, 0), self._limit_s) for time_s in times_s]
 
     def _grid(self, span: int) -> str:
         is_quantizer = isinstance(self._codec, Quantizer)
@@ -223,7 +221,7 @@ class CNode:
             rows = 1 if branch is None or branch.adds else parcel.count
             body = [np.zeros(rows * part.phases[-1].width), bytes(math.ceil(parcel.count / 8))]
             sizes.append(len(wire.encode(tag, body, None)))
-        return max(sizes, default=2)
+        return max(sizes, default=64)  # with less, compilers warn of code that never runs
 
     def _tests(self) -> dict[str, Any]:
         payloads: dict[bytes, int] = {}

@@ -14,16 +14,20 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from aggsim.scenarios.export.c.circuit import MAPS, Circuit, is_symbol, numbers_of
-from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.arrays import Floats, Mask
 from aggsim.simulator.base.errors import InputError
 
 # Beside the views, these only move values or make new ones, and so work on symbols as they are.
 _MOVING = {
     *("cat", "stack", "clone", "copy", "repeat", "flip", "roll", "constant_pad_nd", "fill", "zero"),
-    *("index", "index_select", "gather", "index_fill", "index_copy", "_unsafe_view", "isnan"),
-    *("unsafe_split", "unsafe_chunk", "lift_fresh", "nan_to_num", "tril", "triu", "diag_embed"),
+    *("index", "index_select", "gather", "index_fill", "index_copy", "_unsafe_view"),
+    *("unsafe_split", "unsafe_chunk", "lift_fresh", "tril", "triu", "diag_embed"),
 }
 _SCATTERING = "index_add", "scatter_add", "scatter_reduce"
+_LEAVING = Tensor.numpy, Tensor.__array__, Tensor.tolist
+_INDEXING = Tensor.__getitem__, Tensor.__setitem__
+# It stands for the place of a maximum or a median, which a circuit does not have.
+_NO_PLACE = 2.0**999
 _NEUTRAL = {"sum": 0.0, "max": -math.inf, "min": math.inf}
 
 
@@ -31,23 +35,40 @@ class UntranslatableError(InputError):
     """A model does something that the C generator has no code for."""
 
 
-def _has_symbols(value: object) -> bool:
+def _has(value: object, test: Callable[[Floats], Mask]) -> bool:
     if isinstance(value, list | tuple):
-        return any(map(_has_symbols, value))
+        return any(_has(part, test) for part in value)
     is_double = isinstance(value, Tensor) and value.dtype == torch.float64
-    return is_double and bool(is_symbol(_array(value)).any())
+    return is_double and bool(test(_array(value)).any())
+
+
+def _has_symbols(value: object) -> bool:
+    return _has(value, is_symbol)
 
 
 def _array(value: Any) -> Floats:
     return np.asarray(value.detach().numpy() if isinstance(value, Tensor) else value, np.float64)
 
 
-class Negating(TorchFunctionMode):
-    """Within it `~` takes a truth value that is a symbol, and so a float."""
+class Watching(TorchFunctionMode):
+    """It sees what Python does with symbols before any operation is dispatched."""
+
+    _is_reading = False
+
+    def values_of(self, x: Tensor) -> Floats:
+        self._is_reading = True
+        try:
+            return _array(x)
+        finally:
+            self._is_reading = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.__invert__ and args[0].is_floating_point():
+        if func is Tensor.__invert__ and args[0].is_floating_point():  # a truth value as a symbol
             return args[0].logical_not()
+        if func in _LEAVING and not self._is_reading and _has_symbols(args[0]):
+            raise UntranslatableError("it computes outside torch, as in NumPy")
+        if func in _INDEXING and _has_symbols(args[1]):
+            raise UntranslatableError("it indexes by a value; use where or masked_fill for a mask")
         return func(*args, **kwargs or {})
 
 
@@ -72,9 +93,16 @@ class Tracing(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, full_name = kwargs or {}, func.overloadpacket.__name__
         name = full_name.removesuffix("_")
+        if name in ("empty", "empty_like", "new_empty"):  # whose memory may hold old symbols
+            return func(*args, **kwargs).zero_()
         is_guarded = self._guards is not None and name in _SCATTERING  # as counting edges is
         is_moving = func.is_view or name in _MOVING or name.endswith("_like") or name[:4] == "new_"
         is_moving |= name == "index_put" and not any(args[3:4])
+        is_moving |= name == "equal" and args[0] is args[1]  # a test for the NaN of other nodes
+        if not func.is_view and _has(args, lambda values: values == _NO_PLACE):
+            raise UntranslatableError("it goes by where a maximum, minimum or median lies")
+        # With no neighbors, a condition on the messages has no symbols and is a float all the same.
+        is_guarded |= name == "where" and args[0].is_floating_point()
         if is_moving or not (is_guarded or _has_symbols([args, [*kwargs.values()]])):
             return func(*args, **kwargs)
         if name == "_local_scalar_dense":
@@ -168,6 +196,17 @@ class Tracing(TorchDispatchMode):
 
     def on_ne(self, x: Any, y: Any) -> Tensor:
         return self.on_logical_not(self.on_eq(x, y))
+
+    def on_isnan(self, x: Tensor) -> Tensor:
+        return self.on_ne(x, x)
+
+    def on_nan_to_num(
+        self, x: Tensor, nan: Any = None, high: Any = None, low: Any = None
+    ) -> Tensor:
+        most = float(np.finfo(np.float32).max)
+        x = self.on_where(self.on_eq(x, math.inf), most if high is None else high, x)
+        x = self.on_where(self.on_eq(x, -math.inf), -most if low is None else low, x)
+        return self.on_where(self.on_eq(x, x), x, nan or 0)
 
     def on_logical_not(self, x: Tensor) -> Tensor:
         return self.on_eq(x, 0)
@@ -368,5 +407,5 @@ class Tracing(TorchDispatchMode):
 
 
 def _with_places(values: Tensor, dim: int | None) -> Any:
-    """Where each value lies is not known. A model that uses that fails the check on its circuit."""
-    return values if dim is None else (values, torch.zeros(values.shape, dtype=torch.long))
+    places = torch.full(values.shape, _NO_PLACE, dtype=torch.float64)
+    return values if dim is None else (values, places)

@@ -14,7 +14,7 @@ from aggsim.agents.fabric import Program, StandIn, at_once
 from aggsim.agents.messages import InLinks, Messages
 from aggsim.agents.setup.briefing import Briefing, Part
 from aggsim.scenarios.export.c.circuit import Block, Circuit, Tenure
-from aggsim.scenarios.export.c.operations import Negating, Tracing, UntranslatableError
+from aggsim.scenarios.export.c.operations import Tracing, UntranslatableError, Watching
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import USER_ERRORS
 
@@ -200,7 +200,7 @@ class _Tracer(_Transport):
 
     def __init__(self, part: Part, told: Briefing, places: Mapping[Any, int]) -> None:
         super().__init__(part, told, places)
-        self.traced = Traced()
+        self.traced, self._watching = Traced(), Watching()
         self._circuit, self._mode = self.traced.circuit, Tracing(self.traced.circuit)
         # In the order of a trial's.
         self.inputs: list[Block] = []
@@ -212,7 +212,7 @@ class _Tracer(_Transport):
         old = {name: circuit.input(blank.shape, "life") for name, blank in blanks.items()}
         traced.memory = [(old[name], blank) for name, blank in blanks.items()]
         program.memory.update({name: _tensor(block) for name, block in old.items()})
-        with Negating(), self._mode:
+        with self._watching, self._mode:
             outputs = at_once(program.run(self, traced.readings.symbols.copy()))
         circuit.part = last = len(self._part.rounds) + 1
         if outputs is not None:
@@ -256,7 +256,7 @@ class _Tracer(_Transport):
         return self.inputs[-1]
 
     def _output(self, x: Tensor, until: int) -> Block:
-        self.outputs.append(self._circuit.output(x.double().numpy(), until))
+        self.outputs.append(self._circuit.output(self._watching.values_of(x), until))
         return self.outputs[-1]
 
 
@@ -265,7 +265,7 @@ def _tensor(block: Block) -> Tensor:
 
 
 def _check(tracer: _Tracer, ticks: list[_Tick]) -> None:
-    """A trace cannot see all that Python does, such as NumPy or an aggregation that sorts."""
+    """A trace cannot see all that Python does, such as an aggregation that counts its edges."""
     memory = dict(tracer.traced.memory)
     for tick in ticks:
         given = zip(tracer.inputs, tick.inputs, strict=True)
@@ -275,8 +275,7 @@ def _check(tracer: _Tracer, ticks: list[_Tick]) -> None:
             tolerance = 1e-7 * np.abs(expected).max(initial=1)
             if not np.allclose(own, expected, 0, tolerance):
                 raise UntranslatableError(
-                    "its trace gives other results than it does itself. It may compute outside "
-                    "torch, go by where a maximum lies, aggregate by more than a sum, mean, "
-                    "minimum or maximum, or begin with a state that is not zero"
+                    "its trace gives other results than it does itself. It may aggregate by more "
+                    "than a sum, mean, minimum or maximum, or begin with a state that is not zero"
                 )
         memory = dict(zip(memory, found[len(found) - len(memory) :], strict=True))

@@ -16,14 +16,15 @@ typedef union {
     uint32_t bits;
 } Bits;
 
+/* As in torch, a NaN is passed on. */
 static inline float larger(float x, float y)
 {
-    return x > y ? x : y;
+    return x > y || x != x ? x : y;
 }
 
 static inline float smaller(float x, float y)
 {
-    return x < y ? x : y;
+    return x < y || x != x ? x : y;
 }
 
 static inline float absolute(float x)

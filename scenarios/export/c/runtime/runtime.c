@@ -28,7 +28,7 @@ static struct {
 
 /* All that is cleared as an inference begins. */
 static struct {
-    uint32_t inference, step, next_told;
+    uint32_t inference, step, next_told, has_stalled;
     /* By parcel that comes in: one more than the link on which its acknowledgment is due. */
     uint32_t owed[ROOM(PARCELS_IN)];
     /* By parcel that goes out: how often it has, and the first step in which it may again. */
@@ -108,6 +108,14 @@ static void receive_round(uint32_t link, const uint8_t *rest, const uint8_t *las
     } else {
         add_decoded(at(round->inbox), weights[link], rest, 0, round->width, &round->grid);
     }
+}
+
+static int has_heard_all(void)
+{
+    uint32_t link = 0;
+    while (link < link_count && now.came[now.step * link_count + link])
+        link++;
+    return link == link_count;
 }
 
 /* The fill rule: what stands in for the messages that have not come. */
@@ -210,7 +218,8 @@ static size_t send_parcel(uint8_t *buffer, int32_t *to)
 {
     uint32_t n;
     for (n = 0; n < out_count; n++) {
-        int is_packed = readout.is_merged ? now.step >= readout.last_call || has_all_parcels()
+        int is_last_call = !WAITS_FOR_ALL && now.step >= readout.last_call;
+        int is_packed = readout.is_merged ? is_last_call || has_all_parcels()
                                           : at(readout.have)[parcels_out[n].first] != 0;
         if (is_packed && now.due[n] <= now.step) {
             now.due[n] = ++now.sends[n] < readout.attempts ? now.step + 1 : NEVER;
@@ -330,7 +339,7 @@ void aggsim_begin(const float *reading)
     for (n = 0; n < earlier; n++)
         readings[n] = life.has_begun ? readings[n + AGGSIM_FEATURES] : reading[n % AGGSIM_FEATURES];
     memcpy(readings + earlier, reading, AGGSIM_FEATURES * sizeof(float));
-    memset(aggsim_memory, 0, sizeof(float) * CLEARED_END);
+    memset(at(0), 0, sizeof(float) * CLEARED_END);
     memset(&now, 0, sizeof now);
     memcpy(now.came, pruned, sizeof now.came);
     now.inference = life.next++;
@@ -341,7 +350,7 @@ void aggsim_begin(const float *reading)
 size_t aggsim_outgoing(uint8_t *buffer, int32_t *to)
 {
     size_t length = HAS_READOUT && life.has_begun ? send_acknowledgment(buffer, to) : 0;
-    if (length || !life.has_begun || now.step >= step_count)
+    if (length || !life.has_begun || now.has_stalled || now.step >= step_count)
         return length;
     if (now.step < round_count)
         return send_round(buffer, to);
@@ -370,18 +379,14 @@ void aggsim_receive(int32_t from, const uint8_t *payload, size_t length)
 int aggsim_ready(void)
 {
     uint32_t n;
-    if (now.step >= step_count)
+    if (now.has_stalled || now.step >= step_count)
         return 1;
-    if (now.step < round_count) {
-        for (n = 0; n < link_count; n++)
-            if (!now.came[now.step * link_count + n])
-                return 0;
-        return now.next_told == rounds[now.step].told_end;
-    }
+    if (now.step < round_count)
+        return has_heard_all() && now.next_told == rounds[now.step].told_end;
     for (n = 0; n < out_count; n++)
         if (now.due[n] != NEVER)
             return 0;
-    return (readout.is_merged && out_count) || has_all_parcels();
+    return (readout.is_merged && out_count > 0) || has_all_parcels();
 }
 
 int aggsim_advance(void)
@@ -389,16 +394,21 @@ int aggsim_advance(void)
     if (!life.has_begun || now.step >= step_count)
         return 0;
     if (now.step < round_count) {
+        now.has_stalled |= WAITS_FOR_ALL && !has_heard_all();
         end_round();
         now.next_told = rounds[now.step].told_end;
+    } else if (now.step + 1 == step_count) {
+        now.has_stalled |= WAITS_FOR_ALL && readout.next_hop < 0 && !has_all_parcels();
     }
     now.step++;
-    begin_step();
+    if (!now.has_stalled)
+        begin_step();
     return now.step < step_count;
 }
 
 const float *aggsim_output(void)
 {
     const Place output = OUTPUT;
-    return life.has_begun && now.step == step_count && output != NOWHERE ? at(output) : NULL;
+    int is_done = life.has_begun && !now.has_stalled && now.step == step_count;
+    return is_done && output != NOWHERE ? at(output) : NULL;
 }

@@ -89,6 +89,7 @@ def everything(m, x, heard):
     parts += [x.where((x > 0) & ~(x >= 0.5), 2 * x), x.masked_fill(x <= 0, 3), x.float().to(x)]
     parts += [m.norms(flat).view_as(x), m.cell(flat, flat.flip(1)).view_as(x)]
     parts += [functional.max_pool1d(m.conv(flat[:, None]), 2, ceil_mode=True).view_as(x)]
+    parts += [x.log().clamp(min=-1).nan_to_num(7), x.masked_fill(x.sqrt().isnan(), 2)]
     parts += [heard.max(), heard.median(), heard.shifted(), heard.sum(1 + 0 * rows)]
     parts += [heard.sum(torch.einsum("slw,slw->sl", rows, heard.to_each(x))[..., None] * rows)]
     return torch.cat(parts, dim=2)
@@ -120,6 +121,12 @@ def in_numpy(model, x, heard):
     return torch.from_numpy(x.detach().numpy() + 1)
 
 
+def masked(model, x, heard):
+    y = x.clone()
+    y[x < 0] = 0
+    return y
+
+
 class Own(aggsim.FillRule):
     pass
 
@@ -130,8 +137,9 @@ class Own(aggsim.FillRule):
         (model_that(lambda m, x, _: x.sin()), {}, "the operation aten.sin"),
         (model_that(lambda m, x, _: x.sort(2).values), {}, "the operation aten.sort"),
         (model_that(lambda m, x, _: x if x.isinf().any() else -x), {}, "cannot be translated"),
-        (model_that(in_numpy), {}, "compute outside torch"),
-        (model_that(lambda m, x, _: x.gather(2, x.max(2, True)[1])), {}, "where a maximum lies"),
+        (model_that(in_numpy), {}, "computes outside torch"),
+        (model_that(lambda m, x, _: x * (x.max(2, True)[1] > 9)), {}, "where a maximum"),
+        (model_that(masked), {}, "masked_fill"),
         ({"kind": "filter"}, {"protocol.name": "gossip"}, "the protocol Gossip"),
         ({"kind": "filter"}, {"protocol.fill": Own}, "the fill rule Own"),
         ({"kind": "filter"}, {"protocol.use_late": True}, "protocol.use_late"),
@@ -197,3 +205,16 @@ def test_a_node_fits_a_cortex_m4f(scenario, changes, flash, ram, instructions, t
     table = (folder.parent / "footprints.csv").read_text()
     said = next(line for line in table.splitlines() if line.startswith(f"{folder.name},"))
     assert int(said.split(",")[2]) == pytest.approx(found.variables, abs=16)
+
+
+@pytest.mark.parametrize(
+    "model", [{"stages": [{"q": 1}]}, model_that(lambda m, x, h: h.max() + h.median())]
+)
+def test_a_node_with_no_neighbor_or_no_round(model, tmp_path):
+    graph, scenario = nx.disjoint_union(nx.path_graph(3), nx.empty_graph(1)), {"model": model}
+    run = aggsim.run(
+        scenario, {"training.epochs": 0}, graph=graph, signals=WAVES[:20], targets=WAVES[:20]
+    )
+    assert self_test(aggsim.export(run, tmp_path / "n", c=True) / "node-3", "-O2").startswith(
+        "passed"
+    )

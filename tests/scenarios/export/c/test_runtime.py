@@ -201,6 +201,26 @@ def test_a_steps_deadline_is_a_python_nodes(tmp_path):
     assert ".last_call = 11," in (export / "node-3" / "schedule.h").read_text()
 
 
+def test_under_tsch_a_relay_gives_up_when_its_timetable_says(tmp_path):
+    changes = {"network": {"medium": "radio", "mac": "tsch"}, "task.period": "30s"}
+    export = aggsim.export(classifier(changes | {"protocol.merge": True}), tmp_path / "n", c=True)
+    for folder in (export / f"node-{number}" for number in (0, 2, 3, 5)):
+        plan = json.loads((folder / "briefing.json").read_text())["plan"]
+        last_step = macro(folder, "DEADLINES_US")[-1 - plan["distance"]]
+        assert last_step == round(1e6 * plan["relaying"]["due_s"])
+
+
+@pytest.mark.parametrize("merge", [False, True])
+def test_under_sync_a_lost_message_stalls_the_sink(merge, tmp_path):
+    run = classifier({"protocol.name": "sync", "protocol.merge": merge})
+    nodes = wired(aggsim.export(run, tmp_path / "nodes", c=True))
+    for lost in 1, "@6":
+        assert not len(
+            infer(nodes, SIGNALS[-1], lambda s, _, p, t=lost: (s, msgpack.unpackb(p)[0]) != (6, t))
+        )
+    np.testing.assert_allclose(infer(nodes, SIGNALS[-1])[0], run.outputs[-1], atol=2e-5)
+
+
 @pytest.mark.skipif(
     not Path("/usr/include/openssl/hmac.h").exists(), reason="OpenSSL has no headers here"
 )

@@ -224,28 +224,32 @@ class CNode:
         return max(sizes, default=64)  # with less, compilers warn of code that never runs
 
     def _tests(self) -> dict[str, Any]:
-        payloads: dict[bytes, int] = {}
+        # By its hex, each payload's number. A broadcast has one for all its receivers.
+        payloads: dict[str, int] = {}
         wire, vectors = self._part.wire(self._codec), []
 
-        def message(label: Label, text: str) -> dict[str, Any]:
-            payload = bytes.fromhex(text)
-            tag, body = wire.read(payload)
+        @cache
+        def layout(text: str) -> str:
+            """Where its coded values begin, how many there are, and their grid."""
+            tag, body = wire.read(payload := bytes.fromhex(text))
             values, tail = (body[0], msgpack.packb(body[1])) if type(body) is list else (body, b"")
-            coded = self._codec.encode(values, (-1.0, 1.0))
-            return {
-                "neighbor": self._numbers[label],
-                "payload": payloads.setdefault(payload, len(payloads)),
-                "start": len(payload) - len(tail) - len(coded),
-                "count": len(values),
-                "grid": self._grid(tag % len(self._part.rounds) if type(tag) is int else -1),
-            }
+            start = len(payload) - len(tail) - len(self._codec.encode(values, (-1.0, 1.0)))
+            grid = self._grid(tag % len(self._part.rounds) if type(tag) is int else -1)
+            return f"{start}, {len(values)}, {grid}"
+
+        def message(label: Label, text: str, rest: str) -> str:
+            number = payloads.setdefault(text, len(payloads))
+            return f"{{{self._numbers[label]}, payload_{number}, {len(text) // 2}, {rest}}}"
 
         for vector in self._vectors:
-            received = [message(own["from"], own["payload"]) for own in vector["received"]]
-            sent = [message(own["to"], own["payload"]) for own in vector["sent"]]
+            received = [
+                message(m["from"], m["payload"], "0, 0, {0, 0}") for m in vector["received"]
+            ]
+            sent = [message(m["to"], m["payload"], layout(m["payload"])) for m in vector["sent"]]
             counts = {"messages": received + sent, "received": len(received), "sent": len(sent)}
             vectors.append(vector | counts)
-        return {"payloads": [*payloads], "vectors": vectors}
+        in_bytes = ["0x" + bytes.fromhex(text).hex(",").replace(",", ",0x") for text in payloads]
+        return {"payloads": in_bytes, "vectors": vectors}
 
 
 def _parcels(part: Part) -> tuple[dict[Label, int], list[Parcel], list[Parcel]]:

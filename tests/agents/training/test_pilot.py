@@ -87,9 +87,10 @@ def test_a_rehearsal_of_the_pilots_ticks_gives_the_outputs_that_the_agents_gave(
 
 def test_a_pilot_meets_no_faults_and_not_the_tests_draws():
     crash = {"network.faults.crashes": [{"node": 0, "at": 0}], "network.loss": 0.25}
-    trainer, deployment, _ = piloted("streaming", crash)
-    timely = trainer.rehearsal._losses.timely
-    assert timely.mean() == pytest.approx(0.75, abs=0.05)
+    trainer, deployment, _ = piloted("aggregation", crash | {"task.period": None})
+    # Of 200 inferences, so that the tolerance is three standard errors.
+    timely = trainer.rehearsal._losses.timely[:, 0]
+    assert timely.shape == (200, 24) and timely.mean() == pytest.approx(0.75, abs=0.019)
     assert deployment.network.settings.faults.crashes and losses._FIRST_PILOT > 1 << 33
 
 

@@ -30,6 +30,8 @@ class Model(nn.Module, ABC):
     why_it_differs: str = "docs/local-models.md says what a model must not depend on"
     # By feature, or for all: whether it is an index into a table, which must stay as it is.
     index_features: Mask | bool = False
+    # Whether all of its inputs are better left as they are than standardized.
+    keeps_inputs = False
 
     # For `build`: how many features the messages' `link_signals` have.
     link_features: int

@@ -75,9 +75,9 @@ class Wrapped(Gnn):
 
     def standardize(self, variances: Floats) -> None:
         super().standardize(variances)
-        codes = torch.as_tensor(self.local.index_features)
-        self.center.masked_fill_(codes, 0)
-        self.scale.masked_fill_(codes, 1)
+        kept = torch.as_tensor(self.local.index_features | self.local.keeps_inputs)
+        self.center.masked_fill_(kept, 0)
+        self.scale.masked_fill_(kept, 1)
 
     def trace(self, tried: Gnn | None = None, probe: int = 1) -> None:
         """It also finds whether the model reads out for itself, and how wide its outputs are."""

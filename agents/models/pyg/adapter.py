@@ -72,6 +72,8 @@ class Pyg(Model):
         self.module, self._whole = _private_copy(source), Whole(links, site.attributes)
         if any(isinstance(layer, nn.Embedding) for layer in self.module.modules()):
             self.index_features = (site.probes[0] % 1 == 0).all(axis=0)
+        # In a bag of words, standardizing would make the rarest words the loudest.
+        self.keeps_inputs = features >= 20 and bool((site.probes[0] == 0).mean() >= 0.9)
         self._form = Form.by_signature(self.module)
         self._check_weights()
         tried_on = Whole(self.built_on, None) if self._moves else self._whole

@@ -305,3 +305,18 @@ def test_a_state_that_is_in_doubt_is_refused(kind, message):
 def test_outside_a_stream_an_optional_state_gets_a_note():
     run = aggsim.run(graph=GRAPH, signals=READINGS, targets=READINGS, gnn=Cell())
     assert any("None as h, and so has no memory" in note for note in run.summary.notes)
+
+
+@pytest.mark.parametrize(("share", "is_kept"), [(0.05, True), (0.5, False)])
+def test_a_bag_of_words_is_not_standardized(share, is_kept):
+    words = torch.tensor(np.random.default_rng(0).random((6, 60)) < share).double()
+    masks = {
+        f"{name}_mask": torch.arange(6) % 3 == k for k, name in enumerate(["train", "val", "test"])
+    }
+    data = Data(x=words, y=Y, edge_index=ENDS, **masks)
+    model = {"module": pyg.GCN, "hidden_channels": 4, "num_layers": 1}
+    trained, plain = (
+        aggsim.run({"model": model | own, "training": {"epochs": 2}}, graph=data).outputs
+        for own in ({}, {"standardize": False})
+    )
+    assert np.allclose(trained, plain) == is_kept

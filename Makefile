@@ -5,6 +5,7 @@ INSTALL := >&2 $(BIN)/python -m pip install --constraint constraints.txt
 NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
 TORCH := $(shell grep '^torch==' constraints.txt)
 CPU_INDEX := https://download.pytorch.org/whl/cpu
+BIOME := @biomejs/biome@2.3.8
 
 .PHONY: run test lint
 
@@ -19,6 +20,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npx --yes $(BIOME) ci --error-on-warnings
 
 # An environment that is too old, or half made, is made anew.
 .venv/.python:

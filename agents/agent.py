@@ -25,6 +25,7 @@ from aggsim.protocols.protocol import Protocol, boot
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError, ProtocolError
 from aggsim.simulator.boards import Gathered
+from aggsim.simulator.clock import NEVER
 from aggsim.simulator.host import Host
 from aggsim.simulator.node import begin_tick, node_kind, timely_senders
 from aggsim.simulator.topology import Label
@@ -229,6 +230,8 @@ class Observations:
     heard: dict[int, Collection[Label]] = field(default_factory=dict)
     # By a tick's round and by node, if they are asked for.
     exchanges: dict[tuple[int, int], Exchange] | None = None
+    # With those, by phase and node, the registers that were begun. An entry may never have come.
+    begun: dict[tuple[int, int], Register] = field(default_factory=dict)
 
     def decide(self, node: int, decision: Decision) -> None:
         """A node that restarts cannot take its first decision back."""
@@ -339,8 +342,11 @@ class NodeTransport:
             registers = np.zeros((1, width, len(rounds) + 1))
             if missed:
                 registers += np.asarray(blank)
-            registers[0, :, 0], times_ns = value, [host.now_ns] * (len(rounds) + 1)
+            registers[0, :, 0] = value
+            times_ns = [host.now_ns] * (1 + missed) + [NEVER] * (len(rounds) - missed)
             host.count_filled(missed)
+            if self._seen.exchanges is not None:
+                self._seen.begun[phase, host.index] = Register(registers[0], times_ns)
         own_weight, takes_own = briefing.own_weight, briefing.stack.fill.takes_own
         are_alike = host.rounds_are_alike
         for round in rounds[missed:]:
@@ -402,7 +408,7 @@ class NodeTransport:
         return self._protocol.exchange if is_plain else self._exchange_and_receive
 
     async def _exchange_and_receive(self, round: int, value: Floats) -> Mapping[Label, Floats]:
-        """The protocol's exchange, noted for a pilot, and with the rows through the channel."""
+        """The protocol's exchange, noted if asked for, and with the rows through the channel."""
         protocol, sent, within = self._protocol, value.copy(), round % len(self._briefing.rounds)
         senders, rows = heard_rows(type(protocol), await protocol.exchange(round, value), len(sent))
         if self._seen.exchanges is not None:

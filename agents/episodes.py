@@ -63,6 +63,12 @@ class Environment(ABC):
         """At an episode's end, whatever else is worth reporting."""
         return {}
 
+    def draw_background(self, axes: Any) -> None:  # noqa: B027
+        """Draw what lies behind the nodes, such as walls, on matplotlib axes in meters.
+
+        It is called just after `reset`, for the film and the replay.
+        """
+
     def pair(self, own: Floats, theirs: Floats) -> Floats:
         """From a receiver's and a sender's readings, a row for each message, to its features.
 
@@ -163,7 +169,7 @@ class Rollout:
     warm_up = 0
 
     def __init__(self, world: Environment, rng: np.random.Generator, ticks: int) -> None:
-        self._world, self._ticks = world, ticks
+        self.world, self._ticks = world, ticks
         self._widths: dict[str, int] = {}
         # By tick: the readings, positions and targets.
         self.states: list[tuple[Floats, Floats, Floats]] = []
@@ -193,24 +199,24 @@ class Rollout:
             self.heard[tick] = heard
         if outputs is not None:
             self._actions = np.where(np.isnan(outputs), self._actions, outputs)
-        self.costs.append(_number(self._world.act, called(self._world.act, self._actions.copy())))
+        self.costs.append(_number(self.world.act, called(self.world.act, self._actions.copy())))
         if self.costs[-1] < 0:
-            raise _broken(self._world.act, f"should return no cost below 0: {self.costs[-1]:g}")
+            raise _broken(self.world.act, f"should return no cost below 0: {self.costs[-1]:g}")
         self._look()
 
     def measures(self) -> dict[str, float]:
-        method = self._world.measures
+        method = self.world.measures
         found = called(lambda: dict(method()))
         return {str(name): _number(method, value) for name, value in found.items()}
 
     def _look(self) -> None:
-        self.positions, self.readings = map(self._rows, (self._world.positions, self._world.sense))
-        self.targets = self._rows(self._world.targets)
+        self.positions, self.readings = map(self._rows, (self.world.positions, self.world.sense))
+        self.targets = self._rows(self.world.targets)
         if self.positions.shape[1] not in (2, 3):
-            raise _broken(self._world.positions, "should return 2 or 3 coordinates for each node")
+            raise _broken(self.world.positions, "should return 2 or 3 coordinates for each node")
 
     def _rows(self, method: Callable[[], Any]) -> Floats:
-        rows = rows_of(method, self._world.nodes)
+        rows = rows_of(method, self.world.nodes)
         if not 0 < rows.shape[1] == self._widths.setdefault(method.__name__, rows.shape[1]):
             raise _broken(method, "should always return the same number of columns, one or more")
         return rows

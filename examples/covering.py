@@ -74,6 +74,10 @@ class Coverage(Environment):
         self.places = (self.places + self._limited(actions) * self.period).clip(0, self.side)
         return self.mass @ self._squares().min(axis=1)
 
+    def draw_background(self, axes):
+        shades = self.mass.reshape(33, 33)
+        axes.imshow(shades, cmap="Oranges", alpha=0.6, origin="lower", extent=[0, self.side] * 2)
+
     def pair(self, own, theirs):
         """For the built-in controller, which hears whole readings: who is where, and near what."""
         apart = theirs[:, :2] - own[:, :2]

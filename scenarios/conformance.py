@@ -1,9 +1,12 @@
 """`aggsim check-protocol`: the scenarios that a protocol is put through, and the verdict."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,12 +20,15 @@ from aggsim.protocols.settings import PROTOCOLS, ProtocolSettings
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.overrides import override
 from aggsim.scenarios.config.scenario import Scenario, Table
+from aggsim.scenarios.files.saving import check_new_file
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.problem import Problem, Supplied
+from aggsim.scenarios.runs.recording import Recorder
+from aggsim.scenarios.runs.replay import Replay
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError, ProtocolError
-from aggsim.simulator.bus import Journal
+from aggsim.simulator.journal import Journal
 
 PERFECT, REORDERING, DUPLICATION = "a perfect network", "reordering", "duplication"
 MERGING = "a merged readout"
@@ -139,6 +145,17 @@ class Failure:
     detail: str
     # A scenario file that shows it.
     scenario: str
+    _table: Table = field(repr=False)
+
+    def replay(self, path: str | os.PathLike[str]) -> Path:
+        """Write a new HTML file that replays the inference which shows it best."""
+        from aggsim.scenarios.report.reporting import write_replay  # matplotlib is slow to load
+
+        check_new_file(Path(path))
+        with one_thread():
+            record = _worst(self._table)
+        title = f"Failed: {self.check}, on {self.case}"
+        return write_replay(record, Path(path), title, self.detail)
 
     def __str__(self) -> str:
         return f"Failed: {self.check}, on {self.case}.\n{self.detail}\n\n{self.scenario}"
@@ -209,41 +226,55 @@ def _examine(
 ) -> Iterator[tuple[str, str | None]]:
     """Each check that applies to a case, with its fault if it has one."""
     try:
-        bench = _quickest_bench(case)
-        again = bench.run()
+        bench = _quickest_bench(case.table)
+        outcomes, again = bench.outcomes, bench.run()
     except (ProtocolError, InputError) as error:
         yield FINISHES, str(error)
         return
-    stall = next((outcome.stall for outcome in bench.outcomes if outcome.stall), None)
+    stall = next((outcome.stall for outcome in outcomes if outcome.stall), None)
     if case.table.get("role") == "collect" and not case.timely:
         stall = None  # an output that is lost on its way back is no fault of the protocol
     yield FINISHES, stall and _with_hint(stall, case)
-    repeats = all(difference(a, b, 0) is None for a, b in zip(bench.outcomes, again, strict=True))
+    repeats = all(difference(a, b, 0) is None for a, b in zip(outcomes, again, strict=True))
     fault = "Two runs with one seed differ. Draw from self.node.rng, and keep state on self."
     yield DETERMINISTIC, None if repeats else fault
     if stall is not None:
         return
     if case.network == PERFECT:
-        on_perfect[case.graph] = bench.outcomes
+        on_perfect[case.graph] = outcomes
     if case.timely and not approximate:
         check = EXACT if case.network == PERFECT else UNDISTURBED
-        yield check, _departure(bench.outcomes, bench.central(), "the matrix form's")
+        yield check, _departure(outcomes, bench.central(), "the matrix form's")
     elif case.network == DUPLICATION and case.graph in on_perfect and repeats:
         expected = np.array([outcome.logits for outcome in on_perfect[case.graph]])
-        yield UNDISTURBED, _departure(bench.outcomes, expected, "those without duplicates")
+        yield UNDISTURBED, _departure(outcomes, expected, "those without duplicates")
     if case.network == REORDERING and repeats:
         yield ISOLATED, bench.leak()
 
 
-def _quickest_bench(case: Case) -> "_Bench":
+def _quickest_bench(table: Table) -> "_Bench":
     """A short limit first, or a task that runs for ever would make every case slow."""
-    key = "task.period" if case.in_stream else "network.time_limit"
+    key = "task.period" if "period" in table["task"] else "network.time_limit"
     with suppress(InputError):  # as when that period is too short for the protocol's timeout
-        bench = _Bench(override(case.table, {key: 2.0}))
+        bench = _Bench(override(table, {key: 2.0}))
         stalls = [outcome.stall or "" for outcome in bench.outcomes]
         if not any("time_limit" in stall or "time was up" in stall for stall in stalls):
             return bench
-    return _Bench(case.table)
+    return _Bench(table)
+
+
+def _worst(table: Table) -> Replay:
+    """The inference that raises, or the first that stalls, or the one that departs the most."""
+    try:
+        bench = _quickest_bench(table)
+        outcomes = bench.outcomes
+    except ProtocolError as error:
+        return _Bench(table).recorder.up_to_error(error)
+    errors = [
+        np.inf if outcome.stall else np.abs(outcome.logits - central).max()
+        for outcome, central in zip(outcomes, bench.central(), strict=True)
+    ]
+    return bench.recorder.up_to(int(np.argmax(errors)))
 
 
 def _with_hint(stall: str, case: Case) -> str:
@@ -273,11 +304,9 @@ def _departure(outcomes: list[Outcome], expected: Floats, what: str) -> str | No
 def _failure(check: str, case: Case, detail: str) -> Failure:
     protocol = Scenario.of(case.table).table()["protocol"]
     text = tomli_w.dumps(case.table | {"protocol": protocol})
-    header = (
-        "# Save this as a file, and give it to aggsim run (with --trace, to see the messages).\n"
-    )
+    header = "# Save this as a file, and give it to aggsim run (with --replay FILE, to watch it).\n"
     where = f"{case.graph} with {case.network}" + ", in a stream" * case.in_stream
-    return Failure(check, where, detail + _TICKS_HINT * case.in_stream, header + text)
+    return Failure(check, where, detail + _TICKS_HINT * case.in_stream, header + text, case.table)
 
 
 class _Bench:
@@ -291,7 +320,11 @@ class _Bench:
         self._gnn = Trained.fresh(experiment).model
         model = experiment.in_role(self._gnn)
         self._engine = AgentEngine(experiment.deployment, model, scenario.seed)
-        self.outcomes = self.run()
+        self.recorder = Recorder(experiment, self._gnn)
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        return self.run()
 
     def run(self) -> list[Outcome]:
         return list(self._engine.run(self._samples))

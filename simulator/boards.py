@@ -456,7 +456,9 @@ class ForeseenBoard(Board):
         load.count_frames(self.wiring.out_degrees * (sizes > 0), sizes)
         sent = (sizes > 0)[self.wiring.senders]
         ledger.messages += int(np.count_nonzero(sent))
-        ledger.drop("loss", int(np.count_nonzero(sent & (self._delays_ns >= NEVER))))
+        lost = sent & (self._delays_ns >= NEVER)
+        ledger.drop("loss", int(np.count_nonzero(lost)))
+        load.on_links.count_round(self.wiring.links, sent, lost)
 
     def close(self, ledger: Ledger, load: Load) -> Iterator[Pinned]:
         """Lost messages come too, as each has used its link."""

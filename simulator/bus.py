@@ -3,8 +3,8 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,39 +14,13 @@ from aggsim.simulator.boards import Board, Boards, CarriedBoard, ForeseenBoard
 from aggsim.simulator.clock import DELIVERY, NEVER, WAKE, Clock
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.endpoint import Endpoint
+from aggsim.simulator.journal import ASLEEP, Fate, Journal
 from aggsim.simulator.ledger import Ledger, Load
 from aggsim.simulator.links import Links
 from aggsim.simulator.media.medium import Port, Timetable, Upkeep, Uses
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import MovingTopology, Wiring
 from aggsim.simulator.wire.encoding import Packet, Tag, Wire, bare
-
-
-class Activity(NamedTuple):
-    """A stretch of time in which a node did one thing."""
-
-    node: int
-    name: str
-    start_ns: int
-    end_ns: int
-
-
-class Fate(NamedTuple):
-    """What became of one message. `cause` is None if it was delivered."""
-
-    packet: Packet
-    receiver: int
-    time_ns: int
-    cause: str | None
-
-
-@dataclass
-class Journal:
-    """Everything that happened in one inference, kept only when a trace is wanted."""
-
-    activities: list[Activity] = field(default_factory=list)
-    fates: list[Fate] = field(default_factory=list)
-
 
 # Acknowledgments on links whose fates can be foreseen.
 #
@@ -84,7 +58,8 @@ class Receipts:
         while self._uncounted:
             tag, numbers = self._uncounted.popitem()
             sent = np.reshape(numbers, (-1, 4))
-            arrivals_ns, _, senders, _ = sent.T
+            arrivals_ns, _, senders, receivers = sent.T
+            self._port.load.on_links.count_between(senders, receivers, arrivals_ns == NEVER)
             frames = np.bincount(senders, minlength=self._port.topology.nodes)
             self._port.load.count_frames(frames, np.full_like(frames, len(bare(tag))))
             ledger.messages += len(sent)
@@ -222,17 +197,23 @@ class Bus:
         if is_astray and self.boards.by_tag.get(tag, True):
             self.boards.close((tag,))
         ledger, node = self.ledger, sender.index
-        ledger.messages += len(links)
         if self._on_the_way + self.medium.held > self._most_under_way:
             raise self._overflow()
         now_ns = self.clock.now_ns
         packet = Packet(self.wire, node, tag, payload, round, now_ns, ledger, vector, addressed)
+        self._count_sent(packet, links)
         if not self._spread_ns:
             self.medium.transmit(packet, links)
             return
         share = self._spreads["spread", tag, self.uses.note("spread", tag, node)][node]
         self._on_the_way += len(links)
         self.clock.call(int(share * self._spread_ns), WAKE, self._release, sender, packet, links)
+
+    def _count_sent(self, packet: Packet, links: dict[int, int]) -> None:
+        packet.ledger.messages += len(links)
+        self.load.on_links.sent.append(links)
+        if self.journal is not None:
+            self.journal.note_sent(packet, links)
 
     def _overflow(self) -> Exception:
         if 2 * sum(old.in_flight for old in self._open_ledgers[:-1]) > self._most_under_way:
@@ -252,6 +233,8 @@ class Bus:
             self.off ^= {node}
             if on:  # falling asleep must not lengthen an inference, for which the others would pay
                 self.note_activity()
+            if self.journal is not None and self._deaf is self.off:  # a radio tells it itself
+                self.journal.note_state(node, ASLEEP, not on, self.clock.now_ns)
             self.medium.switch(node)
 
     def count(self, name: str, amount: float = 1) -> None:
@@ -273,8 +256,9 @@ class Bus:
 
     def drop(self, packet: Packet, receiver: int, cause: str) -> None:
         packet.ledger.dropped[cause] += 1
+        self.load.on_links.dropped += packet.sender, receiver
         if self.journal is not None:
-            self.journal.fates.append(Fate(packet, receiver, self.clock.now_ns, cause))
+            self.journal.note_fate(Fate(packet, receiver, self.clock.now_ns, cause))
 
     def land(self, packet: Packet, links: dict[int, int], nth: int) -> None:
         model, tag = self.links, packet.tag
@@ -303,7 +287,7 @@ class Bus:
             return
         self._fly(packet, {receiver: link}, model.delays_ns(tag, nth)[link])
         if model.duplicating and model.duplicates(link, tag, nth):
-            packet.ledger.messages += 1
+            self._count_sent(packet, {receiver: link})
             delay_ns = model.delays_ns(tag, nth, "delay of the copy")[link]
             self._fly(packet, {receiver: link}, delay_ns)
 
@@ -326,7 +310,7 @@ class Bus:
                 continue
             packet.ledger.delivered += 1
             if self.journal is not None:
-                self.journal.fates.append(Fate(packet, receiver, now_ns, None))
+                self.journal.note_fate(Fate(packet, receiver, now_ns, None))
             self.endpoints[receiver].receive(mail)
             if flying > 1:
                 self.clock.start_processes()
@@ -337,6 +321,13 @@ class Bus:
         return "crash" if receiver in self.down else "asleep" if receiver in self._deaf else None
 
     # What the world and the engine call.
+
+    def record(self, journal: Journal) -> None:
+        """Begin to keep a journal, between the ticks of a stream."""
+        self.leave_fast_path(None)
+        self.journal, self.rounds_are_alike = journal, False
+        for node in self.off:
+            journal.note_state(node, ASLEEP, True, self.clock.now_ns)
 
     def replay(self, deliveries: Iterable[Fate]) -> None:
         """Deliver recorded messages again, each at its time, though nobody sends them."""

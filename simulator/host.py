@@ -11,9 +11,10 @@ import simpy
 
 from aggsim.simulator.base.errors import USER_ERRORS, InputError, ProtocolError
 from aggsim.simulator.base.settings import to_ns
-from aggsim.simulator.bus import Activity, Bus
+from aggsim.simulator.bus import Bus
 from aggsim.simulator.clock import Clock, Wakeup
 from aggsim.simulator.endpoint import Endpoint
+from aggsim.simulator.journal import Activity
 from aggsim.simulator.wire.encoding import Tag
 
 Routine = Coroutine[Any, Any, Any]
@@ -158,7 +159,7 @@ class Host(Endpoint):
     def note(self, name: str, start_ns: int) -> None:
         """Put an activity that ends now in the journal."""
         if (journal := self.bus.journal) is not None:
-            journal.activities.append(Activity(self.index, name, start_ns, self.clock.now_ns))
+            journal.note(Activity(self.index, name, start_ns, self.clock.now_ns))
 
     # What the node handle and the world call.
 
@@ -197,6 +198,13 @@ class Host(Endpoint):
             self.main = self.awaited = None
         self.ended_ns += [self.clock.now_ns] * (next_round - self.round)
         self.round = next_round
+
+    def count_late(self) -> None:
+        if (journal := self.bus.journal) is not None:
+            for tag, sent_in, time_ns, _ in self.arrivals:
+                if self.due_ns(tag, sent_in) < time_ns:
+                    journal.late.add((self.index, tag, sent_in, time_ns))
+        super().count_late()
 
     def stop(self) -> None:
         self.alive = False

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
-from aggsim.simulator.base.arrays import Ints
+from aggsim.simulator.base.arrays import Ints, Mask
+from aggsim.simulator.topology import Topology
 
 
 @dataclass
@@ -38,10 +40,55 @@ class Ledger:
             raise RuntimeError(f"the ledger does not balance, which is a bug in aggsim: {self}")
 
 
+class LinkLoad:
+    """The messages that were sent and dropped on each link. They are added up only if wanted."""
+
+    def __init__(self) -> None:
+        # For each packet, its links by receiver. For each drop, a sender and then a receiver.
+        self.sent: list[dict[int, int]] = []
+        self.dropped: list[int] = []
+        self._rounds: list[tuple[Ints, Mask, Mask]] = []
+        self._between: list[tuple[Ints, Ints, Mask]] = []
+
+    def count_round(self, links: Ints, sent: Mask, dropped: Mask) -> None:
+        """At most one message on each of these links."""
+        self._rounds.append((links, sent, dropped))
+
+    def count_between(self, senders: Ints, receivers: Ints, dropped: Mask) -> None:
+        """One message from each sender to its receiver."""
+        self._between.append((senders, receivers, dropped))
+
+    def totals(self, topology: Topology) -> Ints:
+        """[links, 2]: sent and dropped, on a topology that does not move."""
+        sent = [np.fromiter(chain.from_iterable(map(dict.values, self.sent)), np.int64)]
+        dropped = [topology.link_numbers(*np.array(self.dropped, np.int64).reshape(-1, 2).T)]
+        for links, is_sent, is_dropped in self._rounds:
+            sent.append(links[is_sent])
+            dropped.append(links[is_dropped])
+        for senders, receivers, is_dropped in self._between:
+            sent.append(topology.link_numbers(senders, receivers))
+            dropped.append(sent[-1][is_dropped])
+        count = len(topology.links)
+        return np.column_stack(
+            [np.bincount(np.concatenate(links), minlength=count) for links in (sent, dropped)]
+        )
+
+
+# A map of more links than this would show none of them.
+MOST_COUNTED_LINKS = 100_000
+
+
+def link_totals(topology: Topology) -> Ints:
+    """Zeros to add `LinkLoad.totals` to. There are none if the links move, or are too many."""
+    is_counted = not topology.moves and len(topology.links) <= MOST_COUNTED_LINKS
+    return np.zeros((len(topology.links) * is_counted, 2), np.int64)
+
+
 class Load:
     """What each node has sent."""
 
     def __init__(self, nodes: int) -> None:
+        self.on_links = LinkLoad()
         # Lists for one frame at a time, which is slow on an array.
         self._frames, self._payload_bytes = [0] * nodes, [0] * nodes
         self._in_bulk = np.zeros((nodes, 2), np.int64)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,12 @@ import numpy as np
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import ProtocolError
 from aggsim.simulator.base.settings import to_ns
-from aggsim.simulator.bus import Activity, Bus
+from aggsim.simulator.bus import Bus
 from aggsim.simulator.clock import FAULT, NEVER
 from aggsim.simulator.faults import Faults
 from aggsim.simulator.host import Host, Routine
-from aggsim.simulator.ledger import Ledger
+from aggsim.simulator.journal import ASLEEP, Activity, Journal
+from aggsim.simulator.ledger import Ledger, LinkLoad
 from aggsim.simulator.wire.encoding import Tag
 
 # What a node runs from the start of each of its lives or, in a stream, of each tick.
@@ -57,6 +58,7 @@ class Ending:
     slow_readout: bool
     # Those of the nodes `down` that are not in the recording of their motion at this time.
     away: frozenset[int] = frozenset()
+    on_links: LinkLoad = field(default_factory=LinkLoad, compare=False)
 
 
 async def idle() -> None:
@@ -96,6 +98,9 @@ class World(ABC):
             except ProtocolError as error:
                 error.inference = self._bus.draws.inference
                 raise
+            finally:
+                if self._bus.journal is not None:
+                    self._bus.journal.end_ns = self._bus.clock.now_ns
 
     def _begin(self, faults: Faults) -> None:
         """Start the nodes that are up. The faults' times count from now."""
@@ -134,6 +139,8 @@ class World(ABC):
         self._bus.down.add(node)
         self._bus.off.discard(node)
         self._bus.medium.crash(node)
+        if (journal := self._bus.journal) is not None:
+            journal.note_state(node, ASLEEP, False, self._bus.clock.now_ns)
 
     def _replace(self, node: int, round: int) -> Host:
         old = self._hosts[node]
@@ -161,6 +168,13 @@ class World(ABC):
     @property
     def _unfinished(self) -> list[Host]:
         return [host for host in self._hosts if host.alive and host.main]
+
+    def _note_stuck(self, journal: Journal, start_ns: int, end_ns: int) -> None:
+        """Each node whose main task is unfinished has been stuck since its last activity."""
+        since_ns = {a.node: a.end_ns for a in sorted(journal.activities, key=lambda a: a.end_ns)}
+        for host in self._unfinished:
+            stuck_ns = max(start_ns, since_ns.get(host.index, 0))
+            journal.note(Activity(host.index, "stuck", stuck_ns, max(stuck_ns, end_ns)))
 
     def _first_stuck(self, limit_ns: int) -> Stuck | None:
         first = min(self._unfinished, key=lambda host: host.round, default=None)
@@ -228,7 +242,7 @@ class _Inference(World):
         bus, stuck = self._bus, self._first_stuck(self._limit_ns)
         load = bus.settle(self._limit_ns)
         if bus.journal is not None:
-            self._note_idleness(bus.journal.activities, self._unfinished)
+            self._note_idleness(bus.journal)
         cut_short = bus.ledger.in_flight > 0 or self._busy
         # Every node is up from time 0 until the last thing happens, except while crashed.
         end_ns = self._limit_ns if cut_short else bus.active_ns
@@ -237,19 +251,17 @@ class _Inference(World):
             up_ns[node] -= min(stop_ns, end_ns) - min(start_ns, end_ns)
         bus.medium.close(end_ns)
         energy_j, down = self._energy(end_ns, up_ns), frozenset(bus.down)
-        return Ending(bus.ledger, load, energy_j, stuck, down, cut_short, self._slow_readout)
+        is_slow, on_links = self._slow_readout, bus.load.on_links
+        return Ending(
+            bus.ledger, load, energy_j, stuck, down, cut_short, is_slow, on_links=on_links
+        )
 
-    def _note_idleness(self, activities: list[Activity], stuck: list[Host]) -> None:
+    def _note_idleness(self, journal: Journal) -> None:
         last_ns = self._bus.active_ns
-        activities += [
-            Activity(node, "crashed", start_ns, min(end_ns, last_ns))
-            for node, start_ns, end_ns in self._faults.crashes
-            if start_ns <= last_ns
-        ]
-        since_ns = {a.node: a.end_ns for a in sorted(activities, key=lambda a: a.end_ns)}
-        for host in stuck:
-            start_ns = since_ns.get(host.index, 0)
-            activities.append(Activity(host.index, "stuck", start_ns, max(start_ns, last_ns)))
+        for node, start_ns, end_ns in self._faults.crashes:
+            if start_ns <= last_ns:
+                journal.note(Activity(node, "crashed", start_ns, min(end_ns, last_ns)))
+        self._note_stuck(journal, 0, last_ns)
 
 
 # A stream: the same hosts on one bus, through tick after tick.
@@ -293,10 +305,10 @@ class Stream(World):
             self._begin(bus.network.faults.draw(bus.draws, bus.topology, planned=not self.tick))
             self._run_until(start_ns + self._limit_ns)
             stuck, down = self._first_stuck(bus.clock.now_ns), frozenset(bus.down)
+            if bus.journal is not None:
+                self._note_stuck(bus.journal, start_ns, bus.clock.now_ns)
             for host in self._hosts:
                 if host.alive:
-                    if host.main:
-                        host.note("cut off", bus.clock.now_ns)
                     host.cut_off((self.tick + 1) * self._rounds)
             self._run_until(start_ns + self._period_ns)
         load = bus.end_tick()
@@ -305,8 +317,10 @@ class Stream(World):
         for node in self._crashed_ns:
             self._count_downtime(node)
         energy_j = self._energy(bus.clock.now_ns, self._period_ns - self._down_ns)
-        is_slow = self._slow_readout
-        return Ending(bus.ledger, load, energy_j, stuck, down, bool(stuck), is_slow, self._away)
+        is_slow, on_links = self._slow_readout, bus.load.on_links
+        return Ending(
+            bus.ledger, load, energy_j, stuck, down, bool(stuck), is_slow, self._away, on_links
+        )
 
     def _come_and_go(self, away: frozenset[int]) -> None:
         """Before the tick's number changes, so that a node that comes takes part in it."""
@@ -342,4 +356,4 @@ class Stream(World):
         self._crashed_ns[node] = now_ns
         if self._bus.journal is not None:
             state = "away" if node in self._away else "crashed"
-            self._bus.journal.activities.append(Activity(node, state, since_ns, now_ns))
+            self._bus.journal.note(Activity(node, state, since_ns, now_ns))

@@ -1,12 +1,14 @@
 """The snippets, links and examples of the manual."""
 
 import re
+import runpy
 import shlex
 import sys
 import tomllib
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import aggsim
@@ -118,3 +120,18 @@ def test_the_protocol_guides_comparison(tmp_path):
 
 def test_every_public_name_resolves():
     assert all(getattr(aggsim, name) is not None for name in aggsim.__all__)
+
+
+@pytest.mark.parametrize("name", ["coverage", "coverage_lossy", "over_the_air"])
+def test_a_studys_scenario_runs(name):
+    small = {"task.train": 2, "task.valid": 1, "task.test": 1, "training.epochs": 1}
+    assert aggsim.run(ROOT / "examples" / f"{name}.toml", small).summary.answered == 1
+
+
+def test_the_power_studys_objective_is_the_sum_rate_of_its_baselines():
+    power = runpy.run_path(str(ROOT / "examples" / "power.py"))
+    gains = power["channel_gains"](12, seed=0)
+    scenario, given = power["study"](gains)
+    run = aggsim.run(scenario, {"task.valid": 2, "task.test": 3, "training.epochs": 1}, **given)
+    chosen = 1 / (1 + np.exp(-run.outputs[..., 0]))
+    assert run.summary.score.value == pytest.approx(power["sum_rate"](gains[-3:], chosen))

@@ -1,7 +1,7 @@
 """The reference engine: a SimPy process for each node, one inference or tick at a time."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,9 +17,11 @@ from aggsim.agents.setup.briefing import Briefing, briefings
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.settings import to_ns
-from aggsim.simulator.bus import Bus, Journal
+from aggsim.simulator.bus import Bus
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.host import Host, Routine
+from aggsim.simulator.journal import Journal
+from aggsim.simulator.ledger import link_totals
 from aggsim.simulator.media.medium import USES
 from aggsim.simulator.world import Ending, Stream, idle, simulate
 
@@ -60,6 +62,10 @@ class AgentEngine:
         # Totals over `run`, by node: as `Ending.load` and `Ending.energy_j`.
         self.load = np.zeros((deployment.network.topology.nodes, 2), np.int64)
         self.energy_j = np.zeros((deployment.network.topology.nodes, len(USES)))
+        # The same by link, with any warm-up.
+        self.on_links = link_totals(deployment.network.topology)
+        # What the agents have shown of the latest inference, even if it has not ended.
+        self.seen = Observations()
 
     @cached_property
     def _briefings(self) -> list[Briefing]:
@@ -67,6 +73,8 @@ class AgentEngine:
 
     def run(self, episode: Episode, first_number: int = 0) -> Iterator[Outcome]:
         for index, inference in enumerate(self.each(episode, first_number)):
+            if len(self.on_links):
+                self.on_links += inference.ending.on_links.totals(self._deployment.network.topology)
             if index >= episode.warm_up:
                 self.load += inference.ending.load
                 if inference.ending.energy_j is not None:
@@ -75,14 +83,14 @@ class AgentEngine:
 
     def each(
         self, episode: Episode, first_number: int = 0, journal: Journal | None = None
-    ) -> Iterator[DetailedOutcome]:
+    ) -> Generator[DetailedOutcome, None, None]:
         """Its nth tick or sample is inference `first_number + n`, which keys the random draws."""
         if (ticks := self._deployment.schedule.ticks) is None:
             for index, (signal, _) in enumerate(episode.observe()):
                 by_link = self._link_signals(episode, index)
                 yield self.infer(signal, first_number + index, journal, by_link)
             return
-        bus, agents = self._bus(first_number, journal), dict[int, Agent]()
+        bus, agents = self._bus(first_number, None), dict[int, Agent]()
 
         def boot(host: Host) -> Routine:
             if host.index not in agents or agents[host.index].host is not host:
@@ -91,7 +99,11 @@ class AgentEngine:
 
         with closing(Stream(bus, boot, to_ns(ticks.period_s), range(len(episode)))) as stream:
             for readings, positions in episode.observe():  # noqa: B007 (`boot` reads them)
-                seen, start_ns = self._observations(), bus.clock.now_ns
+                if journal is not None and journal.first_tick == stream.tick + 1:
+                    bus.record(journal)
+                # From a tick earlier, so that a value of that tick can be recognized.
+                is_watched = journal is not None and journal.first_tick <= stream.tick + 2
+                seen, start_ns = self._observations(is_watched), bus.clock.now_ns
                 by_link = self._link_signals(episode, stream.tick + 1)
                 with _collector_paused():
                     ending = stream.advance(positions if bus.topology.moves else None)
@@ -115,7 +127,10 @@ class AgentEngine:
         by_link: Floats | None = None,
     ) -> DetailedOutcome:
         """Run [nodes, features] through the network, as an inference on its own."""
-        seen, wanted = self._observations(), len(signal) if self._sink is None else 1
+        seen, wanted = (
+            self._observations(journal is not None),
+            len(signal) if self._sink is None else 1,
+        )
         ending = simulate(
             self._bus(number, journal),
             lambda host: self._infer(self._agent(host), signal, by_link, seen),
@@ -136,8 +151,9 @@ class AgentEngine:
         simulate(bus, boot)
         return next((decision.logits for decision in seen.decisions.values()), None)
 
-    def _observations(self) -> Observations:
-        return Observations(exchanges={} if self._notes_exchanges else None)
+    def _observations(self, is_watched: bool) -> Observations:
+        self.seen = Observations(exchanges={} if self._notes_exchanges or is_watched else None)
+        return self.seen
 
     def _link_signals(self, episode: Episode, index: int) -> Floats | None:
         return episode.link_signals_on(self._deployment.network.topology, np.array([index]))

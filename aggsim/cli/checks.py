@@ -78,11 +78,25 @@ def _span(span: tuple[float, float]) -> str:
 def check_protocol(
     name: Annotated[str, typer.Argument(help="A registered name, file.py:Class or module:Class.")],
     settings: terminal.Set = None,
+    replay: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a page that replays the first failure."),
+    ] = None,
 ) -> None:
     """Check that a protocol finishes, is deterministic and is exact. Status 1 if it fails."""
+    from aggsim.scenarios.files.saving import check_new_file
+
+    if replay is not None:
+        check_new_file(replay)
     given = terminal.overrides(settings)
     parameters = {key.removeprefix("protocol."): value for key, value in given.items()}
     with terminal.results_only():
         result = aggsim.check_protocol(name, **parameters)
     say(result)
+    if result.failures and replay is not None:
+        with terminal.results_only():
+            page = result.failures[0].replay(replay)
+        say(f"Replay in {page}")
+    elif result.failures:
+        say("# To watch it, check again with --replay FILE.html")
     raise typer.Exit(0 if result else 1)

@@ -32,8 +32,17 @@ def run(
     workers: Annotated[
         int, typer.Option(min=1, help="Processes that share the inferences or episodes.")
     ] = 1,
+    replay: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Write the replay as a page, even if the protocol raises."
+        ),
+    ] = None,
     trace: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write an inference for Perfetto.")
+        Path | None, typer.Option(metavar="FILE", help="Write the same for Perfetto.")
+    ] = None,
+    replay_from: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Record from this inference on.")
     ] = None,
     as_json: terminal.Json = False,
 ) -> None:
@@ -51,7 +60,9 @@ def run(
                 engine=engine,
                 workers=workers,
                 out=out or new_run_folder(Path(scenario or DEFAULT).stem),
+                replay=replay,
                 trace=trace,
+                replay_from=replay_from,
                 progress=True,
             )
     except NotSavedError as error:

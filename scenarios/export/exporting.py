@@ -49,7 +49,7 @@ from aggsim.scenarios.runs.run import Run, evaluation_of
 from aggsim.scenarios.runs.trained import with_model
 from aggsim.scenarios.tasks.task import sensing_of
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.bus import Journal
+from aggsim.simulator.journal import Journal
 from aggsim.simulator.media.point_to_point import PointToPointSettings
 from aggsim.simulator.network import Network
 from aggsim.simulator.sockets.post import link_keys

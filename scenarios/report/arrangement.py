@@ -1,16 +1,26 @@
-"""Which of a sweep's points share a line, and which share a figure."""
+"""Which of a sweep's points share a line, which share a panel, and how each looks."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple
 
 from aggsim.scenarios.files.labels import counted
-from aggsim.scenarios.report.chart import COLORS
+from aggsim.scenarios.report.chart import COLORS, INK, MARKERS
 from aggsim.scenarios.report.wording import Ruler, short_names, written
 from aggsim.scenarios.sweeps.axes import Name
-from aggsim.scenarios.sweeps.costs import price
-from aggsim.scenarios.sweeps.records import Manifest
-from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, sweep_scoring
+from aggsim.scenarios.sweeps.costs import COSTS, Cost, price
+from aggsim.scenarios.sweeps.records import Manifest, Trial
+from aggsim.scenarios.sweeps.sweep_result import (
+    Contest,
+    PointResult,
+    Sweep,
+    by_seed,
+    is_condition,
+    merit,
+    sweep_scoring,
+)
 
 MOST_PARTS = 12
 _DURATIONS = (
@@ -26,33 +36,55 @@ _DURATIONS = (
 )
 
 
+_MOST_LINES = 8
+_PERSISTENCE = "errors.persistence_rmse"
+# Baselines are black and open, so that a point in the same place shows through.
+_BASELINE_MARKERS = "Dhx*d1p"
+_BASELINE_DASHES = ((1, 2), (5, 3), (6, 2, 1, 2), (10, 2), (3, 1.5), (6, 2, 1, 2, 1, 2), (1, 1))
+
+
+class Style(NamedTuple):
+    """A color and a marker, which mean the same in all of a sweep's figures."""
+
+    color: str
+    marker: Any
+    # Only a baseline has them.
+    dashes: tuple[float, ...] = ()
+
+    @property
+    def look(self) -> dict[str, Any]:
+        """For matplotlib."""
+        look = {"color": self.color, "marker": self.marker, "markersize": 5.5}
+        if not self.dashes:
+            return look
+        return look | {"markersize": 8, "mfc": "none", "linestyle": (0, self.dashes), "lw": 0.9}
+
+
 @dataclass(frozen=True)
 class Curve:
-    """The points that one line joins."""
+    """The points that one line joins. The variants of a baseline share a `name` in the legend."""
 
     label: str
+    name: str
     points: list[PointResult]
-    # Its color and marker, which are the same in every part.
-    style: int
+    style: Style
 
 
 @dataclass(frozen=True)
 class Panel:
-    """What one figure shows."""
+    """What one pair of axes shows."""
 
     title: str
     series: list[Curve]
     baselines: list[Curve]
-    # All points in the same conditions, here or in other parts. Empty if the part mixes tasks.
-    rivals: list[PointResult]
-
-
-def changes_task(key: str) -> bool:
-    return key.startswith(("graph", "task"))
+    # Whether all its points meet the same graph, task and network.
+    is_one_contest: bool
+    # The values of the varied keys of its graph and task.
+    task: tuple[Name, ...]
 
 
 class Arrangement:
-    """A sweep's points, sorted into figures and lines."""
+    """A sweep's points, sorted into panels and lines."""
 
     def __init__(self, sweep: Sweep, manifest: Manifest) -> None:
         self.sweep, self.ruler = sweep, Ruler.of(sweep_scoring(sweep))
@@ -63,6 +95,13 @@ class Arrangement:
         # For each numeric key, the number that each of its values stands for.
         self.numbers = {key: found for key in self.varied if (found := self._numbers(key))}
         self.most_seeds = max(point.n for point in sweep.points + sweep.baselines)
+        # Each line of any figure has a place of its own, by the values that it stands for.
+        lines = (
+            self._identity(point, self._line_keys(along))
+            for along in [self.along, *self.numbers]
+            for point in sweep.points
+        )
+        self._places = {line: place for place, line in enumerate(dict.fromkeys(lines))}
 
     def _numbers(self, key: str) -> dict[Name, float] | None:
         """A value such as "5ms" is a number among the point's validated settings."""
@@ -78,12 +117,46 @@ class Arrangement:
 
     @property
     def along(self) -> str | None:
-        """The key whose values a line joins in the figures of cost."""
+        """The key whose values a line joins in the figures of cost: a choice, if any is varied."""
+        keys = [key for key in self.varied if not is_condition(key)] or self.varied
         return max(
-            self.numbers,
-            key=lambda key: (not changes_task(key), key.endswith(".q"), len(self.names[key])),
+            (key for key in keys if key in self.numbers),
+            key=lambda key: (key.endswith(".q"), len(self.names[key])),
             default=None,
         )
+
+    def _line_keys(self, along: str | None) -> list[str]:
+        """The keys that tell lines apart. Each of the others splits a figure into panels.
+
+        Scores on two tasks do not compete, and baselines must meet the network that lines meet.
+        """
+        followed = {key for point in self.sweep.baselines for key in point.values}
+        free = [
+            key
+            for key in self.varied
+            if key != along
+            and not (is_condition(key) and (key in followed or key.startswith(("graph", "task"))))
+        ]
+        free.sort(key=lambda key: len(self.names[key]))
+        keys = [key for key in free if key not in self.numbers] or free[:1]
+        while len(keys) > 1 and math.prod(len(self.names[key]) for key in keys) > _MOST_LINES:
+            del keys[0]
+        return [key for key in self.varied if key in keys]
+
+    def _identity(self, point: PointResult, keys: Sequence[str]) -> tuple[object, ...]:
+        return tuple(zip(keys, _values(point, keys), strict=True))
+
+    def style(self, point: PointResult, keys: Sequence[str] | None = None) -> Style:
+        """Of a point's line. A baseline takes its color, if it follows all the line's keys."""
+        keys = self._line_keys(self.along) if keys is None else keys
+        follows = all(key in point.values for key in keys)
+        place = self._places.get(self._identity(point, keys), 0) % len(COLORS) if follows else 0
+        if point.baseline is None:
+            return Style(COLORS[place], MARKERS[place])
+        names = [*dict.fromkeys(other.baseline for other in self.sweep.baselines), point.baseline]
+        kind = names.index(point.baseline) % len(_BASELINE_MARKERS)
+        color = COLORS[place] if keys and follows else INK
+        return Style(color, _BASELINE_MARKERS[kind], _BASELINE_DASHES[kind])
 
     def describe(self, point: PointResult, keys: Sequence[str], legend: bool = False) -> str:
         """In a legend a name such as multinode speaks for itself, and a number needs its key."""
@@ -95,50 +168,83 @@ class Arrangement:
 
         return ", ".join(map(one, keys))
 
-    def name(self, point: PointResult, keys: Sequence[str] | None = None) -> str:
-        """A point or a baseline, by some of the varied keys or else by all."""
+    def name(
+        self, point: PointResult, keys: Sequence[str] | None = None, kind: str | None = None
+    ) -> str:
+        """A point, by some of the varied keys or else by all. Or a baseline, of this `kind`."""
         own = [key for key in (self.varied if keys is None else keys) if key in point.values]
         described = self.describe(point, own, legend=True)
-        return ", ".join(filter(None, [point.baseline, described])) or self.sweep.name
+        if point.baseline is None:
+            return described or self._own_name
+        details = ["central"] * (point.baseline == "expert") + [described] * bool(described)
+        # A baseline does not follow a varied model, and must not seem to.
+        sizes = {_selected(other) for other in [point, *self.sweep.points] if other.n}
+        if point.baseline == "no exchange" and len(sizes) > 1 and not self._everywhere:
+            details.append(counted(_selected(point), "selected node"))
+        return (kind or point.baseline) + f" ({', '.join(details)})" * bool(details)
 
-    def parts(self, along: str | None, cost: str | None = None) -> list[Panel]:
-        """Tasks are kept apart, as scores on two of them do not compete. So are crowds.
+    def kinds(self, *costs: Cost) -> dict[str | None, str]:
+        """The baselines to show, each with what to call it.
 
-        And so are networks where there are baselines, which must meet what the lines meet.
-        `cost` names the figure that the score is drawn against, if it is a cost.
+        One stands for all those that have its score, and these costs, at every point.
         """
-        others = [key for key in self.varied if key != along]
-        followed = {key for point in self.sweep.baselines for key in point.values}
-        conditions = [
-            key
-            for key in others
-            if changes_task(key) or (key.startswith(("network", "change")) and key in followed)
-        ]
-        lines = [key for key in others if key not in conditions]
-        apart = [*conditions]
-        while len(lines) > 1 and math.prod(len(self.names[key]) for key in lines) > len(COLORS):
-            apart.append(min(lines, key=lambda key: len(self.names[key])))
-            lines.remove(apart[-1])
+        equals: dict[str, list[str]] = {}
+        for name in dict.fromkeys(str(point.baseline) for point in self.sweep.baselines):
+            points = [point for point in self.sweep.baselines if point.baseline == name]
+            equals.setdefault(str([self._demerits(p, costs) for p in points]), []).append(name)
+        return {names[0]: " = ".join(names) for names in equals.values()}
 
-        parts = []
-        for points in grouped(self.sweep.points, apart):
-            met = _values(points[0], conditions)
-            same = [p for p in self.sweep.points if _values(p, conditions) == met]
-            rivals = [] if along and changes_task(along) else same
-            baselines = list(self._baselines(points[0], apart, lines, along, cost))
-            series = [
-                Curve(
-                    self.describe(group[0], lines, legend=True) or self._own_name,
-                    self._ordered(group, along),
-                    place % len(COLORS),
+    def persistence(self, point: PointResult) -> PointResult | None:
+        """On a point's samples, the forecast that nothing changes, as a baseline."""
+        if _PERSISTENCE not in point.figures:
+            return None
+        trials = [
+            Trial(point="", seed=seed, central_accuracy=rmse)
+            for seed, rmse in by_seed(point, _PERSISTENCE).items()
+        ]
+        values = {k: name for k, name in point.values.items() if k.startswith(("graph", "task"))}
+        figures = {"score": point.figures[_PERSISTENCE]}
+        return PointResult("persistence", values, "persistence", trials, figures, {})
+
+    def rivals(self, contest: Contest, *costs: Cost) -> list[tuple[str, PointResult]]:
+        """With their names: the best variant of each of its baselines, and any persistence."""
+        found = []
+        for name, kind in self.kinds(*costs).items():
+            variants = [point for point in contest.baselines if point.baseline == name and point.n]
+            if variants:
+                best = max(
+                    variants, key=lambda p: merit(p.validation or p.figures, self.ruler.sign)
                 )
-                for place, group in enumerate(grouped(points, lines))
+                is_any = len({self._demerits(point, ()) for point in variants}) == 1
+                keys = [] if is_any else differing(self.varied, variants)
+                found.append((self.name(best, keys, kind), best))
+        level = self.persistence(contest.points[0])
+        return [*found, ("persistence", level)] if level else found
+
+    def panels(self, along: str | None, *costs: Cost) -> list[Panel]:
+        """For a figure of the score and these costs, whose lines run `along` a key."""
+        lines = self._line_keys(along)
+        apart = [key for key in self.varied if key != along and key not in lines]
+        is_one_contest = not any(map(is_condition, [along or "", *lines]))
+        panels = []
+        for points in grouped(self.sweep.points, apart):
+            series = [
+                Curve(label, label, self._ordered(group, along), self.style(group[0], lines))
+                for group in grouped(points, lines)
+                for label in [self.name(group[0], lines)]
             ]
-            for start in range(0, len(series), len(COLORS)):
-                shown = series[start : start + len(COLORS)]
+            baselines = [*self._baselines(points[0], apart, lines, along, costs)]
+            if levels := [*filter(None, map(self.persistence, series[0].points))]:
+                baselines.append(
+                    Curve("persistence", "persistence", levels, self.style(levels[0], []))
+                )
+            title = self.describe(points[0], apart)
+            task = _values(points[0], [key for key in apart if key.startswith(("graph", "task"))])
+            for start in range(0, len(series), _MOST_LINES):
+                shown = series[start : start + _MOST_LINES]
                 if any(point.n for line in shown for point in line.points):
-                    parts.append(Panel(self.describe(points[0], apart), shown, baselines, rivals))
-        return parts
+                    panels.append(Panel(title, shown, baselines, is_one_contest, task))
+        return panels
 
     @property
     def _own_name(self) -> str:
@@ -154,13 +260,6 @@ class Arrangement:
     def _everywhere(self) -> bool:
         return any(t.test.everywhere for p in self.sweep.points for t in p.trials if t.test)
 
-    @property
-    def is_crowded(self) -> bool:
-        """Whether some figure has more parts than are drawn."""
-        sizes = sorted(len(self.names[key]) for key in self.varied)
-        counts = [len(self.parts(along)) for along in self.numbers or [None]]
-        return max(*counts, math.prod(sizes[:-2])) > MOST_PARTS
-
     def _ordered(self, points: list[PointResult], along: str | None) -> list[PointResult]:
         if along is None or along not in points[0].values:
             return points
@@ -172,11 +271,10 @@ class Arrangement:
         apart: list[str],
         lines: list[str],
         along: str | None,
-        cost: str | None,
+        costs: Sequence[Cost],
     ) -> Iterator[Curve]:
         """Of each baseline's variants, such as one for each protocol, those that none outdoes."""
-        names = dict.fromkeys(point.baseline for point in self.sweep.baselines)
-        for place, name in enumerate(names):
+        for name, kind in self.kinds(*costs).items():
             here = [
                 point
                 for point in self.sweep.baselines
@@ -185,18 +283,26 @@ class Arrangement:
             ]
             keys = [key for key in lines if key in here[0].values] if here else []
             variants = [self._ordered(v, along) for v in grouped(here, keys) if any(p.n for p in v)]
-            for number, variant in enumerate(_unbeaten(variants, cost, self.ruler.sign)):
-                label = self._baseline_label(next(point for point in variant if point.n), keys)
-                yield Curve(label, variant, place + number * len(names))
+            # One that fails is cheap, and no rival where another works.
+            variants = [v for v in variants if not any(map(has_failed, v))] or variants
+            demerits = [[self._demerits(point, costs) for point in v] for v in variants]
+            if all(own == demerits[0] for own in demerits):
+                keys = []
+            for variant in (variants[k] for k in _unbeaten(demerits)):
+                point = next(point for point in variant if point.n)
+                style = self.style(point, lines if keys else [])
+                label = self.name(point, keys, kind)
+                shared = label if style.color == INK else self.name(point, [], kind)
+                yield Curve(label, shared, variant, style)
 
-    def _baseline_label(self, point: PointResult, keys: list[str]) -> str:
-        """A baseline does not follow a varied model, and must not seem to."""
-        details = [self.describe(point, keys, legend=True)] if keys else []
-        sizes = {_selected(other) for other in [point, *self.sweep.points] if other.n}
-        if point.baseline == "no exchange" and len(sizes) > 1 and not self._everywhere:
-            details.append(counted(_selected(point), "selected node"))
-        details = ["central", *details] if point.baseline == "expert" else details
-        return str(point.baseline) + f" ({', '.join(details)})" * bool(details)
+    def _demerits(self, point: PointResult, costs: Sequence[Cost]) -> tuple[float, ...]:
+        """Its score and these costs, so that less is better, and without rounding errors."""
+        score, spent = point.figures.get("score"), [point.figures.get(COSTS[c]) for c in costs]
+        values = [-self.ruler.sign * score.mean if score else math.inf]
+        values += [
+            price(COSTS[c], e.mean) if e else math.inf for c, e in zip(costs, spent, strict=True)
+        ]
+        return tuple(float(f"{value:.7g}") for value in values)
 
     def unit(self, key: str) -> str:
         last = key.rpartition(".")[2]
@@ -207,26 +313,28 @@ class Arrangement:
         return "s" if timed or last in _DURATIONS else ""
 
 
-def _unbeaten(
-    variants: list[list[PointResult]], cost: str | None, sign: int
-) -> list[list[PointResult]]:
-    """Without those that another matches in score and cost all along. Of equals, the first."""
+def _unbeaten(variants: list[list[tuple[float, ...]]]) -> list[int]:
+    """The places of those that no other matches in all demerits. Of equals, the first."""
 
-    def demerits(point: PointResult) -> tuple[float, float]:
-        score, spent = point.figures.get("score"), point.figures.get(cost or "")
-        return -sign * score.mean if score else math.inf, price(
-            cost or "", spent.mean
-        ) if spent else math.inf
+    def matches(one: int, other: int) -> bool:
+        pairs = zip(chain(*variants[one]), chain(*variants[other]), strict=False)
+        return len(variants[one]) >= len(variants[other]) and all(a <= b for a, b in pairs)
 
-    def matches(one: list[PointResult], other: list[PointResult]) -> bool:
-        pairs = zip(map(demerits, one), map(demerits, other), strict=False)
-        return len(one) >= len(other) and all(a[0] <= b[0] and a[1] <= b[1] for a, b in pairs)
-
-    kept: list[list[PointResult]] = []
-    for variant in variants:
-        if not any(matches(other, variant) for other in kept):
-            kept = [*(other for other in kept if not matches(variant, other)), variant]
+    kept: list[int] = []
+    for place in range(len(variants)):
+        if not any(matches(other, place) for other in kept):
+            kept = [*(other for other in kept if not matches(place, other)), place]
     return kept
+
+
+def has_failed(point: PointResult) -> bool:
+    """Whether most of its outputs never came."""
+    return "answered" in point.figures and point.figures["answered"].mean < 0.5
+
+
+def differing(keys: Sequence[str], points: Sequence[PointResult]) -> list[str]:
+    """The keys in which some of these points differ."""
+    return [key for key in keys if len({str(point.values.get(key)) for point in points}) > 1]
 
 
 def grouped(points: Iterable[PointResult], keys: Sequence[str]) -> list[list[PointResult]]:

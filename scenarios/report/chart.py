@@ -1,12 +1,12 @@
 """What all figures share: their look, their frame, and how they become files."""
 
 import io
-import math
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -17,19 +17,24 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 from PIL import Image
 from scipy.spatial.distance import cdist
 
 from aggsim.scenarios.report.wording import fitted
 from aggsim.simulator.base.arrays import Floats
 
-# Okabe and Ito's colors without yellow and black, then two of Tol's.
-COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255")
-MARKERS = ("o", "s", "^", "v", "P", "X", "<", ">")
+# Okabe and Ito's colors without yellow and black, then some of Tol's.
+COLORS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255"),
+    *("#999933", "#117733", "#AA4499", "#44AA99", "#663333", "#EE3377", "#225555", "#997700"),
+)
+# After the usual ones, stars and crosses with so many points, turned by so many degrees.
+MARKERS: tuple[Any, ...] = (*"os^vPX<>", *((n, kind, 0) for kind in (1, 2) for n in (4, 3, 6, 8)))
 INK, MUTED = "#1a1a1a", "#555555"
 WIDTH_INCHES = 6.0
 _MOST_AVOIDED = 300
+# Of the parts of an SVG file that are pixels, which a page has to hold.
+_SVG_DPI = 150
 _FILM_DPI, _FILM_MS = 110, 7000
 _NAME_LOOK: dict[str, Any] = {
     "textsize": 8,
@@ -102,21 +107,32 @@ class Playing(NamedTuple):
         return file.getvalue()
 
 
+Drawing = Callable[[], Figure]
+
+
 @dataclass(frozen=True)
 class Chart:
-    """A figure with its name and caption."""
+    """A figure with its name and caption. It can be left undrawn until it is wanted."""
 
     # The files' name, which never holds a user's text.
     name: str
     title: str
     caption: str
-    figure: Figure
+    drawn: Figure | Drawing
     playing: Playing | None = None
+    # Whether a page shows it only on request.
+    is_folded: bool = False
+
+    @cached_property
+    def figure(self) -> Figure:
+        return self.drawn if isinstance(self.drawn, Figure) else self.drawn()
 
     def files(self) -> dict[str, bytes]:
         settle(self.figure)
         svg, png = io.BytesIO(), io.BytesIO()
-        self.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+        self.figure.savefig(
+            svg, format="svg", dpi=_SVG_DPI, metadata={"Date": None, "Creator": None}
+        )
         self.figure.savefig(png, format="png", pil_kwargs={"compress_level": 3})
         files = {"svg": svg.getvalue(), "png": png.getvalue()}
         return files | {"gif": self.playing.gif(self.figure)} if self.playing else files
@@ -130,8 +146,16 @@ def house_style() -> Iterator[None]:
         yield
 
 
+class _Figure(Figure):
+    """It shows itself in a notebook, also where pyplot has not been set up."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(png := io.BytesIO(), format="png", dpi=120)
+        return png.getvalue()
+
+
 def new_figure(height_inches: float, width_inches: float = WIDTH_INCHES) -> Figure:
-    figure = Figure(figsize=(width_inches, height_inches), layout="constrained")
+    figure = _Figure(figsize=(width_inches, height_inches), layout="constrained")
     FigureCanvasAgg(figure)
     return figure
 
@@ -176,6 +200,8 @@ def name_points(axes: Axes, names: Sequence[PointName], dots: Floats | None = No
 
     A name is left out where there is no room, or where it could be taken for another point's.
     """
+    if not names:
+        return
     spots = axes.transData.transform(np.array([name[:2] for name in names]).reshape(-1, 2))
     alone = (cdist(spots, spots) < 10 * axes.figure.dpi / 72).sum(axis=1) == 1
     if not alone.any():
@@ -196,81 +222,3 @@ def name_points(axes: Axes, names: Sequence[PointName], dots: Floats | None = No
         "bbox": None if dots is None else {"fc": "white", "ec": "none", "alpha": 0.8, "pad": 1},
     }
     textalloc.allocate(axes, xs, ys, texts, textcolor=colors, **options, **_NAME_LOOK)
-
-
-# Axes that suit their values.
-
-# Values that span a greater ratio than this get a logarithmic axis.
-_LINEAR_RATIO = 40
-
-
-def scale_x(
-    axes: Axes,
-    label: str,
-    values: Sequence[float],
-    ends: Sequence[float] = (),
-    from_zero: bool = True,
-) -> None:
-    """Show all `values`, zero included, and the `ends` of their intervals."""
-    positive = [value for value in values if value > 0]
-    low, high = min([*values, *ends]), max([*values, *ends])
-    plain = FuncFormatter(lambda value, _: f"{value:,.10g}")
-    formatter = EngFormatter(sep="") if high >= 10_000 and min(positive, default=0) >= 1 else plain
-    if min(values) < 0 or not positive or max(positive) <= _LINEAR_RATIO * min(positive):
-        low = min(low, 0) if from_zero else low
-        span = high - low or 1
-        axes.set_xlim(low - 0.04 * span, low + 1.05 * span)
-        whole = all(float(value).is_integer() for value in values)
-        # Fewer where the numbers are long.
-        most = 11 if 1 <= high < 100 else 7
-        axes.xaxis.set_major_locator(MaxNLocator(most, integer=whole, steps=[1, 2, 5, 10]))
-        axes.xaxis.set_major_formatter(formatter)
-        axes.set_xlabel(label)
-        return
-
-    first = 10.0 ** math.floor(math.log10(min(positive)))
-    if min(values) > 0:
-        axes.set_xscale("log")
-        left = first / (high / first) ** 0.03
-    else:
-        # Zero has no logarithm, so it gets a short linear stretch, marked as a break in the axis.
-        axes.set_xscale("symlog", linthresh=first, linscale=0.15 * math.log10(high / first))
-        axes.text(
-            first / 2, 0, "//", transform=axes.get_xaxis_transform(), ha="center", va="center"
-        )
-        axes.set_xticks([0, *first * 10.0 ** np.arange(math.log10(high / first) + 1e-9)])
-        axes.minorticks_off()
-        left = -0.3 * first
-    axes.set_xlim(left, high * (high / first) ** 0.05)
-    axes.xaxis.set_major_formatter(formatter)
-    axes.tick_params(axis="x", which="minor", labelbottom=False)
-    axes.set_xlabel(f"{label}, log scale")
-
-
-def scale_percent(axes: Axes, label: str, lowest: float = 0, highest: float = 100) -> None:
-    """From a round figure below `lowest` percent to one above `highest`."""
-    step = next(step for step in (1, 2, 5, 10, 20) if highest - lowest <= 6 * step)
-    top = min(100, step * math.ceil(highest / step))
-    bottom = max(0, min(step * math.floor(lowest / step), top - 2 * step))
-    top, margin = max(top, 2 * step), 0.05 * max(top - bottom, 2 * step)
-    axes.set_ylim(bottom - margin, top + margin)
-    axes.set_yticks(range(bottom, top + 1, step))
-    axes.spines["left"].set_bounds(bottom - margin, top)
-    axes.set_ylabel(f"{label} (%)")
-    axes.grid(axis="y")
-
-
-def scale_error(axes: Axes, label: str, values: Sequence[float]) -> None:
-    """Around the values, since a few percent of an error can be the whole story."""
-    low, high = min(values), max(values)
-    if 0 < _LINEAR_RATIO * low < high:
-        axes.set(yscale="log", ylabel=f"{label}, log scale", ylim=(low / 1.2, high * 1.2))
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.tick_params(axis="y", which="minor", labelleft=False)
-        axes.grid(axis="y")
-        return
-    margin = 0.08 * (high - low or abs(high) or 1)
-    axes.set_ylim(low - margin, high + margin)
-    axes.ticklabel_format(axis="y", useOffset=False)
-    axes.set_ylabel(label)
-    axes.grid(axis="y")

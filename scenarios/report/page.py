@@ -7,11 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from aggsim.scenarios.files.saving import check_writable, write_atomically
 from aggsim.scenarios.report.chart import Chart, house_style
+from aggsim.scenarios.report.maps import laid_out
+from aggsim.scenarios.runs.replay import Replay
 from aggsim.simulator.base.errors import InputError
 
 PAGE, FIGURES = "report.html", "figures"
@@ -36,12 +39,15 @@ class Page:
     title: str
     subtitle: str
     # What a reader should know before trusting a figure.
-    notices: Sequence[str]
-    above: Sequence[Listing]
+    notices: Sequence[str] = ()
+    # What a sweep has found, in paragraphs.
+    answer: Sequence[str] = ()
+    above: Sequence[Listing] = ()
+    replay: Replay | None = None
     # Drawn one at a time, as they are asked for.
-    charts: Iterable[Chart]
-    legend: Sequence[str]
-    below: Sequence[Listing]
+    charts: Iterable[Chart] = ()
+    legend: Sequence[str] = ()
+    below: Sequence[Listing] = ()
 
     def files(self) -> dict[str, bytes]:
         """By their paths within the folder. The page comes last."""
@@ -51,16 +57,60 @@ class Page:
             for chart in self.charts:
                 formats = chart.files()
                 made |= {f"{FIGURES}/{chart.name}.{kind}": data for kind, data in formats.items()}
-                # As an image, an SVG can run nothing and shares no ids with its neighbors.
-                kind, media = ("gif", "gif") if chart.playing else ("svg", "svg+xml")
-                image = f"data:image/{media};base64,{b64encode(formats[kind]).decode()}"
-                shown.append((chart.name, chart.title, chart.caption, image, [*formats]))
-        environment = Environment(
-            autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+                shown.append(Shown.of(chart, formats))
+        script = _source("replay.js")
+        html = render(
+            "page.html",
+            page=self,
+            charts=shown,
+            script=script,
+            # The page may run this script, and no other.
+            script_digest=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            record=_packed(self.replay) if self.replay and self.replay.scenes else None,
         )
-        source = (files("aggsim.scenarios.report") / "page.html").read_text(encoding="utf-8")
-        html = environment.from_string(source).render(page=self, charts=shown, figures=FIGURES)
         return made | {PAGE: html.encode(errors="replace") + b"\n"}
+
+
+class Shown(NamedTuple):
+    """A chart as a page holds it, with the paths of its files by their kind."""
+
+    name: str
+    title: str
+    caption: str
+    is_folded: bool
+    image: str
+    links: dict[str, str]
+
+    @classmethod
+    def of(cls, chart: Chart, formats: Mapping[str, bytes]) -> "Shown":
+        # As an image, an SVG can run nothing and shares no ids with its neighbors.
+        kind, media = ("gif", "gif") if chart.playing else ("svg", "svg+xml")
+        image = f"data:image/{media};base64,{b64encode(formats[kind]).decode()}"
+        links = {kind: f"{FIGURES}/{chart.name}.{kind}" for kind in formats}
+        return cls(chart.name, chart.title, chart.caption, chart.is_folded, image, links)
+
+
+def render(template: str, **values: object) -> str:
+    environment = Environment(
+        loader=FunctionLoader(_source),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(values)
+
+
+def _source(name: str) -> str:
+    return (files("aggsim.scenarios.report") / name).read_text(encoding="utf-8")
+
+
+def _packed(replay: Replay) -> str:
+    """In base64, so that no label can be taken for markup. Every node gets a place on the map."""
+    if replay.positions is None and any(scene.positions is None for scene in replay.scenes):
+        places = laid_out(len(replay.labels), frozenset(map(frozenset, replay.edges)))
+        replay = replay.model_copy(update={"positions": places.round(4).tolist()})
+    return b64encode(replay.packed()).decode()
 
 
 # Writing a report's files, without touching any that a user made or edited.

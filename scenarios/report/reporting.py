@@ -3,10 +3,11 @@
 import os
 from pathlib import Path
 
-from aggsim.scenarios.files.saving import check_writable
-from aggsim.scenarios.report.page import PAGE, publish
+from aggsim.scenarios.files.saving import check_writable, unused, write_atomically
+from aggsim.scenarios.report.page import PAGE, Page, publish
 from aggsim.scenarios.report.run_page import run_page
 from aggsim.scenarios.report.sweep_page import sweep_page
+from aggsim.scenarios.runs.replay import Replay
 from aggsim.scenarios.sweeps.records import MANIFEST
 from aggsim.simulator.base.errors import InputError
 
@@ -34,3 +35,10 @@ def report(folder: str | os.PathLike[str]) -> Path:
         )
     publish(folder, page.files())
     return folder / PAGE
+
+
+def write_replay(replay: Replay, path: Path, title: str = "Replay", subtitle: str = "") -> Path:
+    """As a page of its own. Returns where it went: beside `path`, if that is taken by now."""
+    target = unused(path)
+    write_atomically(target, Page(title, subtitle, replay=replay).files()[PAGE])
+    return target

@@ -1,34 +1,24 @@
-"""The figures of a single run: its times and drops, its outputs, and its graph."""
+"""The figures of a single run: its times and drops, and its outputs."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
-from scipy.sparse import csr_array
 
 from aggsim.scenarios.files.labels import counted
-from aggsim.scenarios.graphs.drawing import MAX_DRAWN_LINKS, layout
-from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.migration import flat
-from aggsim.scenarios.report import chart, curves
+from aggsim.scenarios.report import chart, currents
 from aggsim.scenarios.report.chart import (
     COLORS,
     MARKERS,
     Chart,
-    PointName,
-    name_points,
-    scale_percent,
-    scale_x,
 )
+from aggsim.scenarios.report.scales import scale_percent, scale_x
 from aggsim.scenarios.report.wording import Ruler, fitted, number, percent, prefixed, quantity
 from aggsim.scenarios.runs.results import Details, Series, Summary, scoring_of
-from aggsim.simulator.base.arrays import Floats
 
 MOST_CLASSES = 12
 _MOST_FEATURES = 4
@@ -47,8 +37,8 @@ def run_charts(summary: Summary, details: Details, answers: Sequence[Answer]) ->
     if details.register_values and details.register_times_s:
         yield _register(details.register_values, details.register_times_s)
     if summary.current_ua is not None:
-        figure = curves.draw_currents([("", flat(summary.model_dump(include={"current_ua"})))])
-        yield Chart("current", curves.TITLE, curves.CAPTION, figure)
+        figure = currents.draw_currents([("", flat(summary.model_dump(include={"current_ua"})))])
+        yield Chart("current", currents.TITLE, currents.CAPTION, figure)
     if any(summary.dropped.values()):
         yield _drops(summary)
     if 0 < len(summary.classes) <= MOST_CLASSES:
@@ -62,7 +52,7 @@ def _deadlines(summary: Summary, answers: Sequence[Answer]) -> Chart:
     unit, size = prefixed(last_s, "s")
     end = 1.1 * last_s / size or 1
     scale_x(axes, f"Deadline ({unit})", [0, end])
-    scale_percent(axes, "Share of all inferences")
+    scale_percent(axes, "Share of all inferences (%)")
     entries: list[tuple[Artist, str]] = []
     for label, counting, color, width in (
         ("answered", answers, COLORS[4], 3.5),
@@ -220,7 +210,7 @@ def _over_time(
         (other,) = axes.plot(np.array(details.persistence, float), color=COLORS[1], lw=1)
         chart.add_legend(figure, [(own, "the model"), (other, "persistence")])
     if ruler.is_share:
-        scale_percent(axes, ruler.title)
+        scale_percent(axes, f"{ruler.title} (%)")
     else:
         axes.set_ylabel(ruler.title)
         axes.set_ylim(bottom=None if ruler.is_signed else 0)
@@ -233,136 +223,3 @@ def _over_time(
 def _label_ticks(axes: Axes, period_s: float) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.set_xlabel(f"Ticks of {quantity(period_s, 's')}, after any warm-up")
-
-
-# A single run's graph, with its selected nodes and what each node errs and spends.
-
-_MOST_NAMED = 15
-# More nodes or links than this become pixels within the SVG, which would otherwise be huge.
-_MOST_SHAPES = 3000
-
-
-def node_charts(summary: Summary, details: Details) -> Iterator[Chart]:
-    points = _positions(details)
-    loads = [("load", "Load", "Bytes sent per inference", np.array(details.bytes, float))]
-    if details.node_scores is not None:
-        scores = np.array(details.node_scores, dtype=float)
-        if summary.errors is None:
-            loads.insert(0, ("error", "Error", "Wrong or missed (%)", 100 * (1 - scores)))
-        else:
-            loads.insert(0, ("error", "Error", "RMSE", scores))
-    if details.energy_j is not None:
-        joules = np.array(details.energy_j, float)
-        unit, size = prefixed(np.nanmax(joules), "J")
-        joules /= size
-        loads.append(("energy", "Energy", f"Energy per inference ({unit})", joules))
-    for name, title, label, load in loads:
-        if points is None:
-            figure = _ranking(details, load, label)
-            caption = "The graph has no positions, and too many links to draw."
-        else:
-            figure = _map(details, points, load, label, is_error=name == "error")
-            own = details.positions is not None
-            caption = (
-                "Nodes are at their positions." if own else "Distances resemble those in hops."
-            )
-        if np.isnan(load).any():
-            caption += " A node with no label to be scored against has no color."
-        yield Chart(f"node-{name}", f"{title} per node", caption, figure)
-
-
-def _positions(details: Details) -> Floats | None:
-    nodes = len(details.labels)
-    if details.positions is not None:
-        return np.array(details.positions)
-    if not details.edges or nodes > MAX_DRAWN_LINKS:
-        return None
-    senders, receivers = np.array(details.edges).T
-    one_way = csr_array((np.ones(len(senders)), (senders, receivers)), shape=(nodes, nodes))
-    return layout(Graph(tuple(details.labels), csr_array(one_way + one_way.T)))
-
-
-def _map(details: Details, points: Floats, load: Floats, label: str, is_error: bool) -> Figure:
-    figure = chart.new_figure(4.6)
-    axes = figure.subplots()
-    if details.edges:
-        links = LineCollection(
-            list(points[np.array(details.edges)]),
-            colors="#c4c4c4",
-            linewidths=float(np.clip(14 / np.sqrt(len(details.edges)), 0.1, 0.8)),
-            zorder=1,
-            rasterized=len(details.edges) > _MOST_SHAPES,
-        )
-        axes.add_collection(links)
-    else:
-        chart.add_footnote(figure, ["The links are too many to draw."])
-    # The busiest last, so that no other node hides them.
-    order = np.argsort(load, kind="stable")
-    dots = axes.scatter(
-        points[order, 0],
-        points[order, 1],
-        float(np.clip(6000 / len(load), 1.5, 36)),
-        load[order],
-        cmap="viridis_r",
-        vmin=np.nanmin(load) if is_error and np.nanmin(load) < np.nanmax(load) else 0,
-        vmax=np.nanmax(load) or 1,
-        plotnonfinite=True,
-        edgecolors=chart.MUTED,
-        linewidths=0.3 if len(load) <= 500 else 0,
-        zorder=2,
-        rasterized=len(load) > _MOST_SHAPES,
-    )
-    figure.colorbar(dots, label=label, shrink=0.8)
-    _mark_selected(figure, axes, details, points)
-    axes.set_aspect("equal", adjustable="datalim")
-    axes.margins(0.07)
-    axes.set_axis_off()
-    chart.settle(figure)
-    axes.apply_aspect()
-    named = details.stages[0] if details.stages else []
-    named = named[: _MOST_NAMED if len(named) <= _MOST_NAMED else 1]
-    if details.node_scores is not None:
-        highest = np.argsort(-load, kind="stable")[: len(load) if len(load) <= _MOST_NAMED else 3]
-        named = [*dict.fromkeys([*named, *highest.tolist()])]
-    names = [
-        PointName(points[node, 0], points[node, 1], fitted(details.labels[node], 20), chart.INK)
-        for node in named
-    ]
-    name_points(axes, names, points)
-    return figure
-
-
-def _ranking(details: Details, load: Floats, label: str) -> Figure:
-    figure = chart.new_figure(3.4)
-    axes = figure.subplots()
-    order = np.argsort(-load, kind="stable")
-    ranks = np.argsort(order) + 1
-    axes.plot(ranks[order], load[order], color=chart.COLORS[0])
-    _mark_selected(figure, axes, details, np.column_stack([ranks, load]))
-    axes.set(xlabel="Nodes, from the highest to the lowest", ylabel=label)
-    axes.set_ylim(0, 1.1 * np.nanmax(load) or 1)
-    axes.grid(axis="y")
-    return figure
-
-
-def _mark_selected(figure: Figure, axes: Axes, details: Details, points: Floats) -> None:
-    """With open shapes, through which a node's color shows."""
-    if not details.stages:
-        return
-    # Where every node has an output, all are selected, and each piece may have a sink.
-    count = 1 if details.node_scores is None else len(details.stages[-1])
-    sinks, last = details.stages[-1][:count], details.stages[-1][count:]
-    earlier = sorted(set(details.stages[0]) - {*sinks, *last})
-    kinds: list[tuple[str, Sequence[int], str, float, str]] = [
-        ("sink", sinks, "D", 12, chart.COLORS[1]),
-        ("selected in every stage" if earlier else "selected", last, "o", 11, chart.INK),
-        ("selected in earlier stages only", earlier, "s", 10, chart.INK),
-    ]
-    entries: list[tuple[Artist, str]] = []
-    for label, nodes, marker, size, color in kinds:
-        if nodes:
-            look: dict[str, Any] = {"marker": marker, "ms": size, "color": color, "mfc": "none"}
-            look |= {"linestyle": "none", "markeredgewidth": 2 if label == "sink" else 1.1}
-            axes.plot(*points[nodes].T, label=label, zorder=5 if label == "sink" else 4, **look)
-            entries.append((Line2D([], [], **look), label))
-    chart.add_legend(figure, entries)

@@ -1,183 +1,26 @@
 """The page of a sweep."""
 
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
-
-from matplotlib.figure import Figure
 
 from aggsim.scenarios import migration
 from aggsim.scenarios.files.labels import counted
-from aggsim.scenarios.report import curves
+from aggsim.scenarios.report.answer import answer
 from aggsim.scenarios.report.arrangement import MOST_PARTS, Arrangement
-from aggsim.scenarios.report.chart import Chart
-from aggsim.scenarios.report.curves import (
-    Abscissa,
-    draw_curves,
-    draw_tradeoffs,
-    heat_maps,
-    paired_figures,
-)
 from aggsim.scenarios.report.page import Listing, Page
+from aggsim.scenarios.report.sweep_charts import sweep_charts
 from aggsim.scenarios.report.wording import (
     dotted,
-    fitted,
     number,
     percent,
-    prefixed,
     quantity,
     written,
 )
 from aggsim.scenarios.runs.run_folder import read_record
-from aggsim.scenarios.sweeps.costs import COSTS, Cost
 from aggsim.scenarios.sweeps.records import MANIFEST, Manifest, Store
-from aggsim.scenarios.sweeps.sweep_result import Estimate, PointResult, Sweep, point_notes
+from aggsim.scenarios.sweeps.sweep_result import PointResult, Sweep, point_notes
 
-# Which figures a sweep gets.
-
-# Each cost's label, unit and caption.
-_COSTS: dict[Cost, tuple[str, str, str]] = {
-    "rounds": (
-        "Rounds of exchange + readout hops",
-        "",
-        "A stage with registers of length q takes q - 1 rounds, and a streaming model one. The "
-        "hops are those of the longest route to the sink, and back if the outputs return.",
-    ),
-    "frames": (
-        "Frames per inference",
-        "",
-        "Transmissions by all nodes, with the readout, acknowledgments and retries.",
-    ),
-    "bytes": ("Bytes per inference", "", "Payload and headers, over all frames."),
-    "latency": (
-        "Mean latency of answered inferences",
-        "s",
-        "The time until the last output that came. An unanswered inference has no latency.",
-    ),
-    "airtime": ("Airtime per inference", "s", "The time spent transmitting, summed over nodes."),
-    "energy": (
-        "Energy per inference, all nodes",
-        "J",
-        "For transmitting, receiving, idle listening, sleeping and upkeep.",
-    ),
-    "worst_node_bytes": (
-        "Bytes per inference from the busiest node",
-        "",
-        "Payload and headers. The busiest may be the sink.",
-    ),
-    "lifetime": ("Lifetime (days)", "", "Until the first battery is empty. More is better."),
-}
-_KEY_LABELS = {"q": "Register length q", "loss": "Link loss probability"}
-_KEY_LABELS |= {
-    "remove": "Share of links removed",
-    "add": "Links added, as a share",
-    "reweight": "Share of links reweighted",
-}
-
-
-def sweep_charts(arrangement: Arrangement) -> Iterator[Chart]:
-    """Costs lead where the rounds vary. Otherwise the varied keys say the most."""
-    costs = (chart for cost in _COSTS for chart in _cost_charts(arrangement, cost))
-    keys = _key_charts(arrangement)
-    rounds = {p.figures["rounds"].mean for p in arrangement.sweep.points if "rounds" in p.figures}
-    for charts in (costs, keys) if len(rounds) > 1 else (keys, costs):
-        yield from charts
-    ruler = arrangement.ruler
-    caption = (
-        "Each point's score less that of the best one in the same conditions, seed by seed. The "
-        "best was chosen on the validation samples."
-    )
-    yield from _numbered("differences", "Paired differences", caption, paired_figures(arrangement))
-    caption = f"The colors span {'0% to 100%' if ruler.is_share else 'one range'} in every map."
-    yield from _numbered("heat-map", f"{ruler.title} by setting", caption, heat_maps(arrangement))
-    currents = curves.sweep_currents(arrangement)
-    yield from _numbered("current", curves.TITLE, curves.CAPTION, currents)
-
-
-def _cost_charts(arrangement: Arrangement, cost: Cost) -> Iterator[Chart]:
-    label, unit, caption = _COSTS[cost]
-    name, size = COSTS[cost], 1.0
-    means = [
-        point.figures[name].mean for point in arrangement.sweep.points if name in point.figures
-    ]
-    if not means:
-        return
-    if unit:
-        unit, size = prefixed(max(means), unit)
-        label = f"{label} ({unit})"
-
-    def place(point: PointResult) -> Estimate | None:
-        at = point.figures.get(name)
-        if at is None:
-            return None
-        low, high = (None if end is None else end / size for end in (at.low, at.high))
-        return replace(at, mean=at.mean / size, low=low, high=high)
-
-    x, ruler = Abscissa(label, place, arrangement.along, name), arrangement.ruler
-    yield from _numbered(
-        f"{ruler.name}-{cost}".replace("_", "-"),
-        f"{ruler.title} against {cost}".replace("_", " "),
-        caption,
-        _parts(arrangement, x),
-    )
-
-
-def _key_charts(arrangement: Arrangement) -> Iterator[Chart]:
-    for place, key in enumerate(arrangement.numbers):
-        # A protocol's parameter can be any identifier, and not every file system takes those.
-        name = re.sub(r"\W", "-", key) if key.isascii() else f"key-{place}"
-        title = f"{arrangement.ruler.title} against {arrangement.short[key]}"
-        caption = f"Each line joins points that differ only in {key}."
-        figures = _parts(arrangement, _key_axis(arrangement, key))
-        if any("lifetime_days" in point.figures for point in arrangement.sweep.points):
-            x = _key_axis(arrangement, key)
-            parts = [
-                (p.title, draw_tradeoffs(arrangement, p, x))
-                for p in arrangement.parts(key)[:MOST_PARTS]
-            ]
-            yield from _numbered(
-                f"tradeoffs-by-{name}",
-                f"Quality and cost against {arrangement.short[key]}",
-                caption,
-                parts,
-            )
-        yield from _numbered(f"{arrangement.ruler.name}-by-{name}", title, caption, figures)
-
-
-def _key_axis(arrangement: Arrangement, key: str) -> Abscissa:
-    numbers, short, size = arrangement.numbers[key], arrangement.short[key], 1.0
-    label = _KEY_LABELS.get(short, "") if key.startswith(("model", "network", "change")) else ""
-    label = "Nodes" if key == "graph.nodes" else label
-    label = label or fitted(key, 50)
-    if unit := arrangement.unit(key):
-        unit, size = prefixed(max(numbers.values()), unit)
-        label = f"{label} ({unit})"
-
-    def place(point: PointResult) -> Estimate | None:
-        if key not in point.values:
-            return None
-        return Estimate(numbers[point.values[key]] / size, point.n, None, None, None)
-
-    return Abscissa(label, place, key)
-
-
-def _parts(arrangement: Arrangement, x: Abscissa) -> Iterator[tuple[str, Figure]]:
-    for part in arrangement.parts(x.along, x.cost)[:MOST_PARTS]:
-        if any(x.of(point) for line in part.series for point in line.points):
-            yield part.title, draw_curves(arrangement, part, x)
-
-
-def _numbered(
-    name: str, title: str, caption: str, parts: Iterable[tuple[str, Figure]]
-) -> Iterator[Chart]:
-    figures = list(parts)
-    for place, (subtitle, figure) in enumerate(figures, 1):
-        suffix = f"-part{place}" if len(figures) > 1 else ""
-        yield Chart(name + suffix, f"{title}: {subtitle}" if subtitle else title, caption, figure)
-
-
-_MOST_ROWS = 2000
+_MOST_ROWS, _MOST_OPEN = 2000, 30
 # The table's further columns: a figure, its heading and its unit.
 _COLUMNS = (
     ("errors.mae", "MAE", ""),
@@ -226,21 +69,23 @@ def sweep_page(folder: Path) -> Page:
         subtitle=f"{counted(len(sweep.points), 'point')}, each with "
         f"{counted(len(sweep.seeds), 'seed')}. Varied: {', '.join(sweep.keys) or 'nothing'}.",
         notices=list(_notices(arrangement)),
-        above=[Listing("Notes", point_notes(sweep)[:_MOST_ROWS], ["Points", "Note"])],
+        answer=[*answer(arrangement)],
         charts=sweep_charts(arrangement),
         legend=list(_legend(arrangement)),
         below=[
             _points(arrangement),
+            Listing("Notes", point_notes(sweep)[:_MOST_ROWS], ["Points", "Note"]),
             _failures(sweep),
             Listing(
                 "The scenario as written",
                 [*dotted(manifest.scenario), ("seeds", ", ".join(map(str, sweep.seeds)))],
+                folded=True,
             ),
             Listing("Varied values", varied, text_columns=3, folded=True),
             Listing(
                 "Settings that all points share, with defaults", [*dotted(shared)], folded=True
             ),
-            Listing("Versions", [*manifest.versions.items()]),
+            Listing("Versions", [*manifest.versions.items()], folded=True),
         ],
     )
 
@@ -259,6 +104,8 @@ def _notices(arrangement: Arrangement) -> Iterator[str]:
         return
     if arrangement.most_seeds == 1:
         yield "With one seed there is no interval, and a difference between points may be chance."
+    if notes := point_notes(sweep):
+        yield f"Read the trials' {counted(len(notes), 'note')} below before you quote a figure."
     if not any("latency_s.mean" in point.figures for point in done):
         yield "No inference was answered at any point, so there is no figure of latency."
     overlaps = [point.figures["overlap"].mean for point in done if "overlap" in point.figures]
@@ -267,8 +114,6 @@ def _notices(arrangement: Arrangement) -> Iterator[str]:
             f"Up to {percent(overlap)} of the test samples also occur in training, so these "
             "scores may not hold for new signals."
         )
-    if arrangement.is_crowded:
-        yield f"Only the first {MOST_PARTS} parts of a figure are drawn; see points.csv."
 
 
 def _legend(arrangement: Arrangement) -> Iterator[str]:
@@ -277,8 +122,9 @@ def _legend(arrangement: Arrangement) -> Iterator[str]:
     yield (
         f"{ruler.title} is on the test samples. An output that did not come {ruler.if_missed}. "
         f"Intervals are by Student's t over seeds{cut}. The Pareto front is the best mean "
-        f"{ruler.noun} that any point reaches at or below each cost, on the same graph and task. "
-        "It leaves the baselines out."
+        f"{ruler.noun} that any point reaches at or below each cost, in the same conditions. "
+        "It leaves the baselines out. Axes fit the sweep's own points, and an arrow at an edge "
+        "marks what lies beyond it. A cost that does not vary has no figure."
     )
     names = dict.fromkeys(str(point.baseline) for point in sweep.baselines)
     if names:
@@ -286,7 +132,7 @@ def _legend(arrangement: Arrangement) -> Iterator[str]:
             [
                 "Baselines keep the scenario's model and follow the other varied keys. A figure "
                 "shows them on the network of its lines, and leaves out only a variant that "
-                f"another matches in both {ruler.noun} and cost.",
+                f"another matches in both {ruler.noun} and cost. Equal ones are joined by “=”.",
                 *(_BASELINES.get(name, "") for name in names),
             ]
         )
@@ -313,7 +159,9 @@ def _points(arrangement: Arrangement) -> Listing:
     if len(sweep.points) > _MOST_ROWS:
         note += f" These are the first {_MOST_ROWS:,} points."
     header = [*leading, "n", ruler.title, "95% interval", *(column[1] for column in columns)]
-    return Listing("Points", [*map(row, shown)], header, len(leading), note)
+    return Listing(
+        "Points", [*map(row, shown)], header, len(leading), note, folded=len(shown) > _MOST_OPEN
+    )
 
 
 def _mean(point: PointResult, name: str, unit: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:  # the command line reads this file as it starts
     from aggsim.scenarios.runs.results import Scoring
     from aggsim.scenarios.sweeps.sweep_result import Estimate
 
+TIED_NOTE = "Equal seeds give no interval."
 _PREFIXES = (("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0), ("m", 1e-3), ("µ", 1e-6))
 
 
@@ -43,6 +44,15 @@ def plus_minus(share: float, spread: float | None) -> str:
     if spread == 0:
         return f"{percent(share)} (all equal)"
     return f"{percent(share)} ± {'<0.1' if spread < 0.0005 else f'{100 * spread:.1f}'}"
+
+
+def seeds_note(counts: Iterable[int], shown_as: str | None) -> str:
+    """From the number of seeds behind each mean that a figure shows."""
+    shown = {*counts} - {0} or {1}
+    if max(shown) == 1:
+        return "One seed, so there are no intervals."
+    seeds = f"{min(shown)} to {max(shown)}" if len(shown) > 1 else max(shown)
+    return f"Means of {seeds} seeds" + (f"; {shown_as} are 95% intervals." if shown_as else ".")
 
 
 def written(value: object) -> str:
@@ -125,6 +135,13 @@ class Ruler:
             return "leaves its node with its last action"
         return "is scored as the last one in its stream, or else as the training mean"
 
+    @property
+    def label(self) -> str:
+        """For an axis."""
+        if self.is_share:
+            return f"Test {self.noun} (%)"
+        return f"Test {self.noun} ({'higher' if self.higher_is_better else 'lower'} is better)"
+
     def text(self, value: float) -> str:
         return percent(value) if self.is_share else number(value)
 
@@ -145,7 +162,6 @@ class Ruler:
 
 
 ACCURACY = Ruler("accuracy", "accuracy", "Accuracy", is_share=True, higher_is_better=True)
-ANSWERED = Ruler("answered", "answered", "Answered", is_share=True, higher_is_better=True)
 _RULERS = {
     "accuracy": ACCURACY,
     "rmse": Ruler("rmse", "RMSE", "RMSE", is_share=False),

@@ -172,6 +172,7 @@ class Evaluation:
         engine: Engine,
         progress: bool = False,
         workers: int = 1,
+        replay_from: int | None = None,
     ) -> "Evaluation":
         """Whatever cannot run is refused before anything is trained."""
         if engine == "sockets":
@@ -183,6 +184,10 @@ class Evaluation:
         deployed = original.after_change()
         IdleKeys().add(deployed).refuse()
         uses_batch(engine, deployed.deployment, problem.task)
+        test = problem.task.episodes("test")
+        count = test.inferences - getattr(test, "warm_up", 0)
+        if replay_from is not None and replay_from >= count:
+            raise InputError(f"replay_from: this run has {count:,} inferences, counted from 0")
         if workers > 1:
             check_divisible(engine, deployed.deployment, problem.task.loop is not None)
         if stored is None:

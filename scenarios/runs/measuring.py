@@ -26,7 +26,7 @@ from aggsim.scenarios.runs.refusals import Engine, uses_batch
 from aggsim.scenarios.runs.results import CENTRAL, Still
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.ledger import Ledger
+from aggsim.simulator.ledger import Ledger, link_totals
 from aggsim.simulator.topology import MovingTopology, Topology
 from aggsim.simulator.wire.codecs import CODECS
 
@@ -66,6 +66,8 @@ class Measurement:
     load: Floats
     energy_j: Floats
     links: float
+    # [links, 2]: all messages sent and dropped on each, with any warm-up. None if not counted.
+    on_links: Ints | None = None
     # In a closed loop. The inferences are then all ticks of all of these.
     flights: Sequence[Flight] = ()
     gain: float | None = None
@@ -158,6 +160,7 @@ def measure(
         bench.load / count,
         bench.energy_j / count,
         links,
+        bench.on_links if bench.on_links.any() else None,
         flights,
         gnn.get_buffer("gain").item() if gnn.sizes.controller == "local" else None,
         bench.notes,
@@ -165,11 +168,12 @@ def measure(
 
 
 class _Piece(NamedTuple):
-    """What one episode gave. The costs are totals by node."""
+    """What one episode gave. The costs are totals by node, and by link."""
 
     outcomes: list[Outcome]
     load: Any
     energy_j: Any
+    on_links: Any
     flight: Flight | None
 
 
@@ -192,6 +196,7 @@ class _Bench:
         elif engine == "sockets":
             self.name, self._engine = "sockets", SocketEngine(*given)
         self.load, self.energy_j = self._agents.load.copy(), self._agents.energy_j.copy()
+        self.on_links = link_totals(deployment.network.topology)
         # The tick or sample that this process has got to.
         self.reached = 0
 
@@ -215,7 +220,8 @@ class _Bench:
         ):
             for piece in collect(advance):
                 self.load, self.energy_j = self.load + piece.load, self.energy_j + piece.energy_j
-                done.append(piece._replace(load=None, energy_j=None))
+                self.on_links += piece.on_links
+                done.append(piece._replace(load=None, energy_j=None, on_links=None))
         return done
 
     def _piece_size(self, part: Samples | Episodes, workers: int) -> int:
@@ -234,12 +240,16 @@ class _Bench:
         episode, outcomes, self.reached = make(), [], start
         self._engine.load.fill(0)
         self._agents.energy_j.fill(0)
+        # Real processes do not tell on which links their messages were lost.
+        on_links = (self._engine if self.name == "batch" else self._agents).on_links
+        on_links.fill(0)
         for outcome in self._engine.run(episode, self._first_number + start):
             outcomes.append(outcome)
             self.reached += 1
             advance()
         flight = self._flight(episode, make()) if isinstance(episode, Rollout) else None
-        return _Piece(outcomes, self._engine.load.copy(), self._agents.energy_j.copy(), flight)
+        costs = self._engine.load.copy(), self._agents.energy_j.copy(), on_links.copy()
+        return _Piece(outcomes, *costs, flight)
 
     def _flight(self, flown: Rollout, again: Rollout) -> Flight:
         """With the model run centrally: in the same states, and `again` from the same start."""

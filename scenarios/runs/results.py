@@ -11,7 +11,7 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -221,6 +221,13 @@ class Still(Record):
     missed: list[tuple[int, int]]
 
 
+class Backdrop(Record):
+    """A world's background: a PNG file in base64, and its left, right, bottom and top in meters."""
+
+    png: Annotated[str, Field(pattern="^[A-Za-z0-9+/=]*$")]
+    extent: tuple[float, float, float, float]
+
+
 class Film(Record):
     """The episode with the median cost; and the cost by episode and tick, also run centrally."""
 
@@ -231,6 +238,7 @@ class Film(Record):
     cost_name: str
     costs: list[list[float]]
     central_costs: list[list[float]]
+    backdrop: Backdrop | None = None
 
 
 class Details(Record):
@@ -258,6 +266,8 @@ class Details(Record):
     horizon: int | None = None
     persistence: list[float | None] | None = None
     film: Film | None = None
+    # Of each link that was used: its sender, its receiver, and all messages sent and dropped.
+    deliveries: list[tuple[int, int, int, int]] | None = None
     # By dotted key, the settings that the scenario left to aggsim.
     derived: dict[str, bool | int | float | str] = Field(default_factory=dict)
 

@@ -1,6 +1,7 @@
 """What `aggsim.run` returns."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
 from itertools import islice
@@ -15,7 +16,7 @@ from aggsim.agents.training.fitting import Epoch, one_thread
 from aggsim.scenarios.config.scenario import Table
 from aggsim.scenarios.files.saving import data_frame
 from aggsim.scenarios.runs.evaluation import Evaluation
-from aggsim.scenarios.runs.results import Inference, Summary
+from aggsim.scenarios.runs.results import Details, Inference, Summary
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
@@ -23,6 +24,7 @@ from aggsim.simulator.topology import Label
 
 if TYPE_CHECKING:
     import networkx as nx
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,6 +45,7 @@ class Run:
     _evaluation: Evaluation | None = field(default=None, compare=False)
     # By dotted key, those of its settings that aggsim worked out, such as timers.
     derived: Table = field(default_factory=dict, compare=False)
+    _details: Callable[[], Details] | None = field(default=None, compare=False)
 
     @property
     def nodes(self) -> list[Label]:
@@ -113,6 +116,17 @@ class Run:
         """The rows of inferences.csv, as a pandas data frame."""
         return data_frame(inference.model_dump(exclude={"logits"}) for inference in self.inferences)
 
+    def plot(self, name: str | None = None) -> "Figure":
+        """A figure of its report, by the name of its file or else the first, to restyle or save."""
+        from aggsim.scenarios.report import notebook
+
+        return notebook.plot_of_run(self, details_of(self), name)
+
+    def _repr_html_(self) -> str:
+        from aggsim.scenarios.report import notebook
+
+        return notebook.run_html(self)
+
     def _samples(self, part: str) -> Samples:
         task = evaluation_of(self).deployed.problem.task
         samples = getattr(task.loop or task, part, None)
@@ -121,7 +135,7 @@ class Run:
         return samples
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_evaluation": None}
+        return vars(self) | {"_evaluation": None, "_details": None}
 
     def __repr__(self) -> str:
         score = self.summary.score
@@ -132,3 +146,9 @@ def evaluation_of(run: Run) -> Evaluation:
     if run._evaluation is None:
         raise InputError("a pickled run has only its results; save its model beforehand")
     return run._evaluation
+
+
+def details_of(run: Run) -> Details:
+    if run._details is None:
+        raise InputError("a pickled run has only its results; save it with out=, and report that")
+    return run._details()

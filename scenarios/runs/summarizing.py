@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from aggsim.agents.episodes import Environment
+from aggsim.agents.episodes import Episodes
 from aggsim.agents.models.settings import ModelSettings
 from aggsim.agents.objective import Objective, scores_of
 from aggsim.agents.samples import Labels, are_numbers, known
@@ -21,6 +21,7 @@ from aggsim.scenarios.intervals import (
     share_interval,
     wilson_interval,
 )
+from aggsim.scenarios.runs.backdrop import backdrop_of
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Flight, Measurement
 from aggsim.scenarios.runs.results import (
@@ -40,12 +41,12 @@ from aggsim.scenarios.runs.results import (
 )
 from aggsim.scenarios.tasks.forecast import persistence
 from aggsim.scenarios.tasks.task import Task
-from aggsim.simulator.base.arrays import Floats
+from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.ledger import Ledger
 from aggsim.simulator.media.medium import USES
 from aggsim.simulator.media.radio.settings import RadioSettings
-from aggsim.simulator.topology import MovingTopology
+from aggsim.simulator.topology import MovingTopology, Topology
 
 # How good a run's outputs are. An output that did not come is never left out.
 
@@ -349,11 +350,12 @@ def details(measured: Measurement, experiment: Experiment) -> Details:
         energy_j=by_node(energy_j.sum(axis=1)).tolist() if energy_j.any() else None,
         positions=None if positions is None else positions.tolist(),
         edges=edges.tolist() if len(edges) <= _MOST_EDGES else None,
+        deliveries=_deliveries(topology, measured.on_links),
         register_values=None if register is None else register.values.tolist(),
         register_times_s=None if register is None else [t / 1e9 for t in register.times_ns],
     )
     if task.loop:
-        return common.model_copy(update={"film": _film(measured.flights, task.loop.test.make())})
+        return common.model_copy(update={"film": _film(measured.flights, task.loop.test)})
     if task.objective is not None:  # which has no score for each node
         return common
     node_scores = Tally.on_network(measured).by_node()
@@ -367,14 +369,23 @@ def details(measured: Measurement, experiment: Experiment) -> Details:
     return common.model_copy(update=own)
 
 
-def _film(flights: Sequence[Flight], world: Environment) -> Film:
+def _deliveries(topology: Topology, on_links: Ints | None) -> Any:
+    if on_links is None:
+        return None
+    rows = np.column_stack([topology.senders, topology.receivers, on_links])
+    return rows[on_links[:, 0] > 0].tolist()
+
+
+def _film(flights: Sequence[Flight], episodes: Episodes) -> Film:
     """Of two in the middle the worse, so that no best case is shown."""
     middle = int(np.argsort([sum(flight.costs) for flight in flights])[len(flights) // 2])
+    start = episodes.start(middle)
     return Film(
         episode=middle,
-        radius=getattr(world, "radius", None),
+        radius=getattr(start.world, "radius", None),
         stills=flights[middle].stills,
-        cost_name=str(world.cost_name),
+        cost_name=str(start.world.cost_name),
+        backdrop=backdrop_of(start),
         costs=[flight.costs for flight in flights],
         central_costs=[flight.central_costs for flight in flights],
     )

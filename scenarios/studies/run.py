@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from aggsim.simulator.base.errors import InputError
 if TYPE_CHECKING:
     from aggsim.agents.models.cnn import CnnFactory
     from aggsim.scenarios.runs.refusals import Engine
+    from aggsim.scenarios.runs.replay import Replay
     from aggsim.scenarios.runs.run import Run
     from aggsim.scenarios.runs.trained import ModelSource
 
@@ -42,7 +44,9 @@ def run(
     engine: "Engine" = "agents",
     workers: int = 1,
     out: PathLike | None = None,
+    replay: PathLike | None = None,
     trace: PathLike | None = None,
+    replay_from: int | None = None,
     progress: bool = False,
 ) -> "Run":
     """Run a scenario: a built-in name, a TOML file, or a mapping with the same keys.
@@ -69,8 +73,9 @@ def run(
         workers: How many processes share the inferences or episodes. The results are the same.
             A stream cannot be divided, and training takes one process.
         out: A new or empty folder for the results. Without it nothing is written.
-        trace: A new file for a Perfetto trace of the first inference or ticks, or of the one
-            in which the protocol raised.
+        replay: A new HTML file for the replay alone. If the protocol raises, it leads up to that.
+        trace: The same for a Perfetto trace.
+        replay_from: The inference at which the replay and the trace begin, if not the first.
         progress: Whether to show progress bars on standard error.
 
     Raises:
@@ -82,10 +87,13 @@ def run(
         raise InputError(f"workers: should be a whole number above 0, not {workers!r}")
     if out is not None:
         check_new_folder(Path(out))
-    if trace is not None:
-        check_new_file(Path(trace))
-    if trace is not None and engine == "sockets":
-        raise InputError("trace: only a simulated inference can be traced, not one on sockets")
+    if replay_from is not None and not (isinstance(replay_from, Integral) and replay_from >= 0):
+        raise InputError(f"replay_from: should be a whole number from 0 up, not {replay_from!r}")
+    for name, path in ("replay", replay), ("trace", trace):
+        if path is not None:
+            check_new_file(Path(path))
+        if path is not None and engine == "sockets":
+            raise InputError(f"{name}: only a simulated inference has one, not one on sockets")
     supplied = Supplied(graph, signals, labels, cnn, targets, gnn, None, link_signals).unpacked()
     draft, asked = load(DEFAULT if scenario is None else scenario), dict(overrides or {})
     if protocol is not None:
@@ -101,7 +109,7 @@ def run(
     with draft.named_in_errors():
         precheck(draft, changes, has_stored_model=model is not None)
 
-    from aggsim.scenarios.runs.running import run_scenario
+    from aggsim.scenarios.runs.running import Files, run_scenario
     from aggsim.scenarios.runs.trained import fitted_to, with_model
 
     supplied = with_model(supplied, model)
@@ -114,5 +122,16 @@ def run(
         else:
             draft = fitted_to(supplied.model, draft, changes, named=scenario is not None)
         settings = Scenario.of(draft.table)
-    folder, file = (None if path is None else Path(path) for path in (out, trace))
-    return run_scenario(settings, supplied, engine, int(workers), folder, file, progress)
+    files = Files(
+        None if out is None else Path(out),
+        None if trace is None else Path(trace),
+        None if replay is None else partial(_write_replay, Path(replay)),
+        None if replay_from is None else int(replay_from),
+    )
+    return run_scenario(settings, supplied, engine, int(workers), files, progress)
+
+
+def _write_replay(path: Path, replay: "Replay") -> None:
+    from aggsim.scenarios.report.reporting import write_replay  # matplotlib is slow to load
+
+    write_replay(replay, path)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean, median, stdev
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from scipy.special import stdtrit
 
@@ -18,6 +18,9 @@ from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.costs import COSTS, Cost, price
 from aggsim.scenarios.sweeps.records import Manifest, PointRecord, Store, Trial, short_digest
 from aggsim.simulator.base.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # A trial's figures as one flat row, and their means and intervals over seeds.
 
@@ -197,6 +200,17 @@ class Sweep:
         """A pandas data frame with a row for each trial, those of the baselines too."""
         return data_frame(trial_rows(self.points + self.baselines, score_name_of(self)))
 
+    def plot(self, name: str | None = None) -> "Figure":
+        """A figure of its report, by the name of its file or else the first, to restyle or save."""
+        from aggsim.scenarios.report import notebook
+
+        return notebook.plot_of_sweep(self, name)
+
+    def _repr_html_(self) -> str:
+        from aggsim.scenarios.report import notebook
+
+        return notebook.sweep_html(self)
+
     def __repr__(self) -> str:
         return f"Sweep({self.name!r}, points={len(self.points)}, seeds={len(self.seeds)})"
 
@@ -294,9 +308,50 @@ def _result(store: Store, point: PointRecord, seeds: list[int]) -> PointResult:
 
 # Paired differences. One seed gives every point the same graph, samples and losses.
 
-# What a point meets, as opposed to what it chooses.
-_CONDITIONS = ("graph", "task", "network", "change")
-_CHOICES = ("task.controller", "task.gain")
+
+def is_condition(key: str) -> bool:
+    """Whether it is something that a point meets, as opposed to something that it chooses."""
+    is_choice = key in ("task.controller", "task.gain")
+    return key.startswith(("graph", "task", "network", "change")) and not is_choice
+
+
+def merit(figures: dict[str, Estimate], sign: int) -> tuple[float, float]:
+    """More is better: the score without its rounding errors, and then fewer bytes."""
+    spent = figures["bytes"].mean if "bytes" in figures else 0
+    return float(f"{sign * figures['score'].mean:.6g}"), -spent
+
+
+class Contest(NamedTuple):
+    """The points and baselines that meet the same conditions, which are the values of `keys`."""
+
+    keys: list[str]
+    points: list[PointResult]
+    baselines: list[PointResult]
+    # The same, from the best to the worst on the validation samples, if they have all seeds.
+    ranking: list[PointResult]
+
+
+def contests(sweep: Sweep) -> list[Contest]:
+    """Where nothing but the network varies, all points are in one."""
+    keys, done = [*filter(is_condition, sweep.keys)], [p for p in sweep.points if p.validation]
+    sign = 1 if sweep_scoring(sweep).higher_is_better else -1
+
+    def met(point: PointResult) -> str:
+        return str([point.values.get(key) for key in keys])
+
+    if len({*map(met, done)}) == len(done) and not sweep.baselines:
+        keys = [key for key in keys if key.startswith(("graph", "task"))]
+    groups: dict[str, Contest] = {}
+    for point in done:
+        groups.setdefault(met(point), Contest(keys, [], [], [])).points.append(point)
+    for point in sweep.baselines:
+        if met(point) in groups:
+            groups[met(point)].baselines.append(point)
+    for group in groups.values():
+        # One that lacks seeds may have had just the easy ones.
+        ranked = sorted(group.points, key=lambda p: (p.n, merit(p.validation, sign)), reverse=True)
+        group.ranking.extend(ranked)
+    return [*groups.values()]
 
 
 class Difference(NamedTuple):
@@ -311,33 +366,12 @@ class Difference(NamedTuple):
         return Estimate.of(self.by_seed)
 
 
-def differences(sweep: Sweep) -> list[list[Difference]]:
-    """Among the points and baselines that meet the same conditions, each against the best point.
-
-    That one is chosen on the validation samples. Where only conditions vary, it is the best of all.
-    """
-    keys = [key for key in sweep.keys if key.startswith(_CONDITIONS) and key not in _CHOICES]
-    sign, done = (
-        1 if sweep_scoring(sweep).higher_is_better else -1,
-        [p for p in sweep.points if p.validation],
-    )
-    if (
-        len({str([point.values[key] for key in keys]) for point in done}) == len(done)
-        and not sweep.baselines
-    ):
-        keys = [key for key in keys if key.startswith(("graph", "task"))]
-    groups: dict[str, list[PointResult]] = {}
-    for point in done + sweep.baselines:
-        groups.setdefault(str([point.values.get(key) for key in keys]), []).append(point)
-    found = []
-    for group in groups.values():
-        if own := [point for point in group if point.baseline is None]:
-            best = max(own, key=lambda point: sign * point.validation["score"].mean)
-            pairs = (
-                Difference(p, best, paired_differences(p, best)) for p in group if p is not best
-            )
-            found.append([difference for difference in pairs if difference.by_seed])
-    return [group for group in found if group]
+def differences(sweep: Sweep) -> Iterator[Difference]:
+    """In each contest, every other point and baseline against the best point."""
+    for _, points, baselines, (best, *_) in contests(sweep):
+        for point in points + baselines:
+            if point is not best and (paired := paired_differences(point, best)):
+                yield Difference(point, best, paired)
 
 
 def write_tables(sweep: Sweep) -> None:
@@ -365,8 +399,7 @@ def _trials(points: Sequence[PointResult], leading: list[str], score: str) -> st
 def _differences(sweep: Sweep) -> str:
     rows = [
         {"point": d.point.title, "less": d.reference.title, **vars(d.estimate)}
-        for group in differences(sweep)
-        for d in group
+        for d in differences(sweep)
     ]
     return csv_text(["point", "less", "n", "mean", "low", "high"], rows)
 

@@ -15,6 +15,7 @@ from aggsim.simulator.base.settings import Duration, PositiveDuration, Settings
 from aggsim.simulator.clock import NEVER, Clock
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.faults import FaultSettings
+from aggsim.simulator.journal import Journal
 from aggsim.simulator.ledger import Load
 from aggsim.simulator.links import LinkModel, Links, LinkSettings
 from aggsim.simulator.topology import Topology
@@ -193,6 +194,7 @@ class Port(Protocol):
     timetable: Timetable | None
     upkeep: Upkeep | None
     load: Load
+    journal: Journal | None
     uses: Uses
     # The nodes that have crashed, the links that are cut, and the nodes whose radio is off.
     down: set[int]

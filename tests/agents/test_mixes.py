@@ -4,93 +4,15 @@ import os
 
 import numpy as np
 import pytest
-from rigs import pick, random_graph, random_stages
-from stream_rigs import STREAMING, any_model, stream_rig
+from mixes import random_mix
 
 from aggsim.agents.engines.outcome import difference
 from aggsim.scenarios.runs.measuring import measure
 from aggsim.scenarios.runs.summarizing import battery
-from aggsim.simulator.bus import Journal
+from aggsim.simulator.journal import Journal
 
 CAUSES = {"loss", "collision", "half-duplex", "channel-access", "crash", "cut"}
 CAUSES |= {"asleep", "weak", "no-cell"}
-
-
-def any_protocol(rng):
-    name = pick(rng, "sync", "deadline", "reliable", "gossip", "triggered")
-    protocol = {
-        "name": name,
-        "codec": pick(rng, "float64", "int4"),
-        "spread": pick(rng, 0, 0, 0.01),
-    }
-    protocol |= {key: pick(rng, True, False) for key in ("prune", "merge", "queues")}
-    protocol |= {key: pick(rng, True, False, False) for key in ("reroute", "sleep")}
-    protocol |= pick(rng, {}, {}, {"readout_retries": 1})
-    if name != "sync":
-        protocol |= {"timeout": 0.06, "retries": pick(rng, 0, 0, 2)}
-    if name not in ("gossip", "triggered"):
-        protocol["fill"] = pick(rng, "zero", "hold", "renormalize", "own")
-    if protocol["reroute"] or "readout_retries" in protocol:
-        protocol["retry_after"] = pick(rng, 0.02, 0.2)
-    return protocol
-
-
-def any_network(rng):
-    radio = {"medium": "radio", "max_payload": pick(rng, 20, 116)}
-    radio |= pick(rng, {}, {"path_loss": {"tx_dbm": -20.0, "shadowing_db": 4.0, "unit_m": 1.0}})
-    span = pick(rng, 0.005, 0.1, 3.0)
-    faults = {
-        "crash_probability": pick(rng, 0.0, 0.3),
-        "cut_probability": pick(rng, 0.0, 0.3),
-        "slow_probability": pick(rng, 0.0, 0.3),
-        "window": span,
-        "downtime": pick(rng, None, 0.0005, span),
-        "crashes": pick(rng, [], [{"node": 0, "at": span / 2, "restart": span}]),
-    }
-    return pick(
-        rng,
-        {},
-        {"bandwidth": "50kbps"},
-        radio | {"acks": pick(rng, True, False)},
-        radio | {"mac": "tdma"},
-        radio | {"mac": "tsch", "acks": pick(rng, True, True, False)},
-    ) | {
-        "faults": faults,
-        "compute": 0.002,
-        "jitter": pick(rng, 0.0, 0.003),
-        "jitter_distribution": pick(rng, "uniform", "exponential"),
-        "loss": pick(rng, 0.0, 0.2),
-        "burst": pick(rng, None, 3.0),
-        "duplicate": pick(rng, 0.0, 0.2),
-        "time_limit": pick(rng, 1e4, 1e4, span),
-    }
-
-
-def random_mix(seed):
-    rng = np.random.default_rng(seed)
-    protocol, network = any_protocol(rng), any_network(rng)
-    if "medium" in network:
-        network["energy"] = {"chip": ("cc2420", "cc2650", "6tisch")[seed % 3]}
-    if network.get("mac") == "tsch":
-        network |= {"upkeep": ("msf", "orchestra")[seed % 2], "channels": (16, 4, 1, 16)[seed % 4]}
-    if network.get("mac") == "tsch" and "timeout" in protocol:
-        protocol["timeout"] = 2.0
-    everywhere, period = pick(rng, True, False), pick(rng, None, 2000.0)
-    stages = [{"nodes": n, "q": q, "features": [3]} for n, q in random_stages(rng)]
-    model = (
-        any_model(rng)
-        if everywhere
-        else pick(rng, {"stages": stages}, {"stages": stages}, STREAMING)
-    )
-    period = 2000.0 if "kind" in model else period
-    role = pick(rng, "aggregate", "aggregate", "collect")
-    one_way = not (network.get("acks") or "retry_after" in protocol or protocol.get("retries"))
-    one_way &= protocol["name"] != "reliable" and not (everywhere and role == "collect")
-    graph = random_graph(rng, directed=None if one_way else False)
-    tables = {"format": 2, "role": role, "network": network, "protocol": protocol}
-    return stream_rig(
-        graph, model, ticks=3, period=period, everywhere=everywhere, seed=seed, **tables
-    )
 
 
 def test_every_mix_ends_balances_and_repeats():
@@ -104,7 +26,15 @@ def test_every_mix_ends_balances_and_repeats():
         assert len(journal.fates) == sum(
             ledger.messages - ledger.in_flight for ledger in ledgers
         ), seed
-        for result, outcome, again in zip(results, outcomes, r.agents(), strict=True):
+        # Link by link, the fast paths count what the journal has.
+        engine, links = r.engine(), r.experiment.deployment.network.topology.outward
+        repeated, expected = [*engine.run(r.samples())], np.zeros_like(engine.on_links)
+        for packet, receivers in journal.sent:
+            expected[[links[packet.sender][receiver] for receiver in receivers], 0] += 1
+        for packet, receiver, _, cause in journal.fates:
+            expected[links[packet.sender][receiver], 1] += cause is not None
+        assert (engine.on_links == expected).all(), seed
+        for result, outcome, again in zip(results, outcomes, repeated, strict=True):
             ledger, energy_j = outcome.ledger, result.ending.energy_j
             assert (
                 ledger.messages == ledger.delivered + ledger.dropped.total() + ledger.in_flight

@@ -21,8 +21,8 @@ from aggsim.agents.training import losses
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.agents.training.training import ByGraph, Trainer
 from aggsim.scenarios.runs.refusals import uses_batch
-from aggsim.simulator.bus import Journal
 from aggsim.simulator.host import Host
+from aggsim.simulator.journal import Journal
 
 MEDIA = {}, {"bandwidth": "50kbit/s"}, {"medium": "radio", "mac": "tdma"}
 ALL_NODES = {"stages": [{"q": 3, "features": [3]}, {"q": 2, "features": [3]}]}

@@ -8,7 +8,7 @@ from rigs import random_graph, random_stages, rig
 
 from aggsim import InputError, Protocol
 from aggsim.simulator import world
-from aggsim.simulator.bus import Journal
+from aggsim.simulator.journal import Journal
 
 RING, STAR = nx.cycle_graph(8), nx.star_graph(4)
 PLAIN = {"shift": "adjacency"}

@@ -12,7 +12,7 @@ from stream_rigs import STREAMING, any_model, stream_rig
 import aggsim
 from aggsim import Duration, InputError, Protocol
 from aggsim.agents.samples import Samples
-from aggsim.simulator.bus import Journal
+from aggsim.simulator.journal import Journal
 
 TDMA, TSCH = ({"medium": "radio", "mac": mac} for mac in ("tdma", "tsch"))
 

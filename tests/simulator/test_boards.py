@@ -14,8 +14,8 @@ from swarms import roam
 from aggsim import FillRule
 from aggsim.agents.engines.outcome import difference
 from aggsim.protocols.reliable import Reliable
-from aggsim.simulator.bus import Journal
 from aggsim.simulator.endpoint import Endpoint
+from aggsim.simulator.journal import Journal
 
 RADIO = {"medium": "radio"}
 PATH_LOSS = {"path_loss": {"tx_dbm": -20.0, "unit_m": 1.0}}

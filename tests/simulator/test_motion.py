@@ -8,8 +8,8 @@ from scipy.spatial.distance import cdist
 from swarms import roam
 
 from aggsim import ProtocolError
-from aggsim.simulator.bus import Journal
 from aggsim.simulator.draws import Draws
+from aggsim.simulator.journal import Journal
 from aggsim.simulator.links import Links
 from aggsim.simulator.media.point_to_point import PointToPointSettings
 from aggsim.simulator.network import Network

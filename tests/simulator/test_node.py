@@ -12,7 +12,7 @@ from scripts import PAIR, end_round, play
 
 from aggsim import ProtocolError
 from aggsim.simulator import world
-from aggsim.simulator.bus import Journal
+from aggsim.simulator.journal import Journal
 
 ONE = np.ones(1)
 both_paths = pytest.mark.parametrize("journal", [lambda: None, Journal], ids=["fast", "ordinary"])

@@ -24,7 +24,7 @@ from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.draws import keys, uniform
-from aggsim.simulator.ledger import Ledger
+from aggsim.simulator.ledger import Ledger, link_totals
 from aggsim.simulator.links import delay_ns
 from aggsim.simulator.wire.encoding import Tag, Wire, ack_tag, in_tick
 
@@ -32,8 +32,10 @@ from aggsim.simulator.wire.encoding import Tag, Wire, ack_tag, in_tick
 class Traffic:
     """The draws and the ledgers of a chunk of inferences."""
 
-    def __init__(self, deployment: Deployment, seed: int, numbers: Ints, load: Ints) -> None:
-        self.deployment = deployment
+    def __init__(
+        self, deployment: Deployment, seed: int, numbers: Ints, load: Ints, on_links: Ints
+    ) -> None:
+        self.deployment, self.on_links = deployment, on_links
         # When the nodes' work is cut off, and until when their messages are followed.
         self.limit_ns = self.horizon_ns = to_ns(deployment.network.settings.time_limit)
         self._tick: int | None = None
@@ -79,15 +81,20 @@ class Traffic:
         self._counts += counts
         self._payload_bytes += counts[:, SENT] * payload_bytes
 
-    def add_messages(self, sender: int, sent: Mask, arrivals_ns: Ints, payload_bytes: int) -> None:
-        """Count the messages [inferences, uses] that were `sent`."""
+    def add_messages(
+        self, ends: tuple[int, int], sent: Mask, arrivals_ns: Ints, payload_bytes: int
+    ) -> None:
+        """Count the messages [inferences, uses] that were `sent` from one end to the other."""
         counts = np.zeros_like(self._counts)
         counts[:, SENT] = sent.sum(axis=1)
         counts[:, LOST] = (sent & (arrivals_ns >= NEVER)).sum(axis=1)
         counts[:, DELIVERED] = (sent & (arrivals_ns <= self.horizon_ns)).sum(axis=1)
         flying = (self.horizon_ns < arrivals_ns) & (arrivals_ns < NEVER)
         counts[:, IN_FLIGHT] = (sent & flying).sum(axis=1)
-        self.add(counts, payload_bytes, sender, sent.sum())
+        self.add(counts, payload_bytes, ends[0], sent.sum())
+        if len(self.on_links):
+            link = self.deployment.network.topology.outward[ends[0]][ends[1]]
+            self.on_links[link] += counts[:, [SENT, LOST]].sum(axis=0)
 
     def ledgers(self) -> Iterator[Ledger]:
         header_bytes = self.deployment.network.settings.header_bytes
@@ -180,10 +187,10 @@ def _hop(
             if not sent[:, made:].any():
                 break
         answered = copies_ns <= limit_ns
-        traffic.add_messages(ends[1], answered, copies_ns + ack_delays_ns, sizes[1])
+        traffic.add_messages(ends[::-1], answered, copies_ns + ack_delays_ns, sizes[1])
         traffic.counters["acks"] += answered.sum(axis=1)
         traffic.counters["retries"] += sent[:, 1:].sum(axis=1)
-    traffic.add_messages(ends[0], sent, arrivals_ns, sizes[0])
+    traffic.add_messages(ends, sent, arrivals_ns, sizes[0])
     return np.where(sent, arrivals_ns, NEVER).min(axis=1)
 
 
@@ -310,10 +317,13 @@ class BatchTransport:
             deadline_ns,
             traffic.limit_ns,
             traffic.horizon_ns,
+            traffic.on_links,
         )
         size = len(self._wire.encode(tag, np.zeros(width), tag))
-        frames = (ready_ns < NEVER).sum(axis=0) * wiring.out_degrees
-        traffic.add(counts, size, slice(None), frames)
+        sends = (ready_ns < NEVER).sum(axis=0)
+        traffic.add(counts, size, slice(None), sends * wiring.out_degrees)
+        if len(traffic.on_links):
+            traffic.on_links[in_use, 0] += sends[wiring.senders]
         if counts[:, kernels.FILLED].any():
             deployment.check_fill()
         if end_ns.max() >= NEVER:
@@ -363,6 +373,8 @@ class BatchEngine:
         self._vicinity_of = cache(partial(Vicinity.of, self._values))
         # [nodes, 2]: the frames and bytes that each has sent, over `run`.
         self.load = np.zeros((deployment.network.topology.nodes, 2), np.int64)
+        # [links, 2]: the messages that were sent and dropped on each, with any warm-up.
+        self.on_links = link_totals(deployment.network.topology)
 
     def run(self, samples: Samples, first_number: int = 0) -> Iterator[Outcome]:
         deployment, schedule = self._deployment, self._deployment.schedule
@@ -371,7 +383,7 @@ class BatchEngine:
         for indices, signals in samples.chunks(1 if schedule.ticks else self.chunk_size):
             first = indices.item(0)
             load = self.load if first >= samples.warm_up else self.load.copy()
-            traffic = Traffic(deployment, self._seed, indices + first_number, load)
+            traffic = Traffic(deployment, self._seed, indices + first_number, load, self.on_links)
             if schedule.ticks:
                 traffic.place_in_stream(first, len(samples), schedule.ticks.period_s)
                 self._wire.forget()

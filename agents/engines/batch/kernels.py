@@ -86,11 +86,12 @@ def time_round(
     deadline_ns: int,
     limit_ns: int,
     horizon_ns: int,
+    on_links: Ints,
 ) -> tuple[Ints, Mask, Ints]:
     """When each node ends a round that it begins at `begin_ns` (NEVER: it does not get there).
 
     Also returns which messages came in time, and the counts. Nodes stop at `limit_ns`, and
-    messages at `horizon_ns`.
+    messages at `horizon_ns`. Losses are added to the second column of `on_links`, if it has rows.
     """
     end_ns = np.empty_like(begin_ns)
     arrived = np.ones((len(begin_ns), len(links)), np.bool_)
@@ -128,7 +129,10 @@ def time_round(
                     came[e] = in_time
                     unsent += not sent
                     delivered += arrival <= horizon_ns
-                    lost += sent & (delays_ns[e] == NEVER)
+                    is_lost = sent & (delays_ns[e] == NEVER)
+                    lost += is_lost
+                    if len(on_links):
+                        on_links[links[np.uint64(first) + e], 1] += is_lost
                     in_flight += (horizon_ns < arrival) & (arrival < NEVER)
                     late += (not in_time) & (arrival <= horizon_ns)
                     filled += (not in_time) & (end <= limit_ns)

@@ -75,6 +75,8 @@ class CsmaSettings(RadioSettings):
 class Csma:
     """The MAC that backs off and checks the channel."""
 
+    waiting = "backing off"
+
     def __init__(self, port: Port, settings: CsmaSettings) -> None:
         self._clock, self._draws = port.clock, port.draws.lots(port.topology.nodes)
         self._unit_ns = to_ns(settings.backoff_unit)

@@ -12,6 +12,7 @@ import numpy as np
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import DELIVERY, WAKE
+from aggsim.simulator.journal import ASLEEP, Journal, Loss, Transmission
 from aggsim.simulator.media.medium import Medium, Port, Spent
 from aggsim.simulator.media.radio.channel import (
     UNHARMED,
@@ -155,6 +156,7 @@ class Fragmenting(Medium):
         del transfer.links[node]
         self.held -= 1
         self._port.drop(transfer.packet, node, cause)
+        self._note_loss(transfer.packet.sender, node, cause)
 
     def _hand_up(self, transfer: Transfer) -> None:
         """Once, however often the last fragment comes."""
@@ -170,9 +172,56 @@ class Fragmenting(Medium):
         for node in links:
             self._port.drop(transfer.packet, node, cause)
 
+    # What a journal is told.
+
+    def _note_state(self, node: int, name: str, holds: bool) -> None:
+        if (journal := self._port.journal) is not None:
+            journal.note_state(node, name, holds, self._clock.now_ns)
+
+    def _note_frame(self, transfer: Transfer, lasts_ns: int, channel: int | None = None) -> None:
+        if (journal := self._port.journal) is not None:
+            packet, now_ns = transfer.packet, self._clock.now_ns
+            meant = transfer.links if transfer.addressee is None else transfer.addressee[:1]
+            frame = Transmission(packet.sender, packet, now_ns, now_ns + lasts_ns, meant, channel)
+            journal.note_transmission(frame)
+
+    def _note_loss(self, sender: int, node: int, cause: str) -> None:
+        """A node has not got the frame that a sender has just ended."""
+        journal = self._port.journal
+        if journal is not None and sender in journal.latest and journal.watches(sender, node):
+            frame = journal.latest[sender]
+            others = self._interferers(journal, frame, node) if cause == "collision" else []
+            frame.losses.append(Loss(node, cause, others))
+
+    def _note_crash(self, node: int) -> None:
+        """It breaks off any frame that it is sending."""
+        journal, now_ns = self._port.journal, self._clock.now_ns
+        frame = journal and journal.latest.get(node)
+        if frame and frame.end_ns >= now_ns:
+            frame.end_ns = now_ns
+            frame.losses = [Loss(receiver, "crash", []) for receiver in frame.receivers]
+
+    def _interferers(self, journal: Journal, frame: Transmission, node: int) -> list[int]:
+        """Whom else a node heard meanwhile. With path loss, the strongest, down to 10 dB less."""
+        heard = self._port.topology.inward[node][0] if self._powers is None else journal.latest
+        others = [
+            other.sender
+            for other in filter(None, map(journal.latest.get, heard))
+            if other.end_ns > frame.start_ns
+            and other.channel == frame.channel
+            and other.sender not in (frame.sender, node)
+        ]
+        if self._powers is None or not others:
+            return others
+        powers = self._powers.between(node, np.array(others))
+        return [others[k] for k in np.argsort(-powers) if powers[k] >= powers.max() / 10]
+
 
 class Mac(Protocol):
     """What decides when a radio sends."""
+
+    # What to call the time until a radio may send.
+    waiting: str
 
     def contend(self, radio: "Radio", transfer: Transfer) -> None:
         """Arrange for the radio to `begin` the next fragment later, or else to `give_up`."""
@@ -217,6 +266,8 @@ class Radio(Fragmenting):
         while self._queues[node]:
             self._abandon(self._queues[node].popleft(), "crash")
         self._acks.pop(node, None)
+        self._note_crash(node)
+        self._note_state(node, self._mac.waiting, False)
         self._asleep.set(node, False, now_ns)
         self._channel.deafen(node, now_ns, now_ns, "crash")
 
@@ -231,6 +282,7 @@ class Radio(Fragmenting):
             self._channel.deafen(node, self._clock.now_ns, self.listening_ns[node], "asleep")
         if sleeps or self._asleep.running:
             self._asleep.set(node, sleeps, self._clock.now_ns)
+            self._note_state(node, ASLEEP, sleeps)
 
     @property
     def busy(self) -> bool:
@@ -266,15 +318,20 @@ class Radio(Fragmenting):
             meant = transfer.links if transfer.to is None else [transfer.to]
             frame.missed = {node: "out-of-range" for node in meant if node not in frame.audience}
         self._channel.begin(frame)
+        if port.journal is not None:
+            self._note_state(sender, self._mac.waiting, False)
+            self._note_frame(transfer, airtime_ns)
         clock.call(airtime_ns, DELIVERY, self._end, transfer)
 
     def give_up(self, transfer: Transfer, cause: str = "channel-access") -> None:
         self._port.note_activity()
+        self._note_state(transfer.packet.sender, self._mac.waiting, False)
         self._abandon(transfer, cause)
         self._next(transfer.packet.sender)
 
     def _contend(self, transfer: Transfer) -> None:
         transfer.contending = True
+        self._note_state(transfer.packet.sender, self._mac.waiting, True)
         self._mac.contend(self, transfer)
 
     def _end(self, transfer: Transfer) -> None:
@@ -329,6 +386,7 @@ class Radio(Fragmenting):
         harm = frame.harms.get(node, UNHARMED)
         if cause := frame.missed.get(node) or self._fate(transfer, link, transfer.part, harm):
             transfer.cause = cause
+            self._note_loss(frame.sender, node, cause)
             return
         if transfer.packet.sender in self._port.topology.outward[node]:
             self._answer(transfer, node)
@@ -352,6 +410,11 @@ class Radio(Fragmenting):
         if self._acks.get(ack.sender) is ack:
             self._port.count("mac_acks")
             self._channel.begin(ack)
+            if (journal := self._port.journal) is not None:
+                to = [transfer.packet.sender]
+                journal.note_transmission(
+                    Transmission(ack.sender, None, ack.start_ns, ack.end_ns, to)
+                )
             self._clock.call(self._settings.ack_ns, DELIVERY, self._end_ack, transfer, ack)
 
     def _end_ack(self, transfer: Transfer, ack: Frame) -> None:
@@ -363,9 +426,13 @@ class Radio(Fragmenting):
         self._rest_if_free(ack.sender)
         node = transfer.packet.sender
         link, harm = ack.audience[node], ack.harms.get(node, UNHARMED)
-        if transfer.abandoned or node in ack.missed:
-            return
-        if not self._fate(transfer, link, f"ack {transfer.part}", harm):
+        if transfer.abandoned:
+            self._note_loss(ack.sender, node, "crash")
+        elif cause := ack.missed.get(node) or self._fate(
+            transfer, link, f"ack {transfer.part}", harm
+        ):
+            self._note_loss(ack.sender, node, cause)
+        else:
             transfer.turn += 1
             self._go_on(transfer)
 

@@ -63,6 +63,8 @@ class TdmaSettings(RadioSettings):
 class Tdma:
     """The MAC that waits for its own slot."""
 
+    waiting = "waiting for its slot"
+
     def __init__(self, port: Port, settings: TdmaSettings) -> None:
         self._clock, self._slots = port.clock, two_hop_coloring(port.topology)
         self._slot_ns, self._cycle_ns = settings.slot_ns, settings.cycle_ns(port.topology)

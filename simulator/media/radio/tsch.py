@@ -15,6 +15,7 @@ from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import InputError, NoRoomError
 from aggsim.simulator.base.settings import PositiveDuration, to_ns
 from aggsim.simulator.clock import DELIVERY, NEVER, SLOT
+from aggsim.simulator.journal import ASLEEP
 from aggsim.simulator.links import LinkModel
 from aggsim.simulator.media.medium import (
     Cell,
@@ -84,6 +85,7 @@ class Tsch(Fragmenting):
 
     def crash(self, node: int) -> None:
         self._flush(node, lambda transfer: "crash")
+        self._note_crash(node)
         self.restart(node)
 
     def restart(self, node: int) -> None:
@@ -93,6 +95,7 @@ class Tsch(Fragmenting):
     def switch(self, node: int) -> None:
         listens = node not in self._port.down and node not in self._port.off
         self._listening.set(node, listens, self._clock.now_ns)
+        self._note_state(node, ASLEEP, node in self._port.off)
 
     @property
     def busy(self) -> bool:
@@ -143,7 +146,9 @@ class Tsch(Fragmenting):
         audience = [other for other in hearers if other in listening]
         if not self._slot:
             self._clock.call(self._slot_ns, DELIVERY, self._end)
-        self._slot.append(_Sending(transfer, self._hopping[number % len(self._hopping)], audience))
+        channel = self._hopping[number % len(self._hopping)]
+        self._slot.append(_Sending(transfer, channel, audience))
+        self._note_frame(transfer, self._slot_ns, channel)
         port.load.count_frame(node, transfer.size)
         self._on_air_ns += self._airtime_ns(transfer.size)
         slots = self._charges_for(transfer.size)
@@ -196,8 +201,11 @@ class Tsch(Fragmenting):
                 self._charge(1, node, slots.answer if node == by else slots.receive)
         if addressee is not None:
             cause = "crash" if by in port.down else causes.get(by, "asleep")
-            transfer.cause = cause or transfer.cause
-            return -1 if cause else by
+            if not cause:
+                return by
+            transfer.cause = cause
+            self._note_loss(sender, by, cause)
+            return -1
         for node in transfer.links:
             if why := "crash" if node in port.down else causes.get(node, "asleep"):
                 self._miss(transfer, node, why)

@@ -12,22 +12,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.image import imread
+from rigs import TINY
 from stored_results import AXES, store_run, store_sweep, summary
 from typer.testing import CliRunner
 
 import aggsim
 from aggsim.cli import app
-from aggsim.scenarios.report.arrangement import Arrangement
 from aggsim.scenarios.report.chart import house_style
-from aggsim.scenarios.report.curves import pareto_front, sweep_currents
+from aggsim.scenarios.report.curves import pareto_front
 from aggsim.scenarios.report.page import publish
 from aggsim.scenarios.report.run_page import run_page
 from aggsim.scenarios.report.sweep_page import sweep_page
 from aggsim.scenarios.report.wording import percent, plus_minus, short_names
+from aggsim.scenarios.runs.results import Errors, Score
 from aggsim.scenarios.sweeps.records import Store
 from aggsim.scenarios.sweeps.sweep_result import Sweep
 
 Q = "model.stages.0.q"
+SLOW = dict.fromkeys(("mean", "p50", "p95", "p99", "max"), 0.008)
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$x^$", "_a\x07b"]
 
 
@@ -157,19 +159,19 @@ def test_each_task_has_its_own_front_and_baseline(tmp_path):
         return summary((1 + q) / 2 / values["task.communities"], rounds=q)
 
     store_sweep(tmp_path, {Q: [1, 2], "task.communities": [2, 5]}, outcome, baselines=["collect"])
-    easy, hard = figures(sweep_page(tmp_path), "accuracy-rounds-part1", "accuracy-rounds-part2")
-    assert hard.axes[0].get_title("left") == "communities = 5"
-    assert plotted(hard, "front")[:-1] == pytest.approx(np.array([(1, 20), (2, 30)]))
-    assert [plotted(figure, "collect")[0, 1] for figure in (easy, hard)] == pytest.approx([25, 10])
-    assert "One seed, so there are no intervals." in footnote(easy)
+    (figure,) = figures(sweep_page(tmp_path), "accuracy-rounds")
+    assert figure.axes[1].get_title("left") == "communities = 5"
+    assert plotted(figure, "front", 1)[:-1] == pytest.approx(np.array([(1, 20), (2, 30)]))
+    assert [plotted(figure, "collect", panel)[0, 1] for panel in (0, 1)] == pytest.approx([25, 10])
+    assert "One seed, so there are no intervals." in footnote(figure)
 
 
 def test_a_cheaper_variant_of_a_baseline_is_drawn_and_a_beaten_one_is_not(tmp_path):
     variants = {"reliable": (1.0, 3280), "deadline": (0.96, 586), "gossip": (0.9, 600)}
 
     def outcome(values, baseline, seed):
-        accuracy, frames = variants[values["protocol.name"]] if baseline else (0.97, 934)
-        return summary(accuracy, frames=frames)
+        accuracy, frames = variants[values["protocol.name"]]
+        return summary(accuracy, frames=frames) if baseline else summary(0.97, frames=2 * frames)
 
     store_sweep(tmp_path, {"protocol.name": [*variants]}, outcome, baselines=["collect"])
     (figure,) = figures(sweep_page(tmp_path), "accuracy-frames")
@@ -183,10 +185,10 @@ def test_lines_stand_beside_the_baselines_and_the_front_of_their_own_network(tmp
         return summary(1 - values["network.loss"] - 0.1 * (not baseline), rounds=values.get(Q, 0))
 
     store_sweep(tmp_path, {Q: [1, 2], "network.loss": [0, 0.5]}, outcome, baselines=["collect"])
-    parts = figures(sweep_page(tmp_path), "accuracy-rounds-part1", "accuracy-rounds-part2")
-    for figure, best in zip(parts, (100, 50), strict=True):
-        assert plotted(figure, "collect")[:, 1].tolist() == [best]
-        assert plotted(figure, "front")[0, 1] == pytest.approx(best - 10)
+    (figure,) = figures(sweep_page(tmp_path), "accuracy-rounds")
+    for panel, best in enumerate([100, 50]):
+        assert plotted(figure, "collect", panel)[:, 1].tolist() == [best]
+        assert plotted(figure, "front", panel)[0, 1] == pytest.approx(best - 10)
 
 
 def test_equal_seeds_have_no_interval_and_notes_reach_the_page(tmp_path):
@@ -195,9 +197,9 @@ def test_equal_seeds_have_no_interval_and_notes_reach_the_page(tmp_path):
 
     store_sweep(tmp_path, {Q: [1, 4]}, outcome, seeds=2)
     page = sweep_page(tmp_path)
-    assert page.above[0].rows == [(f"{Q}=4", "A deadline is short.")]
+    assert page.below[1].rows == [(f"{Q}=4", "A deadline is short.")]
     assert "none: equal seeds" in page.below[0].rows[0]
-    assert "Equal seeds give no interval" in footnote(figures(page, "accuracy-rounds")[0])
+    assert "Equal seeds give no interval" in footnote(page.charts[0].figure)
     assert [plus_minus(0.5, s) for s in (None, 0, 1e-5, 0.02)] == [
         "50.0%",
         "50.0% (all equal)",
@@ -210,9 +212,10 @@ def test_a_crowd_is_split_and_no_line_is_lost(tmp_path):
     names = [f"p{n}" for n in range(10)]
     axes = {"protocol": names, Q: [1, 2]}
     store_sweep(tmp_path, axes, lambda values, *_: summary(0.5, rounds=values[Q]))
-    parts = figures(sweep_page(tmp_path), "accuracy-rounds-part1", "accuracy-rounds-part2")
-    legends = [[text.get_text() for text in part.legends[0].texts[:-1]] for part in parts]
-    assert legends == [names[:8], names[8:]]
+    (figure,) = figures(sweep_page(tmp_path), "accuracy-rounds")
+    lines = [[line for line in axes.lines if line.get_label() in names] for axes in figure.axes]
+    assert [[line.get_label() for line in some] for some in lines] == [names[:8], names[8:]]
+    assert len({line.get_color() for some in lines for line in some}) == 10
 
 
 def test_unanswered_failed_and_missing_trials_show(tmp_path):
@@ -223,30 +226,36 @@ def test_unanswered_failed_and_missing_trials_show(tmp_path):
             "10ms": [summary(0, answered=0)] * 2,
             "1ms": [summary(0.8)] * 2,
             "2ms": ["it <b>broke</b>", None],
-            "5ms": [summary(0.4, answered=0.5), summary(0, answered=0)],
+            "5ms": [summary(0.4, answered=0.5, latency_s=SLOW), summary(0, answered=0)],
         }[values["network.jitter"]][seed]
 
     axes = {"network.jitter": ["10ms", "1ms", "2ms", "5ms"]}
     store_sweep(tmp_path, axes, outcome, seeds=2, baselines=["collect", "coarsening"])
     page = sweep_page(tmp_path)
     assert "23 of 24 trials" in page.notices[0] and "1 trial failed" in page.notices[1]
-    assert page.below[1].rows == [["network.jitter=2ms", "0", "it <b>broke</b>"]]
+    assert page.below[2].rows == [["network.jitter=2ms", "0", "it <b>broke</b>"]]
     by_key, latency = figures(page, "accuracy-by-network-jitter", "accuracy-latency")
     assert by_key.axes[0].get_xlabel() == "network.jitter (ms)"
     expected = [(1, 80), (np.nan, np.nan), (5, 20), (10, 0)]
     np.testing.assert_allclose(plotted(by_key, "study"), expected)
     np.testing.assert_allclose(plotted(by_key, "collect"), [(1, 90), (2, 90), (5, 90), (10, 90)])
     assert plotted(by_key, "coarsening")[:, 1].tolist() == [75] * 4
-    np.testing.assert_allclose(plotted(latency, "study", panel=1)[:, 1], [100, np.nan, 25, np.nan])
+    assert "The fewest answers are those of study: 25.0%." in footnote(latency)
     assert "1 point with no result" in footnote(latency)
     assert "1 point with no answer" in footnote(latency)
 
 
 def test_a_radio_with_no_answer_and_no_varied_key(tmp_path):
     energy = {"total": 0.25, "transmit": 0.05, "receive": 0.1, "idle": 0.1, "worst_node": 0.1}
-    store_sweep(tmp_path, {}, lambda *_: summary(0, answered=0, airtime_s=2, energy_j=energy))
+
+    def outcome(values, baseline, seed):
+        return summary(
+            0, answered=0, airtime_s=2, energy_j=energy | ({"total": 0.5} if baseline else {})
+        )
+
+    store_sweep(tmp_path, {}, outcome, baselines=["collect"])
     drawn = figures(sweep_page(tmp_path))
-    assert [*drawn] == [f"accuracy-{c}" for c in ("rounds", "frames", "bytes", "airtime", "energy")]
+    assert [*drawn] == ["accuracy", "accuracy-energy"]  # no other cost varies
     assert plotted(drawn["accuracy-energy"], "study").tolist() == [[250, 0]]
     assert drawn["accuracy-energy"].axes[0].get_xlabel().endswith("(mJ)")
 
@@ -382,8 +391,113 @@ def test_a_sweep_plots_where_each_points_current_goes(tmp_path):
         return summary(0.5, current_ua={"mean": causes, "worst": causes | {"data": 50}})
 
     store_sweep(tmp_path, {}, outcome, seeds=2, baselines=["collect"])
-    manifest = (store := Store(tmp_path)).manifest()
-    ((_, figure),) = sweep_currents(Arrangement(Sweep.read(store, manifest), manifest))
+    (figure,) = figures(sweep_page(tmp_path), "current")
     mean, worst = ([bar.get_width() for bar in axes.patches] for axes in figure.axes)
     assert (mean, worst[:2]) == ([11, 11, 0, 100, 20, 20, 6, 6], [50, 50])
     assert "Where the current goes" in aggsim.report(tmp_path).read_text()
+
+
+def three_protocols(folder, **more):
+    """a and b differ by 2, 3 and 4 points, and a and c by -1, 1 and 3. Two baselines are equal."""
+    gaps = {"a": [0, 0, 0], "b": [2, 3, 4], "c": [-1, 1, 3]}
+
+    def outcome(values, baseline, seed):
+        if baseline:
+            return summary(0.6 + 0.2 * (seed - 1) if baseline == "no exchange" else 0.95)
+        name = values["protocol"]
+        cost = {"a": 1000, "b": 100, "c": 400}[name]
+        return summary(0.9 + 0.01 * (seed - gaps[name][seed]), payload_bytes=cost, frames=cost)
+
+    baselines = ["no exchange", "collect", "merged collect"]
+    store_sweep(folder, {"protocol": [*gaps]} | more, outcome, seeds=3, baselines=baselines)
+    return sweep_page(folder)
+
+
+def test_a_sweep_opens_with_what_won_by_how_much_and_how_surely(tmp_path):
+    # With two degrees of freedom t is 4.30, so a deviation of 1 gives 2.5, and one of 2 gives 5.
+    assert three_protocols(tmp_path).answer == [
+        "The best on the validation samples is “a”, whose test accuracy is 91.0% ± 2.5. "
+        "The next, “c”, is worse by 1 point, which may be chance (95% interval -4 to 6). "
+        "The cheapest that is not surely worse is “c”: 90.0% ± 2.5 for 40% of its bytes. "
+        "The best baseline, “collect = merged collect”, is surely better, by 4 points (95% "
+        "interval 1.5 to 6.5). It has 10% of the bytes and 100% of the latency. "
+        "The baseline “no exchange” is worse by 31 points, which may be chance "
+        "(95% interval -16 to 78)."
+    ]
+
+
+def test_a_far_baseline_is_marked_at_the_edge_and_equal_ones_appear_once(tmp_path):
+    page = three_protocols(tmp_path)
+    assert [c.name for c in page.charts if not c.is_folded] == [
+        "accuracy-by-protocol",
+        "accuracy-bytes",
+        "differences",
+    ]
+    (figure,) = figures(page, "accuracy-bytes")
+    assert figure.axes[0].get_ylim()[0] > 80
+    assert len(plotted(figure, "beyond")) == 1 and "no exchange at accuracy 60.0%" in footnote(
+        figure
+    )
+    legend = [text.get_text() for text in figure.legends[0].texts]
+    assert legend == ["a", "b", "c", "no exchange", "collect = merged collect", "Pareto front"]
+
+
+def test_a_color_and_a_marker_mean_one_thing_and_at_most_six_figures_lead(tmp_path):
+    page = three_protocols(tmp_path, **{Q: [1, 2, 3], "network.loss": [0, 0.1, 0.2]})
+    assert 0 < sum(not chart.is_folded for chart in page.charts) <= 6 < len(page.charts)
+    looks = {
+        (line.get_label()[0], line.get_color(), line.get_marker())
+        for figure in figures(page).values()
+        for axes in figure.axes
+        for line in axes.lines
+        if re.match(r"[abc](,|$)", line.get_label())
+    }
+    assert [len({*column}) for column in zip(*looks, strict=True)] == [3, 3, 3] and len(looks) == 3
+    assert page.answer[0].startswith(
+        "There are 3 settings of loss. The best point is “a, q = 1” in 3."
+    )
+
+
+def test_a_forecast_shows_persistence_and_a_sweep_displays_itself(tmp_path):
+    def outcome(values, baseline, seed):
+        rmse = 5 - 0.2 * values[Q]
+        score = {"name": "rmse", "value": rmse, "ci95": None, "higher_is_better": False}
+        errors = {"rmse": rmse, "mae": 1, "persistence_rmse": 4.7}
+        return summary(0.5).model_copy(update={"score": Score(**score), "errors": Errors(**errors)})
+
+    store_sweep(tmp_path, {Q: [1, 2, 3]}, outcome, name="<b>")
+    sweep = Sweep.read(store := Store(tmp_path), store.manifest())
+    assert plotted(sweep.plot(), "level of persistence")[0, 1] == 4.7
+    html = sweep._repr_html_()
+    assert "“persistence” is worse by 0.3," in html and "&lt;b&gt;" in html and "<img" in html
+    with pytest.raises(
+        aggsim.InputError, match="no figure 'x'; there are rmse-by-model-stages-0-q"
+    ):
+        sweep.plot("x")
+
+
+def test_a_run_that_was_not_saved_displays_itself_and_gives_its_figures():
+    run = aggsim.run(overrides=TINY | {"network.loss": 0.2})
+    assert f"{run.summary.accuracy:.1%}" in run._repr_html_()
+    figure = run.plot("deadlines")
+    assert plotted(figure, "answered correctly")[-1, 1] == pytest.approx(100 * run.summary.accuracy)
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_folder_with_no_replay_says_so_and_a_damaged_one_is_refused(tmp_path):
+    store_run(tmp_path, ["a", "b", "c", "d"])
+    assert "This folder has no replay" in aggsim.report(tmp_path).read_text()
+    (tmp_path / "replay.json.gz").write_bytes(b"\x1f\x8b\x08")
+    with pytest.raises(aggsim.InputError, match=r"replay\.json\.gz: .* damaged"):
+        aggsim.report(tmp_path)
+
+
+def test_a_point_does_not_win_by_lacking_seeds_or_by_being_listed_first(tmp_path):
+    def outcome(values, baseline, seed):
+        if values["protocol"] == "lucky":
+            return "it broke" if seed else summary(0.9)
+        return summary(0.95 - 0.1 * seed, payload_bytes=len(values["protocol"]))
+
+    store_sweep(tmp_path, {"protocol": ["lucky", "wasteful", "lean"]}, outcome, seeds=3)
+    (answer,) = sweep_page(tmp_path).answer
+    assert "samples is “lean”" in answer and "“lucky” (with 1 of 3 seeds)" in answer

@@ -86,6 +86,7 @@ def assert_engines_agree(r, tolerance):
         elif "time_limit" not in expected.stall and "round" in expected.stall:
             assert found.stall == expected.stall
     np.testing.assert_array_equal(batch.load, agents.load)
+    np.testing.assert_array_equal(batch.on_links, agents.on_links)
 
 
 @settings(max_examples=100)

@@ -1,0 +1,149 @@
+"""The record behind a replay and a trace: a few inferences, message by message.
+
+A node is its place in `Replay.labels`. Times are nanoseconds from the start of their scene.
+"""
+
+import gzip
+import json
+from typing import Any, NamedTuple
+
+from pydantic import Field
+
+from aggsim.scenarios.migration import FORMAT
+from aggsim.scenarios.runs.results import Backdrop, Record
+from aggsim.simulator.journal import Activity, Loss
+from aggsim.simulator.topology import Label
+from aggsim.simulator.wire.encoding import Tag
+
+REPLAY = "replay.json.gz"
+# The fates of a message that was not dropped. Any other is the cause of its drop.
+DELIVERED, LATE, IN_FLIGHT = "delivered", "late", "in flight"
+
+# None stands for a number that is not finite.
+Values = list[float | None]
+
+
+class Sending(NamedTuple):
+    """One call of `send` or `broadcast`."""
+
+    sender: int
+    tag: Tag
+    bytes: int
+    # The one that the sender was in.
+    round: int
+    sent_ns: int
+    # When its first frame went on the air, on a radio.
+    left_ns: int
+
+
+class Message(NamedTuple):
+    """A sending's way to one receiver."""
+
+    sending: int
+    receiver: int
+    fate: str
+    end_ns: int | None
+    interferers: list[int]
+
+
+class Frame(NamedTuple):
+    """A frame on a radio. The MAC's acknowledgment has no tag."""
+
+    sender: int
+    tag: Tag | None
+    start_ns: int
+    end_ns: int
+    # Under TSCH, by its place among the channels in use.
+    channel: int | None
+    heard: list[int]
+    losses: list[Loss]
+
+
+class Round(NamedTuple):
+    """What a node sent in one round, and whose values its protocol returned."""
+
+    node: int
+    round: int
+    sent: Values
+    heard: list[int]
+    missed: list[int]
+    # Those of the heard whose value was that of an earlier round, each with that round.
+    stale: list[tuple[int, int]]
+
+
+class Register(NamedTuple):
+    """A node's register in one stage, by entry. One that never came has no time."""
+
+    node: int
+    stage: int
+    times_ns: list[int | None]
+    entries: list[Values]
+
+
+class Output(NamedTuple):
+    """A node's output. For classes, it has the one that it chose and the true one."""
+
+    node: int
+    time_ns: int
+    values: Values
+    choice: Label | None
+    truth: Label | None
+
+
+class Scene(Record):
+    """One inference or tick. A message belongs to the one in which it was sent."""
+
+    # Its row of inferences.csv. The ticks of a warm-up count up to 0.
+    inference: int
+    start_ns: int
+    # Until the last thing happened.
+    duration_ns: int
+    # Where nodes move. One that is away has no position.
+    positions: list[tuple[float, float] | None] | None
+    edges: list[tuple[int, int]] | None
+    activities: list[Activity]
+    radio: list[Activity]
+    sendings: list[Sending]
+    messages: list[Message]
+    frames: list[Frame]
+    rounds: list[Round]
+    registers: list[Register]
+    outputs: list[Output]
+    # The whole network's counts, unless the protocol raised.
+    ledger: dict[str, Any] | None
+    # Why an output did not come, or what the protocol raised.
+    trouble: str | None
+
+
+class Cells(Record):
+    """TSCH's timetable: by node, its slots. They repeat every `length` slots, until slot `end`."""
+
+    slot_ns: int
+    length: int
+    end: int
+    sends: list[list[int]]
+    listens: list[list[int]]
+
+
+class Replay(Record):
+    """What a run stores of some inferences. With no scenes, its notes say why."""
+
+    format: int = FORMAT
+    notes: list[str]
+    scenes: list[Scene] = Field(default_factory=list)
+    # The first so many nodes are `shown`. The others only send to them, or hear them.
+    labels: list[Label] = Field(default_factory=list)
+    shown: int = 0
+    sinks: list[int] = Field(default_factory=list)
+    # Those whose values make the answer, unless all have their own.
+    selected: list[int] = Field(default_factory=list)
+    positions: list[tuple[float, float]] | None = None
+    edges: list[tuple[int, int]] = Field(default_factory=list)
+    is_stream: bool = False
+    cells: Cells | None = None
+    backdrop: Backdrop | None = None
+
+    def packed(self) -> bytes:
+        """JSON, compressed. The same record gives the same bytes."""
+        text = json.dumps(self, default=dict, separators=(",", ":"), allow_nan=False)
+        return gzip.compress(text.encode(), compresslevel=3, mtime=0)

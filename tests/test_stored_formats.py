@@ -57,7 +57,9 @@ def test_a_scenario_and_its_model_give_the_stored_result(stored, scenario):
         assert [row[column] for row in after] == [row[column] for row in before]
 
 
-@pytest.mark.parametrize(("folder", "figure"), [("run", "register"), ("sweep", "accuracy-bytes")])
+@pytest.mark.parametrize(
+    ("folder", "figure"), [("run", "register"), ("sweep", "accuracy-by-network-loss")]
+)
 def test_a_folder_gets_its_report(stored, folder, figure):
     assert "deadline" in aggsim.report(stored / folder).read_text()
     assert (stored / folder / "figures" / f"{figure}.svg").exists()

@@ -173,7 +173,9 @@ def _draw_row(axes: Axes, place: int, row: _Row) -> None:
         return
     faint: dict[str, Any] = {"color": row.style.color, "alpha": 0.55}
     if len(row.seeds) > 1:
-        axes.plot(row.seeds, [place + 0.3] * len(row.seeds), "o", ms=2.5, mew=0, **faint)
+        axes.plot(
+            row.seeds, [place + 0.3] * len(row.seeds), "o", ms=2.5, mew=0, gid="seeds", **faint
+        )
     if row.interval:
         axes.plot(row.interval, [place] * 2, lw=0.9, label=f"interval of {row.label}", **faint)
         for is_cut, edge, head in (

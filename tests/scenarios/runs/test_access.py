@@ -78,4 +78,4 @@ def test_whole_models_are_compared_seed_by_seed(tmp_path):
     rows = [*csv.DictReader((tmp_path / "differences.csv").read_text().splitlines())]
     assert [row["less"] for row in rows] == [best.title] * 2
     assert (tmp_path / "figures" / "differences.svg").exists()
-    assert 'id="seeds"' in (tmp_path / "figures" / "rmse-bytes.svg").read_text()
+    assert 'id="seeds"' in (tmp_path / "figures" / "rmse-by-model.svg").read_text()

@@ -12,23 +12,32 @@ from workload import ROUNDS, Job, plain_simpy, simulation, speeds
 from aggsim import Protocol
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.training.fitting import one_thread
+from aggsim.scenarios.runs.refusals import Engine
 
 SENSORS = {"graph.kind": "geometric", "graph.nodes": 300}
 LOSSY = {"network.loss": 0.1}
 RADIO = {"network.medium": "radio", "network.jitter": 0}
 CSMA = RADIO | {"protocol": {"name": "deadline", "timeout": "150ms", "spread": "60ms"}}
 
-# Each case's changes, its inferences, and the multiple of plain SimPy that it should reach.
-SENSOR_CASES: dict[str, tuple[dict[str, Any], int, float | None]] = {
-    "sync, 1 ms jitter": ({}, 8, 15),
-    "deadline, 10% loss": (LOSSY | {"protocol.name": "deadline"}, 6, 10),
-    "sync, 1 Mbps links": ({"network.bandwidth": "1Mbps"}, 6, 8),
-    "reliable, 10% loss": (LOSSY | {"protocol.name": "reliable"}, 1, 2),
-    "TDMA, sync": (RADIO | {"network.mac": "tdma"}, 4, 7),
-    "CSMA, deadline": (CSMA, 3, 5),
-    "TSCH, sync": (RADIO | {"network.mac": "tsch"}, 3, None),
-    "CSMA with path loss": (CSMA | {"network.path_loss.unit_m": 700}, 1, None),
-    "a stream, 10% loss": (LOSSY | {"protocol.name": "deadline", "task.period": "3s"}, 6, None),
+TDMA, TSCH = RADIO | {"network.mac": "tdma"}, RADIO | {"network.mac": "tsch"}
+PATH_LOSS = CSMA | {"network.path_loss.unit_m": 700}
+DEADLINE = LOSSY | {"protocol.name": "deadline"}
+
+# Each case's engine, changes and inferences, and the multiple of plain SimPy that it should reach.
+SENSOR_CASES: dict[str, tuple[Engine, dict[str, Any], int, float | None]] = {
+    "sync, 1 ms jitter": ("agents", {}, 8, 15),
+    "deadline, 10% loss": ("agents", DEADLINE, 6, 10),
+    "sync, 1 Mbps links": ("agents", {"network.bandwidth": "1Mbps"}, 6, 8),
+    "reliable, 10% loss": ("agents", LOSSY | {"protocol.name": "reliable"}, 1, 2),
+    "TDMA, sync": ("agents", TDMA, 4, 7),
+    "CSMA, deadline": ("agents", CSMA, 3, 5),
+    "TSCH, sync": ("agents", TSCH, 3, None),
+    "CSMA with path loss": ("agents", PATH_LOSS, 3, 4),
+    "a stream, 10% loss": ("agents", DEADLINE | {"task.period": "3s"}, 6, None),
+    "batch, CSMA": ("batch", CSMA, 100, 100),
+    "batch, TDMA": ("batch", TDMA, 100, 200),
+    "batch, TSCH": ("batch", TSCH, 100, 200),
+    "batch, CSMA with path loss": ("batch", PATH_LOSS, 20, 15),
 }
 
 
@@ -55,8 +64,8 @@ def bare_products(deployment: Deployment, inferences: int = 200, chunks: int = 1
 
 def on_sensors() -> tuple[Deployment, dict[str, Job]]:
     made = {
-        name: simulation("agents", inferences, SENSORS | changes)
-        for name, (changes, inferences, _) in SENSOR_CASES.items()
+        name: simulation(engine, inferences, SENSORS | changes)
+        for name, (engine, changes, inferences, _) in SENSOR_CASES.items()
     }
     return next(iter(made.values()))[1], {name: job for name, (job, _) in made.items()}
 
@@ -83,11 +92,11 @@ def main() -> None:
             plain, found = speeds(partial(plain_simpy, deployment), jobs, repeats)
         topology = deployment.network.topology
         print(f"{title}: {topology.nodes} nodes, {len(topology.links):,} links, {ROUNDS} rounds")
-        print(f"  {'plain SimPy':24}{plain:14,.0f} a second")
+        print(f"  {'plain SimPy':28}{plain:14,.0f} a second")
         for name, (rate, ratios) in found.items():
-            target = SENSOR_CASES[name][2] if name in SENSOR_CASES else None
+            target = SENSOR_CASES[name][3] if name in SENSOR_CASES else None
             print(
-                f"  {name:24}{rate:14,.0f} a second{median(ratios):10,.1f} times "
+                f"  {name:28}{rate:14,.0f} a second{median(ratios):10,.1f} times "
                 f"({ratios[0]:,.1f} to {ratios[-1]:,.1f})" + f", target {target}" * bool(target),
                 flush=True,
             )

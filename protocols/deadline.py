@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
+from aggsim.protocols.plan import Plan
 from aggsim.protocols.protocol import Protocol, Retries
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.settings import PositiveDuration
@@ -32,5 +33,9 @@ class Deadline(Protocol):
         return self.node.plan.deadline(round, self.timeout) - self.node.now
 
     def readout_deadline(self) -> float:
-        plan = self.node.plan
-        return plan.readout_deadline(self.timeout, max(self.timeout, plan.relaying.hop_s))
+        return readout_end(self.node.plan, self.timeout)
+
+
+def readout_end(plan: Plan, timeout: float) -> float:
+    """A hop gets as long as a round, or as all its attempts."""
+    return plan.readout_deadline(timeout, max(timeout, plan.relaying.hop_s))

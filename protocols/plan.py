@@ -128,11 +128,14 @@ class Plan:
         return any(stage.rounds.start == round for stage in self.stages)
 
     def slot(self, round: int) -> int:
-        """Under the fill rule `hold`, a value takes the place of the last one in its slot."""
+        """Under the fill rule `hold`, which of a neighbor's held values a round uses and replaces.
+
+        In a stream, each round of a tick has its own. Otherwise there is one, number 0.
+        """
         return round % self.rounds if self.ticks else 0
 
     def holds_zero(self, round: int) -> bool:
-        """Whether a round's slot begins anew in it, with zero."""
+        """Whether nothing is held yet in this round's `slot`, so that a missing value is zero."""
         if self.ticks:
             return round < self.rounds
         return self.begins_stage(round)

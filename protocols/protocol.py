@@ -134,19 +134,24 @@ def boot(protocol: Protocol, node: Node[Plan]) -> Carrier:
 
 
 def gives_up_at(protocol: Protocol) -> float:
-    """This node's deadline in the readout: the protocol's, with room for retries and queues.
+    """This node's deadline in the readout."""
+    node = protocol.node
+    return readout_due(node.plan, protocol.readout_deadline(), node.patience, node.now)
+
+
+def readout_due(plan: Plan, end: float, patience: float | None, now: float) -> float:
+    """The protocol's deadline `end`, with room for retries and queues, at a node that begins `now`.
 
     In a merged readout, each step away from the sink has one hop's time less.
     """
-    node, plan, end = protocol.node, protocol.node.plan, protocol.readout_deadline()
     rules, hops = plan.relaying, plan.readout_hops
     if end == math.inf or not hops:
         return end
     if rules.due_s is not None:
         return plan.start + rules.due_s
-    period = node.patience if plan.rounds else 0.0
+    period = patience if plan.rounds else 0.0
     on_grid = period is not None and period < math.inf
-    begin = min(end, readout_start(plan, period or 0.0) if on_grid else node.now)
+    begin = min(end, readout_start(plan, period or 0.0) if on_grid else now)
     end = max(end, begin + hops * rules.hop_s - 1e-10)  # less, so that rounding never decides
     if rules.branch is not None:
         end -= (plan.distance or 0) * (end - begin) / hops

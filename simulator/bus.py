@@ -17,7 +17,8 @@ from aggsim.simulator.endpoint import Endpoint
 from aggsim.simulator.journal import ASLEEP, Fate, Journal
 from aggsim.simulator.ledger import Ledger, Load
 from aggsim.simulator.links import Links
-from aggsim.simulator.media.medium import Port, Timetable, Upkeep, Uses
+from aggsim.simulator.media.medium import Port, Upkeep, Uses
+from aggsim.simulator.media.timetable import Timetable
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import MovingTopology, Wiring
 from aggsim.simulator.wire.encoding import Packet, Tag, Wire, bare

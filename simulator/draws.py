@@ -43,10 +43,11 @@ def stream(seed: int, *purpose: int | str) -> np.random.Generator:
 
 def keys(seed: int, inference: Any, purpose: str, tag: int | str = 0, nth: int = 0) -> Any:
     """The key of one inference, or the keys of a `uint64` array of them."""
-    return mix(_root(seed, inference) ^ digest(purpose, tag, nth))
+    return mix(root(seed, inference) ^ digest(purpose, tag, nth))
 
 
-def _root(seed: int, inference: Any) -> Any:
+def root(seed: int, inference: Any) -> Any:
+    """What all keys of an inference follow from."""
     return mix(digest(seed) ^ mix(inference))
 
 
@@ -62,14 +63,14 @@ class Draws:
     def __init__(self, seed: int, inference: int) -> None:
         self._seed = seed
         self.inference = inference
-        self._root = _root(seed, inference)
+        self._root = root(seed, inference)
         self._keys: dict[_Occasion, int] = {}
         self._lots: list[Lots] = []
 
     def advance(self) -> None:
         """On to the next inference, as a stream's next tick is."""
         self.inference += 1
-        self._root = _root(self._seed, self.inference)
+        self._root = root(self._seed, self.inference)
         for known in self._keys, *self._lots:
             known.clear()
 

@@ -163,6 +163,11 @@ def delay_ns(latency_ns: Any, jitter_ns: int, multiple: Any) -> Any:
     return latency_ns + np.int64(jitter_ns * multiple)
 
 
+def with_part(purpose: str, part: int | str) -> str:
+    """The purpose of a draw for one of a message's frames. The first frame's is the message's."""
+    return f"{purpose} {part}" if part else purpose
+
+
 def _shared(values: Floats | Ints) -> Any:
     """The value that they all have, if there is one."""
     return values.item(0) if len(values) and (values == values[0]).all() else None
@@ -295,11 +300,11 @@ class Links:
         """`part` tells a message's frames apart. With no `channel`, they hop evenly over all."""
         if self._is_memoryless and not part:
             return self._losses["loss", tag, nth][link]
-        model, suffix = self._model, f" {part}" if part else ""
+        model = self._model
         if model.settings.burst is not None:
             lost = self._step_burst(link, model.settings.burst)
         else:
-            lost = model.lossy and self._losses["loss" + suffix, tag, nth][link]
+            lost = model.lossy and self._losses[with_part("loss", part), tag, nth][link]
         if lost or self._ratios is None or model.replay is None:
             return lost
         ratio = self._ratios[link]
@@ -307,7 +312,7 @@ class Links:
             if self._by_channel is None:
                 self._by_channel = model.replay.ratios_by_channel(self._moment_s)
             ratio = self._by_channel[link, channel]
-        return self._draws.one("replay" + suffix, link, tag, nth) >= ratio
+        return self._draws.one(with_part("replay", part), link, tag, nth) >= ratio
 
     def delays_ns(self, tag: Tag, nth: int, purpose: str = "delay") -> Sequence[int]:
         """By link."""

@@ -41,17 +41,20 @@ class Network:
     @cached_property
     def complication(self) -> str | None:
         """Why a message's fate does not follow from its link and tag alone; None if it does."""
+        has_queues = bool(np.isfinite(self.links.bandwidth).any())
+        return self.settings.shared_as or ("bandwidth queues" if has_queues else self.irregularity)
+
+    @property
+    def irregularity(self) -> str | None:
+        """What can befall a message beside its medium, its delay and independent loss."""
         settings = self.settings
         reasons = {
-            "bandwidth queues": bool(np.isfinite(self.links.bandwidth).any()),
             "duplicates": settings.duplicate > 0,
             "burst loss": settings.burst is not None,
             "a replayed trace": self.links.replay is not None,
             "crashes and cuts": settings.faults.breaks_things,
         }
-        return settings.shared_as or next(
-            (reason for reason, holds in reasons.items() if holds), None
-        )
+        return next((reason for reason, holds in reasons.items() if holds), None)
 
     @property
     def degree(self) -> float:

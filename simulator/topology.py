@@ -42,6 +42,11 @@ class Wiring:
         return np.bincount(self.senders, minlength=self.nodes)
 
     @cached_property
+    def by_sender(self) -> Ints:
+        """The positions of its links, sorted by sender and then by receiver."""
+        return np.argsort(self.senders, kind="stable")
+
+    @cached_property
     def inward(self) -> list[tuple[list[int], Ints, slice]]:
         """For each node, its senders as a list and as an array, and where their links are."""
         bounds, senders = self.starts.tolist(), self._listed(self.senders)

@@ -200,14 +200,8 @@ class World(ABC):
         return any(host.alive and host.mailbox.has_ignored(tags) for host in self._hosts)
 
     def _energy(self, until_ns: int, up_ns: Ints) -> Floats | None:
-        spent, ledger = self._bus.medium.spent(until_ns, up_ns), self._bus.ledger
-        if spent is None:
-            return None
-        ledger.airtime_s, energy_j = spent
-        # In this order, as another would change the last digit of stored results.
-        ledger.energy_j = float(energy_j[:, :3].ravel().sum() + sum(map(np.sum, energy_j.T[3:])))
-        ledger.worst_node_energy_j = float(energy_j.sum(axis=1).max())
-        return energy_j
+        spent = self._bus.medium.spent(until_ns, up_ns)
+        return None if spent is None else spent.book(self._bus.ledger)
 
 
 class _Inference(World):

@@ -123,25 +123,51 @@ def outcome_of(
     deployment: Deployment, seen: Observations, ending: Ending, tick: int = 0, start_ns: int = 0
 ) -> Outcome:
     """The outcome of an inference, from what its agents decided and how it ended."""
-    sink, decisions, ledger = deployment.schedule.sink, seen.decisions, ending.ledger
-    nodes = deployment.network.topology.nodes
-    wanted = [n for n in range(nodes) if n not in ending.away] if sink is None else [sink]
-    missed = [node for node in wanted if node not in decisions]
-    why = stall(deployment, ending, missed, tick) if missed else None
-    complete = bool(decisions) and all(d.readout_complete for d in decisions.values())
-    hasty = bool(decisions) and not complete and _was_slow(deployment, ending)
+    sink, decisions = deployment.schedule.sink, seen.decisions
+    are_complete = all(decision.readout_complete for decision in decisions.values())
     if sink is None:
-        outcome = Outcome.everywhere(*_by_node(decisions, nodes, start_ns), ledger, why)
-        return replace(
-            outcome, readout_complete=complete or not deployment.schedule.origins, hasty=hasty
-        )
+        outputs, times_ns = _by_node(decisions, deployment.network.topology.nodes, start_ns)
+        return everywhere(deployment, outputs, times_ns, are_complete, ending, tick)
     register = seen.registers.get((0, sink))
     if register is not None and start_ns:
         register = register._replace(times_ns=[t - start_ns for t in register.times_ns])
-    if missed:
-        return Outcome(None, None, False, ledger, why, register)
-    logits, time_ns, _ = decisions[sink]
-    return Outcome(logits, time_ns - start_ns, complete, ledger, None, register, hasty)
+    decision = decisions.get(sink)
+    decision = decision and decision._replace(time_ns=decision.time_ns - start_ns)
+    return at_sink(deployment, decision, register, ending, tick)
+
+
+def everywhere(
+    deployment: Deployment,
+    outputs: Floats,
+    times_ns: Ints,
+    are_complete: bool,
+    ending: Ending,
+    tick: int,
+) -> Outcome:
+    """Where every node has an output. `are_complete` are the readouts of all sinks that decided."""
+    missed = [n for n in np.flatnonzero(times_ns >= NEVER).tolist() if n not in ending.away]
+    why = stall(deployment, ending, missed, tick) if missed else None
+    outcome = Outcome.everywhere(outputs, times_ns, ending.ledger, why)
+    has_outputs = outcome.logits is not None
+    if (has_outputs and are_complete) or not deployment.schedule.origins:
+        return outcome
+    hasty = has_outputs and _was_slow(deployment, ending)
+    return replace(outcome, readout_complete=False, hasty=hasty)
+
+
+def at_sink(
+    deployment: Deployment,
+    decision: Decision | None,
+    register: Register | None,
+    ending: Ending,
+    tick: int,
+) -> Outcome:
+    """Where only the sink has an output. Times count from the tick's start."""
+    if decision is None:
+        why = stall(deployment, ending, deployment.schedule.routes.sinks[:1], tick)
+        return Outcome(None, None, False, ending.ledger, why, register)
+    hasty = not decision.readout_complete and _was_slow(deployment, ending)
+    return Outcome(*decision, ending.ledger, None, register, hasty)
 
 
 def _was_slow(deployment: Deployment, ending: Ending) -> bool:

@@ -170,12 +170,16 @@ class Merged:
         self.spans[-1] = torch.tensor([low.min(initial=0), high.max(initial=0)])
 
     def program(self, node: Any = None) -> Program:
-        formula = partial(self._run, self._gnn.view_for(node), self._ranks.get(node))
+        own = self._gnn if node is None else self._gnn.view_for(node)
+        formula = partial(self._run, own, node)
         return Program(formula, self._gnn.phases, self._gnn.selected, self._nothing)
 
-    async def _run(self, own: Aggregation, rank: Any, fabric: Fabric, x: Any) -> Tensor | None:
-        if (x := await own.features(fabric, x)) is not None:
-            x = (x - self._means[rank]) @ self._weights[rank]
+    async def _run(self, own: Aggregation, node: Any, fabric: Fabric, x: Any) -> Tensor | None:
+        x = await own.features(fabric, x)
+        if node is None:  # all nodes at once
+            x = torch.einsum("spw,pwo->spo", x - self._means, self._weights)
+        elif x is not None:
+            x = (x - self._means[self._ranks[node]]) @ self._weights[self._ranks[node]]
         shares = await fabric.read_out(x)
         return None if shares is None else own.in_units(self._of_means + shares.sum(dim=1))
 

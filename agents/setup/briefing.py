@@ -82,9 +82,7 @@ def briefings(deployment: Deployment, model: Runnable) -> list[Briefing]:
         everyone if r.wiring is topology else _neighbors(r, topology) for r in schedule.rounds
     ]
     origins = schedule.by_sink()
-    # Of several sinks, each computes for its own piece alone.
-    most = max(map(len, origins.values()), default=0)
-    shares = {sink: len(some) / most for sink, some in origins.items()}
+    shares = schedule.compute_shares()
     channel = deployment.channel
     reception = None if channel is None else Reception(channel, topology.index)
     receivers = [set(phase.receivers) for phase in schedule.phases]

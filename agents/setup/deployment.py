@@ -20,6 +20,7 @@ from aggsim.protocols.plan import Ticks
 from aggsim.protocols.protocol import Protocol
 from aggsim.protocols.settings import Stack
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.media.medium import TimeTree, Upkeep
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.network import Network
@@ -115,7 +116,8 @@ def schedule_of(
         rounds = weights.pruned_rounds(diffusions(phases), stack.fill.holds or stack.fill.takes_own)
     else:
         rounds = weights.whole_rounds(diffusions(phases))
-    ticks = None if period_s is None else Ticks(period_s)
+    # In whole nanoseconds as on the clock, or deadlines would drift against their ticks.
+    ticks = None if period_s is None else Ticks(to_ns(period_s) / 1e9)
     return Schedule(phases, rounds, routes, network.settings.compute, ticks, stack.options.merge)
 
 

@@ -272,6 +272,11 @@ class Schedule:
         )
         return replace(relaying, branch=branch)
 
+    def compute_shares(self) -> dict[int, float]:
+        """By sink, its share of a phase's compute time. Each computes for its own piece alone."""
+        most = max(map(len, self.tree.order.values()), default=0)
+        return {sink: len(origins) / most for sink, origins in self.tree.order.items()}
+
     def by_sink(self) -> dict[int, list[int]]:
         """The origins whose values go to each sink, in the order in which it takes them."""
         rank = {origin: place for place, origin in enumerate(self.origins)}

@@ -228,6 +228,11 @@ class _Bench:
         """In inferences. It must not change a result by a bit."""
         if isinstance(part, Episodes):
             return part.ticks
+        deployment = self._experiment.deployment
+        # Joules are added up one piece at a time, so a radio's pieces are the same for any workers.
+        adds_joules = deployment.network.settings.shared_as and not deployment.schedule.ticks
+        if self.name == "batch" and adds_joules:
+            return min(part.chunk_size, self._engine.chunk_size)
         if workers == 1:
             return len(part)
         if self.name == "agents":  # joules are added up one inference at a time
@@ -239,16 +244,16 @@ class _Bench:
     def _run(self, start: int, make: Callable[[], Any], advance: Advance) -> _Piece:
         episode, outcomes, self.reached = make(), [], start
         self._engine.load.fill(0)
-        self._agents.energy_j.fill(0)
-        # Real processes do not tell on which links their messages were lost.
-        on_links = (self._engine if self.name == "batch" else self._agents).on_links
-        on_links.fill(0)
+        # Real processes do not tell on which links their messages were lost, and have no radio.
+        counting = self._engine if self.name == "batch" else self._agents
+        counting.energy_j.fill(0)
+        counting.on_links.fill(0)
         for outcome in self._engine.run(episode, self._first_number + start):
             outcomes.append(outcome)
             self.reached += 1
             advance()
         flight = self._flight(episode, make()) if isinstance(episode, Rollout) else None
-        costs = self._engine.load.copy(), self._agents.energy_j.copy(), on_links.copy()
+        costs = self._engine.load.copy(), counting.energy_j.copy(), counting.on_links.copy()
         return _Piece(outcomes, *costs, flight)
 
     def _flight(self, flown: Rollout, again: Rollout) -> Flight:

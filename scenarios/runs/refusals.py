@@ -32,6 +32,8 @@ from aggsim.simulator.sockets.post import check_size
 from aggsim.simulator.wire.codecs import CODECS
 
 Engine = Literal["agents", "batch", "auto", "sockets"]
+# The batch engine keeps the power of each node at each other: 128 MB for so many.
+_MOST_BATCHED_POWERS = 4_000
 
 
 def check_settings(scenario: Scenario, problem: Problem) -> None:
@@ -205,24 +207,47 @@ def _check_sockets(deployment: Deployment) -> None:
 
 def _beyond_batch(deployment: Deployment) -> str | None:
     """What keeps a deployment off the batch engine; None if nothing does."""
-    stack, settings, schedule = deployment.stack, deployment.network.settings, deployment.schedule
+    stack, network = deployment.stack, deployment.network
+    settings = network.settings
     reasons = {
-        "nodes that move": deployment.network.topology.moves,
+        "nodes that move": network.topology.moves,
         f"the protocol {stack.protocol.__name__}": stack.protocol not in (Sync, Deadline),
-        # It takes a readout hop by hop, which is slow where every node is an origin.
-        "a readout alone, as in the collect role": not diffusions(schedule.phases),
         "a codec of your own": stack.codec not in CODECS.values(),
         "a fill rule of your own": stack.fill not in FILLS.values(),
+        "protocol.reroute": stack.options.reroute,
+        "protocol.use_late": stack.options.use_late,
+        "slow nodes": settings.faults.slows_things,
+        f"{settings.jitter_distribution} jitter": settings.jitter_distribution != "uniform",
+    }
+    on_medium = _beyond_batched_radios if settings.shared_as else _beyond_batched_links
+    return network.irregularity or _first(reasons) or on_medium(deployment)
+
+
+def _beyond_batched_radios(deployment: Deployment) -> str | None:
+    network, schedule = deployment.network, deployment.schedule
+    reasons = {
+        "outputs that travel back unmerged": schedule.returns and not schedule.merges,
+        f"path loss among more than {_MOST_BATCHED_POWERS:,} nodes": (
+            network.meters is not None and network.topology.nodes > _MOST_BATCHED_POWERS
+        ),
+    }
+    return _first(reasons)
+
+
+def _beyond_batched_links(deployment: Deployment) -> str | None:
+    stack = deployment.stack
+    reasons = {
+        # It takes a readout hop by hop, which is slow where every node is an origin.
+        "the collect role": not diffusions(deployment.schedule.phases),
         **{
             f"protocol.{key}": value is not None and value is not False
             for key, value in stack.options
         },
         "spread sends": stack.spread_s > 0,
         "retries that may outlast their tick": _retries_outlast_tick(deployment),
-        "slow nodes": settings.faults.slows_things,
-        f"{settings.jitter_distribution} jitter": settings.jitter_distribution != "uniform",
     }
-    return deployment.network.complication or _first(reasons)
+    reason = _first(reasons)
+    return deployment.network.complication or (reason and f"{reason} on point-to-point links")
 
 
 def _retries_outlast_tick(deployment: Deployment) -> bool:

@@ -1,7 +1,6 @@
 """The seam between the bus and whatever carries its frames."""
 
 from abc import ABC, abstractmethod
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,12 +11,13 @@ from pydantic import Field, model_validator
 
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.settings import Duration, PositiveDuration, Settings
-from aggsim.simulator.clock import NEVER, Clock
+from aggsim.simulator.clock import Clock
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.faults import FaultSettings
 from aggsim.simulator.journal import Journal
-from aggsim.simulator.ledger import Load
+from aggsim.simulator.ledger import Ledger, Load
 from aggsim.simulator.links import LinkModel, Links, LinkSettings
+from aggsim.simulator.media.timetable import Timetable
 from aggsim.simulator.topology import Topology
 from aggsim.simulator.wire.encoding import Packet, Tag
 
@@ -110,66 +110,6 @@ class TimeTree(NamedTuple):
     period_s: float
 
 
-class Cell(NamedTuple):
-    """One slot and channel in which a node may send."""
-
-    slot: int
-    # Cells of one slot with different offsets are on different channels.
-    offset: int
-    # None for a cell in which all out-neighbors listen.
-    receiver: int | None
-
-
-@dataclass(frozen=True)
-class Timetable:
-    """When nodes send and listen. Cells repeat every `length` slots of a tick, until slot `end`."""
-
-    slot_ns: int
-    channels: int
-    # By node, in order of their slots: its own cells, and the slots in which it listens.
-    cells: Sequence[Sequence[Cell]]
-    listens: Sequence[Sequence[int]]
-    length: int
-    end: int
-    period_ns: int = NEVER
-    # Whether the cells are cut to what one inference needs, and so do not repeat.
-    is_fitted: bool = False
-    # If so, by when a node must have what it passes toward the sink.
-    due_ns: Mapping[int, int] = field(default_factory=dict)
-
-    def next_cell(self, node: int, time_ns: int) -> tuple[int, Cell] | None:
-        """The first that begins at or after a time, and when. If fitted, only in this tick."""
-        tick, slot = self._slot_from(time_ns)
-        cells, (cycle, within) = self.cells[node], divmod(slot, self.length)
-        if not cells:
-            return None
-        laps, place = divmod(bisect_left(cells, (within,)), len(cells))
-        slot = (cycle + laps) * self.length + cells[place].slot
-        if slot < self.end:
-            return tick * self.period_ns + slot * self.slot_ns, cells[place]
-        if self.is_fitted or self.period_ns == NEVER:
-            return None
-        return self.next_cell(node, (tick + 1) * self.period_ns)
-
-    def listened(self, node: int, time_ns: int) -> int:
-        """How many of the slots in which it listens begin before a time."""
-        slots, (tick, slot) = self.listens[node], self._slot_from(time_ns)
-
-        def before(slot: int) -> int:
-            return slot // self.length * len(slots) + bisect_left(slots, slot % self.length)
-
-        return tick * before(self.end) + before(min(slot, self.end))
-
-    def slot_number(self, time_ns: int) -> int:
-        """The absolute one. A tick counts as an odd number, so that a cell visits every channel."""
-        tick, slot = self._slot_from(time_ns)
-        return tick * (self.period_ns // self.slot_ns | 1) + slot
-
-    def _slot_from(self, time_ns: int) -> tuple[int, int]:
-        tick, rest_ns = divmod(time_ns, self.period_ns)
-        return tick, -(-rest_ns // self.slot_ns)
-
-
 Bytes = Annotated[int, Field(ge=0, le=10**6)]
 # What a node's energy is spent on.
 USES = "transmit", "receive", "idle", "sleep", "upkeep"
@@ -233,6 +173,14 @@ class Spent(NamedTuple):
     airtime_s: float
     # A row for each node, and a column for each of `USES`.
     energy_j: Floats
+
+    def book(self, ledger: Ledger) -> Floats:
+        """Write the totals into a ledger. Returns `energy_j`."""
+        ledger.airtime_s, energy_j = self
+        # In this order, as another would change the last digit of stored results.
+        ledger.energy_j = float(energy_j[:, :3].ravel().sum() + sum(map(np.sum, energy_j.T[3:])))
+        ledger.worst_node_energy_j = float(energy_j.sum(axis=1).max())
+        return energy_j
 
 
 class Medium(ABC):

@@ -1,8 +1,12 @@
 """Random mixes of models, protocols, media and faults, each from one seed."""
 
+from contextlib import suppress
+
 import numpy as np
 from rigs import pick, random_graph, random_stages
 from stream_rigs import STREAMING, any_model, stream_rig
+
+from aggsim import InputError
 
 
 def any_protocol(rng):
@@ -80,3 +84,60 @@ def random_mix(seed):
     return stream_rig(
         graph, model, ticks=3, period=period, everywhere=everywhere, seed=seed, **tables
     )
+
+
+def any_batched_radio(rng):
+    """A network and a protocol that the batch engine covers. Round numbers make for ties."""
+    mac = pick(rng, "csma", "csma", "tdma", "tsch", "tsch")
+    network = {
+        "medium": "radio",
+        "mac": mac,
+        "max_payload": pick(rng, 12, 116, 116),
+        "loss": pick(rng, 0.0, 0.0, 0.2),
+        "latency": pick(rng, 0.0, 0.0, 0.00032, 0.01),
+        "jitter": pick(rng, 0.0, 0.0, 0.003),
+        "compute": pick(rng, 0.0, 0.00192, 0.02),
+        "time_limit": pick(rng, 300.0, 300.0, 300.0, 0.016, 0.3),
+        "energy": {"chip": pick(rng, "cc2420", "cc2650", "6tisch")},
+    }
+    if rng.random() < 0.4:
+        loss = {"tx_dbm": pick(rng, -25.0, -15.0), "shadowing_db": pick(rng, 0.0, 4.0)}
+        network["path_loss"] = loss | {"unit_m": 1.0}
+    if mac != "tdma":
+        network["acks"] = pick(rng, True, True, False)
+    if mac == "csma":
+        network |= {"max_backoffs": pick(rng, 4, 1), "turnaround": pick(rng, 192e-6, 0.0)}
+    if mac == "tdma":
+        network["slot"] = 0.005
+    if mac == "tsch":
+        network |= {"channels": pick(rng, 16, 2, 1), "active": pick(rng, None, None, None, 3.0)}
+    protocol = {
+        "codec": pick(rng, "float64", "float64", "int8"),
+        "fill": pick(rng, "zero", "hold", "renormalize", "own"),
+        "spread": pick(rng, 0.0, 0.0, 0.002),
+        **{key: pick(rng, True, False) for key in ("prune", "merge", "queues", "sleep")},
+    }
+    if rng.random() < 0.75:
+        timeouts = {"csma": (0.00256, 0.008, 0.05), "tdma": (0.06, 0.1), "tsch": (0.15, 0.5)}[mac]
+        protocol |= {"name": "deadline", "timeout": pick(rng, *timeouts)}
+        protocol["retries"] = pick(rng, 0, 0, 2)
+    if rng.random() < 0.15:
+        protocol |= {"readout_retries": 1, "retry_after": pick(rng, 0.004, 0.1)}
+    return network, protocol
+
+
+def random_radio_mix(seed):
+    """Settings that do not fit together are drawn again. Short periods let queues outlast ticks."""
+    rng = np.random.default_rng(seed)
+    while True:
+        network, protocol = any_batched_radio(rng)
+        everywhere, period = pick(rng, True, False), pick(rng, None, 0.01, 0.04, 0.2, 1.0, 30.0)
+        stages = [{"nodes": n, "q": q, "features": [3]} for n, q in random_stages(rng)]
+        model = any_model(rng) if everywhere else pick(rng, {"stages": stages}, STREAMING)
+        model = pick(rng, model, model, model, {"kind": "filter"})
+        role = pick(rng, "aggregate", "aggregate", "collect")
+        protocol["merge"] |= everywhere and role == "collect"
+        tables = {"format": 2, "role": role, "network": network, "protocol": protocol}
+        sizes = {"ticks": 4, "period": period, "everywhere": everywhere, "seed": seed}
+        with suppress(InputError):
+            return stream_rig(random_graph(rng), model, **sizes, **tables)

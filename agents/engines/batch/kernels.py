@@ -4,47 +4,19 @@ Arrays have the inference as their first axis. Links are in a wiring's order, so
 i are at `starts[i]` up to `starts[i + 1]`. Draws and delays are the simulator's own functions.
 """
 
-import hashlib
-import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
-
 import numpy as np
-from numba import njit
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from aggsim.simulator import clock
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
+from aggsim.simulator.base.compiling import compiler
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.draws import mix, uniform
 from aggsim.simulator.links import delay_ns
 
-# Compiling with Numba, with a cache that cannot go stale and need not exist.
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def compiler(*shared: Callable[..., Any], constants: Sequence[object]) -> Callable[[F], F]:
-    """A decorator for kernels that use `shared` functions and `constants` from other files.
-
-    Numba watches only a kernel's own file, so a digest of the rest goes into the cache's name.
-    """
-    sources = [inspect.getsource(register_jitable(function)) for function in shared]
-    digest = hashlib.sha256(repr([sources, constants]).encode()).hexdigest()[:12]
-
-    def compiled(kernel: F) -> F:
-        kernel.__qualname__ += f"_{digest}"
-        try:
-            return cast(F, njit(cache=True)(kernel))
-        except RuntimeError:  # there is no folder to write to
-            return cast(F, njit(kernel))
-
-    return compiled
-
-
 Keys = NDArray[np.uint64]
 
-compiled = compiler(mix, uniform, delay_ns, constants=[NEVER])
+compiled = compiler(mix, uniform, delay_ns, clock)
 
 # The columns of `counts`.
 SENT, DELIVERED, LOST, IN_FLIGHT, LATE, FILLED = range(6)

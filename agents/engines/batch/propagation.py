@@ -49,7 +49,7 @@ class Propagation:
             (wiring, weights), arrived = self.rounds[round], arrivals(round)
             if self.held is not None:
                 held = self.held.setdefault(round, np.zeros_like(held))
-            sent = values if spans is None else self._over_the_wire(values, spans[round])
+            sent = values if spans is None else self.over_the_wire(values, spans[round])
             senders, links = wiring.senders.view(np.uint64), wiring.links.view(np.uint64)
             sums, received, heard = kernels.weigh(
                 wiring.starts, senders, links, weights, np.ascontiguousarray(sent), arrived, held
@@ -95,7 +95,7 @@ class Propagation:
     def coded(self, x: Tensor, span: Span) -> Tensor:
         """As it comes off the wire."""
         x = torch.as_tensor(x)
-        return with_values(x, self._over_the_wire(x.detach().double().numpy(), span))
+        return with_values(x, self.over_the_wire(x.detach().double().numpy(), span))
 
     def _missing_weights(self, round: int, arrived: Mask) -> Floats:
         """[inferences, nodes]: the weight of the neighbors that were not heard."""
@@ -115,13 +115,8 @@ class Propagation:
         short = heard < np.diff(wiring.starts)
         return np.where(short, self.stack.fill.gain(weights.totals, received), 1)
 
-    def carried(self, features: Floats, spans: Sequence[Span]) -> Floats:
-        """As the readout delivers them. The first are the sink's own, which cross no link."""
-        carried = self._over_the_wire(features, spans[-1])
-        carried[:, 0] = features[:, 0]
-        return carried
-
-    def _over_the_wire(self, values: Floats, span: Span) -> Floats:
+    def over_the_wire(self, values: Floats, span: Span) -> Floats:
+        """What the codec makes of them."""
         codec = self.stack.codec
 
         def once(flat: Floats) -> Floats:

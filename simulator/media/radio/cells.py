@@ -8,7 +8,8 @@ from itertools import count
 import numpy as np
 
 from aggsim.simulator.clock import NEVER
-from aggsim.simulator.media.medium import Cell, Demand, Hop, Timetable
+from aggsim.simulator.media.medium import Demand, Hop
+from aggsim.simulator.media.timetable import Cell, Timetable
 from aggsim.simulator.topology import Topology
 
 

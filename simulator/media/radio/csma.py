@@ -32,8 +32,17 @@ class CsmaSettings(RadioSettings):
     upkeep: Literal["keep-alives", "none"] = "keep-alives"
 
     def open(self, port: Port) -> Medium:
-        wait_ns = to_ns(self.turnaround) + self.ack_ns + to_ns(self.backoff_unit)
-        return Radio(port, self, Csma(port, self), wait_ns)
+        return Radio(port, self, Csma(port, self), self.ack_wait_ns)
+
+    @property
+    def ack_wait_ns(self) -> int:
+        return to_ns(self.turnaround) + self.ack_ns + to_ns(self.backoff_unit)
+
+    @property
+    def windows(self) -> list[int]:
+        """By the backoffs so far, the number of units to choose among."""
+        exponents = range(self.min_exponent, self.min_exponent + self.max_backoffs + 1)
+        return [2 ** min(exponent, self.max_exponent) for exponent in exponents]
 
     @property
     def drops(self) -> bool:
@@ -81,15 +90,11 @@ class Csma:
         self._clock, self._draws = port.clock, port.draws.lots(port.topology.nodes)
         self._unit_ns = to_ns(settings.backoff_unit)
         self._check_ns = to_ns(settings.channel_check)
-        # By the backoffs so far, the number of units to choose among.
-        self._windows = [
-            2 ** min(settings.min_exponent + backoffs, settings.max_exponent)
-            for backoffs in range(settings.max_backoffs + 1)
-        ]
+        self._windows = settings.windows
 
     def contend(self, radio: Radio, transfer: Transfer, backoffs: int = 0) -> None:
         packet, turn = transfer.packet, transfer.turn
-        occasion = _purpose(transfer.fragment, backoffs, turn), packet.tag, transfer.nth
+        occasion = backoff_purpose(transfer.fragment, backoffs, turn), packet.tag, transfer.nth
         units = int(self._draws[occasion][packet.sender] * self._windows[backoffs])
         delay_ns = units * self._unit_ns + self._check_ns
         if (turning_ns := radio.listening_ns[packet.sender] - self._clock.now_ns) > 0:
@@ -110,5 +115,6 @@ class Csma:
 
 
 @lru_cache(maxsize=256)
-def _purpose(fragment: int, backoffs: int, turn: int) -> str:
+def backoff_purpose(fragment: int, backoffs: int, turn: int) -> str:
+    """What keys a backoff's draw."""
     return f"backoff {fragment} {backoffs} {turn}" if turn else f"backoff {fragment} {backoffs}"

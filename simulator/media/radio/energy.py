@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.settings import Probability, Settings
-from aggsim.simulator.media.medium import TimeTree
+from aggsim.simulator.media.medium import TimeTree, Upkeep
 
 # The preamble, the start of the frame and its length. Every size here includes them.
 PHY_BYTES = 6
@@ -135,6 +135,11 @@ class EnergySettings(Settings):
         idle_ns = np.maximum(up_ns - transmit_ns - receive_ns - sleep_ns, 0)
         seconds = np.column_stack([transmit_ns, receive_ns, idle_ns, sleep_ns]) / 1e9
         return seconds * self.currents * self.volts / 1e3
+
+    def upkeep_j(self, upkeep: Upkeep | None, up_ns: Ints, asleep_ns: Ints, naps: Ints) -> Floats:
+        if upkeep is None:
+            return np.zeros(len(up_ns))
+        return upkeep.charges_uc(up_ns, asleep_ns, naps) * self.volts / 1e6
 
     def lifetime_days(self, current_ua: float) -> float | None:
         """How long the battery lasts at a mean current. None is for ever."""

@@ -1,29 +1,25 @@
 """A radio is a channel and a MAC. It queues each node's packets, and sends them as fragments."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import DELIVERY, WAKE
 from aggsim.simulator.journal import ASLEEP, Journal, Loss, Transmission
-from aggsim.simulator.media.medium import Medium, Port, Spent
-from aggsim.simulator.media.radio.channel import (
-    UNHARMED,
-    Frame,
-    Harm,
-    Powers,
-    RangedChannel,
-    SharedChannel,
-)
+from aggsim.simulator.media.medium import Medium, Port, Spent, Upkeep
+from aggsim.simulator.media.radio.path_loss import Powers
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.wire.encoding import Packet
+
+# A frame's chance at one node, and what to call its loss.
+Odds = tuple[float, str]
+SURE: Odds = 1.0, ""
 
 
 class Stopwatch:
@@ -33,35 +29,30 @@ class Stopwatch:
         self,
         nodes: int,
         running: Iterable[int] = (),
-        reading: Callable[[int, int], int] = lambda node, time_ns: time_ns,
+        reading: Callable[[Ints, Ints], Ints] = lambda nodes, times_ns: times_ns,
     ) -> None:
-        self._reading, self._totals = reading, np.zeros(nodes, np.int64)
+        self._nodes, self._reading = nodes, reading
         self._since_ns = dict.fromkeys(running, 0)
         self.running = self._since_ns.keys()
-        # By node, when it last ran from and until.
-        self._last_ns: dict[int, tuple[int, int]] = {}
+        # Since the last lap: a node, and when it ran from and until.
+        self._spans: list[tuple[int, int, int]] = []
 
     def set(self, node: int, running: bool, now_ns: int) -> None:
         if running:
             self._since_ns.setdefault(node, now_ns)
         elif (since_ns := self._since_ns.pop(node, None)) is not None:
-            self._totals[node] += self._between(node, since_ns, now_ns)
-            self._last_ns[node] = since_ns, now_ns
+            self._spans.append((node, since_ns, now_ns))
 
     def lap(self, end_ns: int) -> Ints:
         """The totals since the last lap. A lone inference can end before a node was stopped."""
-        for node, (since_ns, until_ns) in self._last_ns.items():
-            if until_ns > end_ns:
-                self._totals[node] -= self._between(node, max(since_ns, end_ns), until_ns)
-        for node, since_ns in self._since_ns.items():
-            self._totals[node] += self._between(node, since_ns, end_ns)
-            self._since_ns[node] = end_ns
-        totals, self._totals = self._totals, np.zeros_like(self._totals)
-        self._last_ns.clear()
+        spans = self._spans + [(node, since, end_ns) for node, since in self._since_ns.items()]
+        self._spans = []
+        self._since_ns.update(dict.fromkeys(self._since_ns, end_ns))
+        nodes, *times_ns = np.array(spans, np.int64).reshape(-1, 3).T
+        first, last = (self._reading(nodes, np.minimum(at_ns, end_ns)) for at_ns in times_ns)
+        totals = np.zeros(self._nodes, np.int64)
+        np.add.at(totals, nodes, last - first)
         return totals
-
-    def _between(self, node: int, start_ns: int, end_ns: int) -> int:
-        return max(0, self._reading(node, end_ns) - self._reading(node, start_ns))
 
 
 @dataclass(slots=True, eq=False)
@@ -92,7 +83,7 @@ class Transfer:
     @property
     def part(self) -> int | str:
         """What keys this frame's draws."""
-        return f"{self.fragment} {self.failures}" if self.failures else self.fragment
+        return part_name(self.fragment, self.failures)
 
     def advance(self) -> bool:
         """On to its next fragment. False if there is none."""
@@ -102,6 +93,10 @@ class Transfer:
         self.size = min(self.size, self.rest)
         self.rest -= self.size
         return True
+
+
+def part_name(fragment: int, failures: int) -> int | str:
+    return f"{fragment} {failures}" if failures else fragment
 
 
 class Fragmenting(Medium):
@@ -119,11 +114,6 @@ class Fragmenting(Medium):
         if self._powers is not None and self._port.meters is not None:
             self._powers.move_to(self._port.meters)
 
-    def _upkeep_j(self, up_ns: Ints, asleep_ns: Ints, naps: Ints) -> Floats:
-        if (upkeep := self._port.upkeep) is None:
-            return np.zeros(len(up_ns))
-        return upkeep.charges_uc(up_ns, asleep_ns, naps) * self._settings.energy.volts / 1e6
-
     def _take(self, packet: Packet, links: dict[int, int]) -> Transfer:
         self.held += len(links)
         to = addressee = None
@@ -139,13 +129,14 @@ class Fragmenting(Medium):
         transfer: Transfer,
         link: int,
         part: int | str,
-        harm: Harm,
+        odds: Odds,
         channel: int | None = None,
     ) -> str | None:
-        """Why a frame that a receiver was locked on is lost all the same; None if it is not."""
-        port, tag, (damage, cause) = self._port, transfer.packet.tag, harm
-        chance = math.exp(-damage)
-        if chance < 1 and self._captures[f"capture {part}", tag, transfer.nth][link] >= chance:
+        """Why a frame is lost at one receiver; None if it is not."""
+        port, tag, (chance, cause) = self._port, transfer.packet.tag, odds
+        if chance < 1 and (
+            not chance or self._captures[f"capture {part}", tag, transfer.nth][link] >= chance
+        ):
             return cause
         if port.links.lossy and port.links.loses(link, tag, transfer.nth, part, channel):
             return "loss"
@@ -227,6 +218,30 @@ class Mac(Protocol):
         """Arrange for the radio to `begin` the next fragment later, or else to `give_up`."""
 
 
+class _Ack(NamedTuple):
+    """The acknowledgment of a transfer's present fragment, with its sender's links."""
+
+    sender: int
+    transfer: Transfer
+    audience: dict[int, int]
+
+
+class RadioTimes(NamedTuple):
+    """By node, how long its radio was up and in each state, and how often it fell asleep."""
+
+    up_ns: Ints
+    transmit_ns: Ints
+    receive_ns: Ints
+    sleep_ns: Ints
+    naps: Ints
+
+    def spent(self, settings: RadioSettings, upkeep: Upkeep | None) -> Spent:
+        up_ns, sleep_ns = self.up_ns, self.sleep_ns.clip(max=self.up_ns)
+        joules = settings.energy.joules(up_ns, self.transmit_ns, self.receive_ns, sleep_ns)
+        upkeep_j = settings.energy.upkeep_j(upkeep, up_ns, sleep_ns, self.naps)
+        return Spent(int(self.transmit_ns.sum()) / 1e9, np.column_stack([joules, upkeep_j]))
+
+
 class Radio(Fragmenting):
     """A shared channel with a MAC. A sender waits `ack_wait_ns` for any acknowledgment."""
 
@@ -234,22 +249,18 @@ class Radio(Fragmenting):
         super().__init__(port, settings)
         self._mac, self._ack_wait_ns, nodes = mac, ack_wait_ns, port.topology.nodes
         self._asleep, self._naps = Stopwatch(nodes), np.zeros(nodes, np.int64)
-        hearing = nodes, settings.bandwidth, port.down, self._asleep.running
-        self._channel = (
-            SharedChannel(*hearing)
-            if self._powers is None
-            else RangedChannel(*hearing, self._powers)
-        )
+        # Imported here because loading Numba takes a second that other media need not wait.
+        from aggsim.simulator.media.radio.channel import Channel
+
+        self._channel = Channel(port.topology, self._powers, settings.bandwidth)
         self._queues: list[deque[Transfer]] = [deque() for _ in range(nodes)]
         # The acknowledgment that each node is about to send, or is sending.
-        self._acks: dict[int, Frame] = {}
-        self._moves = port.topology.moves
+        self._acks: dict[int, _Ack] = {}
+        # Where nodes move: by sender, who was in range as its latest frame began.
+        self._moves, self._audiences = port.topology.moves, dict[int, dict[int, int]]()
         # For a MAC: when each node has done transmitting and turning around, and its channel check.
-        self.turnaround_ns, self.listening_ns = (
-            to_ns(settings.turnaround),
-            self._channel.listening_ns,
-        )
-        self.was_clear = self._channel.was_clear
+        self.turnaround_ns = to_ns(settings.turnaround)
+        self.listening_ns, self.was_clear = self._channel.listening_ns, self._channel.was_clear
 
     def transmit(self, packet: Packet, links: dict[int, int]) -> None:
         queue, transfer = self._queues[packet.sender], self._take(packet, links)
@@ -269,7 +280,11 @@ class Radio(Fragmenting):
         self._note_crash(node)
         self._note_state(node, self._mac.waiting, False)
         self._asleep.set(node, False, now_ns)
+        self._channel.is_down[node], self._channel.is_asleep[node] = True, False
         self._channel.deafen(node, now_ns, now_ns, "crash")
+
+    def restart(self, node: int) -> None:
+        self._channel.is_down[node] = False
 
     def switch(self, node: int) -> None:
         self._naps[node] += node in self._port.off
@@ -281,6 +296,7 @@ class Radio(Fragmenting):
         if sleeps:
             self._channel.deafen(node, self._clock.now_ns, self.listening_ns[node], "asleep")
         if sleeps or self._asleep.running:
+            self._channel.is_asleep[node] = sleeps
             self._asleep.set(node, sleeps, self._clock.now_ns)
             self._note_state(node, ASLEEP, sleeps)
 
@@ -293,11 +309,9 @@ class Radio(Fragmenting):
             self._channel.break_off(node, end_ns)
 
     def spent(self, until_ns: int, up_ns: Ints) -> Spent:
-        (transmit_ns, receive_ns), sleep_ns = self._channel.lap(), self._asleep.lap(until_ns)
-        sleep_ns, naps, self._naps = sleep_ns.clip(max=up_ns), self._naps, np.zeros_like(self._naps)
-        joules = self._settings.energy.joules(up_ns, transmit_ns, receive_ns, sleep_ns)
-        upkeep_j = self._upkeep_j(up_ns, sleep_ns, naps)
-        return Spent(int(transmit_ns.sum()) / 1e9, np.column_stack([joules, upkeep_j]))
+        naps, self._naps = self._naps, np.zeros_like(self._naps)
+        times = RadioTimes(up_ns, *self._channel.lap(), self._asleep.lap(until_ns), naps)
+        return times.spent(self._settings, self._port.upkeep)
 
     # What a MAC calls.
 
@@ -313,11 +327,10 @@ class Radio(Fragmenting):
         port, clock, sender, size = self._port, self._clock, transfer.packet.sender, transfer.size
         airtime_ns, now_ns = self._airtime_ns(size), clock.now_ns
         port.load.count_frame(sender, size)
-        frame = Frame(sender, now_ns, now_ns + airtime_ns, port.topology.outward[sender], {}, {})
         if self._moves:
-            meant = transfer.links if transfer.to is None else [transfer.to]
-            frame.missed = {node: "out-of-range" for node in meant if node not in frame.audience}
-        self._channel.begin(frame)
+            self._audiences[sender] = port.topology.outward[sender]
+            self._channel.aim(sender, self._audiences[sender])
+        self._channel.begin(sender, now_ns)
         if port.journal is not None:
             self._note_state(sender, self._mac.waiting, False)
             self._note_frame(transfer, airtime_ns)
@@ -339,27 +352,28 @@ class Radio(Fragmenting):
         if transfer.abandoned:
             return
         self._port.note_activity()
-        frame = self._channel.end(transfer.packet.sender, self._clock.now_ns)
+        sender = transfer.packet.sender
+        doubts = self._channel.end(sender, self._clock.now_ns)
+        if self._moves:
+            meant = transfer.links if transfer.to is None else [transfer.to]
+            doubts |= {n: (0.0, "out-of-range") for n in meant if n not in self._audiences[sender]}
         if transfer.addressee is not None:
-            self._await_ack(transfer, frame, *transfer.addressee)
+            self._await_ack(transfer, doubts, *transfer.addressee)
             return
-        if frame.missed or frame.harms or self._port.links.lossy:
-            self._judge(transfer, frame)
+        if doubts or self._port.links.lossy:
+            self._judge(transfer, doubts)
         # The sender cannot know that nobody is left, so it sends on regardless.
         if transfer.rest:
             self._go_on(transfer)
         else:
-            self._next(transfer.packet.sender)
+            self._next(sender)
             self._hand_up(transfer)
 
-    def _judge(self, transfer: Transfer, frame: Frame) -> None:
-        missed, harms, links, part = frame.missed, frame.harms, transfer.links, transfer.part
-        is_lossy = self._port.links.lossy
-        for node in links:
-            if node in missed:
-                self._miss(transfer, node, missed[node])
-            elif (is_lossy or node in harms) and (
-                cause := self._fate(transfer, links[node], part, harms.get(node, UNHARMED))
+    def _judge(self, transfer: Transfer, doubts: dict[int, Odds]) -> None:
+        part, is_lossy = transfer.part, self._port.links.lossy
+        for node, link in transfer.links.items():
+            if (is_lossy or node in doubts) and (
+                cause := self._fate(transfer, link, part, doubts.get(node, SURE))
             ):
                 self._miss(transfer, node, cause)
 
@@ -380,13 +394,12 @@ class Radio(Fragmenting):
 
     # Acknowledgments.
 
-    def _await_ack(self, transfer: Transfer, frame: Frame, node: int, link: int) -> None:
+    def _await_ack(self, transfer: Transfer, doubts: dict[int, Odds], node: int, link: int) -> None:
         due_ns = self._clock.now_ns + self._ack_wait_ns
         self._clock.time_out(due_ns, partial(self._no_ack, transfer, transfer.turn))
-        harm = frame.harms.get(node, UNHARMED)
-        if cause := frame.missed.get(node) or self._fate(transfer, link, transfer.part, harm):
+        if cause := self._fate(transfer, link, transfer.part, doubts.get(node, SURE)):
             transfer.cause = cause
-            self._note_loss(frame.sender, node, cause)
+            self._note_loss(transfer.packet.sender, node, cause)
             return
         if transfer.packet.sender in self._port.topology.outward[node]:
             self._answer(transfer, node)
@@ -395,42 +408,40 @@ class Radio(Fragmenting):
 
     def _answer(self, transfer: Transfer, node: int) -> None:
         """After a turnaround, and with no channel check. Its own contention begins afresh."""
-        start_ns = self._clock.now_ns + self.turnaround_ns
-        audience = self._port.topology.outward[node]
-        end_ns = start_ns + self._settings.ack_ns
-        ack = self._acks[node] = Frame(node, start_ns, end_ns, audience, {}, {})
-        until_ns = ack.end_ns + self.turnaround_ns
-        self._channel.deafen(node, self._clock.now_ns, until_ns, "half-duplex")
-        self._clock.call(self.turnaround_ns, WAKE, self._begin_ack, transfer, ack)
+        ack = self._acks[node] = _Ack(node, transfer, self._port.topology.outward[node])
+        now_ns = self._clock.now_ns
+        until_ns = now_ns + self._settings.ack_ns + 2 * self.turnaround_ns
+        self._channel.deafen(node, now_ns, until_ns, "half-duplex")
+        self._clock.call(self.turnaround_ns, WAKE, self._begin_ack, ack)
         if (queue := self._queues[node]) and queue[0].contending:
             queue[0].turn += 1
             self._contend(queue[0])
 
-    def _begin_ack(self, transfer: Transfer, ack: Frame) -> None:
-        if self._acks.get(ack.sender) is ack:
-            self._port.count("mac_acks")
-            self._channel.begin(ack)
-            if (journal := self._port.journal) is not None:
-                to = [transfer.packet.sender]
-                journal.note_transmission(
-                    Transmission(ack.sender, None, ack.start_ns, ack.end_ns, to)
-                )
-            self._clock.call(self._settings.ack_ns, DELIVERY, self._end_ack, transfer, ack)
+    def _begin_ack(self, ack: _Ack) -> None:
+        if self._acks.get(ack.sender) is not ack:
+            return
+        now_ns, ack_ns = self._clock.now_ns, self._settings.ack_ns
+        self._port.count("mac_acks")
+        if self._moves:
+            self._channel.aim(ack.sender, ack.audience)
+        self._channel.begin(ack.sender, now_ns)
+        if (journal := self._port.journal) is not None:
+            to = [ack.transfer.packet.sender]
+            journal.note_transmission(Transmission(ack.sender, None, now_ns, now_ns + ack_ns, to))
+        self._clock.call(ack_ns, DELIVERY, self._end_ack, ack)
 
-    def _end_ack(self, transfer: Transfer, ack: Frame) -> None:
+    def _end_ack(self, ack: _Ack) -> None:
         if self._acks.get(ack.sender) is not ack:
             return
         del self._acks[ack.sender]
         self._port.note_activity()
-        self._channel.end(ack.sender, self._clock.now_ns)
+        doubts = self._channel.end(ack.sender, self._clock.now_ns)
         self._rest_if_free(ack.sender)
-        node = transfer.packet.sender
-        link, harm = ack.audience[node], ack.harms.get(node, UNHARMED)
+        transfer, node = ack.transfer, ack.transfer.packet.sender
+        link, odds = ack.audience[node], doubts.get(node, SURE)
         if transfer.abandoned:
             self._note_loss(ack.sender, node, "crash")
-        elif cause := ack.missed.get(node) or self._fate(
-            transfer, link, f"ack {transfer.part}", harm
-        ):
+        elif cause := self._fate(transfer, link, f"ack {transfer.part}", odds):
             self._note_loss(ack.sender, node, cause)
         else:
             transfer.turn += 1

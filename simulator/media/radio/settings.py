@@ -10,8 +10,8 @@ from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Duration, Rate, to_ns
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.media.medium import Bytes, MediumSettings, NetworkView, TimeTree, Upkeep
-from aggsim.simulator.media.radio.channel import PathLoss, Powers
 from aggsim.simulator.media.radio.energy import EnergySettings, SleepUpkeep, Slots
+from aggsim.simulator.media.radio.path_loss import PathLoss, Powers
 from aggsim.simulator.topology import Topology
 
 # On the air, with the preamble.

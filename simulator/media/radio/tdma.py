@@ -71,9 +71,14 @@ class Tdma:
 
     def contend(self, radio: Radio, transfer: Transfer) -> None:
         sender, now_ns = transfer.packet.sender, self._clock.now_ns
-        ready_ns = radio.listening_ns[sender] if radio.listening_ns[sender] > now_ns else now_ns
-        wait_ns = (self._slots[sender] * self._slot_ns - ready_ns) % self._cycle_ns
-        self._clock.call(ready_ns - now_ns + wait_ns, WAKE, _slot_begins, radio, transfer)
+        ready_ns = max(now_ns, radio.listening_ns[sender])
+        start_ns = own_slot_ns(ready_ns, self._slots[sender] * self._slot_ns, self._cycle_ns)
+        self._clock.call(start_ns - now_ns, WAKE, _slot_begins, radio, transfer)
+
+
+def own_slot_ns(ready_ns: int, offset_ns: int, cycle_ns: int) -> int:
+    """When a node's next slot begins, which is `offset_ns` into each cycle."""
+    return ready_ns + (offset_ns - ready_ns) % cycle_ns
 
 
 def _slot_begins(radio: Radio, transfer: Transfer) -> None:

@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field, field_validator, model_validator
 
 from aggsim.simulator.base.arrays import Ints
@@ -18,18 +19,15 @@ from aggsim.simulator.clock import DELIVERY, NEVER, SLOT
 from aggsim.simulator.journal import ASLEEP
 from aggsim.simulator.links import LinkModel
 from aggsim.simulator.media.medium import (
-    Cell,
     Demand,
     Medium,
     NetworkView,
     Port,
     Spent,
-    Timetable,
     TimeTree,
     Upkeep,
 )
 from aggsim.simulator.media.radio.cells import Cells, cells_for, fitted, two_hop_coloring
-from aggsim.simulator.media.radio.channel import LOCKS_AT, Harm, damage_among, damage_per_bit
 from aggsim.simulator.media.radio.energy import (
     ACK_DELAY_S,
     CHIPS,
@@ -38,8 +36,9 @@ from aggsim.simulator.media.radio.energy import (
     STACKS,
     StackUpkeep,
 )
-from aggsim.simulator.media.radio.radio import Fragmenting, Stopwatch, Transfer
+from aggsim.simulator.media.radio.radio import SURE, Fragmenting, Odds, Stopwatch, Transfer
 from aggsim.simulator.media.radio.settings import ACK_BYTES, RadioSettings, Retries
+from aggsim.simulator.media.timetable import Cell, Timetable, slot_number
 from aggsim.simulator.topology import Topology
 from aggsim.simulator.wire.encoding import Packet
 
@@ -53,16 +52,45 @@ class _Sending(NamedTuple):
     audience: list[int]
 
 
+class SlotCounts(NamedTuple):
+    """What the nodes did in their slots. All but the airtime is by node."""
+
+    up_ns: Ints
+    # For how long it kept to the timetable, and in how many slots it listened.
+    kept_ns: Ints
+    listened: Ints
+    # For sending and for receiving: how many slots, and their charge in microcoulombs.
+    slots: ArrayLike
+    charges_uc: ArrayLike
+    on_air_ns: int
+
+    def spent(self, settings: "TschSettings", upkeep: Upkeep | None) -> Spent:
+        energy, listened, (sent, heard) = settings.energy, self.listened, np.asarray(self.slots)
+        sleep_s = (self.kept_ns - (sent + listened) * settings.slot_ns).clip(min=0) / 1e9
+        idle_uc = settings.charges(0).listen * (listened - heard).clip(min=0)
+        sleep_uc = sleep_s * energy.sleep_ma * 1e3
+        charges_uc = np.column_stack([*np.asarray(self.charges_uc), idle_uc, sleep_uc])
+        never = np.zeros_like(self.up_ns)  # its stack keeps it in step, whether it sleeps or not
+        joules = charges_uc * energy.volts / 1e6, energy.upkeep_j(upkeep, self.up_ns, never, never)
+        return Spent(self.on_air_ns / 1e9, np.column_stack(joules))
+
+
 class Tsch(Fragmenting):
     """The medium of slots that hop over channels."""
 
+    _settings: "TschSettings"
+
     def __init__(
-        self, port: Port, settings: RadioSettings, timetable: Timetable, hopping: list[int]
+        self, port: Port, settings: "TschSettings", timetable: Timetable, hopping: list[int]
     ) -> None:
         """`hopping` has the channels in their order, each by its place among them all."""
         super().__init__(port, settings)
         self._timetable, nodes = timetable, port.topology.nodes
-        self._first_slot = int(port.draws.one("first slot", 0) * timetable.channels)
+        # Imported here because loading Numba takes a second that other media need not wait.
+        from aggsim.simulator.media.radio.channel import Levels, odds_in_slot
+
+        self._odds_among = partial(odds_in_slot, Levels.of(self._powers))
+        self._first_slot = timetable.first_slot(port.draws)
         self._hopping, self._slot_ns = hopping, timetable.slot_ns
         self._charges_for = cache(settings.charges)
         self._queues: list[list[Transfer]] = [[] for _ in range(nodes)]
@@ -102,19 +130,11 @@ class Tsch(Fragmenting):
         return any(self._queues)
 
     def spent(self, until_ns: int, up_ns: Ints) -> Spent:
-        """Nodes keep to fitted cells until the last one, as none can know that all is quiet."""
-        timetable, energy = self._timetable, self._settings.energy
-        if timetable.is_fitted:
-            until_ns = max(until_ns, timetable.end * self._slot_ns * any(timetable.cells))
-        (sent, heard), listened = np.array(self._slots), self._listening.lap(until_ns)
-        sleep_s = (self._up.lap(until_ns) - (sent + listened) * self._slot_ns).clip(min=0) / 1e9
-        idle = self._charges_for(0).listen * (listened - heard).clip(min=0)
-        charges = np.column_stack([*self._charges, idle, sleep_s * energy.sleep_ma * 1e3])
-        never = np.zeros_like(up_ns)  # its stack keeps it in step, whether it sleeps or not
-        joules = charges * energy.volts / 1e6, self._upkeep_j(up_ns, never, never)
-        spent = Spent(self._on_air_ns / 1e9, np.column_stack(joules))
+        until_ns = self._timetable.kept_until_ns(until_ns)
+        kept_ns, listened = self._up.lap(until_ns), self._listening.lap(until_ns)
+        counts = SlotCounts(up_ns, kept_ns, listened, self._slots, self._charges, self._on_air_ns)
         self._begin_counting()
-        return spent
+        return counts.spent(self._settings, self._port.upkeep)
 
     def _plan(self, node: int, from_ns: int) -> None:
         """Wake at its next cell, if it has anything to send."""
@@ -140,7 +160,7 @@ class Tsch(Fragmenting):
         if (transfer := next(fitting, None)) is None:
             self._plan(node, now_ns + 1)
             return
-        number = self._first_slot + self._timetable.slot_number(now_ns) + cell.offset
+        number = self._first_slot + slot_number(self._timetable.slotframe, now_ns) + cell.offset
         hearers = port.topology.outward[node] if to is None else [to]
         listening = self._listening.running
         audience = [other for other in hearers if other in listening]
@@ -189,13 +209,11 @@ class Tsch(Fragmenting):
         port, bits = self._port, 8 * (transfer.size + self._settings.header_bytes)
         links, by = port.topology.outward[sender], -1 if addressee is None else addressee[0]
         causes: dict[int, str | None] = dict.fromkeys(audience)
-        slots = self._charges_for(transfer.size)
+        slots, part = self._charges_for(transfer.size), transfer.part
         for node in audience:
-            harm = self._harm(sender, node, senders, bits)
-            can_fail = harm[0] or port.links.lossy or addressee
-            if can_fail and (
-                why := self._fate(transfer, links[node], transfer.part, harm, channel)
-            ):
+            odds = self._odds(sender, node, senders, bits)
+            can_fail = odds[0] < 1 or port.links.lossy or addressee
+            if can_fail and (why := self._fate(transfer, links[node], part, odds, channel)):
                 causes[node] = why
             else:
                 self._charge(1, node, slots.answer if node == by else slots.receive)
@@ -219,8 +237,8 @@ class Tsch(Fragmenting):
         sender = transfer.packet.sender
         if (link := self._port.topology.outward[by].get(sender)) is None:
             return False
-        harm = self._harm(by, sender, answerers[channel], 8 * ACK_BYTES)
-        return not self._fate(transfer, link, f"ack {transfer.part}", harm, channel)
+        odds = self._odds(by, sender, answerers[channel], 8 * ACK_BYTES)
+        return not self._fate(transfer, link, f"ack {transfer.part}", odds, channel)
 
     def _go_on(self, transfer: Transfer, passed: bool) -> None:
         transfer.failures += not passed
@@ -228,19 +246,13 @@ class Tsch(Fragmenting):
             self._queues[transfer.packet.sender].remove(transfer)
             self._abandon(transfer, transfer.cause)
 
-    def _harm(self, sender: int, node: int, senders: set[int], bits: int) -> Harm:
-        """From the others that send on its channel. They are taken to overlap all of it."""
+    def _odds(self, sender: int, node: int, senders: set[int], bits: int) -> Odds:
+        """Of a frame at one node, among all the `senders` on its channel."""
         if self._powers is None:
             others = len(senders.intersection(self._port.topology.inward[node][0])) - 1
-            return bits * damage_among(others) if others else 0.0, "collision"
-        powers, noise = (
-            self._powers.between(node, np.array([sender, *senders - {sender}])),
-            self._powers.noise,
-        )
-        ratio = powers[0] / (noise + powers[1:].sum())
-        locks = ratio > LOCKS_AT and powers[0] == powers.max()  # a slot's frames begin together
-        damage = bits * damage_per_bit(ratio).item() if locks else math.inf
-        return damage, "collision" if powers[1:].sum() > noise else "weak"
+            return self._odds_among(1.0, others, 1.0, bits) if others else SURE
+        powers = self._powers.between(node, np.array([sender, *senders - {sender}])).tolist()
+        return self._odds_among(powers[0], sum(powers[1:]), max(powers), bits)
 
     def _charge(self, kind: int, node: int, microcoulombs: float) -> None:
         self._slots[kind][node] += 1

@@ -8,7 +8,7 @@ from rigs import random_graph, rig
 from scripts import PAIR, network_of, play
 
 from aggsim import InputError
-from aggsim.simulator.media.radio.channel import bit_error_rate
+from aggsim.simulator.media.radio.path_loss import bit_error_rate
 
 BYTE_S = 32e-6
 SLOT_S = 133 * BYTE_S + 192e-6

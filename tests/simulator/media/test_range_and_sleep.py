@@ -13,7 +13,7 @@ from aggsim import InputError
 from aggsim.simulator.draws import Draws
 from aggsim.simulator.media.medium import Demand, Hop
 from aggsim.simulator.media.radio.cells import cells_for
-from aggsim.simulator.media.radio.channel import PathLoss, Powers, bit_error_rate
+from aggsim.simulator.media.radio.path_loss import PathLoss, Powers, bit_error_rate
 
 # With no backoff, a frame begins 128 + 192 us after it is handed over.
 RADIO = {"medium": "radio", "min_exponent": 0}

@@ -143,7 +143,8 @@ def test_the_size_of_a_chunk_changes_nothing(monkeypatch):
     [
         ({"network.bandwidth": "1Mbps"}, "bandwidth queues"),
         ({"network.duplicate": 0.1}, "duplicates"),
-        ({"network.medium": "radio"}, "a radio"),
+        ({"network.medium": "radio", "protocol.reroute": True}, "reroute"),
+        ({"network.medium": "radio", "network.faults.cut_probability": 0.1}, "cuts"),
         ({"network.burst": 3, "network.loss": 0.1}, "burst loss"),
         ({"network.faults.crash_probability": 0.1}, "crashes"),
         ({"network.jitter_distribution": "normal", "network.jitter": 0.1}, "normal jitter"),

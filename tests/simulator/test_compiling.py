@@ -4,9 +4,9 @@ import sys
 
 KERNEL = """
 from shared import gain
-from aggsim.agents.engines.batch.kernels import compiler
+from aggsim.simulator.base.compiling import compiler
 
-@compiler(gain, constants=[])
+@compiler(gain)
 def kernel(x):
     return gain(x)
 

@@ -1,0 +1,1 @@
+"""Radios on the batch engine: a compiled simulation of who hears whom, with no values."""

@@ -1,0 +1,99 @@
+"""Compiling with Numba, with a cache that cannot go stale and need not exist."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any, TypeVar, cast
+
+from numba import njit, typeof, types
+from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import (
+    intrinsic,
+    lower_getattr_generic,
+    models,
+    register_jitable,
+    register_model,
+)
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@cache
+def inner(function: F) -> F:
+    """Lets kernels call a plain function, which must make no new array.
+
+    It then counts no references, which would take most of the time of a small function.
+    """
+    return cast(F, register_jitable(_nrt=False, error_model="numpy")(function))
+
+
+def compiler(*used: Callable[..., Any] | ModuleType) -> Callable[[F], F]:
+    """A decorator for kernels that use these functions and modules from other files.
+
+    Numba watches only a kernel's own file, so a digest of the others goes into the cache's name.
+    """
+    for function in filter(inspect.isfunction, used):
+        inner(function)
+    sources = [inspect.getsource(cast(ModuleType, inspect.getmodule(thing))) for thing in used]
+    digest = hashlib.sha256(repr(sources).encode()).hexdigest()[:12]
+
+    def compiled(kernel: F) -> F:
+        kernel.__qualname__ += f"_{digest}"
+        try:
+            return cast(F, njit(cache=True)(kernel))
+        except RuntimeError:  # there is no folder to write to
+            return cast(F, njit(kernel))
+
+    return compiled
+
+
+def typed_like(kernel: F, *arguments: object) -> F:
+    """A kernel for arguments of just these types. Its calls then skip the slow search for them."""
+    return cast(F, cast(Any, kernel).compile(tuple(map(typeof, arguments))))
+
+
+# Numba copies a named tuple into each call, with seven words for each of its arrays. A large one
+# is passed by reference instead, which halves the time both to compile and to run.
+
+
+class _Reference(types.Type):  # type: ignore[misc]
+    """The Numba type of a pointer to a named tuple, whose fields are read through it."""
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+        super().__init__(f"Reference({target})")
+
+
+@register_model(_Reference)  # type: ignore[untyped-decorator]
+class _ReferenceModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _Reference) -> None:
+        super().__init__(manager, kind, manager.lookup(kind.target).get_value_type().as_pointer())
+
+
+@infer_getattr
+class _FieldTypes(AttributeTemplate):  # type: ignore[misc]
+    key = _Reference
+
+    def generic_resolve(self, kind: _Reference, name: str) -> Any:
+        field = kind.target[kind.target.fields.index(name)]
+        return _Reference(field) if isinstance(field, types.BaseNamedTuple) else field
+
+
+@lower_getattr_generic(_Reference)  # type: ignore[untyped-decorator]
+def _read_field(context: Any, builder: Any, kind: _Reference, pointer: Any, name: str) -> Any:
+    place = kind.target.fields.index(name)
+    field = cgutils.gep_inbounds(builder, pointer, 0, place)
+    return field if isinstance(kind.target[place], types.BaseNamedTuple) else builder.load(field)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def by_reference(context: Any, target: Any) -> Any:
+    """In a kernel: a reference to a named tuple, for `inner` functions that the kernel calls."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once_value(builder, arguments[0])
+
+    return _Reference(target)(target), generate

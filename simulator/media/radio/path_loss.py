@@ -1,0 +1,88 @@
+"""Path loss, and the bit errors that a weak or disturbed signal suffers."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+from scipy.special import ndtri
+
+from aggsim.simulator.base.arrays import Floats, Ints
+from aggsim.simulator.base.settings import Settings
+from aggsim.simulator.draws import Draws
+
+Decibels = Annotated[float, Field(ge=-300, le=300)]
+
+# A receiver locks on a frame that begins with more than this over noise and interference: -5 dB.
+LOCKS_AT = 10**-0.5
+
+# So many powers are kept for a sender's next frame: 32 MB.
+_MOST_KEPT = 4_000_000
+
+_TERMS = tuple((-1) ** k * math.comb(16, k) / 30 for k in range(17))
+
+
+class PathLoss(Settings):
+    """The `[network.path_loss]` table. The defaults are ns-3's."""
+
+    tx_dbm: Decibels = 0.0
+    exponent: Annotated[float, Field(ge=0, le=10)] = 3.0
+    reference_db: Decibels = 46.6777
+    shadowing_db: Annotated[float, Field(ge=0, le=50)] = 0.0
+    noise_dbm: Decibels = -106.99
+    busy_dbm: Decibels = -96.58
+    # The meters in one unit of the graph's positions, where its file does not say.
+    unit_m: Annotated[float, Field(gt=0, le=1e9)] | None = None
+
+
+class Powers:
+    """The power of each node at each other, in milliwatts."""
+
+    def __init__(self, settings: PathLoss, meters: Floats, draws: Draws) -> None:
+        self._settings, self._draws = settings, draws
+        self.move_to(meters)
+        self.noise, self.busy = 10 ** (settings.noise_dbm / 10), 10 ** (settings.busy_dbm / 10)
+
+    def move_to(self, meters: Floats) -> None:
+        self._meters = meters
+        self._around: dict[int, Floats] = {}
+
+    def around(self, node: int) -> Floats:
+        """At each other node. It must not be changed."""
+        if (powers := self._around.get(node)) is None:
+            powers = self.between(node, np.arange(len(self._meters)))
+            powers[node] = 0
+            if len(self._around) * len(powers) < _MOST_KEPT:
+                self._around[node] = powers
+        return powers
+
+    def between(self, node: int | Ints, others: Ints) -> Floats:
+        """The same either way. A pair's shadowing never changes."""
+        settings, meters = self._settings, self._meters
+        distances = np.linalg.norm(meters[others] - meters[node], axis=1).clip(min=1)
+        loss_db = settings.reference_db + 10 * settings.exponent * np.log10(distances)
+        if settings.shadowing_db:
+            pairs = np.minimum(others, node) * len(meters) + np.maximum(others, node)
+            loss_db += settings.shadowing_db * ndtri(self._draws.lasting("shadowing", pairs))
+        return 10 ** ((settings.tx_dbm - loss_db) / 10)
+
+    def damage_by_noise(self, senders: Ints, receivers: Ints) -> Floats:
+        """On each link, `damage_per_bit` of a frame that meets no other. Infinite if none locks."""
+        ratios = self.between(senders, receivers) / self.noise
+        return np.where(ratios > LOCKS_AT, damage_per_bit(ratios), np.inf)
+
+
+def bit_error_rate(ratio: Any) -> Any:
+    """Of O-QPSK at a signal-to-interference ratio: IEEE Std 802.15.4-2006, E.4.1.7.
+
+    Runs on scalars, on arrays, and compiled by Numba.
+    """
+    rate = 0.0
+    for k in range(2, 17):
+        rate += _TERMS[k] * np.exp(20 * ratio * (1 / k - 1))
+    return rate
+
+
+def damage_per_bit(ratio: Any) -> Any:
+    """Minus the log of a bit's chance to survive."""
+    return -np.log1p(-bit_error_rate(ratio))

@@ -37,7 +37,8 @@ def compiler(*used: Callable[..., Any] | ModuleType) -> Callable[[F], F]:
     """
     for function in filter(inspect.isfunction, used):
         inner(function)
-    sources = [inspect.getsource(cast(ModuleType, inspect.getmodule(thing))) for thing in used]
+    modules = [inspect.getmodule(thing) for thing in (compiler, *used)]
+    sources = [inspect.getsource(cast(ModuleType, module)) for module in modules]
     digest = hashlib.sha256(repr(sources).encode()).hexdigest()[:12]
 
     def compiled(kernel: F) -> F:

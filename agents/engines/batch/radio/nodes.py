@@ -50,6 +50,7 @@ from aggsim.agents.engines.batch.radio.world import (
     note_use,
 )
 from aggsim.simulator import clock as priorities
+from aggsim.simulator.base import records
 from aggsim.simulator.base.compiling import by_reference, compiler, inner
 from aggsim.simulator.clock import NEVER, SLOT, TIMEOUT, WAKE
 from aggsim.simulator.draws import mix, uniform
@@ -60,7 +61,7 @@ from aggsim.simulator.media.timetable import next_slot, slot_from, slot_number
 
 compiled = compiler(
     *(mix, uniform, delay_ns, own_slot_ns, next_slot, slot_from, slot_number),
-    *(tables, macs, channel, path_loss, settings, priorities),
+    *(tables, macs, channel, path_loss, settings, priorities, records),
 )
 
 

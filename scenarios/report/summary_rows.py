@@ -103,7 +103,7 @@ def _quality(s: Summary) -> Iterator[tuple[str, str]]:
         )
     yield "  run centrally", central
     if s.overlap is not None:
-        yield "  overlap", f"{percent(s.overlap)} of the test samples also occur in training"
+        yield "Test samples", f"{percent(s.overlap)} of them also occur in training"
 
 
 def _range(values: list[float]) -> str:

@@ -22,6 +22,7 @@ from aggsim.scenarios.report.chart import house_style
 from aggsim.scenarios.report.curves import pareto_front
 from aggsim.scenarios.report.page import publish
 from aggsim.scenarios.report.run_page import run_page
+from aggsim.scenarios.report.summary_rows import summary_rows
 from aggsim.scenarios.report.sweep_page import sweep_page
 from aggsim.scenarios.report.wording import percent, plus_minus, short_names
 from aggsim.scenarios.runs.results import Errors, Score
@@ -76,6 +77,12 @@ def test_names_are_short_and_distinct():
         "steps.1",
     ]
     assert short_names([Q, "model"]) == {Q: "q", "model": "model"}
+
+
+def test_test_samples_seen_in_training_have_a_row_apart_from_the_score():
+    row = "Test samples", "15.0% of them also occur in training"
+    assert row in summary_rows(summary(0.5, overlap=30 / 200))
+    assert "Test samples" not in dict(summary_rows(summary(0.5)))
 
 
 def test_rounding_never_claims_all_or_none():

@@ -181,7 +181,7 @@ def _in_c(evaluation: Evaluation, tests: list[list[Vector]]) -> Iterator[tuple[s
         rows.append({"folder": name, "weight_bytes": weights, "ram_bytes": ram})
         yield name, {**node.files(sensing(part.number), task.classes)}
     addresses = "".join(f"{n} 127.0.0.1 {_FIRST_PORT + n}\n" for n in range(len(rows)))
-    peers = f"# For {HOST}: each node's number, host and port.\n{addresses}"
+    peers = f"# Format {FORMAT}, for {HOST}: each node's number, host and port.\n{addresses}"
     yield ".", {HOST: host_source(), "peers.txt": peers, FOOTPRINTS: csv_text([*rows[0]], rows)}
 
 

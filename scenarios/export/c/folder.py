@@ -21,6 +21,7 @@ from aggsim.protocols.sync import Sync
 from aggsim.scenarios.export.c.operations import UntranslatableError
 from aggsim.scenarios.export.c.source import ModelSource, initializer, literal
 from aggsim.scenarios.export.c.tracing import Traced, traced
+from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.tasks.signals.keys import listed
 from aggsim.scenarios.tasks.task import Sensing
 from aggsim.simulator.base.errors import InputError
@@ -115,6 +116,7 @@ class CNode:
         part = self._part
         markers = listed(sensing.keys.get("missing_value"))
         return {
+            "format": FORMAT,
             "number": part.number,
             "label": _as_comment(part.label),
             "sizes": self._sizes,

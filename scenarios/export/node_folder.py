@@ -1,7 +1,6 @@
 """What a node's folder holds. docs/export.md describes each file."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import Field, ValidationError
+from pydantic import Field
 from torch import Tensor
 
 from aggsim.agents.fabric import Runnable
@@ -27,7 +26,8 @@ from aggsim.agents.training.fitting import seeded_torch
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.scenario import anchored, model_settings
-from aggsim.scenarios.files.text import read_bytes, read_text
+from aggsim.scenarios.files.text import read_bytes
+from aggsim.scenarios.runs.run_folder import read_record
 from aggsim.scenarios.tasks.task import Sensing
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import DamagedError, InputError
@@ -186,8 +186,8 @@ class NodeFolder:
     def read(cls, folder: Path, cnn: CnnFactory | None = None) -> "NodeFolder":
         if not (folder / BRIEFING).is_file():
             raise InputError(f"{folder}: it has no {BRIEFING}; name one node's folder of an export")
-        part = _read(Exported, folder / BRIEFING, migration.briefing)
-        keys = _read(Keys, folder / KEYS).keys
+        part = read_record(Exported, folder / BRIEFING, migration.briefing)
+        keys = read_record(Keys, folder / KEYS).keys
         if keys.keys() != {neighbor.number for neighbor in part.neighbors}:
             raise DamagedError(f"{folder / KEYS}: these are not the keys of node {part.label!r}")
         if part.model.user_cnn != (cnn is not None):
@@ -208,17 +208,3 @@ class NodeFolder:
                 f"{folder}: {WEIGHTS} and {BRIEFING} are damaged, or do not go together ({error})"
             ) from None
         return cls(part, briefing, {number: bytes.fromhex(key) for number, key in keys.items()})
-
-
-def _read(kind: type[Any], path: Path, migrate: Callable[[Any], Any] = dict) -> Any:
-    try:
-        migration.format_of(table := json.loads(read_text(path)), path)
-        return kind.model_validate(migrate(table))
-    except InputError:
-        raise
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    except migration.MALFORMED as error:
-        cause = str(error)
-    raise DamagedError(f"{path}: damaged ({cause})")

@@ -76,9 +76,13 @@ def all_charts(
 
 
 def _read_replay(folder: Path) -> Replay:
-    if (folder / REPLAY).exists():
+    if not (folder / REPLAY).exists():
+        note = "This folder has no replay. For one, run its scenario.toml with --model."
+        return Replay(notes=[note])
+    try:
         return read_record(Replay, folder / REPLAY)
-    return Replay(notes=["This folder has no replay. For one, run its scenario.toml with --model."])
+    except InputError as error:
+        raise InputError(f"{error}. For a report with no replay, move that file away") from None
 
 
 def _read_inferences(path: Path, summary: Summary) -> tuple[list[Answer], list[float]]:

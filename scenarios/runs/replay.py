@@ -5,9 +5,11 @@ A node is its place in `Replay.labels`. Times are nanoseconds from the start of 
 
 import gzip
 import json
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.results import Backdrop, Record
@@ -114,6 +116,23 @@ class Scene(Record):
     # Why an output did not come, or what the protocol raised.
     trouble: str | None
 
+    def named_nodes(self) -> Iterator[int]:
+        """Every node that the scene refers to, with repeats."""
+        yield from chain(*self.edges or ())
+        for activity in self.activities + self.radio:
+            yield activity.node
+        yield from (sending.sender for sending in self.sendings)
+        for message in self.messages:
+            yield from (message.receiver, *message.interferers)
+        for frame in self.frames:
+            yield from (frame.sender, *frame.heard)
+            for loss in frame.losses:
+                yield from (loss.node, *loss.interferers)
+        for round in self.rounds:
+            yield from (round.node, *round.heard, *round.missed)
+        yield from (register.node for register in self.registers)
+        yield from (output.node for output in self.outputs)
+
 
 class Cells(Record):
     """TSCH's timetable: by node, its slots. They repeat every `length` slots, until slot `end`."""
@@ -143,7 +162,25 @@ class Replay(Record):
     cells: Cells | None = None
     backdrop: Backdrop | None = None
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        """Refuse a stored record that the page could not play."""
+        nodes = [*self.sinks, *self.selected, *chain(*self.edges)]
+        for scene in self.scenes:
+            nodes += scene.named_nodes()
+            if any(not 0 <= message.sending < len(scene.sendings) for message in scene.messages):
+                raise ValueError(f"a message of inference {scene.inference} was never sent")
+        count = len(self.labels)
+        if not (0 <= self.shown <= count and all(0 <= node < count for node in nodes)):
+            raise ValueError(f"it names a node that is not among its {count:,} labels")
+        if self.positions is not None and len(self.positions) != count:
+            raise ValueError(f"it has {len(self.positions):,} positions for {count:,} labels")
+        self._json()  # which raises if a number is not finite
+        return self
+
+    def _json(self) -> str:
+        return json.dumps(self, default=dict, separators=(",", ":"), allow_nan=False)
+
     def packed(self) -> bytes:
         """JSON, compressed. The same record gives the same bytes."""
-        text = json.dumps(self, default=dict, separators=(",", ":"), allow_nan=False)
-        return gzip.compress(text.encode(), compresslevel=3, mtime=0)
+        return gzip.compress(self._json().encode(), compresslevel=3, mtime=0)

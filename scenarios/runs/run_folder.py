@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import tomli_w
+from pydantic import BaseModel, ValidationError
 
 from aggsim.scenarios.config.scenario import Table
 from aggsim.scenarios.files.saving import csv_text, unused, write_atomically, writing
 from aggsim.scenarios.files.text import read_bytes, read_text
 from aggsim.scenarios.migration import MALFORMED, format_of
-from aggsim.scenarios.runs.results import Details, Inference, Record, json_text, versions
+from aggsim.scenarios.runs.results import Details, Inference, json_text, versions
 from aggsim.simulator.base.errors import DamagedError, InputError
 
 if TYPE_CHECKING:  # it needs torch, and reading a folder does not
     from aggsim.scenarios.runs.run import Run
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=BaseModel)
 
 
 class NotSavedError(InputError):
@@ -81,12 +82,19 @@ def read_record(kind: type[R], path: Path, migrate: Callable[[Table], Table] = d
     """Read a stored record, refusing one from a later release."""
     data = read_bytes(path)
     try:
-        format_of(table := json.loads(data), path)
+        table = json.loads(data)
+        format_of(table, path)
         return kind.model_validate(migrate(table))
     except InputError:
         raise
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        complaint = first["msg"].removeprefix("Value error, ")
+        cause = f"{key}: {complaint}" if key else complaint
     except MALFORMED as error:
-        raise DamagedError(f"{path}: damaged ({str(error).splitlines()[0]})") from None
+        cause = str(error).partition("\n")[0]
+    raise DamagedError(f"{path}: damaged ({cause})")
 
 
 def read_scenario(folder: Path) -> Table:

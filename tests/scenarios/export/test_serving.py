@@ -29,6 +29,7 @@ from aggsim.simulator.network import Network
 from aggsim.simulator.sockets.post import Letter, Post, Seals, bound_socket
 
 STORED = Path(__file__).parents[2] / "data" / "stored" / "export"
+FORMAT_2 = STORED.parent / "format-2" / "export"
 NO_MESSAGES = [b"\xc1", b"\x92\xc0\x01", b"\x92\x00\xd6\x01\x00", b"\xa2ab", b"\x93\x00\x00\x00"]
 PAIR = {"graph": {"kind": "line", "nodes": 2}, "task.period": "600ms", "protocol.timeout": "500ms"}
 
@@ -62,11 +63,17 @@ def test_a_stored_export_gives_its_stored_vectors(stored):
     outputs, rejected = alone(*stored)
     np.testing.assert_allclose(outputs, [vector["output"] for vector in stored[1]], rtol=1e-9)
     assert not rejected
-    assert Peers.read(STORED / "peers.toml").address(1) == (socket.AF_INET, ("127.0.0.1", 20001))
+
+
+@pytest.mark.parametrize("export", [STORED, FORMAT_2], ids=["format 1", "format 2"])
+def test_a_stored_peers_file_gives_its_addresses(export):
+    assert Peers.read(export / "peers.toml").address(1) == (socket.AF_INET, ("127.0.0.1", 20001))
 
 
 @pytest.mark.parametrize(
-    "folder", sorted(STORED.parent.glob("later/exports/*")), ids=lambda f: f.name
+    "folder",
+    [*sorted(STORED.parent.glob("later/exports/*")), FORMAT_2 / "node-0"],
+    ids=lambda f: f.name,
 )
 def test_a_stored_export_of_another_model_or_role_gives_its_stored_vectors(folder):
     outputs, rejected = alone(NodeFolder.read(folder), vectors := vectors_of(folder))

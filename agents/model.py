@@ -20,24 +20,22 @@ class Model(nn.Module, ABC):
     """A GNN: its weights, and its formula. The same code runs on one node, and on all at once.
 
     Annotated class attributes are parameters, which a scenario sets and validates. A subclass
-    writes `build` and `run`. The methods after `add_link_weights` are for aggsim to call.
+    writes `build` and `run`. The members with an underscore are for `Wrapped` to use and for the
+    PyG adapter to override. A public name here would be one that no user's parameter can have.
     """
-
-    # Why it cannot run where links change from tick to tick, if it cannot.
-    needs_fixed_links: str | None = None
-
-    # The likely cause, if it gives other outputs round by round than its own code does.
-    why_it_differs: str = "docs/local-models.md says what a model must not depend on"
-    # By feature, or for all: whether it is an index into a table, which must stay as it is.
-    index_features: Mask | bool = False
-    # Whether all of its inputs are better left as they are than standardized.
-    keeps_inputs = False
 
     # For `build`: how many features the messages' `link_signals` have.
     link_features: int
-    built_on: InLinks
+
+    # The likely cause, if it gives other outputs round by round than its own code does.
+    _why_it_differs = "docs/local-models.md says what a model must not depend on"
+    # By feature, or for all: whether it is an index into a table, which must stay as it is.
+    _index_features: Mask | bool = False
+    # Whether all of its inputs are better left as they are than standardized.
+    _keeps_inputs = False
+    _built_on: InLinks
     # By name, whether a parameter has a row for each "node" or each "link".
-    own_rows: dict[str, str]
+    _own_rows: dict[str, str]
     # The values of its attributes and its layers', and all their tensors, as `build` left them.
     _as_built: Mapping[int, object]
 
@@ -54,33 +52,36 @@ class Model(nn.Module, ABC):
 
     def add_node_weights(self, name: str, *shape: int) -> None:
         """A parameter [nodes, *shape] of zeros. A node holds only its own row."""
-        self.own_rows[name] = "node"
-        self.register_parameter(name, _zeros(len(self.built_on.diagonal), shape))
+        self._own_rows[name] = "node"
+        self.register_parameter(name, _zeros(len(self._built_on.diagonal), shape))
 
     def add_link_weights(self, name: str, *shape: int) -> None:
         """A parameter [links, *shape] of zeros, in the order of the rows of `gather`."""
-        self.own_rows[name] = "link"
-        self.needs_fixed_links = "It has a weight for each link"
-        self.register_parameter(name, _zeros(len(self.built_on.weights), shape))
+        self._own_rows[name] = "link"
+        self.register_parameter(name, _zeros(len(self._built_on.weights), shape))
 
-    def build_on(self, links: InLinks, features: int, outputs: int, link_features: int = 0) -> None:
-        self.built_on, self.own_rows, self.link_features = links, {}, link_features
+    def _build_on(
+        self, links: InLinks, features: int, outputs: int, link_features: int = 0
+    ) -> None:
+        self._built_on = links
+        self._own_rows = {}
+        self.link_features = link_features
         self.build(features, outputs)
         self._as_built = {id(v): v for v in (*attributes(self), *tensors_in(self))}
 
-    def view_for(self, node: int) -> Self:
+    def _view_for(self, node: int) -> Self:
         """What one node holds of it."""
-        if not self.own_rows:
+        if not self._own_rows:
             return self
-        rows = {"node": slice(node, node + 1), "link": self.built_on.into(node)}
-        own = {name: self.get_parameter(name)[rows[kind]] for name, kind in self.own_rows.items()}
-        return self.with_members(**{name: nn.Parameter(t, False) for name, t in own.items()})
+        rows = {"node": slice(node, node + 1), "link": self._built_on.into(node)}
+        own = {name: self.get_parameter(name)[rows[kind]] for name, kind in self._own_rows.items()}
+        return shallow_copy(self, **{name: nn.Parameter(t, False) for name, t in own.items()})
 
-    def copy_for(self, node: int) -> Self:
+    def _copy_for(self, node: int) -> Self:
         """What one node runs. Whatever it keeps on `self` is its own."""
-        return self.view_for(node).fresh_copy()
+        return self._view_for(node)._fresh_copy()
 
-    def fresh_copy(self) -> Self:
+    def _fresh_copy(self) -> Self:
         """A copy with the same parameters, and with attributes and buffers of its own.
 
         What earlier runs left on it can be as large as the graph. Of that only lists and the like
@@ -89,21 +90,12 @@ class Model(nn.Module, ABC):
         built, buffers = self._as_built, {*map(id, self.buffers())}
         left = (value for value in attributes(self) if id(value) not in built)
         shared = [value for value in left if not isinstance(value, list | dict | set)]
-        shared += [*self.parameters(), self.built_on, built]
+        shared += [*self.parameters(), self._built_on, built]
         return deep_copy(self, shared, lambda tensor: id(tensor) in built or id(tensor) in buffers)
 
-    def as_written(self) -> Self:
+    def _as_written(self) -> Self:
         """A copy that runs the user's code with nothing of aggsim's in between."""
-        return self.fresh_copy()
-
-    def with_members(self, **members: object) -> Self:
-        """A shallow copy in which these layers, tensors or plain attributes are replaced."""
-        twin = copy.copy(self)
-        for registry in "_parameters", "_buffers", "_modules":
-            vars(twin)[registry] = dict(vars(self)[registry])
-        for name, member in members.items():
-            setattr(twin, name, member)
-        return twin
+        return self._fresh_copy()
 
 
 def _zeros(count: int, shape: tuple[int, ...]) -> nn.Parameter:
@@ -113,6 +105,16 @@ def _zeros(count: int, shape: tuple[int, ...]) -> nn.Parameter:
 # Copying a user's module, so that each node, and the central reference, has state of its own.
 
 M = TypeVar("M", bound=nn.Module)
+
+
+def shallow_copy(module: M, /, **members: object) -> M:
+    """A copy that shares all with `module`, but for these layers, tensors or plain attributes."""
+    twin = copy.copy(module)
+    for registry in "_parameters", "_buffers", "_modules":
+        vars(twin)[registry] = dict(vars(module)[registry])
+    for name, member in members.items():
+        setattr(twin, name, member)
+    return twin
 
 
 def attributes(module: nn.Module) -> list[object]:

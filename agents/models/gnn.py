@@ -13,7 +13,7 @@ from aggsim.agents.central import Central
 from aggsim.agents.episodes import Laws
 from aggsim.agents.fabric import Phase, Program
 from aggsim.agents.messages import InLinks
-from aggsim.agents.model import Model
+from aggsim.agents.model import Model, shallow_copy
 from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.models.settings import Architecture, Sizes
 from aggsim.agents.samples import Samples
@@ -61,7 +61,9 @@ class Gnn(Model):
     learns_by_node: ClassVar[bool] = False
     # Whether its nodes need nothing but their neighbors' messages.
     is_local: ClassVar[bool] = True
-    # That of its weights. Constants, and so raw registers, are always in float64.
+    # Why it cannot run where links change from tick to tick, if it cannot.
+    needs_fixed_links: str | None = None
+    # The type of its weights. Constants, and so raw registers, are always in float64.
     dtype = torch.float64
 
     # [nodes, features]: what stands in for a missing reading when a sink collects those.
@@ -148,9 +150,14 @@ class Gnn(Model):
         for name, constant in constants.items():
             self.register_buffer(name, constant.double())
 
+    def with_members(self, **members: object) -> Self:
+        """A shallow copy in which these layers, tensors or plain attributes are replaced."""
+        return shallow_copy(self, **members)
+
     # What a kind may do in its own way.
 
     def view_for(self, node: int) -> Self:
+        """What one node holds of the model."""
         return self._for_any_node[0]
 
     @cached_property

@@ -60,22 +60,22 @@ class Wrapped(Gnn):
         self._count = self.sizes.nodes if self.settings.nodes == "all" else self.settings.nodes
         self._has_head = self._count > 1 and not self.sizes.everywhere
         self._width = self.settings.width if self._has_head else outputs
-        self.local.build_on(self.site.links, features, self._width, self.sizes.link_features)
+        self.local._build_on(self.site.links, features, self._width, self.sizes.link_features)
         self.site = replace(self.site, probes=self._probes())
-        self.needs_fixed_links = self.local.needs_fixed_links
         self.add_constants(center=torch.zeros(features), scale=torch.ones(features))
-        if "link" in self.local.own_rows.values():
+        if "link" in self.local._own_rows.values():
+            self.needs_fixed_links = "It has a weight for each link"
             self.register_buffer("link_ends", torch.stack(self.site.links.ends, dim=1))
 
     def _probes(self) -> Floats:
         """A feature that is looked up in a table can have only the values that it really has."""
-        probes, codes = self.site.probes, self.local.index_features
+        probes, codes = self.site.probes, self.local._index_features
         real = np.stack([np.roll(probes[0], turn, axis=0) for turn in range(len(probes))])
         return np.where(codes, real, probes) if np.any(codes) else probes
 
     def standardize(self, variances: Floats) -> None:
         super().standardize(variances)
-        kept = torch.as_tensor(self.local.index_features | self.local.keeps_inputs)
+        kept = torch.as_tensor(self.local._index_features | self.local._keeps_inputs)
         self.center.masked_fill_(kept, 0)
         self.scale.masked_fill_(kept, 1)
 
@@ -83,7 +83,7 @@ class Wrapped(Gnn):
         """It also finds whether the model reads out for itself, and how wide its outputs are."""
         # A lazy layer makes its weights in the first run. Any other model stays as it was.
         is_lazy_model = any(map(is_lazy, self.local.parameters()))
-        watch = _Watch(self.local if is_lazy_model else self.local.fresh_copy())
+        watch = _Watch(self.local if is_lazy_model else self.local._fresh_copy())
         plain = self.with_members(local=watch, sizes=replace(self.sizes, numbers=False))
         found = super().trace(plain, probe).shape[-1]
         self.pools, last = watch.has_read_out, self.phases[-1]
@@ -99,7 +99,7 @@ class Wrapped(Gnn):
         if self.pools and self._has_head:  # it decides by itself, so it was built too wide
             self._has_head, self._width = False, self.sizes.outputs
             sizes = self.sizes.features, self._width, self.sizes.link_features
-            self.local.build_on(self.site.links, *sizes)
+            self.local._build_on(self.site.links, *sizes)
             self.double().eval().trace()
             return
         if found != self._width:
@@ -119,12 +119,12 @@ class Wrapped(Gnn):
 
     def view_for(self, node: int) -> Self:
         # Our own kinds keep nothing on `self`, and a copy for each node takes time and memory.
-        own = self.local.copy_for(node) if self.is_users else self.local.view_for(node)
+        own = self.local._copy_for(node) if self.is_users else self.local._view_for(node)
         shared = super().view_for(node)
         return shared if own is self.local else shared.with_members(local=own)
 
     def held_by(self, node: int) -> dict[str, Tensor]:
-        held = under("local", self.local.view_for(node).state_dict())
+        held = under("local", self.local._view_for(node).state_dict())
         held |= self.constants("center", "scale")
         if not self.sizes.everywhere and node == self.selected[0]:
             held["readout.stand_ins"] = self.mean_features
@@ -151,16 +151,20 @@ class Wrapped(Gnn):
         }
 
     def _own_weights(self, kind: str) -> list[str]:
-        return [f"local.{name}" for name, own in self.local.own_rows.items() if own == kind]
+        return [f"local.{name}" for name, own in self.local._own_rows.items() if own == kind]
 
     @property
     def is_shared(self) -> bool:
-        return self.head is None and not self.local.own_rows
+        return self.head is None and not self.local._own_rows
 
     def check(self, ticks: Floats | None = None) -> None:
         """On its probes and some nodes; or, to explain a fault, on these `ticks` and all nodes."""
         checker = locality.Checker(
-            self._as_written, self._whole, self.program, self.central(), self.local.why_it_differs
+            self._program_as_written,
+            self._whole,
+            self.program,
+            self.central(),
+            self.local._why_it_differs,
         )
         with _explained():
             if ticks is None:
@@ -173,20 +177,20 @@ class Wrapped(Gnn):
         outputs = self.outputs(central, samples)
         if not self.is_users:
             return outputs
-        own = central.outputs(self._as_written(), samples.lagged(self.sizes.lags), 1)
+        own = central.outputs(self._program_as_written(), samples.lagged(self.sizes.lags), 1)
         locality.check_same(
-            torch.from_numpy(outputs), torch.from_numpy(own), self.local.why_it_differs
+            torch.from_numpy(outputs), torch.from_numpy(own), self.local._why_it_differs
         )
         return own
 
-    def _as_written(self) -> Program:
+    def _program_as_written(self) -> Program:
         """It traces, since a PyG module that is left to itself takes no rounds."""
         if self.is_isolated and self.sizes.link_features:  # left to itself, it would hear others
             return self._whole()
-        return self.program_of(self.with_members(local=self.local.as_written())).tracing()
+        return self.program_of(self.with_members(local=self.local._as_written())).tracing()
 
     def _whole(self) -> Program:
-        return self.program_of(self.with_members(local=self.local.fresh_copy()))
+        return self.program_of(self.with_members(local=self.local._fresh_copy()))
 
 
 class _Watch(nn.Module):

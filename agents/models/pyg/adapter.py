@@ -19,7 +19,7 @@ from torch_geometric.nn import MessagePassing
 
 from aggsim.agents.fabric import Fabric, at_once
 from aggsim.agents.messages import InLinks
-from aggsim.agents.model import Model, deep_copy
+from aggsim.agents.model import Model, deep_copy, shallow_copy
 from aggsim.agents.models.gnn import Site, under
 from aggsim.agents.models.pyg.calling import Casts, Form, Inputs, Wanted
 from aggsim.agents.models.pyg.interception import NEEDS_DEGREES, Ask, intercepted
@@ -49,7 +49,7 @@ class Pyg(Model):
         self._node: int | None = None
         self._casts, self._moves = Casts(), site.moves
         if site.moves:
-            self.why_it_differs = f"Where nodes move, it must not need {NEEDS_DEGREES}"
+            self._why_it_differs = f"Where nodes move, it must not need {NEEDS_DEGREES}"
 
     def build(self, features: int, outputs: int) -> None:
         source, arguments, site = self._plan
@@ -68,33 +68,33 @@ class Pyg(Model):
             source = source(
                 **{n: size for n, size in sizes.items() if n in names} | dict(arguments)
             )
-        links = InLinks.none(len(self.built_on.diagonal)) if self._moves else self.built_on
+        links = InLinks.none(len(self._built_on.diagonal)) if self._moves else self._built_on
         self.module, self._whole = _private_copy(source), Whole(links, site.attributes)
         if any(isinstance(layer, nn.Embedding) for layer in self.module.modules()):
-            self.index_features = (site.probes[0] % 1 == 0).all(axis=0)
+            self._index_features = (site.probes[0] % 1 == 0).all(axis=0)
         # In a bag of words, standardizing would make the rarest words the loudest.
-        self.keeps_inputs = features >= 20 and bool((site.probes[0] == 0).mean() >= 0.9)
+        self._keeps_inputs = features >= 20 and bool((site.probes[0] == 0).mean() >= 0.9)
         self._form = Form.by_signature(self.module)
         self._check_weights()
-        tried_on = Whole(self.built_on, None) if self._moves else self._whole
+        tried_on = Whole(self._built_on, None) if self._moves else self._whole
         inputs = self._inputs(tried_on, torch.tensor(site.probes[:1]), site.link_probe)
         wanted = Wanted(outputs, not site.sizes.numbers, site.is_stream)
         self._form = Form.of(self.module, inputs, wanted)
         self.remarks = [*self._remarks(inputs, wanted)]
 
-    def fresh_copy(self) -> Self:
-        return self.with_members(module=deep_copy(self.module, self.module.parameters()))
+    def _fresh_copy(self) -> Self:
+        return shallow_copy(self, module=deep_copy(self.module, self.module.parameters()))
 
-    def as_written(self) -> Self:
+    def _as_written(self) -> Self:
         plain = AsGiven(self._whole.graph, self._whole.attributes)
-        return self.fresh_copy().with_members(_view=plain)
+        return shallow_copy(self._fresh_copy(), _view=plain)
 
-    def copy_for(self, node: int) -> Self:
+    def _copy_for(self, node: int) -> Self:
         """Nodes can share the module, as `forward` never waits while another node runs."""
-        return self.view_for(node)
+        return self._view_for(node)
 
-    def view_for(self, node: int) -> Self:
-        part = self.with_members(_node=node)
+    def _view_for(self, node: int) -> Self:
+        part = shallow_copy(self, _node=node)
         vars(part).pop("_view", None)
         return part
 
@@ -113,8 +113,8 @@ class Pyg(Model):
 
     def told(self, star: Mapping[str, Tensor]) -> None:
         """From now on it knows only what `star_of` gave."""
-        size, shown = len(self.built_on.weights) + 2, Shown(star["edge_index"], *apart(star))
-        self._whole = Told(self.built_on, None, OwnStar(size, shown), bool(star["weighted"]))
+        size, shown = len(self._built_on.weights) + 2, Shown(star["edge_index"], *apart(star))
+        self._whole = Told(self._built_on, None, OwnStar(size, shown), bool(star["weighted"]))
 
     @cached_property
     def _view(self) -> Whole | OwnStar:
@@ -218,7 +218,7 @@ class Pyg(Model):
             return form.outputs_in(results)
 
     def _recalled(self, view: Whole | OwnStar, fabric: Fabric, rows: int) -> list[Any]:
-        state, nodes = self._form.state, len(self.built_on.diagonal)
+        state, nodes = self._form.state, len(self._built_on.diagonal)
         if isinstance(old := fabric.recall("state", 0.0), Tensor):
             return state.unpacked(view.rows(old))
         own = torch.arange(rows) % nodes if self._node is None else torch.full([rows], self._node)

@@ -339,3 +339,10 @@ def test_a_modules_own_cached_constant_stays():
     module, data = Prior(), small_data()
     module._cached_prior = torch.arange(3.0)
     np.testing.assert_allclose(outputs_on(data, module), pygs_own(module, data), atol=1e-9)
+
+
+def test_a_model_has_no_public_members_but_the_documented_ones():
+    """Any other would be a name that a user's parameter could not have."""
+    members = {*vars(aggsim.Model), *aggsim.Model.__annotations__}
+    public = {name for name in members if not name.startswith("_")}
+    assert public == {"build", "run", "add_node_weights", "add_link_weights", "link_features"}

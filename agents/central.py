@@ -53,7 +53,8 @@ class Central:
     def at(self, positions: Floats | None, first_registers: Floats | None = None) -> Self:
         """For one batch. Training knows its first registers, as they depend on no weight."""
         twin = copy.copy(self)
-        vars(twin).update(positions=positions, _first=first_registers)
+        twin.positions = positions
+        twin._first = first_registers
         return twin
 
     def on(self, samples: Samples, indices: Ints, first_registers: Floats | None = None) -> Self:

@@ -58,8 +58,9 @@ def objective_named(reference: str | type) -> Objective:
         and objective.outputs > 0,
         "name to some words": isinstance(objective.name, str) and objective.name.strip(),
     }
-    for need in (need for need, is_met in needs.items() if not is_met):
-        raise InputError(f"task.objective: {cls.__name__} should set {need}")
+    for need, is_met in needs.items():
+        if not is_met:
+            raise InputError(f"task.objective: {cls.__name__} should set {need}")
     return objective
 
 

@@ -305,8 +305,11 @@ def _failure(check: str, case: Case, detail: str) -> Failure:
     protocol = Scenario.of(case.table).table()["protocol"]
     text = tomli_w.dumps(case.table | {"protocol": protocol})
     header = "# Save this as a file, and give it to aggsim run (with --replay FILE, to watch it).\n"
-    where = f"{case.graph} with {case.network}" + ", in a stream" * case.in_stream
-    return Failure(check, where, detail + _TICKS_HINT * case.in_stream, header + text, case.table)
+    where = f"{case.graph} with {case.network}"
+    if case.in_stream:
+        where += ", in a stream"
+        detail += _TICKS_HINT
+    return Failure(check, where, detail, header + text, case.table)
 
 
 class _Bench:

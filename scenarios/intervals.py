@@ -16,10 +16,8 @@ _Z = NormalDist().inv_cdf(0.975)
 
 def wilson_interval(right: float, total: float) -> Interval:
     """SciPy's differs in the last digit, which would change stored results."""
-    middle, spread = (
-        right + _Z * _Z / 2,
-        _Z * math.sqrt(right * (total - right) / total + _Z * _Z / 4),
-    )
+    middle = right + _Z * _Z / 2
+    spread = _Z * math.sqrt(right * (total - right) / total + _Z * _Z / 4)
     low, high = ((middle + sign * spread) / (total + _Z * _Z) for sign in (-1, 1))
     return 0.0 if right == 0 else low, 1.0 if right == total else high
 

@@ -87,10 +87,8 @@ class Aggregation(Gnn):
     def standardize_registers(self, registers: Floats, independent: Floats) -> None:
         """From the first ones [samples, selected, features, q]. A shared CNN pools its nodes'."""
         if self.settings.stages[0].shared:
-            registers, independent = (
-                registers.reshape(-1, *registers.shape[2:]),
-                independent.mean(0),
-            )
+            registers = registers.reshape(-1, *registers.shape[2:])
+            independent = independent.mean(0)
         self.center[:], self.scale[:] = moments(registers, independent)
 
     def typical(self, samples: Samples) -> Samples:

@@ -39,10 +39,8 @@ class EdgeVarying(Model):
             nn.init.zeros_(self.last.weight)
 
     async def run(self, fabric: Fabric, x: Tensor) -> Tensor:
-        diagonals, links = (
-            self.on_nodes + self.get_parameter("by_node"),
-            self.on_links + self.get_parameter("by_link"),
-        )
+        diagonals = self.on_nodes + self.get_parameter("by_node")
+        links = self.on_links + self.get_parameter("by_link")
         total = z = diagonals[:, 0] * x.repeat_interleave(self.filters, dim=2)
         for k in range(1, self.q):
             heard = await fabric.gather(z)

@@ -205,7 +205,8 @@ class Part(Plain):
 
     def wire(self, codec: Codec) -> Wire:
         kinds = {phase.kind for phase in self.phases}
-        up, back = Prefixes([UP] * ("readout" in kinds)), Prefixes([BACK] * ("return" in kinds))
+        up = Prefixes([UP] if "readout" in kinds else [])
+        back = Prefixes([BACK] if "return" in kinds else [])
         return Wire(codec, self.spans, up, back, bool(self.plan.ticks) * len(self.rounds))
 
     def briefing(self, program: Program, stack: Stack) -> Briefing:

@@ -101,10 +101,8 @@ def schedule_of(
     protocol = stack.instance()
     if stack.options.use_late and period_s is None:
         raise InputError("protocol.use_late: there is no next tick without task.period")
-    labels, two_way = (
-        network.topology.labels,
-        protocol.acknowledges != "nothing" or answers_back(stack, network),
-    )
+    labels = network.topology.labels
+    two_way = protocol.acknowledges != "nothing" or answers_back(stack, network)
     for origin in (n for p in phases if p.kind == "readout" for n in p.holders or ()):
         if np.isinf(routes.distance[origin]):
             raise InputError(

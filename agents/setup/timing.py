@@ -207,11 +207,9 @@ class Timing:
 
     def _spare_s(self, period_s: float) -> float:
         """What a tick has left. It must hold every deadline, and a message on the quickest link."""
-        schedule, network, latencies_ns = (
-            self._schedule,
-            self._network,
-            self._network.links.latency_ns,
-        )
+        schedule = self._schedule
+        network = self._network
+        latencies_ns = self._network.links.latency_ns
         latency_s = latencies_ns.min() / 1e9 if len(latencies_ns) else 0.0
         if self._stack.options.use_late:
             latency_s = max(0.0, latency_s - period_s)
@@ -235,9 +233,8 @@ class Timing:
             key, limit_s = "network.time_limit", network.settings.time_limit
         if to_ns(needed_s := sum(parts.values())) > to_ns(limit_s):
             cause = "network.latency" if round_s == latency_s else "the timeout and any retries"
-            cause += ", less a period for use_late" * bool(
-                round_s == latency_s and self._stack.options.use_late
-            )
+            if round_s == latency_s and self._stack.options.use_late:
+                cause += ", less a period for use_late"
             raise NoRoomError(
                 f"{key}: {limit_s:g} s is too short, as a tick can take {needed_s:g} s by {cause}: "
                 + ", ".join(f"{time_s:g} s {what}" for what, time_s in parts.items() if time_s)

@@ -51,15 +51,18 @@ def graph(
 
 
 def _rows(d: "GraphDescription") -> Iterator[tuple[str, str]]:
-    labels = ", ".join(map(repr, d.first_labels)) + ", ..." * (d.nodes > len(d.first_labels))
+    labels = ", ".join(map(repr, d.first_labels))
+    if d.nodes > len(d.first_labels):
+        labels += ", ..."
     yield "Format", d.format
     yield "Nodes", f"{d.nodes:,}, {'labeled' if d.labeled else 'unlabeled, so numbered'} {labels}"
     if d.directed:
         yield "Links", f"{d.links:,}, directed; {d.one_way_links:,} are one-way"
     else:
         yield "Links", f"{d.links:,}, two for each of {d.links // 2:,} undirected edges"
-    largest = f"; the largest has {d.largest_component:,} nodes" * (d.components > 1)
-    yield "Components", f"{d.components:,}{', strongly connected' * d.directed}{largest}"
+    largest = f"; the largest has {d.largest_component:,} nodes" if d.components > 1 else ""
+    strongly = ", strongly connected" if d.directed else ""
+    yield "Components", f"{d.components:,}{strongly}{largest}"
     yield "Neighbors heard", f"{_span(d.degree_range)}, {d.links / d.nodes:.3g} on average"
     yield "Weights", "none" if d.weight_range == (1, 1) else _span(d.weight_range)
     for name, span in d.link_values.items():

@@ -150,7 +150,8 @@ def _print_points(result: "Sweep") -> None:
         names[0] = " ".join(filter(None, [point.baseline and f"({point.baseline})", names[0]]))
         means = {name: estimate.mean for name, estimate in point.figures.items()}
         cells = [*names, point.n]
-        cells += [ruler.with_margin(point.figures["score"])] if point.n else []
+        if point.n:
+            cells.append(ruler.with_margin(point.figures["score"]))
         if "answered" in means:
             cells.append(percent(means["answered"]))
             cells += [
@@ -161,9 +162,12 @@ def _print_points(result: "Sweep") -> None:
             if lasts:
                 cells += [number(means[name]) if name in means else "" for name in _LASTING]
         rows.append(cells)
-    print_table(
-        rows, [*(result.keys or [""]), *header, *["energy"] * radio, *[*_LASTING.values()] * lasts]
-    )
+    columns = [*(result.keys or [""]), *header]
+    if radio:
+        columns.append("energy")
+    if lasts:
+        columns += _LASTING.values()
+    print_table(rows, columns)
     one = len(result.seeds) == 1
     for value in {p.figures[_PERSISTENCE].mean for p in result.points if _PERSISTENCE in p.figures}:
         say(f"Persistence, the forecast that nothing changes, has an RMSE of {number(value)}.")
@@ -244,7 +248,9 @@ def reproduce(
             progress=True,
         )
     both = experiment == "sbm"
-    header = ["model", "published", "ours", "n", *["authors' settings"] * both]
+    header = ["model", "published", "ours", "n"]
+    if both:
+        header.append("authors' settings")
     costs = ["rounds", "hops", "messages", "bytes", "latency"]
     print_table((_cells(row, both) for row in result.rows), header + costs)
     say("± is the standard deviation over n realizations. Costs are means per inference.")
@@ -265,7 +271,7 @@ def _cells(row: "Row", both: bool) -> list[object]:
         f"{percent(row.published)} ± {100 * row.published_spread:.1f}",
         _plus_minus(accuracy),
         accuracy.n if accuracy else 0,
-        *[_plus_minus(row.authors_settings)] * both,
+        *([_plus_minus(row.authors_settings)] if both else []),
     ]
     if "latency_s.mean" not in row.figures:
         return cells

@@ -383,10 +383,12 @@ def _joined(table: Sheet, columns: Sequence[int], keys: LogKeys) -> list[str]:
     if not rest:
         return days
     clocks = [":".join(parts) for parts in zip(*rest, strict=True)]
-    for row in (row for row, clock in enumerate(clocks) if not clock.strip(":")):
-        raise InputError(f"{table.place(row, columns[-1])}: the time of day is missing")
+    for row, clock in enumerate(clocks):
+        if not clock.strip(":"):
+            raise InputError(f"{table.place(row, columns[-1])}: the time of day is missing")
     if not is_clock(clocks[0]):
-        for row in (row for row, hour in enumerate(clocks) if "." in hour and ":" not in hour):
-            raise InputError(f"{table.place(row, columns[-1])}: {brief(clocks[row])} is no hour")
+        for row, hour in enumerate(clocks):
+            if "." in hour and ":" not in hour:
+                raise InputError(f"{table.place(row, columns[-1])}: {brief(hour)} is no hour")
         clocks = [clock if ":" in clock else f"{clock}:00" for clock in clocks]
     return [f"{day} {clock}" for day, clock in zip(days, clocks, strict=True)]

@@ -129,10 +129,8 @@ def _moments(
     numbered = {c: m for c, (text, _) in others.items() if (m := _NUMBERED.search(text))}
     order = order or _order(numbered, lambda cell: place(cells.index(cell)), key)
     # A log has far fewer days and times of day than rows, and dateutil is slow.
-    time_of_day, days = (
-        cache(partial(_time_of_day, zones=zones)),
-        dict[str, datetime | None](),
-    )
+    time_of_day = cache(partial(_time_of_day, zones=zones))
+    days = dict[str, datetime | None]()
     for cell, (text, later) in others.items():
         moment = None
         if match := numbered.get(cell):

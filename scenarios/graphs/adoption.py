@@ -172,11 +172,12 @@ class Snapshots(NamedTuple):
     @classmethod
     def of(cls, series: Sequence[Any]) -> "Snapshots":
         first = series[0]
-        for name in (name for name in first.keys() if "mask" in name):  # noqa: SIM118
-            raise InputError(
-                f"graph: a list of Data is split by sample, so its {name} would have no effect. To "
-                "leave a node out of training and scores, give it the y -1 or NaN"
-            )
+        for name in first.keys():  # noqa: SIM118
+            if "mask" in name:
+                raise InputError(
+                    f"graph: a list of Data is split by sample, so its {name} would have no "
+                    "effect. To leave a node out of training and scores, give it the y -1 or NaN"
+                )
         for name in sorted({*first.keys()} - {"x", "y", "edge_attr"}):
             own = array_of(first, name)
             for number, data in enumerate(series):

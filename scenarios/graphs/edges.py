@@ -198,8 +198,8 @@ class _Copies:
             notes.append(f"Merged {counted(extra, 'repeated edge')}.")
         if rule:
             ruled = "weights and distances" if "distance" in edges.link_values else "weights"
-            averaged = ", and the mean of their link values" * bool(
-                {*edges.link_values} - {"distance"}
+            averaged = (
+                ", and the mean of their link values" if {*edges.link_values} - {"distance"} else ""
             )
             notes.append(f"A merged edge has the {rule} of its copies' {ruled}{averaged}.")
         return notes

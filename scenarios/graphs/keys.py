@@ -181,7 +181,7 @@ class LinkField:
     ) -> tuple[Floats, list[str]]:
         """The values in base units, with NaN where there is none; and notes."""
         cells, scales, bare = [], np.full(len(given), self.scale or 1.0), False
-        way_out = f"; graph.{self.quantity} = false ignores it" * self.usual
+        way_out = f"; graph.{self.quantity} = false ignores it" if self.usual else ""
         for edge, value in enumerate(given):
             cell = _text(value)
             if match := _WITH_UNIT.fullmatch(cell):
@@ -196,7 +196,9 @@ class LinkField:
                 bare = True
             cells.append(cell)
         values = parse_numbers(cells, place, decimal, "graph.decimal", fix=way_out) * scales
-        notes = [f"Read {self.name!r} as each link's {self.quantity}{way_out}."] * self.usual
+        notes = []
+        if self.usual:
+            notes.append(f"Read {self.name!r} as each link's {self.quantity}{way_out}.")
         if bare and self.scale is None and self.quantity in _BASE_UNITS:
             name = repr(self.name) if self.name else f"column {self.column + 1}"
             notes.append(f"Read {name} as {_BASE_UNITS[self.quantity]} where it has no unit.")

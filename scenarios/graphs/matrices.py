@@ -180,9 +180,9 @@ def index_edges(
     )
     edges.check_values()
     uneven = directed_if_uneven(edges, keys)
-    notes = [f"Nodes count from {first}, so no edge names {counted(unnamed, 'node')}."] * bool(
-        unnamed
-    )
+    notes = []
+    if unnamed:
+        notes.append(f"Nodes count from {first}, so no edge names {counted(unnamed, 'node')}.")
     if uneven.directed and keys.directed is None:
         notes.append(
             "Not every edge is there both ways, so the graph is directed, as in PyG; "

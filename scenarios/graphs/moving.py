@@ -277,7 +277,7 @@ def _nodes(table: Sheet, column: int) -> tuple[list[str], Ints]:
     names, nodes = numbered([spelling[normalize("NFC", cell)] for cell in written])
     check_size(table.origin, len(names))
     if alike := look_alikes(
-        [name.removesuffix(".0") + "." * name.endswith(".0") for name in names]
+        [name.removesuffix(".0") + ("." if name.endswith(".0") else "") for name in names]
     ):
         raise InputError(
             f"{table.origin}: the node {brief(alike[0].rstrip('.'))} is spelled in two ways"

@@ -41,13 +41,15 @@ def _tally(arrangement: Arrangement, every: list[Contest]) -> str:
     sentences = [f"There are {len(every)} settings of {keys}."]
     if any(len(contest.points) > 1 for contest in every):
         counts = "; ".join(f"{name} in {count}" for name, count in wins.most_common(4))
-        sentences.append(f"The best point is {counts}{'; and others' * (len(wins) > 4)}.")
+        if len(wins) > 4:
+            counts += "; and others"
+        sentences.append(f"The best point is {counts}.")
     rivals = [(contest.ranking[0], arrangement.rivals(contest)) for contest in every]
     if any(found for _, found in rivals):
         ruler = arrangement.ruler
         ahead = sum(any(_lead(ruler, r, best) > 0 for _, r in found) for best, found in rivals)
         sure = sum(any(_side(ruler, r, best) > 0 for _, r in found) for best, found in rivals)
-        surely = f", and surely so in {sure or 'none'}" * bool(ahead)
+        surely = f", and surely so in {sure or 'none'}" if ahead else ""
         sentences.append(f"A baseline does better in {ahead or 'none'}{surely}.")
     return " ".join([*sentences, "The first and the last follow."])
 
@@ -117,7 +119,7 @@ def _gap(ruler: Ruler, point: PointResult, best: PointResult) -> str:
     if (gap := _difference(point, best)) is None:
         return "shares no seed with it"
     if not _lead(ruler, point, best):
-        return "scores the same" + " on average" * (abs(gap.sd or 0) > 1e-6)
+        return "scores the same on average" if abs(gap.sd or 0) > 1e-6 else "scores the same"
     side = "better" if ruler.sign * gap.mean > 0 else "worse"
     size = _rounded(ruler.factor * abs(gap.mean))
     if ruler.is_share:

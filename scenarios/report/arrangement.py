@@ -176,12 +176,15 @@ class Arrangement:
         described = self.describe(point, own, legend=True)
         if point.baseline is None:
             return described or self._own_name
-        details = ["central"] * (point.baseline == "expert") + [described] * bool(described)
+        details = ["central"] if point.baseline == "expert" else []
+        if described:
+            details.append(described)
         # A baseline does not follow a varied model, and must not seem to.
         sizes = {_selected(other) for other in [point, *self.sweep.points] if other.n}
         if point.baseline == "no exchange" and len(sizes) > 1 and not self._everywhere:
             details.append(counted(_selected(point), "selected node"))
-        return (kind or point.baseline) + f" ({', '.join(details)})" * bool(details)
+        name = kind or point.baseline
+        return f"{name} ({', '.join(details)})" if details else name
 
     def kinds(self, *costs: Cost) -> dict[str | None, str]:
         """The baselines to show, each with what to call it.

@@ -401,7 +401,9 @@ def _names(arrangement: Arrangement, panel: Panel, x: Abscissa) -> Iterator[Poin
             if at := x.of(point):
                 text = written(point.values[x.along])
                 y = arrangement.ruler.factor * point.figures["score"].mean
-                prefix = f"{fitted(arrangement.short[x.along], 12)} = " * (point is line.points[-1])
+                prefix = ""
+                if point is line.points[-1]:
+                    prefix = f"{fitted(arrangement.short[x.along], 12)} = "
                 yield PointName(at.mean, y, prefix + fitted(text, 12), line.style.color)
 
 
@@ -416,18 +418,16 @@ def _notes(
     elif x.cost and len(series) > len(panels):
         yield "Points within 1% in cost stand side by side."
     counts = [point.n for point in _points(series + baselines)]
-    yield seeds_note(counts, "bars") + " A dot is one seed." * (has_dots and max(counts) > 1)
+    dots = " A dot is one seed." if has_dots and max(counts) > 1 else ""
+    yield seeds_note(counts, "bars") + dots
     if any(point.figures["score"].tied for point in _points(series)):
         yield TIED_NOTE
     if any(line.style.color != chart.INK for line in baselines):
         yield "A colored baseline has the settings of that color."
     places = [x.of(point) for point in _points(series)]
     if any(place and place.n < most for place in places):
-        yield (
-            "Open colored markers have fewer seeds"
-            + " with an answer" * (x.cost == "latency")
-            + "."
-        )
+        answered = " with an answer" if x.cost == "latency" else ""
+        yield f"Open colored markers have fewer seeds{answered}."
     if any(point.n < most for point in _points(baselines)):
         yield "A baseline has fewer seeds."
     if missing := sum(not point.n for point in own):

@@ -127,7 +127,7 @@ def _over_time(film: Film, period_s: float, is_central: bool) -> Chart:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.tick_params(axis="y", which="minor", labelleft=False)
-    axes.set(xlabel="Time (s)", ylabel=name + ", log scale" * logarithmic)
+    axes.set(xlabel="Time (s)", ylabel=name + (", log scale" if logarithmic else ""))
     axes.grid(axis="y")
     chart.add_legend(figure, entries)
     chart.add_footnote(figure, [f"{counted(len(costs), 'episode')} with one seed."])

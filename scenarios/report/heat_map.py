@@ -44,10 +44,8 @@ def _draw(
     width = max(chart.WIDTH_INCHES, 2.8 + 0.55 * min(len(columns), _MOST_COLUMNS))
     figure = chart.new_figure(max(2.2, 1 + 0.45 * min(len(rows), _MOST_GRID_ROWS)), width)
     axes = figure.subplots()
-    ruler, scores = (
-        arrangement.ruler,
-        [p.figures["score"].mean for p in arrangement.sweep.points if p.n],
-    )
+    ruler = arrangement.ruler
+    scores = [p.figures["score"].mean for p in arrangement.sweep.points if p.n]
     low, high = (0, 100) if ruler.is_share else (min(scores), max(scores))
     grid = np.full((len(rows), len(columns)), np.nan)
     for point in points:
@@ -71,7 +69,7 @@ def _draw(
     )
     figure.colorbar(
         mesh,
-        label=f"Test {ruler.noun}" + " (%)" * ruler.is_share,
+        label=f"Test {ruler.noun}" + (" (%)" if ruler.is_share else ""),
         aspect=4 * figure.get_figheight() + 4,
     )
     for axis, key, names, most, letters in (
@@ -83,7 +81,7 @@ def _draw(
         axis.set_ticks(range(0, len(names), step), labels, fontsize=min(9, 420 * step / len(names)))
         plain = key in arrangement.numbers and not any(isinstance(name, str) for name in names)
         unit = arrangement.unit(key) if plain else ""
-        axis.set_label_text(fitted(arrangement.short[key], 30) + f" ({unit})" * bool(unit))
+        axis.set_label_text(fitted(arrangement.short[key], 30) + (f" ({unit})" if unit else ""))
     if down not in arrangement.numbers:
         axes.invert_yaxis()
     axes.set_title(fitted(title, 50, 2), loc="left")
@@ -109,7 +107,7 @@ def _cell(point: PointResult, most_seeds: int, ruler: Ruler) -> str:
         point.figures["score"],
         (".1f", ".0f") if ruler.is_share else (".4g", ".3g"),
     )
-    text = format(ruler.factor * score.mean, mean) + "*" * (point.n < most_seeds)
+    text = format(ruler.factor * score.mean, mean) + ("*" if point.n < most_seeds else "")
     if interval := ruler.interval(score):
         text += "\n" + "\N{EN DASH}".join(format(ruler.factor * end, ends) for end in interval)
     return text

@@ -71,7 +71,7 @@ def paired_rows(arrangement: Arrangement) -> Iterator[tuple[str, Drawing]]:
         sections.append(
             _Section(title[0].upper() + title[1:] if title[:4] == "each" else title, rows)
         )
-    label = f"Difference in test {ruler.noun}" + " (points)" * ruler.is_share
+    label = f"Difference in test {ruler.noun}" + (" (points)" if ruler.is_share else "")
     return _pages(sections, label, is_paired=True)
 
 
@@ -140,14 +140,17 @@ def _draw(sections: list[_Section], label: str, is_paired: bool) -> Figure:
         axes.grid(axis="x")
     grid[-1].set_xlabel(label)
     counts = [len(row.seeds) for row in every]
-    notes = [seeds_note(counts, "bars"), *["A dot is one seed."] * (max(counts) > 1)]
-    is_tied = any(len(row.seeds) > 1 and not row.interval for row in every)
-    chart.add_footnote(figure, notes + [TIED_NOTE] * is_tied)
+    notes = [seeds_note(counts, "bars")]
+    if max(counts) > 1:
+        notes.append("A dot is one seed.")
+    if any(len(row.seeds) > 1 and not row.interval for row in every):
+        notes.append(TIED_NOTE)
+    chart.add_footnote(figure, notes)
     return figure
 
 
 def _figure(mean: float, decimals: int, is_paired: bool) -> str:
-    sign = "+" * (is_paired and round(mean, decimals) != 0)
+    sign = "+" if is_paired and round(mean, decimals) != 0 else ""
     return f"{mean:{sign}z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
 
 
@@ -159,7 +162,8 @@ def _limits(rows: list[_Row], is_paired: bool) -> tuple[float, float]:
     width = median([row.interval[1] - row.interval[0] for row in own if row.interval] or [0])
     usual = max(median(abs(row.mean - middle) for row in own), width / 2)
     means = [row.mean for row in own if abs(row.mean - middle) <= 10 * usual or not usual]
-    means += [0] * is_paired
+    if is_paired:
+        means.append(0)
     others = [value for row in rows for value in (row.mean, *row.interval, *row.seeds)]
     values = means + near(means, others, width / 2)
     margin = 0.1 * (max(values) - min(values) or abs(middle) or 1)

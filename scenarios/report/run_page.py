@@ -54,7 +54,8 @@ def run_page(folder: Path) -> Page:
 def summary_listings(summary: Summary, derived: Mapping[str, object]) -> list[Listing]:
     stalls = [[reason, f"{times:,}"] for reason, times in summary.stalls.items()]
     selected = ", ".join(map(str, summary.selected[:_MOST_NAMED]))
-    selected += ", …" * (len(summary.selected) > _MOST_NAMED)
+    if len(summary.selected) > _MOST_NAMED:
+        selected += ", …"
     rows = [*summary_rows(summary), ("Selected nodes", "all" if summary.everywhere else selected)]
     return [
         Listing("Summary", [*rows, *derived_rows(derived)], note="Counts are means per inference."),

@@ -129,9 +129,13 @@ def room_for(marked: Sequence[float], values: Sequence[float], share: float) -> 
     Without that room, its marker would lie among the values, and seem to be one of them.
     """
     low, high = min(values), max(values)
-    ends = [high + share * (high - low)] * any(value > high for value in marked)
-    lower = max(low - share * (high - low), low / 2) if low > 0 else low - share * (high - low)
-    return ends + [lower] * any(value < low for value in marked)
+    margin = share * (high - low)
+    ends = []
+    if any(value > high for value in marked):
+        ends.append(high + margin)
+    if any(value < low for value in marked):
+        ends.append(max(low - margin, low / 2) if low > 0 else low - margin)
+    return ends
 
 
 # By whether a place lies beyond the left or the right, and beyond the bottom or the top.

@@ -159,15 +159,16 @@ def _traded(arrangement: Arrangement, key: str) -> Iterator[Chart]:
 
 def _by_name(arrangement: Arrangement) -> Iterator[Chart]:
     """For keys whose values are names or tables, or for a lone point."""
-    named, ruler = (
-        [k for k in arrangement.varied if k not in arrangement.numbers],
-        arrangement.ruler,
-    )
+    named = [key for key in arrangement.varied if key not in arrangement.numbers]
+    ruler = arrangement.ruler
     if named or not arrangement.varied:
         name = f"-by-{_file_name(arrangement, named[0])}" if named else ""
-        title = " by " * bool(named) + " and ".join(arrangement.short[key] for key in named)
-        caption = "A baseline has the settings with which it does best on the validation samples."
-        caption *= bool(arrangement.sweep.baselines)
+        title = (" by " if named else "") + " and ".join(arrangement.short[key] for key in named)
+        caption = ""
+        if arrangement.sweep.baselines:
+            caption = (
+                "A baseline has the settings with which it does best on the validation samples."
+            )
         yield from _parts(ruler.name + name, ruler.title + title, caption, score_rows(arrangement))
 
 

@@ -118,7 +118,8 @@ def _notices(arrangement: Arrangement) -> Iterator[str]:
 
 def _legend(arrangement: Arrangement) -> Iterator[str]:
     sweep, ruler = arrangement.sweep, arrangement.ruler
-    cut = f", and are cut off at {'0% and 100%' if ruler.is_share else '0'}" * (not ruler.is_signed)
+    bounds = "0% and 100%" if ruler.is_share else "0"
+    cut = "" if ruler.is_signed else f", and are cut off at {bounds}"
     yield (
         f"{ruler.title} is on the test samples. An output that did not come {ruler.if_missed}. "
         f"Intervals are by Student's t over seeds{cut}. The Pareto front is the best mean "
@@ -143,11 +144,12 @@ def _points(arrangement: Arrangement) -> Listing:
     shown = sweep.points[:_MOST_ROWS] + sweep.baselines[:_MOST_ROWS]
     columns = [column for column in _COLUMNS if any(column[0] in p.figures for p in shown)]
     names = [arrangement.short.get(key, key) for key in sweep.keys]
-    leading = [*names, *["Baseline"] * bool(sweep.baselines)]
+    leading = [*names, "Baseline"] if sweep.baselines else names
 
     def row(point: PointResult) -> list[str]:
         cells = [written(point.values.get(key, "")) for key in sweep.keys]
-        cells += [point.baseline or ""] * bool(sweep.baselines)
+        if sweep.baselines:
+            cells.append(point.baseline or "")
         score = point.figures.get("score")
         interval = ruler.interval(score) if score else None
         cells += [str(point.n), ruler.text(score.mean) if score else ""]

@@ -98,11 +98,9 @@ _Rules = Iterator[tuple[bool, Iterable[str], str]]
 
 
 def _of_network(experiment: Experiment) -> _Rules:
-    scenario, deployment, graph = (
-        experiment.scenario,
-        experiment.deployment,
-        experiment.problem.graph,
-    )
+    scenario = experiment.scenario
+    deployment = experiment.deployment
+    graph = experiment.problem.graph
     network, name = scenario.network, scenario.protocol.name
     yield not (graph.link_values or graph.trace), ["from_graph"], "on a graph with no link values"
     channel = [key for key in flat(network.model_dump(serialize_as_any=True)) if "channel." in key]
@@ -133,7 +131,7 @@ def _of_protocol(experiment: Experiment) -> _Rules:
     yield is_asleep, ["sleep"], "where TSCH wakes a node only for its own messages"
     is_acknowledged = stack.readout_retries is not None
     yield not is_acknowledged, ["retry_after"], "without retries or readout_retries"
-    of_readout = [*_READOUT, *["retries"] * (protocol.name != "reliable")]
+    of_readout = [*_READOUT] if protocol.name == "reliable" else [*_READOUT, "retries"]
     yield not schedule.readout_hops, of_readout, "where nothing travels to a sink"
     needs_all = experiment.problem.task.sizes.everywhere
     nodes, stages = experiment.problem.graph.nodes, diffusions(schedule.phases)

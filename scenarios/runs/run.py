@@ -67,14 +67,13 @@ class Run:
         """A copy of the graph that it ran on, with `weight` on the edges and any `pos`."""
         import networkx as nx  # most runs need none of it, and it would slow every start
 
-        own = evaluation_of(self).deployed.problem.graph
+        experiment = evaluation_of(self).deployed
+        own = experiment.problem.graph
         graph = nx.from_scipy_sparse_array(
             own.adjacency, create_using=nx.DiGraph if own.directed else nx.Graph
         )
-        network = evaluation_of(self).deployed.deployment.network
-        if not evaluation_of(
-            self
-        ).deployed.scenario.change.aware:  # links that nodes only believe in
+        network = experiment.deployment.network
+        if not experiment.scenario.change.aware:  # links that nodes only believe in
             dead = network.links.loss == 1
             graph.remove_edges_from(
                 zip(network.topology.senders[dead], network.topology.receivers[dead], strict=True)

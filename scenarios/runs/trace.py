@@ -22,8 +22,9 @@ def trace_json(replay: Replay) -> str:
     has_radio = any(scene.frames or scene.radio for scene in replay.scenes) or replay.cells
     for node, label in enumerate(replay.labels):
         for track, what in enumerate(_TRACKS if has_radio else _TRACKS[:1]):
+            role = " (sink)" if node in replay.sinks else ""
             # The viewer adds a number.
-            name = f"node {label}{' (sink)' * (node in replay.sinks)}{what}, track"
+            name = f"node {label}{role}{what}, track"
             events.append(
                 {"ph": "M", "name": "thread_name", **_on(node, track), "args": {"name": name}}
             )

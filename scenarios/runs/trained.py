@@ -250,12 +250,10 @@ def experiment_for(scenario: Scenario, problem: Problem, stored: Stored | None) 
 
 
 def _check_fit(stored: Stored, problem: Problem, transfer: bool) -> None:
-    sizes, task, provenance, name = (
-        stored.sizes,
-        problem.task,
-        stored.record.provenance,
-        stored.name,
-    )
+    sizes = stored.sizes
+    task = problem.task
+    provenance = stored.record.provenance
+    name = stored.name
     if stored.record.user_cnn != (problem.cnn is not None):
         raise InputError(
             f"{name}: it was trained with a CNN of your own; pass the same factory as cnn="

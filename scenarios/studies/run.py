@@ -113,9 +113,8 @@ def run(
     from aggsim.scenarios.runs.trained import fitted_to, with_model
 
     supplied = with_model(supplied, model)
-    changes = (
-        supplied.overrides(draft.table, asked) | asked
-    )  # a run's model may have brought a module
+    # Again, as a run's model may have brought a module.
+    changes = supplied.overrides(draft.table, asked) | asked
     with draft.named_in_errors():
         if supplied.model is None:
             draft = draft.changed(changes)

@@ -50,8 +50,9 @@ def read_axes(vary: Mapping[str, Any], folder: Path, known: Mapping[str, Axis]) 
             tables = {n: value for n, value in known.get(key, {}).items() if type(value) is dict}
             named = [(_name(value), value) for value in _expanded(key, values)]
             last = dict(named)
-            for name in (name for name, value in named if value != last[name]):
-                raise InputError(f"{key}: two different values are both called {name}")
+            for name, value in named:
+                if value != last[name]:
+                    raise InputError(f"{key}: two different values are both called {name}")
             axis = {name: tables.get(name, anchored(value, folder, key)) for name, value in named}
         if not axis:
             raise InputError(f"{key}: there are no values to vary it over")

@@ -81,7 +81,8 @@ def trial_figures(trial: Trial) -> dict[str, float]:
         accuracy = trial.central_accuracy
         return {} if accuracy is None else {"accuracy": accuracy, "score": accuracy}
     valid = trial.validation.score
-    names = ["valid_accuracy"] * scoring_of(trial.validation).is_accuracy + ["valid_score"]
+    is_accuracy = scoring_of(trial.validation).is_accuracy
+    names = ["valid_accuracy", "valid_score"] if is_accuracy else ["valid_score"]
     return summary_figures(trial.test) | dict.fromkeys(names, valid.value)
 
 
@@ -268,7 +269,7 @@ def point_notes(sweep: Sweep) -> list[tuple[str, str]]:
         if len(found) == len(every):
             return "every point"
         more = len(found) - _MOST_NAMED
-        return "; ".join(found[:_MOST_NAMED]) + f"; and {more} more" * (more > 0)
+        return "; ".join(found[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
 
     return [(where(titles[note]), note) for note in sorted(titles, key=lambda n: len(titles[n]))]
 
@@ -407,7 +408,9 @@ def _differences(sweep: Sweep) -> str:
 def _interval(point: PointResult, score: str) -> str:
     if point.n < 2:
         return "none: fewer than two seeds"
-    return "95% over seeds" + f"; none for {score}: equal seeds" * point.figures["score"].tied
+    if point.figures["score"].tied:
+        return f"95% over seeds; none for {score}: equal seeds"
+    return "95% over seeds"
 
 
 def _points(sweep: Sweep) -> str:

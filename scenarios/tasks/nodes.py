@@ -109,10 +109,12 @@ class NodesTask(TaskKeys, TableKeys):
                         f"graph: the Data's {name} should have a boolean for each node"
                     )
                 masks[part] = mask.reshape(len(mask), -1)[nodes, 0]
-                notes += [f"Took the first of the splits in {name}."] * (mask.size > len(mask))
+                if mask.size > len(mask):
+                    notes.append(f"Took the first of the splits in {name}.")
         if is_trained:
             everyone = np.ones(len(nodes), bool)
-            notes += ["The Data has no test_mask, so all nodes are scored."] * ("test" not in masks)
+            if "test" not in masks:
+                notes.append("The Data has no test_mask, so all nodes are scored.")
             rest = ~masks.setdefault("test", everyone)
             masks = dict.fromkeys(_PARTS, rest if rest.any() else everyone) | masks
         if y.dtype.kind == "f" and y.shape[1] == 1 and {*np.unique(y)} == {0, 1}:
@@ -221,6 +223,7 @@ def _classes(table: Sheet, column: int, missing: object) -> tuple[tuple[int | st
 
 def _masks(table: Sheet, column: int) -> dict[str, Mask]:
     words = [cell.lower() for cell in table.columns[column]]
-    for row in (row for row, word in enumerate(words) if word not in _WORDS):
-        raise InputError(f"{table.place(row, column)}: should be train, valid, test or empty")
+    for row, word in enumerate(words):
+        if word not in _WORDS:
+            raise InputError(f"{table.place(row, column)}: should be train, valid, test or empty")
     return {part: np.array([_WORDS[word] == part for word in words]) for part in _PARTS}

@@ -67,10 +67,8 @@ class SourceLocalization(TaskKeys):
             self._samples(step, list(pool), seed, split)
             for split, pool in zip(("train", "valid", "test"), pools, strict=True)
         )
-        classes, detected = (
-            tuple(range(len(members))),
-            communities if graph.communities is None else None,
-        )
+        classes = tuple(range(len(members)))
+        detected = communities if graph.communities is None else None
         return Task(classes, train, valid, test, notes, digest_of(communities), detected=detected)
 
     def _communities(self, graph: Graph, found: Ints | None) -> tuple[Ints, tuple[str, ...]]:

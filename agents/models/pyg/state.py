@@ -51,11 +51,12 @@ class State:
     @classmethod
     def of(cls, passed: dict[str, Any], kept: dict[Attribute, Any], nodes: int) -> "State":
         """From the values that one forward on so many nodes has left."""
-        for name in (name for name, value in passed.items() if not _is_by_node(value, nodes)):
-            raise InputError(
-                f"model: forward takes {name}, which the graph does not have. If that is its "
-                "state, return the new one after the outputs, with a row for each node"
-            )
+        for name, value in passed.items():
+            if not _is_by_node(value, nodes):
+                raise InputError(
+                    f"model: forward takes {name}, which the graph does not have. If that is its "
+                    "state, return the new one after the outputs, with a row for each node"
+                )
 
         def slot(tensor: Tensor) -> _Slot:
             axis = tensor.shape.index(nodes)

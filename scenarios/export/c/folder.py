@@ -48,8 +48,9 @@ def check_translatable(deployment: Deployment, role: str) -> None:
             stack.protocol is Sync and stack.readout_retries is not None
         ),
     }
-    for reason in (reason for reason, holds in reasons.items() if holds):
-        raise InputError(f"a node in C does not cover {reason}")
+    for reason, holds in reasons.items():
+        if holds:
+            raise InputError(f"a node in C does not cover {reason}")
 
 
 def host_source() -> str:
@@ -191,10 +192,8 @@ class CNode:
     def _deadlines_s(self) -> list[float]:
         """Those of a Python node, which `gives_up_at` has for the readout."""
         plan, rules = self._part.plan, self._part.plan.relaying
-        rounds, steps = (
-            range(len(self._part.rounds)),
-            range(1, plan.readout_hops * self._attempts + 1),
-        )
+        rounds = range(len(self._part.rounds))
+        steps = range(1, plan.readout_hops * self._attempts + 1)
         if (timeout_s := self._stack.instance().round_duration) is None:
             return [self._limit_s] * (len(rounds) + len(steps))
         step_s, waiting = max(timeout_s, rules.hop_s) / self._attempts, self._waiting_steps

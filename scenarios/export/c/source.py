@@ -140,11 +140,9 @@ class ModelSource:
         start, step = f"float total = {self._read(first, variables, loop)};", FOLDS[operation].in_c
         total = "total"
         if operation == "median":
-            start, step, total = (
-                f"float values[{length}];",
-                "values[r] = {0}",
-                f"median(values, {length})",
-            )
+            start = f"float values[{length}];"
+            step = "values[r] = {0}"
+            total = f"median(values, {length})"
         body = [start, _for("r", length), f"    {step.format(*terms)};", f"{result} = {total};"]
         yield from _nested(heads, body)
 
@@ -181,7 +179,9 @@ class ModelSource:
             else f"{self._integers(line)}[{variable}]"
             for variable, line, is_even in terms
         ]
-        return " + ".join([str(base)] * bool(base or not parts) + parts).replace("+ -", "- ")
+        if base or not parts:
+            parts.insert(0, str(base))
+        return " + ".join(parts).replace("+ -", "- ")
 
     def _floats(self, values: Floats) -> str:
         count = len(self._tables)

@@ -433,7 +433,8 @@ def read_edge_list(table: Sheet, keys: FileKeys, declared: Declarations) -> Edge
             about_all_pairs(table, edges, unused)
         hint = "; graph.weight can name one" if weight is None and keys.weight is None else ""
         listed = ", ".join(sorted(map(table.name, unused))[:8])
-        notes.append(f"Ignored the column{'s' * (len(unused) > 1)} {listed}{hint}.")
+        noun = "columns" if len(unused) > 1 else "column"
+        notes.append(f"Ignored the {noun} {listed}{hint}.")
     return replace(edges, notes=(*table.notes, *notes))
 
 

@@ -123,8 +123,7 @@ def _choose(variables: Mapping[str, Any], origin: str, keys: FileKeys) -> str:
             f"{origin}: expected a square matrix (of distances, with graph.distance = true), edges "
             'with graph.format = "edges", or positions [nodes, 2 or 3] with graph.radius or '
             f"graph.neighbors; the two-dimensional arrays are {listing}"
-            + f", and the other variables {some(others, 8)}"
-            * bool(others)
+            + (f", and the other variables {some(others, 8)}" if others else "")
         )
     return fitting[0]
 

@@ -138,7 +138,7 @@ def in_array(source: Any, readings: Readings, graph: Graph, origin: str, numbers
     at_sink = array.ndim < 2 or array.shape[1] == 1
     if at_sink and not numbers:
         return Written.of(texts(source, origin, samples))
-    everywhere = f"[{samples}, {nodes}]" + f" or [{samples}, {nodes}, outputs]" * numbers
+    everywhere = f"[{samples}, {nodes}]" + (f" or [{samples}, {nodes}, outputs]" if numbers else "")
     wrong = (
         f"the shape is {list(array.shape)}, but should be [{samples}] for the sink, or "
         f"{everywhere} for every node"
@@ -175,10 +175,8 @@ def _by_name(names: list[str], readings: Readings, graph: Graph, origin: str) ->
     """Named as in the signals, or else as in the graph."""
     if readings.names is None:
         return match_names(names, graph, origin)[0]
-    wanted, places = (
-        [readings.names[k] for k in readings.columns],
-        {n: k for k, n in enumerate(names)},
-    )
+    wanted = [readings.names[k] for k in readings.columns]
+    places = {n: k for k, n in enumerate(names)}
     folded = {caseless(name): place for name, place in places.items()}
     if len(folded) == len(places) and len({*map(caseless, wanted)}) == len(wanted):  # no doubt
         places = {name: folded[caseless(name)] for name in wanted if caseless(name) in folded}

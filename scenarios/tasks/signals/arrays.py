@@ -55,7 +55,7 @@ def read_archive(
         readings = replace(
             readings, splits=[*texts(splits, f"{origin}, {keys.split!r}", len(values))]
         )
-    clocks = keys.time_columns or ["time"] * ("time" in arrays and keys.goes_by_time)
+    clocks = keys.time_columns or (["time"] if "time" in arrays and keys.goes_by_time else [])
     columns = {str(name): pick(arrays, origin, "for task.time", str(name)) for name in clocks}
     return _timed(readings, columns, keys)
 
@@ -132,8 +132,9 @@ def _by_node(signals: Any, graph: Graph) -> tuple[list[tuple[str, Any]], tuple[s
         pairs = {key: pair[::-1] for key, pair in pairs.items()}
     nodes, channels = (dict.fromkeys(pair[level] for pair in pairs.values()) for level in (0, 1))
     key_of = {pair: key for key, pair in pairs.items()}
-    for pair in (pair for pair in product(nodes, channels) if pair not in key_of):
-        raise InputError(f"signals: there is no column {pair}; each node needs every channel")
+    for pair in product(nodes, channels):
+        if pair not in key_of:
+            raise InputError(f"signals: there is no column {pair}; each node needs every channel")
     columns = [(str(key[0]), signals[key]) for key in keys if key not in pairs]
     for node in nodes:
         own = [_numbers(signals[key_of[node, channel]], node, graph) for channel in channels]

@@ -46,8 +46,11 @@ def by_feature(markers: Markers, names: Sequence[str], count: int) -> list[list[
         return [[*listed(markers)] for _ in range(count)]
     known = [*map(folded, names)] or [str(number + 1) for number in range(count)]
     own = {folded(name): given for name, given in markers.items()}
-    for name in (name for name in markers if folded(name) not in known):
-        raise InputError(f"missing_value: there is no feature {name!r} (they are {some(known, 8)})")
+    for name in markers:
+        if folded(name) not in known:
+            raise InputError(
+                f"missing_value: there is no feature {name!r} (they are {some(known, 8)})"
+            )
     return [[*listed(own.get(name))] for name in known]
 
 
@@ -255,7 +258,8 @@ class SignalKeys(SampleKeys):
     @model_validator(mode="after")
     def _one_kind_of_answer(self) -> Self:
         given = [key for key in ("target", "labels_path", "targets_path") if getattr(self, key)]
-        given += ["label"] * (self.label != "label")
+        if self.label != "label":
+            given.append("label")
         if self.warm_up and self.period is None:
             raise ValueError("warm_up is for a stream, so it needs period")
         if self.missing == "hold" and not self.is_series:

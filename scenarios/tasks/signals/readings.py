@@ -253,7 +253,9 @@ def tick_places(
     def place(tick: int) -> str:
         if rows[tick] >= 0:
             return row_place(rows[tick])
-        zone = "; if the clocks changed, set task.timezone" * (times.dated and not keys.timezone)
+        zone = ""
+        if times.dated and not keys.timezone:
+            zone = "; if the clocks changed, set task.timezone"
         return f"{row_place(rows[:tick][rows[:tick] >= 0][-1])} (a gap in time follows it{zone})"
 
     return place

@@ -139,8 +139,10 @@ def check_labeled(parts: list[Labels], origin: str) -> list[str]:
         for output in np.flatnonzero(~learned)[:1].tolist():
             raise InputError(f"{origin}: no training sample has a target for output {output}")
     missing = sum(int((~mask).sum()) for mask in masks)
-    return [f"Left {counted(missing, f'missing {noun}')} out of training and scores."] * bool(
-        missing
+    return (
+        [f"Left {counted(missing, f'missing {noun}')} out of training and scores."]
+        if missing
+        else []
     )
 
 

@@ -45,11 +45,11 @@ def layout(graph: Graph) -> Floats:
     return np.array([*places.values()])
 
 
-def draw_graph(graph: Graph, path: Path, overwrite: bool = False) -> None:
+def draw_graph(graph: Graph, path: Path) -> None:
     """Write a PNG, SVG or PDF file. One-way links are arrows, and colors are communities."""
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"{path}: a picture's name should end in {', '.join(SUFFIXES)}")
-    if path.exists() and not overwrite:
+    if path.exists():
         raise InputError(f"{path}: this file exists; remove it or choose another name")
     _check_size(graph)
     figure = Figure(figsize=(9, 9), layout="constrained")

@@ -51,7 +51,7 @@ class Central:
         self._held: dict[Any, Any] | None = None
 
     def at(self, positions: Floats | None, first_registers: Floats | None = None) -> Self:
-        """For one batch. Training knows its first registers, as they depend on no weight."""
+        """A copy for one batch. Training passes the first registers, which depend on no weight."""
         twin = copy.copy(self)
         twin.positions = positions
         twin._first = first_registers
@@ -64,7 +64,7 @@ class Central:
 
     @cached_property
     def graphs(self) -> list[MovingTopology]:
-        """Where nodes move, each sample's."""
+        """The links of each sample, where nodes move."""
         assert self.motion is not None and self.positions is not None
         return [*map(self.motion.at, self.positions)]
 
@@ -135,7 +135,7 @@ class Central:
 
     @torch.inference_mode()
     def outputs(self, program: Program, samples: Samples, size: int) -> Floats:
-        """Of all samples, so many at a time: [samples, outputs] or [samples, nodes, outputs]."""
+        """[samples, outputs] or [samples, nodes, outputs], from running `size` at a time."""
         chunks = samples.chunks(size)
         return torch.cat([self.on(samples, some).run(program, x) for some, x in chunks]).numpy()
 
@@ -149,7 +149,7 @@ class Central:
         return np.concatenate([part.numpy() for part in parts])
 
     def independent_variances(self, variances: Floats) -> Floats:
-        """Those of the first registers, if readings with these `variances` were independent.
+        """The first registers' variances, if the readings were independent and had these.
 
         Round by round it takes each walk on its own, which is near enough for a floor.
         """

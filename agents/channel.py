@@ -96,7 +96,7 @@ class ChannelSettings(Settings):
 
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> Self:
-        """With the parameters validated, and their defaults spelled out."""
+        """The settings of a table, with the parameters validated and their defaults spelled out."""
         given = validate(cls, table, "network.channel")
         record, extra = _record(given.channel_class), given.model_extra or {}
         if complaint := unknown_key(extra, ["kind", *record.model_fields]):
@@ -110,7 +110,7 @@ class ChannelSettings(Settings):
         return plugins.find(self.kind, Channel, "network.channel.kind", "aggsim.channels", ())
 
     def channel(self) -> Channel | None:
-        """None if it would change nothing."""
+        """The channel that these settings describe, or None if it would change nothing."""
         parameters = self.model_extra or {}
         if self.kind is None and parameters == {"fading": "none", "noise": 0}:
             return None

@@ -48,20 +48,20 @@ class InLinks:
 
     @classmethod
     def heard(cls, ends: Sequence[tuple[Ints, Ints]], nodes: int, takes_mean: bool) -> "InLinks":
-        """Of nodes that move. Each sample has its own `ends`, so all make one large graph."""
+        """The links of moving nodes. Each sample has its own `ends`, and all make one graph."""
         senders, receivers = np.hstack([np.add(own, n * nodes) for n, own in enumerate(ends)])
         counts = np.bincount(receivers)[receivers] if takes_mean else np.ones(len(receivers))
         return cls(senders, receivers, 1 / counts, np.zeros(len(ends) * nodes))
 
     @classmethod
     def into_one(cls, weights: Floats, own_weight: float) -> "InLinks":
-        """Those of a node that runs by itself, from its row of S."""
+        """The links into a node that runs by itself, from its row of S."""
         return _into_one(weights.tobytes(), own_weight)
 
     @staticmethod
     @lru_cache(maxsize=4096)
     def heard_by_one(count: int, takes_mean: bool) -> "InLinks":
-        """Those of a node that moves, and has heard so many."""
+        """The links into one moving node that has heard `count` neighbors."""
         return InLinks.into_one(np.full(count, 1 / max(1, count) if takes_mean else 1.0), 0.0)
 
     @staticmethod
@@ -94,7 +94,7 @@ class InLinks:
 
     @cached_property
     def is_one_node(self) -> bool:
-        """If so, what was sent has a row for each link."""
+        """Whether these are a lone node's links. What was sent then has a row for each link."""
         return not self.is_whole and len(self.diagonal) == 1
 
     @cached_property
@@ -212,7 +212,7 @@ class Messages:
 
     @property
     def may_be_present(self) -> Tensor:
-        """For PyG, which leaves out the edges of the others. A trace for C must have them all."""
+        """The links whose edges a PyG layer is shown: those present, but all in a trace for C."""
         return self.present
 
     def guarding(self, links: Tensor) -> AbstractContextManager[object]:

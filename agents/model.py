@@ -118,12 +118,12 @@ def shallow_copy(module: M, /, **members: object) -> M:
 
 
 def attributes(module: nn.Module) -> list[object]:
-    """Their values, with those of all its layers."""
+    """The values of a module's attributes, and of those of all its layers."""
     return [value for layer in module.modules() for value in vars(layer).values()]
 
 
 def tensors_in(module: nn.Module) -> list[Tensor]:
-    """However deep they lie in its attributes. Parameters are not among them."""
+    """All tensors but the parameters, however deep they lie in a module's attributes."""
     found: list[Tensor] = []
 
     def note(tensor: Tensor) -> bool:
@@ -151,7 +151,7 @@ def deep_copy(
 
 
 class _CopyingTensors(TorchFunctionMode):
-    """Within it, `deepcopy` shares each tensor of which `is_own` does not hold."""
+    """A mode in which `deepcopy` copies a tensor only if `is_own` holds, and else shares it."""
 
     def __init__(self, is_own: Callable[[Tensor], bool]) -> None:
         super().__init__()

@@ -48,7 +48,7 @@ class GivenLinks:
     nodes: int
 
     def places(self, senders: Ints, receivers: Ints) -> Ints:
-        """Where these links are among them, or -1."""
+        """The position of each given link among these links, or -1 if it is not there."""
         codes, order = self._sorted
         wanted = senders * self.nodes + receivers
         found = np.searchsorted(codes, wanted)
@@ -56,7 +56,7 @@ class GivenLinks:
 
     @cached_property
     def _sorted(self) -> tuple[Ints, Ints]:
-        """With one more code, which no link has."""
+        """The links' codes in order, and that order. A last code, which no link has, ends them."""
         codes = np.append(self.ends[0] * self.nodes + self.ends[1], self.nodes**2)
         order = codes.argsort()
         return codes[order], order
@@ -114,7 +114,7 @@ class Samples:
     inferences = property(__len__)
 
     def observe(self) -> Iterator[tuple[Floats, Floats | None]]:
-        """As an episode."""
+        """Each tick's readings and positions, as `Episode` asks."""
         return zip(self, repeat(None) if self.positions is None else self.positions, strict=False)
 
     def act(self, outputs: Floats | None, heard: object = None) -> None:
@@ -161,7 +161,7 @@ class Samples:
         return rows
 
     def lagged(self, lags: int, episode_ticks: int | None = None) -> "Samples":
-        """With each node's last so many readings for its features, the oldest first.
+        """These samples with each node's last `lags` readings as its features, oldest first.
 
         A node that has just begun or entered repeats its first reading, as `Lagged` does.
         """

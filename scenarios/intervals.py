@@ -39,7 +39,7 @@ def rmse_interval(squares: Floats, counts: Floats) -> Interval | None:
 
 
 def mean_interval(values: Floats) -> Interval | None:
-    """Of the inferences' own scores, which can have any sign."""
+    """The 95% interval of the mean of the inferences' scores, which can have any sign."""
     mean, margin, blocks = _over_blocks(values, np.ones(len(values)))
     return None if blocks < 2 else (mean - margin, mean + margin)
 

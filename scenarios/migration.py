@@ -158,7 +158,7 @@ def flat(table: Mapping[str, Any], prefix: str = "") -> Table:
 
 
 def scenario_file(table: Table) -> Table:
-    """As it is read, before anything is set on it. Its chip is to bring its own currents."""
+    """A scenario just read, without format 1's default currents, which its chip now brings."""
     match table:
         case {"format": 1, "network": {"energy": dict(energy)} as network} if "chip" not in energy:
             own = {k: v for k, v in energy.items() if (k, v) not in _UNUSED_CURRENTS.items()}
@@ -167,7 +167,7 @@ def scenario_file(table: Table) -> Table:
 
 
 def scenario(table: Mapping[str, Any]) -> Table:
-    """With the defaults of its own format spelled out."""
+    """A scenario's table, with the defaults of its own format spelled out."""
     upgraded = {**table, "format": FORMAT}
     if format_of(table, "format") == 1:
         for key, value in _implied(flat(table), FORMAT_1_DEFAULTS).items():
@@ -184,7 +184,7 @@ def spells_out_defaults(table: Mapping[str, Any]) -> bool:
 
 
 def baselines(table: Table, usual: Sequence[str]) -> list[str]:
-    """Those that a sweep of this scenario has by default."""
+    """The baselines that a sweep of this scenario has by default."""
     added = {"central ridge", "no exchange" if "expert" in usual else ""}
     return [name for name in usual if table.get("format") != 1 or name not in added]
 
@@ -204,7 +204,7 @@ def model(record: Table) -> Table:
 
 
 def briefing(record: Table) -> Table:
-    """An exported node's."""
+    """An exported node's briefing."""
     recipe = record["model"]
     sections = {"model": recipe["settings"], "protocol": record["protocol"]}
     own = scenario({"format": record["format"], **sections})
@@ -233,7 +233,7 @@ def _with_default(table: Any, path: list[str], value: Any) -> Any:
 
 
 def summary(record: Table) -> Table:
-    """Those of 0.1 have accuracies, but no scores."""
+    """A run's summary. One from 0.1 has only accuracies, which become its scores."""
     if "score" in record:
         return record
     count, central = record["inferences"], record["central_accuracy"]
@@ -251,7 +251,7 @@ def trial(record: Table) -> Table:
 
 
 def manifest(record: Table) -> Table:
-    """A sweep's. Its scenario keeps the defaults that it had, by naming its format."""
+    """A sweep's manifest. Its scenario names its format, and so keeps its old defaults."""
     if record["format"] > 1:
         return record
     points = [
@@ -305,7 +305,7 @@ def whole_folders(folder: Path) -> list[list[Path]]:
 
 
 def communities(digest: str, adjacency: Sparse, count: int) -> Ints | None:
-    """Those that a model of 0.1 learned, which kept only their digest. None if none has it."""
+    """The communities of a model of 0.1, found by their digest. None if no grouping has it."""
     return next((own for own in groupings(adjacency, count) if digest_of(own) == digest), None)
 
 

@@ -74,7 +74,7 @@ class Controller(Gnn):
         return self.program_for(formula, takes_arrays=True)
 
     def _steering(self) -> Callable[[Floats], Any]:
-        """With the weights as they are now. On a node, NumPy is several times as fast as torch."""
+        """The function from registers to actions, with the present weights. NumPy is faster."""
         if self.sizes.controller != "learned":
             local, gain = self._laws.local, self.gain.item()
             return lambda past: local(past[0, :, 0, 0], gain)[None]
@@ -88,7 +88,7 @@ class Controller(Gnn):
 
 
 def _sums(by_message: Floats, counts: Ints) -> Floats:
-    """For each node, over its messages."""
+    """Each node's sum over its messages. `counts` says how many rows each node has."""
     if len(counts) == 1:
         return np.add.reduce(by_message, keepdims=True)
     sums, some = np.zeros((len(counts), by_message.shape[1])), counts > 0

@@ -113,7 +113,7 @@ class Gnn(Model):
         return outputs
 
     def program(self, node: int | None = None) -> Program:
-        """With all the weights, or with those of one node alone."""
+        """The model's program, with all the weights or with those of one node alone."""
         return self.program_of(self if node is None else self.view_for(node))
 
     def program_of(self, part: "Gnn") -> Program:
@@ -125,7 +125,7 @@ class Gnn(Model):
         return Program(formula, self.phases, self.selected, is_isolated=self.is_isolated, **how)
 
     def central(self, weights: LinkWeights | None = None) -> Central:
-        """On the links and the probe that it was built on, or on the links of a deployment."""
+        """A central transport: on a deployment's links, or else on those that it was built on."""
         by_rounds = self.settings.takes_all
         if weights is None:
             central = Central(self.phases, self.site.links, by_rounds)
@@ -170,7 +170,7 @@ class Gnn(Model):
         return self
 
     def forget_views(self) -> None:
-        """Before its weights change, as a view may hold them as arrays."""
+        """Drop the cached views. Call it before the weights change, as a view may have copies."""
         vars(self).pop("_for_any_node", None)
 
     def without_graph(self) -> Self:
@@ -187,7 +187,7 @@ class Gnn(Model):
         self.get_buffer("scale").numpy()[:] = scale
 
     def typical(self, samples: Samples) -> Samples:
-        """Those of the training samples that its ranges are taken from."""
+        """The training samples from which the model's ranges are taken."""
         return samples.first(_TYPICAL) if self.remembers else samples.spaced(_TYPICAL)
 
     def held_by(self, node: int) -> dict[str, Tensor]:
@@ -195,11 +195,11 @@ class Gnn(Model):
         return dict(self.state_dict())
 
     def renumbered(self, tensors: Mapping[str, Tensor], numbers: Tensor) -> dict[str, Tensor]:
-        """Those stored tensors that go by node, where node k here had the number `numbers[k]`."""
+        """The stored tensors that have a row for each node, with row `numbers[k]` moved to k."""
         return {"mean_input": tensors["mean_input"][numbers]}
 
     def relinked(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Those stored tensors that go by link, for the links here."""
+        """The stored tensors that have a row for each link, rearranged for this graph's links."""
         return {}
 
     @property
@@ -215,7 +215,7 @@ class Gnn(Model):
         return self.outputs(central, samples)
 
     def constants(self, *names: str) -> dict[str, Tensor]:
-        """These, with what `in_units` uses."""
+        """The buffers with these names, and those that `in_units` uses."""
         if self.sizes.numbers:
             names += "target_center", "target_scale"
         return {name: self.get_buffer(name) for name in names}

@@ -55,7 +55,7 @@ class Checker:
 
     @torch.no_grad()
     def check_local(self, ticks: Floats, on_all: bool) -> None:
-        """On some nodes, or else on all, through the ticks in a row."""
+        """Check that single nodes give the whole graph's outputs: a few nodes, or all of them."""
         whole = self.whole()
         order = np.argsort(np.diff(self.central.links.starts), kind="stable")
         count = len(order) if on_all else _MOST_NODES
@@ -73,7 +73,7 @@ class Checker:
         return torch.stack([self.central.run(program, batch.copy()) for batch in batches])
 
     def _repeatable(self, batches: Floats) -> Tensor:
-        """Its outputs, if they depend only on the readings and on what it asked to remember."""
+        """The model's outputs. It is refused if they depend on more than readings and memory."""
         programs, generator = [self.as_written(), self.as_written()], torch.get_rng_state()
         expected, again = (self._outputs(program, batches) for program in programs)
         if not expected.isfinite().all():

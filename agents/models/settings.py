@@ -260,7 +260,7 @@ class LocalSettings(_Common):
     @model_validator(mode="before")
     @classmethod
     def _pyg_as_it_is(cls, table: Any) -> Any:
-        """Its module gets the graph's own weights. One that is trained gets the plain readings."""
+        """PyG's defaults: the graph's own weights, and plain readings for a trained module."""
         if not (isinstance(table, dict) and table.get("kind") == PYG):
             return table
         return {"shift": "adjacency", "standardize": table.get("module") is not None} | table

@@ -80,7 +80,7 @@ class Wrapped(Gnn):
         self.scale.masked_fill_(kept, 1)
 
     def trace(self, tried: Gnn | None = None, probe: int = 1) -> None:
-        """It also finds whether the model reads out for itself, and how wide its outputs are."""
+        """Find its phases, whether the model reads out for itself, and its outputs' width."""
         # A lazy layer makes its weights in the first run. Any other model stays as it was.
         is_lazy_model = any(map(is_lazy, self.local.parameters()))
         watch = _Watch(self.local if is_lazy_model else self.local._fresh_copy())
@@ -158,7 +158,7 @@ class Wrapped(Gnn):
         return self.head is None and not self.local._own_rows
 
     def check(self, ticks: Floats | None = None) -> None:
-        """On its probes and some nodes; or, to explain a fault, on these `ticks` and all nodes."""
+        """Check the model on its probes and a few nodes, or on `ticks` and all nodes."""
         checker = locality.Checker(
             self._program_as_written,
             self._whole,
@@ -184,7 +184,7 @@ class Wrapped(Gnn):
         return own
 
     def _program_as_written(self) -> Program:
-        """It traces, since a PyG module that is left to itself takes no rounds."""
+        """The user's own code as a program. It traces, as a plain PyG module takes no rounds."""
         if self.is_isolated and self.sizes.link_features:  # left to itself, it would hear others
             return self._whole()
         return self.program_of(self.with_members(local=self.local._as_written())).tracing()

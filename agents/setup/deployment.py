@@ -56,7 +56,7 @@ class Deployment:
         return deployment
 
     def kept_up(self, gateway: Callable[[], int]) -> "Deployment":
-        """With its radio's upkeep. Where there is no sink, `gateway()` is the root of its time."""
+        """A copy with the radio's upkeep. With no sink, nodes take their time from `gateway()`."""
         radio, topology = self.network.settings, self.network.topology
         if not (isinstance(radio, RadioSettings) and self.schedule.ticks) or radio.upkeep == "none":
             return self
@@ -97,7 +97,7 @@ def schedule_of(
     routes: Routes,
     period_s: float | None = None,
 ) -> Schedule:
-    """It does not depend on the protocol's timers."""
+    """The schedule of rounds and routes, which does not depend on the protocol's timers."""
     protocol = stack.instance()
     if stack.options.use_late and period_s is None:
         raise InputError("protocol.use_late: there is no next tick without task.period")

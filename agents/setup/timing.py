@@ -267,7 +267,7 @@ class Timers:
         self._size = self._backlog.round_size(max(widths)) if widths else ACK_BYTES
 
     def choices(self, least_timeout_s: float) -> Iterator[dict[str, Any]]:
-        """By their keys in `[protocol]`: the best ones, and then ever shorter ones."""
+        """Timers to try, by their keys in `[protocol]`: the best first, then ever shorter ones."""
         for share, retries, retry_share in self._concessions():
             timers = self._timers(share, retries, retry_share, share * least_timeout_s)
             yield timers
@@ -345,7 +345,7 @@ class Timers:
 
 
 def _rounded_up(time_s: float, digits: int = 2) -> float:
-    """To a few digits, as a person would write it."""
+    """A time rounded up to a few digits, as a person would write it."""
     if time_s <= 0:
         return 0.0
     unit = 10.0 ** (math.floor(math.log10(time_s)) + 1 - digits)

@@ -72,7 +72,7 @@ def learn_ranges(gnn: Gnn, central: Central, samples: Samples) -> None:
 def _widen_in(
     spans: Tensor, central: Central, phase: Phase, x: Tensor, reach: tuple[Ints, Sparse] | None
 ) -> None:
-    """By all that is sent in a phase."""
+    """Widen `spans` to hold every value that is sent in a phase."""
     if phase.kind == "readout":
         widen(spans[-1], x.numpy())
     if not phase.rounds:

@@ -134,7 +134,7 @@ class _ByNode:
         return self._gnn.estimate(torch.from_numpy(self._pasts[batch, None]))[:, 0]
 
     def renew(self) -> None:
-        """Its examples and ranges depend on no weight."""
+        """Nothing to renew, as its examples and ranges depend on no weight."""
 
     finish = renew
 

@@ -40,7 +40,7 @@ class Losses(Protocol):
     def gains(self) -> Floats | None: ...
 
     def of_batch(self, numbers: Ints, carried: dict[Any, Any] | None) -> "Losses":
-        """In a stream, `carried` is what the batch's ticks before have left."""
+        """The losses of one batch. In a stream, `carried` is what its earlier ticks have left."""
 
     def on_links(self, round: int, links: Ints) -> Fates:
         """[samples, links], on fixed links. A `late` message is the one of the tick before."""
@@ -105,7 +105,7 @@ class Recorded:
 
     @classmethod
     def of(cls, deployment: Deployment, model: Runnable, samples: Samples, seed: int) -> Self:
-        """It has no faults, or training would know of the crashes that the test has planned."""
+        """Measure the losses with no faults, so that training cannot know the test's crashes."""
         network, rounds = copy.copy(deployment.network), len(deployment.schedule.rounds)
         network.settings = network.settings.changed(faults=FaultSettings(), channel=None)
         network.faults = FaultModel(FaultSettings(), network.topology, {})

@@ -99,7 +99,7 @@ class Rehearsal(Central):
         return _FIRST_VALID + samples
 
     def drawn(self, numbers: Ints, carried: dict[Any, Any]) -> "Rehearsal":
-        """For a batch. `carried` is for what each of a stream's ticks leaves to the next."""
+        """A copy with one batch's losses. `carried` holds what a tick leaves to the next."""
         twin, held = self.at(None), carried if self.holds else None
         twin._spans = self._gnn.spans.tolist() if self._is_coded else None
         twin._numbers, twin._carried, twin._held, twin._fates = numbers, carried, held, {}
@@ -160,7 +160,7 @@ class Rehearsal(Central):
         return self._fates[round]
 
     def _as_returned(self, round: int, late: Mask | None, before: Any, rows: Tensor) -> Tensor:
-        """By the protocol: with the last tick's where those came late, and with its gains."""
+        """The rows as the protocol returns them: late ones from the last tick, and its gains."""
         if late is not None:
             everywhere = np.zeros(rows.shape[:2], bool)
             everywhere[:, self._values.rounds[round].wiring.links] = late

@@ -56,7 +56,7 @@ def _examples(model: Ridge, samples: Samples) -> _Examples:
 
 
 def _fit_filter(model: Ridge, shift: Sparse, train: _Examples, valid: _Examples) -> None:
-    """It tries fewer ticks and fewer shifts too, and the last of those shifts alone."""
+    """Fit the shared filter. It also tries fewer ticks, fewer shifts and one shift alone."""
     lags, q = model.shared.shape[:2]
     (x, y), (valid_x, valid_y) = (_rows(model, shift, part) for part in (train, valid))
     if not len(y):
@@ -163,7 +163,7 @@ def _doubling(last: int) -> list[int]:
 
 
 def _sources(shift: Sparse) -> csr_array:
-    """By node: those that it hears, and those that it tells if some way leads back from them."""
+    """Each node's sources: those that it hears, and those that it tells if a way leads back."""
     hears, (_, piece) = abs(shift).tocoo(), connected_components(shift, connection="strong")
     tells = csr_array((piece[hears.row] == piece[hears.col], (hears.col, hears.row)), hears.shape)
     return csr_array(hears + tells)

@@ -230,7 +230,7 @@ class Trainer:
         return first
 
     def fit(self, train: Lesson, valid: Lesson | None) -> None:
-        """In float32, but for the constants."""
+        """Train the weights in float32. The constants stay in float64."""
         if getattr(self.gnn.settings, "is_given", False):  # a module that is trained already
             return
         self.gnn.dtype = torch.float32
@@ -254,7 +254,7 @@ class Trainer:
         return transport
 
     def renew_ranges(self, samples: Samples) -> None:
-        """Before an epoch, as the later rounds' values move with the weights."""
+        """Measure the ranges again before an epoch, as later rounds depend on the weights."""
         if self.rehearsal is not None and self.rehearsal.needs_ranges:
             calibration.learn_ranges(self.gnn, self.central, samples)
 
@@ -321,7 +321,7 @@ class Trainer:
 
 
 def _numbered(samples: Samples) -> Samples:
-    """With each one's own number for its label, or -1 if it is not scored."""
+    """The samples, each labeled with its own number, or with -1 if it is not scored."""
     numbers, scored = np.full(len(samples), -1), with_label(samples.labels)
     numbers[scored] = scored
     return replace(samples, labels=numbers)

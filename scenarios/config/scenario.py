@@ -150,7 +150,7 @@ class Scenario(Settings):
         return scenario
 
     def deriving(self, values: Table) -> "Scenario":
-        """With these values, by dotted key, for those of the keys that the user has not set."""
+        """A copy that has these `values`, by dotted key, wherever the user has set none."""
         own = {key: value for key, value in values.items() if key in self._unset}
         sections: dict[str, Any] = {}
         for key, value in own.items():
@@ -167,7 +167,7 @@ class Scenario(Settings):
         return scenario
 
     def settled(self) -> "Scenario":
-        """With nothing left to derive."""
+        """A copy in which every key counts as set, so that nothing more is derived."""
         scenario = self.model_copy()
         scenario._unset = frozenset()
         return scenario

@@ -170,7 +170,7 @@ def _folders(evaluation: Evaluation, tests: list[list[Vector]]) -> Iterator[tupl
 
 
 def _in_c(evaluation: Evaluation, tests: list[list[Vector]]) -> Iterator[tuple[str, Files]]:
-    """For each node's folder, and last for the folder of all."""
+    """The C files of each node's folder, and last those of the export's own folder."""
     experiment, gnn = evaluation.deployed, evaluation.model
     deployment, scenario, task = experiment.deployment, experiment.scenario, experiment.problem.task
     sensing, rows = task.sensing or sensing_of(task.train), []

@@ -129,7 +129,7 @@ class NodeTable:
         return Logged(table, self.without_markers(values), times, nodes, own)
 
     def _keys_for(self, table: Sheet) -> ReadingKeys:
-        """Without those of training that are for columns which this table does not have."""
+        """The keys for this table, without training's keys for columns that it lacks."""
         keys, names = self.keys, {*map(folded, table.header or ())}
 
         def is_there(column: object) -> bool:
@@ -154,7 +154,7 @@ class NodeTable:
     def _columns(
         self, table: Sheet, keys: ReadingKeys, others: Collection[int | None]
     ) -> list[int]:
-        """Those of the features, in the order of training."""
+        """The columns that hold the features, in the order of training."""
         columns = [column for column in range(len(table.columns)) if column not in others]
         if keys.columns:
             columns = [table.chosen(choice, "readings.columns") for choice in keys.columns]

@@ -258,7 +258,7 @@ class Times:
 def clock_columns(
     table: Sheet, keys: LogKeys, taken: Collection[object] = (), usual: Collection[str] = TIME_NAMES
 ) -> list[int]:
-    """Those that the keys, their names or their cells show to hold the time, with any day first."""
+    """The columns that hold the time, found by key, name or cells. A date comes first."""
     if keys.time is not None:
         return [table.chosen(choice, f"{keys.section}.time") for choice in keys.time_columns]
     free = [column for column in range(len(table.columns)) if column not in taken]
@@ -366,7 +366,7 @@ def _holds_days(table: Sheet, column: int) -> bool:
 
 
 def _joined(table: Sheet, columns: Sequence[int], keys: LogKeys) -> list[str]:
-    """From a date or a year, month and day; and then a time of day, or its hour and so on."""
+    """Each row's time as one text, from columns such as date and clock, or year, month, day."""
     own = [table.columns[column] for column in columns]
     if len(own) > 2 and re.fullmatch(r"\d{4}", own[0][0]):
         days, rest = [f"{y}-{m:0>2}-{d:0>2}" for y, m, d in zip(*own[:3], strict=True)], own[3:]

@@ -58,7 +58,7 @@ class Sheet:
 
     @classmethod
     def of(cls, columns: Mapping[str, Any], origin: str, keys: TableKeys) -> "Sheet":
-        """From a data frame's columns. Numbers keep every digit."""
+        """A sheet of a data frame's columns. Numbers keep every digit."""
         cells = [texts_of(column, f"{origin}[{name!r}]") for name, column in columns.items()]
         if len({*map(len, cells)}) != 1 or not cells[0]:
             raise InputError(f"{origin}: the columns should have one length, and not be empty")
@@ -76,7 +76,7 @@ class Sheet:
         return replace(self, notes=(*self.notes, *notes))
 
     def with_empty_rows(self) -> "Sheet":
-        """For a table whose rows count by their place. Empty ones at the end are only padding."""
+        """The sheet with its inner empty rows put back, for rows that count by their place."""
         inner = [line for line in self.empty_lines if line < self.lines[-1]]
         if not inner:
             return self

@@ -123,7 +123,7 @@ def _moments(
     fix: str,
     zones: set[str],
 ) -> dict[str, datetime]:
-    """By distinct cell."""
+    """The date and time that each distinct cell stands for."""
     moments = {cell: _iso(cell) for cell in dict.fromkeys(cells)}
     others = {cell: _standard(cell) for cell, moment in moments.items() if moment is None}
     numbered = {c: m for c, (text, _) in others.items() if (m := _NUMBERED.search(text))}

@@ -112,7 +112,7 @@ def data_edges(data: Any, keys: EdgeKeys) -> Edges:
 
 
 def _weights(data: Any, keys: EdgeKeys, edges: int) -> Floats | None:
-    """None if it has none, or the keys leave them out."""
+    """The edges' weights, or None if the Data has none or the keys leave them out."""
     name = keys.weight if isinstance(keys.weight, str) else "edge_weight"
     weights = None if keys.weight is False else array_of(data, name)
     if weights is None and name != keys.weight:
@@ -214,7 +214,7 @@ def _stacked(series: Sequence[Any], name: str) -> Any:
 
 
 def given_links(source: Any, graph: Graph, format: str | None) -> GivenLinks:
-    """In the order of an `edge_index`, if the graph was passed with one, or else by sender."""
+    """The links, in the order of the `edge_index` that was passed, or else by sender."""
     own = GivenLinks(np.array(graph.adjacency.nonzero(), np.int64), graph.nodes)
     own = GivenLinks(own.ends[:, np.lexsort(own.ends[::-1])], graph.nodes)
     listed = array_of(source, "edge_index") if is_data(source) else None

@@ -226,7 +226,7 @@ class RecordedMotion(GraphLogKeys):
         return []
 
     def _on_order(self, table: Sheet, times: Floats, nodes: Ints, points: Floats) -> list[str]:
-        """With no header the time comes first. Cooja, for one, writes the node first."""
+        """Check a headerless table's order: time is read first, but Cooja writes the node first."""
         first, second = table.columns[:2]
         if is_word(first[0]) or is_word(second[0]) or (times % 1).any():
             return []
@@ -245,7 +245,7 @@ class RecordedMotion(GraphLogKeys):
     def _in_meters(
         self, table: Sheet, axes: dict[str, int], points: Floats
     ) -> tuple[Floats, list[str]]:
-        """With how the columns were read, and any further notes."""
+        """The points in meters, with how the columns were read and any further notes."""
         columns = [*axes.values()]
         listing = f"columns {', '.join(map(table.name, columns))}"
         if "lat" in axes:

@@ -95,7 +95,7 @@ def _difference(point: PointResult, best: PointResult) -> Estimate | None:
 
 
 def _lead(ruler: Ruler, point: PointResult, best: PointResult) -> float:
-    """By how much it is better. A rounding error is no lead."""
+    """How much better `point` scores than `best`. A rounding error is no lead."""
     gap = _difference(point, best)
     if gap is None or abs(gap.mean) + (gap.sd or 0) <= 1e-6 * abs(best.figures["score"].mean):
         return 0
@@ -158,5 +158,5 @@ def _times(ratio: float) -> str:
 
 
 def _rounded(value: float) -> str:
-    """To two figures."""
+    """A number written to two significant figures."""
     return number(float(f"{value:.2g}"))

@@ -53,7 +53,7 @@ class Style(NamedTuple):
 
     @property
     def look(self) -> dict[str, Any]:
-        """For matplotlib."""
+        """The style as matplotlib's keyword arguments."""
         look = {"color": self.color, "marker": self.marker, "markersize": 5.5}
         if not self.dashes:
             return look
@@ -147,7 +147,7 @@ class Arrangement:
         return tuple(zip(keys, _values(point, keys), strict=True))
 
     def style(self, point: PointResult, keys: Sequence[str] | None = None) -> Style:
-        """Of a point's line. A baseline takes its color, if it follows all the line's keys."""
+        """The style of a point's line. A baseline that follows all its keys shares its color."""
         keys = self._line_keys(self.along) if keys is None else keys
         follows = all(key in point.values for key in keys)
         place = self._places.get(self._identity(point, keys), 0) % len(COLORS) if follows else 0
@@ -198,7 +198,7 @@ class Arrangement:
         return {names[0]: " = ".join(names) for names in equals.values()}
 
     def persistence(self, point: PointResult) -> PointResult | None:
-        """On a point's samples, the forecast that nothing changes, as a baseline."""
+        """The forecast that nothing changes, on a point's samples, as a baseline."""
         if _PERSISTENCE not in point.figures:
             return None
         trials = [
@@ -210,7 +210,7 @@ class Arrangement:
         return PointResult("persistence", values, "persistence", trials, figures, {})
 
     def rivals(self, contest: Contest, *costs: Cost) -> list[tuple[str, PointResult]]:
-        """With their names: the best variant of each of its baselines, and any persistence."""
+        """The best variant of each baseline in a contest, and any persistence, with their names."""
         found = []
         for name, kind in self.kinds(*costs).items():
             variants = [point for point in contest.baselines if point.baseline == name and point.n]
@@ -225,7 +225,7 @@ class Arrangement:
         return [*found, ("persistence", level)] if level else found
 
     def panels(self, along: str | None, *costs: Cost) -> list[Panel]:
-        """For a figure of the score and these costs, whose lines run `along` a key."""
+        """The panels of a figure of the score and these costs, whose lines run `along` a key."""
         lines = self._line_keys(along)
         apart = [key for key in self.varied if key != along and key not in lines]
         is_one_contest = not any(map(is_condition, [along or "", *lines]))
@@ -299,7 +299,7 @@ class Arrangement:
                 yield Curve(label, shared, variant, style)
 
     def _demerits(self, point: PointResult, costs: Sequence[Cost]) -> tuple[float, ...]:
-        """Its score and these costs, so that less is better, and without rounding errors."""
+        """A point's score and costs, signed so that less is better, and without rounding errors."""
         score, spent = point.figures.get("score"), [point.figures.get(COSTS[c]) for c in costs]
         values = [-self.ruler.sign * score.mean if score else math.inf]
         values += [

@@ -147,7 +147,7 @@ def house_style() -> Iterator[None]:
 
 
 class _Figure(Figure):
-    """It shows itself in a notebook, also where pyplot has not been set up."""
+    """A figure that shows itself in a notebook, also where pyplot has not been set up."""
 
     def _repr_png_(self) -> bytes:
         self.savefig(png := io.BytesIO(), format="png", dpi=120)

@@ -212,7 +212,7 @@ class _Pen:
             self._baseline(line)
 
     def _sharing(self, lines: list[Curve]) -> list[list[Curve]]:
-        """In groups whose places across are all within 1% of each other."""
+        """The lines, in groups whose x values are all within 1% of each other."""
         groups: list[list[Curve]] = []
         for line in lines:
             across = self._places(line)[:, 0]

@@ -106,7 +106,7 @@ def _source(name: str) -> str:
 
 
 def _packed(replay: Replay) -> str:
-    """In base64, so that no label can be taken for markup. Every node gets a place on the map."""
+    """The replay with a position for every node, in base64 so that no label becomes markup."""
     if replay.positions is None and any(scene.positions is None for scene in replay.scenes):
         places = laid_out(len(replay.labels), frozenset(map(frozenset, replay.edges)))
         replay = replay.model_copy(update={"positions": places.round(4).tolist()})

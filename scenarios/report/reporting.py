@@ -38,7 +38,7 @@ def report(folder: str | os.PathLike[str]) -> Path:
 
 
 def write_replay(replay: Replay, path: Path, title: str = "Replay", subtitle: str = "") -> Path:
-    """As a page of its own. Returns where it went: beside `path`, if that is taken by now."""
+    """Write a replay as a page. Returns where it went: beside `path`, if that is taken."""
     target = unused(path)
     write_atomically(target, Page(title, subtitle, replay=replay).files()[PAGE])
     return target

@@ -58,7 +58,7 @@ def scale_x(
 
 
 def scale_ratios(axes: Axes, label: str, values: Sequence[float]) -> None:
-    """For a few settings that grow by factors, such as sizes: each gets a tick."""
+    """Give x a log scale with a tick at each value, for settings such as sizes."""
     margin = (max(values) / min(values)) ** 0.06
     axes.set(xscale="log", xlim=(min(values) / margin, max(values) * margin))
     axes.set_xticks(sorted({*values}))

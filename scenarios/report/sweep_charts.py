@@ -98,7 +98,7 @@ def sweep_charts(arrangement: Arrangement) -> list[Chart]:
 
 
 def _varies(panels: Iterable[Panel], cost: Cost) -> bool:
-    """By over 1% within a panel: among its points or, if it has just one, with its baselines."""
+    """Whether a cost varies by over 1% in a panel. Baselines count only beside a lone point."""
     for panel in panels:
         points = [point for line in panel.series for point in line.points]
         if len(points) == 1 and COSTS[cost] in points[0].figures:
@@ -158,7 +158,7 @@ def _traded(arrangement: Arrangement, key: str) -> Iterator[Chart]:
 
 
 def _by_name(arrangement: Arrangement) -> Iterator[Chart]:
-    """For keys whose values are names or tables, or for a lone point."""
+    """The charts for keys whose values are names or tables, or for a lone point."""
     named = [key for key in arrangement.varied if key not in arrangement.numbers]
     ruler = arrangement.ruler
     if named or not arrangement.varied:

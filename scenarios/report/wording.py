@@ -137,7 +137,7 @@ class Ruler:
 
     @property
     def label(self) -> str:
-        """For an axis."""
+        """The score's name on an axis."""
         if self.is_share:
             return f"Test {self.noun} (%)"
         return f"Test {self.noun} ({'higher' if self.higher_is_better else 'lower'} is better)"

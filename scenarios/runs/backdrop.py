@@ -12,7 +12,7 @@ _PIXELS = 600
 
 
 def backdrop_of(start: Rollout) -> Backdrop | None:
-    """As its episode begins. It is stored as pixels, since a report runs none of a user's code."""
+    """A world's background as its episode begins. It is pixels, as a report runs no user's code."""
     world = start.world
     if type(world).draw_background is Environment.draw_background:
         return None

@@ -24,7 +24,7 @@ _TIMERS = "timeout", "spread", "retries", "retry_after"
 
 
 def with_choices(scenario: Scenario, problem: Problem) -> Scenario:
-    """With all that it leaves unset but the timers, which need the schedule."""
+    """The scenario with its unset keys derived, but for the timers, which need the schedule."""
     graph, task = problem.graph, problem.task
     if (split := getattr(task, "split", None)) is not None:
         scenario = scenario.deriving({"task.split": split})
@@ -52,7 +52,7 @@ def with_choices(scenario: Scenario, problem: Problem) -> Scenario:
 
 
 def with_timers(scenario: Scenario, network: Network, schedule: Schedule) -> Iterator[Scenario]:
-    """With the best timers, and then with ever shorter ones, for a period that has no room."""
+    """The scenario with the best timers, then with ever shorter ones, for a tight period."""
     protocol, stack = scenario.protocol, scenario.protocol.stack()
     if scenario.unset.isdisjoint({"protocol.timeout", "protocol.spread"}):
         yield scenario

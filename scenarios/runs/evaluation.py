@@ -62,7 +62,7 @@ def table_in_effect(experiment: Experiment) -> Table:
 
 
 def _set(scenario: Scenario, keys: Iterable[str], derived_too: bool = False) -> list[str]:
-    """Those that differ from their defaults, which a stored scenario spells out."""
+    """The `keys` that differ from their defaults. A stored scenario spells out the others too."""
     network, protocol = scenario.network, scenario.protocol
     plain: dict[str, Any] = {}
     if isinstance(network, RadioSettings):
@@ -80,7 +80,7 @@ def _set(scenario: Scenario, keys: Iterable[str], derived_too: bool = False) -> 
 
 
 def _reasons(experiment: Experiment) -> dict[str, str]:
-    """By key, why it cannot matter."""
+    """For each key that cannot matter in this experiment, the reason."""
     rules = [("network", _of_network(experiment)), ("protocol", _of_protocol(experiment))]
     reasons = {
         f"{section}.{key}": reason
@@ -193,7 +193,7 @@ class Evaluation:
         return cls(original, deployed, Trained.loaded(stored, original))
 
     def on_real_nodes(self) -> "Evaluation":
-        """With what is derived suited to processes in real time, whose datagrams can be lost."""
+        """A copy whose derived settings suit processes in real time, which can lose datagrams."""
         original = self.original
         asked = original.asked.deriving({"protocol.name": "deadline"})
         asked = asked.with_least_timeout(_REAL_TIMEOUT_S)

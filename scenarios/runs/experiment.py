@@ -126,7 +126,7 @@ class Experiment:
         return Experiment.of(asked, changed, self.selected, True, None if change.aware else stale)
 
     def untrained(self) -> Gnn:
-        """It draws on torch's global generator, as a user's module does."""
+        """A new model. Its weights come from torch's global generator, as a user's module's do."""
         site = _site(self.scenario, self.problem, self.selected, self.deployment.weights)
         return untrained(self.scenario.model, site)
 
@@ -154,7 +154,7 @@ class _Stale(NamedTuple):
 def _deployed(
     scenario: Scenario, network: Network, weights: LinkWeights, schedule: Schedule
 ) -> tuple[Scenario, Deployment]:
-    """With the best timers that its period has room for."""
+    """The scenario and its deployment, with the best timers that the period has room for."""
     refusal: InputError | None = None
     for timed in with_timers(scenario, network, schedule):
         try:

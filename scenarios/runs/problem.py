@@ -59,7 +59,7 @@ class Supplied:
     has_fixed_edge_attr: bool = False
 
     def unpacked(self) -> "Supplied":
-        """With a list of `Data` as its graph and its samples."""
+        """A copy in which a list of `Data` has become a graph and its samples."""
         if not is_data_list(self.graph):
             return self
         if any(given is not None for given in (self.signals, self._answers, self.link_signals)):
@@ -123,7 +123,7 @@ class Supplied:
         return source.build(scenario.seed)
 
     def completed(self, task: Task, scenario: Scenario, graph: Graph) -> Task:
-        """With its link signals and its objective."""
+        """The task with its link signals and its objective."""
         settings, has_any = scenario.task, self.link_signals is not None
         if has_any and scenario.model.kind == "pyg" and settings.objective is None:
             # The Data's own edge_attr is known to a node's neighbors too, as weights need to be.
@@ -246,7 +246,7 @@ class Problem:
         return np.array([places[name] for name in names])
 
     def reordered(self, nodes: Ints) -> "Problem":
-        """With its graph and its training samples in another order, to compare their digests."""
+        """A copy with the graph and the training samples in another order, to compare digests."""
         graph, task = self.graph, self.task
         adjacency = csr_array(graph.adjacency[nodes][:, nodes]).sorted_indices()
         graph = replace(graph, labels=tuple(graph.labels[n] for n in nodes), adjacency=adjacency)

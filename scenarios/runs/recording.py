@@ -179,7 +179,7 @@ class Recorder:
         return sorted(nearest.tolist())
 
     def _run(self, stretch: range, journal: Journal) -> tuple[Observations, list["_Take"]]:
-        """Its takes, and what was seen of the tick before them."""
+        """Run a stretch again. Returns what was seen in the tick before it, and its takes."""
         experiment, episode = self.experiment, self._episode(stretch.start)
         deployment, takes = experiment.deployment, list[_Take]()
         engine = AgentEngine(deployment, experiment.in_role(self.gnn), experiment.scenario.seed)
@@ -231,7 +231,7 @@ def _repeats(again: Outcome | None, measured: Outcome) -> bool:
 
 
 def _positions(episode: Samples | Rollout, tick: int) -> Floats | None:
-    """In a tick, or as near to it as a rollout has got. None if nothing moves."""
+    """The positions in a tick, or in the last that a rollout reached. None if nothing moves."""
     if isinstance(episode, Samples):
         return None if episode.positions is None else episode.positions[tick]
     return episode.states[tick][1] if tick < len(episode.states) else episode.positions
@@ -444,7 +444,7 @@ def _stale(
 
 
 def _same(rows: Floats, values: Floats) -> Any:
-    """But for float32's rounding."""
+    """Whether each row equals `values`, but for float32's rounding."""
     return (np.abs(rows - values) <= 1e-6 * np.abs(values)).all(axis=-1)
 
 

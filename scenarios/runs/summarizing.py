@@ -125,7 +125,7 @@ def _of_flights(flights: Sequence[Flight], gain: float | None) -> dict[str, Any]
 
 @torch.no_grad()
 def objective_scores(objective: Objective, outputs: Floats, measured: Measurement) -> Floats:
-    """By inference. One whose targets are all missing has NaN."""
+    """Each inference's score. It is NaN where all targets are missing."""
     samples, scores = measured.samples, np.full(len(outputs), np.nan)
     scored = np.flatnonzero(measured.wanted.any(axis=1))
     for some in np.array_split(scored, -(-len(scored) // min(250, samples.chunk_size))):

@@ -119,7 +119,7 @@ class Planner:
         return {"model.q": 1} | ({"model.activation": "relu", "model.hops": None} if pools else {})
 
     def _ridge_beside(self, model: Table) -> Table:
-        """At the model's sink, and with a memory if that has one."""
+        """The central estimator's table: at the model's sink, and with a memory if that has one."""
         if self._supplied.model is not None or self._supplied.gnn is not None:
             raise InputError("this sweep trains no model")
         ridge = {"kind": "ridge"} | {k: model[k] for k in ("selection", "sink") if k in model}

@@ -61,7 +61,7 @@ class Pool:
         return 1
 
     def result(self, future: Future[Any]) -> Done:
-        """Of a job that has ended. An `InputError` ends the whole sweep."""
+        """The result of a job that has ended. An `InputError` ends the whole sweep."""
         return future.result()
 
     def close(self) -> None:

@@ -223,7 +223,7 @@ def sweep_scoring(sweep: Sweep) -> Scoring:
 
 
 def score_name_of(sweep: Sweep) -> str:
-    """For the names of columns."""
+    """What the sweep's columns call the score."""
     scoring = sweep_scoring(sweep)
     return "score" if scoring.is_objective else scoring.name
 

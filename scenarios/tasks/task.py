@@ -40,7 +40,7 @@ class Sensing(BaseModel, frozen=True, allow_inf_nan=False):
 
 
 def sensing_of(training: Samples) -> Callable[[int], Sensing]:
-    """By node, for samples that no table gave."""
+    """A function that gives each node's `Sensing`, for samples that came from no table."""
     some, sums = training.spaced(1000), np.zeros((training.nodes, training.features))
     ends = []
     for _, signals in some.chunks():
@@ -138,7 +138,7 @@ class Task:
         return replace(self, train=train, valid=valid, test=test)
 
     def in_motion(self, motion: Motion) -> "Task":
-        """With the nodes' positions in every tick, and no label for a node that is away."""
+        """The task with the nodes' positions in every tick, and no label for an absent node."""
         if self.period_s is None:
             raise InputError('graph.kind = "motion" needs a stream; set task.period')
         parts = {"training": self.train, "validation": self.valid, "test": self.test}

@@ -275,7 +275,7 @@ class Units:
 
 
 def _private_copy(module: nn.Module) -> nn.Module:
-    """On the CPU, and with nothing that a layer has cached from another graph."""
+    """A copy on the CPU, without anything that a layer has cached from another graph."""
     own = deep_copy(module)
     for layer in own.modules():
         if isinstance(layer, MessagePassing) and hasattr(layer, "cached"):

@@ -72,7 +72,7 @@ class Casts(TorchFunctionMode):
 
     @contextmanager
     def in_dtype(self, dtype: torch.dtype, watching: bool = True) -> Iterator[None]:
-        """So that tensors that a module makes along the way fit its weights."""
+        """Set torch's default type, so that the tensors that a module makes fit its weights."""
         before = torch.get_default_dtype()
         torch.set_default_dtype(dtype)
         try:
@@ -152,7 +152,7 @@ class Form:
         return bool(self.outputs_in(results).isnan().any())
 
     def states_in(self, results: list[Any], count: int) -> list[Any]:
-        """In the order of their arguments. A cell's outputs may be its state too."""
+        """The states among the results, in their arguments' order. A cell's output may be one."""
         others = results[: self.place] + results[self.place + 1 :]
         if len(others) == 1 < count and isinstance(others[0], tuple | list):
             others = [*others[0]]
@@ -213,7 +213,7 @@ class Form:
         return [p.name for p in others if p.default is None and p.name not in known]
 
     def _state_arguments(self, inputs: Inputs, is_stream: bool) -> Sequence[str]:
-        """Those that the graph has no tensor for: if they are required, or named like a state."""
+        """The arguments taken for state: not in the graph, and required or named like a state."""
         others = [*self.arguments.values()][1 if self.takes_data else 2 :]
         return [
             p.name
@@ -234,7 +234,7 @@ _OF_LAYERS = (
 
 
 def _width(result: object, nodes: int) -> int:
-    """That of a node's row or, if it has pooled over the nodes, of all."""
+    """How many values a result has for each node, or in all if it pools over the nodes."""
     if not isinstance(result, Tensor):
         return 0
     return result.numel() // (nodes if result.shape[:1] == (nodes,) else 1)

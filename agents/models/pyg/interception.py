@@ -217,7 +217,7 @@ class _Round:
 def _as_received(
     edge_index: Tensor, kept: Tensor, links: Tensor, own: Tensor, messages: Messages
 ) -> tuple[Tensor, Tensor]:
-    """Those of the `kept` edges whose message is present, and its row for each."""
+    """The `kept` edges whose message is present, and the message on each."""
     present = torch.cat([messages.may_be_present.expand(len(own), -1).flatten(), kept.new_ones(1)])
     kept = kept & present[links.where(kept, -1)]
     # A self-loop is never sent, lost or rounded.

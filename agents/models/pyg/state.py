@@ -84,7 +84,7 @@ class State:
         )
 
     def at_first(self, module: nn.Module, rows: Tensor, nodes: int) -> list[Any]:
-        """None for an argument, and what the constructor left, with its rows for those nodes."""
+        """A new node's state: None for an argument, and its rows of what the constructor left."""
 
         def own(value: Any, slot: Any) -> Any:
             if isinstance(value, tuple | list) and isinstance(slot, tuple | list):
@@ -124,7 +124,7 @@ def tensors_on(module: nn.Module, nodes: int) -> dict[Attribute, Any]:
 def kept_on_self(
     module: nn.Module, before: dict[Attribute, Any], forward: Callable[[], Any], nodes: int
 ) -> dict[Attribute, Any]:
-    """Those that the last forward has changed, and that the next one reads.
+    """The attributes that are state: the last forward changed them, and the next reads them.
 
     One that is only written, such as an embedding that is kept to be looked at, is no state.
     """

@@ -184,13 +184,13 @@ class CNode:
 
     @property
     def _waiting_steps(self) -> int:
-        """Of the readout's. In a merged one, each hop from the sink has one hop's steps less."""
+        """How many steps of the readout it waits. If merged, nodes farther out wait fewer."""
         plan = self._part.plan
         hops = plan.readout_hops - (plan.distance or 0) * (plan.relaying.branch is not None)
         return hops * self._attempts
 
     def _deadlines_s(self) -> list[float]:
-        """Those of a Python node, which `gives_up_at` has for the readout."""
+        """When each step ends, as on a Python node. For the readout, see `gives_up_at`."""
         plan, rules = self._part.plan, self._part.plan.relaying
         rounds = range(len(self._part.rounds))
         steps = range(1, plan.readout_hops * self._attempts + 1)
@@ -210,7 +210,7 @@ class CNode:
         return f"{{{literal(step)}, {zero}}}"
 
     def _longest_payload(self) -> int:
-        """With the longest tags that a stream can come to."""
+        """The most bytes that a payload can have, with the longest tag of any tick."""
         part, wire = self._part, self._part.wire(self._codec)
         is_stream, branch = part.plan.ticks is not None, part.plan.relaying.branch
         # A tag takes at most 9 bytes, where that of the first round takes 1.
@@ -254,7 +254,7 @@ class CNode:
 
 
 def _parcels(part: Part) -> tuple[dict[Label, int], list[Parcel], list[Parcel]]:
-    """By origin, its place among the node's rows; and the parcels that come in, and go out.
+    """Each origin's place among the node's rows, and the parcels that come in and go out.
 
     A relay in a merged readout does not know whose rows it has, and gives them numbers.
     """
@@ -280,7 +280,7 @@ def _microseconds(time_s: float) -> int:
 
 
 def _as_comment(text: object) -> str:
-    """In ASCII, with nothing that could end a comment, begin one, or be a trigraph."""
+    """Text for a C comment: ASCII, with nothing that ends or begins one, and no trigraph."""
     quoted = json.dumps(text)
     return quoted.translate({ord(letter): f"\\x{ord(letter):02x}" for letter in "*/?"})
 

@@ -51,7 +51,7 @@ def _array(value: Any) -> Floats:
 
 
 class Watching(TorchFunctionMode):
-    """It sees what Python does with symbols before any operation is dispatched."""
+    """A mode that sees what Python does with symbols, before any operation is dispatched."""
 
     _is_reading = False
 
@@ -73,7 +73,7 @@ class Watching(TorchFunctionMode):
 
 
 class Tracing(TorchDispatchMode):
-    """Within it, arithmetic on symbols adds to a circuit. A method `on_x` stands for ATen's x."""
+    """A mode in which arithmetic on symbols builds a circuit. A method `on_x` is ATen's x."""
 
     def __init__(self, circuit: Circuit) -> None:
         super().__init__()
@@ -131,7 +131,7 @@ class Tracing(TorchDispatchMode):
     # Single values.
 
     def __getattr__(self, name: str) -> Callable[..., Tensor]:
-        """Those that a circuit has under ATen's own name."""
+        """The method for an operation that a circuit knows under ATen's own name."""
         if name.removeprefix("on_") not in MAPS:
             raise AttributeError(name)
         return partial(self._map, name.removeprefix("on_"))
@@ -324,7 +324,7 @@ class Tracing(TorchDispatchMode):
         return self._map("dot", bias, rows[..., :, None, :], columns[..., None, :, :])
 
     def _in_rows(self, x: Tensor) -> Tensor:
-        """With each row's symbols side by side, which a product reads many times over."""
+        """`x` with each row's symbols side by side, as a product reads them many times over."""
         values = _array(x)
         rows = values[is_symbol(values).any(axis=-1)]
         return x if (np.diff(numbers_of(rows)) == 1).all() else self._map("copy", x)

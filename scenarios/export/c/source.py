@@ -26,7 +26,7 @@ def literal(value: float) -> str:
 
 
 def initializer(items: Iterable[str], in_macro: bool = False) -> str:
-    """That of an array. C has no empty ones."""
+    """An array's initializer. With no items it is `{0}`, as C has no empty arrays."""
     lines = textwrap.wrap(
         ", ".join(item.replace(" ", "~") for item in items) or "0", 92, break_on_hyphens=False
     )
@@ -231,7 +231,7 @@ def _needed(traced: Traced) -> list[_Loop]:
 
 
 def _cut(values: Floats, has_extra_axis: bool, box: list[Ints]) -> Floats:
-    """With all of the block's axes, and along each the entries in `box`, unless it broadcasts."""
+    """The entries of `values` within `box`, on all the block's axes. Axes of length 1 stay."""
     values = values.reshape((1,) * (len(box) + has_extra_axis - values.ndim) + values.shape)
     for axis, kept in enumerate(box):
         values = values if values.shape[axis] == 1 else values.take(kept, axis)
@@ -239,7 +239,7 @@ def _cut(values: Floats, has_extra_axis: bool, box: list[Ints]) -> Floats:
 
 
 def _collapsed(constants: Floats) -> Floats:
-    """Of length 1 along each axis on which they do not vary."""
+    """The constants, cut to length 1 along each axis on which they do not vary."""
     for axis in range(constants.ndim):
         first = constants.take([0], axis)
         if np.array_equal(np.broadcast_to(first, constants.shape), constants, equal_nan=True):

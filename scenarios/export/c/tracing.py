@@ -135,7 +135,7 @@ class _Tick(NamedTuple):
 
 
 class _Trial(_Transport):
-    """It runs the program on made-up messages, of which some are lost."""
+    """A transport that runs the program on made-up messages, of which some are lost."""
 
     def __init__(self, part: Part, told: Briefing, places: Mapping[Any, int]) -> None:
         super().__init__(part, told, places)
@@ -196,7 +196,7 @@ class _TracedMessages(Messages):
 
 
 class _Tracer(_Transport):
-    """It runs the program on symbols."""
+    """A transport that runs the program on symbols, and so records its circuit."""
 
     def __init__(self, part: Part, told: Briefing, places: Mapping[Any, int]) -> None:
         super().__init__(part, told, places)
@@ -246,7 +246,7 @@ class _Tracer(_Transport):
         return _tensor(rows), _tensor(have)
 
     def _sent(self, x: Tensor) -> Block:
-        """It ends a part."""
+        """The block of a value that is sent. The circuit's next part begins after it."""
         value = self._output(x, self._circuit.part)
         self._circuit.part += 1
         return value

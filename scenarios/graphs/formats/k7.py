@@ -102,7 +102,7 @@ def _on_each_channel(channels: Floats, header: dict[str, Any], origin: str) -> t
 
 
 def _with_silences(heard: DeliveryTrace, origin: str) -> DeliveryTrace:
-    """With a ratio of 0 for each of a sender's receivers that one of its bursts has no row for."""
+    """The trace with a ratio of 0 for each of a sender's receivers that a burst leaves out."""
     audiences: defaultdict[int, set[int]] = defaultdict(set)
     for sender, receiver in zip(heard.senders.tolist(), heard.receivers.tolist(), strict=True):
         audiences[sender].add(receiver)

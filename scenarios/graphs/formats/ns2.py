@@ -23,7 +23,7 @@ def is_ns2(text: str) -> bool:
 
 
 def read_ns2(text: str, origin: str) -> dict[int, Track]:
-    """By node. Each begins at time 0, and ends when the node comes to rest."""
+    """Each node's track. It begins at time 0, and ends when the node comes to rest."""
     starts: defaultdict[int, dict[str, float]] = defaultdict(dict)
     orders: defaultdict[int, list[tuple[float, re.Match[str]]]] = defaultdict(list)
     for number, line in enumerate(text.split("\n"), 1):

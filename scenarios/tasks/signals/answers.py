@@ -47,7 +47,7 @@ class Written(NamedTuple):
         return cls(names, places.reshape(-1, *shape))
 
     def arranged(self, arrange: Callable[[Floats], Floats]) -> "Written":
-        """With its samples moved as `arrange` moves numbers. A new one has an empty name."""
+        """A copy with the samples moved as `arrange` moves numbers. A new one has an empty name."""
         places = arrange(given := self.places.astype(float))
         # The mean of two places is no class.
         is_lost = np.isnan(places) | (arrange(given * given) != places**2)

@@ -63,7 +63,7 @@ def without(values: Floats, markers: Markers, names: Sequence[str]) -> Floats:
 
 
 def blanked(values: Floats, markers: Sequence[Marker]) -> Floats:
-    """With NaN for each number among the `markers`."""
+    """The values, with NaN for each number among the `markers`."""
     for marker in markers:
         if not isinstance(marker, str):
             # A file of float32 holds the nearest value to the one that the scenario writes.
@@ -188,7 +188,7 @@ class SampleKeys(GridKeys, TaskKeys):
         return "", []
 
     def refuse_table_keys(self, is_frame: bool = False) -> None:
-        """For signals that are no text. A data frame still has columns, for keys to choose."""
+        """Refuse keys that only text tables have. A data frame keeps those that choose columns."""
         keys = (TableKeys.model_fields.keys() - {"date_order"}) | {"header"}
         keys |= {key for key in type(self).model_fields if key.endswith("_path")}
         if not (is_frame and self.node):
@@ -245,7 +245,7 @@ class SignalKeys(SampleKeys):
 
     @property
     def has_answers(self) -> bool:
-        """Under an objective, files have none unless a key names them."""
+        """Whether the files hold answers. Under an objective they do only if a key names them."""
         is_named = self.target or self.labels_path or self.targets_path or self.label != "label"
         return self.objective is None or bool(is_named)
 

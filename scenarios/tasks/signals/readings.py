@@ -98,7 +98,7 @@ class Readings:
         return {"rows": [rows[part] for part in parts], "rows_given": count}
 
     def prepared(self, keys: SampleKeys) -> tuple["Readings", Callable[[Floats], Floats]]:
-        """With NaN for all that is missing and, in a series, with a sample for each tick in order.
+        """The readings with NaN for all that is missing and, in a series, a sample for each tick.
 
         It comes with a function that does the same to answers that have a row for each sample.
         """
@@ -174,7 +174,7 @@ class Readings:
         return []
 
     def _markers_for(self, outages: list[tuple[int, float, Ints]], keys: SampleKeys) -> str:
-        """As TOML. A number that is real in another feature is a marker in its own one alone."""
+        """A `missing_value` in TOML for these outages: by feature, if one is real in another."""
         names = self.features or [str(n + 1) for n in range(self.values.shape[2])]
         own = by_feature(keys.missing_value, self.features, len(names))
         for feature, value in dict.fromkeys(outage[:2] for outage in outages):
@@ -356,7 +356,7 @@ def match_positions(count: int, graph: Graph, origin: str, fix: str) -> tuple[li
 
 
 def node_names(graph: Graph) -> set[str]:
-    """Without their letter case."""
+    """The graph's labels as text, without their letter case."""
     return {caseless(str(label)) for label in _known(graph)}
 
 

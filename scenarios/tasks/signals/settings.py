@@ -139,11 +139,9 @@ def check_labeled(parts: list[Labels], origin: str) -> list[str]:
         for output in np.flatnonzero(~learned)[:1].tolist():
             raise InputError(f"{origin}: no training sample has a target for output {output}")
     missing = sum(int((~mask).sum()) for mask in masks)
-    return (
-        [f"Left {counted(missing, f'missing {noun}')} out of training and scores."]
-        if missing
-        else []
-    )
+    if not missing:
+        return []
+    return [f"Left {counted(missing, f'missing {noun}')} out of training and scores."]
 
 
 class SignalsTask(SignalKeys):
@@ -228,7 +226,7 @@ class SignalsTask(SignalKeys):
         return self._task(graph, readings, answers.in_columns(table, readings, keys), seed)
 
     def _unlabeled(self, graph: Graph, readings: Readings, seed: int) -> Task:
-        """For an objective, which puts its own in place of these targets."""
+        """A task with dummy targets, which an objective replaces."""
         return self._task(graph, readings, np.ones((*readings.values.shape[:2], 1)), seed)
 
     def _task(

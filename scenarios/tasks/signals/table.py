@@ -55,7 +55,7 @@ def clocks_of(
 
 
 def read_table(table: Sheet, graph: Graph, keys: SampleKeys) -> tuple[Readings, Sheet]:
-    """With the table whose rows the readings refer to."""
+    """A table's readings, and the table whose rows they refer to."""
     key, answers = keys.answer_columns
     taken = {table.chosen(name, key) for name in answers}
     taken |= {table.chosen(name, "task.ignore") for name in keys.ignore}
@@ -133,7 +133,7 @@ def _read_wide(table: Sheet, graph: Graph, keys: SampleKeys, others: Collection[
 
 
 def _remarks(table: Sheet, columns: Sequence[int], graph: Graph) -> list[int]:
-    """Those with no number in them, if each node has a column of its own beside them."""
+    """The columns of remarks: those with no number, if each node has a column beside them."""
     header, known = table.header or [], node_names(graph)
     unknown = [k for k in columns if header and caseless(header[k]) not in known]
     wordy = [k for k in unknown if not any(map(is_number, table.columns[k]))]
@@ -278,7 +278,7 @@ def read_long(
 def _features(
     table: Sheet, taken: Collection[int], keys: SampleKeys
 ) -> tuple[list[int], Floats, list[str]]:
-    """Their columns, their values as [rows, features], and notes."""
+    """The features' columns, their values as [rows, features], and notes."""
     spare = [column for column in range(len(table.columns)) if column not in taken]
     features = [column for column in spare if any(map(is_number, table.columns[column]))]
     if not features:

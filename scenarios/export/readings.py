@@ -155,7 +155,7 @@ class NodeTable:
         self, table: Sheet, keys: ReadingKeys, others: Collection[int | None]
     ) -> list[int]:
         """The columns that hold the features, in the order of training."""
-        columns = [column for column in range(len(table.columns)) if column not in others]
+        columns = table.columns_but(others)
         if keys.columns:
             columns = [table.chosen(choice, "readings.columns") for choice in keys.columns]
         elif table.header:

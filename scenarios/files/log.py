@@ -261,7 +261,7 @@ def clock_columns(
     """The columns that hold the time, found by key, name or cells. A date comes first."""
     if keys.time is not None:
         return [table.chosen(choice, f"{keys.section}.time") for choice in keys.time_columns]
-    free = [column for column in range(len(table.columns)) if column not in taken]
+    free = table.columns_but(taken)
     names = {k: table.header[k] for k in free if table.header}
     found = [k for k, name in names.items() if is_time_name(name, usual)]
     dates = [k for k in free if is_date(table.columns[k][0])]

@@ -1,6 +1,6 @@
 """A rectangle of text cells that remembers where each one stood in its file."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -74,6 +74,10 @@ class Sheet:
 
     def noting(self, notes: Sequence[str]) -> "Sheet":
         return replace(self, notes=(*self.notes, *notes))
+
+    def columns_but(self, taken: Container[object]) -> list[int]:
+        """The numbers of all columns that are not `taken`, in order."""
+        return [column for column in range(len(self.columns)) if column not in taken]
 
     def with_empty_rows(self) -> "Sheet":
         """The sheet with its inner empty rows put back, for rows that count by their place."""

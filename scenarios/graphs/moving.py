@@ -88,7 +88,7 @@ class RecordedMotion(GraphLogKeys):
         axes = self._axes(table)
         clocks, name = self._time_and_node(table, axes)
         if not axes:
-            rest = [k for k in range(len(table.columns)) if k not in (*clocks, name)]
+            rest = table.columns_but((*clocks, name))
             axes = dict(zip("xy" if self.z is False else "xyz", rest, strict=False))
         if len({*clocks, name, *axes.values()}) < len(clocks) + 1 + max(2, len(axes)):
             raise InputError(f"{self.path}: the time, the node, x and y need a column each")

@@ -25,7 +25,7 @@ from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.graphs.adoption import array_of
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.tasks.signals.readings import match_names
-from aggsim.scenarios.tasks.task import Task, TaskKeys
+from aggsim.scenarios.tasks.task import MINUS_ONE_NOTE, Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats, Mask
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import stream
@@ -80,9 +80,7 @@ class NodesTask(TaskKeys, TableKeys):
         classes, labels = _classes(table, label, self.missing_label)
         masks = {} if split is None else {p: m[order] for p, m in _masks(table, split).items()}
         if "-1" in map(str, classes):
-            notes.append(
-                "-1 counts as a class. If it stands for none, set task.missing_label = -1."
-            )
+            notes.append(MINUS_ONE_NOTE)
         x, columns = self._features(table, taken)
         task = self._task(x[order], classes, labels[order], masks, [*table.notes, *notes])
         return replace(task, meaning=json.dumps(columns))

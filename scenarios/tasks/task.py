@@ -19,6 +19,8 @@ from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import PositiveDuration, Settings
 from aggsim.simulator.draws import mix
 
+MINUS_ONE_NOTE = "-1 counts as a class. If it stands for none, set task.missing_label = -1."
+
 
 class Sensing(BaseModel, frozen=True, allow_inf_nan=False):
     """How training read its table, for a real node to read its sensor alike."""

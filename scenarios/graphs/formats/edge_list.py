@@ -151,7 +151,7 @@ def has_header(bare: Sheet, keys: FileKeys, set_apart: bool) -> bool:
     if keys.header is not None or len(bare) == 1:
         return bool(keys.header)
     ends = end_columns(bare, keys)[:2]
-    rest = [column for column in range(len(bare.columns)) if column not in ends]
+    rest = bare.columns_but(ends)
     first = [bare.columns[column][0] for column in (*ends, *rest)]
     if not any(map(is_word, first[:2])):
         return False
@@ -428,7 +428,7 @@ def read_edge_list(table: Sheet, keys: FileKeys, declared: Declarations) -> Edge
         used.add(kind)
     else:
         edges = edges.oriented(declared.directed())
-    if unused := [column for column in range(len(table.columns)) if column not in used]:
+    if unused := table.columns_but(used):
         if keys.weight is None and not {"delivery", "distance"} & values.keys():
             about_all_pairs(table, edges, unused)
         hint = "; graph.weight can name one" if weight is None and keys.weight is None else ""

@@ -173,7 +173,7 @@ def _name_column(table: Sheet, keys: FileKeys, axes: list[int]) -> int | None:
     for name in IDS:
         if (column := table.find([name])) is not None:
             return column
-    others = [column for column in range(len(table.columns)) if column not in axes]
+    others = table.columns_but(axes)
     if len(others) > 1:
         raise InputError(
             f"{table.origin}: which of the columns {', '.join(map(table.name, others[:8]))} "

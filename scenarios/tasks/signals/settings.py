@@ -24,7 +24,7 @@ from aggsim.scenarios.tasks.signals.arrays import (
 from aggsim.scenarios.tasks.signals.keys import SampleKeys, SignalKeys, blanked, listed
 from aggsim.scenarios.tasks.signals.readings import FLOAT32_MAX, Readings
 from aggsim.scenarios.tasks.signals.table import clocks_of, read_table, table_in
-from aggsim.scenarios.tasks.task import Task
+from aggsim.scenarios.tasks.task import MINUS_ONE_NOTE, Task
 from aggsim.simulator import draws
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError
@@ -330,5 +330,5 @@ def _on_classes(classes: tuple[int | str, ...], labels: Ints, parts: list[Ints])
     if np.count_nonzero(tested >= 0) == 1:
         notes.append("All test samples have the same class.")
     if labels.ndim > 1 and -1 in classes:
-        notes.append("-1 counts as a class. If it stands for none, set task.missing_label = -1.")
+        notes.append(MINUS_ONE_NOTE)
     return notes

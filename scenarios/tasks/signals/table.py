@@ -83,7 +83,7 @@ def read_table(table: Sheet, graph: Graph, keys: SampleKeys) -> tuple[Readings, 
         elif is_indexed and keys.split == "chronological":
             _ask_if_newest_first(table)
     else:
-        rest = [column for column in range(len(table.columns)) if column not in others]
+        rest = table.columns_but(others)
         if "" in table.columns[node]:  # a time at which no node had anything to say
             table = table.only(np.flatnonzero(~table.lacking(rest)))
         readings = read_long(table, graph, keys, node, clocks, others)
@@ -108,7 +108,7 @@ def read_table(table: Sheet, graph: Graph, keys: SampleKeys) -> tuple[Readings, 
 
 
 def _read_wide(table: Sheet, graph: Graph, keys: SampleKeys, others: Collection[int]) -> Readings:
-    candidates = [column for column in range(len(table.columns)) if column not in others]
+    candidates = table.columns_but(others)
     ask_if_long(table, candidates, graph)
     remarks = _remarks(table, candidates, graph)
     candidates = [column for column in candidates if column not in remarks]
@@ -279,7 +279,7 @@ def _features(
     table: Sheet, taken: Collection[int], keys: SampleKeys
 ) -> tuple[list[int], Floats, list[str]]:
     """The features' columns, their values as [rows, features], and notes."""
-    spare = [column for column in range(len(table.columns)) if column not in taken]
+    spare = table.columns_but(taken)
     features = [column for column in spare if any(map(is_number, table.columns[column]))]
     if not features:
         raise InputError(f"{table.origin}: no column of numbers is left to be a feature")

@@ -27,7 +27,15 @@ def inner(function: F) -> F:
 
     It then counts no references, which would take most of the time of a small function.
     """
-    return cast(F, register_jitable(_nrt=False, error_model="numpy")(function))
+    return register_jitable(_nrt=False, error_model="numpy")(function)
+
+
+def inlined(function: F) -> F:
+    """A small `inner` function that is called for each message, and so is copied into its callers.
+
+    What it calls is copied too, and compiled anew for that.
+    """
+    return register_jitable(_nrt=False, error_model="numpy", forceinline=True)(function)
 
 
 def compiler(*used: Callable[..., Any] | ModuleType) -> Callable[[F], F]:
@@ -60,7 +68,7 @@ def typed_like(kernel: F, *arguments: object) -> F:
 # is passed by reference instead, which halves the time both to compile and to run.
 
 
-class _Reference(types.Type):  # type: ignore[misc]
+class _Reference(types.Type):
     """The Numba type of a pointer to a named tuple, whose fields are read through it."""
 
     def __init__(self, target: Any) -> None:
@@ -68,33 +76,35 @@ class _Reference(types.Type):  # type: ignore[misc]
         super().__init__(f"Reference({target})")
 
 
-@register_model(_Reference)  # type: ignore[untyped-decorator]
-class _ReferenceModel(models.PrimitiveModel):  # type: ignore[misc]
+@register_model(_Reference)
+class _ReferenceModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Reference) -> None:
         super().__init__(manager, kind, manager.lookup(kind.target).get_value_type().as_pointer())
 
 
 @infer_getattr
-class _FieldTypes(AttributeTemplate):  # type: ignore[misc]
+class _FieldTypes(AttributeTemplate):
     key = _Reference
 
-    def generic_resolve(self, kind: _Reference, name: str) -> Any:
+    def generic_resolve(self, kind: _Reference, name: str) -> Any:  # type: ignore[override]
         field = kind.target[kind.target.fields.index(name)]
         return _Reference(field) if isinstance(field, types.BaseNamedTuple) else field
 
 
-@lower_getattr_generic(_Reference)  # type: ignore[untyped-decorator]
+@lower_getattr_generic(_Reference)
 def _read_field(context: Any, builder: Any, kind: _Reference, pointer: Any, name: str) -> Any:
     place = kind.target.fields.index(name)
     field = cgutils.gep_inbounds(builder, pointer, 0, place)
     return field if isinstance(kind.target[place], types.BaseNamedTuple) else builder.load(field)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def by_reference(context: Any, target: Any) -> Any:
-    """In a kernel: a reference to a named tuple, for `inner` functions that the kernel calls."""
-
+@intrinsic
+def _by_reference(context: Any, target: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return cgutils.alloca_once_value(builder, arguments[0])
 
     return _Reference(target)(target), generate
+
+
+# In a kernel: a reference to a named tuple, which lasts for the `inner` functions that it calls.
+by_reference: Callable[[Any], Any] = cast(Any, _by_reference)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, Protocol, Self, TypeVar, get_type_hints, overload
+from typing import Any, Protocol, Self, TypeVar, cast, get_type_hints, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,8 @@ class Table(Protocol[R_co]):
     @overload
     def __getitem__(self, index: str) -> NDArray[Any]: ...
 
+    def __setitem__(self, index: int, record: Any) -> None: ...
+
     def __iter__(self) -> Iterator[R_co]: ...
 
     def __len__(self) -> int: ...
@@ -31,7 +33,7 @@ class Record:
     @classmethod
     def table(cls, rows: int, **columns: Any) -> Table[Self]:
         """The fields that are not among the `columns` have their defaults, or else zero."""
-        table: Any = _blank(cls).repeat(rows)
+        table: Any = _blank(cast(type, cls)).repeat(rows)
         for name, values in columns.items():
             table[name] = values
         return table
@@ -40,6 +42,22 @@ class Record:
     def one(cls, **fields: Any) -> Self:
         """A single record, whose fields Python too reads and writes by attribute."""
         return np.asarray(cls.table(1, **fields)).view(np.recarray)[0]
+
+
+def copied(table: Table[R_co]) -> Table[R_co]:
+    return cast(Any, table).copy()
+
+
+def grown(table: Table[R_co], rows: int) -> Table[R_co]:
+    """A copy with so many rows, of which the new ones are all zeros."""
+    larger: Any = np.zeros(rows, np.asarray(table).dtype)
+    restore(larger[: len(table)], table)
+    return larger
+
+
+def restore(table: Table[R_co], saved: Table[R_co]) -> None:
+    """Overwrite a table with another. As bytes, which is ten times as fast as field by field."""
+    np.asarray(table).view(np.uint8)[...] = np.asarray(saved).view(np.uint8)
 
 
 @cache

@@ -115,6 +115,12 @@ class Propagation:
         short = heard < np.diff(wiring.starts)
         return np.where(short, self.stack.fill.gain(weights.totals, received), 1)
 
+    def carried(self, features: Floats, spans: Sequence[Span]) -> Floats:
+        """As the readout delivers them. The first are the sink's own, which cross no link."""
+        carried = self.over_the_wire(features, spans[-1])
+        carried[:, 0] = features[:, 0]
+        return carried
+
     def over_the_wire(self, values: Floats, span: Span) -> Floats:
         """What the codec makes of them."""
         codec = self.stack.codec

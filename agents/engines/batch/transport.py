@@ -101,11 +101,11 @@ class BatchTransport:
         )
 
     async def to_sink(self, phase: int, x: Tensor, stand_in: StandIn) -> Tensor:
-        heard, span = self._traffic.read_out(x.shape[2])[:, :, None], self._wire.spans[-1]
+        heard, spans = self._traffic.read_out(x.shape[2])[:, :, None], self._wire.spans
         if self._schedule.phases[phase].adds:
-            return torch.from_numpy(self._added_on_the_way(np.where(heard, x.numpy(), 0), span))
-        carried = self._values.over_the_wire(x.numpy(), span)
-        carried[:, 0] = x.numpy()[:, 0]  # the sink's own cross no link
+            rows = np.where(heard, x.numpy(), 0)
+            return torch.from_numpy(self._added_on_the_way(rows, spans[-1]))
+        carried = self._values.carried(x.numpy(), spans)
         return torch.from_numpy(np.where(heard, carried, np.asarray(stand_in)))
 
     def _added_on_the_way(self, rows: Floats, span: Span) -> Floats:

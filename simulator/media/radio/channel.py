@@ -17,7 +17,7 @@ import numpy as np
 
 from aggsim.simulator.base import records
 from aggsim.simulator.base.arrays import Floats, Ints
-from aggsim.simulator.base.compiling import compiler, inner, typed_like
+from aggsim.simulator.base.compiling import compiler, inlined, inner, typed_like
 from aggsim.simulator.base.records import Record, Table
 from aggsim.simulator.media.radio.path_loss import LOCKS_AT, Powers, bit_error_rate, damage_per_bit
 from aggsim.simulator.topology import Topology
@@ -30,8 +30,8 @@ CAUSES = (
 NO_CAUSE, COLLISION, WEAK, HALF_DUPLEX, ASLEEP, CRASH, LOSS, CHANNEL_ACCESS, NO_CELL = range(9)
 
 NOBODY = -1
-# Above this ratio, not even a gigabit has a chance of an error that a float could hold.
-_FLAWLESS = 6.0
+# Above this ratio to noise and interference, fewer than one bit in 10^18 is wrong.
+_FLAWLESS = 4.3
 # In place of a sender's power at each node, where there is no path loss.
 EQUAL_POWERS = np.zeros(0)
 
@@ -201,7 +201,7 @@ def overlapped(
     return math.exp(-_damage(levels, signal, others, bits)), cause
 
 
-@inner
+@inlined
 def _reach(air: Air, radio: Transceiver, sender: int, power: float, now_ns: int) -> None:
     """A frame begins at one radio."""
     _assess(air, radio, now_ns)
@@ -216,7 +216,7 @@ def _reach(air: Air, radio: Transceiver, sender: int, power: float, now_ns: int)
     radio.is_locked = _locks(air.levels, radio.signal, _interference(radio))
 
 
-@inner
+@inlined
 def _leave(air: Air, radio: Transceiver, sender: int, power: float, now_ns: int) -> None:
     """A frame ends at one radio."""
     _assess(air, radio, now_ns)
@@ -227,19 +227,19 @@ def _leave(air: Air, radio: Transceiver, sender: int, power: float, now_ns: int)
             _unlock(radio, now_ns)
 
 
-@inner
+@inlined
 def _assess(air: Air, radio: Transceiver, now_ns: int) -> None:
     """Account for the time since the radio's power last changed."""
-    if now_ns > radio.assessed_ns and _is_busy(air, radio):
-        radio.busy_ns = now_ns
-        if radio.is_locked and radio.is_audience:
-            bits, others = (now_ns - radio.assessed_ns) * air.bandwidth / 1e9, _interference(radio)
-            radio.damage += _damage(air.levels, radio.signal, others, bits)
-            radio.is_disturbed |= others > air.levels.noise
+    was_busy = (now_ns > radio.assessed_ns) & _is_busy(air, radio)
+    radio.busy_ns = now_ns if was_busy else radio.busy_ns
+    if was_busy & radio.is_locked & radio.is_audience:
+        bits, others = (now_ns - radio.assessed_ns) * air.bandwidth / 1e9, _interference(radio)
+        radio.damage += _damage(air.levels, radio.signal, others, bits)
+        radio.is_disturbed |= others > air.levels.noise
     radio.assessed_ns = now_ns
 
 
-@inner
+@inlined
 def _add_power(radio: Transceiver, power: float) -> None:
     """Knuth's two-sum. In a plain sum, a strong frame's rounding would outweigh a weak frame."""
     total = radio.power + power
@@ -248,23 +248,23 @@ def _add_power(radio: Transceiver, power: float) -> None:
     radio.power = total
 
 
-@inner
+@inlined
 def _interference(radio: Transceiver) -> float:
     return max(radio.power - radio.signal + radio.rounding, 0.0)
 
 
-@inner
+@inlined
 def _is_busy(air: Air, radio: Transceiver) -> bool:
     """A radio that is locked on a frame finds the channel busy, however weak that is."""
-    return radio.is_locked or radio.power + radio.rounding >= air.levels.busy
+    return radio.is_locked | (radio.power + radio.rounding >= air.levels.busy)
 
 
-@inner
+@inlined
 def _locks(levels: Levels, signal: float, others: float) -> bool:
     return signal > levels.locks_at * (levels.noise + others)
 
 
-@inner
+@inlined
 def _damage(levels: Levels, signal: float, others: float, bits: float) -> float:
     """Minus the log of the chance that so many bits survive."""
     if signal > _FLAWLESS * (levels.noise + others):
@@ -272,7 +272,7 @@ def _damage(levels: Levels, signal: float, others: float, bits: float) -> float:
     return bits * damage_per_bit(signal / (levels.noise + others))
 
 
-@inner
+@inlined
 def _deafness(radio: Transceiver, now_ns: int) -> int:
     """Why a radio is not listening, or `NO_CAUSE` if it is."""
     if radio.is_down:
@@ -282,7 +282,7 @@ def _deafness(radio: Transceiver, now_ns: int) -> int:
     return HALF_DUPLEX if now_ns < radio.listening_ns else NO_CAUSE
 
 
-@inner
+@inlined
 def _unlock(radio: Transceiver, now_ns: int) -> None:
     radio.is_locked = False
     radio.receive_ns += now_ns - radio.chosen_ns

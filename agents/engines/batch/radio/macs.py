@@ -124,7 +124,7 @@ def _advance(packet: Packet) -> bool:
 def _dequeue(world: World, index: int, cause: int) -> None:
     """A sender is done with a packet. With a `cause`, whoever still lacks it has lost it."""
     packet, station = world.packets[index], world.stations[world.packets[index].sender]
-    if cause:
+    if cause and packet.is_open:
         abandon(world, packet, cause)
     before = NONE
     if station.first_packet == index:
@@ -341,9 +341,13 @@ def _cell_begins(world: World, node: int, cell: int) -> None:
     station.sending, station.cell = index, cell
     station.channel = (number + world.cells[_OFFSETS, cell]) % world.rules.channels
     station.heard_on = station.channel
-    for place in _hearers(world, node):
-        reception = world.air.receptions[place]
-        reception.cause = ASLEEP if world.stations[reception.node].is_off else NO_CAUSE
+    radio = world.air.radios[node]
+    for reception in world.air.receptions[radio.first : radio.stop]:
+        hearer = world.stations[reception.node]
+        reception.cause = ASLEEP if hearer.is_off else NO_CAUSE
+        if hearer.sounded_ns == clock.now_ns:
+            hearer.crowded_ns = clock.now_ns
+        hearer.sounded_ns = clock.now_ns
     packet = world.packets[index]
     cost = world.frame_costs[packet.size]
     station.frames += 1
@@ -394,15 +398,17 @@ def _judge(world: World, node: int) -> None:
     """Settle who got a node's frame."""
     station, packet = world.stations[node], world.packets[world.stations[node].sending]
     cost, bits = world.frame_costs[packet.size], 8 * (packet.size + world.rules.header_bytes)
-    station.has_arrived = True
+    station.has_arrived, can_fail = True, world.rules.is_lossy or world.air.levels.has_path_loss
     for place in _hearers(world, node):
         at = world.air.receptions[place]
-        cause = at.cause or _fate_in_slot(world, packet, node, place, bits, 0)
+        hearer, cause = world.stations[at.node], at.cause
+        if not cause and (can_fail or hearer.crowded_ns == hearer.sounded_ns):
+            cause = _fate_in_slot(world, packet, node, place, bits, 0)
         is_meant = packet.first <= place < packet.stop
         answers = is_meant and _is_acknowledged(world, packet)
         if not cause:
-            world.stations[at.node].heard_slots += 1
-            world.stations[at.node].heard_uc += cost.answer if answers else cost.receive
+            hearer.heard_slots += 1
+            hearer.heard_uc += cost.answer if answers else cost.receive
         elif answers:
             packet.cause, station.has_arrived = cause, False
         elif is_meant and is_due(world, packet, at.link):

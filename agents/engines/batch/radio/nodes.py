@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 from numba import int64, uint64
+from numba.core.types import UniTuple
 from numba.extending import overload, register_jitable
 from numba.typed import Dict
-from numba.types import UniTuple
 from simpy.events import URGENT
 
 from aggsim.agents.engines.batch.radio import macs
@@ -116,12 +116,12 @@ def _run(world: World, begins_tick: bool, until_ns: int, room: tuple[int, int]) 
         if kind > ARRIVE:
             macs.handle(world, kind, node, subject)
         elif kind == ARRIVE:
-            world.landings[0, 0], world.landings[0, 1], clock.landings = subject, node, 1
+            world.landings[0].packet, world.landings[0].reception = subject, node
+            clock.landings = 1
         else:
             _handle(world, kind, node, subject)
-        for index, place in world.landings[: clock.landings]:
-            _arrive(world, index, place)
-        clock.landings = 0
+        if clock.landings:
+            _land(world)
     clock.under_way = _under_way(world)
     return True
 
@@ -256,7 +256,8 @@ def _broadcast(world: World, node: int) -> None:
     packet, radio = world.packets[index], world.air.radios[node]
     packet.sender, packet.step, packet.hop, packet.size = node, step, NONE, world.steps[step].size
     packet.first, packet.stop = radio.first, radio.stop
-    packet.number, packet.named_tick = world.clock.first_round + world.steps[step].round, NONE
+    packet.round, packet.named_tick = world.steps[step].round, NONE
+    packet.number = world.clock.first_round + packet.round
     _send(world, index)
 
 
@@ -359,27 +360,28 @@ def _send(world: World, index: int) -> None:
 
 
 @inner
-def _arrive(world: World, index: int, place: int) -> None:
-    packet, at, clock = world.packets[index], world.air.receptions[place], world.clock
-    clock.active_ns = clock.now_ns
-    world.counts[packet.tick, DELIVERED] += 1
-    station, turn = world.stations[at.node], world.turns[packet.step, at.node]
-    if packet.hop != NONE:
-        is_awaited = _hear_hop(world, packet, at.node)
-    elif packet.tick == clock.tick and station.is_running and turn.ended_ns == NEVER:
-        world.arrived[world.steps[packet.step].round, at.link] = True
-        turn.lacking -= 1
-        is_awaited = station.step == packet.step
-    else:
-        is_late = packet.tick < clock.tick or min(turn.ended_ns, clock.limit_ns) < clock.now_ns
-        world.counts[packet.tick, LATE] += is_late
-        is_awaited = False
-    is_hop = packet.hop != NONE
-    let_go(world, index)
-    if is_awaited and not turn.lacking:
-        _go_on(world, at.node)
-    elif is_awaited and is_hop:  # each `recv` has a timer of its own
-        _wait(world, at.node)
+def _land(world: World) -> None:
+    """Deliver the present event's messages. A node goes on as soon as it has all."""
+    clock, receptions = world.clock, world.air.receptions
+    landings, clock.landings, clock.active_ns = world.landings[: clock.landings], 0, clock.now_ns
+    for landing in landings:
+        packet, at = world.packets[landing.packet], receptions[landing.reception]
+        world.counts[packet.tick, DELIVERED] += 1
+        station, turn = world.stations[at.node], world.turns[packet.step, at.node]
+        if packet.hop != NONE:
+            is_waiting = _hear_hop(world, packet, at.node)
+            if is_waiting and turn.lacking:
+                _wait(world, at.node)  # each `recv` has a timer of its own
+            elif is_waiting:
+                _go_on(world, at.node)
+        elif packet.tick == clock.tick and station.is_running and turn.ended_ns == NEVER:
+            world.arrived[packet.round, at.link] = True
+            turn.lacking -= 1
+            if not turn.lacking and station.step == packet.step:
+                _go_on(world, at.node)
+        elif packet.tick < clock.tick or min(turn.ended_ns, clock.limit_ns) < clock.now_ns:
+            world.counts[packet.tick, LATE] += 1
+        let_go(world, landing.packet)
 
 
 @inner

@@ -127,7 +127,7 @@ class Script:
         lacking = np.bincount(receivers, minlength=self._topology.nodes)
         due_ns = np.full(len(lacking), NEVER)
         if self._timeout_s:
-            due_ns[lacking > 0] = [*map(self._readout_due_ns, np.flatnonzero(lacking))]
+            due_ns[lacking > 0] = [*map(self._readout_due_ns, np.flatnonzero(lacking).tolist())]
         self._step(READOUT, due_ns, lacking)
 
     def _readout_due_ns(self, node: int) -> int:

@@ -28,6 +28,7 @@ from aggsim.agents.engines.batch.radio.world import (
     Clock,
     Event,
     FrameCost,
+    Landing,
     Link,
     Packet,
     Rules,
@@ -37,7 +38,7 @@ from aggsim.agents.engines.outcome import Outcome, at_sink, everywhere
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.compiling import typed_like
-from aggsim.simulator.base.records import Table
+from aggsim.simulator.base.records import Table, copied, grown, restore
 from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.draws import Draws, root
@@ -82,7 +83,7 @@ class Radios:
         self._timetable, ticks = deployment.timing.timetable, deployment.schedule.ticks
         self._period_ns = to_ns(ticks.period_s) if ticks else NEVER
         self._world = world = _built(deployment, self.script, seed)
-        self._quiet = np.copy(cast(Any, world.stations)), np.copy(cast(Any, world.air.radios))
+        self._quiet = copied(world.stations), copied(world.air.radios)
         packets = len(world.steps) + 2 * len(world.hops) + 2
         self._room = 2 * packets + len(world.links) + len(world.stations), packets
         self._run = typed_like(nodes.run, world, False, 0, self._room)
@@ -126,8 +127,8 @@ class Radios:
             spare_packets=np.arange(len(old.packets)),
             counts=np.zeros((ticks, COLUMNS), np.int64),
         )
-        np.copyto(cast(Any, world.stations), self._quiet[0])
-        np.copyto(cast(Any, world.air.radios), self._quiet[1])
+        restore(world.stations, self._quiet[0])
+        restore(world.air.radios, self._quiet[1])
         world.links["missed"][:], world.packets["holds"][:] = NONE, 0
         if self._timetable is not None:
             world.clock.first_slot = self._timetable.first_slot(Draws(self._seed, number))
@@ -140,8 +141,8 @@ class Radios:
         if self._period_ns < NEVER:
             clock.named_tick, clock.tick_bytes = tick, len(in_tick("", tick))
             world.steps["size"][:] = script.round_sizes(clock.first_round)
-        np.copyto(world.turns, script.turns)
-        np.copyto(cast(Any, world.hops), cast(Any, script.hops))
+        restore(world.turns, script.turns)
+        restore(world.hops, script.hops)
         world.arrived.fill(False)
         for name in *_USED, *_USED_IN_SLOTS:
             world.stations[name][:] = 0
@@ -152,14 +153,13 @@ class Radios:
         """For the start of every node, and for all that any one event can bring about."""
         world, clock, (events, packets) = self._world, self._world.clock, self._room
         if len(world.events) - clock.events <= events + len(world.stations):
-            more = Event.table(len(world.events) + events + len(world.stations) + 1)
-            world = world._replace(events=_joined(world.events, more))
+            count = 2 * len(world.events) + events + len(world.stations) + 1
+            world = world._replace(events=grown(world.events, count))
         if clock.spare_packets < packets:
             old, count = len(world.packets), 2 * len(world.packets) + packets
             spare = np.resize(np.r_[world.spare_packets[: clock.spare_packets], old:count], count)
             clock.spare_packets += count - old
-            more_packets = _joined(world.packets, Packet.table(count - old))
-            world = world._replace(packets=more_packets, spare_packets=spare)
+            world = world._replace(packets=grown(world.packets, count), spare_packets=spare)
         self._world = world
 
     def _settle(self) -> tuple[Ledger, Ints]:
@@ -266,11 +266,11 @@ def _built(deployment: Deployment, script: Script, seed: int) -> World:
         Event.table(0),
         Packet.table(0),
         np.zeros(0, np.int64),
-        np.zeros((len(topology.links) + 1, 2), np.int64),
+        Landing.table(len(topology.links) + 1),
         stations,
         script.steps,
-        script.turns.copy(),
-        np.copy(cast(Any, script.hops)),
+        copied(script.turns),
+        copied(script.hops),
         script.value_bytes,
         Air.quiet(topology, powers, settings.bandwidth),
         matrix,
@@ -331,10 +331,6 @@ def _frame_costs(settings: RadioSettings, script: Script) -> Table[FrameCost]:
     return costs
 
 
-def _joined(first: Any, second: Any) -> Any:
-    return np.concatenate([first, second], dtype=first.dtype)
-
-
 class RadioTraffic:
     """The `Traffic` of a chunk on radios. Its inferences have run before the model asks."""
 
@@ -368,8 +364,8 @@ class RadioTraffic:
     def reached(self, sink: int) -> tuple[bool, bool]:
         """Whether in any inference a sink ends its readout, and its computing after that."""
         step = self._script.readout or 0
-        has_read, has_computed = (self._ended_ns[:, step : step + 2, sink] < NEVER).any(axis=0)
-        return has_read, has_computed
+        read_ns, computed_ns = self._ended_ns[:, step : step + 2, sink].min(axis=0)
+        return read_ns < NEVER, computed_ns < NEVER
 
     def sink_times_ns(self, rounds: int) -> Ints:
         steps = [step for step, _ in self._script.rounds[:rounds]]

@@ -11,7 +11,7 @@ from numba import objmode
 from numba.extending import register_jitable
 
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
-from aggsim.simulator.base.compiling import inner
+from aggsim.simulator.base.compiling import inlined, inner
 from aggsim.simulator.base.records import Record, Table
 from aggsim.simulator.clock import DELIVERY, NEVER
 from aggsim.simulator.draws import digest, mix, uniform
@@ -106,6 +106,8 @@ class Clock(Record):
 
 
 class Event(Record):
+    """Something that is to happen. Its `node` and `subject` mean what its kind makes of them."""
+
     time_ns: int
     # Its priority and then its rank, in one number.
     order: int
@@ -159,6 +161,9 @@ class Station(Record):
     has_arrived: bool
     # The channel on which it is to be heard at this moment of the slot.
     heard_on: int = NONE
+    # When the latest slot began in which a neighbor sent, and in which several did.
+    sounded_ns: int = -1
+    crowded_ns: int = -1
 
     frames: int
     payload_bytes: int
@@ -222,6 +227,7 @@ class Packet(Record):
 
     sender: int
     step: int
+    round: int
     # NONE for a broadcast. Its receptions are all of its sender's, or else just the hop's.
     hop: int
     first: int
@@ -250,7 +256,16 @@ class Packet(Record):
     holds: int
 
 
+class Landing(Record):
+    """A message that arrives within the present event."""
+
+    packet: int
+    reception: int
+
+
 class Link(Record):
+    """A link, with the messages that were sent and dropped on it in this tick."""
+
     sender: int
     loss: float
     latency_ns: int
@@ -279,8 +294,7 @@ class World(NamedTuple):
     events: Table[Event]
     packets: Table[Packet]
     spare_packets: Ints
-    # [messages, 2]: a packet and a reception, for what arrives within the present event.
-    landings: Ints
+    landings: Table[Landing]
 
     stations: Table[Station]
     steps: Table[Step]
@@ -351,7 +365,7 @@ def next_event(world: World) -> tuple[int, int, int]:
     return found
 
 
-@inner
+@inlined
 def _precedes(time_ns: int, order: int, other: Event) -> bool:
     return (time_ns < other.time_ns) | ((time_ns == other.time_ns) & (order < other.order))
 
@@ -427,13 +441,13 @@ def _counted(uses: Any, use: Any) -> int:
 # What becomes of a packet's messages.
 
 
-@inner
+@inlined
 def is_due(world: World, packet: Packet, link: int) -> bool:
     """Whether the receiver on one of a packet's links has had every fragment, and not the whole."""
     if packet.hop != NONE:
         return packet.is_open
-    is_used = world.in_use[world.steps[packet.step].round, link]
-    return packet.is_open and is_used and world.links[link].missed != packet.serial
+    is_used = world.in_use[packet.round, link]
+    return packet.is_open & is_used & (world.links[link].missed != packet.serial)
 
 
 @inner
@@ -473,17 +487,20 @@ def hand_up(world: World, index: int) -> None:
     packet, rules, clock = world.packets[index], world.rules, world.clock
     jitters = packet.is_open and rules.jitter_ns > 0
     delays = key(world, packet, FOR_DELAY, 0, 0) if jitters else np.uint64(0)
+    count = 0
     for place in range(packet.first, packet.stop):
         link = world.air.receptions[place].link
         if not is_due(world, packet, link):
             continue
-        packet.holds += 1
         if rules.is_instant:
-            world.landings[clock.landings, 0], world.landings[clock.landings, 1] = index, place
-            clock.landings += 1
+            landing = world.landings[clock.landings + count]
+            landing.packet, landing.reception = index, place
         else:
             way_ns = delay_ns(world.links[link].latency_ns, rules.jitter_ns, draw(delays, link))
             call(world, clock.now_ns + way_ns, DELIVERY, ARRIVE, place, index)
+        count += 1
+    packet.holds += count
+    clock.landings += count if rules.is_instant else 0
     packet.is_open = False
 
 
@@ -493,7 +510,7 @@ def new_packet(world: World) -> int:
     return world.spare_packets[world.clock.spare_packets]
 
 
-@inner
+@inlined
 def let_go(world: World, index: int) -> None:
     world.packets[index].holds -= 1
     if not world.packets[index].holds:

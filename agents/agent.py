@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from aggsim.agents.channel import through
-from aggsim.agents.fabric import StandIn
+from aggsim.agents.fabric import Signal, StandIn
 from aggsim.agents.messages import InLinks, Messages
 from aggsim.agents.setup.briefing import ALL, Briefing
 from aggsim.protocols import merging
@@ -322,7 +322,8 @@ class NodeTransport:
         """At the end of each inference, also one that is cut off."""
         self._carrier.rest()
 
-    async def diffuse(self, phase: int, x: Tensor | None, blank: StandIn) -> Tensor | None:
+    async def diffuse(self, phase: int, x: Any, blank: StandIn) -> Signal | None:
+        """The registers are an array if `x` is one."""
         if phase < self._first:
             return None
         host, briefing, exchange = self._host, self._briefing, self._exchanging
@@ -330,7 +331,11 @@ class NodeTransport:
         rounds, held = plan.stages[phase].rounds, None
         # A node that the stage before did not select sends zeros, whatever its model made up.
         is_holder = not phase or briefing.duties[phase - 1].receives
-        value = x.numpy()[0, 0].copy() if x is not None and is_holder else np.zeros(width)
+        is_array = type(x) is np.ndarray
+        if x is not None and is_holder:
+            value = (x if is_array else x.numpy()).flatten()
+        else:
+            value = np.zeros(width)
         weigher = (
             HeardWeigher(briefing, width, self._note)
             if briefing.moves
@@ -371,7 +376,7 @@ class NodeTransport:
         if not receives or (heard_nothing and not plan.is_sink):
             return None
         self._seen.registers[phase, host.index] = Register(registers[0], times_ns)
-        return torch.from_numpy(registers[None])
+        return registers[None] if is_array else torch.from_numpy(registers[None])
 
     async def exchange(self, phase: int, x: Any) -> Messages:
         host, briefing, protocol = self._host, self._briefing, self._protocol
@@ -425,9 +430,9 @@ class NodeTransport:
     def _note(self, senders: Collection[Label]) -> None:
         self._seen.heard.setdefault(self._host.index, senders)
 
-    async def to_sink(self, phase: int, x: Tensor | None, stand_in: StandIn) -> Tensor | None:
+    async def to_sink(self, phase: int, x: Signal | None, stand_in: StandIn) -> Tensor | None:
         host, plan, start_ns = self._host, self._protocol.node.plan, self._host.now_ns
-        own = x.numpy()[0, 0] if x is not None and self._briefing.has_value else None
+        own = np.asarray(x)[0, 0] if x is not None and self._briefing.has_value else None
         host.begin_readout(in_stream=plan.ticks is not None)
         if self._briefing.stack.options.merge:
             heard: object = await merging.read_out(

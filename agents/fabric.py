@@ -77,7 +77,7 @@ class Transport(Protocol):
     async def exchange(self, phase: int, x: Any) -> Messages:
         """One round, with its links."""
 
-    async def diffuse(self, phase: int, x: Any, blank: StandIn) -> Tensor | None:
+    async def diffuse(self, phase: int, x: Any, blank: StandIn) -> Signal | None:
         """The registers of the phase's receivers."""
 
     async def to_sink(self, phase: int, x: Any, stand_in: StandIn) -> Tensor | None:
@@ -247,7 +247,7 @@ class Fabric:
         if (registers := await diffusion) is None:
             phase = self._phases[self._number]
             registers = torch.zeros(1, 1, phase.width, len(phase.rounds) + 1).double() + blank
-            registers[..., 0] = 0.0 if x is None else x
+            registers[..., 0] = 0.0 if x is None else torch.as_tensor(x)
         return registers
 
     def _begin(self, x: Signal | None, rounds: int, at: Among | None, gathers: bool = False) -> int:
@@ -370,7 +370,7 @@ async def _from_nobody(x: Signal, links: InLinks) -> Messages:
 
 async def _with_zeros(diffusion: Awaitable[Tensor | None], q: int) -> Tensor | None:
     own = await diffusion
-    return None if own is None else torch.nn.functional.pad(own, (0, q - 1))
+    return None if own is None else torch.nn.functional.pad(torch.as_tensor(own), (0, q - 1))
 
 
 def _fits(phase: Phase, x: Signal | None, rounds: int) -> bool:

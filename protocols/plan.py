@@ -177,30 +177,32 @@ def _on_the_clock(time_s: float) -> float:
 class Calendar:
     """Turns a node's `plan` from tick to tick. It does so in place, as a protocol may keep it."""
 
-    __slots__ = ("_first", "_origins", "_returns", "plan")
+    __slots__ = ("_first", "_origins", "_returns", "_stages", "plan")
 
     def __init__(self, first: Plan) -> None:
         self._first = first
+        self._stages = tuple((stage.rounds, stage.compute_s) for stage in first.stages)
         self._origins: dict[str, Label] = {}
         self._returns: dict[str, Label] = {}
         views = MappingProxyType(self._origins), MappingProxyType(self._returns)
         self.plan = replace(first, origins=views[0], returns=views[1])
 
     def turn_to(self, tick: int) -> None:
-        first = self._first
+        first, plan, change = self._first, self.plan, object.__setattr__
+        change(plan, "tick", tick)
+        change(plan, "stages", _later(self._stages, tick))
+        if first.readout_tag:
+            change(plan, "readout_tag", in_tick(first.readout_tag, tick))
+        if first.return_tag:
+            change(plan, "return_tag", in_tick(first.return_tag, tick))
         for now, once in (self._origins, first.origins), (self._returns, first.returns):
-            now.clear()
-            now.update({in_tick(tag, tick): node for tag, node in once.items()})
-        changes = {
-            "tick": tick,
-            "stages": _later(first.stages, tick * first.rounds),
-            "readout_tag": first.readout_tag and in_tick(first.readout_tag, tick),
-            "return_tag": first.return_tag and in_tick(first.return_tag, tick),
-        }
-        for name, value in changes.items():
-            object.__setattr__(self.plan, name, value)
+            if once:
+                now.clear()
+                now.update({in_tick(tag, tick): node for tag, node in once.items()})
 
 
-@lru_cache(maxsize=1)
-def _later(stages: tuple[StagePlan, ...], by: int) -> tuple[StagePlan, ...]:
-    return tuple(replace(s, rounds=range(s.rounds.start + by, s.rounds.stop + by)) for s in stages)
+@lru_cache(maxsize=1)  # all nodes ask for the same
+def _later(stages: tuple[tuple[range, float], ...], tick: int) -> tuple[StagePlan, ...]:
+    """From each stage's rounds and compute time in the first tick."""
+    by = tick * (stages[-1][0].stop - stages[0][0].start)
+    return tuple(StagePlan(range(r.start + by, r.stop + by), time_s) for r, time_s in stages)

@@ -205,14 +205,15 @@ class Mlp(nn.Module):
         """`forward` for one sample, with the weights as they are now."""
         activation = np.tanh if self._activation == "tanh" else partial(np.maximum, 0.0)
         layers = [
-            [part.detach().double().numpy().copy() for part in (layer.weight[0].T, layer.bias[0])]
+            [part.detach().double().numpy().copy() for part in (layer.weight[0].T, layer.bias)]
             for layer in self._layers
         ]
 
         def forward(registers: Floats) -> Floats:
             h = registers.reshape(registers.shape[1], -1)
             for number, (weight, bias) in enumerate(layers):
-                h = (activation(h) if number else h).dot(weight) + bias
+                h = (activation(h) if number else h).dot(weight)
+                h += bias
             return h[None]
 
         return forward

@@ -59,6 +59,8 @@ class Gnn(Model):
     # Whether all that it learns is one layer over what a node remembers, after its rounds. Each
     # node in each tick is then a sample of its own.
     learns_by_node: ClassVar[bool] = False
+    # Whether its formula takes the readings as an array, and not as a tensor.
+    takes_arrays: bool = False
     # Whether its nodes need nothing but their neighbors' messages.
     is_local: ClassVar[bool] = True
     # Why it cannot run where links change from tick to tick, if it cannot.
@@ -119,7 +121,8 @@ class Gnn(Model):
     def program_of(self, part: "Gnn") -> Program:
         stand_in = getattr(self, "mean_features", 0.0)
         is_stateless = not (self.remembers or self.gathers)
-        return self.program_for(part.run, stand_in=stand_in, is_stateless=is_stateless)
+        how = {"is_stateless": is_stateless, "takes_arrays": part.takes_arrays}
+        return self.program_for(part.run, stand_in=stand_in, **how)
 
     def program_for(self, formula: Any, **how: Any) -> Program:
         return Program(formula, self.phases, self.selected, is_isolated=self.is_isolated, **how)

@@ -9,7 +9,7 @@ All y begin at zero. One network, which all nodes share, maps the latest registe
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -26,12 +26,14 @@ class _Library(NamedTuple):
     """NumPy or torch, with the ways from a tensor to its arrays, and back."""
 
     module: Any
-    array: Callable[[Tensor], Any]
-    tensor: Callable[[Any], Tensor]
+    array: Callable[[Any], Any]
+    tensor: Callable[[Any], Any]
 
 
 # NumPy is several times as fast on a node's few values, and no weight is involved in the rounds.
 _NUMPY = _Library(np, Tensor.numpy, torch.from_numpy)
+# One node's transport moves arrays too, which spares it all conversions.
+_ON_NODE = _Library(np, np.asarray, np.asarray)
 _TORCH = _Library(torch, torch.as_tensor, torch.as_tensor)
 
 
@@ -78,15 +80,33 @@ class Streaming(Gnn):
         if self.settings.standardize:
             inputs = (changes(inputs) - self._arrays["center"]) / self._arrays["scale"]
         inputs = inputs.reshape(*inputs.shape[:2], -1, inputs.shape[4])
-        if self._on_arrays is None:
-            outputs = self.in_units(self.local(tensor(inputs).to(self.dtype)))
-            own = tensor(past[:, :, 0, :, 0])
-            return outputs + own @ self.trend if self.sizes.numbers else outputs
-        values, arrays = self._on_arrays(inputs), self._arrays
-        if self.sizes.numbers:
-            values = arrays["target_center"] + arrays["target_scale"] * values
-            values += past[:, :, 0, :, 0] @ arrays["trend"]
-        return torch.from_numpy(values)
+        outputs = self.in_units(self.local(tensor(inputs).to(self.dtype)))
+        return outputs + tensor(past[:, :, 0, :, 0]) @ self.trend if self.sizes.numbers else outputs
+
+    def _estimate_on_node(self, network: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
+        """`estimate` for one node and sample. It works on a flat row, where NumPy is quickest."""
+        arrays, standardizes, numbers = self._arrays, self.settings.standardize, self.sizes.numbers
+        center, scale = arrays["center"].ravel(), arrays["scale"].ravel()
+        # The place of the entry that `changes` takes from each, and those of the node's readings.
+        places = np.arange(center.size).reshape(1, 1, *arrays["center"].shape)
+        taken = (places - changes(places)).ravel()
+        readings = slice(0, places[0, 0, 0].size, self.settings.q)
+
+        def estimate(past: Floats) -> Floats:
+            inputs = row = past.ravel()
+            if standardizes:
+                inputs = row - row.take(taken)
+                inputs[readings] = row[readings]
+                inputs -= center
+                inputs /= scale
+            outputs = network(inputs[None, None])[0, 0]
+            if numbers:
+                outputs *= arrays["target_scale"]
+                outputs += arrays["target_center"]
+                outputs += row[readings].dot(arrays["trend"])
+            return outputs[None, None]
+
+        return estimate
 
     def build(self, features: int, outputs: int) -> None:
         shape = self.settings.history + 1, features, self.settings.q
@@ -96,16 +116,17 @@ class Streaming(Gnn):
         )
         if self.sizes.numbers:
             self.add_constants(trend=torch.zeros(features, outputs))
-        # Views of the constants, and on a node its network, in NumPy.
+        # Views of the constants in NumPy.
         self._arrays = {name: buffer.numpy() for name, buffer in self.named_buffers(recurse=False)}
         del self._arrays["mean_input"]
-        self._on_arrays: Callable[[Floats], Floats] | None = None
 
     @cached_property
     def _for_any_node(self) -> list[Self]:
-        is_fast = isinstance(self.local, Mlp) and self._library is _NUMPY
-        network = cast(Mlp, self.local).on_arrays() if is_fast else None
-        return [self.without_graph().with_members(_on_arrays=network)]
+        own = self.without_graph()
+        if not (isinstance(self.local, Mlp) and self._library is _NUMPY):
+            return [own]
+        estimate = self._estimate_on_node(self.local.on_arrays())
+        return [own.with_members(_library=_ON_NODE, estimate=estimate, takes_arrays=True)]
 
     def in_torch(self) -> Self:
         tensors = {name: self.get_buffer(name) for name in self._arrays}
@@ -124,7 +145,7 @@ class Streaming(Gnn):
         return held | under("network", self.local.held(0))
 
 
-def changes(past: Floats) -> Floats:
+def changes(past: Any) -> Any:
     """Earlier registers less the present one, and its entries less the node's own reading.
 
     The entries are much alike, and what there is to learn lies in their small differences.

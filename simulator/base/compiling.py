@@ -91,7 +91,7 @@ class _FieldTypes(AttributeTemplate):
         return _Reference(field) if isinstance(field, types.BaseNamedTuple) else field
 
 
-@lower_getattr_generic(_Reference)
+@lower_getattr_generic(_Reference)  # type: ignore[untyped-decorator]
 def _read_field(context: Any, builder: Any, kind: _Reference, pointer: Any, name: str) -> Any:
     place = kind.target.fields.index(name)
     field = cgutils.gep_inbounds(builder, pointer, 0, place)

@@ -46,6 +46,11 @@ def keys(seed: int, inference: Any, purpose: str, tag: int | str = 0, nth: int =
     return mix(root(seed, inference) ^ digest(purpose, tag, nth))
 
 
+def lasting(seed: int, purpose: str, places: Ints) -> Floats:
+    """A draw for each place that is the same in every inference."""
+    return uniform(keys(seed, 0, purpose), places.view(np.uint64))
+
+
 def root(seed: int, inference: Any) -> Any:
     """What all keys of an inference follow from."""
     return mix(digest(seed) ^ mix(inference))
@@ -61,7 +66,7 @@ class Draws:
     """The draws of one inference."""
 
     def __init__(self, seed: int, inference: int) -> None:
-        self._seed = seed
+        self.seed = seed
         self.inference = inference
         self._root = root(seed, inference)
         self._keys: dict[_Occasion, int] = {}
@@ -70,18 +75,18 @@ class Draws:
     def advance(self) -> None:
         """On to the next inference, as a stream's next tick is."""
         self.inference += 1
-        self._root = root(self._seed, self.inference)
+        self._root = root(self.seed, self.inference)
         for known in self._keys, *self._lots:
             known.clear()
 
     def one(self, purpose: str, place: int, tag: int | str = 0, nth: int = 0) -> float:
-        key = self._keys.get((purpose, tag, nth))
-        if key is None:
-            key = self._keys[purpose, tag, nth] = self.key(purpose, tag, nth)
-        return uniform(key, place)
+        return uniform(self.key(purpose, tag, nth), place)
 
     def key(self, purpose: str, tag: int | str, nth: int) -> int:
-        return mix(self._root ^ digest(purpose, tag, nth))
+        key = self._keys.get((purpose, tag, nth))
+        if key is None:
+            key = self._keys[purpose, tag, nth] = mix(self._root ^ digest(purpose, tag, nth))
+        return key
 
     def lots(self, places: int | None, outcome: _Outcome = lambda draw, place: draw) -> "Lots":
         """For what is drawn at many of so many `places`. None if they are too many to list."""
@@ -92,12 +97,8 @@ class Draws:
         """What `one` would give for each of `places`."""
         return uniform(self.key(purpose, tag, nth), places.view(np.uint64))
 
-    def lasting(self, purpose: str, places: Ints) -> Floats:
-        """Like `block`, but the same in every inference."""
-        return uniform(keys(self._seed, 0, purpose), places.view(np.uint64))
-
     def generator(self, node: int, life: int) -> np.random.Generator:
-        return np.random.default_rng([self._seed, self.inference, node, life])
+        return np.random.default_rng([self.seed, self.inference, node, life])
 
 
 class Lots(dict[_Occasion, Any]):

@@ -10,6 +10,7 @@ just its sender's neighbors, all with a power of 1, and there is no noise.
 """
 
 import math
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from aggsim.simulator.base import records
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.compiling import compiler, inlined, inner, typed_like
 from aggsim.simulator.base.records import Record, Table
+from aggsim.simulator.draws import mix, uniform
 from aggsim.simulator.media.radio.path_loss import LOCKS_AT, Powers, bit_error_rate, damage_per_bit
 from aggsim.simulator.topology import Topology
 
@@ -35,7 +37,7 @@ _FLAWLESS = 4.3
 # In place of a sender's power at each node, where there is no path loss.
 EQUAL_POWERS = np.zeros(0)
 
-compiled = compiler(bit_error_rate, damage_per_bit, records)
+compiled = compiler(mix, uniform, bit_error_rate, damage_per_bit, records)
 
 
 class Transceiver(Record):
@@ -79,7 +81,7 @@ class Reception(Record):
 
     node: int
     link: int
-    # The frame's chance to be received, known once it has ended, and what to call its loss.
+    # Once the frame has ended, its chance to be received. And why it is lost, if it is or may be.
     chance: float
     cause: int
 
@@ -153,7 +155,8 @@ def end(air: Air, sender: int, now_ns: int, powers: Floats) -> bool:
             reception.chance = 0.0
         elif radio.is_locked and radio.chosen == sender:
             reception.chance = math.exp(-radio.damage) if radio.damage else 1.0
-            reception.cause = COLLISION if radio.is_disturbed else WEAK
+            if reception.chance < 1:
+                reception.cause = COLLISION if radio.is_disturbed else WEAK
         else:
             reception.chance = 0.0
             reception.cause = COLLISION if power > levels.locks_at * levels.noise else WEAK
@@ -163,6 +166,15 @@ def end(air: Air, sender: int, now_ns: int, powers: Floats) -> bool:
     for node, power in enumerate(powers):
         _leave(air, air.radios[node], sender, power, now_ns)
     return is_harmed
+
+
+@inner
+def settle(air: Air, sender: int, key: np.uint64) -> None:
+    """Draw which receptions of a harmed frame succeed. Only the others keep their cause."""
+    own = air.radios[sender]
+    for reception in air.receptions[own.first : own.stop]:
+        if uniform(key, np.uint64(reception.link)) < reception.chance:
+            reception.cause = NO_CAUSE
 
 
 @inner
@@ -299,8 +311,8 @@ class Channel:
     """The channel as the agents' radios call it, from Python."""
 
     def __init__(self, topology: Topology, powers: Powers | None, bandwidth: float) -> None:
-        self._air, self._powers = Air.quiet(topology, powers, bandwidth), powers
-        self._begin, self._end, self._deafen, self._was_clear = _kernels()
+        self._air, self.powers = Air.quiet(topology, powers, bandwidth), powers
+        self._begin, self._end, self._settle, self._deafen, self._was_clear = _kernels()
         # By sender, for the frames on the air. Their nodes may move before they end.
         self._on_air: dict[int, Floats] = {}
         # By node, read and written as plain values.
@@ -308,7 +320,7 @@ class Channel:
             self._air.radios[name].data
             for name in ("listening_ns", "is_down", "is_asleep", "first", "stop")
         )
-        self.lap = self._air.lap
+        self._causes, self.lap = self._air.receptions["cause"].data, self._air.lap
 
     def aim(self, sender: int, audience: dict[int, int]) -> None:
         """Where nodes move: who are the neighbors for a sender's next frame."""
@@ -317,7 +329,8 @@ class Channel:
             self._widen(2 * len(audience))
         first = self._first[sender]
         self._stop[sender] = first + len(audience)
-        self._air.receptions["node"][first : first + len(audience)] = [*audience]
+        own = self._air.receptions[first : first + len(audience)]
+        own["node"][:], own["link"][:] = [*audience], [*audience.values()]
 
     def _widen(self, width: int) -> None:
         """Make room for so many receptions of each sender."""
@@ -329,18 +342,22 @@ class Channel:
         radios["stop"][:] += firsts - radios["first"]
         radios["first"][:] = firsts
         self._air = self._air._replace(receptions=receptions)
+        self._causes = receptions["cause"].data
 
     def begin(self, sender: int, now_ns: int) -> None:
-        powers = EQUAL_POWERS if self._powers is None else self._powers.around(sender)
+        powers = EQUAL_POWERS if self.powers is None else self.powers.around(sender)
         self._on_air[sender] = powers
         self._begin(self._air, sender, now_ns, powers)
 
-    def end(self, sender: int, now_ns: int) -> dict[int, tuple[float, str]]:
-        """Returns the frame's chance and cause at the neighbors that may not have got it."""
-        if not self._end(self._air, sender, now_ns, self._on_air.pop(sender)):
-            return {}
-        own: Any = self._air.receptions[self._first[sender] : self._stop[sender]]
-        return {n: (chance, CAUSES[cause]) for n, _, chance, cause in own.tolist() if chance < 1}
+    def end(self, sender: int, now_ns: int) -> bool:
+        """Returns whether any neighbor may not have got the frame."""
+        return self._end(self._air, sender, now_ns, self._on_air.pop(sender))
+
+    def losses(self, sender: int, audience: Iterable[int], key: int) -> dict[int, str]:
+        """Those of its neighbors that have not got a sender's last frame, each with the cause."""
+        self._settle(self._air, sender, key)
+        causes = self._causes[self._first[sender] : self._stop[sender]]
+        return {node: CAUSES[cause] for node, cause in zip(audience, causes, strict=True) if cause}
 
     def break_off(self, sender: int, now_ns: int) -> bool:
         """End a node's frame before its time. False if it has none on the air."""
@@ -374,6 +391,7 @@ def _kernels() -> tuple[Any, ...]:
     return (
         typed_like(compiled(begin), air, 0, 0, EQUAL_POWERS),
         typed_like(compiled(end), air, 0, 0, EQUAL_POWERS),
+        typed_like(compiled(settle), air, 0, np.uint64(0)),
         typed_like(compiled(deafen), air, 0, 0, 0, 0),
         typed_like(compiled(was_clear), air, 0, 0),
     )

@@ -1,6 +1,7 @@
 """Path loss, and the bit errors that a weak or disturbed signal suffers."""
 
 import math
+from functools import lru_cache
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.special import ndtri
 
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.settings import Settings
-from aggsim.simulator.draws import Draws
+from aggsim.simulator.draws import lasting
 
 Decibels = Annotated[float, Field(ge=-300, le=300)]
 
@@ -38,14 +39,15 @@ class PathLoss(Settings):
 class Powers:
     """The power of each node at each other, in milliwatts."""
 
-    def __init__(self, settings: PathLoss, meters: Floats, draws: Draws) -> None:
-        self._settings, self._draws = settings, draws
-        self.move_to(meters)
+    def __init__(self, settings: PathLoss, meters: Floats, seed: int) -> None:
+        self._settings, self._meters, self._seed = settings, meters, seed
+        self._around: dict[int, Floats] = {}
         self.noise, self.busy = 10 ** (settings.noise_dbm / 10), 10 ** (settings.busy_dbm / 10)
 
-    def move_to(self, meters: Floats) -> None:
-        self._meters = meters
-        self._around: dict[int, Floats] = {}
+    @staticmethod
+    def at(settings: PathLoss, meters: Floats, seed: int) -> "Powers":
+        """The same object as last time if nothing differs, as between the inferences of a run."""
+        return _powers(settings, np.asarray(meters, float).tobytes(), len(meters), seed)
 
     def around(self, node: int) -> Floats:
         """At each other node. It must not be changed."""
@@ -63,13 +65,18 @@ class Powers:
         loss_db = settings.reference_db + 10 * settings.exponent * np.log10(distances)
         if settings.shadowing_db:
             pairs = np.minimum(others, node) * len(meters) + np.maximum(others, node)
-            loss_db += settings.shadowing_db * ndtri(self._draws.lasting("shadowing", pairs))
+            loss_db += settings.shadowing_db * ndtri(lasting(self._seed, "shadowing", pairs))
         return 10 ** ((settings.tx_dbm - loss_db) / 10)
 
     def damage_by_noise(self, senders: Ints, receivers: Ints) -> Floats:
         """On each link, `damage_per_bit` of a frame that meets no other. Infinite if none locks."""
         ratios = self.between(senders, receivers) / self.noise
         return np.where(ratios > LOCKS_AT, damage_per_bit(ratios), np.inf)
+
+
+@lru_cache(maxsize=1)
+def _powers(settings: PathLoss, meters: bytes, nodes: int, seed: int) -> Powers:
+    return Powers(settings, np.frombuffer(meters).reshape(nodes, -1), seed)
 
 
 def bit_error_rate(ratio: Any) -> Any:

@@ -13,13 +13,8 @@ from aggsim.simulator.base.settings import to_ns
 from aggsim.simulator.clock import DELIVERY, WAKE
 from aggsim.simulator.journal import ASLEEP, Journal, Loss, Transmission
 from aggsim.simulator.media.medium import Medium, Port, Spent, Upkeep
-from aggsim.simulator.media.radio.path_loss import Powers
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.wire.encoding import Packet
-
-# A frame's chance at one node, and what to call its loss.
-Odds = tuple[float, str]
-SURE: Odds = 1.0, ""
 
 
 class Stopwatch:
@@ -95,8 +90,19 @@ class Transfer:
         return True
 
 
+# The names that key a frame's draws.
+
+
 def part_name(fragment: int, failures: int) -> int | str:
     return f"{fragment} {failures}" if failures else fragment
+
+
+def ack_part(part: int | str) -> str:
+    return f"ack {part}"
+
+
+def capture_purpose(part: int | str) -> str:
+    return f"capture {part}"
 
 
 class Fragmenting(Medium):
@@ -105,14 +111,10 @@ class Fragmenting(Medium):
     def __init__(self, port: Port, settings: RadioSettings) -> None:
         self._port, self._clock, self._settings = port, port.clock, settings
         self._max_payload, self._airtime_ns = settings.max_payload, cache(settings.airtime_ns)
-        self._captures = port.draws.lots(port.links.count)
-        self._powers = None
-        if settings.path_loss is not None and port.meters is not None:
-            self._powers = Powers(settings.path_loss, port.meters, port.draws)
+        self._powers = settings.powers(port.meters, port.draws.seed)
 
     def move(self) -> None:
-        if self._powers is not None and self._port.meters is not None:
-            self._powers.move_to(self._port.meters)
+        self._powers = self._settings.powers(self._port.meters, self._port.draws.seed)
 
     def _take(self, packet: Packet, links: dict[int, int]) -> Transfer:
         self.held += len(links)
@@ -124,30 +126,25 @@ class Fragmenting(Medium):
         rest = size - self._max_payload if size > self._max_payload else 0
         return Transfer(packet, links, nth, to, addressee, size - rest, rest)
 
-    def _fate(
-        self,
-        transfer: Transfer,
-        link: int,
-        part: int | str,
-        odds: Odds,
-        channel: int | None = None,
+    def _link_loss(
+        self, transfer: Transfer, link: int, part: int | str, channel: int | None = None
     ) -> str | None:
-        """Why a frame is lost at one receiver; None if it is not."""
-        port, tag, (chance, cause) = self._port, transfer.packet.tag, odds
-        if chance < 1 and (
-            not chance or self._captures[f"capture {part}", tag, transfer.nth][link] >= chance
-        ):
-            return cause
+        """Why a frame that the channel has spared is lost all the same; None if it is not."""
+        port, tag = self._port, transfer.packet.tag
         if port.links.lossy and port.links.loses(link, tag, transfer.nth, part, channel):
             return "loss"
         return "cut" if transfer.addressee and link in port.cut else None
 
-    def _miss(self, transfer: Transfer, node: int, cause: str) -> None:
-        transfer.links = transfer.links.copy()  # it began as the topology's own
-        del transfer.links[node]
-        self.held -= 1
-        self._port.drop(transfer.packet, node, cause)
-        self._note_loss(transfer.packet.sender, node, cause)
+    def _miss(self, transfer: Transfer, causes: dict[int, str]) -> None:
+        """Those of its receivers that have a cause can no longer get the packet."""
+        port, packet = self._port, transfer.packet
+        links = transfer.links = transfer.links.copy()  # it began as the topology's own
+        for node, cause in causes.items():
+            if links.pop(node, None) is not None:
+                self.held -= 1
+                port.drop(packet, node, cause)
+                if port.journal is not None:
+                    self._note_loss(packet.sender, node, cause)
 
     def _hand_up(self, transfer: Transfer) -> None:
         """Once, however often the last fragment comes."""
@@ -256,8 +253,8 @@ class Radio(Fragmenting):
         self._queues: list[deque[Transfer]] = [deque() for _ in range(nodes)]
         # The acknowledgment that each node is about to send, or is sending.
         self._acks: dict[int, _Ack] = {}
-        # Where nodes move: by sender, who was in range as its latest frame began.
-        self._moves, self._audiences = port.topology.moves, dict[int, dict[int, int]]()
+        # By sender, who was in range as its latest frame began.
+        self._moves, self._audiences = port.topology.moves, [*port.topology.outward]
         # For a MAC: when each node has done transmitting and turning around, and its channel check.
         self.turnaround_ns = to_ns(settings.turnaround)
         self.listening_ns, self.was_clear = self._channel.listening_ns, self._channel.was_clear
@@ -285,6 +282,10 @@ class Radio(Fragmenting):
 
     def restart(self, node: int) -> None:
         self._channel.is_down[node] = False
+
+    def move(self) -> None:
+        super().move()
+        self._channel.powers = self._powers
 
     def switch(self, node: int) -> None:
         self._naps[node] += node in self._port.off
@@ -353,15 +354,19 @@ class Radio(Fragmenting):
             return
         self._port.note_activity()
         sender = transfer.packet.sender
-        doubts = self._channel.end(sender, self._clock.now_ns)
+        audience = self._audiences[sender]
+        is_harmed = self._channel.end(sender, self._clock.now_ns)
+        causes = self._losses(transfer, sender, audience, transfer.part) if is_harmed else {}
         if self._moves:
             meant = transfer.links if transfer.to is None else [transfer.to]
-            doubts |= {n: (0.0, "out-of-range") for n in meant if n not in self._audiences[sender]}
+            causes |= {node: "out-of-range" for node in meant if node not in audience}
         if transfer.addressee is not None:
-            self._await_ack(transfer, doubts, *transfer.addressee)
+            self._await_ack(transfer, causes, *transfer.addressee)
             return
-        if doubts or self._port.links.lossy:
-            self._judge(transfer, doubts)
+        if self._port.links.lossy:
+            causes = self._with_link_losses(transfer, causes)
+        if causes:
+            self._miss(transfer, causes)
         # The sender cannot know that nobody is left, so it sends on regardless.
         if transfer.rest:
             self._go_on(transfer)
@@ -369,13 +374,20 @@ class Radio(Fragmenting):
             self._next(sender)
             self._hand_up(transfer)
 
-    def _judge(self, transfer: Transfer, doubts: dict[int, Odds]) -> None:
-        part, is_lossy = transfer.part, self._port.links.lossy
-        for node, link in transfer.links.items():
-            if (is_lossy or node in doubts) and (
-                cause := self._fate(transfer, link, part, doubts.get(node, SURE))
-            ):
-                self._miss(transfer, node, cause)
+    def _losses(
+        self, transfer: Transfer, sender: int, audience: dict[int, int], part: int | str
+    ) -> dict[int, str]:
+        """Whom the channel has cost a frame that has just ended, and how."""
+        key = self._port.draws.key(capture_purpose(part), transfer.packet.tag, transfer.nth)
+        return self._channel.losses(sender, audience, key)
+
+    def _with_link_losses(self, transfer: Transfer, causes: dict[int, str]) -> dict[int, str]:
+        part = transfer.part
+        return {
+            node: cause
+            for node, link in transfer.links.items()
+            if (cause := causes.get(node) or self._link_loss(transfer, link, part))
+        }
 
     def _go_on(self, transfer: Transfer) -> None:
         """To its next fragment, if it has one, or else to the sender's next packet."""
@@ -394,10 +406,10 @@ class Radio(Fragmenting):
 
     # Acknowledgments.
 
-    def _await_ack(self, transfer: Transfer, doubts: dict[int, Odds], node: int, link: int) -> None:
+    def _await_ack(self, transfer: Transfer, causes: dict[int, str], node: int, link: int) -> None:
         due_ns = self._clock.now_ns + self._ack_wait_ns
         self._clock.time_out(due_ns, partial(self._no_ack, transfer, transfer.turn))
-        if cause := self._fate(transfer, link, transfer.part, doubts.get(node, SURE)):
+        if cause := causes.get(node) or self._link_loss(transfer, link, transfer.part):
             transfer.cause = cause
             self._note_loss(transfer.packet.sender, node, cause)
             return
@@ -435,13 +447,13 @@ class Radio(Fragmenting):
             return
         del self._acks[ack.sender]
         self._port.note_activity()
-        doubts = self._channel.end(ack.sender, self._clock.now_ns)
+        transfer, node, part = ack.transfer, ack.transfer.packet.sender, ack_part(ack.transfer.part)
+        is_harmed = self._channel.end(ack.sender, self._clock.now_ns)
+        causes = self._losses(transfer, ack.sender, ack.audience, part) if is_harmed else {}
         self._rest_if_free(ack.sender)
-        transfer, node = ack.transfer, ack.transfer.packet.sender
-        link, odds = ack.audience[node], doubts.get(node, SURE)
         if transfer.abandoned:
             self._note_loss(ack.sender, node, "crash")
-        elif cause := self._fate(transfer, link, f"ack {transfer.part}", odds):
+        elif cause := causes.get(node) or self._link_loss(transfer, ack.audience[node], part):
             self._note_loss(ack.sender, node, cause)
         else:
             transfer.turn += 1

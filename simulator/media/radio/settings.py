@@ -8,7 +8,6 @@ from pydantic import Field
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Duration, Rate, to_ns
-from aggsim.simulator.draws import Draws
 from aggsim.simulator.media.medium import Bytes, MediumSettings, NetworkView, TimeTree, Upkeep
 from aggsim.simulator.media.radio.energy import EnergySettings, SleepUpkeep, Slots
 from aggsim.simulator.media.radio.path_loss import PathLoss, Powers
@@ -64,10 +63,15 @@ class RadioSettings(MediumSettings):
         return (positions if known is None else known) * (self.path_loss.unit_m or 1)
 
     def damage(self, topology: Topology, meters: Floats | None, seed: int) -> Floats | None:
-        if self.path_loss is None or meters is None or topology.moves:
+        if topology.moves or (powers := self.powers(meters, seed)) is None:
             return None
-        powers = Powers(self.path_loss, meters, Draws(seed, 0))
         return powers.damage_by_noise(topology.senders, topology.receivers)
+
+    def powers(self, meters: Floats | None, seed: int) -> Powers | None:
+        """None without path loss."""
+        if self.path_loss is None or meters is None:
+            return None
+        return Powers.at(self.path_loss, meters, seed)
 
     def frame_loss(self, site: NetworkView, size: int | None = None) -> Floats:
         if site.damage is None:

@@ -36,7 +36,13 @@ from aggsim.simulator.media.radio.energy import (
     STACKS,
     StackUpkeep,
 )
-from aggsim.simulator.media.radio.radio import SURE, Fragmenting, Odds, Stopwatch, Transfer
+from aggsim.simulator.media.radio.radio import (
+    Fragmenting,
+    Stopwatch,
+    Transfer,
+    ack_part,
+    capture_purpose,
+)
 from aggsim.simulator.media.radio.settings import ACK_BYTES, RadioSettings, Retries
 from aggsim.simulator.media.timetable import Cell, Timetable, slot_number
 from aggsim.simulator.topology import Topology
@@ -208,26 +214,27 @@ class Tsch(Fragmenting):
         sender, addressee = transfer.packet.sender, transfer.addressee
         port, bits = self._port, 8 * (transfer.size + self._settings.header_bytes)
         links, by = port.topology.outward[sender], -1 if addressee is None else addressee[0]
-        causes: dict[int, str | None] = dict.fromkeys(audience)
+        causes = dict.fromkeys(transfer.links if addressee is None else [by], "asleep")
         slots, part = self._charges_for(transfer.size), transfer.part
+        can_fail = port.links.lossy or addressee
         for node in audience:
-            odds = self._odds(sender, node, senders, bits)
-            can_fail = odds[0] < 1 or port.links.lossy or addressee
-            if can_fail and (why := self._fate(transfer, links[node], part, odds, channel)):
+            why = self._spoiled(transfer, part, sender, node, senders, bits)
+            if not why and can_fail:
+                why = self._link_loss(transfer, links[node], part, channel)
+            if why:
                 causes[node] = why
             else:
+                causes.pop(node, None)
                 self._charge(1, node, slots.answer if node == by else slots.receive)
-        if addressee is not None:
-            cause = "crash" if by in port.down else causes.get(by, "asleep")
-            if not cause:
-                return by
-            transfer.cause = cause
-            self._note_loss(sender, by, cause)
-            return -1
-        for node in transfer.links:
-            if why := "crash" if node in port.down else causes.get(node, "asleep"):
-                self._miss(transfer, node, why)
-        return -1
+        if port.down:
+            causes |= dict.fromkeys(port.down.intersection(links), "crash")
+        if addressee is None:
+            if causes:
+                self._miss(transfer, causes)
+        elif by in causes:
+            transfer.cause = causes[by]
+            self._note_loss(sender, by, causes[by])
+        return -1 if by in causes else by
 
     def _hears_ack(
         self, transfer: Transfer, by: int, channel: int, answerers: dict[int, set[int]]
@@ -237,8 +244,9 @@ class Tsch(Fragmenting):
         sender = transfer.packet.sender
         if (link := self._port.topology.outward[by].get(sender)) is None:
             return False
-        odds = self._odds(by, sender, answerers[channel], 8 * ACK_BYTES)
-        return not self._fate(transfer, link, f"ack {transfer.part}", odds, channel)
+        part = ack_part(transfer.part)
+        spoiled = self._spoiled(transfer, part, by, sender, answerers[channel], 8 * ACK_BYTES)
+        return not (spoiled or self._link_loss(transfer, link, part, channel))
 
     def _go_on(self, transfer: Transfer, passed: bool) -> None:
         transfer.failures += not passed
@@ -246,13 +254,27 @@ class Tsch(Fragmenting):
             self._queues[transfer.packet.sender].remove(transfer)
             self._abandon(transfer, transfer.cause)
 
-    def _odds(self, sender: int, node: int, senders: set[int], bits: int) -> Odds:
-        """Of a frame at one node, among all the `senders` on its channel."""
-        if self._powers is None:
-            others = len(senders.intersection(self._port.topology.inward[node][0])) - 1
-            return self._odds_among(1.0, others, 1.0, bits) if others else SURE
-        powers = self._powers.between(node, np.array([sender, *senders - {sender}])).tolist()
-        return self._odds_among(powers[0], sum(powers[1:]), max(powers), bits)
+    def _spoiled(
+        self,
+        transfer: Transfer,
+        part: int | str,
+        sender: int,
+        node: int,
+        senders: set[int],
+        bits: int,
+    ) -> str | None:
+        """Why a node loses a frame among all the `senders` on its channel; None if it does not."""
+        port = self._port
+        if self._powers is not None:
+            powers = self._powers.between(node, np.array([sender, *senders - {sender}])).tolist()
+            chance, cause = self._odds_among(powers[0], sum(powers[1:]), max(powers), bits)
+        elif (others := len(senders.intersection(port.topology.inward[node][0])) - 1) > 0:
+            chance, cause = self._odds_among(1.0, others, 1.0, bits)
+        else:
+            return None
+        link, tag = port.topology.outward[sender][node], transfer.packet.tag
+        draw = port.draws.one(capture_purpose(part), link, tag, transfer.nth)
+        return None if draw < chance else cause
 
     def _charge(self, kind: int, node: int, microcoulombs: float) -> None:
         self._slots[kind][node] += 1

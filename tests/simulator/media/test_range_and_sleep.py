@@ -10,7 +10,6 @@ from scripts import PAIR, network_of, play, play_ticks
 
 import aggsim
 from aggsim import InputError
-from aggsim.simulator.draws import Draws
 from aggsim.simulator.media.medium import Demand, Hop
 from aggsim.simulator.media.radio.cells import cells_for
 from aggsim.simulator.media.radio.path_loss import PathLoss, Powers, bit_error_rate
@@ -123,7 +122,7 @@ def test_a_weak_link_gets_spare_cells_for_its_repeats():
 
 def test_shadowing_belongs_to_a_pair_and_has_the_stated_deviation():
     settings, meters, others = PathLoss(shadowing_db=6.0), np.zeros((3000, 2)), np.arange(1, 3000)
-    one, later = (Powers(settings, meters, Draws(0, inference)) for inference in (0, 5))
+    one, later = (Powers(settings, meters, 0) for _ in range(2))
     dbm = 10 * np.log10(one.between(0, others))
     assert (dbm.mean(), dbm.std()) == pytest.approx((-46.6777, 6), abs=0.3)
     assert later.between(7, np.array([0])) == pytest.approx(10 ** (dbm[6] / 10))

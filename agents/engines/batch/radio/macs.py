@@ -13,6 +13,7 @@ from aggsim.agents.engines.batch.radio.world import (
     END_ACK,
     END_OF_SLOT,
     FOR_BACKOFF,
+    FOR_CAPTURE,
     MAC_ACKS,
     NO_ACK,
     NONE,
@@ -24,11 +25,11 @@ from aggsim.agents.engines.batch.radio.world import (
     call,
     draw,
     drop,
-    fate,
     hand_up,
     is_due,
     key,
     let_go,
+    link_loss,
     note_use,
 )
 from aggsim.simulator.base.compiling import inner
@@ -194,14 +195,14 @@ def _end(world: World, node: int) -> None:
     """Settle who got the fragment, and go on to the next."""
     station, now_ns = world.stations[node], world.clock.now_ns
     packet, world.clock.active_ns = world.packets[station.first_packet], now_ns
-    is_harmed = channel.end(world.air, node, now_ns, world.powers[node])
+    is_harmed = _end_frame(world, packet, node, 0)
     if _is_acknowledged(world, packet):
         _await_ack(world, node)
         return
     if is_harmed or world.rules.is_lossy:
         for at in world.air.receptions[packet.first : packet.stop]:
             if is_due(world, packet, at.link):
-                cause = fate(world, packet, at.link, at.chance, at.cause, 0)
+                cause = at.cause or link_loss(world, packet, at.link, 0)
                 if cause:
                     drop(world, packet, at.link, cause)
     if packet.rest:
@@ -213,6 +214,15 @@ def _end(world: World, node: int) -> None:
     _next_packet(world, node, NO_CAUSE)
     hand_up(world, index)
     let_go(world, index)
+
+
+@inner
+def _end_frame(world: World, packet: Packet, sender: int, is_ack: int) -> bool:
+    """Of a packet, or of its acknowledgment. Returns whether the channel may have cost any."""
+    is_harmed = channel.end(world.air, sender, world.clock.now_ns, world.powers[sender])
+    if is_harmed:
+        channel.settle(world.air, sender, key(world, packet, FOR_CAPTURE, packet.failures, is_ack))
+    return is_harmed
 
 
 @inner
@@ -251,7 +261,7 @@ def _await_ack(world: World, node: int) -> None:
     packet = world.packets[station.first_packet]
     call(world, now_ns + rules.ack_wait_ns, TIMEOUT, NO_ACK, node, station.mac_timer)
     at = world.air.receptions[packet.first]
-    cause = fate(world, packet, at.link, at.chance, at.cause, 0)
+    cause = at.cause or link_loss(world, packet, at.link, 0)
     if cause:
         packet.cause = cause
         return
@@ -280,11 +290,11 @@ def _begin_ack(world: World, node: int) -> None:
 def _end_ack(world: World, node: int) -> None:
     asker, world.stations[node].answers = world.stations[node].answers, NONE
     world.clock.active_ns = world.clock.now_ns
-    channel.end(world.air, node, world.clock.now_ns, world.powers[node])
-    _rest_if_free(world, node)
     packet = world.packets[world.stations[asker].first_packet]
+    _end_frame(world, packet, node, 1)
+    _rest_if_free(world, node)
     at = world.air.receptions[world.hops[packet.hop].back]
-    if not fate(world, packet, at.link, at.chance, at.cause, 1):
+    if not (at.cause or link_loss(world, packet, at.link, 1)):
         packet.turn += 1
         world.stations[asker].mac_timer += 1
         _next_fragment(world, asker)
@@ -431,7 +441,11 @@ def _fate_in_slot(
         for link in world.links[world.starts[at.node] : world.starts[at.node + 1]]:
             others += world.stations[link.sender].heard_on == shared and link.sender != sender
     chance, cause = channel.overlapped(world.air.levels, signal, others, loudest, bits)
-    return fate(world, packet, at.link, chance, cause, is_ack)
+    if chance < 1:
+        captures = key(world, packet, FOR_CAPTURE, packet.failures, is_ack)
+        if draw(captures, at.link) >= chance:
+            return cause
+    return link_loss(world, packet, at.link, is_ack)
 
 
 @inner

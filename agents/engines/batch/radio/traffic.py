@@ -47,7 +47,6 @@ from aggsim.simulator.media.medium import Spent
 from aggsim.simulator.media.radio.cells import two_hop_coloring
 from aggsim.simulator.media.radio.channel import CAUSES, Air
 from aggsim.simulator.media.radio.csma import CsmaSettings
-from aggsim.simulator.media.radio.path_loss import Powers
 from aggsim.simulator.media.radio.radio import RadioTimes
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.media.radio.tdma import TdmaSettings
@@ -248,9 +247,9 @@ def _built(deployment: Deployment, script: Script, seed: int) -> World:
     """With no room yet for events and packets."""
     network, timetable = deployment.network, deployment.timing.timetable
     topology, settings = network.topology, cast(RadioSettings, network.settings)
-    stations, powers, matrix = script.stations, None, np.zeros((topology.nodes, 0))
-    if settings.path_loss is not None and network.meters is not None:
-        powers = Powers(settings.path_loss, network.meters, Draws(seed, 0))
+    stations, powers = script.stations, settings.powers(network.meters, seed)
+    matrix = np.zeros((topology.nodes, 0))
+    if powers is not None:
         matrix = np.array([powers.around(node) for node in range(topology.nodes)])
     if isinstance(settings, TdmaSettings):
         stations["offset_ns"][:] = np.multiply(two_hop_coloring(topology), settings.slot_ns)

@@ -16,9 +16,9 @@ from aggsim.simulator.base.records import Record, Table
 from aggsim.simulator.clock import DELIVERY, NEVER
 from aggsim.simulator.draws import digest, mix, uniform
 from aggsim.simulator.links import delay_ns, with_part
-from aggsim.simulator.media.radio.channel import CAUSES, LOSS, Air
+from aggsim.simulator.media.radio.channel import CAUSES, LOSS, NO_CAUSE, Air
 from aggsim.simulator.media.radio.csma import backoff_purpose
-from aggsim.simulator.media.radio.radio import part_name
+from aggsim.simulator.media.radio.radio import ack_part, capture_purpose, part_name
 from aggsim.simulator.media.timetable import Slotframe
 from aggsim.simulator.wire.encoding import BACK, UP, ack_tag, in_tick
 
@@ -414,8 +414,8 @@ def _digest(
         tag = ack_tag(tag) if is_ack else tag
     if purpose == FOR_BACKOFF:
         return digest(backoff_purpose(fragment, count, detail), tag, nth)
-    part = f"ack {part_name(fragment, count)}" if detail else part_name(fragment, count)
-    name = ("spread", "delay", "", f"capture {part}", with_part("loss", part))[purpose]
+    part = ack_part(part_name(fragment, count)) if detail else part_name(fragment, count)
+    name = ("spread", "delay", "", capture_purpose(part), with_part("loss", part))[purpose]
     return digest(name, tag, nth)
 
 
@@ -451,16 +451,12 @@ def is_due(world: World, packet: Packet, link: int) -> bool:
 
 
 @inner
-def fate(world: World, packet: Packet, link: int, chance: float, cause: int, is_ack: int) -> int:
-    """Why a frame is lost on a link; 0 if it is not."""
-    if not chance:
-        return cause
-    failures, loss = packet.failures, world.links[link].loss
-    if chance < 1 and draw(key(world, packet, FOR_CAPTURE, failures, is_ack), link) >= chance:
-        return cause
-    if loss and draw(key(world, packet, FOR_LOSS, failures, is_ack), link) < loss:
+def link_loss(world: World, packet: Packet, link: int, is_ack: int) -> int:
+    """`LOSS` if a link loses a frame that the channel has spared, and else `NO_CAUSE`."""
+    loss = world.links[link].loss
+    if loss and draw(key(world, packet, FOR_LOSS, packet.failures, is_ack), link) < loss:
         return LOSS
-    return 0
+    return NO_CAUSE
 
 
 @inner

@@ -92,7 +92,7 @@ def reason_against(model, task, network, engine):
         "has a weight for each link": moves and model == "edge-varying",
         "needs its neighbors' degrees": moves and model == "gcn",
         "batch engine does not cover": engine == "batch"
-        and (moves or collects or network == "radio"),
+        and (moves or (collects and network != "radio")),
         "loopback has no shared channel": engine == "sockets" and network == "radio",
         "each has fixed neighbors": engine == "sockets" and moves,
     }

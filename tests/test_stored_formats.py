@@ -145,6 +145,8 @@ def test_a_later_sweep_finds_its_models_and_its_trials_repeat(name, stored, monk
     aggsim.sweep(stored / "later" / f"{name}.toml", out=folder, workers=1)
     assert {path: path.stat().st_mtime_ns for path in folder.glob("models/*")} == models
     for file, before in old.items():
+        for row in before:  # `auto` may choose another, which must give the same
+            row.pop("engine", None)
         assert_holds(numbers_in(rows(folder / file)), before, file)
 
 

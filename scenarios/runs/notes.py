@@ -235,7 +235,7 @@ def is_harmful(experiment: Experiment, model: Gnn, measured: Measurement, is_who
     else:
         test = test.first(_SAMPLES) if experiment.problem.task.period_s else test.spaced(_SAMPLES)
     perfect = _on_a_perfect_network(experiment)
-    engine: Engine = "batch" if measured.engine == "batch" else "agents"
+    engine: Engine = "auto" if measured.engine == "batch" else "agents"
     return departs(measure(perfect, model, test, engine, audits=0), experiment.problem.task)
 
 

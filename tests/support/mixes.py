@@ -110,7 +110,7 @@ def any_batched_radio(rng):
     if mac == "tdma":
         network["slot"] = 0.005
     if mac == "tsch":
-        network |= {"channels": pick(rng, 16, 2, 1), "active": pick(rng, None, None, None, 3.0)}
+        network |= {"channels": pick(rng, 16, 2, 1), "active": pick(rng, None, None, 0.12, 3.0)}
     protocol = {
         "codec": pick(rng, "float64", "float64", "int8"),
         "fill": pick(rng, "zero", "hold", "renormalize", "own"),

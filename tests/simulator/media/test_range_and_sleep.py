@@ -122,10 +122,10 @@ def test_a_weak_link_gets_spare_cells_for_its_repeats():
 
 def test_shadowing_belongs_to_a_pair_and_has_the_stated_deviation():
     settings, meters, others = PathLoss(shadowing_db=6.0), np.zeros((3000, 2)), np.arange(1, 3000)
-    one, later = (Powers(settings, meters, 0) for _ in range(2))
+    one = Powers(settings, meters, 0)
     dbm = 10 * np.log10(one.between(0, others))
     assert (dbm.mean(), dbm.std()) == pytest.approx((-46.6777, 6), abs=0.3)
-    assert later.between(7, np.array([0])) == pytest.approx(10 ** (dbm[6] / 10))
+    assert one.between(7, np.array([0])) == pytest.approx(10 ** (dbm[6] / 10))
 
 
 @pytest.mark.parametrize(

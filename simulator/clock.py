@@ -1,4 +1,6 @@
-"""Simulated time: SimPy, counting whole nanoseconds so that sums of durations do not drift.
+"""Simulated time, in whole nanoseconds so that sums of durations do not drift.
+
+The clock is a SimPy environment, but SimPy only starts processes. The queue and its loop are ours.
 
 Events at one instant happen in a fixed order: faults, then deliveries, then sleepers waking up,
 then timeouts, and last the start of a TSCH slot. So a message that arrives exactly at a

@@ -1,4 +1,4 @@
-"""The reference engine: a SimPy process for each node, one inference or tick at a time."""
+"""The reference engine: a process for each node, one inference or tick at a time."""
 
 import gc
 from collections.abc import Generator, Iterator

@@ -12,8 +12,8 @@ Span = tuple[float, float]
 class Codec(ABC):
     """Turns a flat float64 array into bytes and back.
 
-    `span` is the (lowest, highest) value that training saw in the message's round. It always
-    includes zero, and both ends of a link know it.
+    `span` is the (lowest, highest) value that training saw in the message's round. Both ends
+    of a link know it. It includes zero, except for the readings and outputs of `collect`.
     """
 
     @abstractmethod

@@ -218,10 +218,7 @@ class Bus:
 
     def _overflow(self) -> Exception:
         if 2 * sum(old.in_flight for old in self._open_ledgers[:-1]) > self._most_under_way:
-            return InputError(
-                f"task.period: the network cannot keep up, and over {self._most_under_way:,} "
-                "messages have piled up; lengthen the period, or send less"
-            )
+            return _piled_up(self._most_under_way)
         return ProtocolError(
             f"over {self._most_under_way:,} messages are under way at once; does a loop send "
             "without ever waiting?"
@@ -394,3 +391,16 @@ class Bus:
 
 def _most_under_way(topology: Wiring) -> int:
     return 300_000 + 20 * len(topology.links)
+
+
+def check_backlog(messages: int, topology: Wiring) -> None:
+    """Raise if more messages of earlier ticks are under way than a bus would take."""
+    if messages > _most_under_way(topology):
+        raise _piled_up(_most_under_way(topology))
+
+
+def _piled_up(most: int) -> InputError:
+    return InputError(
+        f"task.period: the network cannot keep up, and over {most:,} messages have piled up; "
+        "lengthen the period, or send less"
+    )

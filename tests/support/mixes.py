@@ -139,5 +139,8 @@ def random_radio_mix(seed):
         protocol["merge"] |= everywhere and role == "collect"
         tables = {"format": 2, "role": role, "network": network, "protocol": protocol}
         sizes = {"ticks": 4, "period": period, "everywhere": everywhere, "seed": seed}
+        graph = random_graph(rng)
+        for edge in [*graph.edges][::2] if rng.random() < 0.2 else ():
+            graph.edges[edge].update(latency=pick(rng, 0.0, 0.00064), loss=pick(rng, 0.0, 0.5))
         with suppress(InputError):
-            return stream_rig(random_graph(rng), model, **sizes, **tables)
+            return stream_rig(graph, model, **sizes, **tables)

@@ -265,16 +265,15 @@ def _await_ack(world: World, node: int) -> None:
     if cause:
         packet.cause = cause
         return
-    if world.hops[packet.hop].back != NONE:
-        # After a turnaround, and with no channel check. Its own contention begins afresh.
-        answerer = world.stations[at.node]
-        answerer.answers = node
-        until_ns = now_ns + rules.ack_ns + 2 * rules.turnaround_ns
-        channel.deafen(world.air, at.node, now_ns, until_ns, HALF_DUPLEX)
-        call(world, now_ns + rules.turnaround_ns, WAKE, BEGIN_ACK, at.node, 0)
-        if answerer.first_packet != NONE and answerer.is_contending:
-            world.packets[answerer.first_packet].turn += 1
-            _contend(world, at.node, 0)
+    # It answers after a turnaround, with no channel check. Its own contention begins afresh.
+    answerer = world.stations[at.node]
+    answerer.answers = node
+    until_ns = now_ns + rules.ack_ns + 2 * rules.turnaround_ns
+    channel.deafen(world.air, at.node, now_ns, until_ns, HALF_DUPLEX)
+    call(world, now_ns + rules.turnaround_ns, WAKE, BEGIN_ACK, at.node, 0)
+    if answerer.first_packet != NONE and answerer.is_contending:
+        world.packets[answerer.first_packet].turn += 1
+        _contend(world, at.node, 0)
     if not packet.rest:
         hand_up(world, station.first_packet)
 
@@ -389,17 +388,18 @@ def _end_slot(world: World) -> None:
     world.clock.active_ns, world.clock.senders = world.clock.now_ns, 0
     for node in senders:
         _judge(world, node)
+    # The senders fall silent, and those that answer are heard in their place.
     for node in senders:
-        stations[node].heard_on, stations[node].answers = NONE, NONE
-        packet = world.packets[stations[node].sending]
-        if stations[node].has_arrived and _is_acknowledged(world, packet):
-            stations[node].answers = world.air.receptions[packet.first].node
-            stations[stations[node].answers].heard_on = stations[node].channel
+        station, packet = stations[node], world.packets[stations[node].sending]
+        station.heard_on, station.answered_by = NONE, NONE
+        if station.has_arrived and _is_acknowledged(world, packet):
+            station.answered_by = world.air.receptions[packet.first].node
+            stations[station.answered_by].heard_on = station.channel
     for node in senders:
         _go_on(world, node)
     for node in senders:
-        if stations[node].answers != NONE:
-            stations[stations[node].answers].heard_on, stations[node].answers = NONE, NONE
+        if stations[node].answered_by != NONE:
+            stations[stations[node].answered_by].heard_on = NONE
         _plan(world, node, world.clock.now_ns)
 
 
@@ -455,13 +455,11 @@ def _go_on(world: World, node: int) -> None:
     has_passed = station.has_arrived
     if has_passed and not packet.rest:
         hand_up(world, station.sending)
-    if station.answers != NONE:
+    if station.answered_by != NONE:
         world.counts[world.clock.tick, MAC_ACKS] += 1
         world.clock.on_air_ns += world.rules.ack_ns
         back = world.hops[packet.hop].back
-        has_passed = back != NONE and not _fate_in_slot(
-            world, packet, station.answers, back, 8 * ACK_BYTES, 1
-        )
+        has_passed = not _fate_in_slot(world, packet, station.answered_by, back, 8 * ACK_BYTES, 1)
     packet.failures += not has_passed
     if not (_advance(packet) if has_passed else packet.failures < world.rules.attempts):
         _dequeue(world, station.sending, packet.cause)

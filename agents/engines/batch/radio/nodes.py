@@ -42,6 +42,7 @@ from aggsim.agents.engines.batch.radio.world import (
     World,
     call,
     draw,
+    has_room,
     is_due,
     key,
     let_go,
@@ -80,18 +81,15 @@ def new_dicts() -> tuple[Any, Any, Any]:
 
 
 @compiled
-def run(world: World, begins_tick: bool, until_ns: int, room: tuple[int, int]) -> bool:
-    """Run every event up to a time. False if it stops early, as the tables lack `room` for more.
-
-    `room` is the most events and packets that one event can make.
-    """
+def run(world: World, begins_tick: bool, until_ns: int) -> bool:
+    """Run every event up to a time. False if it has paused, as its tables need more room."""
     if begins_tick:
         world.uses.clear()
         if world.clock.tick:  # the last tick's tags do not come again
             world.digests.clear()
         else:
             world.acknowledged.clear()
-    return _run(by_reference(world), begins_tick, until_ns, room)
+    return _run(by_reference(world), begins_tick, until_ns)
 
 
 @inner
@@ -105,13 +103,16 @@ def _begin_tick(world: World) -> None:
 
 
 @inner
-def _run(world: World, begins_tick: bool, until_ns: int, room: tuple[int, int]) -> bool:
+def _run(world: World, begins_tick: bool, until_ns: int) -> bool:
     clock = world.clock
     if begins_tick:
         _begin_tick(world)
-    while clock.events and world.events[0].time_ns <= until_ns:
-        if len(world.events) - clock.events < room[0] or clock.spare_packets < room[1]:
+    while clock.landings or (clock.events and world.events[0].time_ns <= until_ns):
+        if not has_room(world):
             return False
+        if clock.landings:
+            _land(world)
+            continue
         kind, node, subject = next_event(world)
         if kind > ARRIVE:
             macs.handle(world, kind, node, subject)
@@ -120,8 +121,6 @@ def _run(world: World, begins_tick: bool, until_ns: int, room: tuple[int, int]) 
             clock.landings = 1
         else:
             _handle(world, kind, node, subject)
-        if clock.landings:
-            _land(world)
     clock.under_way = _under_way(world)
     return True
 
@@ -292,10 +291,13 @@ def _forward(world: World, hop: int) -> None:
 
 @inner
 def _insist(world: World, index: int, has_waited: bool) -> None:
-    """An errand is a copy of a packet, which is sent again until that is acknowledged."""
+    """One turn of an errand: a copy of a hop's packet, to send again until it is acknowledged.
+
+    Its `failures` count those repeats.
+    """
     errand, rules = world.packets[index], world.rules
     name = errand.hop, errand.named_tick
-    is_done = _is_acknowledged(world.acknowledged, name)
+    is_done = _expect(world.acknowledged, name)
     if has_waited and not is_done:
         copy = new_packet(world)
         world.packets[copy] = errand
@@ -317,8 +319,8 @@ def _insist(world: World, index: int, has_waited: bool) -> None:
 
 
 @register_jitable(_nrt=True)
-def _is_acknowledged(errands: Any, name: Any) -> bool:
-    """From its first call on, the acknowledgment is expected."""
+def _expect(errands: Any, name: Any) -> bool:
+    """Take note of an acknowledgment from now on. Returns whether it has come."""
     return errands.setdefault(name, 0) > 0
 
 
@@ -363,8 +365,12 @@ def _send(world: World, index: int) -> None:
 def _land(world: World) -> None:
     """Deliver the present event's messages. A node goes on as soon as it has all."""
     clock, receptions = world.clock, world.air.receptions
-    landings, clock.landings, clock.active_ns = world.landings[: clock.landings], 0, clock.now_ns
-    for landing in landings:
+    clock.active_ns = clock.now_ns
+    while clock.landed < clock.landings:
+        if not has_room(world):
+            return
+        landing = world.landings[clock.landed]
+        clock.landed += 1
         packet, at = world.packets[landing.packet], receptions[landing.reception]
         world.counts[packet.tick, DELIVERED] += 1
         station, turn = world.stations[at.node], world.turns[packet.step, at.node]
@@ -382,11 +388,17 @@ def _land(world: World) -> None:
         elif packet.tick < clock.tick or min(turn.ended_ns, clock.limit_ns) < clock.now_ns:
             world.counts[packet.tick, LATE] += 1
         let_go(world, landing.packet)
+    clock.landed = clock.landings = 0
 
 
 @inner
 def _hear_hop(world: World, packet: Packet, node: int) -> bool:
-    """Returns whether the node is waiting for messages like it."""
+    """A hop arrives. Returns whether the node is waiting in the hop's step.
+
+    If so, it reads the hop at once. One that comes too early waits in its mail. One that comes too
+    late is only noted, so that a run can tell a slow readout from a lossy one. A copy that comes
+    again is acknowledged again, but not read.
+    """
     way, station, clock = world.hops[packet.hop], world.stations[node], world.clock
     if way.is_ack:
         _acknowledge(world.acknowledged, (way.answer, packet.named_tick))

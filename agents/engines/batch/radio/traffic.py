@@ -40,6 +40,7 @@ from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.compiling import typed_like
 from aggsim.simulator.base.records import Table, copied, grown, restore
 from aggsim.simulator.base.settings import to_ns
+from aggsim.simulator.bus import check_backlog
 from aggsim.simulator.clock import NEVER
 from aggsim.simulator.draws import Draws, root
 from aggsim.simulator.ledger import Ledger
@@ -83,9 +84,7 @@ class Radios:
         self._period_ns = to_ns(ticks.period_s) if ticks else NEVER
         self._world = world = _built(deployment, self.script, seed)
         self._quiet = copied(world.stations), copied(world.air.radios)
-        packets = len(world.steps) + 2 * len(world.hops) + 2
-        self._room = 2 * packets + len(world.links) + len(world.stations), packets
-        self._run = typed_like(nodes.run, world, False, 0, self._room)
+        self._run = typed_like(nodes.run, world, False, 0)
         # By tick, the ledgers whose messages may still be under way.
         self._open: dict[int, Ledger] = {}
 
@@ -96,10 +95,10 @@ class Radios:
         self._begin_tick(number, tick)
         clock, in_stream = self._world.clock, self._period_ns < NEVER
         end_ns = clock.start_ns + self._period_ns if in_stream else clock.limit_ns
-        is_done = self._run(self._world, True, end_ns, self._room)
+        is_done = self._run(self._world, True, end_ns)
         while not is_done:
             self._make_room()
-            is_done = self._run(self._world, False, end_ns, self._room)
+            is_done = self._run(self._world, False, end_ns)
         world, (ledger, load) = self._world, self._settle()
         ended_ns, stuck = world.turns["ended_ns"], self._first_stuck()
         cut_short = bool(stuck) if in_stream else ledger.in_flight > 0 or self._is_busy()
@@ -149,16 +148,17 @@ class Radios:
         self._make_room()
 
     def _make_room(self) -> None:
-        """For the start of every node, and for all that any one event can bring about."""
-        world, clock, (events, packets) = self._world, self._world.clock, self._room
-        if len(world.events) - clock.events <= events + len(world.stations):
-            count = 2 * len(world.events) + events + len(world.stations) + 1
-            world = world._replace(events=grown(world.events, count))
-        if clock.spare_packets < packets:
-            old, count = len(world.packets), 2 * len(world.packets) + packets
-            spare = np.resize(np.r_[world.spare_packets[: clock.spare_packets], old:count], count)
-            clock.spare_packets += count - old
-            world = world._replace(packets=grown(world.packets, count), spare_packets=spare)
+        """For what `has_room` asks, and for an event that starts each node."""
+        world, clock, rules = self._world, self._world.clock, self._world.rules
+        needed = rules.most_events + len(world.stations) + 1
+        if len(world.events) - clock.events < needed:
+            world = world._replace(events=grown(world.events, 2 * len(world.events) + needed))
+        if clock.spare_packets < rules.most_packets:
+            old, rows = len(world.packets), 2 * len(world.packets) + rules.most_packets
+            spare = [*world.spare_packets[: clock.spare_packets], *range(old, rows)]
+            clock.spare_packets = len(spare)
+            stack = np.array(spare + [NONE] * (rows - len(spare)))
+            world = world._replace(packets=grown(world.packets, rows), spare_packets=stack)
         self._world = world
 
     def _settle(self) -> tuple[Ledger, Ints]:
@@ -178,6 +178,7 @@ class Radios:
         self._open = {tick: own for tick, own in self._open.items() if own.in_flight}
         if sum(own.in_flight for own in self._open.values()) != world.clock.under_way:
             raise RuntimeError(f"the ledger does not balance, which is a bug in aggsim: {ledger}")
+        check_backlog(world.clock.under_way - ledger.in_flight, self._deployment.network.topology)
         if ledger.filled:
             self._deployment.check_fill()
         return ledger, np.column_stack([frames, payload_bytes + frames * header_bytes])
@@ -294,6 +295,7 @@ def _built(deployment: Deployment, script: Script, seed: int) -> World:
 
 def _rules(deployment: Deployment, script: Script) -> Rules:
     network, ticks = deployment.network, deployment.schedule.ticks
+    topology = network.topology
     settings, relaying = cast(RadioSettings, network.settings), script.plans[0].relaying
     rules = Rules.one()
     rules.max_payload, rules.header_bytes = settings.max_payload, settings.header_bytes
@@ -304,8 +306,9 @@ def _rules(deployment: Deployment, script: Script) -> Rules:
         rules.backoff_unit_ns = to_ns(settings.backoff_unit)
         rules.check_ns = to_ns(settings.channel_check)
     elif isinstance(settings, TdmaSettings):
-        rules.mac, rules.cycle_ns = TDMA, settings.cycle_ns(network.topology)
-    elif deployment.timing.timetable is not None:
+        rules.mac, rules.cycle_ns = TDMA, settings.cycle_ns(topology)
+    else:
+        assert deployment.timing.timetable is not None
         rules.mac, rules.channels = TSCH, deployment.timing.timetable.channels
     rules.is_lossy, rules.is_instant = network.links.lossy, not network.links.delays
     rules.jitter_ns, rules.spread_ns = network.links.jitter_ns, to_ns(deployment.stack.spread_s)
@@ -314,6 +317,10 @@ def _rules(deployment: Deployment, script: Script) -> Rules:
         rules.retries, rules.retry_ns = relaying.retries, to_ns(relaying.retry_s)
     if ticks and relaying.rest_s is not None and relaying.rest_s < ticks.period_s:
         rules.rest_ns = to_ns(relaying.rest_s)
+    # One node may take all its steps at once, and send every hop with a copy to repeat. A slot of
+    # TSCH may end with an event for each link and for each node.
+    rules.most_packets = len(script.steps) + 2 * len(script.hops) + 2
+    rules.most_events = 2 * rules.most_packets + len(topology.links) + topology.nodes
     return rules
 
 

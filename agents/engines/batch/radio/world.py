@@ -74,6 +74,10 @@ class Rules(Record):
     sleeps: bool
     rest_ns: int = NEVER
 
+    # The most events and packets that one event, or one message's arrival, can make.
+    most_events: int
+    most_packets: int
+
 
 class Clock(Record):
     """The time, the present tick, and how full the lists are."""
@@ -97,7 +101,9 @@ class Clock(Record):
     # Messages that are neither delivered nor dropped, counted apart from the ledgers.
     under_way: int
     events: int
+    # The present event's landings, and how many of them have been delivered.
     landings: int
+    landed: int
     spare_packets: int
     # Under TSCH: the number of slot 0, the nodes that send in this slot, and all time on the air.
     first_slot: int
@@ -145,7 +151,7 @@ class Station(Record):
     mac_timer: int
     is_contending: bool
     backoffs: int
-    # The node whose frame it is acknowledging.
+    # Under CSMA, the node whose frame it is acknowledging.
     answers: int = NONE
     # Where its TDMA slot begins in the cycle.
     offset_ns: int
@@ -159,6 +165,7 @@ class Station(Record):
     cell: int
     channel: int
     has_arrived: bool
+    answered_by: int = NONE
     # The channel on which it is to be heard at this moment of the slot.
     heard_on: int = NONE
     # When the latest slot began in which a neighbor sent, and in which several did.
@@ -330,6 +337,14 @@ class World(NamedTuple):
     acknowledged: Any
 
 
+@inlined
+def has_room(world: World) -> bool:
+    """Whether the tables can take all that one more event or arrival may add to them."""
+    clock, rules = world.clock, world.rules
+    spare_events = len(world.events) - clock.events
+    return spare_events >= rules.most_events and clock.spare_packets >= rules.most_packets
+
+
 # The clock.
 
 
@@ -337,6 +352,8 @@ class World(NamedTuple):
 def call(world: World, time_ns: int, priority: int, kind: int, node: int, subject: int) -> None:
     """Schedule an event."""
     events, clock = world.events, world.clock
+    if clock.events == len(events):
+        raise RuntimeError("the table of events is full, which is a bug in aggsim")
     clock.rank += 1
     order, place = priority << 56 | clock.rank, clock.events
     clock.events += 1
@@ -502,6 +519,8 @@ def hand_up(world: World, index: int) -> None:
 
 @inner
 def new_packet(world: World) -> int:
+    if not world.clock.spare_packets:
+        raise RuntimeError("the table of packets is full, which is a bug in aggsim")
     world.clock.spare_packets -= 1
     return world.spare_packets[world.clock.spare_packets]
 

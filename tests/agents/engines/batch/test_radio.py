@@ -57,6 +57,23 @@ def test_the_engines_agree_on_collecting_from_several_pieces_with_derived_timers
     assert np.mean([outcome.answered for outcome in outcomes]) > 0.8
 
 
+@pytest.mark.parametrize("mac", ["csma", "tdma", "tsch"])
+@pytest.mark.parametrize("graph", [nx.star_graph(20), nx.star_graph(70), nx.complete_graph(33)])
+def test_the_engines_agree_where_one_frame_lets_many_nodes_go_on(graph, mac):
+    model, network = {"stages": [{"q": 3, "features": [3]}]}, {"medium": "radio", "mac": mac}
+    assert_engines_agree(stream_rig(graph, model, ticks=2, period=None, network=network))
+
+
+def test_a_backlog_past_the_limit_is_refused_on_both_engines(monkeypatch):
+    monkeypatch.setattr("aggsim.simulator.bus._most_under_way", lambda topology: 200)
+    network = {"medium": "radio", "max_payload": 2, "max_backoffs": 50}
+    protocol = {"name": "deadline", "timeout": 0.004, "spread": 0}
+    r = stream_rig(nx.wheel_graph(8), ticks=40, period=0.005, network=network, protocol=protocol)
+    for run in r.agents, r.batch:
+        with pytest.raises(aggsim.InputError, match="the network cannot keep up"):
+            run()
+
+
 def test_the_engines_agree_while_queues_grow_from_tick_to_tick():
     network = {"medium": "radio", "max_payload": 2, "max_backoffs": 50}
     protocol = {"name": "deadline", "timeout": 0.004, "spread": 0}

@@ -7,6 +7,7 @@ import gc
 import random
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
@@ -37,18 +38,23 @@ Job = Callable[[], int]
 
 
 def simulation(engine: Engine, inferences: int, changes: dict[str, Any]) -> tuple[Job, Deployment]:
-    """The job is the call that `aggsim run` makes once it has a model."""
-    draft = load("sbm-multinode").changed(WORKLOAD | {"task.test": inferences} | changes)
-    scenario = Scenario.of(draft.table)
+    """The workload on an engine."""
+    test, deployment = testing("sbm-multinode", WORKLOAD | {"task.test": inferences} | changes)
+    return partial(test, engine), deployment
+
+
+def testing(name: str, changes: dict[str, Any]) -> tuple[Callable[[Engine], int], Deployment]:
+    """A job for any engine: the call that `aggsim run` makes once it has a model."""
+    scenario = Scenario.of(load(name).changed(changes).table)
     problem = Problem.of(scenario, Supplied())
     experiment = Experiment.of(scenario, problem)
     model = Trained.fresh(experiment).model
 
-    def job() -> int:
+    def test(engine: Engine) -> int:
         measured = measure(experiment, model, problem.task.test, engine)
         return sum(outcome.ledger.delivered for outcome in measured.outcomes)
 
-    return job, experiment.deployment
+    return test, experiment.deployment
 
 
 def plain_simpy(deployment: Deployment) -> int:

@@ -209,6 +209,8 @@ class LinkModel:
         self.one_delay_ns = None if self.jitter_ns else _shared(self.latency_ns)
         self.one_bandwidth = _shared(self.bandwidth)
         self.delays = bool(self.latency_ns.any() or self.jitter_ns or settings.duplicate)
+        # Whether a frame's receivers have it within the event in which it ends.
+        self.instant = settings.is_broadcast and not self.delays
         if (
             settings.burst is not None
             and not self.lossy
@@ -273,8 +275,7 @@ class Links:
         self._latency_ns: Ints = np.broadcast_to(model.latency_ns, model.numbers)
         self._loss: Floats = np.broadcast_to(model.loss, model.numbers)
         self.bandwidth: Floats = np.broadcast_to(model.bandwidth, model.numbers)
-        # Whether a frame's receivers have it within the event in which it ends.
-        self.instant = model.settings.is_broadcast and not model.delays
+        self.instant = model.instant
         self.measured_channels = model.measured_channels
         self.jitters = model.jitter_ns > 0
         # The delay that all messages share, if they do.

@@ -209,7 +209,7 @@ class Timing:
         """What a tick has left. It must hold every deadline, and a message on the quickest link."""
         schedule = self._schedule
         network = self._network
-        latencies_ns = self._network.links.latency_ns
+        latencies_ns = network.links.latency_ns
         latency_s = latencies_ns.min() / 1e9 if len(latencies_ns) else 0.0
         if self._stack.options.use_late:
             latency_s = max(0.0, latency_s - period_s)

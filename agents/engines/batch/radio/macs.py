@@ -3,24 +3,9 @@
 The channel, the timetable and the purposes of the draws are the simulator's own.
 """
 
-from aggsim.agents.engines.batch.radio.world import (
-    BEGIN,
-    BEGIN_ACK,
-    CELL,
-    CHECKED,
-    CSMA,
-    END,
-    END_ACK,
-    END_OF_SLOT,
+from aggsim.agents.engines.batch.radio.bus import (
     FOR_BACKOFF,
     FOR_CAPTURE,
-    MAC_ACKS,
-    NO_ACK,
-    NONE,
-    OWN_SLOT,
-    TSCH,
-    Packet,
-    World,
     abandon,
     call,
     draw,
@@ -31,6 +16,23 @@ from aggsim.agents.engines.batch.radio.world import (
     let_go,
     link_loss,
     note_use,
+)
+from aggsim.agents.engines.batch.radio.world import (
+    BEGIN,
+    BEGIN_ACK,
+    CELL,
+    CHECKED,
+    CSMA,
+    END,
+    END_ACK,
+    END_OF_SLOT,
+    MAC_ACKS,
+    NO_ACK,
+    NONE,
+    OWN_SLOT,
+    TSCH,
+    Packet,
+    World,
 )
 from aggsim.simulator.base.compiling import inner
 from aggsim.simulator.clock import DELIVERY, NEVER, SLOT, TIMEOUT, WAKE

@@ -14,8 +14,20 @@ from numba.extending import overload, register_jitable
 from numba.typed import Dict
 from simpy.events import URGENT
 
-from aggsim.agents.engines.batch.radio import macs
+from aggsim.agents.engines.batch.radio import bus, macs
 from aggsim.agents.engines.batch.radio import world as tables
+from aggsim.agents.engines.batch.radio.bus import (
+    FOR_SPREAD,
+    call,
+    draw,
+    has_room,
+    is_due,
+    key,
+    let_go,
+    new_packet,
+    next_event,
+    note_use,
+)
 from aggsim.agents.engines.batch.radio.world import (
     ACKS,
     ARRIVE,
@@ -25,7 +37,6 @@ from aggsim.agents.engines.batch.radio.world import (
     CUT_OFF,
     DELIVERED,
     FILLED,
-    FOR_SPREAD,
     LATE,
     MESSAGES,
     NONE,
@@ -40,15 +51,6 @@ from aggsim.agents.engines.batch.radio.world import (
     SET_REST,
     Packet,
     World,
-    call,
-    draw,
-    has_room,
-    is_due,
-    key,
-    let_go,
-    new_packet,
-    next_event,
-    note_use,
 )
 from aggsim.simulator import clock as priorities
 from aggsim.simulator.base import records
@@ -62,7 +64,7 @@ from aggsim.simulator.media.timetable import next_slot, slot_from, slot_number
 
 compiled = compiler(
     *(mix, uniform, delay_ns, own_slot_ns, next_slot, slot_from, slot_number),
-    *(tables, macs, channel, path_loss, settings, priorities, records),
+    *(tables, bus, macs, channel, path_loss, settings, priorities, records),
 )
 
 
@@ -160,7 +162,7 @@ def _handle(world: World, kind: int, node: int, subject: int) -> None:
 @inner
 def _boot(world: World, node: int) -> None:
     station = world.stations[node]
-    station.step, station.is_running, station.is_drowsy = NONE, True, False
+    station.step, station.is_running = NONE, True
     station.first_mail, station.values = NONE, 0
     macs.switch(world, node, False)
     if world.rules.rest_ns < NEVER:
@@ -240,9 +242,15 @@ def _set_timer(world: World, node: int, time_ns: int, priority: int) -> None:
 def _stop(world: World, node: int) -> None:
     """A node is done, or is cut off."""
     station = world.stations[node]
-    station.is_running, station.has_timer, station.is_drowsy = False, False, world.rules.sleeps
+    station.is_running = station.has_timer = False
     station.timer += 1
-    if station.is_drowsy and not station.errands:
+    _sleep_if_done(world, node)
+
+
+@inner
+def _sleep_if_done(world: World, node: int) -> None:
+    station = world.stations[node]
+    if world.rules.sleeps and not (station.is_running or station.errands):
         macs.switch(world, node, True)
 
 
@@ -308,10 +316,8 @@ def _insist(world: World, index: int, has_waited: bool) -> None:
         call(world, world.clock.now_ns + rules.retry_ns, WAKE, RETRY, NONE, index)
         return
     _forget(world.acknowledged, name)
-    station = world.stations[errand.sender]
-    station.errands -= 1
-    if station.is_drowsy and not station.errands:
-        macs.switch(world, errand.sender, True)
+    world.stations[errand.sender].errands -= 1
+    _sleep_if_done(world, errand.sender)
     let_go(world, index)
 
 

@@ -54,7 +54,7 @@ class Script:
             self._add(phase)
         self.steps = Step.table(len(self._kinds), kind=self._kinds)
         self.steps["round"][[step for step, _ in self.rounds]] = range(len(self.rounds))
-        self.turns: Any = np.array(self._turns).astype(np.asarray(self._turns[0]).dtype)
+        self.turns: Any = np.array(self._turns)
         if self.plans[0].relaying.retries is not None:
             self._add_acknowledgments()
         self.hops = self._hop_table()

@@ -310,7 +310,7 @@ def _rules(deployment: Deployment, script: Script) -> Rules:
     else:
         assert deployment.timing.timetable is not None
         rules.mac, rules.channels = TSCH, deployment.timing.timetable.channels
-    rules.is_lossy, rules.is_instant = network.links.lossy, not network.links.delays
+    rules.is_lossy, rules.is_instant = network.links.lossy, network.links.instant
     rules.jitter_ns, rules.spread_ns = network.links.jitter_ns, to_ns(deployment.stack.spread_s)
     rules.merges, rules.sleeps = deployment.schedule.merges, relaying.rest_s is not None
     if relaying.retries is not None:

@@ -178,7 +178,7 @@ class Scenario(Settings):
         return scenario
 
     def _derivable(self) -> set[str]:
-        """A protocol of the user's own keeps its own defaults."""
+        """A protocol of the user's own keeps its parameters, and its sends are spread to fit."""
         keys = {"protocol.name", "network.time_limit"}
         if isinstance(self.task, SignalsTask):
             keys.add("task.split")
@@ -186,6 +186,8 @@ class Scenario(Settings):
             keys.add("network.acks")
         if self.protocol.name in [*PROTOCOLS]:
             keys |= {f"protocol.{key}" for key in DERIVED_OPTIONS if hasattr(self.protocol, key)}
+        elif self.protocol.stack().instance().round_duration is not None:
+            keys.add("protocol.spread")
         return keys
 
     def table(self) -> Table:

@@ -9,6 +9,7 @@ from aggsim.agents.setup.deployment import Deployment
 from aggsim.agents.setup.schedule import Schedule
 from aggsim.agents.setup.timing import Timers
 from aggsim.protocols.deadline import Deadline
+from aggsim.protocols.settings import PROTOCOLS
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.runs.problem import Problem
@@ -59,6 +60,8 @@ def with_timers(scenario: Scenario, network: Network, schedule: Schedule) -> Ite
         return
     keys = [key for key in _TIMERS if f"protocol.{key}" not in scenario.unset]
     given = {key: getattr(protocol, key, None) for key in keys}
+    if protocol.name not in [*PROTOCOLS]:  # whose rounds may go by another parameter
+        given["timeout"] = stack.instance().round_duration
     for timers in Timers(network, stack, schedule, given).choices(scenario.least_timeout_s):
         if "protocol.timeout" not in scenario.unset:  # which the retries then go by
             timers = {"spread": timers["spread"]}

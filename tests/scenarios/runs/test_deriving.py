@@ -170,7 +170,7 @@ def test_reliable_makes_no_retry_on_lossless_tdma():
     assert "retries" not in summary.counters and summary.answered == 1
 
 
-def test_a_protocol_of_ones_own_keeps_its_own_defaults():
+def test_a_protocol_of_ones_own_keeps_its_timeout_and_gets_the_spread_that_deadline_would():
     class Own(aggsim.Protocol):
         timeout: aggsim.Duration = 0.3
 
@@ -178,8 +178,15 @@ def test_a_protocol_of_ones_own_keeps_its_own_defaults():
             self.node.broadcast(round, value)
             return await self.node.gather(round, self.timeout)
 
-    run = aggsim.run("field", SMALL | {"graph.nodes": 12, "network.medium": "radio"}, protocol=Own)
-    assert (run.scenario["protocol"]["timeout"], run.derived) == (0.3, {})
+    changes = SMALL | {"graph.nodes": 12, "network.medium": "radio"}
+    run = aggsim.run("field", changes, protocol=Own)
+    built_in = aggsim.run("field", changes | {"protocol": {"name": "deadline", "timeout": 0.3}})
+    derived = {"protocol.spread": built_in.derived["protocol.spread"]}
+    assert (run.scenario["protocol"]["timeout"], run.derived) == (0.3, derived)
+    assert run.summary.filled == built_in.summary.filled
+    for old in {"protocol.spread": 0}, {"format": 1, "model.kind": "streaming"}:
+        unspread = aggsim.run("field", changes | old, protocol=Own)
+        assert unspread.derived == {} and unspread.summary.filled > run.summary.filled
 
 
 @pytest.mark.parametrize("form", ["frame", "file", "undated"])

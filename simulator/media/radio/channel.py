@@ -169,12 +169,18 @@ def end(air: Air, sender: int, now_ns: int, powers: Floats) -> bool:
 
 
 @inner
-def settle(air: Air, sender: int, key: np.uint64) -> None:
-    """Draw which receptions of a harmed frame succeed. Only the others keep their cause."""
-    own = air.radios[sender]
+def settle(air: Air, sender: int, key: np.uint64) -> bool:
+    """Draw which receptions of a harmed frame succeed. Returns whether any has failed.
+
+    Only those that fail keep their cause.
+    """
+    own, has_failed = air.radios[sender], False
     for reception in air.receptions[own.first : own.stop]:
         if uniform(key, np.uint64(reception.link)) < reception.chance:
             reception.cause = NO_CAUSE
+        else:
+            has_failed = True
+    return has_failed
 
 
 @inner
@@ -242,12 +248,12 @@ def _leave(air: Air, radio: Transceiver, sender: int, power: float, now_ns: int)
 @inlined
 def _assess(air: Air, radio: Transceiver, now_ns: int) -> None:
     """Account for the time since the radio's power last changed."""
-    was_busy = (now_ns > radio.assessed_ns) & _is_busy(air, radio)
-    radio.busy_ns = now_ns if was_busy else radio.busy_ns
-    if was_busy & radio.is_locked & radio.is_audience:
-        bits, others = (now_ns - radio.assessed_ns) * air.bandwidth / 1e9, _interference(radio)
-        radio.damage += _damage(air.levels, radio.signal, others, bits)
-        radio.is_disturbed |= others > air.levels.noise
+    if now_ns > radio.assessed_ns and _is_busy(air, radio):
+        radio.busy_ns = now_ns
+        if radio.is_locked and radio.is_audience:
+            bits, others = (now_ns - radio.assessed_ns) * air.bandwidth / 1e9, _interference(radio)
+            radio.damage += _damage(air.levels, radio.signal, others, bits)
+            radio.is_disturbed |= others > air.levels.noise
     radio.assessed_ns = now_ns
 
 
@@ -268,7 +274,7 @@ def _interference(radio: Transceiver) -> float:
 @inlined
 def _is_busy(air: Air, radio: Transceiver) -> bool:
     """A radio that is locked on a frame finds the channel busy, however weak that is."""
-    return radio.is_locked | (radio.power + radio.rounding >= air.levels.busy)
+    return radio.is_locked or radio.power + radio.rounding >= air.levels.busy
 
 
 @inlined
@@ -355,7 +361,8 @@ class Channel:
 
     def losses(self, sender: int, audience: Iterable[int], key: int) -> dict[int, str]:
         """Those of its neighbors that have not got a sender's last frame, each with the cause."""
-        self._settle(self._air, sender, key)
+        if not self._settle(self._air, sender, key):
+            return {}
         causes = self._causes[self._first[sender] : self._stop[sender]]
         return {node: CAUSES[cause] for node, cause in zip(audience, causes, strict=True) if cause}
 

@@ -133,6 +133,14 @@ def boot(protocol: Protocol, node: Node[Plan]) -> Carrier:
     return protocol.readout_carrier
 
 
+def has_own_readout(protocol: type[Protocol]) -> bool:
+    """Whether it overrides a method that a merged readout would bypass."""
+    return any(
+        getattr(protocol, method) is not getattr(Protocol, method)
+        for method in ("readout", "return_outputs")
+    )
+
+
 def gives_up_at(protocol: Protocol) -> float:
     """This node's deadline in the readout."""
     node = protocol.node

@@ -42,7 +42,7 @@ class Implied(NamedTuple):
 
 _TRAINING = {"epochs": 40, "batch_size": 100, "learning_rate": 0.001, "decay": "none"}
 _WITH_DEADLINES = "deadline", "gossip", "triggered"
-_OPTIONS = {"merge": False, "queues": False, "sleep": False}
+_OPTIONS = {"name": "sync", "spread": 0.0, "merge": False, "queues": False, "sleep": False}
 
 # Format 1's defaults, where today's differ. To change a default, put the old one here. A rule sees
 # the values of those before it.
@@ -62,11 +62,8 @@ FORMAT_1_DEFAULTS = [
     Implied({"model.kind": "streaming"}, {"model.history": 3, "model.activation": "relu"}),
     Implied({"model.kind": "edge-varying"}, {"model.activation": "relu"}),
     Implied({}, {f"training.{key}": value for key, value in _TRAINING.items()}),
-    Implied({}, {"protocol.name": "sync", "protocol.spread": 0.0, "network.time_limit": 300.0}),
-    Implied(
-        {"protocol.name": ("sync", "reliable", *_WITH_DEADLINES)},
-        {f"protocol.{key}": value for key, value in _OPTIONS.items()},
-    ),
+    Implied({}, {f"protocol.{key}": value for key, value in _OPTIONS.items()}),
+    Implied({}, {"network.time_limit": 300.0}),
     Implied({"protocol.name": ("sync", "deadline", "reliable")}, {"protocol.fill": "renormalize"}),
     Implied({"protocol.name": _WITH_DEADLINES}, {"protocol.timeout": 0.05, "protocol.retries": 0}),
     Implied({"protocol.name": "reliable"}, {"protocol.timeout": 0.05, "protocol.retries": 10}),

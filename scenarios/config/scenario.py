@@ -19,6 +19,7 @@ from aggsim.agents.models.settings import (
 )
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.protocols.plugins import split_file
+from aggsim.protocols.protocol import has_own_readout
 from aggsim.protocols.settings import PROTOCOLS, ProtocolSettings
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.defaults import SUITED, suited
@@ -178,17 +179,21 @@ class Scenario(Settings):
         return scenario
 
     def _derivable(self) -> set[str]:
-        """A protocol of the user's own keeps its parameters, and its sends are spread to fit."""
+        """The keys that aggsim derives if they are left out. A user's protocol keeps its own."""
         keys = {"protocol.name", "network.time_limit"}
         if isinstance(self.task, SignalsTask):
             keys.add("task.split")
         if hasattr(self.network, "acks"):
             keys.add("network.acks")
         if self.protocol.name in [*PROTOCOLS]:
-            keys |= {f"protocol.{key}" for key in DERIVED_OPTIONS if hasattr(self.protocol, key)}
-        elif self.protocol.stack().instance().round_duration is not None:
-            keys.add("protocol.spread")
-        return keys
+            options = [key for key in DERIVED_OPTIONS if hasattr(self.protocol, key)]
+        else:
+            own, options = self.protocol.stack().instance(), ["sleep"]
+            if own.round_duration is not None:
+                options.append("spread")
+            if not has_own_readout(type(own)):
+                options += ["merge", "queues"]
+        return keys | {f"protocol.{key}" for key in options}
 
     def table(self) -> Table:
         """Every setting, defaults included, as a scenario file would hold it."""

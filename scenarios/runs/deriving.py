@@ -48,7 +48,7 @@ def with_choices(scenario: Scenario, problem: Problem) -> Scenario:
     if reads_out and has_queues and not _is_fitted(scenario) and "timeout" in stack.parameters:
         scenario = scenario.deriving({"protocol.queues": True})
     if is_radio and _gains_by_sleep(scenario, task.period_s):
-        scenario = scenario.deriving({"protocol.sleep": True})
+        scenario = scenario.deriving({"protocol.sleep": _is_done_with_its_rounds(scenario)})
     return scenario
 
 
@@ -110,6 +110,18 @@ def _gains_by_sleep(scenario: Scenario, period_s: float | None) -> bool:
     """A late message that is to be used must be heard, and fitted cells are a sleep already."""
     has_time = period_s is not None and period_s >= _SHORTEST_SLEEPING_PERIOD_S
     return has_time and not (_is_fitted(scenario) or scenario.protocol.stack().options.use_late)
+
+
+def _is_done_with_its_rounds(scenario: Scenario) -> bool:
+    """Whether the protocol is known to need no radio between ticks. A user's must declare that."""
+    own = scenario.protocol.stack().instance()
+    is_regular = own.messages_per_round is not None and own.round_duration is not None
+    return is_regular or scenario.protocol.name in [*PROTOCOLS]
+
+
+def is_kept_awake(scenario: Scenario) -> bool:
+    """Whether its radios would sleep under a built-in protocol, and the user has not chosen."""
+    return scenario.derived.get("protocol.sleep") is False
 
 
 def _is_fitted(scenario: Scenario) -> bool:

@@ -14,6 +14,7 @@ from aggsim.agents.setup.deployment import Deployment
 from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.scenario import Scenario
+from aggsim.scenarios.runs.deriving import is_kept_awake
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement, measure
 from aggsim.scenarios.runs.problem import Problem
@@ -91,6 +92,11 @@ def _on_streams(experiment: Experiment, model: Gnn, measured: Measurement) -> It
     schedule, faults = experiment.deployment.schedule, experiment.scenario.network.faults
     if len(schedule.routes.sinks) > 1:
         yield "Each piece of the graph collects its readings at a sink of its own."
+    if is_kept_awake(experiment.scenario):
+        yield (
+            "Under this protocol the radios do not sleep between ticks, as they do under a "
+            "built-in one. If it need hear nothing once its rounds are over, set protocol.sleep."
+        )
     timetable = experiment.deployment.timing.timetable
     if timetable is not None and not timetable.is_fitted:
         yield (

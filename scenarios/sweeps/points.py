@@ -21,6 +21,7 @@ from aggsim.scenarios.config.scenario import (
     section,
     task_kind,
 )
+from aggsim.scenarios.runs.deriving import is_kept_awake
 from aggsim.scenarios.runs.evaluation import IdleKeys
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.refusals import uses_batch
@@ -31,6 +32,7 @@ from aggsim.scenarios.sweeps.identity import Identities, Identity
 from aggsim.scenarios.sweeps.pools import Execution
 from aggsim.scenarios.sweeps.records import PointRecord, named_by_point
 from aggsim.simulator.base.errors import InputError
+from aggsim.simulator.media.radio.settings import RadioSettings
 
 NO_EXCHANGE, COLLECT, COARSENING = "no exchange", "collect", "coarsening"
 MERGED, RIDGE, EXPERT, LOCAL = "merged collect", "central ridge", "expert", "local controller"
@@ -61,13 +63,24 @@ class Planner:
         self._identities = identities
         self._problem: tuple[object, Problem] | None = None
         self._scores: set[Scoring] = set()
+        # By protocol, whether it is kept awake in any point that has a battery life.
+        self._awake: dict[str | type, bool] = {}
         self.left_out: list[str] = []
         self.idle_keys = IdleKeys()
 
     def crossed(self, axes: Mapping[str, Axis], seeds: int) -> list[Point]:
         if math.prod(map(len, axes.values())) * seeds > MOST_TRIALS:
             raise InputError(f"a sweep can have at most {MOST_TRIALS:,} trials")
-        return [self._point(values, changes, None) for values, changes in _combinations(axes)]
+        points = [self._point(values, changes, None) for values, changes in _combinations(axes)]
+        if any(self._awake.values()) and not all(self._awake.values()):
+            name = next(name for name, is_awake in self._awake.items() if is_awake)
+            raise InputError(
+                "protocol.sleep: the other protocols let their radios sleep between ticks, and "
+                f"{getattr(name, '__name__', name)} would listen all the time, which decides "
+                "battery life. Set protocol.sleep for it: true if it need hear nothing once its "
+                "rounds are over, and else false"
+            )
+        return points
 
     def baselines(self, names: Sequence[str], axes: Mapping[str, Axis]) -> list[Point]:
         """They keep the scenario's model, and follow the other varied keys.
@@ -138,8 +151,6 @@ class Planner:
             merges = scenario.protocol.stack().options.merge or "protocol.merge" in scenario.unset
             if baseline == COLLECT and merges:
                 scenario = Scenario.of(table := override(table, {"protocol.merge": False}))
-            if baseline in (MERGED, RIDGE) and not scenario.protocol.stack().options.merge:
-                raise InputError("the protocol has a parameter of its own called merge")
             problem = self._problem_of(scenario)
             self._scores.add(problem.scoring)
             if len(self._scores) > 1:
@@ -150,6 +161,9 @@ class Planner:
             learned = as_learned(scenario, problem, stored)
             experiment = experiment_for(scenario, learned, stored).after_change()
             self.idle_keys.add(experiment, is_asked_for=baseline is None)
+            if isinstance(scenario.network, RadioSettings) and problem.task.period_s:
+                name = scenario.protocol.name
+                self._awake[name] = self._awake.get(name) or is_kept_awake(experiment.scenario)
             if baseline is None:
                 uses_batch(self._execution.engine, experiment.deployment, problem.task)
             if self._execution.cluster is None:

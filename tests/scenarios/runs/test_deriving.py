@@ -170,23 +170,69 @@ def test_reliable_makes_no_retry_on_lossless_tdma():
     assert "retries" not in summary.counters and summary.answered == 1
 
 
-def test_a_protocol_of_ones_own_keeps_its_timeout_and_gets_the_spread_that_deadline_would():
-    class Own(aggsim.Protocol):
-        timeout: aggsim.Duration = 0.3
+class Own(aggsim.Protocol):
+    """`deadline`, as a user would write it."""
 
-        async def exchange(self, round, value):
-            self.node.broadcast(round, value)
-            return await self.node.gather(round, self.timeout)
+    timeout: aggsim.Duration = 0.3
 
-    changes = SMALL | {"graph.nodes": 12, "network.medium": "radio"}
-    run = aggsim.run("field", changes, protocol=Own)
-    built_in = aggsim.run("field", changes | {"protocol": {"name": "deadline", "timeout": 0.3}})
-    derived = {"protocol.spread": built_in.derived["protocol.spread"]}
-    assert (run.scenario["protocol"]["timeout"], run.derived) == (0.3, derived)
-    assert run.summary.filled == built_in.summary.filled
-    for old in {"protocol.spread": 0}, {"format": 1, "model.kind": "streaming"}:
-        unspread = aggsim.run("field", changes | old, protocol=Own)
-        assert unspread.derived == {} and unspread.summary.filled > run.summary.filled
+    async def exchange(self, round, value):
+        node = self.node
+        node.broadcast(round, value)
+        return await node.gather(round, node.plan.deadline(round, self.timeout) - node.now)
+
+
+class Declared(Own):
+    messages_per_round = 1
+
+
+class WithReadout(Declared):
+    async def readout(self, features):
+        return await super().readout(features)
+
+
+ON_RADIO = SMALL | {"graph.nodes": 12, "network.medium": "radio", "task.period": "30s"}
+DEADLINE = {"name": "deadline", "timeout": 0.3}
+
+
+@pytest.mark.parametrize("role", ["aggregate", "collect"])
+@pytest.mark.parametrize("mac", ["csma", "tdma", "tsch"])
+def test_a_copy_of_deadline_costs_what_deadline_costs(mac, role):
+    changes = ON_RADIO | {"network.mac": mac, "role": role}
+    own = aggsim.run("field", changes, protocol=Declared)
+    built_in = aggsim.run("field", changes | {"protocol": DEADLINE})
+    assert own.derived == built_in.derived
+    assert own.summary == built_in.summary
+
+
+def test_a_protocol_that_declares_nothing_stays_awake_and_is_told_so():
+    awake = aggsim.run("field", ON_RADIO, protocol=Own)
+    asleep = aggsim.run("field", ON_RADIO | {"protocol.sleep": True}, protocol=Own)
+    assert awake.derived["protocol.sleep"] is False
+    assert awake.summary.energy_j.sleep == 0 < asleep.summary.energy_j.sleep
+    assert ["protocol.sleep" in note for note in awake.summary.notes] == [True]
+    assert not asleep.summary.notes
+
+
+def test_a_readout_of_ones_own_is_not_merged_away():
+    run = aggsim.run("field", ON_RADIO | {"role": "collect"}, protocol=WithReadout)
+    assert not run.scenario["protocol"]["merge"]
+
+
+def test_format_1_derives_nothing_for_a_protocol_of_ones_own():
+    old = ON_RADIO | {"format": 1, "model.kind": "streaming", "role": "collect"}
+    assert aggsim.run("field", old, protocol=Declared).derived == {}
+
+
+@pytest.mark.parametrize("mac", ["csma", "tsch"])
+def test_a_sweep_does_not_set_a_waking_protocol_against_a_sleeping_one(mac, tmp_path):
+    def compare(own):
+        vary = {"protocol": {"deadline": DEADLINE, "own": own}}
+        changes = ON_RADIO | {"network.mac": mac, "sweep.baselines": False}
+        return aggsim.sweep("field", vary, overrides=changes, seeds=1, workers=1, out=tmp_path)
+
+    with pytest.raises(aggsim.InputError, match="Own would listen all the time"):
+        compare({"name": Own})
+    assert len(compare({"name": Own, "sleep": False}).points) == 2
 
 
 @pytest.mark.parametrize("form", ["frame", "file", "undated"])

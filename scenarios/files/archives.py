@@ -30,7 +30,7 @@ _DAMAGE = (
 
 
 def is_numpy(data: bytes) -> bool:
-    """Spreadsheets are zip files too, so look at the name of the first member."""
+    """Whether this is a .npy or .npz file. A spreadsheet is a zip too, but of other members."""
     first_member = data[30 : 30 + int.from_bytes(data[26:28], "little")]
     return data.startswith(b"\x93NUMPY") or (data[:2] == b"PK" and first_member.endswith(b".npy"))
 

@@ -11,9 +11,9 @@ from aggsim.scenarios.files.log import LogKeys, Seconds, Times
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 
-# A grid that is larger than its table can have at most so many values.
+# The most values in a grid that has more ticks than the table fills.
 MOST_VALUES = 10**8
-# A gap is in doubt if it is so many times as long as all that lies on one side of it.
+# A gap is suspect if it has this many times more ticks than the data on one side of it.
 _ODD_GAP = 10
 
 Repeats = Literal["refuse", "first", "last", "mean"]
@@ -48,7 +48,11 @@ class TimeGrid:
         step: float | None = None,
         origin: float | None = None,
     ) -> "TimeGrid":
-        """A tick has `width` values. The usual `step`, and a tick's time, may be known before."""
+        """Fit a grid to the rows' times.
+
+        `width` is the number of values in a tick. `step` and `origin` are the usual step and the
+        time of some tick, if they are already known.
+        """
         distinct, rows, places = np.unique(times.values, return_index=True, return_inverse=True)
         start = distinct[0]
         if keys.step:
@@ -88,7 +92,7 @@ def _usual_step(times: Floats, nodes: Ints | None) -> float:
 
 
 def nearest(time: Any, step: float) -> Any:
-    """The tick of a time that counts from tick 0."""
+    """The tick nearest to `time`, which counts from tick 0."""
     return np.floor(time / step + 0.5)
 
 
@@ -100,7 +104,10 @@ def steps_in(gap: Any, step: float) -> Any:
 def _ticks_by_gaps(
     distinct: Floats, step: float, place: Callable[[int], str], times: Times, keys: GridKeys
 ) -> Floats:
-    """Each gap is rounded on its own, which leaves room for clocks that drift, and for months."""
+    """The tick of each distinct time, found by rounding each gap to whole steps.
+
+    Rounding gaps, and not times, allows for clocks that drift and for months of unequal length.
+    """
     begins = np.diff(distinct, prepend=-np.inf) > step / 2
     groups, starts = np.cumsum(begins) - 1, distinct[begins]
     for late in np.flatnonzero(distinct - starts[groups] > step / 2)[:1].tolist():
@@ -115,7 +122,7 @@ def _ticks_by_gaps(
 def _on_gaps(
     filled: Floats, step: float, place: Callable[[int], str], times: Times, keys: GridKeys
 ) -> list[str]:
-    """`filled` are the ticks that have rows."""
+    """Notes on the ticks without rows, and a question about an odd gap. `filled` have rows."""
     gaps, before = np.diff(filled) - 1, np.arange(1, len(filled))
     if not gaps.any():
         return []
@@ -174,7 +181,7 @@ def gathered(
 
 
 def on_repeats(times: Times, keys: GridKeys) -> str:
-    """What to do about different readings in one tick."""
+    """Advice for an error message, on what to do about different readings in one tick."""
     section = keys.section
     zone = (
         f'if the clocks went back, set {section}.timezone, for example to "Europe/Berlin"; '

@@ -46,7 +46,7 @@ def caseless(name: str) -> str:
 
 
 def folded(name: str) -> str:
-    """What "Node ID", "node_id" and "nodeId" have in common."""
+    """The name without case, spaces or punctuation, so "Node ID" and "node_id" are equal."""
     return _PUNCTUATION.sub("", caseless(name))
 
 
@@ -64,7 +64,7 @@ def look_alikes(names: Sequence[Label]) -> tuple[str, str] | None:
 
 
 def repeated(names: Iterable[Hashable]) -> int | None:
-    """The position of the first name that came before."""
+    """The position of the first name that repeats an earlier one, or None."""
     seen = set()
     for position, name in enumerate(names):
         if name in seen:

@@ -67,7 +67,7 @@ def unit_in(name: str, units: Mapping[str, float]) -> tuple[str, float | None]:
 
 
 def _size(units: Mapping[str, float], example: str, given: object) -> object:
-    """A unit alone is one of it."""
+    """Parse a quantity with a unit. A bare unit, such as "ms", means one of it."""
     return (
         units[given]
         if isinstance(given, str) and given in units
@@ -88,7 +88,7 @@ Meters = Annotated[
 
 
 TIME_NAMES = ("time", "timestamp", "date", "datetime")
-# So many rows show what kind of cell a column holds.
+# The number of rows sampled to tell what kind of cell a column holds.
 _SAMPLE = 200
 
 
@@ -235,7 +235,7 @@ _UNIX_S = 1e9, 4e9
 
 @dataclass(frozen=True, eq=False)
 class Times:
-    """The times of a log's rows. `place` says where one stands, to begin a message."""
+    """The times of a log's rows. `place(row)` names a time's cell, for an error message."""
 
     values: Floats
     place: Callable[[int], str]
@@ -280,7 +280,10 @@ def clock_columns(
 def read_times(
     table: Sheet, columns: Sequence[int], keys: LogKeys, nodes: Ints | None = None, fix: str = ""
 ) -> Times:
-    """`nodes` has each row's node, if the table mixes several. `fix` ends a refusal."""
+    """Read each row's time from `columns`.
+
+    `nodes` has each row's node, if the table mixes several. `fix` is advice to end an error with.
+    """
     place = partial(table.place, column=columns[0])
     if len(columns) > 1:
         cells = _joined(table, columns, keys)
@@ -345,7 +348,11 @@ def _spelled_out(compact: str) -> str:
 
 
 def _are_day_numbers(numbers: Floats, name: str) -> bool:
-    """Seconds of a day are as large. But their step is no odd fraction that divides an hour."""
+    """Whether the numbers look like a spreadsheet's day numbers.
+
+    Seconds of a day are about as large. So the column must be named as a date, or its step must be
+    an odd fraction of a day that divides an hour or is whole hours.
+    """
     if not _USUAL_DAYS[0] < np.median(numbers) < _USUAL_DAYS[1]:
         return False
     steps = np.diff(np.unique(numbers))
@@ -358,7 +365,7 @@ def _are_day_numbers(numbers: Floats, name: str) -> bool:
 
 
 def _holds_days(table: Sheet, column: int) -> bool:
-    """Whether it has dates with no time of day."""
+    """Whether a column has dates with no time of day."""
     cells = table.columns[column]
     if is_number(cells[0]):
         return "date" in table.name(column).lower()

@@ -38,7 +38,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    """Neither a number nor a sign that one is missing."""
+    """Whether a cell is text: not a number, an infinity or a marker of a missing value."""
     return not is_number(cell) and cell.lower().lstrip("+-") not in MISSING | {"inf", "infinity"}
 
 

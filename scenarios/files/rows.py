@@ -96,7 +96,7 @@ class Rows:
         return table or self.table(self.after_title(), header=True)
 
     def after_title(self) -> int:
-        """The first row that is not a title. In doubt a row is kept, and refused as ragged."""
+        """The index of the first row below any title. A doubtful row counts as the table's."""
         unlike = 0
         while unlike < min(len(self) - 1, MAX_TITLE_ROWS) and self._is_unlike(unlike):
             unlike += 1
@@ -115,7 +115,7 @@ class Rows:
         return self._table(first, first + 1, names)
 
     def under(self, names: list[str]) -> Sheet:
-        """The rows below the first, with these names in place of it."""
+        """The table of all rows but the first, with `names` as its header."""
         return self._table(0, 1, names)
 
     def _table(self, title_rows: int, first: int, header: list[str] | None) -> Sheet:
@@ -196,7 +196,7 @@ class Rows:
         return layout
 
     def _quoted(self, number: int, line: str, rest: Iterator[tuple[int, str]]) -> list[str]:
-        """A quoted cell may go on over further lines, which are then taken from `rest`."""
+        """Split a line that has quotes. If a cell spans lines, they are taken from `rest`."""
         source = chain([line.rstrip(" ") + "\n"], (later + "\n" for _, later in rest))
         try:
             return next(
@@ -208,6 +208,7 @@ class Rows:
             ) from None
 
     def _is_unlike(self, row: int) -> bool:
+        """Whether a row has words and differs in shape from the table's rows, as a title does."""
         cells = self[row]
         # A header with one name left out, such as a matrix's corner.
         if len(cells) == self.width - 1 > 1 and (
@@ -230,7 +231,7 @@ class Rows:
         return [self._cells[start] for start in self._starts[first:].tolist()]
 
     def has_row_names(self, first: int, header: list[str]) -> bool:
-        """R leaves the corner out of the header, over row numbers or a matrix's labels."""
+        """Whether the rows begin with names that the header has no cell for, as R writes."""
         if len(header) != self.width - 1:
             return False
         names = self._first_cells(first)
@@ -264,7 +265,7 @@ class Rows:
                 )
 
     def _check_comments(self, first_column: list[str], width: int) -> None:
-        """Among names, "#ai,#ml" may be a row."""
+        """Refuse a comment that may be a row of names, such as "#ai,#ml"."""
         if self.keys.comments is not None:
             return
         separator = self.delimiter.strip(" ") or None

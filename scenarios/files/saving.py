@@ -18,7 +18,7 @@ from aggsim.simulator.base.errors import InputError
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """A reader finds the old file or the new one, even if this process is killed."""
+    """Write a file so that a reader finds it old or new, even if this process is killed."""
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
@@ -44,7 +44,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def check_writable(path: Path) -> None:
-    """Say now, and not after the work is done, if nothing can be made at `path`."""
+    """Raise if nothing can be created at `path`. Call it before the work, to fail early."""
     existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
     if not existing.is_dir():
         raise InputError(f"{existing}: this is a file, not a folder")

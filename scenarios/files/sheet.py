@@ -80,7 +80,7 @@ class Sheet:
         return [column for column in range(len(self.columns)) if column not in taken]
 
     def with_empty_rows(self) -> "Sheet":
-        """The sheet with its inner empty rows put back, for rows that count by their place."""
+        """The sheet with its inner empty rows put back, for when a row's index is its time."""
         inner = [line for line in self.empty_lines if line < self.lines[-1]]
         if not inner:
             return self
@@ -148,7 +148,8 @@ class Sheet:
     ) -> Floats:
         """These columns as [rows, columns], with NaN where a value is missing.
 
-        `missing` may have more words for that, and `fix` ends a refusal.
+        `missing` has more words that mark a missing value, and `fix` is advice to end an error
+        with.
         """
         cells = list(chain.from_iterable(self.columns[column] for column in columns))
         if words := {word for word in missing if isinstance(word, str)}:

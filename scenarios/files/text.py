@@ -70,7 +70,7 @@ def decode(data: bytes, path: Path, encoding: str | None = None, fix: str = "") 
 
 
 def _is_pickle(data: bytes) -> bool:
-    """Old pickles are plain text. Their instructions are listed here, and never run."""
+    """Whether the bytes are a pickle, even an old one in plain text. It is parsed, never run."""
     if not data.endswith(b".") or len(data) < 5:
         return False
     try:

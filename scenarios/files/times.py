@@ -27,12 +27,12 @@ _CLOCK = re.compile(
 # As in 08.30, and in the 08-30-00 of file names. ISO 8601 would read a fraction, or an offset.
 _ODD_CLOCK = re.compile(r"(?<=[ T_])(\d\d?)([.-])(\d\d)(?:\2(\d\d))?$")
 _HOUR_24 = re.compile(r"(?<=[ T_])24(?=:00(?::00(?:\.0+)?)?(?![\d:.]))")
-# What a text leaves out is taken from these, so that it shows.
+# Two defaults for dateutil: a text that lacks its year or month parses differently with each.
 _DEFAULTS = datetime(4, 1, 1), datetime(8, 3, 1)
 
 
 def is_date(text: str) -> bool:
-    """Whether it gives at least a year and a month, in any order."""
+    """Whether the text gives at least a year and a month, in any order."""
     if is_number(text) or is_clock(text):
         return False
     text = _standard(text)[0]
@@ -44,7 +44,7 @@ def is_date(text: str) -> bool:
 
 
 def is_clock(text: str) -> bool:
-    """Whether it is a time of day alone. With dots, it is one only if it cannot be a date."""
+    """Whether the text is a time of day alone. With dots, only if it cannot be a date."""
     if not _CLOCK.fullmatch(text):
         return False
     match = _NUMBERED.search(text)
@@ -60,10 +60,11 @@ def moments_s(
     zone: str | None = None,
     nodes: Ints | None = None,
 ) -> Floats:
-    """Seconds since 1970. A time with no offset is in `zone`, or else in UTC.
+    """Parse dates into seconds since 1970. A time with no offset is in `zone`, or else in UTC.
 
-    All cells share one `order`. Where they do not settle it, the user is asked for `key`. An hour
-    that a zone has twice is settled by the order of the cells, for each of the `nodes` on its own.
+    All cells share one `order` of day, month and year. If they do not settle it, the error names
+    the setting `key`. The hour that is repeated when clocks go back is resolved by the order of the
+    cells, for each of the `nodes` separately.
     """
     zones: set[str] = set()
     moments = _moments(cells, place, order, key, fix, zones)
@@ -95,12 +96,12 @@ def moments_s(
 
 
 def second_time(time_s: float, zone: str) -> float:
-    """When a zone's clocks show this time again, if they do, or else the same time."""
+    """The later instant that a zone's clock shows as this time, or `time_s` if there is none."""
     return datetime.fromtimestamp(time_s, ZoneInfo(zone)).replace(fold=1).timestamp()
 
 
 def _unfolded(early: Floats, late: Floats, nodes: Ints) -> Floats:
-    """In an hour that comes twice, the rows after the clock has gone back take the `late` time."""
+    """Resolve the repeated hour: rows after the clock has gone back take the `late` time."""
     times, twice = early.copy(), np.flatnonzero(late > early)
     if early[0] > early[-1]:  # the newest row is first
         twice = twice[::-1]
@@ -167,7 +168,10 @@ def _iso(text: str) -> datetime | None:
 
 
 def _parsed(text: str, default: datetime, zones: set[str]) -> datetime | None:
-    """`zones` collects the names of zones. Left to dateutil, their meaning varies by machine."""
+    """Parse a date, or return None. The names of its time zones are added to `zones`.
+
+    Names are not left to dateutil, which reads them differently from machine to machine.
+    """
 
     def offset_s(name: str | None, offset: int | None) -> int | None:
         if name and not offset:
@@ -191,12 +195,15 @@ def _around(match: re.Match[str]) -> tuple[str, str]:
 
 
 def _time_of_day(before: str, after: str, zones: set[str]) -> datetime | None:
-    """dateutil would choose an order for each cell anew, so it is given a day as in ISO 8601."""
+    """Parse the text around a date, with a fixed ISO date in its place.
+
+    Given the real date, dateutil would guess the order of day and month anew for each cell.
+    """
     return _parsed(f"{before}2000-01-01 {after}".strip(), _DEFAULTS[0], zones)
 
 
 def _day(match: re.Match[str], order: DateOrder) -> str:
-    """As in ISO 8601, or empty if the numbers are no date in this order."""
+    """The matched date in ISO 8601, or "" if its numbers are no date in this order."""
     part = dict(zip(order, match.group(1, 3, 4), strict=True))
     if len(part["y"]) not in (2, 4) or len(part["d"]) > 2 or len(part["m"]) > 2:
         return ""
@@ -208,6 +215,7 @@ def _day(match: re.Match[str], order: DateOrder) -> str:
 
 
 def _order(numbered: dict[str, re.Match[str]], place: Callable[[str], str], key: str) -> DateOrder:
+    """The order of day, month and year that fits the most dates. Raises if it is ambiguous."""
     cells = {match[0]: cell for cell, match in numbered.items()}
     days = [numbered[cell] for cell in cells.values()]
     readings = {order: [_day(match, order) for match in days] for order in get_args(DateOrder)}

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def adopted_edges(source: Any, keys: EdgeKeys) -> Edges:
-    """Nodes keep the order that they have in `source`."""
+    """The edges of a networkx graph, a PyG `Data` or an array. Nodes keep their order."""
     import networkx as nx  # most runs need none of it, and it would slow every start
 
     if isinstance(source, nx.Graph):
@@ -73,13 +73,13 @@ def is_data(source: object) -> bool:
 
 
 def array_of(data: Any, name: str) -> Any:
-    """None if it has no such attribute."""
+    """An attribute of a `Data` as a NumPy array, or None if it has none."""
     value: Any = getattr(data, name, None)
     return None if value is None else np.asarray(plain(value, f"graph: the Data's {name}"))
 
 
 def data_edges(data: Any, keys: EdgeKeys) -> Edges:
-    """It is undirected if each edge is there both ways, with one weight."""
+    """The edges of a `Data`. They are undirected if each is there both ways with one weight."""
     if hasattr(data, "edge_types") or (ends := array_of(data, "edge_index")) is None:
         raise InputError("graph: a Data needs one edge_index; a HeteroData has to be converted")
     nodes, ends = int(data.num_nodes), ends.astype(np.int64)
@@ -151,7 +151,7 @@ class DataTensors:
             self.edges = ends, np.ones(edges) if weights is None else weights
 
     def of(self, senders: Ints, receivers: Ints) -> tuple[dict[str, Any], dict[str, Any]]:
-        """By name: those of these edges, and those of the nodes, by their places in the graph."""
+        """The edge tensors for these edges, and the node tensors in the graph's order."""
         rows = self._given.places(self._labels[senders], self._labels[receivers])
         if self._by_edge and (rows < 0).any():
             raise InputError(
@@ -165,7 +165,7 @@ class Snapshots(NamedTuple):
 
     graph: Any
     signals: Any
-    # None if they have none.
+    # Each `y`, stacked, or None if the `Data` have no `y`.
     answers: Any
     link_signals: Any
 
@@ -229,7 +229,7 @@ def given_links(source: Any, graph: Graph, format: str | None) -> GivenLinks:
 
 
 def _is_listed(source: Any, format: str | None) -> bool:
-    """Unless the format tells, floats may be positions, and a square is a matrix."""
+    """Whether an array is an edge_index. Without a `format`, floats and 2 x 2 arrays are not."""
     if format:
         return format == "edges"
     return is_edge_index(source) and source.dtype.kind != "f" and source.shape != (2, 2)

@@ -18,7 +18,7 @@ from aggsim.simulator.topology import Label
 Attributes: TypeAlias = Mapping[Any, Any]
 
 _COORDINATES = (("x", "y"), ("longitude", "latitude"), ("lon", "lat"))
-# Attributes that only identify an edge, so that leaving them unused is no news.
+# Attributes that only identify an edge. No note says that they were ignored.
 _BOOKKEEPING = frozenset({"id", "key", "source", "target"})
 
 
@@ -41,7 +41,7 @@ class Attributed:
         return names if repeated(names) is None else None
 
     def labeled_edges(self, keys: EdgeKeys, chosen: str | int | None, usual: str | None) -> Edges:
-        """For a file: label nodes by the `chosen` attribute, else the `usual` one, else by id."""
+        """The edges, with nodes labeled by the `chosen` attribute, else `usual`, else by id."""
         names, notes = None, []
         if chosen not in (None, "id"):
             if (names := self.names(str(chosen))) is None:
@@ -143,7 +143,7 @@ class Attributed:
         return replace(edges, weights=weights)
 
     def _positions(self) -> Floats | None:
-        """They serve only for drawing, so a graph in which a node lacks them has none."""
+        """The nodes' positions for drawing, or None if any node lacks a usable one."""
         points = []
         for _, found in self.nodes:
             known = {str(key).lower(): value for key, value in found.items()}

@@ -14,7 +14,7 @@ from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Probability, Settings
 from aggsim.simulator.draws import stream
 
-# New links are looked for in so many passes, each with as many tries as there are links.
+# The most passes in the search for new links. Each has as many tries as there are links.
 _PASSES = 30
 
 
@@ -22,17 +22,20 @@ class Changed(NamedTuple):
     """A graph after a change."""
 
     graph: Graph
-    # [2, links]: the ends of links that are still in it, as nobody knows that they are gone.
+    # [2, links]: removed links that stay in the graph, because the nodes are unaware of the change.
     dead: Ints
 
 
 class Change(Settings):
-    """The `[change]` table. Its shares are of the edges, and a larger includes a smaller."""
+    """The `[change]` table: the shares of the edges to remove, add and reweight.
+
+    For one seed, a larger share includes the edges of a smaller one.
+    """
 
     remove: Probability = 0.0
     add: Probability = 0.0
     reweight: Probability = 0.0
-    # A reweighted edge is multiplied by between one over this and this.
+    # A reweighted edge's weight is multiplied by a number from 1 / factor to factor.
     factor: Annotated[float, Field(ge=1, le=1e6)] = 2.0
     # Whether S and the routes are worked out anew.
     aware: bool = True
@@ -85,7 +88,7 @@ class Change(Settings):
         )
 
     def _removed(self, edges: Ints, nodes: int, seed: int) -> Ints:
-        """None of a random spanning forest, so that the graph does not fall apart."""
+        """Draw the edges to remove. A random spanning forest is spared, to keep connectivity."""
         rng, count = stream(seed, "change", "remove"), round(self.remove * len(edges))
         costs = csr_array(
             (rng.permutation(len(edges)) + 1.0, np.divmod(edges, nodes)), (nodes, nodes)
@@ -102,7 +105,7 @@ class Change(Settings):
         return rng.permutation(spare)[:count]
 
     def _added(self, graph: Graph, edges: Ints, seed: int) -> Ints:
-        """Between nodes two hops apart, as a link across the network is no small change."""
+        """Draw the edges to add, between nodes two hops apart, so that the change is local."""
         rng, count, nodes = stream(seed, "change", "add"), round(self.add * len(edges)), graph.nodes
         matrix, found = graph.adjacency, np.zeros(0, np.int64)
         senders, middles = (end.astype(np.int64) for end in coo_array(matrix).coords)

@@ -33,7 +33,10 @@ def digest_of(communities: Ints) -> str:
 
 
 def groupings(adjacency: Sparse, count: int) -> Iterator[Ints]:
-    """That of this processor, then others: rounding decides for a node halfway between two."""
+    """Yield the communities found here, then those that other rounding could have given.
+
+    A node halfway between two communities can fall either way on another processor.
+    """
     weights = csr_array(abs(adjacency) + abs(adjacency.T))
     _, component = connected_components(weights, directed=False)
     inside = np.flatnonzero(component == np.bincount(component).argmax())

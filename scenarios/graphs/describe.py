@@ -1,4 +1,4 @@
-"""How a graph was understood."""
+"""A summary of a graph as aggsim has read it, for `aggsim graph` and `describe_graph`."""
 
 import os
 from typing import Self

@@ -31,10 +31,10 @@ def layout(graph: Graph) -> Floats:
     _check_size(graph)
     rng = draws.stream(0, "layout")
     component = components(graph, "weak")
-    # Drawn from the largest component first: the others would hide its shape.
+    # Pivots come from the largest component first: the others would hide its shape.
     shuffled = rng.permutation(graph.nodes)
     pivots = shuffled[np.argsort(-np.bincount(component)[component[shuffled]], kind="stable")]
-    # The noise parts nodes that have the same neighbors.
+    # The noise separates nodes that have the same neighbors.
     points = _scaled(_hops(graph, pivots[:PIVOTS])) + rng.normal(0, 0.05, (graph.nodes, 2))
     if graph.nodes > MAX_REFINED_NODES:
         return points
@@ -74,7 +74,7 @@ def _check_size(graph: Graph) -> None:
 
 
 def _hops(graph: Graph, sources: Ints) -> Floats:
-    """[sources, N]. A node that cannot be reached lies a little farther than most."""
+    """Hop counts as [sources, N]. An unreachable node counts as a little farther than most."""
     hops = dijkstra(abs(graph.adjacency), directed=False, indices=sources, unweighted=True)
     reached = np.isfinite(hops)
     return np.where(reached, hops, np.quantile(hops[reached], 0.95) + 1)

@@ -53,7 +53,7 @@ class Edges:
         return replace(self, notes=self.notes + notes)
 
     def only(self, keep: Mask | Ints) -> "Edges":
-        """The edges that a mask or a list of positions picks, among all the nodes."""
+        """The edges that a mask or a list of indices picks. All nodes are kept."""
         return replace(
             self,
             senders=self.senders[keep],
@@ -74,11 +74,14 @@ class Edges:
         )
 
     def oriented(self, directed: bool | None) -> "Edges":
-        """Overrule the source. An edge is then taken as it was listed, from first to second."""
+        """The edges as directed or undirected, whatever the source said. None changes nothing.
+
+        A directed edge runs as it was listed, from first to second.
+        """
         return self if directed is None else replace(self, directed=directed)
 
     def place(self, edge: int) -> str:
-        """Where an edge is, to begin a message."""
+        """An edge's file, line and ends, to begin an error message."""
         ends = (brief(self.labels[end[edge]]) for end in (self.senders, self.receivers))
         line = "" if self.lines is None else f", line {self.lines[edge]}"
         return f"{self.origin}{line}: the edge from {' to '.join(ends)}"

@@ -49,13 +49,13 @@ class Motion:
     stays: bool = False
 
     def times_of(self, ticks: Ints, period_s: float, dates_s: Floats | None = None) -> Floats:
-        """When these ticks are in the recording: by their dates if both have any."""
+        """The times of these ticks in the recording: by date if both have dates, else by period."""
         if self.dated and dates_s is not None:
             return dates_s[ticks]
         return self.span_s[0] + ticks * period_s
 
     def at(self, times_s: Floats) -> Floats:
-        """[times, nodes, 2 or 3]. A node goes straight from one record to the next."""
+        """The nodes' positions as [times, nodes, 2 or 3], interpolated linearly between records."""
         first, last = self.span_s
         if times_s.min() < first - _SLACK_S or times_s.max() > last + _SLACK_S:
             unit = "" if self.dated else "; if its times are not in seconds, set graph.time_unit"
@@ -69,14 +69,17 @@ class Motion:
         return np.ascontiguousarray(np.transpose(paths, (2, 0, 1)))
 
     def away(self, times_s: Floats) -> Mask:
-        """[times, nodes]: who has not yet entered, or has left. One record makes a fixed node."""
+        """[times, nodes]: whether a node has not yet entered, or has left.
+
+        A node with a single record is fixed, and never away.
+        """
         self._check_size(times_s)
         firsts, lasts = np.array([times[[0, -1]] for times, _ in self.tracks]).T
         is_outside = (times_s[:, None] < firsts - _SLACK_S) | (times_s[:, None] > lasts + _SLACK_S)
         return np.asarray(is_outside & (firsts < lasts) & (not self.stays))
 
     def on_network(self, times_s: Floats) -> Floats:
-        """`at`, with NaN for a node that is away."""
+        """The positions that `at` gives, with NaN for a node that is away."""
         return np.where(self.away(times_s)[..., None], np.nan, self.at(times_s))
 
     def _check_size(self, times_s: Floats) -> None:
@@ -112,7 +115,7 @@ class Graph:
     original_labels: tuple[Label, ...] | None = None
     # [N, 2 or 3], where the graph was made from a file of positions, which count as meters.
     meters: Floats | None = None
-    # Where the nodes move. All else is then as it stands at the start.
+    # How the nodes move, if they do. The other fields then describe the start.
     motion: Motion | None = None
 
     @property
@@ -185,7 +188,7 @@ def largest_component(graph: Graph) -> Graph:
 
 
 def noting_components(graph: Graph) -> Graph:
-    """The graph, with a note on anything that keeps one node from hearing of another."""
+    """The graph, with notes on isolated nodes and separate components."""
     alone = np.flatnonzero(isolated(graph))
     if len(alone):
         labels = some([graph.labels[node] for node in alone[:4]])
@@ -243,7 +246,7 @@ def _keep(graph: Graph, nodes: Mask, entries: Mask) -> Graph:
 class GraphSource(Settings):
     """The keys that every kind of graph has."""
 
-    # For a directed graph, the largest strongly connected one.
+    # Keep only the largest component. For a directed graph, it is the strongly connected one.
     largest_component: bool = False
     # Keep only links whose reverse exists, which acknowledgments need.
     two_way: bool = False

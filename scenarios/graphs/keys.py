@@ -35,7 +35,7 @@ def _column(choice: object) -> object:
 
 # A column's name, or its number from 1.
 Column = Annotated[str | int | None, BeforeValidator(_column)]
-# The same or an attribute's name, or false for none.
+# A column as above, or an attribute's name, or false for none.
 Role = Annotated[bool | str | int | None, BeforeValidator(_column)]
 Reach = Annotated[float, Field(gt=0)]
 
@@ -81,11 +81,11 @@ class EdgeKeys(Settings):
         return next((key for key in ("distance", "delivery") if getattr(self, key) is True), None)
 
     def columns(self, roles: Collection[str]) -> dict[str, str | int]:
-        """Those of the `roles` that are given to a column."""
+        """The column that each of these keys names, leaving out keys that name none."""
         return {role: getattr(self, role) for role in roles if is_column(getattr(self, role))}
 
     def allow(self, origin: object, what: str, keys: Collection[str]) -> None:
-        """Refuse any other key, which would have no effect on such a source."""
+        """Refuse any key that is set and not in `keys`, as it has no effect on this source."""
         for key, field in FileKeys.model_fields.items():
             if key not in keys and getattr(self, key, field.default) != field.default:
                 raise InputError(f"{origin}: graph.{key} does not apply to {what}")
@@ -142,7 +142,7 @@ class FileKeys(EdgeKeys, TableKeys):
 
 # Latency, loss, delivery, bandwidth and distance, as a source gives them for each edge.
 
-# These yield to a column that has the quantity's own name.
+# Other usual names for a quantity. A column that has the quantity's own name wins over them.
 _USUAL = {
     "latency": r"delay",
     "loss": r"packet[ _-]?loss(?:[ _-]?(?:rate|ratio))?|loss[ _-]?(?:rate|ratio)",
@@ -213,9 +213,10 @@ def link_fields(
     values: Callable[[int], Sequence[object]],
     taken: Collection[int | None] = (),
 ) -> list[LinkField]:
-    """Keys decide, then the quantities' own names, then usual names of columns not `taken`.
+    """Find the columns or attributes that give latency, loss and the other link values.
 
-    `chosen` finds the column that a key gives, and `values` are those of a column.
+    Keys decide first, then the quantities' own names, then usual names of columns not `taken`.
+    `chosen` finds the column that a key names, and `values` gives a column's cells.
     """
     if keys.entries:
         raise InputError(

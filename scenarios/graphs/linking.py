@@ -43,7 +43,7 @@ def graph_of(edges: Edges, keys: EdgeKeys) -> Graph:
 
 
 def delivers(ratios: Floats, least: float | None, origin: str) -> tuple[Mask, list[str]]:
-    """Which mean delivery ratios make a link, and notes. An unknown ratio does."""
+    """Which mean delivery ratios are high enough for a link, and notes. NaN counts as enough."""
     # The allowance lets a mean of exactly the minimum pass, however its sum rounds.
     weak = (ratios == 0) | (ratios < (least or 0) - 1e-12)
     if weak.all():
@@ -88,7 +88,7 @@ def _close(edges: Edges, keys: EdgeKeys) -> Edges:
 
 
 def _nearest(edges: Edges, distances: Floats, count: int) -> Mask:
-    """An edge is kept if it is among the shortest of its sender; if undirected, of either end."""
+    """Which edges are among the `count` shortest of their sender, or undirected, of either end."""
     if count >= len(edges.labels):
         raise InputError(
             f"graph.neighbors: {edges.origin} has only {len(edges.labels)} nodes, "
@@ -113,7 +113,10 @@ def link_points(
     labels: tuple[Label, ...] | None = None,
     on_earth: bool = False,
 ) -> Edges:
-    """`points` is [nodes, 2 or 3]; on Earth, longitude and latitude in degrees."""
+    """Link points within a radius, or each to its nearest neighbors.
+
+    `points` is [nodes, 2 or 3], or with `on_earth`, longitude and latitude in degrees.
+    """
     check_size(origin, len(points))
     check_measurable(points, origin)
     tree = KDTree(_on_sphere(points) if on_earth else points)
@@ -144,7 +147,7 @@ def check_measurable(points: Floats, origin: str) -> None:
 
 
 def chord_m(arc_m: float) -> float:
-    """The straight line that spans a way of this length on Earth."""
+    """The length of the chord under a great-circle arc of this length on Earth."""
     return float(2 * EARTH_RADIUS_M * np.sin(min(arc_m / EARTH_RADIUS_M, np.pi) / 2))
 
 

@@ -56,7 +56,10 @@ def matrix_edges(
 
 
 def _measured(distances: Any) -> tuple[Mask, list[str]]:
-    """Which entries are distances. A zero is one if its two nodes agree on all other distances."""
+    """Which entries of a distance matrix are real distances, and notes.
+
+    Zeros off the diagonal count only if the two nodes of each agree on all other distances.
+    """
     zeros = (distances == 0) & ~np.eye(len(distances), dtype=bool)
     pairs = np.argwhere(zeros)[:10_000]
     if all(np.allclose(distances[i], distances[j], equal_nan=True) for i, j in pairs):
@@ -93,7 +96,10 @@ def as_entries(edges: Edges, keys: EdgeKeys) -> Edges:
 
 
 def directed_if_uneven(edges: Edges, keys: EdgeKeys) -> Edges:
-    """Undirected if each edge is there both ways with one weight."""
+    """Make the edges undirected if each is there both ways with one weight, or else directed.
+
+    `keys.directed` overrules that.
+    """
     nodes, weights = len(edges.labels), np.asarray(edges.weights)
     forward, backward = (
         np.lexsort((weights, pairs))
@@ -151,7 +157,7 @@ def index_edges(
     first: int = 0,
     weights: Any = None,
 ) -> Edges:
-    """From [2, edges] or [edges, 2]. Nodes count from `first`, as far as any `labels` go."""
+    """The edges of an array [2, edges] or [edges, 2] of node numbers that count from `first`."""
     if not is_edge_index(array):
         raise InputError(f"{origin}: edges are whole numbers of shape [2, edges] or [edges, 2]")
     check_size(origin, float(array.max()) + 1 - first, array.size // 2)

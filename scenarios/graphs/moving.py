@@ -1,4 +1,4 @@
-"""The kinds of graph whose nodes move: by a recording, or as an environment has it."""
+"""Graphs whose nodes move, either along a recording or as an environment moves them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -154,7 +154,7 @@ class RecordedMotion(GraphLogKeys):
         return find_table(rows, self, named)
 
     def _axes(self, table: Sheet) -> dict[str, int]:
-        """The columns of the coordinates, unless those are whatever is left."""
+        """The column of each coordinate. Empty if they are the columns after the time and node."""
         keyed = {axis for axis in AXES if is_column(getattr(self, axis))}
         if not (table.header or keyed):
             if not 4 <= len(table.columns) <= 6 or is_word(table.columns[-1][0]):
@@ -204,7 +204,7 @@ class RecordedMotion(GraphLogKeys):
         return clocks, name
 
     def _on_unit(self, table: Sheet, clock: int, times: Times) -> list[str]:
-        """Times with no unit are seconds, unless their name or their size speaks against that."""
+        """Question times with no unit if their name or size suggests that they are not seconds."""
         if times.in_seconds:
             return []
         name, size = folded(table.header[clock]) if table.header else "", times.values.min()

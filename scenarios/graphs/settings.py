@@ -67,7 +67,7 @@ def two_communities(friendships: Ints) -> Graph:
 
 
 class WordAdjacencyGraph(Settings):
-    """The graph of the authorship task, which builds it, as it depends on the split."""
+    """The authorship task's graph. The task builds it, because it depends on the split."""
 
     kind: Literal["word-adjacency"] = "word-adjacency"
 

@@ -23,7 +23,7 @@ from aggsim.simulator.base.errors import InputError
 
 
 def read_graphml(text: str, origin: str, keys: FileKeys) -> Edges | None:
-    """None if this is some other kind of XML."""
+    """The edges of a GraphML file, or None if it is some other kind of XML."""
     root = _parse(text, origin)
     if root.tag != "graphml":
         return None
@@ -168,7 +168,7 @@ def _mend(match: re.Match[str]) -> str:
 
 
 def read_node_link(text: str, origin: str, keys: FileKeys) -> Edges | None:
-    """None if this is some other kind of JSON."""
+    """The edges of a node-link JSON file, or None if it is some other kind of JSON."""
     document = _parse_json(text, origin)
     if not isinstance(document, dict) or not isinstance(document.get("nodes"), list):
         return None
@@ -215,7 +215,7 @@ def _parse_json(text: str, origin: str) -> Any:
 
 
 def _id(value: object) -> str:
-    """7, 7.0 and "7" are one node. networkx writes a tuple as a list."""
+    """A node's id as text, so 7, 7.0 and "7" are one node. A list is a networkx tuple."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return str(tuple(value) if isinstance(value, list) else value)

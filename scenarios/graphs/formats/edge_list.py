@@ -83,7 +83,10 @@ class Declarations:
         return False
 
     def check(self, rows: int, nodes: int) -> list[str]:
-        """Compare with what was read. Some files count both directions and list one."""
+        """Compare the declared sizes with those read. Returns notes; raises if edges are missing.
+
+        Some files count both directions and list one, which is accepted.
+        """
         if self.rows and rows < self.rows != 2 * rows:
             raise InputError(
                 f"{self.origin}: the header declares {self.rows:,} edges, but there are {rows:,}; "
@@ -177,7 +180,7 @@ def has_header(bare: Sheet, keys: FileKeys, set_apart: bool) -> bool:
 
 
 def end_columns(table: Sheet, keys: FileKeys) -> tuple[int, int, list[str]]:
-    """The source, the target, and notes."""
+    """The source column, the target column, and notes on how they were chosen."""
     if keys.source is not None and keys.target is not None:
         source = table.chosen(keys.source, "graph.source")
         target = table.chosen(keys.target, "graph.target")
@@ -242,11 +245,11 @@ def weight_column(table: Sheet, keys: FileKeys, ends: set[int], taken: set[int])
     return 2
 
 
-# Readings of an edge list that are very likely wrong. Each is a question that names its keys.
+# Checks for likely misreadings of an edge list. Each raises an error that names the keys to set.
 
 
 def about_sections(rows: Rows, first: int) -> None:
-    """A line `N M` above N rows of nodes and M rows of edges, as in ns-3's Inet files."""
+    """Refuse a line `N M` above N rows of nodes and M of edges, as in ns-3's Inet files."""
     for row in range(first + 1):
         counts = _counts(" ".join(rows[row]).split())
         if len(counts) == 2 < rows.width and all(counts) and sum(counts) == len(rows) - row - 1:
@@ -258,7 +261,7 @@ def about_sections(rows: Rows, first: int) -> None:
 
 
 def about_counts(bare: Sheet, keys: FileKeys) -> None:
-    """A first line with the numbers of nodes and edges."""
+    """Refuse a first line that may be the numbers of nodes and edges, and not an edge."""
     counts, below = _counts([column[0] for column in bare.columns]), len(bare) - 1
     if keys.header is not None or below < 3 or not counts or len(counts) > 3:
         return
@@ -287,7 +290,7 @@ def about_counts(bare: Sheet, keys: FileKeys) -> None:
 def about_ends(
     table: Sheet, keys: FileKeys, source: int, target: int, taken: Collection[int]
 ) -> None:
-    """Times or keywords taken for nodes, and rows of another kind taken for edges."""
+    """Refuse end columns that seem to hold times or keywords, and rows that are not edges."""
     if keys.source is not None:
         if not table.header and 0 not in (source, target):
             _about_kinds(table, table.columns[target])
@@ -327,7 +330,7 @@ def about_weights(table: Sheet, column: int) -> None:
 
 
 def about_all_pairs(table: Sheet, edges: Edges, unused: Sequence[int]) -> None:
-    """A list of every pair, with a column that says which of them are linked."""
+    """Refuse a list of every pair if an unused column may say which pairs are linked."""
     nodes = len(edges.labels)
     if nodes < 3 or len(table) < nodes * (nodes - 1) // 2:
         return
@@ -345,7 +348,7 @@ def about_all_pairs(table: Sheet, edges: Edges, unused: Sequence[int]) -> None:
 
 
 def _about_kinds(table: Sheet, targets: list[str]) -> None:
-    """TOSSIM lists `gain i j dB` and then `noise i dB variance`."""
+    """Refuse a mix of edges and other rows, such as TOSSIM's `gain` and `noise` lines."""
     kinds = table.columns[0]
     if is_word(kinds[0]) and len({*kinds}) == 2:
         odd = [row for row, name in enumerate(targets) if not name.isdecimal()]
@@ -358,12 +361,12 @@ def _about_kinds(table: Sheet, targets: list[str]) -> None:
 
 
 def _counts(cells: Sequence[str]) -> list[int]:
-    """Empty unless all are whole numbers."""
+    """The cells as integers, or an empty list unless all are whole numbers."""
     return [*map(int, cells)] if all(c.isdecimal() and len(c) < 19 for c in cells) else []
 
 
 def _are_times(cells: list[str]) -> bool:
-    """Dates, or the seconds or milliseconds from 1970 to the years 1989 to 2039."""
+    """Whether the cells are dates, or Unix times (s or ms) in the years 1989 to 2039."""
     wholes = _counts([cell.partition(".")[0] for cell in cells[:1000]])
     if not wholes:
         return all(":" in cell or cell[:4].isdecimal() for cell in cells[:3]) and all(
@@ -449,7 +452,10 @@ def _directed_by_row(edges: Edges, words: list[str], table: Sheet, column: int) 
 
 
 def _check_names(names: list[str], origin: str) -> list[str]:
-    """A name that is typed in two ways splits a node in two."""
+    """Return notes on odd node names. Raise for a respelled number or a missing value.
+
+    A name that is typed in two ways would split its node in two.
+    """
     odd = [name for name in names if not (name.isascii() and name.isdigit())]
     if not odd:
         return []

@@ -27,7 +27,11 @@ _PAUSE_S = 60
 
 
 def read_k7(text: str, origin: str, keys: FileKeys) -> Edges:
-    """A link is a sender and a receiver whose mean ratio, over all its bursts, is above zero."""
+    """The links of a K7 trace, with the trace itself.
+
+    A sender and a receiver are linked if their mean ratio over all bursts is above zero and reaches
+    `min_delivery`.
+    """
     header, lines = _header(text, origin)
     rows = Rows(text, origin, keys.changed(skip_lines=lines))
     # The format's own sample has no cell under its last heading.
@@ -89,7 +93,7 @@ def read_k7(text: str, origin: str, keys: FileKeys) -> Edges:
 
 
 def _on_each_channel(channels: Floats, header: dict[str, Any], origin: str) -> tuple[Ints, Ints]:
-    """The row and the channel of each measurement. A row with no channel is one for each."""
+    """The row and the channel of each measurement. A row with no channel counts on all."""
     blank, declared = np.isnan(channels), header.get("channels")
     declared = declared if isinstance(declared, list) else []
     whole = [channel for channel in declared if type(channel) is int and abs(channel) <= 1e6]

@@ -14,7 +14,7 @@ _ORDER = re.compile(
     rf'(?:\$ns_? at {_NUMBER} " ?)?\$node_\((\d{{1,9}})\) '
     rf'(?:set ([XYZ])_ {_NUMBER}|setdest {_NUMBER} {_NUMBER} {_NUMBER}) ?"? ?;?'
 )
-# A node that is set somewhere else gets there in this time.
+# How long a node takes to jump to a position that an order sets.
 _JUMP_S = 1e-7
 
 
@@ -54,7 +54,7 @@ def read_ns2(text: str, origin: str) -> dict[int, Track]:
 
 
 def _track(start: list[float], orders: list[tuple[float, re.Match[str]]]) -> Track:
-    """An order takes over from the one before, wherever the node has got to by then."""
+    """One node's track. Each order interrupts the one before, wherever the node is by then."""
     times, places = [0.0], [np.array(start)]
     for time_s, order in orders:
         here = places[-1]

@@ -60,7 +60,7 @@ def has_header(bare: Sheet, keys: FileKeys) -> bool:
 
 
 def named_axes(table: Sheet, choices: Mapping[str, Any]) -> dict[str, int]:
-    """The columns of those axes that a key gives, or else a usual name. False is none."""
+    """Each axis's column, by its key or else by a usual name. A key of False skips the axis."""
     found = {
         axis: table.find(_NAMES[axis]) if choice is None else table.chosen(choice, f"graph.{axis}")
         for axis, choice in choices.items()
@@ -201,7 +201,10 @@ def points_in(table: Sheet, axes: Mapping[str, int]) -> Floats:
 def on_all_linked(
     points: Floats, columns: list[int], header: list[str] | None, origin: str, radius: float | None
 ) -> str | None:
-    """Degrees that are taken for meters lie within any radius. The question to ask, if these do."""
+    """A question for the user if the radius links every pair of points, or else None.
+
+    That usually means that degrees were taken for meters.
+    """
     if not radius or abs(points).max() > 1e100 or len(points) < 3:
         return None
     extent = float(np.linalg.norm(np.ptp(points, axis=0)))

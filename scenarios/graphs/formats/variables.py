@@ -55,14 +55,14 @@ def _sparse(arrays: Mapping[str, Any], data: bytes, origin: str) -> Any:
 
 
 def check_indices(matrix: Any) -> Any:
-    """SciPy trusts the indices of a matrix that it loads, and would write out of bounds."""
+    """Validate a loaded sparse matrix. SciPy trusts its indices, and would write out of bounds."""
     if hasattr(matrix, "check_format"):
         matrix.check_format(full_check=True)
     return matrix
 
 
 def variable_edges(variables: Mapping[str, Any], origin: str, keys: FileKeys, first: int) -> Edges:
-    """Nodes without labels count from `first`."""
+    """The edges of the variable that holds the graph. Unlabeled nodes count from `first`."""
     if keys.format == "edges":
         keys.allow(origin, "an array of edges", (*_SHARED, "weight", "repeats"))
     elif keys.wants_positions:
@@ -174,7 +174,7 @@ def read_matlab(data: bytes, origin: str, keys: FileKeys) -> Edges:
 
 
 def _variables(data: bytes, origin: str, keys: FileKeys) -> dict[str, Any]:
-    """By name, with None for those that are left unread."""
+    """A MATLAB file's variables by name, with None for those that are left unread."""
     variables: dict[str, Any] = {}
     elements, stream = [], cast(Any, io.BytesIO(data))
     for element, (name, shape, kind) in zip(list(_elements(data)), whosmat(stream), strict=True):
@@ -214,7 +214,7 @@ def _is_unrelated(name: str, shape: tuple[int, ...], kind: str, keys: FileKeys) 
 
 
 def _parts(name: str, value: Any) -> dict[str, Any]:
-    """By the names that MATLAB gives them: SuiteSparse's Problem.A, or graphs{2}.W."""
+    """Flatten structs and cell arrays, under MATLAB's names such as Problem.A or graphs{2}.W."""
     if isinstance(value, dict):
         inner = [(f"{name}.{field}", part) for field, part in value.items()]
     elif isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object):
@@ -309,7 +309,7 @@ def read_matrix_market(text: str, origin: str, keys: FileKeys) -> Edges:
 
 
 def coordinates(table: Sheet, nodes: int, symmetric: bool, keys: FileKeys) -> Edges:
-    """From rows `i j` or `i j value`."""
+    """The edges of a sparse matrix, from rows `i j` or `i j value` that count from 1."""
     ends = table.finite([0, 1], "an index")
     for row, column in np.argwhere((ends < 1) | (ends > nodes) | (ends % 1 != 0))[:1].tolist():
         raise InputError(
@@ -333,7 +333,7 @@ _SPARSE = re.compile(r"# nnz: (\d{1,18})\s+# rows: (\d{1,18})\s+# columns: (\d{1
 
 
 def needs_own_reader(text: str, origin: str) -> bool:
-    """A single dense matrix does not: it is a table under comments."""
+    """Whether this is an Octave text file with a sparse matrix. A dense one reads as a table."""
     if not _OPENING.match(text):
         return False
     kinds = _TYPE.findall(text)

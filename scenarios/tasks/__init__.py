@@ -1,1 +1,1 @@
-"""What the network is asked to classify."""
+"""The tasks: what the nodes read, and what they must put out."""

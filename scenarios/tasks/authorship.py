@@ -124,7 +124,7 @@ BLOCKS = sum(_CARDS.values())
 
 
 def block_count(text: Passage, length: int) -> int:
-    """Fewer than `BLOCKS` where a block would otherwise not hold an excerpt of `length` words."""
+    """How many blocks to cut a text into: `BLOCKS`, or fewer so that each holds an excerpt."""
     return min(BLOCKS, len(text) // length)
 
 
@@ -233,7 +233,7 @@ class AuthorshipTask(TaskKeys):
         return [file for files in find_texts(self.path).values() for file in files]
 
     def build_with_graph(self, seed: int) -> tuple[Graph, Task]:
-        """The seed draws the split. The graph knows only the author's training text."""
+        """The word graph of the author's training text, and the task. The seed draws the split."""
         files = find_texts(self.path)
         if self.author not in files:
             raise InputError(
@@ -294,7 +294,7 @@ class AuthorshipTask(TaskKeys):
         return texts
 
     def _samples(self, parts: Parts, part: Part, kept: Ints, seed: int) -> Samples:
-        """The classes alternate, so that the first few samples are balanced too."""
+        """One part's samples. The classes alternate, so that the first few are balanced too."""
         count: int = getattr(self, part)
         rng = stream(seed, "excerpts", part)
         # The other authors take turns, so that a long book does not stand for all of them.

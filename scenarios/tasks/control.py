@@ -38,12 +38,12 @@ class ControlKeys(TaskKeys):
 
     period: PositiveDuration = 0.01
     controller: Pilot = "learned"
-    # Of the local controller. By default, the best on the validation episodes.
+    # The local controller's gain. By default, the best on the validation episodes.
     gain: Annotated[float, Field(ge=0, le=1e9)] | None = None
     # The ticks of an episode, and of one that is flown for training.
     ticks: Count = 200
     train_ticks: Count | None = None
-    # Episodes.
+    # How many episodes each part has.
     train: Count = 30
     valid: Count = 5
     test: Count = 20
@@ -52,7 +52,7 @@ class ControlKeys(TaskKeys):
         return Flocking
 
     def complete(self) -> Self:
-        """With the environment's parameters validated, and their defaults spelled out."""
+        """A copy with the environment's parameters validated, and their defaults spelled out."""
         known = {key: getattr(self, key) for key in self.model_fields_set - {*self._extra}}
         return validate(type(self), known | self._parameters(), "task")
 
@@ -154,7 +154,10 @@ class ControlTask(ControlKeys):
 
 
 def _row_by_row(method: Callable[..., Any], *arrays: Floats, gain: float | None = None) -> Floats:
-    """A row that depends on the others would give training what no node has heard."""
+    """Call an environment's method on rows, and check that it treats each row on its own.
+
+    A row that depended on the others would give training what no node has heard.
+    """
     more = [] if gain is None else [gain]
     whole, first = (
         rows_of(method, count, *(array[:count].copy() for array in arrays), *more)

@@ -61,7 +61,7 @@ class FieldTask(TaskKeys):
         return Task((), train, valid, test, meaning="field", period_s=period_s)
 
     def _part(self, places: Floats, seed: int, part: str) -> Samples:
-        """Each part has waves and a wind of its own, so a model cannot learn them by heart.
+        """One part's samples, with waves and a wind of its own so that none can be memorized.
 
         `places` is [nodes, 2], or [ticks, nodes, 2] if they move.
         """
@@ -96,7 +96,7 @@ def _link_length(graph: Graph, positions: Floats) -> float:
 
 
 def _moving_link_length(graph: Graph, radius: float, places: Floats) -> float:
-    """Over ticks from all of the motion, as its start may be like no other moment."""
+    """The median link length over the whole motion, as its start may be untypical."""
     moments = (MovingTopology(graph.labels, radius, p) for p in places[:: 1 + len(places) // 100])
     ends = [now.positions[[now.senders, now.receivers]] for now in moments]  # type: ignore[index]
     lengths = np.linalg.norm(np.subtract(*np.concatenate(ends, axis=1)), axis=1)

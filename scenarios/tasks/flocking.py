@@ -17,11 +17,11 @@ from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 
 _CLOSEST_START = 0.1
-# A start is drawn whole so many times, in a swarm of up to so many. Of 100 robots, 0.6% of draws
-# are good, and of 200 one in a million. Beyond that, only the misplaced robots are drawn again.
+# A small swarm is drawn whole up to `_WHOLE_DRAWS` times: of 100 robots, 0.6% of draws are good,
+# and of 200 one in a million. After that, and in a large swarm, only misplaced robots are redrawn.
 _WHOLE_DRAWS, _SMALL_SWARM, _MOST_DRAWS = 3000, 100, 6000
-# If a small swarm's worth of robots are still too close by then, drawing again crowds as many as it
-# frees.
+# Give up if over `_SMALL_SWARM` robots are too close after this many draws: a redraw then crowds
+# as many as it frees.
 _SETTLING_DRAWS = 200
 
 
@@ -51,7 +51,7 @@ class Flocking(Environment):
         return np.hstack([self.p, self.v])
 
     def targets(self) -> Floats:
-        """Match the velocities of all robots, and push off from those in range."""
+        """The expert's accelerations: match all robots' velocities, and avoid those in range."""
         i, j = KDTree(self.p).query_pairs(self.radius, output_type="ndarray").T
         r = self.p[i] - self.p[j]
         near = 1 / (r * r).sum(axis=1, keepdims=True)
@@ -67,7 +67,7 @@ class Flocking(Environment):
         return self.v.var(axis=0).sum()
 
     def measures(self) -> Mapping[str, float]:
-        """The cost sees no collisions, and no flock that splits, turns or stops."""
+        """What the cost does not see: near collisions, and a flock that splits, turns or stops."""
         i, j = KDTree(self.p).query_pairs(self.radius, output_type="ndarray").T
         links = coo_array((np.ones(len(i)), (i, j)), (self.nodes, self.nodes))
         return {
@@ -96,7 +96,7 @@ class Flocking(Environment):
         return "it is stable only while graph.nodes times task.period is below 2 s"
 
     def _places(self, rng: np.random.Generator) -> Floats:
-        """Uniform in a disc, with no two robots too close, and two neighbors for each."""
+        """Starting positions, uniform in a disc, with none too close and two neighbors for each."""
         places, misplaced = np.zeros((self.nodes, 2)), np.ones(self.nodes, bool)
         for draw in range(_MOST_DRAWS):
             misplaced |= draw < _WHOLE_DRAWS and self.nodes <= _SMALL_SWARM

@@ -39,7 +39,7 @@ class ForecastTask(SampleKeys):
     # Published readings, which are downloaded unless `path` is set.
     dataset: Literal["metr-la"] | None = None
     split: Literal["chronological"] = "chronological"
-    # A node puts out each of its next so many readings.
+    # How many of its next readings a node puts out.
     horizon: Count = 1
     # A part's forecasts count from its row of this number on. The ticks before are its warm-up.
     window: Count = 1
@@ -107,7 +107,7 @@ class ForecastTask(SampleKeys):
         return [f"{name}+{ahead + 1}" for ahead, name in product(range(self.horizon), names)]
 
     def _check_memory(self, readings: Readings, parts: list[Ints]) -> None:
-        """Each tick has its own copy of its targets, and training makes another."""
+        """Refuse targets that would not fit in memory. Each tick copies them, and training too."""
         ticks = sum(max(0, len(part) - self.horizon) for part in parts)
         targets = ticks * self.horizon * readings.values[0].size
         check_fits("task.horizon: the targets", 16 * targets, "it, or leave out rows or nodes")

@@ -86,7 +86,7 @@ class NodesTask(TaskKeys, TableKeys):
         return replace(task, meaning=json.dumps(columns))
 
     def adopt(self, graph: Graph, data: Any, is_trained: bool) -> Task:
-        """A model that `is_trained` needs no nodes to be set aside for that."""
+        """The task of a PyG `Data`. If `is_trained`, no nodes need be set aside for training."""
         for key in ("path", "node", "label", "split", "ignore", "missing_label", "ones"):
             if getattr(self, key) != getattr(NodesTask(), key):
                 raise InputError(f"task.{key} cannot be set when a Data gives the task")
@@ -133,7 +133,7 @@ class NodesTask(TaskKeys, TableKeys):
         return self._task(x.astype(float), tuple(range(labels.max() + 1)), labels, masks, notes)
 
     def _features(self, table: Sheet, taken: set[int | None]) -> tuple[Floats, list[str]]:
-        """With the names of their columns."""
+        """The features as [rows, features], and the names of their columns other than `ones`."""
         parts = []
         if self.ones is not None:
             taken.add(column := table.chosen(self.ones, "task.ones"))
@@ -194,7 +194,10 @@ class NodesTask(TaskKeys, TableKeys):
 
 
 def _dealt(free: Mask, parts: list[str]) -> dict[str, Mask]:
-    """Training gets three shares. The seed has no say, or a test could hold trained nodes."""
+    """Deal the `free` nodes to `parts` at random, with three shares for training.
+
+    The scenario's seed is not used, or a stored model could be tested on nodes it trained on.
+    """
     turns = [part for part in parts for _ in range(3 if part == "train" else 1)]
     nodes = stream(0, "split").permutation(np.flatnonzero(free))
     dealt = np.full(len(free), "", object)

@@ -27,7 +27,10 @@ _KEPT_VALUES = 1 << 24
 
 
 class SourceLocalization(TaskKeys):
-    """x = amplitude * (A / spectral radius)^t e_source + noise."""
+    """Name the community in which a diffusion began.
+
+    x = amplitude * (A / spectral radius)^t e_source + noise.
+    """
 
     kind: Literal["source-localization"] = "source-localization"
     # By default as many as the graph has planted, or else 5.
@@ -52,7 +55,7 @@ class SourceLocalization(TaskKeys):
         return self
 
     def build(self, graph: Graph, seed: int, detected: Ints | None = None) -> Task:
-        """`detected` are communities that were found before, perhaps by another processor."""
+        """The task on a graph. `detected` are communities found before, as by a stored model."""
         radius = spectral_radius(graph.adjacency)
         if radius == 0:
             raise InputError(
@@ -144,7 +147,10 @@ class SourceLocalization(TaskKeys):
 
 
 def _diffuse(step: Sparse, sources: Ints, steps: Ints) -> Sparse:
-    """[samples, nodes]. Each distinct source is diffused once, and only as far as it reaches."""
+    """Each source's impulse after its number of `steps`, as sparse [samples, nodes].
+
+    Each distinct source is diffused once, and only as far as it reaches.
+    """
     distinct, which = np.unique(sources, return_inverse=True)
     rows = np.arange(len(distinct) + 1, dtype=step.indices.dtype)
     unit = np.ones(len(distinct)), distinct.astype(rows.dtype), rows

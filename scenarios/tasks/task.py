@@ -57,7 +57,7 @@ class TaskKeys(Settings):
 
     # The time from one inference to the next, which makes them the ticks of one stream.
     period: PositiveDuration | None = None
-    # In a stream, a node's input is its last so many readings.
+    # In a stream, how many of a node's latest readings make up its input.
     lags: Annotated[int, Field(ge=1, le=4096)] = 1
     # A user's class that scores all nodes' outputs together, in place of accuracy or RMSE.
     objective: str | type | None = None
@@ -84,7 +84,7 @@ class Task:
     forecasts: bool = False
     # Of each part's samples, their places in order of time. By default the parts follow on.
     ticks: Sequence[Ints] = ()
-    # By such places, in seconds, if the samples have dates.
+    # The date of each of those places, in seconds since 1970, if the samples have dates.
     dates_s: Floats | None = None
     # Whether all parts have the same one reading, and the nodes are what is split.
     by_node: bool = False
@@ -105,11 +105,11 @@ class Task:
     rows_given: int = 0
 
     def episodes(self, part: Literal["train", "valid", "test"]) -> Samples | Episodes:
-        """What an engine runs."""
+        """A part as an engine runs it: its samples, or in a closed loop its episodes."""
         return getattr(self.loop or self, part)
 
     def with_link_signals(self, signals: Floats, links: GivenLinks) -> "Task":
-        """`signals` is [samples, links, features], with a row for each that the user gave."""
+        """The task with link signals [samples, links, features], a row for each given sample."""
         shape = self.rows_given, links.ends.shape[1]
         if signals.shape[:2] != shape or signals.ndim != 3 or not signals.size:
             raise InputError(
@@ -124,7 +124,10 @@ class Task:
         return self._each(lambda part: replace(part, link_signals=signals[next(rows)], links=links))
 
     def scored_by(self, objective: Objective, links: GivenLinks, has_answers: bool) -> "Task":
-        """Every node then has outputs. Targets of their shape stay, to give them their units."""
+        """The task scored by an objective, with outputs at every node.
+
+        Targets in the shape of those outputs are kept as labels, to give the outputs their units.
+        """
 
         def scored(part: Samples) -> Samples:
             labels = np.zeros((len(part), part.nodes, objective.outputs))
@@ -187,9 +190,9 @@ class Task:
 
 
 def fingerprints(samples: Samples) -> NDArray[np.uint64]:
-    """Whether test samples also occur in training.
+    """A 64-bit hash of each sample, by which test samples are found in the training set.
 
-    64 bits for each sample, the same for samples whose readings are the same as float32.
+    It is the same for samples whose readings are equal as float32.
     """
     factors = _factors(samples.nodes * samples.features)
     nodes, narrow = samples.narrowed()

@@ -36,7 +36,10 @@ from aggsim.simulator.base.errors import InputError
 
 
 class Written(NamedTuple):
-    """Classes as written, and each one's place in `names`: [samples] or [samples, nodes]."""
+    """Class labels as written: the distinct `names`, and each entry's index into them.
+
+    `places` is [samples] or [samples, nodes].
+    """
 
     names: list[str]
     places: Ints
@@ -47,7 +50,7 @@ class Written(NamedTuple):
         return cls(names, places.reshape(-1, *shape))
 
     def arranged(self, arrange: Callable[[Floats], Floats]) -> "Written":
-        """A copy with the samples moved as `arrange` moves numbers. A new one has an empty name."""
+        """A copy with the samples moved as `arrange` moves numbers. Gaps get an empty name."""
         places = arrange(given := self.places.astype(float))
         # The mean of two places is no class.
         is_lost = np.isnan(places) | (arrange(given * given) != places**2)
@@ -83,7 +86,7 @@ def in_columns(table: Sheet, readings: Readings, keys: SignalKeys) -> Answers:
 def in_table(
     table: Sheet, beside: Sheet, readings: Readings, graph: Graph, keys: SignalKeys
 ) -> Answers:
-    """From a second table, whose rows go with those of the signals' table `beside` it."""
+    """The answers from a second table, whose rows go with those of the signals' table `beside`."""
     if len(table) != len(beside):
         raise InputError(
             f"{table.origin}: there are {len(table):,} rows for the {len(beside):,} samples of "
@@ -124,7 +127,7 @@ def in_archive(
 
 
 def in_array(source: Any, readings: Readings, graph: Graph, origin: str, numbers: bool) -> Answers:
-    """An array has its columns in the order of the signals. A mapping or data frame names them."""
+    """The answers from an array in the signals' column order, or a mapping or frame by name."""
     samples, nodes, _ = readings.values.shape
     names, source = None, plain(source, origin)
     keys = [*getattr(source, "columns", source if isinstance(source, Mapping) else ())]
@@ -155,14 +158,14 @@ def in_array(source: Any, readings: Readings, graph: Graph, origin: str, numbers
 
 
 def _objects(source: Any) -> AnyArray:
-    """With None for masked entries."""
+    """The source as an array, with None for masked entries."""
     if np.ma.isMaskedArray(source):
         return np.array(source.tolist(), dtype=object)
     return np.asarray(source, dtype=object if isinstance(source, list | tuple) else None)
 
 
 def _by_position(count: int, readings: Readings, origin: str, complaint: str) -> list[int]:
-    """The signals' columns, with or without those that belong to no node."""
+    """Each node's column of answers, laid out as the signals, with or without ignored columns."""
     if count == readings.width:
         return readings.columns
     if count == len(readings.columns):
@@ -172,7 +175,7 @@ def _by_position(count: int, readings: Readings, origin: str, complaint: str) ->
 
 
 def _by_name(names: list[str], readings: Readings, graph: Graph, origin: str) -> list[int]:
-    """Named as in the signals, or else as in the graph."""
+    """Each node's column of answers, by its name in the signals, or else in the graph."""
     if readings.names is None:
         return match_names(names, graph, origin)[0]
     wanted = [readings.names[k] for k in readings.columns]

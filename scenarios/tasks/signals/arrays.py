@@ -61,12 +61,12 @@ def read_archive(
 
 
 def is_frame(signals: Any) -> bool:
-    """Whether it has columns by name."""
+    """Whether the signals have columns by name, as a mapping or a data frame has."""
     return isinstance(signals, Mapping) or hasattr(signals, "columns")
 
 
 def frame_as_table(frame: Any, keys: SampleKeys, more: Mapping[str, Any]) -> Sheet:
-    """A data frame in long form, with the levels of its index that say something."""
+    """A long-form data frame as a table, with `more` columns and its useful index levels."""
     columns = {str(key): frame[key] for key in getattr(frame, "columns", frame)}
     if (index := index_of(frame)) is not None:
         levels = {name or "time": index.get_level_values(n) for n, name in enumerate(index.names)}
@@ -81,7 +81,7 @@ def frame_as_table(frame: Any, keys: SampleKeys, more: Mapping[str, Any]) -> She
 
 
 def adopt_arrays(signals: Any, graph: Graph, keys: SampleKeys) -> Readings:
-    """`signals` is an array, or a mapping or data frame with a column for each node."""
+    """The readings in an array, or in a mapping or data frame with a column for each node."""
     if not is_frame(signals):
         if keys.split_column or keys.time:
             raise InputError(
@@ -170,7 +170,7 @@ def _numbers(column: Any, name: str, graph: Graph) -> Floats:
 
 
 def index_of(source: Any) -> Any:
-    """That of a data frame or series; None for anything else."""
+    """The index of a data frame or series, or None for anything else."""
     index = getattr(source, "index", None)
     return index if hasattr(index, "equals") else None
 

@@ -27,7 +27,7 @@ FILLERS = {
 }
 IF_A_WORD = "; if it stands for a missing reading, add it to {}.missing_value"
 
-# An outage's value lies so many usual steps from the readings before and after it.
+# A value may mark an outage if the jumps to and from it are over this many usual steps.
 _JUMP = 10
 _NINES = re.compile(r"-?9{2,}(\.9+)?")
 
@@ -41,7 +41,7 @@ def listed(markers: Markers) -> list[Marker]:
 
 
 def by_feature(markers: Markers, names: Sequence[str], count: int) -> list[list[Marker]]:
-    """The markers of each of so many features, which may have `names`."""
+    """The missing-value markers of each of `count` features, which may have `names`."""
     if not isinstance(markers, dict):
         return [[*listed(markers)] for _ in range(count)]
     known = [*map(folded, names)] or [str(number + 1) for number in range(count)]
@@ -55,7 +55,7 @@ def by_feature(markers: Markers, names: Sequence[str], count: int) -> list[list[
 
 
 def without(values: Floats, markers: Markers, names: Sequence[str]) -> Floats:
-    """[..., features] with NaN for each feature's own markers."""
+    """The values, [..., features], with NaN in place of each feature's own markers."""
     if not isinstance(markers, dict):
         return blanked(values, listed(markers))
     own = by_feature(markers, names, values.shape[-1])
@@ -79,7 +79,7 @@ def means_of(values: Floats) -> Floats:
 
 
 def filled(values: Floats, rule: Rule, means: Floats) -> Floats:
-    """Ticks in order, with no NaN left. Until a first reading, `hold` takes the mean too."""
+    """The values with each NaN filled by the rule. `hold` takes the mean before any reading."""
     absent = np.isnan(values)
     if not absent.any():
         return values
@@ -184,7 +184,7 @@ class SampleKeys(GridKeys, TaskKeys):
 
     @property
     def answer_columns(self) -> tuple[str, list[str]]:
-        """The key that names the columns that hold what the sink should put out, and those."""
+        """The key that names the columns of the answers, and those columns' names."""
         return "", []
 
     def refuse_table_keys(self, is_frame: bool = False) -> None:
@@ -220,14 +220,14 @@ class SignalKeys(SampleKeys):
 
     # The column, or the array of an NPZ file, that holds each sample's class.
     label: str = "label"
-    # In its place, the columns or the array that hold numbers.
+    # In place of `label`, the columns or the array that hold numbers.
     target: str | list[str] | None = None
-    # In its place, a second table with a class, or a number, for each node and sample.
+    # In place of `label`, a second table with a class, or a number, for each node and sample.
     labels_path: str | None = None
     targets_path: str | None = None
     # With `node`: whether the label or the targets in a row are that node's own.
     per_node: bool = False
-    # In a stream, so many ticks at the start of each part are run but not counted.
+    # In a stream, how many ticks at the start of each part are run but not counted.
     warm_up: Annotated[int, Field(ge=0)] = 0
     # What the source writes in place of a missing target, or of a node's missing class.
     missing_label: int | float | str | None = None

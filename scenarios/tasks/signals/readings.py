@@ -65,7 +65,7 @@ class Readings:
 
     @property
     def meaning(self) -> str:
-        """So that a saved model is not given its features in another order."""
+        """The features' names as text, by which a saved model notices another order."""
         return json.dumps([*map(folded, self.features)]) if len(self.features) > 1 else ""
 
     @property
@@ -220,7 +220,7 @@ class Readings:
     def sensing(
         self, keys: SampleKeys, train: Ints, outputs: list[str]
     ) -> Callable[[int], Sensing]:
-        """By node."""
+        """A function that gives each node's `Sensing`, with statistics of the `train` samples."""
 
         @cache
         def statistics() -> tuple[Floats, list[float], list[float]]:
@@ -262,7 +262,7 @@ def tick_places(
 
 
 def splits_by_tick(words: Sequence[str | None], rows: Ints) -> list[str | None]:
-    """A tick with no row is in the part that lies on both sides of it, or else in none."""
+    """Each tick's part. One with no row is in the part on both sides of it, or else in none."""
     filled = np.flatnonzero(rows >= 0)
     after = filled[np.searchsorted(filled, np.arange(len(rows)))]
     before = filled[np.searchsorted(filled, np.arange(len(rows)), side="right") - 1]
@@ -334,7 +334,10 @@ def match_names(
 
 
 def match_positions(count: int, graph: Graph, origin: str, fix: str) -> tuple[list[int], list[str]]:
-    """The same for `count` unnamed columns. `fix` says how the user could name them."""
+    """For each node, its position among `count` unnamed columns; and notes.
+
+    `fix` tells the user how to name them.
+    """
     known = _known(graph)
     if graph.labeled and not graph.ordered and known != tuple(range(len(known))):
         raise InputError(
@@ -365,7 +368,7 @@ def is_node(name: str, graph: Graph) -> bool:
 
 
 def are_nodes(names: Collection[str], graph: Graph) -> bool:
-    """Whether most of them are, and they make up most of the graph."""
+    """Whether most of the names are nodes, and they make up most of the graph."""
     known = node_names(graph)
     return 2 * len(known.intersection(map(caseless, names))) > max(len(known), len(names))
 

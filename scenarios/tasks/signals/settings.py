@@ -1,4 +1,4 @@
-"""Learn from the user's own measurements."""
+"""The `signals` task: learning from the user's own measurements, and how they are split."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -117,7 +117,7 @@ def _as_given(
 
 
 def check_no_gap(readings: Readings, parts: list[Ints]) -> None:
-    """Each part of a stream must be a run of ticks."""
+    """Raise unless each part of a stream is an unbroken run of ticks."""
     for part in parts:
         for place in np.flatnonzero(np.diff(part) != 1)[:1].tolist():
             raise InputError(
@@ -128,7 +128,7 @@ def check_no_gap(readings: Readings, parts: list[Ints]) -> None:
 
 
 def check_labeled(parts: list[Labels], origin: str) -> list[str]:
-    """Each part needs something to go by. Returns a note, if anything is missing."""
+    """Raise if a part has no labels or targets at all. Returns a note if some are missing."""
     masks, numbers = [known(labels) for labels in parts], are_numbers(parts[0])
     noun = "target" if numbers else "label"
     for mask, purpose in zip(masks, ("training", "validation", "test"), strict=True):
@@ -237,7 +237,10 @@ class SignalsTask(SignalKeys):
         seed: int,
         where: Readings | None = None,
     ) -> Task:
-        """`where` names the places of the answers, if those are not beside the readings."""
+        """The task from readings and their answers: split, with missing readings filled in.
+
+        `where` locates the answers for messages, if they are not in the readings' table.
+        """
         if self.split is None:  # neighbors in time are much alike, and would leak into the test
             settled = self.changed(split="random" if readings.times is None else "chronological")
             return replace(settled._task(graph, readings, given, seed, where), split=settled.split)
@@ -289,7 +292,10 @@ class SignalsTask(SignalKeys):
         )
 
     def _usable(self, readings: Readings, needed: Mask, given: Answers) -> Ints:
-        """A sample needs its class, if that is the sink's and the sample is not a tick."""
+        """The samples to keep. Under "drop", those with a missing reading or class are left out.
+
+        Otherwise a missing class at the sink is refused, except in a stream.
+        """
         lacking = np.zeros(len(needed), bool)
         if isinstance(given, Written) and given.places.ndim == 1:
             lacking = classless(given, self.missing_label)

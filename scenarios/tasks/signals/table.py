@@ -38,7 +38,7 @@ from aggsim.simulator.base.errors import InputError
 
 
 def table_in(rows: Rows, graph: Graph, keys: SampleKeys, named: Sequence[object]) -> Sheet:
-    """`named` are columns that keys have chosen."""
+    """The table of signals among the rows. `named` are the columns that keys have chosen."""
     known = node_names(graph)
     return find_table(
         rows, keys, named, lambda cell: caseless(cell) in known, keys.markers, by_ids=True
@@ -48,7 +48,7 @@ def table_in(rows: Rows, graph: Graph, keys: SampleKeys, named: Sequence[object]
 def clocks_of(
     table: Sheet, graph: Graph, keys: SampleKeys, taken: Collection[object] = ()
 ) -> list[int]:
-    """The columns of the time, of which a node's own is none."""
+    """The columns that hold the time. A column named after a node is never one."""
     known = node_names(graph)
     nodes = [k for k, name in enumerate(table.header or ()) if caseless(name) in known]
     return clock_columns(table, keys, {*taken, *nodes})
@@ -166,7 +166,7 @@ def _roles(
 
 
 def _ask_if_newest_first(table: Sheet) -> None:
-    """Row numbers are small. Unix times and a spreadsheet's day numbers are not."""
+    """Refuse an unnamed first column that falls, and is too large for row numbers."""
     if len(table) > 2 and all(map(is_number, table.columns[0])):
         index = table.finite([0], "an index")[:, 0]
         if index.min() > len(table) and (index[1:] < index[:-1]).all():
@@ -209,7 +209,10 @@ def read_long(
     clocks: list[int],
     others: Collection[int],
 ) -> Readings:
-    """Rows with the same time are one sample. The `others` are columns that are no features."""
+    """The readings of a table in long form, in which rows with the same time are one sample.
+
+    `others` are the columns that are not features.
+    """
     names, nodes = numbered(table.names(node))
     order, notes = match_names(names, graph, table.origin, in_order=False)
     features, numbers, remarks = _features(table, {node, *others}, keys)
@@ -306,7 +309,10 @@ def on_wordy(table: Sheet, columns: Sequence[int]) -> str:
 
 
 def _counts_rows(numbers: Floats, name: str) -> bool:
-    """Whole numbers, one for each row, that mostly follow on. Sorting may have spoiled that."""
+    """Whether a column seems to number the rows: nearly all distinct, whole numbers.
+
+    They must mostly be consecutive or, as sorting spoils that, be named like an id.
+    """
     distinct = np.unique(numbers)
     if len(distinct) <= max(9, 0.9 * len(numbers)) or (distinct % 1).any():
         return False
@@ -314,7 +320,7 @@ def _counts_rows(numbers: Floats, name: str) -> bool:
 
 
 def _times(table: Sheet, clocks: list[int], keys: SampleKeys, nodes: Ints) -> tuple[Times, bool]:
-    """What tells the samples apart: times or, if their order is free, any names."""
+    """Each row's time, and whether those are really sample names, which have no order."""
     if not clocks:
         raise InputError(
             f"{table.origin}: which column gives each row's time or sample? Set task.time"

@@ -12,7 +12,10 @@ _PIXELS = 600
 
 
 def backdrop_of(start: Rollout) -> Backdrop | None:
-    """A world's background as its episode begins. It is pixels, as a report runs no user's code."""
+    """A world's background at the start of an episode, or None if it draws none.
+
+    It is stored as pixels, because a report runs no user's code.
+    """
     world = start.world
     if type(world).draw_background is Environment.draw_background:
         return None

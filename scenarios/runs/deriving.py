@@ -1,4 +1,4 @@
-"""What an expert would set where a scenario says nothing, given its graph and its task."""
+"""Deriving the settings that a scenario leaves out, from its graph, task and network."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from aggsim.simulator.base.settings import LONGEST_S
 from aggsim.simulator.media.radio.settings import RadioSettings
 from aggsim.simulator.network import Network
 
-# As many as the standard's MAC makes.
+# As many retries as the MAC of IEEE 802.15.4 makes by default.
 _RETRIES = 3
 # In a shorter period, waking early would take back much of what a sleep saves.
 _SHORTEST_SLEEPING_PERIOD_S = 0.1
@@ -53,7 +53,7 @@ def with_choices(scenario: Scenario, problem: Problem) -> Scenario:
 
 
 def with_timers(scenario: Scenario, network: Network, schedule: Schedule) -> Iterator[Scenario]:
-    """The scenario with the best timers, then with ever shorter ones, for a tight period."""
+    """Yield the scenario with the best timers, then with shorter ones for a tight period."""
     protocol, stack = scenario.protocol, scenario.protocol.stack()
     if scenario.unset.isdisjoint({"protocol.timeout", "protocol.spread"}):
         yield scenario
@@ -76,7 +76,10 @@ def with_timers(scenario: Scenario, network: Network, schedule: Schedule) -> Ite
 
 
 def time_limit_for(scenario: Scenario, deployment: Deployment) -> dict[str, float]:
-    """A longer one, if the default would cut off a lone inference before its derived deadlines."""
+    """A longer `network.time_limit` by dotted key, if the default cuts off derived deadlines.
+
+    It is empty for a stream, and where the user has set the limit or the timeout.
+    """
     is_ours = "protocol.timeout" in scenario.derived and "network.time_limit" in scenario.unset
     if not is_ours or deployment.schedule.ticks is not None:
         return {}
@@ -107,7 +110,11 @@ def _is_joined_both_ways(graph: Graph) -> bool:
 
 
 def _gains_by_sleep(scenario: Scenario, period_s: float | None) -> bool:
-    """A late message that is to be used must be heard, and fitted cells are a sleep already."""
+    """Whether `protocol.sleep` would save energy at this period.
+
+    Not with `use_late`, which must hear late messages, nor with fitted TSCH cells, between which a
+    node sleeps already.
+    """
     has_time = period_s is not None and period_s >= _SHORTEST_SLEEPING_PERIOD_S
     return has_time and not (_is_fitted(scenario) or scenario.protocol.stack().options.use_late)
 

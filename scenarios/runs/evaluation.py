@@ -34,7 +34,7 @@ _BATTERY = "upkeep", "energy.battery_mah", "energy.self_discharge", "energy.sink
 
 
 class IdleKeys:
-    """The keys that have no effect in a run, or in any point of a sweep."""
+    """Collects the keys that have no effect in a run, or in every point of a sweep."""
 
     def __init__(self) -> None:
         self._reasons: dict[str, str] = {}
@@ -53,7 +53,10 @@ class IdleKeys:
 
 
 def table_in_effect(experiment: Experiment) -> Table:
-    """All its settings, but those that would be refused. `[derived]` marks what the user left."""
+    """The experiment's settings as a table to store, without the keys that have no effect.
+
+    `[derived]` lists the values that the user left to aggsim.
+    """
     scenario = experiment.scenario
     idle = _set(scenario, _reasons(experiment), derived_too=True)
     table = override(scenario.table(), dict.fromkeys(idle))
@@ -62,7 +65,10 @@ def table_in_effect(experiment: Experiment) -> Table:
 
 
 def _set(scenario: Scenario, keys: Iterable[str], derived_too: bool = False) -> list[str]:
-    """The `keys` that differ from their defaults. A stored scenario spells out the others too."""
+    """Those `keys` whose values differ from their defaults.
+
+    Being present is not enough, because a stored scenario spells out its defaults too.
+    """
     network, protocol = scenario.network, scenario.protocol
     plain: dict[str, Any] = {}
     if isinstance(network, RadioSettings):
@@ -98,6 +104,7 @@ _Rules = Iterator[tuple[bool, Iterable[str], str]]
 
 
 def _of_network(experiment: Experiment) -> _Rules:
+    """For the network's keys: whether they have no effect, the keys, and the reason."""
     scenario = experiment.scenario
     deployment = experiment.deployment
     graph = experiment.problem.graph
@@ -120,7 +127,7 @@ def _of_network(experiment: Experiment) -> _Rules:
 
 
 def _of_protocol(experiment: Experiment) -> _Rules:
-    """A protocol of the user's own may do anything with its keys."""
+    """Like `_of_network`, for a built-in protocol. A user's may do anything with its keys."""
     scenario, schedule = experiment.scenario, experiment.deployment.schedule
     protocol, model, stack = scenario.protocol, scenario.model, experiment.deployment.stack
     if protocol.name not in [*PROTOCOLS]:
@@ -172,7 +179,7 @@ class Evaluation:
         workers: int = 1,
         replay_from: int | None = None,
     ) -> "Evaluation":
-        """Whatever cannot run is refused before anything is trained."""
+        """Set up a scenario, and train or load its model. What cannot run is refused first."""
         if engine == "sockets":
             scenario = scenario.with_least_timeout(_REAL_TIMEOUT_S)
         problem = Problem.of(scenario, supplied)
@@ -202,7 +209,7 @@ class Evaluation:
 
     @cached_property
     def model(self) -> Gnn:
-        """As it is deployed."""
+        """The trained model on the deployed graph, after any `[change]`."""
         if self.deployed is self.original:
             return self.trained.model
         return Trained.loaded(self.trained.stored(), self.deployed).model

@@ -37,7 +37,7 @@ from aggsim.simulator.base.errors import InputError, NoRoomError
 from aggsim.simulator.network import Network
 from aggsim.simulator.topology import MovingTopology, Topology
 
-# So many training samples give a merged readout's quantizer its span.
+# The number of training samples from which a merged readout's quantizer takes its span.
 _TYPICAL_SAMPLES = 200
 
 
@@ -45,7 +45,7 @@ _TYPICAL_SAMPLES = 200
 class Experiment:
     """A scenario set up on its graph and task, with all that was derived."""
 
-    # As the user gave it, and with all that aggsim derived.
+    # The scenario as the user gave it, and the same with all that aggsim derived.
     asked: Scenario
     scenario: Scenario
     problem: Problem
@@ -61,7 +61,10 @@ class Experiment:
         is_trained: bool = False,
         stale: "_Stale | None" = None,
     ) -> "Experiment":
-        """`selected` is given where a stored model has made the choice already."""
+        """Derive a scenario's unset keys, select its nodes, trace its model, and deploy it.
+
+        `selected` is given where a stored model has made the choice already.
+        """
         graph, sizes = problem.graph, problem.task.sizes
         asked = scenario.model_copy(update={"model": scenario.model.for_task(sizes)})
         scenario = with_choices(asked, problem)
@@ -109,7 +112,7 @@ class Experiment:
         return cls(asked, scenario, problem, selected, deployment)
 
     def after_change(self) -> "Experiment":
-        """On the graph as it is after training. The selected nodes stay."""
+        """The experiment on the graph as `[change]` leaves it, with the same selected nodes."""
         scenario, problem, change = self.scenario, self.problem, self.scenario.change
         if not change:
             return self
@@ -131,7 +134,7 @@ class Experiment:
         return untrained(self.scenario.model, site)
 
     def in_role(self, gnn: Gnn) -> Runnable:
-        """What the nodes run."""
+        """What the nodes run: `gnn`, wrapped for the collect role, a merged readout or lags."""
         schedule, lags = self.deployment.schedule, gnn.sizes.lags
         if self.scenario.role == "collect":
             return Collect(gnn, schedule, self.deployment.stack.fill.holds)
@@ -215,7 +218,7 @@ def _ranked(scenario: Scenario, problem: Problem, topology: Topology, shift: Spa
 
 
 def links_of(graph: Graph) -> tuple[Topology, dict[str, Floats]]:
-    """With what the graph says of each, in the topology's order."""
+    """A graph's topology, and its link values such as latency, in the topology's order."""
     if graph.motion is not None:
         return MovingTopology(graph.labels, graph.motion.radius), {}
     entries = coo_array(graph.adjacency)

@@ -44,7 +44,7 @@ class Flight:
     central_outputs: Floats
     links: float
     costs: list[float]
-    # Of another flight from the same start, by the model run centrally.
+    # The costs of a second episode from the same start, with the model run centrally.
     central_costs: list[float]
     measures: dict[str, float]
     stills: list[Still]
@@ -52,7 +52,7 @@ class Flight:
 
 @dataclass(frozen=True)
 class Measurement:
-    """What the inferences that count gave. Arrays go by inference, and then by node."""
+    """The results of the inferences after any warm-up. Arrays go by inference, then by node."""
 
     engine: str
     samples: Samples
@@ -71,7 +71,7 @@ class Measurement:
     # In a closed loop. The inferences are then all ticks of all of these.
     flights: Sequence[Flight] = ()
     gain: float | None = None
-    # What the engine has to say.
+    # The engine's notes for the user.
     notes: Sequence[str] = ()
 
     @property
@@ -80,7 +80,7 @@ class Measurement:
 
     @property
     def targets(self) -> Labels | None:
-        """Under an objective, the task's own."""
+        """The task's own targets where it has an objective, without the warm-up."""
         samples = self.samples
         return None if samples.targets is None else samples.targets[samples.warm_up : len(samples)]
 
@@ -92,7 +92,7 @@ class Measurement:
         return np.asarray((~np.isnan(positions[self.samples.warm_up :, :, 0])).mean(axis=0))
 
     def while_present(self, costs: Floats) -> Floats:
-        """[nodes, ...] of means over all inferences, as means over those that the node was in."""
+        """Rescale means by node, [nodes, ...], to the inferences that each node was present in."""
         return costs / np.where(self.presence > 0, self.presence, 1)[:, None]
 
     @cached_property
@@ -106,7 +106,7 @@ class Measurement:
 
     @cached_property
     def predictions(self) -> Ints:
-        """For classes; -1 where the output did not come."""
+        """The class that each output chose, or -1 where the output did not come."""
         return np.where(self.answered, self.outputs.argmax(axis=-1), -1)
 
 
@@ -120,7 +120,9 @@ def measure(
     audits: int = AUDITS,
     workers: int = 1,
 ) -> Measurement:
-    """The nth tick or sample of all is inference `first_number + n`, which keys its draws.
+    """Run samples or episodes through the network, and collect their outputs and costs.
+
+    The nth tick or sample is inference `first_number + n`, which keys its draws.
 
     Several `workers` give the same results as one, unless a user's code keeps state between
     inferences. Where a spot check finds that, they raise `UnrepeatableError`.
@@ -225,7 +227,7 @@ class _Bench:
         return done
 
     def _piece_size(self, part: Samples | Episodes, workers: int) -> int:
-        """In inferences. It must not change a result by a bit."""
+        """How many inferences make one piece of work. The choice must not change any result."""
         if isinstance(part, Episodes):
             return part.ticks
         deployment = self._experiment.deployment
@@ -257,7 +259,10 @@ class _Bench:
         return _Piece(outcomes, *costs, flight)
 
     def _flight(self, flown: Rollout, again: Rollout) -> Flight:
-        """With the model run centrally: in the same states, and `again` from the same start."""
+        """An episode's results, beside those of the model run centrally.
+
+        That model is run in the states of `flown`, and also steers `again` from the same start.
+        """
         shadow, pilot = (lagged(self._gnn.program(), self._gnn.sizes.lags) for _ in range(2))
         outputs, links, stills = [], [], []
         topology = self._experiment.deployment.network.topology
@@ -317,7 +322,7 @@ def _outcomes(pieces: list[_Piece]) -> list[Outcome]:
 
 
 def _has_users_code(experiment: Experiment, gnn: Gnn) -> bool:
-    """Ours keeps nothing from one inference or episode to the next. A user's may."""
+    """Whether a user's code takes part. Unlike ours, it may keep state between inferences."""
     stack, loop = experiment.deployment.stack, experiment.problem.task.loop
     channel = experiment.deployment.channel
     things = [
@@ -346,7 +351,7 @@ def _check_faithful(
     outputs: Floats,
     central: Floats,
 ) -> None:
-    """An inference that lost nothing and rounded little should equal the central one."""
+    """Check the model's locality if a lossless inference differs from the central one."""
     stack, topology = experiment.deployment.stack, experiment.deployment.network.topology
     if stack.codec not in (CODECS["float32"], CODECS["float64"]) or topology.moves:
         return
@@ -360,7 +365,10 @@ def _check_faithful(
 
 
 def _suspect(gnn: Gnn, samples: Samples, index: int) -> None:
-    """Something is amiss. A model that is not local at only some nodes would explain it."""
+    """Check that a user's or gathering model is local on the sample where a run went wrong.
+
+    A model that is not local at only some nodes can pass the earlier checks.
+    """
     if gnn.gathers or getattr(gnn, "is_users", False):
         ticks = np.arange(0 if gnn.remembers else index, index + 1)
         gnn.check(samples.lagged(gnn.sizes.lags).signals(ticks))
@@ -388,6 +396,7 @@ def _mean_links(topology: Topology, samples: Samples) -> float:
 
 
 def _stood_in(outputs: Floats, mean: Floats, in_stream: bool) -> Floats:
+    """The outputs with each missed one replaced: by the last in a stream, or else by `mean`."""
     estimates, last = outputs.copy(), mean
     for row in estimates:
         np.copyto(row, last, where=np.isnan(row))

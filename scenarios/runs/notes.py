@@ -25,7 +25,7 @@ from aggsim.simulator.wire.codecs import CODECS
 
 
 def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str]:
-    """They hold no figures of the result, so that a sweep can tell which points share one."""
+    """All notes on a result. They quote none of its figures, so a sweep can group equal ones."""
     problem, deployment = experiment.problem, experiment.deployment
     return [
         *problem.graph.notes,
@@ -197,9 +197,9 @@ def _is_whole(deployment: Deployment, measured: Measurement) -> bool:
 
 # Whether rounding on the wire harms a result, found by a trial with the codec and nothing else.
 
-# A result departs from the central one by this share of the decisions, of the RMSE or of the cost.
+# A result departs from the central one if this share of the decisions, RMSE or cost differs.
 _DEPARTURE = 0.05
-# The trial takes so many test samples, or episodes.
+# The number of test samples, or episodes, in that trial.
 _SAMPLES, _EPISODES = 100, 3
 
 
@@ -223,7 +223,10 @@ def departs(measured: Measurement, task: Task) -> bool:
 
 
 def is_harmful(experiment: Experiment, model: Gnn, measured: Measurement, is_whole: bool) -> bool:
-    """Whether results depart on a perfect network too. `is_whole` if this one lost nothing."""
+    """Whether the codec alone changes the results, found by a trial on a perfect network.
+
+    `is_whole` says that the measured run lost nothing.
+    """
     codec, test = experiment.deployment.stack.codec, experiment.problem.task.episodes("test")
     if codec is CODECS["float64"]:
         return False

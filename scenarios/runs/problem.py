@@ -55,7 +55,7 @@ class Supplied:
     gnn: Any = None
     model: "Stored | None" = None
     link_signals: Any = None
-    # Whether those are the edge_attr of a list of Data, and the same in all.
+    # Whether the link signals are the edge_attr of a list of Data, and the same in every Data.
     has_fixed_edge_attr: bool = False
 
     def unpacked(self) -> "Supplied":
@@ -80,7 +80,11 @@ class Supplied:
         return self.targets if self.labels is None else self.labels
 
     def overrides(self, table: Table, asked: Table) -> dict[str, str]:
-        """The kinds that stand for these in a scenario's table, on which more is `asked`."""
+        """The `kind` keys that these objects imply, such as `graph.kind = "python"`.
+
+        `table` is the scenario's, and `asked` has the caller's overrides. Objects that do not go
+        together are refused.
+        """
         task = section(table, "task") | dict(asked.get("task") or {})
         has_objective = asked.get("task.objective", task.get("objective")) is not None
         is_forecast = asked.get("task.kind", task.get("kind")) == "forecast"
@@ -222,7 +226,7 @@ class Problem:
 
     @cached_property
     def probes(self) -> Floats:
-        """[3, nodes, features], to try a model on: a real sample, and two without their zeros."""
+        """Inputs to try a model on, [3, nodes, features]: a real sample, and two noisy ones."""
         real = self.task.train.lagged(self.task.lags).signals(
             np.array([0, 0, len(self.task.train) - 1])
         )
@@ -235,7 +239,7 @@ class Problem:
 
     @property
     def stored_order(self) -> list[int] | None:
-        """`order`, unless that says nothing."""
+        """`order` as a model stores it: None if the graph is in natural order already."""
         return None if (np.diff(self.order) == 1).all() else self.order.tolist()
 
     @cached_property
@@ -264,7 +268,7 @@ class Problem:
 
     @cached_property
     def graph_digest(self) -> str:
-        """Of the labels, links and weights."""
+        """A digest of the labels, links and weights."""
         matrix = self.graph.adjacency
         digest = hashlib.sha256(json.dumps([str(label) for label in self.graph.labels]).encode())
         for array, kind in ((matrix.indptr, "<i8"), (matrix.indices, "<i8"), (matrix.data, "<f4")):
@@ -277,7 +281,7 @@ class Problem:
 
     @property
     def data_digest(self) -> str:
-        """Of the training samples and their labels."""
+        """A digest of the training samples and their labels. It is empty for a closed loop."""
         if self.task.loop:
             return ""
         labels = self.task.train.labels.astype("<i8" if self.task.classes else "<f4").tobytes()

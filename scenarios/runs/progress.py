@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 @contextmanager
 def bar(description: str, total: int, show: bool, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Yields the function that counts one step."""
+    """Show a progress bar if `show`, and yield the function that advances it by one step."""
     if not show:
         yield lambda: None
         return

@@ -35,11 +35,11 @@ from aggsim.simulator.topology import MovingTopology, Topology, Wiring
 from aggsim.simulator.wire.encoding import Packet
 
 _TICKS = 3
-# Beyond either of these it shows a neighborhood, of at most so many nodes.
+# With more nodes or messages, a replay shows only a neighborhood of at most this many nodes.
 _MOST_NODES, _MOST_MESSAGES, _NEIGHBORHOOD = 400, 150_000, 150
 # Unless it is asked for, no replay is worth simulating more messages than this.
 _MOST_SIMULATED = 3_000_000
-# Of a message, an entry or an output, the first so many numbers are kept.
+# How many numbers are kept of a message, a register's entry or an output.
 _MOST_VALUES = 4
 
 
@@ -52,7 +52,7 @@ class Recorder:
     is_whole: bool = False
 
     def of_run(self, measured: Measurement, first: int | None) -> Replay:
-        """From inference `first`. By default from 0, and also the first that stalled."""
+        """A run's replay, from inference `first`. By default from 0, plus the first stall."""
         outcomes = measured.outcomes
         if measured.engine not in ("agents", "batch"):
             why = (
@@ -77,7 +77,7 @@ class Recorder:
             return Replay(notes=[f"There is no replay, as running it again failed. {error}"])
 
     def up_to_error(self, error: ProtocolError) -> Replay:
-        """The inference in which the protocol raised, or the ticks that lead up to it."""
+        """A replay of the inference in which the protocol raised, and any ticks just before."""
         return self.up_to(error.inference - self._warm_up)
 
     def up_to(self, inference: int) -> Replay:
@@ -104,7 +104,10 @@ class Recorder:
         return _TICKS if self._is_stream and fits else 1
 
     def _steps_to(self, inference: int) -> int:
-        """How many must run to see it, itself included. A stream can only run from its start."""
+        """How many inferences must run to reach this one, itself included.
+
+        A stream can only run from its start.
+        """
         if (loop := self.experiment.problem.task.loop) is not None:
             return inference % loop.test.ticks + 1
         return self._warm_up + inference + 1 if self._is_stream else 1
@@ -160,7 +163,7 @@ class Recorder:
         return task.loop.test.start(inference // task.loop.test.ticks) if task.loop else task.test
 
     def _shown(self, inference: int, messages: float, notes: list[str]) -> list[int]:
-        """All nodes or, if that is too much, those nearest to the sink or the best linked one."""
+        """The nodes to show: all, or if too many, those nearest the sink or best-linked node."""
         nodes, deployment = self._nodes, self.experiment.deployment
         if self.is_whole or (nodes <= _MOST_NODES and messages <= _MOST_MESSAGES):
             return [*range(nodes)]
@@ -179,7 +182,7 @@ class Recorder:
         return sorted(nearest.tolist())
 
     def _run(self, stretch: range, journal: Journal) -> tuple[Observations, list["_Take"]]:
-        """Run a stretch again. Returns what was seen in the tick before it, and its takes."""
+        """Rerun some inferences. Returns what the tick before them saw, and a take for each."""
         experiment, episode = self.experiment, self._episode(stretch.start)
         deployment, takes = experiment.deployment, list[_Take]()
         engine = AgentEngine(deployment, experiment.in_role(self.gnn), experiment.scenario.seed)
@@ -331,7 +334,7 @@ class _Editor:
         return [self.places[node] for node in nodes]
 
     def _within(self, take: _Take, activities: Iterable[Activity]) -> list[Activity]:
-        """Cut to the take. One that takes no time belongs to the tick in which it begins."""
+        """The activities clipped to a take. One of no duration goes to the tick it begins in."""
         start_ns, stop_ns = take.start_ns, take.stop_ns
         return [
             Activity(self.places[node], name, max(a - start_ns, 0), min(b, stop_ns) - start_ns)

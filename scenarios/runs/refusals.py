@@ -32,12 +32,12 @@ from aggsim.simulator.sockets.post import check_size
 from aggsim.simulator.wire.codecs import CODECS
 
 Engine = Literal["agents", "batch", "auto", "sockets"]
-# The batch engine keeps the power of each node at each other: 128 MB for so many.
+# The batch engine keeps the received power for each pair of nodes: 128 MB at this many nodes.
 _MOST_BATCHED_POWERS = 4_000
 
 
 def check_settings(scenario: Scenario, problem: Problem) -> None:
-    """What shows before a model is built."""
+    """Refuse the combinations that show in the settings, before a model is built."""
     model, task, loop = scenario.model, problem.task, problem.task.loop
     if problem.graph.motion is not None:
         _check_moving(scenario)
@@ -79,7 +79,7 @@ def check_settings(scenario: Scenario, problem: Problem) -> None:
 
 
 def check_needs(gnn: Gnn, scenario: Scenario, problem: Problem) -> None:
-    """What a model's trace and weights show."""
+    """Refuse a model whose trace or weights need what the scenario does not have."""
     kind = f'model.kind = "{scenario.model.kind}"'
     if not gnn.is_local and scenario.role != "collect":
         raise InputError(f'role: {kind} needs all readings, and so "collect"')
@@ -131,12 +131,15 @@ def _refuse_moving(reasons: Mapping[str, object]) -> None:
 
 
 def _first(reasons: Mapping[str, object]) -> str | None:
-    """Of those that hold."""
+    """The first reason that holds, or None."""
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
 def check_channel(channel: Channel | None) -> None:
-    """Training passes it all links and a node only its own, and that must make no difference."""
+    """Refuse a channel that does not treat each message on its own.
+
+    Training passes it all links and a node only its own, and that must make no difference.
+    """
     if channel is None:
         return
     rows, links = torch.arange(1.0, 13, dtype=torch.float64).view(2, 3, 2).sin(), np.arange(3)
@@ -164,7 +167,7 @@ def check_rehearsal(deployment: Deployment) -> None:
 
 
 def uses_batch(engine: Engine, deployment: Deployment, task: Task) -> bool:
-    """Raises if the engine that is asked for cannot run it."""
+    """Whether the run goes on the batch engine. Raises if the chosen engine cannot run it."""
     if engine not in get_args(Engine):
         raise InputError(f"engine: should be one of {', '.join(get_args(Engine))}, not {engine!r}")
     if engine == "sockets":
@@ -265,7 +268,7 @@ def _retries_outlast_tick(deployment: Deployment) -> bool:
 
 
 def check_separable(deployment: Deployment) -> None:
-    """Raise if its nodes could not run by themselves."""
+    """Raise unless each node can run by itself: with fixed neighbors, on UDP datagrams."""
     if deployment.network.topology.moves:
         raise InputError(
             "nodes that move cannot run on sockets, where each has fixed neighbors and a key for "

@@ -31,7 +31,7 @@ class Sending(NamedTuple):
     sender: int
     tag: Tag
     bytes: int
-    # The one that the sender was in.
+    # The round that the sender was in.
     round: int
     sent_ns: int
     # When its first frame went on the air, on a radio.
@@ -69,12 +69,12 @@ class Round(NamedTuple):
     sent: Values
     heard: list[int]
     missed: list[int]
-    # Those of the heard whose value was that of an earlier round, each with that round.
+    # The heard nodes whose value came from an earlier round, each with that round.
     stale: list[tuple[int, int]]
 
 
 class Register(NamedTuple):
-    """A node's register in one stage, by entry. One that never came has no time."""
+    """A node's register in one stage, by entry. An entry that never came has no time."""
 
     node: int
     stage: int
@@ -98,7 +98,7 @@ class Scene(Record):
     # Its row of inferences.csv. The ticks of a warm-up count up to 0.
     inference: int
     start_ns: int
-    # Until the last thing happened.
+    # From the start to the scene's last event.
     duration_ns: int
     # Where nodes move. One that is away has no position.
     positions: list[tuple[float, float] | None] | None
@@ -150,11 +150,11 @@ class Replay(Record):
     format: int = FORMAT
     notes: list[str]
     scenes: list[Scene] = Field(default_factory=list)
-    # The first so many nodes are `shown`. The others only send to them, or hear them.
+    # The first `shown` nodes are shown in full. The others only send to them, or hear them.
     labels: list[Label] = Field(default_factory=list)
     shown: int = 0
     sinks: list[int] = Field(default_factory=list)
-    # Those whose values make the answer, unless all have their own.
+    # The nodes whose values make the sink's answer. Empty if every node has its own output.
     selected: list[int] = Field(default_factory=list)
     positions: list[tuple[float, float]] | None = None
     edges: list[tuple[int, int]] = Field(default_factory=list)
@@ -182,5 +182,5 @@ class Replay(Record):
         return json.dumps(self, default=dict, separators=(",", ":"), allow_nan=False)
 
     def packed(self) -> bytes:
-        """JSON, compressed. The same record gives the same bytes."""
+        """The record as gzipped JSON. The same record gives the same bytes."""
         return gzip.compress(self._json().encode(), compresslevel=3, mtime=0)

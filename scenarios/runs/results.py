@@ -29,7 +29,7 @@ class Record(BaseModel):
 
 
 def json_text(record: Record, indent: int | None = None) -> str:
-    """Unlike pydantic's own, it can hold the name of a file that is not UTF-8."""
+    """A record as JSON. Unlike pydantic's own, it can hold a file name that is not UTF-8."""
     return json.dumps(record.model_dump(), indent=indent, ensure_ascii=False) + "\n"
 
 
@@ -65,7 +65,7 @@ class Causes(Record):
 
 
 class Current(Record):
-    """Over the nodes on batteries: their mean, and the hungriest one."""
+    """The current of the nodes on batteries: their mean, and that of the hungriest one."""
 
     mean: Causes
     worst: Causes
@@ -79,7 +79,7 @@ class GraphSize(Record):
 
 
 class Score(Record):
-    """The figure by which results are compared. One inference alone gives an RMSE no interval."""
+    """The figure by which results are compared, with its 95% interval if it has one."""
 
     name: str
     value: float
@@ -88,7 +88,7 @@ class Score(Record):
 
 
 class Scoring(NamedTuple):
-    """What a score is. A user's objective can have any name, also that of one of ours."""
+    """How a task is scored. A user's objective can have any name, even "accuracy"."""
 
     name: str
     higher_is_better: bool
@@ -114,12 +114,12 @@ class EpisodeFigures(Record):
     ticks: int
     costs: list[float]
     measures: dict[str, list[float]]
-    # Of the local controller.
+    # The local controller's gain, if that ran.
     gain: float | None = None
 
 
 class Summary(Record):
-    """A run's figures. Counts are means per inference. Numbers have no accuracy."""
+    """A run's figures. Counts are means per inference. A regression has no accuracy."""
 
     format: int = FORMAT
     inferences: int
@@ -229,7 +229,7 @@ class Backdrop(Record):
 
 
 class Film(Record):
-    """The episode with the median cost; and the cost by episode and tick, also run centrally."""
+    """What a closed loop's figures draw: stills of the median episode, and every tick's cost."""
 
     episode: int
     # None on a fixed graph.

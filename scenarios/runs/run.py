@@ -43,13 +43,13 @@ class Run:
     # What they were scored against: numbers, or positions in `summary.classes` (-1: none).
     targets: Labels | None = field(default=None, compare=False)
     _evaluation: Evaluation | None = field(default=None, compare=False)
-    # By dotted key, those of its settings that aggsim worked out, such as timers.
+    # The settings that aggsim derived, such as timers, by dotted key.
     derived: Table = field(default_factory=dict, compare=False)
     _details: Callable[[], Details] | None = field(default=None, compare=False)
 
     @property
     def nodes(self) -> list[Label]:
-        """Those that have outputs, in the graph's order, which need not be that of a table."""
+        """The nodes that have outputs, in the graph's order, which may differ from a table's."""
         return self.summary.selected if self.summary.everywhere else self.summary.selected[:1]
 
     @property

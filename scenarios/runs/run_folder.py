@@ -32,9 +32,10 @@ class NotSavedError(InputError):
 
 
 def save_run(run: "Run", details: Details, model: bytes, folder: Path) -> Path:
-    """Returns where it went: beside `folder`, if something else has taken that meanwhile.
+    """Write a run's files, and return their folder.
 
-    If it fails, it leaves the folder empty, so that the same command can be given again.
+    That is beside `folder` if something else has taken it meanwhile. A failure leaves the folder
+    empty, so that the same command can be given again.
     """
     columns = [name for name in Inference.model_fields if name != "logits"]
     contents: dict[str, str | bytes] = {
@@ -60,7 +61,7 @@ def save_run(run: "Run", details: Details, model: bytes, folder: Path) -> Path:
 
 
 def _arrays(run: "Run") -> dict[str, bytes]:
-    """inferences.csv has room for one class, but not for numbers or for every node's."""
+    """The file outputs.npz, unless inferences.csv has it all: one class for each inference."""
     if run.outputs is None or run.targets is None or run.targets.ndim == 1:
         return {}
     np.savez(

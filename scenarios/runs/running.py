@@ -32,7 +32,7 @@ class Files:
     trace: Path | None = None
     # What writes the replay as a page of its own.
     show: Callable[[Replay], None] | None = None
-    # The first inference of both, if it was chosen.
+    # The inference at which the replay and the trace begin, if it was chosen.
     replay_from: int | None = None
 
 

@@ -131,7 +131,7 @@ class Stored:
         )
 
     def into(self, model: Gnn, same_nodes: bool) -> Gnn:
-        """Give an untrained model these weights. On other nodes, all must be shared ones."""
+        """Load these weights into an untrained model. On other nodes, all must be shared."""
         tensors = dict(self.tensors)
         if self.numbers is not None:
             tensors |= model.renumbered(tensors, torch.from_numpy(self.numbers))

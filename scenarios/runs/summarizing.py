@@ -56,7 +56,7 @@ _NO_CLASSES: dict[str, Any] = dict.fromkeys(_ACCURACIES) | {"classes": [], "conf
 
 @dataclass(frozen=True)
 class Tally:
-    """By inference and node: how many classes are right, or the sum of the squared errors."""
+    """By inference and node: the right classes or summed squared errors, and their counts."""
 
     sums: Floats
     counts: Floats
@@ -103,7 +103,7 @@ class Tally:
 
 
 def _median_cost(costs: list[float]) -> Score:
-    """Rare episodes run away, and would decide a mean."""
+    """The episodes' median cost as a score. Rare runaway episodes would dominate a mean."""
     return Score(
         name="cost", value=median(costs), ci95=median_interval(costs), higher_is_better=False
     )
@@ -377,7 +377,7 @@ def _deliveries(topology: Topology, on_links: Ints | None) -> Any:
 
 
 def _film(flights: Sequence[Flight], episodes: Episodes) -> Film:
-    """Of two in the middle the worse, so that no best case is shown."""
+    """The film of the median episode. Of two in the middle, it takes the worse."""
     middle = int(np.argsort([sum(flight.costs) for flight in flights])[len(flights) // 2])
     start = episodes.start(middle)
     return Film(
@@ -392,7 +392,7 @@ def _film(flights: Sequence[Flight], episodes: Episodes) -> Film:
 
 
 def _series(measured: Measurement, scores: list[float | None], sinks: list[int]) -> list[Series]:
-    """Of the node with the median error and of the worst, so that no best case is shown."""
+    """Outputs and targets to plot: the sink's, or those of the median and the worst node."""
     targets, outputs = measured.labels[..., -1], measured.outputs[..., -1]
     if targets.ndim == 1:
         return [Series(node=sinks[0], why="the sink", **_pair(targets, outputs))]

@@ -12,7 +12,7 @@ Event = dict[str, Any]
 # A node's tracks. Slices on one track must not overlap, and a radio hears while it backs off.
 _TRACKS = "", " sends", " hears"
 _PROGRAM, _SENDS, _HEARS = range(3)
-# Of a timetable that repeats, so many slots of each scene.
+# The most slots of a repeating timetable that a scene shows.
 _MOST_SLOTS = 2000
 
 
@@ -67,7 +67,10 @@ class _Writer:
                 yield self._mark(f"frame lost: {cause}", node, _HEARS, end_ns) | {"args": why}
 
     def messages(self, arrows: Iterator[int]) -> Iterator[Event]:
-        """An arrow holds on to the slice before its start and the slice after its end."""
+        """The events of each message: its send, and then an arrow or a drop.
+
+        Perfetto binds an arrow to the slice before its start and the slice after its end.
+        """
         sendings, earlier = self._scene.sendings, None
         for number, receiver, fate, end_ns, interferers in self._scene.messages:
             sender, tag, size, _, sent_ns, _ = sendings[number]

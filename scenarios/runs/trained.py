@@ -33,14 +33,14 @@ from aggsim.simulator.base.errors import InputError
 
 @dataclass(frozen=True, repr=False)
 class Trained:
-    """What `run.model` is. Only `module` and `save` are public."""
+    """A trained model, as `run.model` gives it. Only `module` and `save` are public."""
 
     model: Gnn
     provenance: Provenance
 
     @property
     def module(self) -> nn.Module:
-        """In float64: the PyG module or the `aggsim.Model`, or else all weights and constants."""
+        """The torch module in float64: your PyG module or `aggsim.Model`, else the whole GNN."""
         if not isinstance(self.model, Wrapped):
             return self.model
         gnn: Any = self.model
@@ -56,7 +56,7 @@ class Trained:
         return gnn.local.standing_alone(Units(gnn.center, gnn.scale, of_outputs))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As a new safetensors file, for `model=` and `--model`."""
+        """Write a new safetensors file, for `model=` and `--model`."""
         check_new_file(Path(path))
         write_atomically(Path(path), self.dump())
 
@@ -146,9 +146,10 @@ def with_model(supplied: Supplied, source: ModelSource | None) -> Supplied:
 
 
 def fitted_to(stored: Stored, draft: Draft, changes: Mapping[str, Any], named: bool) -> Draft:
-    """The model's own settings fill the scenario. One that contradicts them is an error.
+    """The draft with `changes`, and with a stored model's `[model]` and `[training]`.
 
-    How the scenario would have trained does not count, unless an override insists on it.
+    A setting that contradicts the model is an error. The scenario's own `[training]` is ignored,
+    but an override of it must agree. Its `[model]` counts only if the user `named` the scenario.
     """
     model, code = stored.record.model, _code_key(stored)
     own = {"model": model, "training": stored.record.provenance.training}
@@ -218,7 +219,7 @@ def in_order_of(problem: Problem, stored: Stored | None) -> Stored | None:
 
 
 def as_learned(scenario: Scenario, problem: Problem, stored: Stored | None) -> Problem:
-    """With the communities that a model learned, where this processor detects others."""
+    """The problem with a stored model's communities, if this processor detects others."""
     settings, task, graph = scenario.task, problem.task, problem.graph
     if stored is None or not isinstance(settings, SourceLocalization):
         return problem

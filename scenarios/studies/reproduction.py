@@ -62,7 +62,7 @@ _REALIZATIONS = 10
 
 @dataclass(frozen=True)
 class Row:
-    """One row of such a table, with the published figure and ours."""
+    """One row of a table of the paper, with the published figure and ours."""
 
     # "single", "multinode" or "coarsening". The last runs centrally, and has no selection.
     architecture: str

@@ -131,7 +131,7 @@ def sweep(
 def _precheck(
     draft: Draft, changes: dict[str, Any], axes: dict[str, Axis], has_stored_model: bool
 ) -> None:
-    """The first point has every varied key, and a varied table has keys of its own."""
+    """Precheck the first point, which has every varied key, and each varied table."""
     _check_not_varied(changes, axes)
     first = {key: next(iter(merged({}, axis))) for key, axis in axes.items()}
     tables = [{key: name} for key in axes for name in axes[key] if type(axes[key][name]) is dict]
@@ -148,7 +148,7 @@ def _check_not_varied(changes: dict[str, Any], axes: dict[str, Axis]) -> None:
 
 
 def _on_one_graph(draft: Draft) -> Draft:
-    """A random graph would change with each seed, and a given model does not."""
+    """The draft with a random graph's seed fixed, as a stored model fits only one graph."""
     graph = section(draft.table, "graph")
     if (
         draft.table.get("transfer")

@@ -61,7 +61,7 @@ def read_axes(vary: Mapping[str, Any], folder: Path, known: Mapping[str, Axis]) 
 
 
 def merged(old: Axis, new: Axis) -> Axis:
-    """All values of both. Numbers are sorted, so that the order of extending does not show."""
+    """The values of both axes. Numbers are sorted, so the order of adding them does not show."""
     axis = old | new
     if all(type(name) in (int, float) for name in axis):
         return {name: axis[name] for name in sorted(axis, key=float)}
@@ -80,7 +80,7 @@ def _flattened(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def _expanded(key: str, values: Any) -> Iterator[Any]:
-    """With ranges such as 1..8 and 0..0.3:0.1 written out. Both ends are included."""
+    """The values, with ranges such as 1..8 and 0..0.3:0.1 written out, both ends included."""
     for value in values if isinstance(values, list) else [values]:
         match = _RANGE.fullmatch(value) if isinstance(value, str) else None
         if match is None:

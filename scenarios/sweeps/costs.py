@@ -29,5 +29,5 @@ COSTS: dict[Cost, str] = {
 
 
 def price(figure: str, value: float) -> float:
-    """The lower, the cheaper. Of a lifetime, more is better."""
+    """A cost's value, signed so that lower is cheaper: a lifetime is negated."""
     return -value if figure == COSTS["lifetime"] else value

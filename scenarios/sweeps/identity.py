@@ -36,10 +36,7 @@ from aggsim.simulator.base.errors import InputError
 
 
 def files_at(path: Path, scenario: Scenario) -> list[Path]:
-    """The files that a point reads. Whatever else lies in a data folder is no part of it.
-
-    Those that the scenario reads, if `path` is a data folder that it names.
-    """
+    """The files that a point reads at `path`: the file itself, or a data folder's used files."""
     for source in (scenario.graph, scenario.task):
         if hasattr(source, "files") and getattr(source, "path", None) == str(path):
             return sorted(source.files())
@@ -76,12 +73,15 @@ def is_stock(thing: Any) -> bool:
 
 
 def code_description(thing: Any) -> Any:
-    """Its code, and the constants that it can see. Stored sweeps hold digests of this."""
+    """A description of a class's or function's code and the constants that it can see.
+
+    Stored sweeps hold digests of this, so its form must not change.
+    """
     return _Code().described(thing)
 
 
 def reads_digest(thing: Any) -> str:
-    """Of all else that its code can read too: dicts, lists, objects and the user's modules."""
+    """A digest of all that a class or function can read: also dicts, objects and own modules."""
     return short_digest(_Reads().described(thing))
 
 
@@ -89,7 +89,7 @@ class _Code:
     """A description of a user's code that is the same in every process."""
 
     def __init__(self) -> None:
-        # The things themselves keep their ids taken.
+        # By id. Holding each object keeps its id from being reused.
         self._seen: dict[int, Any] = {}
 
     def described(self, thing: Any) -> Any:
@@ -150,7 +150,7 @@ class _Reads(_Code):
         return members | {"<file>": file and file.read_bytes()}
 
     def _globals(self, function: Any) -> dict[str, Any]:
-        """Without those that only share their name with an attribute, as `now` with `node.now`."""
+        """The globals that a function loads, and not `now` where it only reads `node.now`."""
         steps = _steps(function.__code__)
         loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
         return {name: value for name, value in super()._globals(function).items() if name in loaded}
@@ -175,7 +175,7 @@ class _Reads(_Code):
 
 
 def _only_added_to(codes: list[CodeType]) -> set[str]:
-    """The names whose every use is such as `name.append`. Those are logs, and are not read."""
+    """The names that are only appended or added to. Those are logs, which no code reads."""
     added, read = set[str](), set[str]()
     for use, after in pairwise(step for code in codes for step in _steps(code)):
         if isinstance(use.argval, str):
@@ -252,7 +252,7 @@ class Identity:
 
     @property
     def models(self) -> str:
-        """A digest that is the same for points that differ only in what training does not see."""
+        """A digest of the settings that training sees. Points that share it share their models."""
         seen = ["graph.", "task.", "model.", "training."]
         if through := self.settings["training.through_network"]:
             seen += ["protocol.codec", "protocol.fill", "protocol.prune", "network.channel."]
@@ -269,6 +269,7 @@ class Identity:
         return short_digest({k: v for k, v in self.settings.items() if k.startswith(tuple(seen))})
 
     def difference(self, stored: PointRecord) -> str | None:
+        """How this point differs from a stored one, for a message, or None if it does not."""
         for key in stored.identity | self.settings:
             before, after = stored.identity.get(key), self.settings.get(key)
             if after == before or key == "format":
@@ -292,7 +293,7 @@ class Identities:
         self.aliases = dict(stored.aliases) if stored else {}
         # The digest of each file or folder that a point has named.
         self.digests: dict[Path, str] = {}
-        # The same for what each of the user's classes and functions reads.
+        # By id, each of the user's classes and functions, with the digest of what it reads.
         self._reads: dict[int, tuple[Any, str]] = {}
 
     def of(self, scenario: Scenario) -> Identity:
@@ -314,7 +315,7 @@ class Identities:
         )
 
     def allow_for_logs(self) -> None:
-        """Call it after the trials. What they wrote into the user's lists and dicts is no edit."""
+        """After the trials, record that what they wrote into the user's objects is no edit."""
         for code, before in self._reads.values():
             if (after := reads_digest(code)) != before:
                 self.aliases[after] = self.aliases.get(before, before)
@@ -380,7 +381,7 @@ class Identities:
 
 
 def _arrays(tensors: dict[str, Any]) -> dict[str, Any]:
-    """A tensor's own hash changes from one process to the next."""
+    """The tensors as arrays, to be hashed: a tensor's own hash differs between processes."""
     return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
 
 

@@ -34,7 +34,7 @@ _FIRST_VALIDATION = 1 << 32
 
 # torch's thread count and generator belong to the process, and a Dask worker may have threads.
 _ONE_AT_A_TIME = threading.Lock()
-# The digests that this process has had. Its trials may have written to their logs since.
+# Each `reads_digest` seen in this process. Trials that write to a log change the digest later.
 _HAD: set[str] = set()
 
 
@@ -116,7 +116,7 @@ def _reads_the_same(job: Job, scenario: Scenario) -> bool:
 
 
 def _evaluation(job: Job, scenario: Scenario, scratch: Path, done: Done) -> Evaluation:
-    """A damaged model of the sweep's own is as good as none: training gives it again."""
+    """The job's evaluation, with its stored model, or a new one if that is absent or damaged."""
     if job.model is not None:
         (scratch / "model.safetensors").write_bytes(job.model)
         with suppress(DamagedError):
@@ -156,7 +156,7 @@ def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
 
 
 def coarsening_accuracy(problem: Problem, settings: TrainingSettings, seed: int) -> float:
-    """Train it as the Aggregation GNNs are trained, and return its accuracy on the test samples."""
+    """The test accuracy of the coarsening baseline, trained as the Aggregation GNNs are."""
     task = problem.task
     network = CoarseningNetwork(
         problem.graph.adjacency, task.train.features, len(task.classes), seed

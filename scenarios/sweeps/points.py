@@ -70,9 +70,9 @@ class Planner:
         return [self._point(values, changes, None) for values, changes in _combinations(axes)]
 
     def baselines(self, names: Sequence[str], axes: Mapping[str, Axis]) -> list[Point]:
-        """They keep the scenario's model, and follow the other varied keys.
+        """The baselines' points. They keep the scenario's model, and follow the other varied keys.
 
-        One that cannot run there is left out, with the reason in `left_out`.
+        One that cannot run is left out, with the reason in `left_out`.
         """
         own = ("model", "training", "role", "task.controller", "task.gain")
         followed = {
@@ -104,7 +104,7 @@ class Planner:
         return {"role": "collect"} if name == COLLECT else {}
 
     def _without_exchange(self, model: Table, task: str) -> dict[str, Any]:
-        """Our own kinds send nothing with q = 1. Any other model is isolated."""
+        """The changes for "no exchange": q = 1 where the model has one, or else isolated nodes."""
         if record_for("model", model) is ModelSettings:
             stages = range(len(model.get("stages", ModelSettings().stages)))
             return {f"model.stages.{n}.q": 1 for n in stages} | {"model.padding": "causal"}

@@ -47,7 +47,7 @@ class Execution:
 
 
 class Pool:
-    """What takes jobs and gives their results. This one runs each at once, in this process."""
+    """Takes jobs and gives their results. This base class runs each at once, in this process."""
 
     shares_our_disk = True
 
@@ -97,7 +97,7 @@ class _Processes(Pool):
 
 
 class _Cluster(Pool):
-    """A Dask cluster. Its workers need this very aggsim, and its scheduler none."""
+    """A Dask cluster. Its workers need the same aggsim source, and its scheduler needs none."""
 
     shares_our_disk = False
 
@@ -161,7 +161,10 @@ class _Cluster(Pool):
 
 
 def _courier() -> Callable[[str, bytes], tuple[str, bytes]]:
-    """An inner function travels as code. With the job as bytes, the scheduler imports nothing."""
+    """The function that runs a pickled job on a Dask worker, if its aggsim is the same.
+
+    An inner function is pickled as code. With the job as bytes, the scheduler imports nothing.
+    """
 
     def trial(ours: str, parcel: bytes) -> tuple[str, bytes]:
         try:
@@ -177,7 +180,10 @@ def _courier() -> Callable[[str, bytes], tuple[str, bytes]]:
 
 
 def perform_here(job: Job) -> Done:
-    """C code in torch and NumPy can swallow an interrupt, and the trial would then be saved."""
+    """Run a job in this process, and raise `KeyboardInterrupt` if Ctrl-C came meanwhile.
+
+    C code in torch and NumPy can swallow an interrupt, and the trial would then be saved.
+    """
     usual, heard = signal.default_int_handler, []
     is_main = threading.current_thread() is threading.main_thread()
     if not (is_main and signal.getsignal(signal.SIGINT) is usual):
@@ -198,7 +204,7 @@ def perform_here(job: Job) -> Done:
 
 
 def _follow_parent(parent: int) -> None:
-    """A sweep that is killed outright would leave its workers running."""
+    """Make this worker exit when its parent is gone, as after a sweep is killed outright."""
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -59,7 +59,7 @@ def named_by_point(values: dict[str, Name], baseline: str | None = None) -> Iter
 
 
 class Manifest(Record):
-    """sweep.json"""
+    """The content of sweep.json: a sweep's scenario, axes, seeds and points."""
 
     format: int = FORMAT
     name: str
@@ -72,7 +72,7 @@ class Manifest(Record):
     # Every version of each library that has run trials here.
     versions: dict[str, str]
     notes: list[str] = Field(default_factory=list)
-    # Digests that stand for the same thing as one in `points`, each with that one.
+    # From a newer digest to the one in `points` that stands for the same thing.
     aliases: dict[str, str] = Field(default_factory=dict)
 
 
@@ -102,7 +102,7 @@ class Store:
         self.folder = folder
 
     def manifest(self) -> Manifest | None:
-        """None if the folder is new. One that holds anything else is refused."""
+        """The stored manifest, or None for a new folder. A folder of anything else is refused."""
         check_writable(self.folder)
         if (self.folder / MANIFEST).exists():
             return read_record(Manifest, self.folder / MANIFEST, migration.manifest)
@@ -112,7 +112,7 @@ class Store:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock when its process ends, however it ends."""
+        """Lock the folder against other sweeps. The lock goes with the process, however it ends."""
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             try:
@@ -127,7 +127,7 @@ class Store:
         write_atomically(self.folder / MANIFEST, json_text(manifest, indent=1))
 
     def set_results_aside(self) -> Path | None:
-        """Move all trials into a folder within, which can be reported as the sweep that it was."""
+        """Move all trials into a subfolder that can still be reported, and return it if any."""
         if not (self.folder / "trials").exists():
             return None
         aside = unused(self.folder / "before-corrections")
@@ -142,7 +142,7 @@ class Store:
         return read_record(Trial, path, migration.trial) if path.exists() else None
 
     def has_result(self, point: str, seed: int) -> bool:
-        """A damaged trial is set aside, so that it is run again."""
+        """Whether a trial has ended without error. A damaged one is set aside, to run again."""
         try:
             trial = self.trial(point, seed)
         except DamagedError:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # A trial's figures as one flat row, and their means and intervals over seeds.
 
-# A figure under one of these that a trial lacks did not occur there, so it is zero.
+# Prefixes of figures that count events. If a trial lacks one, the event did not occur there.
 TALLIES = ("dropped.", "counters.")
 
 
@@ -40,7 +40,7 @@ class Estimate:
 
     @property
     def tied(self) -> bool:
-        """Whether several seeds gave one value. That shows no spread, and is no certainty."""
+        """Whether several seeds all gave the same value, so that the interval means nothing."""
         return self.sd == 0
 
     @classmethod
@@ -54,7 +54,7 @@ class Estimate:
 
 
 def summary_figures(summary: Summary) -> dict[str, float]:
-    """Its numbers by dotted name, with two sums that sweeps compare points by."""
+    """A summary's numbers by dotted name, plus the sums `rounds_with_readout` and `bytes`."""
     figures: dict[str, float] = {}
     if (episodes := summary.episodes) is not None:
         figures = {f"episodes.{name}": median(some) for name, some in episodes.measures.items()}
@@ -87,12 +87,12 @@ def trial_figures(trial: Trial) -> dict[str, float]:
 
 
 def figure_in(row: dict[str, float], name: str) -> float | None:
-    """A tally that a trial lacks is zero, if it had a network at all."""
+    """A figure of a trial's row, or None. A missing tally is zero if the trial had a network."""
     return row.get(name, 0.0 if name.startswith(TALLIES) and "messages" in row else None)
 
 
 def estimates(rows: Sequence[dict[str, float]]) -> dict[str, Estimate]:
-    """A figure that some seeds lack, such as the latency of no answer, has a smaller `n`."""
+    """Each figure's mean and interval over the rows. One that some lack has a smaller `n`."""
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: [figure_in(row, name) for row in rows] for name in names}
     return {name: Estimate.of([v for v in own if v is not None]) for name, own in columns.items()}
@@ -109,7 +109,7 @@ class PointResult:
     # The varied keys' values here, and the baseline's name if it is one.
     values: dict[str, Name]
     baseline: str | None
-    # Those that have ended, failed ones included.
+    # The trials that have ended, failed ones included.
     trials: list[Trial]
     # By the names of results.csv: on the test samples, and on validation samples.
     figures: dict[str, Estimate]
@@ -122,7 +122,7 @@ class PointResult:
 
     @property
     def notes(self) -> list[str]:
-        """What a run of it would have said, with any of the seeds."""
+        """The distinct notes of its trials, as a single run would have shown them."""
         return [*dict.fromkeys(n for trial in self.trials if trial.test for n in trial.test.notes)]
 
 
@@ -258,7 +258,7 @@ def trial_rows(points: Sequence[PointResult], score: str) -> list[dict[str, obje
 
 
 def point_notes(sweep: Sweep) -> list[tuple[str, str]]:
-    """Each of the trials' notes, after the points that have it. The most particular come first."""
+    """The trials' notes as (points that have it, note), with the rarest notes first."""
     every = sweep.points + sweep.baselines
     titles: dict[str, list[str]] = {}
     for point in every:
@@ -286,7 +286,7 @@ def check_target(target: float, by: Cost, scoring: Scoring) -> None:
 def _repeated_baselines(
     records: Sequence[PointRecord], results: Sequence[PointResult]
 ) -> Iterator[str]:
-    """A baseline with the very settings of a point would pass for a second result that agrees."""
+    """A note for each baseline that has a point's very settings, and so is no second result."""
     by_settings = [(short_digest(r.identity), p) for r, p in zip(records, results, strict=True)]
     points = {settings: point for settings, point in by_settings if point.baseline is None}
     twins: dict[str, list[str]] = {}
@@ -311,13 +311,13 @@ def _result(store: Store, point: PointRecord, seeds: list[int]) -> PointResult:
 
 
 def is_condition(key: str) -> bool:
-    """Whether it is something that a point meets, as opposed to something that it chooses."""
+    """Whether a key sets a condition (graph, task, network, change), and not a design choice."""
     is_choice = key in ("task.controller", "task.gain")
     return key.startswith(("graph", "task", "network", "change")) and not is_choice
 
 
 def merit(figures: dict[str, Estimate], sign: int) -> tuple[float, float]:
-    """More is better: the score without its rounding errors, and then fewer bytes."""
+    """A sort key in which more is better: the rounded score, and then fewer bytes."""
     spent = figures["bytes"].mean if "bytes" in figures else 0
     return float(f"{sign * figures['score'].mean:.6g}"), -spent
 
@@ -328,12 +328,15 @@ class Contest(NamedTuple):
     keys: list[str]
     points: list[PointResult]
     baselines: list[PointResult]
-    # The same, from the best to the worst on the validation samples, if they have all seeds.
+    # The points, from best to worst on the validation samples. Those with fewer seeds come last.
     ranking: list[PointResult]
 
 
 def contests(sweep: Sweep) -> list[Contest]:
-    """Where nothing but the network varies, all points are in one."""
+    """The sweep's points and baselines, grouped by the conditions that they meet.
+
+    If that leaves each point alone and there are no baselines, only graph and task keys group.
+    """
     keys, done = [*filter(is_condition, sweep.keys)], [p for p in sweep.points if p.validation]
     sign = 1 if sweep_scoring(sweep).higher_is_better else -1
 
@@ -356,7 +359,7 @@ def contests(sweep: Sweep) -> list[Contest]:
 
 
 class Difference(NamedTuple):
-    """The mean difference between two points, seed by seed."""
+    """A point's score less that of a reference point, for each seed that both have."""
 
     point: PointResult
     reference: PointResult
@@ -376,7 +379,7 @@ def differences(sweep: Sweep) -> Iterator[Difference]:
 
 
 def write_tables(sweep: Sweep) -> None:
-    """results.csv, baselines.csv and points.csv."""
+    """Write results.csv, points.csv, differences.csv and, with baselines, baselines.csv."""
     results = _trials(sweep.points, ["seed", *sweep.keys], score_name_of(sweep))
     write_atomically(sweep.folder / "results.csv", results)
     if sweep.baselines:

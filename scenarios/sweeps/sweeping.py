@@ -66,7 +66,7 @@ class Dispatcher:
     def run(
         self, trials: Sequence[tuple[Point, int]], pool: Pool, advance: Callable[[], None]
     ) -> None:
-        """The first trial that needs a model trains it, and the others wait for that one."""
+        """Run the trials on the pool. The first to need a model trains it, and the others wait."""
         waiting = [_Due(point, seed, self._model_path(point, seed)) for point, seed in trials]
         # Every file is read now, so that a later edit cannot get in.
         points = {} if pool.shares_our_disk else {p.record.id: p for p, _ in trials}
@@ -215,7 +215,7 @@ def run_sweep(
 
 
 def _with_stored_models(points: list[Point], stored: Manifest) -> list[Point]:
-    """A stored point keeps its models, and shares them with a new point that trains alike."""
+    """The points with their stored models' names, which new points that train alike share."""
     kept = {record.id: record.models for record in stored.points}
     alike = {p.identity.models: kept[p.record.id] for p in points if p.record.id in kept}
 
@@ -234,7 +234,7 @@ def _run_missing(
     dispatcher: Dispatcher,
     execution: Execution,
 ) -> None:
-    """Seed by seed, so that an interrupted sweep has every point. A failed trial is tried again."""
+    """Run the missing and failed trials, seed by seed, so a stopped sweep has every point."""
     trials = [(point, seed) for seed in seeds for point in points]
     missing = [
         (point, seed) for point, seed in trials if not store.has_result(point.record.id, seed)

@@ -199,7 +199,10 @@ def _with_code(scenario: Scenario) -> tuple[dict[str, Any], Files]:
 
 
 def _folder_name(node: int, label: Label) -> str:
-    """Safe on any file system. The number keeps apart labels that differ only in what is not."""
+    """A node's folder name, safe on any file system.
+
+    The number keeps apart labels that differ only in unsafe characters.
+    """
     plain = re.sub(r"[^A-Za-z0-9_-]+", "_", str(label))[:40]
     return f"node-{node}" if plain == str(node) else f"node-{node}-{plain}"
 
@@ -215,7 +218,7 @@ def _peers(evaluation: Evaluation) -> str:
 
 
 def _interval_s(deployment: Deployment) -> float:
-    """From one inference to the next."""
+    """The time from the start of one inference to the start of the next."""
     schedule = deployment.schedule
     if schedule.ticks is not None:
         return schedule.ticks.period_s
@@ -243,7 +246,7 @@ _INFERENCES, _LOSS, _ROUND_S = 6, 0.1, 1e-6
 def vectors(
     deployment: Deployment, model: Runnable, samples: Samples, seed: int
 ) -> list[list[Vector]]:
-    """By node, and then by inference."""
+    """The test vectors, by node and then by inference."""
     labels, journal = deployment.network.topology.labels, Journal()
     some = replace(samples, labels=samples.labels[:_INFERENCES], warm_up=0)
     by_node: list[list[Vector]] = [[] for _ in labels]
@@ -269,6 +272,7 @@ def vectors(
 
 
 def _plain(deployment: Deployment) -> Deployment:
+    """The deployment with plain rounds on links with no delay, for the test vectors."""
     own, schedule = deployment.stack, deployment.schedule
     parameters, options = {"timeout": _ROUND_S, "retries": 0}, Options(merge=own.options.merge)
     stack = Stack(Deadline, parameters, own.codec, own.fill, own.prune, 0.0, options)

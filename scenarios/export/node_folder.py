@@ -54,13 +54,13 @@ class Recipe(Plain):
     user_cnn: bool
     # Whether the readout adds up shares of the outputs.
     adds: bool
-    # In the role `collect`; and there, whether a missing reading counts as the last that came.
+    # Whether the role is `collect`, and if so, whether a missing reading repeats the last one.
     collects: bool
     holds: bool
 
 
 def tensors_of(node: int, gnn: Gnn, model: Runnable) -> dict[str, Tensor]:
-    """`model` is `gnn` in its role."""
+    """The tensors that a node's folder holds. `model` is `gnn` in its role."""
     if isinstance(program := model.program(node), Collecting):
         if not program.origins:
             return {}
@@ -79,6 +79,7 @@ def program_of(
     tensors: Mapping[str, Tensor],
     cnn: CnnFactory | None,
 ) -> Any:
+    """Rebuild a node's program from its recipe and tensors."""
     graph = {n.removeprefix("graph."): t for n, t in tensors.items() if n.startswith("graph.")}
     own = {name: tensor for name, tensor in tensors.items() if not name.startswith("graph.")}
     node, sizes, sees_all = part.number, recipe.sizes, recipe.collects and part.plan.is_sink
@@ -117,7 +118,7 @@ def _own_row(part: Part, nodes: int) -> InLinks:
 
 
 def _any_selection(node: int, recipe: Recipe) -> list[int]:
-    """Who the others are makes no difference to a node."""
+    """A selection of the right size, with this node at its rank. The others are arbitrary."""
     others = (other for other in range(recipe.sizes.nodes) if other != node)
     selected = [*islice(others, recipe.selected - (recipe.rank is not None))]
     if recipe.rank is not None:
@@ -126,7 +127,7 @@ def _any_selection(node: int, recipe: Recipe) -> list[int]:
 
 
 class _Blank:
-    """Attributes of the shapes that an exported star has, on which a PyG module can be built."""
+    """All-zero attributes in the shapes of an exported star, for building a PyG module."""
 
     def __init__(self, nodes: int, star: Mapping[str, Tensor]) -> None:
         self._nodes, self._star = nodes, star
@@ -156,7 +157,7 @@ VECTORS = "vectors.json"
 
 
 class Exported(Part):
-    """briefing.json."""
+    """The content of briefing.json."""
 
     format: int
     model: Recipe
@@ -167,7 +168,7 @@ class Exported(Part):
 
 
 class Keys(Plain):
-    """keys.json."""
+    """The content of keys.json: the secret key shared with each neighbor."""
 
     format: int = migration.FORMAT
     # In hex, by the neighbor's number.

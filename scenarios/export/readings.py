@@ -199,7 +199,7 @@ Warn = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Playback:
-    """A file's readings: the only sensor whose end is known without taking a reading."""
+    """A sensor that plays back a file's readings, so its end is known in advance."""
 
     rows: Floats
     check: Callable[[int, Floats], Floats]
@@ -229,14 +229,14 @@ class _Line(NamedTuple):
 class _Due(NamedTuple):
     """A line's reading, with the tick that it is for."""
 
-    # None stands for the next one.
+    # None stands for the next tick.
     tick: int | None
     values: Floats
     place: str
 
 
 class _Reader:
-    """One node's way from what its sensor gives to what its model takes."""
+    """Turns a file, lines or a function into the readings that one node's model takes."""
 
     def __init__(self, part: Exported, keys: ReadingKeys, warn: Warn) -> None:
         self._sensing, self._warn = part.sensing, warn
@@ -244,7 +244,7 @@ class _Reader:
         self._keys = self._table.keys
         self._nothing = np.full(part.model.sizes.readings, np.nan)
         self._means = np.array(part.sensing.means) if part.sensing.means else self._nothing
-        # The last reading of each feature, and whether the last of all was far out of range.
+        # The last value of each feature, and whether the last reading was far out of range.
         self._held, self._is_unusual = self._means, False
 
     def from_file(self, path: Path) -> Playback:
@@ -269,7 +269,7 @@ class _Reader:
         return Playback(readings, self._checked)
 
     def from_lines(self, lines: Iterable[str]) -> Sensor:
-        """A line with a time is for the inference of that time, and any other for the next one."""
+        """A sensor that reads lines. One with a time goes to that inference, others to the next."""
         coming, early = self._on_ticks(self._parsed(lines)), list[_Due]()
 
         def read(number: int) -> Floats | None:
@@ -314,7 +314,7 @@ class _Reader:
             yield _Due(tick, values, place)
 
     def _step_of(self, times: Times, place: str) -> float | None:
-        """One line cannot show its step, so it needs the unit of training, or a key."""
+        """The time between ticks: `readings.step`, or else training's step if the units agree."""
         if self._keys.step or times.in_seconds == self._sensing.in_seconds:
             return self._keys.step or self._sensing.step
         if self._sensing.step is None:
@@ -344,7 +344,7 @@ class _Reader:
         return read
 
     def _in_order(self, given: Any) -> Any:
-        """A function may give its features by name."""
+        """A function's reading in the order of training, if it gave its features by name."""
         if not isinstance(given, Mapping):
             return given
         by_name = {folded(str(name)): value for name, value in given.items()}
@@ -352,7 +352,10 @@ class _Reader:
         return [by_name[folded(str(name))] for name in names]
 
     def _parsed(self, lines: Iterable[str]) -> Iterator[_Line]:
-        """One line cannot show what its commas mean, so decimals take a point by default."""
+        """The lines, parsed one at a time.
+
+        Decimals take a point by default, because one line cannot show what its commas mean.
+        """
         keys = self._keys.changed(decimal=self._keys.decimal or ".", skip_lines=0)
         header: list[str] | None = None
         width, may_be_header = len(self._nothing), keys.header is not False
@@ -448,7 +451,7 @@ class _Reader:
         return values
 
     def _checked(self, number: int, reading: Floats) -> Floats:
-        """Warn whenever the readings leave the range of training by more than its width."""
+        """The reading, with a warning if it is outside training's range by more than its width."""
         if not self._sensing.low:
             return reading
         low, high = np.array(self._sensing.low), np.array(self._sensing.high)

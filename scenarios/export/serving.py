@@ -33,7 +33,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def _moment(given: object) -> object:
-    """Seconds since 1970, or a date and time."""
+    """Parse a start time, given as seconds since 1970 or as an ISO date and time."""
     with suppress(ValueError, OverflowError):
         return _EPOCH + timedelta(seconds=float(str(given)))
     return datetime.fromisoformat(given) if isinstance(given, str) else given
@@ -142,7 +142,7 @@ class RealNode:
         return max(0, -((self._start_ns - time.time_ns()) // self._interval_ns))
 
     def run(self, sensor: Sensor, announce: Callable[[int], None] = lambda first: None) -> None:
-        """Until the readings end. It leaves out an inference that is over before it has one."""
+        """Run inferences until the readings end, skipping any that is over before its reading."""
         first = number = self.next_number
         self._post.turn_to(range(number, number))
         with one_thread(), closing(self._post), closing(self._station):

@@ -24,7 +24,7 @@ _QUOTED: tuple[Cost, ...] = "bytes", "latency", "lifetime"
 
 
 def answer(arrangement: Arrangement) -> Iterator[str]:
-    """A paragraph for each contest. Of many, a count of the winners, the first and the last."""
+    """A paragraph for each contest. Of three or more: a tally, then only the first and the last."""
     every = contests(arrangement.sweep)
     if len(every) > 2:
         yield _tally(arrangement, every)
@@ -103,7 +103,7 @@ def _lead(ruler: Ruler, point: PointResult, best: PointResult) -> float:
 
 
 def _side(ruler: Ruler, point: PointResult, best: PointResult) -> int:
-    """1 if it is surely better, -1 if it is surely worse, and else 0."""
+    """1 if `point` is significantly better than `best`, -1 if significantly worse, else 0."""
     gap = _difference(point, best)
     if gap is None or gap.low is None or gap.high is None or gap.low <= 0 <= gap.high:
         return 0
@@ -115,7 +115,7 @@ def _is_alike(ruler: Ruler, point: PointResult, best: PointResult) -> bool:
 
 
 def _gap(ruler: Ruler, point: PointResult, best: PointResult) -> str:
-    """How it compares, seed by seed."""
+    """A phrase for how `point` compares with `best`, paired by seed."""
     if (gap := _difference(point, best)) is None:
         return "shares no seed with it"
     if not _lead(ruler, point, best):

@@ -48,7 +48,7 @@ class Style(NamedTuple):
 
     color: str
     marker: Any
-    # Only a baseline has them.
+    # The dash pattern, which only a baseline has.
     dashes: tuple[float, ...] = ()
 
     @property
@@ -104,7 +104,10 @@ class Arrangement:
         self._places = {line: place for place, line in enumerate(dict.fromkeys(lines))}
 
     def _numbers(self, key: str) -> dict[Name, float] | None:
-        """A value such as "5ms" is a number among the point's validated settings."""
+        """The number that each value of a key stands for, or None if any is no number.
+
+        A value such as "5ms" is looked up in the point's validated settings.
+        """
         found = {}
         for record in self._records:
             if record.baseline is None:
@@ -117,7 +120,10 @@ class Arrangement:
 
     @property
     def along(self) -> str | None:
-        """The key whose values a line joins in the figures of cost: a choice, if any is varied."""
+        """The numeric key that lines follow in the figures of cost.
+
+        It is a condition, such as the loss rate, only if no other kind of key is varied.
+        """
         keys = [key for key in self.varied if not is_condition(key)] or self.varied
         return max(
             (key for key in keys if key in self.numbers),
@@ -159,7 +165,10 @@ class Arrangement:
         return Style(color, _BASELINE_MARKERS[kind], _BASELINE_DASHES[kind])
 
     def describe(self, point: PointResult, keys: Sequence[str], legend: bool = False) -> str:
-        """In a legend a name such as multinode speaks for itself, and a number needs its key."""
+        """A point's values for these keys, as "q = 4, selection = degree".
+
+        In a `legend`, a word such as "degree" goes without its key.
+        """
 
         def one(key: str) -> str:
             name = point.values[key]
@@ -171,7 +180,10 @@ class Arrangement:
     def name(
         self, point: PointResult, keys: Sequence[str] | None = None, kind: str | None = None
     ) -> str:
-        """A point, by some of the varied keys or else by all. Or a baseline, of this `kind`."""
+        """A point's label, from its values for `keys` (by default all varied keys).
+
+        A baseline's label begins with `kind`, or else with its own name.
+        """
         own = [key for key in (self.varied if keys is None else keys) if key in point.values]
         described = self.describe(point, own, legend=True)
         if point.baseline is None:
@@ -187,9 +199,9 @@ class Arrangement:
         return f"{name} ({', '.join(details)})" if details else name
 
     def kinds(self, *costs: Cost) -> dict[str | None, str]:
-        """The baselines to show, each with what to call it.
+        """The baselines to show, each with its label.
 
-        One stands for all those that have its score, and these costs, at every point.
+        Baselines with the same score and `costs` at every point are shown once, as "a = b".
         """
         equals: dict[str, list[str]] = {}
         for name in dict.fromkeys(str(point.baseline) for point in self.sweep.baselines):
@@ -251,7 +263,7 @@ class Arrangement:
 
     @property
     def _own_name(self) -> str:
-        """Of a sweep's only line. Beside baselines, it has to say what it is."""
+        """The label of a sweep's only line: the sweep's name, or beside baselines, what it is."""
         if not (self.sweep.baselines and self._everywhere):
             return self.sweep.name
         if self.ruler.name != "cost":
@@ -276,7 +288,10 @@ class Arrangement:
         along: str | None,
         costs: Sequence[Cost],
     ) -> Iterator[Curve]:
-        """Of each baseline's variants, such as one for each protocol, those that none outdoes."""
+        """A panel's baseline curves, leaving out each variant that another dominates.
+
+        A baseline has a variant for each value of a key that it follows, such as the protocol.
+        """
         for name, kind in self.kinds(*costs).items():
             here = [
                 point
@@ -317,7 +332,7 @@ class Arrangement:
 
 
 def _unbeaten(variants: list[list[tuple[float, ...]]]) -> list[int]:
-    """The places of those that no other matches in all demerits. Of equals, the first."""
+    """The indices of the variants that no other dominates. Of equal ones, the first is kept."""
 
     def matches(one: int, other: int) -> bool:
         pairs = zip(chain(*variants[one]), chain(*variants[other]), strict=False)
@@ -331,7 +346,7 @@ def _unbeaten(variants: list[list[tuple[float, ...]]]) -> list[int]:
 
 
 def has_failed(point: PointResult) -> bool:
-    """Whether most of its outputs never came."""
+    """Whether most of a point's outputs never came."""
     return "answered" in point.figures and point.figures["answered"].mean < 0.5
 
 

@@ -28,12 +28,12 @@ COLORS = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255"),
     *("#999933", "#117733", "#AA4499", "#44AA99", "#663333", "#EE3377", "#225555", "#997700"),
 )
-# After the usual ones, stars and crosses with so many points, turned by so many degrees.
+# The usual markers, then stars and crosses as matplotlib's (points, style, angle).
 MARKERS: tuple[Any, ...] = (*"os^vPX<>", *((n, kind, 0) for kind in (1, 2) for n in (4, 3, 6, 8)))
 INK, MUTED = "#1a1a1a", "#555555"
 WIDTH_INCHES = 6.0
 _MOST_AVOIDED = 300
-# Of the parts of an SVG file that are pixels, which a page has to hold.
+# The resolution of an SVG file's rasterized parts. It is low, as the page embeds them.
 _SVG_DPI = 150
 _FILM_DPI, _FILM_MS = 110, 7000
 _NAME_LOOK: dict[str, Any] = {
@@ -114,7 +114,7 @@ Drawing = Callable[[], Figure]
 class Chart:
     """A figure with its name and caption. It can be left undrawn until it is wanted."""
 
-    # The files' name, which never holds a user's text.
+    # The stem of its files' names. It never holds a user's text.
     name: str
     title: str
     caption: str
@@ -140,7 +140,7 @@ class Chart:
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Charts are drawn and saved within this, so that a user's matplotlibrc has no say."""
+    """Apply aggsim's matplotlib style, in place of the user's, while drawing and saving."""
     with matplotlib.style.context(["default", _LOOK]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
@@ -161,7 +161,7 @@ def new_figure(height_inches: float, width_inches: float = WIDTH_INCHES) -> Figu
 
 
 def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
-    """Above the axes, where it hides nothing, in as few rows as fit."""
+    """Add a legend above the axes, where it hides nothing, in as few rows as fit."""
     handles, labels = [handle for handle, _ in entries], [fitted(e[1], 60, 3) for e in entries]
     for columns in dict.fromkeys(-(-len(entries) // rows) for rows in range(1, len(entries) + 1)):
         legend = figure.legend(handles, labels, loc="outside upper center", ncols=columns)
@@ -173,7 +173,7 @@ def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
 
 
 def add_footnote(figure: Figure, sentences: Sequence[str]) -> None:
-    """What a reader must know even where the figure travels without its caption."""
+    """Add a note under the axes, for what a reader must know even without the caption."""
     lines = textwrap.wrap(" ".join(sentences), int(16.5 * figure.get_figwidth()))
     figure.supxlabel("\n".join(lines), fontsize=7.5, color=MUTED)
     figure.set_figheight(figure.get_figheight() + 0.13 * len(lines))
@@ -196,7 +196,7 @@ class PointName(NamedTuple):
 
 
 def name_points(axes: Axes, names: Sequence[PointName], dots: Floats | None = None) -> None:
-    """Beside each point, clear of the lines and of a graph's `dots`. Call it once settled.
+    """Label points, clear of the lines and of a graph's `dots`. Call it after `settle`.
 
     A name is left out where there is no room, or where it could be taken for another point's.
     """

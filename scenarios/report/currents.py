@@ -1,4 +1,4 @@
-"""Where the current goes, in one run or at the points of a sweep."""
+"""Bar charts of the battery current by cause, for one run or for the points of a sweep."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial

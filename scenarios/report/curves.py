@@ -59,7 +59,7 @@ class Abscissa:
 
 
 def draw_curves(arrangement: Arrangement, panels: Sequence[Panel], x: Abscissa) -> Figure:
-    """The score, in panels that share its axis."""
+    """Draw the score against `x`, in panels that share their vertical axis."""
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = -(-len(panels) // columns)
     size = (3.5, 6.0) if columns == 1 else (0.6 + (3.6 - 0.5 * columns) * rows, 7.4)
@@ -96,7 +96,7 @@ def draw_curves(arrangement: Arrangement, panels: Sequence[Panel], x: Abscissa) 
 def draw_tradeoffs(
     arrangement: Arrangement, panel: Panel, x: Abscissa, costs: dict[Cost, str]
 ) -> Figure:
-    """What decides a deployment: the score and some costs, which are given with their labels."""
+    """Draw the score and each of `costs` against `x`. `costs` gives their axis labels."""
     count = 1 + len(costs)
     figure = chart.new_figure(5.4 if count == 4 else 2.9, 7.4)
     grid = figure.subplots(
@@ -160,7 +160,7 @@ def _scale_across(axes: Axes, panels: Sequence[Panel], x: Abscissa, columns: int
 
 
 def _usual(intervals: Sequence[tuple[float, float]]) -> float:
-    """The median of their half widths."""
+    """The median half width of the intervals."""
     return median([high - low for low, high in intervals] or [0]) / 2
 
 
@@ -190,7 +190,7 @@ def _scale_score(axes: Axes, panels: Sequence[Panel], ruler: Ruler) -> None:
 
 @dataclass
 class _Pen:
-    """Draws the figure called `name`, on axes whose limits are set."""
+    """Draws one quantity, `point.figures[name]`, against `x` on axes whose limits are set."""
 
     axes: Axes
     x: Abscissa
@@ -268,7 +268,7 @@ class _Pen:
         return any(sides)
 
     def _look(self, line: Curve) -> dict[str, Any]:
-        """Points are joined only along a key."""
+        """A line's matplotlib style. Its points are joined only if they lie along a key."""
         return line.style.look | ({} if self.x.along else {"linestyle": "none"})
 
     def _at(self, point: PointResult) -> tuple[Estimate, Estimate] | None:
@@ -276,7 +276,7 @@ class _Pen:
         return None if x is None or y is None else (x, y)
 
     def _places(self, line: Curve) -> Any:
-        """NaN breaks the line at a point with no result, where joining up would invent one."""
+        """A line's points as [points, 2]. One with no result is NaN, which breaks the line."""
         return np.array(
             [
                 (at[0].mean, self.ruler.factor * at[1].mean) if at else (math.nan, math.nan)
@@ -324,7 +324,7 @@ class _Pen:
 
 
 def _legend(pens: Sequence[_Pen], panels: Sequence[Panel]) -> list[tuple[Artist, str]]:
-    """The sweep's own lines come first, in their order."""
+    """The legend's entries: the sweep's own lines in their order, then the baselines."""
     handles = {line.label: Line2D([], []) for panel in panels for line in panel.series}
     for pen in pens:
         handles |= {
@@ -336,7 +336,7 @@ def _legend(pens: Sequence[_Pen], panels: Sequence[Panel]) -> list[tuple[Artist,
 
 
 def _beyond(pens: Sequence[_Pen]) -> Iterator[str]:
-    """The values of what is marked at an edge."""
+    """A footnote with the values that lie off the scale, if there are any."""
     texts: dict[tuple[str, str], list[tuple[float, str]]] = {}
     for pen in pens:
         for name, (across, up) in pen.beyond.items():
@@ -382,10 +382,7 @@ def _draw_front(axes: Axes, panel: Panel, x: Abscissa, ruler: Ruler) -> Line2D |
 
 
 def pareto_front(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
-    """The points that no other beats.
-
-    Of (cost, merit) pairs, those that no other equals in one and betters in the other.
-    """
+    """The (cost, merit) pairs that no other dominates, by rising cost."""
     front: list[tuple[float, float]] = []
     for cost, merit in sorted(points, key=lambda point: (point[0], -point[1])):
         if not front or merit > front[-1][1]:

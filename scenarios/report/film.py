@@ -32,10 +32,10 @@ def episode_charts(summary: Summary, film: Film, edges: Any) -> Iterator[Chart]:
 
 
 def _played(film: Film, edges: Any, period_s: float, is_central: bool) -> Chart:
-    """`edges` are those of a fixed graph, whose lost messages are not filmed."""
+    """The animation of one episode. `edges` are a fixed graph's, on which no losses are shown."""
     figure, stills = chart.new_figure(4.4, 4.6), film.stills
     axes, places = figure.subplots(), np.array([still.positions for still in stills])
-    # The view follows the swarm's center, or stays on a background. An arrow is a node's way.
+    # The view follows the swarm's center, or stays on a background. Arrows show velocity.
     flat, nodes = places[..., :2], places.shape[1]
     centered = flat if film.backdrop else flat - flat.mean(axis=1, keepdims=True)
     ticks = [still.tick for still in stills]
@@ -94,7 +94,7 @@ def _played(film: Film, edges: Any, period_s: float, is_central: bool) -> Chart:
 
 
 def _set_view(axes: Axes, film: Film, places: Floats) -> float:
-    """Returns half its width."""
+    """Set the limits and any backdrop of the animation, and return half the view's width."""
     if film.backdrop is None:
         reach = 1.08 * np.quantile(np.abs(places).max(axis=(1, 2)), 0.9) or 1.0
         axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")

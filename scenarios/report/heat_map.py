@@ -13,12 +13,12 @@ from aggsim.scenarios.report.wording import TIED_NOTE, Ruler, fitted, seeds_note
 from aggsim.scenarios.sweeps.axes import Name
 from aggsim.scenarios.sweeps.sweep_result import PointResult
 
-# Beyond these, cells are too small for their figures.
+# With more columns or rows, cells are too small to print their numbers in.
 _MOST_COLUMNS, _MOST_GRID_ROWS = 12, 16
 
 
 def heat_maps(arrangement: Arrangement) -> Iterator[tuple[str, Drawing]]:
-    """Over the two keys with the most values: a titled map for each combination of the rest."""
+    """Titled heat maps over the two keys with the most values, one for each mix of the rest."""
     if len(arrangement.varied) < 2:
         return
     across, down, *rest = sorted(arrangement.varied, key=lambda key: -len(arrangement.names[key]))

@@ -1,4 +1,4 @@
-"""A single run's graph: what each node errs and spends, and what each link delivers."""
+"""Maps of a single run: each node's error, load and energy, and each link's delivery."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -189,7 +189,7 @@ def _ranking(details: Details, load: Floats, label: str) -> Figure:
 
 
 def _mark_selected(figure: Figure, axes: Axes, details: Details, points: Floats) -> None:
-    """With open shapes, through which a node's color shows."""
+    """Mark the sink and the selected nodes with open shapes, so that their colors show."""
     if not details.stages:
         return
     # Where every node has an output, all are selected, and each piece may have a sink.

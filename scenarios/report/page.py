@@ -22,7 +22,7 @@ PAGE, FIGURES = "report.html", "figures"
 
 @dataclass(frozen=True)
 class Listing:
-    """A table. Its first `text_columns` columns are words, and the others figures."""
+    """A table. Its first `text_columns` columns are words, and the others numbers."""
 
     title: str
     rows: Sequence[Sequence[str]]
@@ -50,7 +50,7 @@ class Page:
     below: Sequence[Listing] = ()
 
     def files(self) -> dict[str, bytes]:
-        """By their paths within the folder. The page comes last."""
+        """The report's files by their paths within the folder, with the page last."""
         made: dict[str, bytes] = {}
         shown = []
         with house_style():

@@ -100,7 +100,7 @@ def _entrants(
 
 
 def _pages(sections: list[_Section], label: str, is_paired: bool) -> Iterator[tuple[str, Drawing]]:
-    """Small sections share a figure."""
+    """Pack the sections into figures of at most `_MOST_ROWS` rows, splitting long ones."""
     pages: list[list[_Section]] = []
     for title, every in sections:
         for rows in (every[n : n + _MOST_ROWS] for n in range(0, len(every), _MOST_ROWS)):
@@ -155,7 +155,7 @@ def _figure(mean: float, decimals: int, is_paired: bool) -> str:
 
 
 def _limits(rows: list[_Row], is_paired: bool) -> tuple[float, float]:
-    """Around the bulk of the sweep's own points. One that failed would flatten all the others."""
+    """The x limits, around the bulk of the sweep's own points, so no outlier flattens them."""
     own = [row for row in rows if not row.style.dashes]
     own = own if len(own) > 1 - is_paired else rows
     middle = median(row.mean for row in own)

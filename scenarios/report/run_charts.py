@@ -25,7 +25,7 @@ _MOST_FEATURES = 4
 
 
 class Answer(NamedTuple):
-    """What the figures of a run say of each kind of output."""
+    """An answered inference of a classifier at a sink: its latency, and whether it was right."""
 
     latency_s: float
     correct: bool

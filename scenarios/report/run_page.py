@@ -87,7 +87,7 @@ def _read_replay(folder: Path) -> Replay:
 
 
 def _read_inferences(path: Path, summary: Summary) -> tuple[list[Answer], list[float]]:
-    """The answers, if each is one class; and each inference's score, if the file has those."""
+    """Read inferences.csv: the sink's answers if it classifies, and any scores."""
     text = read_text(path)
     try:
         rows = list(csv.DictReader(io.StringIO(text)))

@@ -22,7 +22,10 @@ def scale_x(
     from_zero: bool = True,
     columns: int = 1,
 ) -> None:
-    """Show all `values`, zero included, and any `ends`, in one of so many `columns`."""
+    """Set up a linear or log x axis that shows `values` and `ends`.
+
+    `columns` is the number of panels side by side, which limits the number of ticks.
+    """
     positive = [value for value in values if value > 0]
     low, high = min([*values, *ends]), max([*values, *ends])
     formatter = EngFormatter(sep="") if high >= 10_000 and min(positive, default=0) >= 1 else _PLAIN
@@ -68,7 +71,7 @@ def scale_ratios(axes: Axes, label: str, values: Sequence[float]) -> None:
 
 
 def scale_percent(axes: Axes, label: str, lowest: float = 0, highest: float = 100) -> None:
-    """From a round figure below `lowest` percent to one above `highest`."""
+    """Set up a y axis in percent, between round numbers around `lowest` and `highest`."""
     step = next(step for step in (1, 2, 5, 10, 20) if highest - lowest <= 6 * step)
     top = min(100, step * math.ceil(highest / step))
     bottom = max(0, min(step * math.floor(lowest / step), top - 2 * step))
@@ -81,7 +84,7 @@ def scale_percent(axes: Axes, label: str, lowest: float = 0, highest: float = 10
 
 
 def scale_error(axes: Axes, label: str, values: Sequence[float]) -> None:
-    """Around the values, since a few percent of an error can be the whole story."""
+    """Set up a y axis tightly around the values, since a few percent of an error can matter."""
     low, high = min(values), max(values)
     if 0 < _LINEAR_RATIO * low < high:
         axes.set(yscale="log", ylabel=f"{label}, log scale", ylim=(low / 1.2, high * 1.2))
@@ -97,7 +100,7 @@ def scale_error(axes: Axes, label: str, values: Sequence[float]) -> None:
 
 
 def scale_amount(axes: Axes, label: str, own: Sequence[float], others: Sequence[float]) -> None:
-    """From zero, or by ratios if the `others` are so large that they would flatten one's `own`."""
+    """Set up a y axis from zero, or a log axis if the `others` would flatten one's `own`."""
     high = max([*own, *others], default=0)
     if min(own, default=0) > 0 and high > 3 * max(own):
         low = min([*own, *(value for value in others if value > min(own) / 3)])
@@ -114,9 +117,9 @@ def scale_amount(axes: Axes, label: str, own: Sequence[float], others: Sequence[
 
 
 def near(own: Sequence[float], others: Iterable[float], least: float = 0) -> list[float]:
-    """The others that an axis can take in, and still leave a fifth of its length to one's own.
+    """The `others` close enough to share an axis that leaves a fifth of its length to `own`.
 
-    Those are taken to span at `least` so much.
+    `own` counts as spanning at least `least`.
     """
     low, high = min(own), max(own)
     reach = 2 * max(high - low, least, 0.005 * abs(high))
@@ -146,9 +149,10 @@ _ARROWS |= {(0, 1): "↑", (1, -1): "↘", (1, 0): "→", (1, 1): "↗"}
 def mark_at_edge(
     axes: Axes, x: float, y: float, look: dict[str, Any], aside: float = 0
 ) -> tuple[int, int]:
-    """If a place is beyond the limits, put its marker at the edge, points `aside`, with an arrow.
+    """If (x, y) is off the axes, draw its marker at the edge with an arrow.
 
-    Returns, across and up, the side on which it lies: -1, 1, or 0 for within.
+    `aside` shifts the marker sideways, in points. Returns the side on which it lies, for x and for
+    y: -1, 1, or 0 for within.
     """
     limits = np.array([axes.get_xlim(), axes.get_ylim()])
     within = np.clip((x, y), limits.min(axis=1), limits.max(axis=1))

@@ -1,4 +1,4 @@
-"""A run's figures, as the terminal and the page show them."""
+"""A run's summary as rows of text, for the terminal and the page."""
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby

@@ -65,7 +65,7 @@ _KEY_LABELS |= {
 
 
 def sweep_charts(arrangement: Arrangement) -> list[Chart]:
-    """None is drawn yet. Up to six lead, and the others are folded."""
+    """All of a sweep's charts, not yet drawn. Up to six lead, and the others are folded."""
     if not any(point.validation for point in arrangement.sweep.points):
         return []
     ruler, keys = arrangement.ruler, [*arrangement.numbers]
@@ -173,7 +173,7 @@ def _by_name(arrangement: Arrangement) -> Iterator[Chart]:
 
 
 def _file_name(arrangement: Arrangement, key: str) -> str:
-    """A protocol's parameter can be any identifier, and not every file system takes those."""
+    """A key as part of a file's name. A protocol's parameter can be any Unicode identifier."""
     return re.sub(r"\W", "-", key) if key.isascii() else f"key-{arrangement.varied.index(key)}"
 
 
@@ -209,7 +209,7 @@ def _curves(
 def _parts(
     name: str, title: str, caption: str, parts: Iterable[tuple[str, Drawing]]
 ) -> Iterator[Chart]:
-    """A figure that is too much for one page has several."""
+    """A chart for each part of a figure, up to `MOST_PARTS`, numbered if there are several."""
     every = [*parts]
     if len(every) > MOST_PARTS:
         caption += f" Only {MOST_PARTS} of its {len(every)} parts are drawn; see points.csv."

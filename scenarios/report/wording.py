@@ -31,14 +31,14 @@ def quantity(value: float, unit: str) -> str:
 
 
 def percent(share: float) -> str:
-    """Rounding never turns most into all, or some into none."""
+    """A share as a percentage that is never rounded to 0% or 100% unless it is that."""
     if 0 < share < 0.0005:
         return "<0.1%"
     return ">99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}"
 
 
 def plus_minus(share: float, spread: float | None) -> str:
-    """A percentage and so many points either way. A spread of zero is not claimed."""
+    """A share and its spread, as "94.2% ± 1.3". A spread of zero is written "(all equal)"."""
     if spread is None:
         return percent(share)
     if spread == 0:
@@ -47,7 +47,7 @@ def plus_minus(share: float, spread: float | None) -> str:
 
 
 def seeds_note(counts: Iterable[int], shown_as: str | None) -> str:
-    """From the number of seeds behind each mean that a figure shows."""
+    """A footnote on the seeds behind a figure, from the number behind each of its means."""
     shown = {*counts} - {0} or {1}
     if max(shown) == 1:
         return "One seed, so there are no intervals."
@@ -60,7 +60,7 @@ def written(value: object) -> str:
 
 
 def fitted(text: object, width: int, lines: int = 1) -> str:
-    """A user's text for a figure. A long one loses its middle, as names differ at the ends."""
+    """A user's text, wrapped to fit a figure. A long one loses its middle, and keeps its ends."""
     plain = "".join(letter if letter.isprintable() else " " for letter in str(text))
     if len(plain) > width * lines:
         half = (width * lines - 1) // 2
@@ -100,9 +100,9 @@ def dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
 class Ruler:
     """How a score is written and drawn."""
 
-    # For the names of files.
+    # The score's name in the names of files.
     name: str
-    # In the middle of a sentence, and at its start.
+    # Its name in the middle of a sentence, and at the start of one.
     noun: str
     title: str
     is_share: bool = False
@@ -119,7 +119,7 @@ class Ruler:
 
     @property
     def factor(self) -> float:
-        """From a value to its place on an axis."""
+        """What a value is multiplied by on an axis: 100 for a share, or else 1."""
         return 100 if self.is_share else 1
 
     @property
@@ -153,7 +153,7 @@ class Ruler:
         return number(estimate.mean) + tail
 
     def interval(self, estimate: "Estimate") -> tuple[float, float] | None:
-        """Student's t knows nothing of a score's bounds, and nothing at all if seeds are equal."""
+        """An estimate's interval, clipped to the score's bounds. None if all seeds are equal."""
         if estimate.low is None or estimate.high is None or estimate.tied:
             return None
         if self.is_signed:

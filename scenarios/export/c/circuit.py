@@ -79,7 +79,7 @@ class Block:
 
     operation: str
     symbols: Floats
-    # They broadcast to its shape. A fold's have one more axis, but for the first.
+    # They broadcast to the block's shape. In a fold, all but the first have one more axis.
     operands: Sequence[Floats]
     # It is computed before the round of this number, or after the rounds, or after the readout.
     part: int
@@ -97,17 +97,18 @@ class Circuit:
     blocks: list[Block] = field(default_factory=list)
     size: int = 0
     part: int = 0
-    # By all that a block is computed from, as a PyG module's forward is run again and again.
+    # Blocks by operation and operands, for reuse: a PyG module's forward is run many times.
     _known: dict[tuple[Any, ...], Block] = field(default_factory=dict)
 
     def input(self, shape: Sequence[int], tenure: Tenure) -> Block:
         return self._add("input", shape, [], tenure=tenure)
 
     def output(self, values: Floats, until: int, replaces: Block | None = None) -> Block:
-        """A copy of the values in one piece."""
+        """Add a block that copies `values` into contiguous memory, kept through part `until`."""
         return self._add("copy", values.shape, [values], wanted_until=until, replaces=replaces)
 
     def compute(self, operation: str, *operands: Floats) -> Floats:
+        """The symbols of an operation's result. A repeated operation reuses its block."""
         shapes = [operand.shape for operand in operands]
         if operation in FOLDS:
             *shape, length = np.broadcast_shapes(*shapes[1:])
@@ -121,7 +122,7 @@ class Circuit:
         return self._known[key].symbols.copy()
 
     def evaluate(self, inputs: dict[Block, Floats]) -> Callable[[Floats], Floats]:
-        """Returns a function from symbols to their values, in float64."""
+        """Compute all blocks in float64, and return a function from symbols to values."""
         values = np.zeros(self.size + 1)
 
         def value_of(mixed: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The C files of one node's folder, and what is refused beforehand."""
+"""The C files of one node's folder, and the check that a run can be translated to C."""
 
 import json
 import math
@@ -99,7 +99,7 @@ class CNode:
 
     @property
     def footprint(self) -> Footprint:
-        """The variables are those of runtime.c."""
+        """The node's bytes of weights and RAM. The count follows the variables of runtime.c."""
         links, coming, going = len(self._part.heard), len(self._parcels_in), len(self._parcels_out)
         flags = max(1, len(self._part.rounds) * links) + max(1, coming)
         words = self._model.memory_floats + 6 + max(1, coming) + 2 * max(1, going) + -(-flags // 4)
@@ -184,7 +184,7 @@ class CNode:
 
     @property
     def _waiting_steps(self) -> int:
-        """How many steps of the readout it waits. If merged, nodes farther out wait fewer."""
+        """The readout steps that this node waits. In a merged readout, farther nodes wait fewer."""
         plan = self._part.plan
         hops = plan.readout_hops - (plan.distance or 0) * (plan.relaying.branch is not None)
         return hops * self._attempts
@@ -225,13 +225,14 @@ class CNode:
         return max(sizes, default=64)  # with less, compilers warn of code that never runs
 
     def _tests(self) -> dict[str, Any]:
-        # By its hex, each payload's number. A broadcast has one for all its receivers.
+        """The values for the template vectors.h: the test vectors and their payloads."""
+        # Each payload's number, by its hex. A broadcast has one payload for all its receivers.
         payloads: dict[str, int] = {}
         wire, vectors = self._part.wire(self._codec), []
 
         @cache
         def layout(text: str) -> str:
-            """Where its coded values begin, how many there are, and their grid."""
+            """Where a payload's coded values begin, how many there are, and their grid."""
             tag, body = wire.read(payload := bytes.fromhex(text))
             values, tail = (body[0], msgpack.packb(body[1])) if type(body) is list else (body, b"")
             start = len(payload) - len(tail) - len(self._codec.encode(values, (-1.0, 1.0)))

@@ -26,7 +26,7 @@ _MOVING = {
 _SCATTERING = "index_add", "scatter_add", "scatter_reduce"
 _LEAVING = Tensor.numpy, Tensor.__array__, Tensor.tolist
 _INDEXING = Tensor.__getitem__, Tensor.__setitem__
-# It stands for the place of a maximum or a median, which a circuit does not have.
+# A placeholder for the index of a maximum or a median, which a circuit cannot compute.
 _NO_PLACE = 2.0**999
 _NEUTRAL = {"sum": 0.0, "max": -math.inf, "min": math.inf}
 
@@ -51,7 +51,10 @@ def _array(value: Any) -> Floats:
 
 
 class Watching(TorchFunctionMode):
-    """A mode that sees what Python does with symbols, before any operation is dispatched."""
+    """A torch mode that refuses to let symbols leave torch or serve as indices.
+
+    It sees Python-level calls, before any operation is dispatched.
+    """
 
     _is_reading = False
 
@@ -73,7 +76,7 @@ class Watching(TorchFunctionMode):
 
 
 class Tracing(TorchDispatchMode):
-    """A mode in which arithmetic on symbols builds a circuit. A method `on_x` is ATen's x."""
+    """A torch mode in which arithmetic on symbols builds a circuit. `on_x` translates ATen's x."""
 
     def __init__(self, circuit: Circuit) -> None:
         super().__init__()
@@ -83,7 +86,10 @@ class Tracing(TorchDispatchMode):
 
     @contextmanager
     def guarding(self, guards: Tensor) -> Iterator[None]:
-        """A trace has every edge. Each scatter within leaves out those whose guard is 0."""
+        """Make each scatter in the block skip the edges whose guard is 0.
+
+        A trace has every edge, so a missing message can only be left out at run time.
+        """
         self._guards = guards if len(guards) else None
         try:
             yield
@@ -342,7 +348,7 @@ class Tracing(TorchDispatchMode):
     on_dot = on_mv
 
     def on_convolution(self, x: Tensor, weight: Tensor, bias: Any, *how: Any) -> Tensor:
-        """Along one axis, as a register has only one."""
+        """A 1-D convolution. Registers have only one axis, so no other is needed."""
         stride, padding, dilation, is_transposed, _, groups = how
         if x.ndim != 3 or is_transposed or groups != 1:
             raise NotImplementedError

@@ -1,4 +1,4 @@
-"""From a circuit to model.c: a loop for each block that matters, in memory that is used again."""
+"""From a circuit to model.c: a loop for each block that is needed, with memory reused."""
 
 import re
 import textwrap
@@ -36,7 +36,7 @@ def initializer(items: Iterable[str], in_macro: bool = False) -> str:
 
 @dataclass(eq=False)
 class _Loop:
-    """A block, cut down to the rows and columns that matter."""
+    """A block, cut down to the rows and columns that the outputs depend on."""
 
     block: Block
     symbols: Floats
@@ -70,7 +70,10 @@ class ModelSource:
         return "NOWHERE" if block is None else self._first_places[block]
 
     def _allocate(self) -> tuple[int, int]:
-        """The inputs come first. Any other loop takes the first gap that is free for its time."""
+        """Place each loop in memory. Returns the end of the cleared inputs, and the total size.
+
+        The inputs come first. Any other loop takes the first gap that is free for its lifetime.
+        """
         end, ends = 0, []
         for tenure in ("inference", "life"):
             for loop in (own for own in self._loops if own.block.tenure == tenure):
@@ -160,7 +163,7 @@ class ModelSource:
         return f"m[{self._index(places, variables)}]"
 
     def _index(self, places: Ints, variables: str) -> str:
-        """A sum with a term for each axis, or else a table of all the places."""
+        """A C expression for an index into `places`: a term for each axis, or else a lookup."""
         base, terms = int(places.flat[0]), []
         rebuilt = np.full(places.shape, base)
         for axis, variable in enumerate(variables):
@@ -198,7 +201,10 @@ class ModelSource:
 
 
 def _needed(traced: Traced) -> list[_Loop]:
-    """From the outputs back. Most of a PyG module's rows are other nodes', and fall away here."""
+    """The loops that the outputs depend on, found by walking the circuit backward.
+
+    Most rows of a PyG module belong to other nodes, and are dropped here.
+    """
     circuit, loops = traced.circuit, list[_Loop]()
     # By symbol, the last block that uses it, or -1.
     used_by = np.full(circuit.size, -1)

@@ -1,4 +1,4 @@
-"""From a node's program to its circuit, which is then held to that program under losses."""
+"""Tracing a node's program into a circuit, and checking the two against each other under loss."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _LOSSES = 0.0, 0.5, 0.3, 1.0, 0.5
 
 
 class TracedRound(NamedTuple):
-    """Where a round meets the runtime. With `marks`, its inbox has a row for each link."""
+    """The blocks that a round shares with the runtime. With `marks`, the inbox has a row a link."""
 
     value: Block
     inbox: Block
@@ -32,7 +32,7 @@ class TracedRound(NamedTuple):
 
 
 class TracedReadout(NamedTuple):
-    """Where the readout meets the runtime."""
+    """The blocks that the readout shares with the runtime."""
 
     own: Block | None
     rows: Block
@@ -53,7 +53,10 @@ class Traced:
 
 
 def traced(part: Part, told: Briefing, places: Mapping[Any, int], readings: Floats) -> Traced:
-    """`places` are the origins' among the rows of its readout. It is tried on `readings`."""
+    """Trace a node's program, and check the circuit against the program on `readings`.
+
+    `places` gives each origin's row in the node's readout.
+    """
     program: Program = getattr(told.program, "program", told.program)  # the runtime keeps the lags
     trial, tried = _Trial(part, told, places), program.anew()
     ticks = []
@@ -83,11 +86,11 @@ class _Transport(ABC):
 
     @abstractmethod
     def heard(self, x: Tensor, held_from_before: bool) -> Messages:
-        """One round, with its rows kept apart."""
+        """Run one round, and return its messages with a row for each link."""
 
     @abstractmethod
     def summed(self, x: Tensor) -> Tensor:
-        """One round, of which the runtime gives S x."""
+        """Run one round, and return S x, which the runtime adds up."""
 
     @abstractmethod
     def collected(self, own: Tensor | None, count: int, width: int) -> tuple[Tensor, Tensor]:
@@ -202,7 +205,7 @@ class _Tracer(_Transport):
         super().__init__(part, told, places)
         self.traced, self._watching = Traced(), Watching()
         self._circuit, self._mode = self.traced.circuit, Tracing(self.traced.circuit)
-        # In the order of a trial's.
+        # In the same order as the inputs and outputs of a `_Tick`.
         self.inputs: list[Block] = []
         self.outputs: list[Block] = []
 
@@ -265,7 +268,10 @@ def _tensor(block: Block) -> Tensor:
 
 
 def _check(tracer: _Tracer, ticks: list[_Tick]) -> None:
-    """A trace cannot see all that Python does, such as an aggregation that counts its edges."""
+    """Raise unless the circuit gives the program's outputs on the trial's ticks.
+
+    A trace cannot see all that Python does, such as an aggregation that counts its edges.
+    """
     memory = dict(tracer.traced.memory)
     for tick in ticks:
         given = zip(tracer.inputs, tick.inputs, strict=True)

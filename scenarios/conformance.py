@@ -148,7 +148,7 @@ class Failure:
     _table: Table = field(repr=False)
 
     def replay(self, path: str | os.PathLike[str]) -> Path:
-        """Write a new HTML file that replays the inference which shows it best."""
+        """Write a new HTML file that replays the inference that best shows the failure."""
         from aggsim.scenarios.report.reporting import write_replay  # matplotlib is slow to load
 
         check_new_file(Path(path))
@@ -163,7 +163,10 @@ class Failure:
 
 @dataclass(frozen=True)
 class Conformance:
-    """The verdict, which is true if it passed. `checks` has None for those that did not apply."""
+    """The verdict of `check_protocol`, which is truthy if the protocol passed.
+
+    `checks` has None for a check that did not apply.
+    """
 
     checks: dict[str, bool | None]
     # The first failure of each check.
@@ -253,7 +256,10 @@ def _examine(
 
 
 def _quickest_bench(table: Table) -> "_Bench":
-    """A short limit first, or a task that runs for ever would make every case slow."""
+    """The case's bench with a time limit of 2 s, or with its own limit if that is too short.
+
+    Otherwise a protocol's task that never ends would make every case slow.
+    """
     key = "task.period" if "period" in table["task"] else "network.time_limit"
     with suppress(InputError):  # as when that period is too short for the protocol's timeout
         bench = _Bench(override(table, {key: 2.0}))
@@ -264,7 +270,7 @@ def _quickest_bench(table: Table) -> "_Bench":
 
 
 def _worst(table: Table) -> Replay:
-    """The inference that raises, or the first that stalls, or the one that departs the most."""
+    """A replay of the inference that raises, or the first that stalls, or the least exact."""
     try:
         bench = _quickest_bench(table)
         outcomes = bench.outcomes
@@ -286,6 +292,7 @@ def _with_hint(stall: str, case: Case) -> str:
 
 
 def _departure(outcomes: list[Outcome], expected: Floats, what: str) -> str | None:
+    """A description of how the logits differ from `expected`, or None if they agree."""
     error = np.abs(np.array([outcome.logits for outcome in outcomes]) - expected).max()
     if error <= _TOLERANCE:
         return None
@@ -336,7 +343,10 @@ class _Bench:
         return self._gnn.outputs(self._gnn.central(), self._samples)
 
     def leak(self) -> str | None:
-        """Given the same messages at the same times, the sink must decide the same on its own."""
+        """A description of the fault if nodes share state outside the bus, or else None.
+
+        Run alone, with the same messages at the same times, the sink must decide the same.
+        """
         journal = Journal()
         try:
             together = self._engine.infer(self._signals[0], 0, journal).outcome.logits

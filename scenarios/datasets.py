@@ -21,7 +21,7 @@ def cache_folder() -> Path:
 
 @dataclass(frozen=True)
 class PublishedFile:
-    """A file to download, by its `name` in a data folder. `sha256` is of it unpacked."""
+    """A file to download, by its `name` in a data folder. `sha256` is of the unpacked file."""
 
     name: str
     url: str
@@ -85,7 +85,7 @@ def _download(url: str, target: str, registry: object) -> None:
 
 
 def _diagnosis(error: Exception) -> str:
-    """A few words in place of the nested reprs that requests gives."""
+    """Why a download failed, in a few words in place of the nested reprs that requests gives."""
     from requests import exceptions
 
     if isinstance(error, exceptions.HTTPError) and error.response is not None:

@@ -15,7 +15,10 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 def wilson_interval(right: float, total: float) -> Interval:
-    """SciPy's differs in the last digit, which would change stored results."""
+    """Wilson's 95% interval for a share of `right` in `total`.
+
+    SciPy's differs in the last digit, which would change stored results.
+    """
     middle = right + _Z * _Z / 2
     spread = _Z * math.sqrt(right * (total - right) / total + _Z * _Z / 4)
     low, high = ((middle + sign * spread) / (total + _Z * _Z) for sign in (-1, 1))
@@ -23,14 +26,20 @@ def wilson_interval(right: float, total: float) -> Interval:
 
 
 def share_interval(right: Floats, counts: Floats) -> Interval:
-    """From each inference's counts: Wilson's, for as many samples as the blocks are worth."""
+    """The 95% interval of a share, from each inference's correct and total counts.
+
+    It is Wilson's interval, at the effective sample size that the batch means give.
+    """
     share, margin, blocks = _over_blocks(right, counts)
     worth = min(share * (1 - share) * (_Z / margin) ** 2, counts.sum()) if margin else blocks
     return wilson_interval(share * worth, worth)
 
 
 def rmse_interval(squares: Floats, counts: Floats) -> Interval | None:
-    """From each inference's sum of squared errors. Those are skewed, so it takes a log scale."""
+    """The 95% interval of the RMSE, from each inference's sum of squared errors.
+
+    Squared errors are skewed, so it is symmetric on a log scale.
+    """
     mean, margin, blocks = _over_blocks(squares, counts)
     if blocks < 2:
         return None
@@ -45,7 +54,7 @@ def mean_interval(values: Floats) -> Interval | None:
 
 
 def median_interval(values: Sequence[float]) -> Interval | None:
-    """Between two of the values, whatever their distribution. That takes at least six."""
+    """A distribution-free 95% interval of the median, or None for fewer than six values."""
     count, ordered = len(values), sorted(values)
     beyond = int((bdtr(np.arange(count), count, 0.5) <= 0.025).sum())
     return (ordered[beyond - 1], ordered[-beyond]) if beyond else None

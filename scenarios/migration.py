@@ -27,9 +27,9 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeE
 
 
 class Implied(NamedTuple):
-    """A rule for old defaults: the `values` of keys that a file left out, `where` it had others.
+    """A rule for old defaults: a file that matches `where` gets `values` for keys it left out.
 
-    In `where`, a tuple has several values that will do, and None stands for a key that is absent.
+    In `where`, a tuple lists alternatives, and None stands for a key that is absent.
     """
 
     where: Table
@@ -129,7 +129,7 @@ _ADDED_LATER = [
 
 
 def format_of(table: Mapping[str, Any], where: object) -> int:
-    """A table that names none has today's. One from a later release is refused."""
+    """A table's format: today's if it names none. One from a later release is refused."""
     found = table.get("format", FORMAT)
     if type(found) is not int or found < 1:
         raise InputError(f"{where}: the format should be a whole number from 1, not {found!r}")
@@ -158,7 +158,7 @@ def flat(table: Mapping[str, Any], prefix: str = "") -> Table:
 
 
 def scenario_file(table: Table) -> Table:
-    """A scenario just read, without format 1's default currents, which its chip now brings."""
+    """A scenario file's table without format 1's default currents, which its chip now gives."""
     match table:
         case {"format": 1, "network": {"energy": dict(energy)} as network} if "chip" not in energy:
             own = {k: v for k, v in energy.items() if (k, v) not in _UNUSED_CURRENTS.items()}
@@ -195,7 +195,7 @@ def silences_by_q(table: Table) -> bool:
 
 
 def model(record: Table) -> Table:
-    """The record in a saved model."""
+    """Upgrade the record in a saved model."""
     provenance = record["provenance"]
     sections = {"model": record["model"], "training": provenance["training"]}
     own = scenario({"format": record["format"], **sections})
@@ -204,7 +204,7 @@ def model(record: Table) -> Table:
 
 
 def briefing(record: Table) -> Table:
-    """An exported node's briefing."""
+    """Upgrade an exported node's briefing."""
     recipe = record["model"]
     sections = {"model": recipe["settings"], "protocol": record["protocol"]}
     own = scenario({"format": record["format"], **sections})
@@ -233,7 +233,7 @@ def _with_default(table: Any, path: list[str], value: Any) -> Any:
 
 
 def summary(record: Table) -> Table:
-    """A run's summary. One from 0.1 has only accuracies, which become its scores."""
+    """Upgrade a run's summary. One from 0.1 has only accuracies, which become its scores."""
     if "score" in record:
         return record
     count, central = record["inferences"], record["central_accuracy"]
@@ -251,7 +251,7 @@ def trial(record: Table) -> Table:
 
 
 def manifest(record: Table) -> Table:
-    """A sweep's manifest. Its scenario names its format, and so keeps its old defaults."""
+    """Upgrade a sweep's manifest. Its scenario keeps its format, and so its old defaults."""
     if record["format"] > 1:
         return record
     points = [

@@ -40,7 +40,7 @@ def _describe(
 
 
 def main() -> None:
-    """Bad input ends with status 2, and a failing protocol with status 1. Neither is our bug."""
+    """Run the command line. Bad input exits with status 2, and a failing protocol with 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

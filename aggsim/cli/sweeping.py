@@ -93,7 +93,7 @@ def sweep(
 
 
 def _scoring(scenario: str, overrides: dict[str, object]) -> "Scoring | None":
-    """None if that takes one of the varied values to tell."""
+    """How the scenario's task is scored, or None if it cannot be built without a varied value."""
     from aggsim.scenarios.config.loading import load
     from aggsim.scenarios.config.scenario import Scenario
     from aggsim.scenarios.runs.problem import Problem, Supplied
@@ -115,6 +115,7 @@ def _check_goal(goal: float, by: Cost, scoring: "Scoring", as_accuracy: bool) ->
 
 @contextmanager
 def resumable() -> Iterator[None]:
+    """Turn Ctrl-C into a message that says how to resume, and exit status 130."""
     try:
         yield
     except KeyboardInterrupt:
@@ -123,6 +124,7 @@ def resumable() -> Iterator[None]:
 
 
 def exit_if_failed(result: "Sweep") -> None:
+    """Print a sweep's notes and failures, and exit with status 1 if any trial failed."""
     from aggsim.scenarios.sweeps.sweep_result import point_notes
 
     notes = [f"Note on {where}: {note}" for where, note in point_notes(result)]
@@ -184,6 +186,7 @@ def _ruler(result: "Sweep") -> "Ruler":
 
 
 def _decision(result: "Sweep", target: float, by: Cost) -> str:
+    """The text that names the cheapest point or baseline to reach the target."""
     winner, own = (result.cheapest(target, by, baselines=both) for both in (True, False))
     ruler = _ruler(result)
     goal = (

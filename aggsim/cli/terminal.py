@@ -1,4 +1,4 @@
-"""The terminal: printing so that users' text stays text, and the options that commands share."""
+"""Printing with control characters escaped, and the options that commands share."""
 
 import re
 import sys
@@ -15,7 +15,7 @@ from rich.text import Text
 
 from aggsim.simulator.base.errors import ProtocolError
 
-# What a terminal would obey: control characters but tab and newline, and changes of direction.
+# What a terminal would act on: control characters except tab and newline, and bidi overrides.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -28,7 +28,7 @@ def _escaped(text: object) -> str:
 
 
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] | None = None) -> None:
-    """Cells are plain text, so a label such as [bold] stays what it is."""
+    """Print a table. Cells are plain text, so a label such as [bold] is not read as markup."""
     table = Table(box=box.SIMPLE_HEAD if header else None, show_header=bool(header), pad_edge=False)
     for title in header or ():
         table.add_column(Text(_escaped(title)), overflow="fold")

@@ -11,7 +11,7 @@ from aggsim.scenarios.migration import Table
 
 _STREAMS = "field", "forecast", "flocking", "control"
 CLOSED_LOOPS = "flocking", "control"
-# With any of these, a `[model]` table says what it is.
+# A `[model]` table with any of these keys has chosen its kind of model.
 _NAMING_A_MODEL = {"kind", "module", "stages", "padding"}
 _OF_STREAMING = {"q", "history", "hidden", "activation"}
 
@@ -34,7 +34,7 @@ SUITED |= {f"training.{key}" for key in _FOR_STREAMING}
 
 
 def with_choice(name: str, part: Table) -> Table:
-    """A section with the model's kind or the protocol's name, where its other keys tell."""
+    """A section with `model.kind` or `protocol.name` filled in, where its other keys imply it."""
     if name == "model" and _NAMING_A_MODEL.isdisjoint(part) and part.keys() & _OF_STREAMING:
         return {"kind": "streaming"} | part
     # Any key that `sync` lacks, so that a mistyped `timeout` is recognized too.
@@ -44,7 +44,10 @@ def with_choice(name: str, part: Table) -> Table:
 
 
 def suited(table: Mapping[str, Any], task_kind: str) -> Table:
-    """The table with those defaults filled in. A section that is no table is left to be refused."""
+    """The scenario's table with the defaults that suit its task, graph and model filled in.
+
+    If a section is not a table, nothing is filled in, and validation refuses it later.
+    """
     model, training, protocol = (table.get(name, {}) for name in ("model", "training", "protocol"))
     if not all(isinstance(part, dict) for part in (model, training, protocol)):
         return dict(table)

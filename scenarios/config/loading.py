@@ -48,7 +48,7 @@ class Draft:
     chosen: frozenset[str] = frozenset()
 
     def changed(self, changes: Mapping[str, Any]) -> "Draft":
-        """Paths in `changes` start from the current folder."""
+        """A copy with `changes` applied by dotted key. Their paths start from the cwd."""
         absolute = {key: anchored(plain(value), Path(), key) for key, value in changes.items()}
         table = override({**self.table, "sweep": self.sweep}, absolute, self.chosen)
         sweep = table.pop("sweep", {})
@@ -56,6 +56,7 @@ class Draft:
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
+        """Put the scenario's file, if it has one, in front of any `InputError`."""
         try:
             yield
         except InputError as error:
@@ -65,7 +66,10 @@ class Draft:
 
 
 def load(source: Source) -> Draft:
-    """A built-in name comes before a file of that name; write ./name for the file."""
+    """Read a scenario from a built-in name, a file or a mapping, without validating it.
+
+    A built-in name wins over a file of that name; write ./name for the file.
+    """
     if isinstance(source, Mapping):
         return _draft("scenario", plain(source), None)
     known = built_in()
@@ -97,7 +101,10 @@ def _draft(name: str, table: Table, file: Path | None) -> Draft:
 
 
 def _without_derived(table: Table) -> Table:
-    """What a run has marked as derived is derived again, unless its value has been edited since."""
+    """The table without the values that a run listed under `[derived]`, to derive them again.
+
+    A value that the user has edited since is kept.
+    """
     marks = migration.flat(section(table, "derived"))
     table = copy.deepcopy({name: part for name, part in table.items() if name != "derived"})
     for key, value in marks.items():
@@ -119,11 +126,11 @@ def _toml_hint(text: str, error: Exception) -> str:
 
 
 def precheck(draft: Draft, *steps: Mapping[str, Any], has_stored_model: bool) -> None:
-    """Refusing a mistyped scenario before torch is imported, which takes seconds.
+    """Refuse a mistyped scenario before torch is imported, which takes seconds.
 
-    Check the draft as each of the changes in turn leaves it, but for what needs torch.
-
-    That is the `[model]` of a class, which declares its own keys, and what a stored model brings.
+    It applies the changes in `steps` in order and validates the result. It skips what needs torch:
+    the `[model]` of a class, which declares its own keys, and the tables that a stored model
+    brings.
     """
     table = _without(draft.table, "training") if has_stored_model else draft.table
     if has_stored_model or any(map(_names_a_class, [{"model": section(table, "model")}, *steps])):

@@ -64,7 +64,7 @@ def plain(value: Any) -> Any:
 
 
 def override(table: Table, changes: Mapping[str, Any], chosen: Collection[str] = ()) -> Table:
-    """A changed copy. Whole tables go in first, then kinds, then single values.
+    """A copy of the table with `changes` applied: whole tables, then kinds, then single values.
 
     A new kind drops the old one's own keys and defaults, so that `graph.kind=ring` works on a
     scenario that gives an SBM's probabilities. The keys in `chosen` were set on purpose, so their
@@ -94,13 +94,16 @@ def override(table: Table, changes: Mapping[str, Any], chosen: Collection[str] =
 
 
 def keys_set_by(changes: Mapping[str, Any]) -> set[str]:
-    """With the keys within each whole table."""
+    """The dotted keys that `changes` set, including those one level inside a whole table."""
     tables = {key: value for key, value in changes.items() if isinstance(value, Mapping)}
     return {*changes, *(f"{key}.{inner}" for key, table in tables.items() for inner in table)}
 
 
 def _carried_over(name: str, before: Table, after: Table, chosen: set[str]) -> Table:
-    """A saved scenario spells out the old kind's defaults, which are not the new kind's."""
+    """The section `after` a change of kind, without the old kind's own keys and defaults.
+
+    A saved scenario spells out its kind's defaults, which must not pass for the user's choices.
+    """
     known = _defaults(name, after)
     try:
         old = _defaults(name, before)
@@ -114,7 +117,7 @@ def _carried_over(name: str, before: Table, after: Table, chosen: set[str]) -> T
 
 
 def _forget_currents(table: Table, chosen: set[str]) -> None:
-    """A saved scenario spells out its chip's currents, which are not the next chip's."""
+    """Remove the old chip's default currents, which a saved scenario spells out."""
     if isinstance(energy := section(table, "network").get("energy"), dict):
         for key, current in currents_of(energy).items():
             if energy.get(key) == current and f"network.energy.{key}" not in chosen:

@@ -76,7 +76,7 @@ class Scenario(Settings):
     # Whether a saved model may run on a graph that it was not made for.
     transfer: bool = False
 
-    # The keys that aggsim may still derive, those that it has, and the least for a derived timeout.
+    # The keys that aggsim may still derive, the values derived so far, and a floor for the timeout.
     _unset: frozenset[str] = PrivateAttr(frozenset())
     _derived: Table = PrivateAttr(default_factory=dict)
     _least_timeout_s: float = PrivateAttr(0.0)
@@ -141,7 +141,7 @@ class Scenario(Settings):
 
     @property
     def is_lenient(self) -> bool:
-        """Whether it may have keys that have no effect."""
+        """Whether keys that have no effect are accepted, as in a stored scenario or a sweep."""
         return self._is_lenient
 
     def lenient(self) -> "Scenario":
@@ -178,7 +178,10 @@ class Scenario(Settings):
         return scenario
 
     def _derivable(self) -> set[str]:
-        """A protocol of the user's own keeps its parameters, and its sends are spread to fit."""
+        """The keys that aggsim derives if they are left out.
+
+        Of a user's protocol only `spread` is derived, and never its own parameters.
+        """
         keys = {"protocol.name", "network.time_limit"}
         if isinstance(self.task, SignalsTask):
             keys.add("task.split")
@@ -208,7 +211,7 @@ def model_settings(table: Table) -> Architecture:
 
 
 def model_parameters(table: Table) -> Table:
-    """Those of a local model's class, validated and with their defaults."""
+    """The parameters of a local model's class, validated and with their defaults."""
     # Imported here because those classes need torch.
     from aggsim.agents.models.kinds import parameters
 
@@ -271,12 +274,12 @@ def map_paths(value: Any, change: Callable[[Path], object], key: str = "") -> An
 
 
 def anchored(value: Any, folder: Path, key: str = "") -> Any:
-    """With every path made absolute, as seen from `folder`."""
+    """A copy of a table or value with every path made absolute, as seen from `folder`."""
     return map_paths(value, lambda path: (folder / _expanded(path)).resolve(), key)
 
 
 def as_text(path: Path) -> str:
-    """TOML cannot hold a name that is not UTF-8, but it can hold its URI."""
+    """A path as text for TOML: its URI if the name is not valid UTF-8."""
     try:
         return str(path).encode().decode()
     except UnicodeEncodeError:

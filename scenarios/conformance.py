@@ -197,7 +197,8 @@ def check_protocol(protocol: type[Protocol] | str, /, **parameters: Any) -> Conf
     stack = ProtocolSettings.of(settings).stack()
     if stack.protocol in PROTOCOLS.values():  # timers that were derived would suit every case
         settings = {**stack.parameters, **settings}
-    declared, can_merge = stack.instance(), "merge" not in stack.parameters
+    declared = stack.instance()
+    can_merge = "merge" not in stack.parameters
     checks: dict[str, bool | None] = dict.fromkeys(
         [FINISHES, DETERMINISTIC, EXACT, UNDISTURBED, ISOLATED, MERGES, STREAMS]
     )

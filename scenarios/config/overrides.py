@@ -152,7 +152,8 @@ def _set(table: Table, key: str, value: Any) -> None:
         table["model"] = {"stages": stages, **section(table, "model")}
     place: Any = table
     for depth, part in enumerate(parts):
-        parent, last = ".".join(parts[:depth]), depth == len(parts) - 1
+        parent = ".".join(parts[:depth])
+        last = depth == len(parts) - 1
         if isinstance(place, list):
             if not (part.isdecimal() and int(part) < len(place)):
                 raise InputError(f"{key}: {parent} has {len(place)} entries, counted from 0")

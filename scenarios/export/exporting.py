@@ -133,7 +133,9 @@ def _vectors_of(evaluation: Evaluation) -> list[list[Vector]]:
 def _folders(evaluation: Evaluation, tests: list[list[Vector]]) -> Iterator[tuple[str, Files]]:
     experiment, gnn = evaluation.deployed, evaluation.model
     deployment, scenario, task = experiment.deployment, experiment.scenario, experiment.problem.task
-    model, keys, (tables, code) = experiment.in_role(gnn), link_keys(), _with_code(scenario)
+    model = experiment.in_role(gnn)
+    keys = link_keys()
+    tables, code = _with_code(scenario)
     ranks = {node: rank for rank, node in enumerate(gnn.selected)}
     sensing = task.sensing or sensing_of(task.train)
     for part, told in parts(deployment, model, scenario.seed):
@@ -173,11 +175,13 @@ def _in_c(evaluation: Evaluation, tests: list[list[Vector]]) -> Iterator[tuple[s
     """The C files of each node's folder, and last those of the export's own folder."""
     experiment, gnn = evaluation.deployed, evaluation.model
     deployment, scenario, task = experiment.deployment, experiment.scenario, experiment.problem.task
-    sensing, rows = task.sensing or sensing_of(task.train), []
+    sensing = task.sensing or sensing_of(task.train)
+    rows = []
     times_s = _interval_s(deployment), scenario.network.time_limit
     for part, told in parts(deployment, experiment.in_role(gnn.in_torch()), scenario.seed):
         node = CNode(part, told, gnn.sizes, tests[part.number], *times_s)
-        name, (weights, ram) = _folder_name(part.number, part.label), node.footprint
+        name = _folder_name(part.number, part.label)
+        weights, ram = node.footprint
         rows.append({"folder": name, "weight_bytes": weights, "ram_bytes": ram})
         yield name, {**node.files(sensing(part.number), task.classes)}
     addresses = "".join(f"{n} 127.0.0.1 {_FIRST_PORT + n}\n" for n in range(len(rows)))

@@ -82,7 +82,9 @@ def program_of(
     """Rebuild a node's program from its recipe and tensors."""
     graph = {n.removeprefix("graph."): t for n, t in tensors.items() if n.startswith("graph.")}
     own = {name: tensor for name, tensor in tensors.items() if not name.startswith("graph.")}
-    node, sizes, sees_all = part.number, recipe.sizes, recipe.collects and part.plan.is_sink
+    node = part.number
+    sizes = recipe.sizes
+    sees_all = recipe.collects and part.plan.is_sink
     if sees_all:
         arrays: Any = [graph[name].numpy() for name in _LINKS]
         links = InLinks(*arrays)

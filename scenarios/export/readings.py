@@ -86,7 +86,8 @@ class NodeTable:
             ReadingKeys, part.sensing.keys | given.model_dump(exclude_unset=True), "readings"
         )
         self.markers = listed(self.keys.missing_value)
-        self._count, self._is_stream = part.model.sizes.readings, part.plan.ticks is not None
+        self._count = part.model.sizes.readings
+        self._is_stream = part.plan.ticks is not None
         # A bare matrix's nodes count from 0, and the table of training may have counted from 1.
         self._own = caseless(part.sensing.name or str(part.label))
         self._others: set[str] = set()
@@ -110,7 +111,8 @@ class NodeTable:
         return without(values, self.keys.missing_value, self._names)
 
     def read(self, table: Sheet) -> Logged:
-        keys, header = self._keys_for(table), table.header or []
+        keys = self._keys_for(table)
+        header = table.header or []
         node = self._node_column(table, keys)
         wanted = {folded(self._own), *map(folded, self._names)}
         features = [k for k, name in enumerate(header) if folded(name) in wanted]
@@ -270,7 +272,8 @@ class _Reader:
 
     def from_lines(self, lines: Iterable[str]) -> Sensor:
         """A sensor that reads lines. One with a time goes to that inference, others to the next."""
-        coming, early = self._on_ticks(self._parsed(lines)), list[_Due]()
+        coming = self._on_ticks(self._parsed(lines))
+        early = list[_Due]()
 
         def read(number: int) -> Floats | None:
             own = list[_Due]()
@@ -296,7 +299,9 @@ class _Reader:
 
     def _on_ticks(self, lines: Iterable[_Line]) -> Iterator[_Due]:
         """This node's lines, each with the tick that `TimeGrid` would give it."""
-        known_time, known_tick, last = self._first(), 0, -np.inf
+        known_time = self._first()
+        known_tick = 0
+        last = -np.inf
         for times, values, place in lines:
             if times is None or not (step := self._step_of(times, place)):
                 yield from [] if values is None else [_Due(None, values, place)]
@@ -358,7 +363,8 @@ class _Reader:
         """
         keys = self._keys.changed(decimal=self._keys.decimal or ".", skip_lines=0)
         header: list[str] | None = None
-        width, may_be_header = len(self._nothing), keys.header is not False
+        width = len(self._nothing)
+        may_be_header = keys.header is not False
         for number, line in enumerate(lines, 1):
             place, text = f"standard input, line {number}", line.lstrip("\ufeff").strip(" \r\n")
             is_comment = text.startswith(("#", "%")) and keys.comments is not False
@@ -381,7 +387,8 @@ class _Reader:
                     Sheet("standard input", keys, rows.delimiter, header, columns, at)
                 )
                 yield _Line(log.times, log.values[0] if len(log.own) else None, place)
-            width, may_be_header = len(cells), False
+            width = len(cells)
+            may_be_header = False
 
     def _are_names(self, cells: list[str]) -> bool:
         if has_fractions(cells) or any(is_date(cell) or is_clock(cell) for cell in cells):

@@ -171,7 +171,8 @@ class Rows:
 
     def _read(self, lines: Iterator[tuple[int, str]]) -> "array[int]":
         layout = array("q")
-        delimiter, spaced = self.delimiter, self.delimiter == " "
+        delimiter = self.delimiter
+        spaced = self.delimiter == " "
         for number, line in lines:
             stripped = line.strip()
             if not stripped:

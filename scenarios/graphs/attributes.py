@@ -126,7 +126,8 @@ class Attributed:
         return replace(edges, link_values=values)
 
     def _weighted(self, edges: Edges, name: str) -> Edges:
-        weights, lacking = np.ones(len(self.links)), 0
+        weights = np.ones(len(self.links))
+        lacking = 0
         for edge, (*_, found) in enumerate(self.links):
             if name not in found:
                 lacking += 1

@@ -85,7 +85,8 @@ def _bumps(weights: Sparse, count: int) -> Floats:
     def hops_from(node: int) -> Floats:
         return dijkstra(weights, indices=[node], unweighted=True)[0]
 
-    nearest, distances = hops_from(0), []
+    nearest = hops_from(0)
+    distances = []
     for _ in range(count):
         distances.append(hops_from(int(nearest.argmax())))
         nearest = np.min(distances, axis=0)

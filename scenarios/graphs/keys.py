@@ -180,7 +180,9 @@ class LinkField:
         self, given: Sequence[object], place: Callable[[int], str], decimal: str | None = None
     ) -> tuple[Floats, list[str]]:
         """The values in base units, with NaN where there is none; and notes."""
-        cells, scales, bare = [], np.full(len(given), self.scale or 1.0), False
+        cells = []
+        scales = np.full(len(given), self.scale or 1.0)
+        bare = False
         way_out = f"; graph.{self.quantity} = false ignores it" if self.usual else ""
         for edge, value in enumerate(given):
             cell = _text(value)
@@ -231,8 +233,10 @@ def link_fields(
     if not (keys.radius or keys.neighbors) and "distance" in free:
         free.remove("distance")
     for patterns in _OWN, _USUAL:
-        settled, found = {_effect(field.quantity) for field in fields}, dict[str, LinkField]()
-        usual, used = patterns is _USUAL, {field.column for field in fields}
+        settled = {_effect(field.quantity) for field in fields}
+        found = dict[str, LinkField]()
+        usual = patterns is _USUAL
+        used = {field.column for field in fields}
         for column, name in enumerate(names):
             if column in used or (usual and column in taken):
                 continue

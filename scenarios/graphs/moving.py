@@ -207,7 +207,8 @@ class RecordedMotion(GraphLogKeys):
         """Question times with no unit if their name or size suggests that they are not seconds."""
         if times.in_seconds:
             return []
-        name, size = folded(table.header[clock]) if table.header else "", times.values.min()
+        name = folded(table.header[clock]) if table.header else ""
+        size = times.values.min()
         if name == "date":
             raise InputError(
                 f"{times.place(0)}: write a date as 2024-03-01, or set graph.time_unit"

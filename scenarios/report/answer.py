@@ -55,7 +55,8 @@ def _tally(arrangement: Arrangement, every: list[Contest]) -> str:
 
 
 def _sentences(arrangement: Arrangement, contest: Contest) -> Iterator[str]:
-    ruler, (best, *others) = arrangement.ruler, contest.ranking
+    ruler = arrangement.ruler
+    best, *others = contest.ranking
     name, score = _name(arrangement, contest, best), ruler.with_margin(best.figures["score"])
     if others:
         yield f"The best on the validation samples is {name}, whose test {ruler.noun} is {score}."

@@ -82,7 +82,8 @@ class Playing(NamedTuple):
         for artist in self.moving:
             artist.set_visible(False)
         canvas.draw()
-        background, pictures = canvas.copy_from_bbox(figure.bbox), []
+        background = canvas.copy_from_bbox(figure.bbox)
+        pictures = []
         for frame in range(self.frames):
             self.show(frame)
             canvas.restore_region(background)

@@ -57,9 +57,11 @@ def draw_currents(rows: Sequence[Row]) -> Figure:
     names = [fitted(name, 44) for name, _ in rows]
     figure = chart.new_figure(1.0 + 0.28 * len(rows), 6.0 + max(map(len, names)) / 22)
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
-    places, largest = range(len(rows)), 0.0
+    places = range(len(rows))
+    largest = 0.0
     for axes, (node, title) in zip(panels, _NODES.items(), strict=True):
-        totals, entries = np.zeros(len(rows)), []
+        totals = np.zeros(len(rows))
+        entries = []
         for (cause, label), color in zip(_CAUSES.items(), _SHADES, strict=True):
             amounts = [currents[f"current_ua.{node}.{cause}"] for _, currents in rows]
             bars = axes.barh(places, amounts, 0.65, totals, color=color, gid=f"{node}.{cause}")

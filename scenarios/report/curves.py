@@ -303,7 +303,9 @@ class _Pen:
     def _intervals(self, line: Curve, aside: float) -> None:
         upright: list[tuple[float, float]] = []
         level: list[tuple[float, float]] = []
-        gap, factor, (bottom, top) = (math.nan, math.nan), self.ruler.factor, self.axes.get_ylim()
+        gap = (math.nan, math.nan)
+        factor = self.ruler.factor
+        bottom, top = self.axes.get_ylim()
         look: dict[str, Any] = {"color": line.style.color, "transform": self._shifted(aside)}
         for x, y in filter(None, map(self._at, line.points)):
             if not bottom <= factor * y.mean <= top:

@@ -58,7 +58,8 @@ def _played(film: Film, edges: Any, period_s: float, is_central: bool) -> Chart:
     (dots,) = axes.plot([], [], "o", ms=3.5 * size, **look)
     axes.set_title(" ")  # room for the text that changes
     title = axes.text(0, 1.02, "", transform=axes.transAxes, in_layout=False)
-    name, shows_losses = fitted(film.cost_name, 24), not is_central and film.radius is not None
+    name = fitted(film.cost_name, 24)
+    shows_losses = not is_central and film.radius is not None
 
     def linked(frame: int) -> Any:
         if film.radius is None:

@@ -103,10 +103,8 @@ def _draw(
 def _cell(point: PointResult, most_seeds: int, ruler: Ruler) -> str:
     if not point.n:
         return "none"
-    score, (mean, ends) = (
-        point.figures["score"],
-        (".1f", ".0f") if ruler.is_share else (".4g", ".3g"),
-    )
+    score = point.figures["score"]
+    mean, ends = (".1f", ".0f") if ruler.is_share else (".4g", ".3g")
     text = format(ruler.factor * score.mean, mean) + ("*" if point.n < most_seeds else "")
     if interval := ruler.interval(score):
         text += "\n" + "\N{EN DASH}".join(format(ruler.factor * end, ends) for end in interval)

@@ -95,7 +95,8 @@ def _deliveries(details: Details, points: Floats) -> Figure:
     shares = 100 * (1 - rows[:, 3] / rows[:, 2])
     # The worst last, so that no other link hides them.
     order = np.argsort(-shares, kind="stable")
-    axes, (senders, receivers) = figure.subplots(), points[rows[order, :2].T]
+    axes = figure.subplots()
+    senders, receivers = points[rows[order, :2].T]
     halves = LineCollection(
         [*np.stack([(senders + receivers) / 2, receivers], axis=1)],
         array=shares[order],

@@ -44,21 +44,25 @@ class _Section(NamedTuple):
 
 
 def score_rows(arrangement: Arrangement) -> Iterator[tuple[str, Drawing]]:
-    ruler, sections = arrangement.ruler, []
+    ruler = arrangement.ruler
+    sections = []
     for contest in contests(arrangement.sweep):
         rows = []
         for label, style, point in _entrants(arrangement, contest):
             score = point.figures["score"]
-            seeds, ends = [*by_seed(point).values()], ruler.interval(score) or ()
+            seeds = [*by_seed(point).values()]
+            ends = ruler.interval(score) or ()
             rows.append(_row(label, style, seeds, score.mean, ends, ruler.factor))
         sections.append(_Section(_conditions(arrangement, contest), rows))
     return _pages(sections, ruler.label, is_paired=False)
 
 
 def paired_rows(arrangement: Arrangement) -> Iterator[tuple[str, Drawing]]:
-    ruler, sections = arrangement.ruler, []
+    ruler = arrangement.ruler
+    sections = []
     for contest in contests(arrangement.sweep) if arrangement.most_seeds > 1 else []:
-        rows, best = [], contest.ranking[0]
+        rows = []
+        best = contest.ranking[0]
         for label, style, point in _entrants(arrangement, contest):
             if point is not best and (paired := paired_differences(point, best)):
                 found = Estimate.of(paired)
@@ -171,7 +175,8 @@ def _limits(rows: list[_Row], is_paired: bool) -> tuple[float, float]:
 
 
 def _draw_row(axes: Axes, place: int, row: _Row) -> None:
-    look, (left, right) = row.style.look, axes.get_xlim()
+    look = row.style.look
+    left, right = axes.get_xlim()
     axes.plot(row.mean, place, label=row.label, zorder=3, **look)
     if any(mark_at_edge(axes, row.mean, place, look)):
         return

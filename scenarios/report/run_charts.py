@@ -160,7 +160,8 @@ def output_charts(summary: Summary, details: Details, scores: Sequence[float]) -
 
 def _against_truth(summary: Summary, details: Details) -> Chart:
     figure, count = chart.new_figure(1.5 + 1.6 * len(details.series)), len(details.series)
-    in_stream, noun = summary.period_s is not None, "forecast" if details.horizon else "output"
+    in_stream = summary.period_s is not None
+    noun = "forecast" if details.horizon else "output"
     panels = figure.subplots(count, sharex=in_stream, squeeze=False)[:, 0]
     for axes, series in zip(panels, details.series, strict=True):
         name = fitted(details.labels[series.node], 30)

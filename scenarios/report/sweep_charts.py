@@ -111,7 +111,9 @@ def _varies(panels: Iterable[Panel], cost: Cost) -> bool:
 
 def _by_cost(arrangement: Arrangement, cost: Cost) -> Iterator[Chart]:
     label, unit, caption = _COSTS[cost]
-    name, size, panels = COSTS[cost], 1.0, arrangement.panels(arrangement.along, cost)
+    name = COSTS[cost]
+    size = 1.0
+    panels = arrangement.panels(arrangement.along, cost)
     if not _varies(panels, cost):
         return
     if unit:
@@ -178,7 +180,9 @@ def _file_name(arrangement: Arrangement, key: str) -> str:
 
 
 def _key_axis(arrangement: Arrangement, key: str) -> Abscissa:
-    numbers, short, size = arrangement.numbers[key], arrangement.short[key], 1.0
+    numbers = arrangement.numbers[key]
+    short = arrangement.short[key]
+    size = 1.0
     label = _KEY_LABELS.get(short, "") if key.startswith(("model", "network", "change")) else ""
     label = "Nodes" if key == "graph.nodes" else label
     label = label or fitted(key, 50)

@@ -114,7 +114,8 @@ def _of_network(experiment: Experiment) -> _Rules:
     yield not deployment.schedule.rounds, channel, "without rounds, whose messages it alters"
     if not isinstance(network, RadioSettings):
         return
-    mac, once = getattr(network, "mac", None), deployment.schedule.ticks is None
+    mac = getattr(network, "mac", None)
+    once = deployment.schedule.ticks is None
     yield mac == "tsch", ["turnaround"], "under TSCH, whose slots have their own timing"
     yield mac != "csma", ["path_loss.busy_dbm"], "without CSMA's channel check"
     yield once, _BATTERY, "without task.period, which a lifetime needs"

@@ -184,7 +184,8 @@ class _Bench:
 
     def __init__(self, experiment: Experiment, gnn: Gnn, engine: Engine, first_number: int) -> None:
         self._experiment, self._gnn, self._first_number = experiment, gnn, first_number
-        self._is_auto, deployment = engine == "auto", experiment.deployment
+        self._is_auto = engine == "auto"
+        deployment = experiment.deployment
         given = deployment, experiment.in_role(gnn), experiment.scenario.seed
         self.central, self._agents = gnn.central(deployment.weights), AgentEngine(*given)
         self.name, self._engine = "agents", cast(Any, self._agents)
@@ -213,7 +214,8 @@ class _Bench:
             return (partial(self._run, n * size, make) for n, make in enumerate(part.pieces(size)))
 
         is_audited = workers > 1 and _has_users_code(self._experiment, self._gnn)
-        work, done = Work(pieces, ceil(part.inferences / size), _same if is_audited else None), []
+        work = Work(pieces, ceil(part.inferences / size), _same if is_audited else None)
+        done = []
         # Processes are forked before the bar has a thread.
         with (
             self._engine if self.name == "sockets" else nullcontext(),
@@ -244,7 +246,9 @@ class _Bench:
         return chunk * ceil(len(part) / (chunk * workers * _BATCH_PIECES_EACH))
 
     def _run(self, start: int, make: Callable[[], Any], advance: Advance) -> _Piece:
-        episode, outcomes, self.reached = make(), [], start
+        episode = make()
+        outcomes = []
+        self.reached = start
         self._engine.load.fill(0)
         # Real processes do not tell on which links their messages were lost, and have no radio.
         counting = self._engine if self.name == "batch" else self._agents

@@ -72,7 +72,8 @@ def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> I
             yield "Links replay the graph's measured trace."
     if scenario.model.shift == "neighbor-mean" and problem.graph.adjacency.diagonal().any():
         yield 'model.shift = "neighbor-mean" leaves the self-loops out.'
-    links, due_s = deployment.network.links, deployment.stack.instance().round_duration or math.inf
+    links = deployment.network.links
+    due_s = deployment.stack.instance().round_duration or math.inf
     late = scenario.network.latency + scenario.network.jitter > due_s
     rehearses = links.mean_loss.any() or (late and problem.task.sizes.controller)
     if scenario.training.through_network == "link-loss" and not rehearses:

@@ -128,7 +128,8 @@ class Supplied:
 
     def completed(self, task: Task, scenario: Scenario, graph: Graph) -> Task:
         """The task with its link signals and its objective."""
-        settings, has_any = scenario.task, self.link_signals is not None
+        settings = scenario.task
+        has_any = self.link_signals is not None
         if has_any and scenario.model.kind == "pyg" and settings.objective is None:
             # The Data's own edge_attr is known to a node's neighbors too, as weights need to be.
             has_any = not self.has_fixed_edge_attr
@@ -198,7 +199,8 @@ class Problem:
                 raise InputError(_TOGETHER)
             graph, built = task.build_with_graph(seed)
         else:
-            graph, own = supplied.graph_of(scenario), supplied.signals is not None
+            graph = supplied.graph_of(scenario)
+            own = supplied.signals is not None
             if isinstance(task, NodesTask) and is_data(supplied.graph) and not own:
                 built = task.adopt(graph, supplied.graph, supplied.gnn is not None)
             else:

@@ -61,7 +61,8 @@ class Recorder:
             return Replay(notes=[f"There is no replay, as {why}."])
         messages = fmean(outcome.ledger.messages for outcome in outcomes)
         start = first or 0
-        stretches, notes = [range(start, start + self._length(messages))], []
+        stretches = [range(start, start + self._length(messages))]
+        notes = []
         if first is None and not self.is_whole and messages * self._steps_to(0) > _MOST_SIMULATED:
             why = "There is no replay, as one would take long on a network of this size."
             return Replay(notes=[f"{why} --replay-from 0 records it all the same."])
@@ -184,7 +185,8 @@ class Recorder:
     def _run(self, stretch: range, journal: Journal) -> tuple[Observations, list["_Take"]]:
         """Rerun some inferences. Returns what the tick before them saw, and a take for each."""
         experiment, episode = self.experiment, self._episode(stretch.start)
-        deployment, takes = experiment.deployment, list[_Take]()
+        deployment = experiment.deployment
+        takes = list[_Take]()
         engine = AgentEngine(deployment, experiment.in_role(self.gnn), experiment.scenario.seed)
         number, first = self._warm_up + stretch.start, journal.first_tick
         period_ns = to_ns(deployment.schedule.ticks.period_s) if deployment.schedule.ticks else 0
@@ -352,7 +354,9 @@ class _Editor:
                 else packet.sent_ns >= take.start_ns
             ):
                 receivers[packet].update(nodes)
-        sendings, messages, start_ns = [], [], take.start_ns
+        sendings = []
+        messages = []
+        start_ns = take.start_ns
         for number, (packet, waiting) in enumerate(receivers.items()):
             frames = self._frames[packet]
             sent_ns = packet.sent_ns - start_ns

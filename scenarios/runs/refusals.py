@@ -92,7 +92,8 @@ def check_needs(gnn: Gnn, scenario: Scenario, problem: Problem) -> None:
             'task.split: a streaming model needs its samples in order; use "chronological"'
         )
     if problem.graph.motion is not None:
-        last, key = gnn.phases[-1], "stages" if gnn.diffuses_readings else "nodes"
+        last = gnn.phases[-1]
+        key = "stages" if gnn.diffuses_readings else "nodes"
         _refuse_moving(
             {
                 f"model.kind: {gnn.needs_fixed_links}": gnn.needs_fixed_links,

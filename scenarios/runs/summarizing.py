@@ -277,7 +277,8 @@ def battery(measured: Measurement, experiment: Experiment) -> dict[str, Any]:
 
 def inferences(measured: Measurement, task: Task) -> list[Inference]:
     classes = task.classes
-    count, at_sink = len(measured.outcomes), measured.answered.ndim == 1
+    count = len(measured.outcomes)
+    at_sink = measured.answered.ndim == 1
     wanted = measured.wanted.reshape(count, -1)
     came = (wanted & measured.answered.reshape(count, -1)).sum(axis=1)
     costs = [cost for flight in measured.flights for cost in flight.costs]
@@ -332,7 +333,8 @@ def details(measured: Measurement, experiment: Experiment) -> Details:
         positions = first if positions is None else np.where(np.isnan(first), positions, first)
     once = (topology.senders < topology.receivers) | (topology.reverse < 0)
     edges = np.column_stack([topology.senders, topology.receivers])[once]
-    sinks, register = [*experiment.deployment.schedule.routes.sinks], None
+    sinks = [*experiment.deployment.schedule.routes.sinks]
+    register = None
     stages = [sinks] if sinks else []
     if isinstance(model, ModelSettings) and not task.sizes.everywhere:
         stages = [

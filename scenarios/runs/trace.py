@@ -71,7 +71,8 @@ class _Writer:
 
         Perfetto binds an arrow to the slice before its start and the slice after its end.
         """
-        sendings, earlier = self._scene.sendings, None
+        sendings = self._scene.sendings
+        earlier = None
         for number, receiver, fate, end_ns, interferers in self._scene.messages:
             sender, tag, size, _, sent_ns, _ = sendings[number]
             args = {"from": self._labels[sender], "tag": tag, "bytes": size}

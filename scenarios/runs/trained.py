@@ -62,7 +62,9 @@ class Trained:
 
     @classmethod
     def fresh(cls, experiment: Experiment, progress: bool = False) -> "Trained":
-        scenario, problem, history = experiment.scenario, experiment.problem, list[Epoch]()
+        scenario = experiment.scenario
+        problem = experiment.problem
+        history = list[Epoch]()
         task, settings = problem.task, scenario.training
         count = task.episodes("train").inferences
         check_memory(scenario.model, settings, count, task.sizes, problem.cnn is not None)

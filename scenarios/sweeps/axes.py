@@ -26,7 +26,8 @@ _INNER_TABLES = frozenset({"stages", "faults", "replay", "energy", "path_loss"})
 
 def split_values(text: str) -> list[Any]:
     """The values of `--vary KEY=A,B,...`. Commas within brackets or quotes do not split."""
-    pieces, depth = [""], 0
+    pieces = [""]
+    depth = 0
     for token in re.findall(r'"[^"]*"|\'[^\']*\'|.', text):
         depth += (token in ("[", "{")) - (token in ("]", "}"))
         if token == "," and not depth:

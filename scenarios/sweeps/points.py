@@ -154,7 +154,8 @@ class Planner:
                 uses_batch(self._execution.engine, experiment.deployment, problem.task)
             if self._execution.cluster is None:
                 task, model = problem.task, experiment.scenario.model
-                count, own_cnn = task.episodes("train").inferences, problem.cnn is not None
+                count = task.episodes("train").inferences
+                own_cnn = problem.cnn is not None
                 check_memory(model, scenario.training, count, task.sizes, own_cnn)
         identity = self._identities.of(scenario)
         record = PointRecord(

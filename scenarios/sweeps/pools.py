@@ -114,7 +114,8 @@ class _Cluster(Pool):
             raise InputError(
                 f"cluster: there is no Dask scheduler at {address} ({error})"
             ) from None
-        self._address, self._had_workers = address, True
+        self._address = address
+        self._had_workers = True
         self._executor = self._client.get_executor(pure=False)
 
     def close(self) -> None:
@@ -184,7 +185,8 @@ def perform_here(job: Job) -> Done:
 
     C code in torch and NumPy can swallow an interrupt, and the trial would then be saved.
     """
-    usual, heard = signal.default_int_handler, []
+    usual = signal.default_int_handler
+    heard = []
     is_main = threading.current_thread() is threading.main_thread()
     if not (is_main and signal.getsignal(signal.SIGINT) is usual):
         return perform(job)

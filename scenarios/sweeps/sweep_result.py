@@ -241,7 +241,8 @@ def paired_differences(one: PointResult, other: PointResult, figure: str = "scor
 
 
 def trial_rows(points: Sequence[PointResult], score: str) -> list[dict[str, object]]:
-    ends, rows = [f"{score}_ci95.low", f"{score}_ci95.high"], []
+    ends = [f"{score}_ci95.low", f"{score}_ci95.high"]
+    rows = []
     zeros = {name: 0.0 for point in points for name in point.figures if name.startswith(TALLIES)}
     for point in points:
         for trial in point.trials:

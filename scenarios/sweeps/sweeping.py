@@ -90,7 +90,8 @@ class Dispatcher:
         return self._store.model_path(point.record.model_name(seed))
 
     def _parcel(self, point: Point) -> _Parcel:
-        table, files = dict(point.table), dict[str, dict[str, bytes]]()
+        table = dict(point.table)
+        files = dict[str, dict[str, bytes]]()
         # A module of the user's own is not installed on a cluster, so it goes as a file.
         for key, cls in plugin_classes(point.scenario).items():
             file = source_file(cls)

@@ -47,7 +47,8 @@ class FieldTask(TaskKeys):
             )
         if (self.train + self.valid + self.test + 3 * self.warm_up) * graph.nodes > _MOST_VALUES:
             raise InputError(f"task: a field can have at most {_MOST_VALUES:,} ticks times nodes")
-        names, period_s = ("train", "valid", "test"), self.period or 1.0
+        names = ("train", "valid", "test")
+        period_s = self.period or 1.0
         ends = np.cumsum([self.warm_up + getattr(self, n) for n in names])
         places = [graph.positions] * 3
         unit = _link_length(graph, graph.positions)

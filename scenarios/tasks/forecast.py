@@ -77,8 +77,10 @@ class ForecastTask(SampleKeys):
         )
 
     def _task(self, graph: Graph, readings: Readings, seed: int) -> Task:
-        as_given, (readings, arrange) = readings, readings.prepared(self)
-        truth, period_s = readings.values, self.period or readings.step_s
+        as_given = readings
+        readings, arrange = readings.prepared(self)
+        truth = readings.values
+        period_s = self.period or readings.step_s
         parts, notes = split(readings, np.arange(max(0, len(truth) - self.drop_last)), self, seed)
         self._check_memory(readings, parts)
         needed = ~readings.away(graph, period_s or 1.0)

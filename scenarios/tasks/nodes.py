@@ -35,7 +35,8 @@ _WORDS = {"train": "train", "training": "train", "test": "test", "testing": "tes
 _WORDS |= dict.fromkeys(["val", "valid", "validation"], "valid") | dict.fromkeys(
     ["", "none", "na", "unused"], ""
 )
-_MOST_CLASSES, _MOST_VALUES = 1000, 100 * CHUNK_VALUES
+_MOST_CLASSES = 1000
+_MOST_VALUES = 100 * CHUNK_VALUES
 
 
 class NodesTask(TaskKeys, TableKeys):

@@ -212,7 +212,8 @@ class CNode:
     def _longest_payload(self) -> int:
         """The most bytes that a payload can have, with the longest tag of any tick."""
         part, wire = self._part, self._part.wire(self._codec)
-        is_stream, branch = part.plan.ticks is not None, part.plan.relaying.branch
+        is_stream = part.plan.ticks is not None
+        branch = part.plan.relaying.branch
         # A tag takes at most 9 bytes, where that of the first round takes 1.
         sizes = [
             8 + len(wire.encode(0, np.zeros(r.value.symbols.size), 0)) for r in self._traced.rounds
@@ -228,7 +229,8 @@ class CNode:
         """The values for the template vectors.h: the test vectors and their payloads."""
         # Each payload's number, by its hex. A broadcast has one payload for all its receivers.
         payloads: dict[str, int] = {}
-        wire, vectors = self._part.wire(self._codec), []
+        wire = self._part.wire(self._codec)
+        vectors = []
 
         @cache
         def layout(text: str) -> str:

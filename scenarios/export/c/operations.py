@@ -97,7 +97,8 @@ class Tracing(TorchDispatchMode):
             self._guards = None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, full_name = kwargs or {}, func.overloadpacket.__name__
+        kwargs = kwargs or {}
+        full_name = func.overloadpacket.__name__
         name = full_name.removesuffix("_")
         if name in ("empty", "empty_like", "new_empty"):  # whose memory may hold old symbols
             return func(*args, **kwargs).zero_()

@@ -164,7 +164,8 @@ class ModelSource:
 
     def _index(self, places: Ints, variables: str) -> str:
         """A C expression for an index into `places`: a term for each axis, or else a lookup."""
-        base, terms = int(places.flat[0]), []
+        base = int(places.flat[0])
+        terms = []
         rebuilt = np.full(places.shape, base)
         for axis, variable in enumerate(variables):
             along = [slice(None) if other == axis else slice(1) for other in range(places.ndim)]
@@ -205,7 +206,8 @@ def _needed(traced: Traced) -> list[_Loop]:
 
     Most rows of a PyG module belong to other nodes, and are dropped here.
     """
-    circuit, loops = traced.circuit, list[_Loop]()
+    circuit = traced.circuit
+    loops = list[_Loop]()
     # By symbol, the last block that uses it, or -1.
     used_by = np.full(circuit.size, -1)
     part_ends = {

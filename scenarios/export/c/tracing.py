@@ -147,7 +147,9 @@ class _Trial(_Transport):
         self.blanks: dict[str, Floats] = {}
 
     def tick(self, program: Program, reading: Floats, loss: float) -> _Tick:
-        self._loss, self._log, self._new = loss, _Tick([reading], []), list[Floats]()
+        self._loss = loss
+        self._log = _Tick([reading], [])
+        self._new = list[Floats]()
         outputs = at_once(program.run(self, reading[None, None].copy()))
         self.blanks = self.blanks or dict(zip(program.memory, self._new, strict=True))
         results = [*([] if outputs is None else [outputs]), *program.memory.values()]

@@ -126,7 +126,8 @@ def _noting(edges: Edges, table: Sheet) -> Edges:
 
 
 def _why_not_square(table: Sheet) -> str:
-    header, first = table.header or [], table.columns[0]
+    header = table.header or []
+    first = table.columns[0]
     if header and (not header[0] or any(map(is_word, first))):
         if strangers := [name for name in first if name not in header[1:]]:
             return f"the matrix has a row {some(strangers)}, but no such column"

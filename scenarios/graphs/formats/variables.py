@@ -176,7 +176,8 @@ def read_matlab(data: bytes, origin: str, keys: FileKeys) -> Edges:
 def _variables(data: bytes, origin: str, keys: FileKeys) -> dict[str, Any]:
     """A MATLAB file's variables by name, with None for those that are left unread."""
     variables: dict[str, Any] = {}
-    elements, stream = [], cast(Any, io.BytesIO(data))
+    elements = []
+    stream = cast(Any, io.BytesIO(data))
     for element, (name, shape, kind) in zip(list(_elements(data)), whosmat(stream), strict=True):
         if _is_unrelated(name, shape, kind, keys):
             variables[name] = None
@@ -241,7 +242,8 @@ def _elements(data: bytes) -> Iterator[tuple[int, bytes]]:
 
 def _check_content(elements: list[tuple[int, bytes]], origin: str) -> bool:
     """Bound the unpacked size, and say whether a checksum vouches for every variable."""
-    room, checksummed = MAX_BYTES, True
+    room = MAX_BYTES
+    checksummed = True
     for kind, whole in elements:
         unpacker = zlib.decompressobj()
         room -= len(unpacker.decompress(whole[8:], room + 1) if kind == _COMPRESSED else whole)

@@ -115,7 +115,8 @@ def in_table(
 def in_archive(
     arrays: Mapping[str, AnyArray], readings: Readings, graph: Graph, keys: SignalKeys
 ) -> Answers:
-    origin, usual = readings.origin, ("labels", "y") if keys.label == "label" else ()
+    origin = readings.origin
+    usual = ("labels", "y") if keys.label == "label" else ()
     if isinstance(keys.target, list):
         raise InputError("task.target: an NPZ file holds the targets in one array, so name one")
     has_classes = any(name in arrays for name in (keys.label, *usual))
@@ -129,7 +130,8 @@ def in_archive(
 def in_array(source: Any, readings: Readings, graph: Graph, origin: str, numbers: bool) -> Answers:
     """The answers from an array in the signals' column order, or a mapping or frame by name."""
     samples, nodes, _ = readings.values.shape
-    names, source = None, plain(source, origin)
+    names = None
+    source = plain(source, origin)
     keys = [*getattr(source, "columns", source if isinstance(source, Mapping) else ())]
     # One column is the sink's, unless it is named after a node.
     if len(keys) > 1 or (keys and nodes > 1 and is_node(str(keys[0]), graph)):

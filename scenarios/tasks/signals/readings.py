@@ -116,7 +116,8 @@ class Readings:
         return readings.noting(readings._on_outages(keys)), arrange
 
     def _refuse_idle(self, keys: SampleKeys) -> None:
-        is_grid, has_times = self.step is not None, self.times is not None or self.rows is not None
+        is_grid = self.step is not None
+        has_times = self.times is not None or self.rows is not None
         needs = {
             "step": is_grid,
             "repeats": is_grid or self.rows is not None,

@@ -330,7 +330,9 @@ class SignalsTask(SignalKeys):
 
 
 def _on_classes(classes: tuple[int | str, ...], labels: Ints, parts: list[Ints]) -> list[str]:
-    notes, learned, tested = [], np.unique(labels[parts[0]]), np.unique(labels[parts[2]])
+    notes = []
+    learned = np.unique(labels[parts[0]])
+    tested = np.unique(labels[parts[2]])
     if unseen := [name for label, name in enumerate(classes) if label not in learned]:
         notes.append(f"No training sample has the class {some(unseen)}.")
     if np.count_nonzero(tested >= 0) == 1:

@@ -134,7 +134,8 @@ def _read_wide(table: Sheet, graph: Graph, keys: SampleKeys, others: Collection[
 
 def _remarks(table: Sheet, columns: Sequence[int], graph: Graph) -> list[int]:
     """The columns of remarks: those with no number, if each node has a column beside them."""
-    header, known = table.header or [], node_names(graph)
+    header = table.header or []
+    known = node_names(graph)
     unknown = [k for k in columns if header and caseless(header[k]) not in known]
     wordy = [k for k in unknown if not any(map(is_number, table.columns[k]))]
     return wordy if len(columns) - len(wordy) >= graph.nodes else []
@@ -188,7 +189,8 @@ def ask_if_long(table: Sheet, columns: Sequence[int], graph: Graph) -> None:
     if len(columns) > _MOST_FEATURES or not (table.header or len(columns) != graph.nodes):
         return
     for column in columns:
-        name, cells = table.header[column] if table.header else "", {*table.columns[column]}
+        name = table.header[column] if table.header else ""
+        cells = {*table.columns[column]}
         if graph.labeled:
             holds_nodes = are_nodes(cells, graph)
         else:

@@ -285,11 +285,10 @@ def _worst(table: Table) -> Replay:
 
 
 def _with_hint(stall: str, case: Case) -> str:
-    hint = " If it is not meant to survive this, declare tolerates_loss = False."
-    return (
-        f"{'An output never came' if case.in_stream else 'The sink never decided'}: {stall}."
-        + hint * (not case.timely)
-    )
+    text = f"{'An output never came' if case.in_stream else 'The sink never decided'}: {stall}."
+    if not case.timely:
+        text += " If it is not meant to survive this, declare tolerates_loss = False."
+    return text
 
 
 def _departure(outcomes: list[Outcome], expected: Floats, what: str) -> str | None:

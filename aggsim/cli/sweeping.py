@@ -159,7 +159,10 @@ def _print_points(result: "Sweep") -> None:
             cells += [
                 number(means[name]) for name in ("rounds", "readout_hops", "messages", "bytes")
             ]
-            for name, unit in (("latency_s.mean", "s"), ("energy_j.total", "J"))[: 1 + radio]:
+            units = {"latency_s.mean": "s"}
+            if radio:
+                units["energy_j.total"] = "J"
+            for name, unit in units.items():
                 cells.append(quantity(means[name], unit) if name in means else "")
             if lasts:
                 cells += [number(means[name]) if name in means else "" for name in _LASTING]
@@ -238,10 +241,11 @@ def reproduce(
     cluster: terminal.Cluster = None,
 ) -> None:
     """Print one of the paper's tables beside ours, with its cost. Run it again to resume."""
+    name = f"{experiment}-full" if full else experiment
     with terminal.results_only(), resumable():
         result = aggsim.reproduce(
             experiment,
-            out=out or Path("runs") / f"reproduce-{experiment}{'-full' * full}",
+            out=out or Path("runs") / f"reproduce-{name}",
             data=data,
             full=full,
             seeds=seeds,

@@ -72,7 +72,7 @@ def suited(table: Mapping[str, Any], task_kind: str) -> Table:
         model = {"shift": "neighbor-mean"} | model  # the usual one needs the graph's spectrum
     if model.get("kind") == "ridge":
         table = {"role": "collect", **table}
-        model = {"history": RIDGE_HISTORY * (task_kind in _STREAMS)} | model
+        model = {"history": RIDGE_HISTORY if task_kind in _STREAMS else 0} | model
     is_pyg = model.get("kind", "module" in model and "pyg") == "pyg"
     if is_pyg and protocol.get("name", "sync") in ("sync", "deadline", "reliable"):
         protocol = {"fill": "zero"} | protocol  # a layer goes without what did not come

@@ -281,7 +281,7 @@ def _plain(deployment: Deployment) -> Deployment:
     parameters, options = {"timeout": _ROUND_S, "retries": 0}, Options(merge=own.options.merge)
     stack = Stack(Deadline, parameters, own.codec, own.fill, own.prune, 0.0, options)
     fills = own.instance().tolerates_loss and not deployment.fill_refusal
-    settings = PointToPointSettings(latency=0.0, loss=_LOSS * fills)
+    settings = PointToPointSettings(latency=0.0, loss=_LOSS if fills else 0.0)
     network = Network(deployment.network.topology, settings)
     return replace(
         deployment, network=network, stack=stack, timing=Timing(network, stack, schedule)

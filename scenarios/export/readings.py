@@ -376,7 +376,9 @@ class _Reader:
                     yield _Line(None, self._nothing, place)
                 continue
             rows = Rows(text, place, keys)
-            cells = rows[0] + [""] * (width - len(rows[0])) * text.endswith((",", ";", "|", "\t"))
+            cells = rows[0]
+            if text.endswith((",", ";", "|", "\t")):
+                cells = cells + [""] * (width - len(cells))
             if may_be_header and (keys.header or self._are_names(cells)):
                 header, keys = cells, keys.changed(delimiter=rows.delimiter)
             elif header and len(cells) != width:

@@ -183,11 +183,10 @@ def gathered(
 def on_repeats(times: Times, keys: GridKeys) -> str:
     """Advice for an error message, on what to do about different readings in one tick."""
     section = keys.section
-    zone = (
-        f'if the clocks went back, set {section}.timezone, for example to "Europe/Berlin"; '
-        "otherwise "
-    )
-    return (
-        f"{zone * (times.dated and not keys.timezone)}set {section}.repeats to "
-        '"mean", "first" or "last"'
-    )
+    advice = f'set {section}.repeats to "mean", "first" or "last"'
+    if times.dated and not keys.timezone:
+        return (
+            f'if the clocks went back, set {section}.timezone, for example to "Europe/Berlin"; '
+            f"otherwise {advice}"
+        )
+    return advice

@@ -252,7 +252,8 @@ class Times:
         """A difference of two times, for a message."""
         if self.in_seconds and length >= 3 * DAY_S:
             return f"{length / DAY_S:,.0f} days"
-        return f"{length:,.10g}{' s' * self.in_seconds}"
+        unit = " s" if self.in_seconds else ""
+        return f"{length:,.10g}{unit}"
 
 
 def clock_columns(

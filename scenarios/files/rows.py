@@ -141,7 +141,7 @@ class Rows:
         if inner := sum(line > self.lines[first] for line in self._comments):
             notes.append(f"Skipped {counted(inner, 'comment line')} among the rows.")
         # With one column, a blank line is how a spreadsheet writes an empty cell.
-        empty = self._empty + self._blank * (width == 1)
+        empty = self._empty + self._blank if width == 1 else self._empty
         above = self.lines[first - 1] if header and first else self.lines[first] if first else 0
         return Sheet(
             self.origin,

@@ -86,8 +86,9 @@ def _sentences(arrangement: Arrangement, contest: Contest) -> Iterator[str]:
 
 def _name(arrangement: Arrangement, contest: Contest, point: PointResult) -> str:
     name = arrangement.name(point, differing(arrangement.varied, contest.points))
-    fewer = f" (with {point.n} of {arrangement.most_seeds} seeds)"
-    return f"“{name}”" + fewer * (point.n < arrangement.most_seeds)
+    if point.n < arrangement.most_seeds:
+        return f"“{name}” (with {point.n} of {arrangement.most_seeds} seeds)"
+    return f"“{name}”"
 
 
 def _difference(point: PointResult, best: PointResult) -> Estimate | None:

@@ -74,9 +74,9 @@ def draw_curves(arrangement: Arrangement, panels: Sequence[Panel], x: Abscissa) 
         axes.set_title(fitted(panel.title, 70 // columns, 2), loc="left")
         if rows > 1:
             figure.supylabel(axes.get_ylabel(), fontsize="medium")
-        axes.set_ylabel(axes.get_ylabel() * (rows == 1 and not place))
+        axes.set_ylabel(axes.get_ylabel() if rows == 1 and place == 0 else "")
         is_lowest = place // columns == rows - 1
-        axes.set_xlabel(fitted(axes.get_xlabel(), 84 // columns, 2) * is_lowest)
+        axes.set_xlabel(fitted(axes.get_xlabel(), 84 // columns, 2) if is_lowest else "")
         pens.append(_Pen(axes, x, "score", arrangement.ruler, arrangement.most_seeds))
         pens[-1].draw(panel, has_seeds=_shows_seeds(panel, x))
         fronts.append(_draw_front(axes, panel, x, arrangement.ruler))
@@ -111,7 +111,8 @@ def draw_tradeoffs(
     for pen in pens:
         _scale_across(pen.axes, [panel], x, columns=2)
         pen.draw(panel, has_seeds=False)
-        pen.axes.set_xlabel(pen.axes.get_xlabel() * pen.axes.get_subplotspec().is_last_row())  # type: ignore[union-attr]
+        if not pen.axes.get_subplotspec().is_last_row():  # type: ignore[union-attr]
+            pen.axes.set_xlabel("")
     grid[0].set_title(fitted(panel.title, 70, 2), loc="left")
     figure.align_ylabels()
     chart.add_legend(figure, _legend(pens, [panel]))

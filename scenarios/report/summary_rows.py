@@ -30,7 +30,8 @@ def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
     yield "Rounds", f"{s.rounds}{hops}"
     if s.widths and max(s.widths) > 1:
         runs = ((width, len([*same])) for width, same in groupby(s.widths))
-        yield "  floats in each", ", ".join(f"{w:,}" + f" ({n} times)" * (n > 1) for w, n in runs)
+        widths = (f"{width:,} ({n} times)" if n > 1 else f"{width:,}" for width, n in runs)
+        yield "  floats in each", ", ".join(widths)
     each = "an inference" if s.period_s is None else "a tick"
     yield "Messages", f"{number(s.messages)} {each}, in {number(s.frames)} frames"
     fates = {f"dropped: {cause}": amount for cause, amount in s.dropped.items()}
@@ -47,12 +48,12 @@ def summary_rows(s: Summary) -> Iterator[tuple[str, str]]:
         joules = {name: quantity(amount, "J") for name, amount in s.energy_j}
         yield "Airtime", quantity(s.airtime_s, "s")
         yield "Energy", "{total} in all, {worst_node} at the worst node".format(**joules)
-        yield (
-            "  of that",
-            "{transmit} to transmit, {receive} to receive, {idle} idle".format(**joules)
-            + f", {joules['sleep']} asleep" * bool(s.energy_j.sleep)
-            + f", {joules['upkeep']} for upkeep" * bool(s.energy_j.upkeep),
-        )
+        uses = "{transmit} to transmit, {receive} to receive, {idle} idle".format(**joules)
+        if s.energy_j.sleep:
+            uses += f", {joules['sleep']} asleep"
+        if s.energy_j.upkeep:
+            uses += f", {joules['upkeep']} for upkeep"
+        yield "  of that", uses
     if s.current_ua is not None:
         yield "Current, mean", _current(s.current_ua.mean)
         yield "  hungriest node", _current(s.current_ua.worst)
@@ -75,7 +76,8 @@ def _quality(s: Summary) -> Iterator[tuple[str, str]]:
     ruler, errors = Ruler.of(scoring_of(s)), s.errors
     interval = " to ".join(map(ruler.text, s.score.ci95 or ()))
     title = "Median cost" if s.episodes else ruler.title
-    yield title, ruler.text(s.score.value) + f" (95% interval {interval})" * bool(interval)
+    score = ruler.text(s.score.value)
+    yield title, f"{score} (95% interval {interval})" if interval else score
     if interval:
         yield "  interval", "for this model, graph and data; sweep over seeds for others"
     if s.episodes is not None:

@@ -186,7 +186,9 @@ class CNode:
     def _waiting_steps(self) -> int:
         """The readout steps that this node waits. In a merged readout, farther nodes wait fewer."""
         plan = self._part.plan
-        hops = plan.readout_hops - (plan.distance or 0) * (plan.relaying.branch is not None)
+        hops = plan.readout_hops
+        if plan.relaying.branch is not None:
+            hops -= plan.distance or 0
         return hops * self._attempts
 
     def _deadlines_s(self) -> list[float]:

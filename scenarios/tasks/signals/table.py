@@ -349,5 +349,6 @@ def by_sample(table: Sheet, rows: Ints, columns: Sequence[int], fix: str) -> She
                     f"{table.place(max(own), column)}: the rows of this time differ "
                     f"({some(given)}); {fix}"
                 )
-            merged[column].append(given[0] if given else cells[max(own)] * (max(own) >= 0))
+            last = cells[max(own)] if max(own) >= 0 else ""
+            merged[column].append(given[0] if given else last)
     return replace(table, columns=merged, lines=table.lines[rows.max(axis=1)])

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _MOST_FAILURES, _MOST_NOTES = 5, 10
 _PERSISTENCE = "errors.persistence_rmse"
-_LASTING = {"worst_node_bytes": "busiest node", "lifetime_days": "days"}
+_LIFETIME_COLUMNS = {"worst_node_bytes": "busiest node", "lifetime_days": "days"}
 
 
 def sweep(
@@ -165,13 +165,15 @@ def _print_points(result: "Sweep") -> None:
             for name, unit in units.items():
                 cells.append(quantity(means[name], unit) if name in means else "")
             if lasts:
-                cells += [number(means[name]) if name in means else "" for name in _LASTING]
+                cells += [
+                    number(means[name]) if name in means else "" for name in _LIFETIME_COLUMNS
+                ]
         rows.append(cells)
     columns = [*(result.keys or [""]), *header]
     if radio:
         columns.append("energy")
     if lasts:
-        columns += _LASTING.values()
+        columns += _LIFETIME_COLUMNS.values()
     print_table(rows, columns)
     one = len(result.seeds) == 1
     for value in {p.figures[_PERSISTENCE].mean for p in result.points if _PERSISTENCE in p.figures}:

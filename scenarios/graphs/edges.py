@@ -107,7 +107,7 @@ class Edges:
     def graph(self, repeats: Repeats | None = None) -> Graph:
         edges, nodes = self.merged(repeats), len(self.labels)
         senders, receivers, weights = edges.senders, edges.receivers, np.asarray(edges.weights)
-        notes = [*edges.notes, *_oddities(senders == receivers, weights)]
+        notes = [*edges.notes, *_notes_on_weights(senders == receivers, weights)]
         kept = np.flatnonzero(weights)
         rows, columns = senders[kept], receivers[kept]
         if not (rows != columns).any():
@@ -219,7 +219,7 @@ class _Copies:
         )
 
 
-def _oddities(loops: Mask, weights: Floats) -> list[str]:
+def _notes_on_weights(loops: Mask, weights: Floats) -> list[str]:
     counts = {
         "Kept {}: a node applies its own without a message.": (loops & (weights != 0), "self-loop"),
         "Left out {} of weight 0.": (weights == 0, "edge"),

@@ -206,7 +206,9 @@ class Arrangement:
         equals: dict[str, list[str]] = {}
         for name in dict.fromkeys(str(point.baseline) for point in self.sweep.baselines):
             points = [point for point in self.sweep.baselines if point.baseline == name]
-            equals.setdefault(str([self._demerits(p, costs) for p in points]), []).append(name)
+            equals.setdefault(str([self._signed_figures(p, costs) for p in points]), []).append(
+                name
+            )
         return {names[0]: " = ".join(names) for names in equals.values()}
 
     def persistence(self, point: PointResult) -> PointResult | None:
@@ -230,7 +232,7 @@ class Arrangement:
                 best = max(
                     variants, key=lambda p: merit(p.validation or p.figures, self.ruler.sign)
                 )
-                is_any = len({self._demerits(point, ()) for point in variants}) == 1
+                is_any = len({self._signed_figures(point, ()) for point in variants}) == 1
                 keys = [] if is_any else differing(self.varied, variants)
                 found.append((self.name(best, keys, kind), best))
         level = self.persistence(contest.points[0])
@@ -303,17 +305,17 @@ class Arrangement:
             variants = [self._ordered(v, along) for v in grouped(here, keys) if any(p.n for p in v)]
             # One that fails is cheap, and no rival where another works.
             variants = [v for v in variants if not any(map(has_failed, v))] or variants
-            demerits = [[self._demerits(point, costs) for point in v] for v in variants]
-            if all(own == demerits[0] for own in demerits):
+            signed_figures = [[self._signed_figures(point, costs) for point in v] for v in variants]
+            if all(own == signed_figures[0] for own in signed_figures):
                 keys = []
-            for variant in (variants[k] for k in _unbeaten(demerits)):
+            for variant in (variants[k] for k in _unbeaten(signed_figures)):
                 point = next(point for point in variant if point.n)
                 style = self.style(point, lines if keys else [])
                 label = self.name(point, keys, kind)
                 shared = label if style.color == INK else self.name(point, [], kind)
                 yield Curve(label, shared, variant, style)
 
-    def _demerits(self, point: PointResult, costs: Sequence[Cost]) -> tuple[float, ...]:
+    def _signed_figures(self, point: PointResult, costs: Sequence[Cost]) -> tuple[float, ...]:
         """A point's score and costs, signed so that less is better, and without rounding errors."""
         score, spent = point.figures.get("score"), [point.figures.get(COSTS[c]) for c in costs]
         values = [-self.ruler.sign * score.mean if score else math.inf]

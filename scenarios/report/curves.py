@@ -150,7 +150,7 @@ def _scale_across(axes: Axes, panels: Sequence[Panel], x: Abscissa, columns: int
     if x.cost is None and 0 < 16 * settings[0] <= settings[-1] and len(settings) <= 12 // columns:
         scale_ratios(axes, x.label, settings)
         return
-    ends = near(means, [*rivals, *chain(*intervals)], _usual(intervals))
+    ends = near(means, [*rivals, *chain(*intervals)], _median_half_width(intervals))
     ends += room_for(rivals, means + ends, 0.08 * columns)
     from_zero = x.cost is not None and min(means) < max(means) / 2
     scale_x(
@@ -160,7 +160,7 @@ def _scale_across(axes: Axes, panels: Sequence[Panel], x: Abscissa, columns: int
         axes.set_xticks(settings)
 
 
-def _usual(intervals: Sequence[tuple[float, float]]) -> float:
+def _median_half_width(intervals: Sequence[tuple[float, float]]) -> float:
     """The median half width of the intervals."""
     return median([high - low for low, high in intervals] or [0]) / 2
 
@@ -181,7 +181,7 @@ def _scale_score(axes: Axes, panels: Sequence[Panel], ruler: Ruler) -> None:
     ]
     others += [value for point in own for value in by_seed(point).values()]
     others += [point.figures["score"].mean for point in every]
-    values = means + near(means, others, _usual(intervals))
+    values = means + near(means, others, _median_half_width(intervals))
     values += room_for(rivals + [point.figures["score"].mean for point in every], values, 0.06)
     if ruler.is_share:
         scale_percent(axes, ruler.label, 100 * min(values), 100 * max(values))

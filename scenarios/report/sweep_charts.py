@@ -18,8 +18,8 @@ from aggsim.scenarios.sweeps.sweep_result import Estimate, PointResult, is_condi
 
 _MOST_PANELS = 9
 # Of the costs that vary, the first three of these lead.
-_TELLING: tuple[Cost, ...] = "bytes", "latency", "lifetime", "energy"
-_TRADED: dict[Cost, str] = {
+_LEADING_COSTS: tuple[Cost, ...] = "bytes", "latency", "lifetime", "energy"
+_TRADEOFF_COSTS: dict[Cost, str] = {
     "latency": "Latency (s)",
     "worst_node_bytes": "Busiest node's bytes",
     "lifetime": "Lifetime (days)",
@@ -70,7 +70,9 @@ def sweep_charts(arrangement: Arrangement) -> list[Chart]:
         return []
     ruler, keys = arrangement.ruler, [*arrangement.numbers]
     keys.sort(key=lambda key: -len(arrangement.names[key]))
-    tradeoffs, by_key = ([[*make(arrangement, key)] for key in keys] for make in (_traded, _by_key))
+    tradeoffs, by_key = (
+        [[*make(arrangement, key)] for key in keys] for make in (_tradeoffs, _by_key)
+    )
     by_name = [*_by_name(arrangement)]
     by_cost = {cost: [*_by_cost(arrangement, cost)] for cost in _COSTS}
     caption = (
@@ -86,7 +88,7 @@ def sweep_charts(arrangement: Arrangement) -> list[Chart]:
 
     # Through two values, a line says less than a row for each name does.
     has_curves = any(len(arrangement.names[key]) > 2 for key in keys)
-    scores, costs = [by_name], [by_cost[cost] for cost in _TELLING if by_cost[cost]][:3]
+    scores, costs = [by_name], [by_cost[cost] for cost in _LEADING_COSTS if by_cost[cost]][:3]
     if has_curves or (keys and not by_name):
         scores = [tradeoffs[0] or by_key[0], *by_key[1:2]]
         # The trade-offs show the costs already, and a condition's costs are nobody's choice.
@@ -147,9 +149,9 @@ def _by_key(arrangement: Arrangement, key: str) -> Iterator[Chart]:
     )
 
 
-def _traded(arrangement: Arrangement, key: str) -> Iterator[Chart]:
-    panels, x = arrangement.panels(key, *_TRADED), _key_axis(arrangement, key)
-    costs = {cost: label for cost, label in _TRADED.items() if _varies(panels, cost)}
+def _tradeoffs(arrangement: Arrangement, key: str) -> Iterator[Chart]:
+    panels, x = arrangement.panels(key, *_TRADEOFF_COSTS), _key_axis(arrangement, key)
+    costs = {cost: label for cost, label in _TRADEOFF_COSTS.items() if _varies(panels, cost)}
     if costs and any("lifetime_days" in point.figures for point in arrangement.sweep.points):
         yield from _parts(
             f"tradeoffs-by-{_file_name(arrangement, key)}",

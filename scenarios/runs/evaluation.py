@@ -38,17 +38,19 @@ class IdleKeys:
 
     def __init__(self) -> None:
         self._reasons: dict[str, str] = {}
-        self._mattering: set[str] = set()
+        self._effective: set[str] = set()
 
     def add(self, experiment: Experiment, is_asked_for: bool = True) -> "IdleKeys":
         reasons, has = _reasons(experiment), flat(experiment.scenario.table())
         if is_asked_for and not experiment.asked.is_lenient:
-            self._reasons |= {key: reasons[key] for key in _set(experiment.scenario, reasons)}
-        self._mattering |= has.keys() - reasons.keys()
+            self._reasons |= {
+                key: reasons[key] for key in _non_default(experiment.scenario, reasons)
+            }
+        self._effective |= has.keys() - reasons.keys()
         return self
 
     def refuse(self) -> None:
-        for key in sorted(self._reasons.keys() - self._mattering):
+        for key in sorted(self._reasons.keys() - self._effective):
             raise InputError(f"{key}: it has no effect {self._reasons[key]}; leave it out")
 
 
@@ -58,13 +60,13 @@ def table_in_effect(experiment: Experiment) -> Table:
     `[derived]` lists the values that the user left to aggsim.
     """
     scenario = experiment.scenario
-    idle = _set(scenario, _reasons(experiment), derived_too=True)
+    idle = _non_default(scenario, _reasons(experiment), derived_too=True)
     table = override(scenario.table(), dict.fromkeys(idle))
     marks = {f"derived.{k}": value for k, value in flat(table).items() if k in scenario.left_open}
     return override(table, marks)
 
 
-def _set(scenario: Scenario, keys: Iterable[str], derived_too: bool = False) -> list[str]:
+def _non_default(scenario: Scenario, keys: Iterable[str], derived_too: bool = False) -> list[str]:
     """Those `keys` whose values differ from their defaults.
 
     Being present is not enough, because a stored scenario spells out its defaults too.

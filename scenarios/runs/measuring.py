@@ -134,7 +134,7 @@ def measure(
             bench.audit(part, _outcomes(done), audits)
     except (InputError, RuntimeError):
         if isinstance(part, Samples):
-            _suspect(gnn, part, bench.reached % len(part))
+            _check_locality(gnn, part, bench.reached % len(part))
         raise
     outcomes, flights = _outcomes(done), [piece.flight for piece in done if piece.flight]
     if isinstance(part, Samples):
@@ -150,7 +150,7 @@ def measure(
         _check_faithful(experiment, gnn, part, outcomes, outputs, central)
         if gnn.sizes.numbers:
             in_stream = experiment.deployment.schedule.ticks is not None
-            estimates = _stood_in(outputs, gnn.mean_target.numpy(), in_stream)
+            estimates = _with_stand_ins(outputs, gnn.mean_target.numpy(), in_stream)
     counted, count = slice(samples.warm_up, None), len(samples) - samples.warm_up
     return Measurement(
         bench.name,
@@ -365,10 +365,10 @@ def _check_faithful(
     errors = np.abs(outputs - central).reshape(len(central), -1).max(axis=1)
     errors = np.where(is_whole, errors, 0)
     if errors.max() > 1e-5 * max(1, np.abs(central).max()):
-        _suspect(gnn, samples, int(errors.argmax()))
+        _check_locality(gnn, samples, int(errors.argmax()))
 
 
-def _suspect(gnn: Gnn, samples: Samples, index: int) -> None:
+def _check_locality(gnn: Gnn, samples: Samples, index: int) -> None:
     """Check that a user's or gathering model is local on the sample where a run went wrong.
 
     A model that is not local at only some nodes can pass the earlier checks.
@@ -399,7 +399,7 @@ def _mean_links(topology: Topology, samples: Samples) -> float:
     return fmean(len(topology.at(p).links) for p in samples.positions[samples.warm_up :])
 
 
-def _stood_in(outputs: Floats, mean: Floats, in_stream: bool) -> Floats:
+def _with_stand_ins(outputs: Floats, mean: Floats, in_stream: bool) -> Floats:
     """The outputs with each missed one replaced: by the last in a stream, or else by `mean`."""
     estimates, last = outputs.copy(), mean
     for row in estimates:

@@ -232,7 +232,9 @@ def is_harmful(experiment: Experiment, model: Gnn, measured: Measurement, is_who
     if codec is CODECS["float64"]:
         return False
     # Most lossy runs have this codec, and should not pay for a trial.
-    if codec is CODECS["float32"] and not (is_whole or _feels_float32(experiment, model, test)):
+    if codec is CODECS["float32"] and not (
+        is_whole or _is_sensitive_to_float32(experiment, model, test)
+    ):
         return False
     if isinstance(test, Episodes):
         test = test.first(_EPISODES)
@@ -243,7 +245,7 @@ def is_harmful(experiment: Experiment, model: Gnn, measured: Measurement, is_who
     return departs(measure(perfect, model, test, engine, audits=0), experiment.problem.task)
 
 
-def _feels_float32(experiment: Experiment, model: Gnn, test: Samples | Episodes) -> bool:
+def _is_sensitive_to_float32(experiment: Experiment, model: Gnn, test: Samples | Episodes) -> bool:
     """Whether rounding the readings to float32 moves the outputs, as with a large offset."""
     if isinstance(test, Episodes):
         return False

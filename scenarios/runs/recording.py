@@ -125,7 +125,7 @@ class Recorder:
             watched = None if len(shown) == graph.nodes else frozenset(shown)
             journal = Journal(watched, self._steps_to(stretch.start) - 1)
             before, takes = self._run(stretch, journal)
-            scenes += _Editor(experiment, journal, before, takes, places).scenes()
+            scenes += _SceneBuilder(experiment, journal, before, takes, places).scenes()
             if measured and not all(_repeats(t.outcome, measured[t.inference]) for t in takes):
                 notes.append(
                     "This is not what was measured: your code keeps something from one inference "
@@ -272,7 +272,7 @@ def _kept(values: Floats) -> replay.Values:
 
 
 @dataclass
-class _Editor:
+class _SceneBuilder:
     """Cuts a journal into a scene for each of its takes. `places` numbers nodes as they are met."""
 
     experiment: Experiment

@@ -35,7 +35,7 @@ _FIRST_VALIDATION = 1 << 32
 # torch's thread count and generator belong to the process, and a Dask worker may have threads.
 _ONE_AT_A_TIME = threading.Lock()
 # Each `reads_digest` seen in this process. Trials that write to a log change the digest later.
-_HAD: set[str] = set()
+_SEEN_DIGESTS: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -110,9 +110,9 @@ def _check_unchanged(digests: dict[Path, str], scenario: Scenario) -> None:
 
 
 def _reads_the_same(job: Job, scenario: Scenario) -> bool:
-    if not _HAD.issuperset(job.reads.values()):
-        _HAD.update(map(reads_digest, own_code(scenario, job.supplied).values()))
-    return _HAD.issuperset(job.reads.values())
+    if not _SEEN_DIGESTS.issuperset(job.reads.values()):
+        _SEEN_DIGESTS.update(map(reads_digest, own_code(scenario, job.supplied).values()))
+    return _SEEN_DIGESTS.issuperset(job.reads.values())
 
 
 def _evaluation(job: Job, scenario: Scenario, scratch: Path, done: Done) -> Evaluation:
@@ -129,7 +129,7 @@ def _evaluation(job: Job, scenario: Scenario, scratch: Path, done: Done) -> Eval
     return evaluation
 
 
-def _as_many(task: Task, count: int) -> Samples | Episodes:
+def _validation_part(task: Task, count: int) -> Samples | Episodes:
     if task.loop:
         return task.loop.valid.first(len(task.loop.test))
     valid = task.valid.spaced(count) if task.period_s is None else task.valid.first(count)
@@ -146,7 +146,7 @@ def _run(job: Job, scenario: Scenario, scratch: Path, done: Done) -> None:
     experiment, model = evaluation.deployed, evaluation.model
     tested = measure(experiment, model, experiment.problem.task.episodes("test"), job.engine)
     # As many as there are test samples, which bounds the extra cost. The test's audit stands.
-    valid = _as_many(experiment.problem.task, len(tested.outcomes))
+    valid = _validation_part(experiment.problem.task, len(tested.outcomes))
     validated = measure(experiment, model, valid, job.engine, _FIRST_VALIDATION, audits=0)
     test, validation = evaluation.summary(tested), summarize(validated, experiment, None, ())
     done.trial = Trial(point=job.point, seed=seed, test=test, validation=validation)

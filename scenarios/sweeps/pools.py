@@ -125,7 +125,9 @@ class _Cluster(Pool):
         import cloudpickle
 
         with self._connected():
-            return self._executor.submit(_courier(), build(), cloudpickle.dumps((perform, job)))
+            return self._executor.submit(
+                _remote_runner(), build(), cloudpickle.dumps((perform, job))
+            )
 
     def capacity(self) -> int:
         with self._connected():
@@ -161,7 +163,7 @@ class _Cluster(Pool):
             ) from None
 
 
-def _courier() -> Callable[[str, bytes], tuple[str, bytes]]:
+def _remote_runner() -> Callable[[str, bytes], tuple[str, bytes]]:
     """The function that runs a pickled job on a Dask worker, if its aggsim is the same.
 
     An inner function is pickled as code. With the job as bytes, the scheduler imports nothing.

@@ -106,12 +106,14 @@ class ControlKeys(TaskKeys):
         )
         notes = ["The expert is central: it sees every node at once, and uses no network."]
         start = train.start(0)
-        loop = ClosedLoop(train, valid, test, self.controller, self.gain, self._tried(train, start))
+        loop = ClosedLoop(
+            train, valid, test, self.controller, self.gain, self._check_world(train, start)
+        )
         state = Samples.flown([(start.readings, start.positions, start.targets)])
         shown = tuple(notes if self.controller == "expert" else ())
         return Task((), state, state, state, shown, kind.__name__, self.period, loop=loop)
 
-    def _tried(self, episodes: Episodes, episode: Rollout) -> int:
+    def _check_world(self, episodes: Episodes, episode: Rollout) -> int:
         """Try each method, to find mistakes before training. Returns the number of features."""
         laws, own, outputs = episodes.make(), episode.readings, episode.targets.shape[1]
         again = episodes.start(0)

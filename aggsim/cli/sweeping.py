@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _MOST_FAILURES, _MOST_NOTES = 5, 10
 _PERSISTENCE = "errors.persistence_rmse"
-_LASTING = {"worst_node_bytes": "busiest node", "lifetime_days": "days"}
+_LIFETIME_COLUMNS = {"worst_node_bytes": "busiest node", "lifetime_days": "days"}
 
 
 def sweep(
@@ -93,7 +93,7 @@ def sweep(
 
 
 def _scoring(scenario: str, overrides: dict[str, object]) -> "Scoring | None":
-    """None if that takes one of the varied values to tell."""
+    """How the scenario's task is scored, or None if it cannot be built without a varied value."""
     from aggsim.scenarios.config.loading import load
     from aggsim.scenarios.config.scenario import Scenario
     from aggsim.scenarios.runs.problem import Problem, Supplied
@@ -115,6 +115,7 @@ def _check_goal(goal: float, by: Cost, scoring: "Scoring", as_accuracy: bool) ->
 
 @contextmanager
 def resumable() -> Iterator[None]:
+    """Turn Ctrl-C into a message that says how to resume, and exit status 130."""
     try:
         yield
     except KeyboardInterrupt:
@@ -123,6 +124,7 @@ def resumable() -> Iterator[None]:
 
 
 def exit_if_failed(result: "Sweep") -> None:
+    """Print a sweep's notes and failures, and exit with status 1 if any trial failed."""
     from aggsim.scenarios.sweeps.sweep_result import point_notes
 
     notes = [f"Note on {where}: {note}" for where, note in point_notes(result)]
@@ -157,16 +159,21 @@ def _print_points(result: "Sweep") -> None:
             cells += [
                 number(means[name]) for name in ("rounds", "readout_hops", "messages", "bytes")
             ]
-            for name, unit in (("latency_s.mean", "s"), ("energy_j.total", "J"))[: 1 + radio]:
+            units = {"latency_s.mean": "s"}
+            if radio:
+                units["energy_j.total"] = "J"
+            for name, unit in units.items():
                 cells.append(quantity(means[name], unit) if name in means else "")
             if lasts:
-                cells += [number(means[name]) if name in means else "" for name in _LASTING]
+                cells += [
+                    number(means[name]) if name in means else "" for name in _LIFETIME_COLUMNS
+                ]
         rows.append(cells)
     columns = [*(result.keys or [""]), *header]
     if radio:
         columns.append("energy")
     if lasts:
-        columns += _LASTING.values()
+        columns += _LIFETIME_COLUMNS.values()
     print_table(rows, columns)
     one = len(result.seeds) == 1
     for value in {p.figures[_PERSISTENCE].mean for p in result.points if _PERSISTENCE in p.figures}:
@@ -184,6 +191,7 @@ def _ruler(result: "Sweep") -> "Ruler":
 
 
 def _decision(result: "Sweep", target: float, by: Cost) -> str:
+    """The text that names the cheapest point or baseline to reach the target."""
     winner, own = (result.cheapest(target, by, baselines=both) for both in (True, False))
     ruler = _ruler(result)
     goal = (
@@ -235,10 +243,11 @@ def reproduce(
     cluster: terminal.Cluster = None,
 ) -> None:
     """Print one of the paper's tables beside ours, with its cost. Run it again to resume."""
+    name = f"{experiment}-full" if full else experiment
     with terminal.results_only(), resumable():
         result = aggsim.reproduce(
             experiment,
-            out=out or Path("runs") / f"reproduce-{experiment}{'-full' * full}",
+            out=out or Path("runs") / f"reproduce-{name}",
             data=data,
             full=full,
             seeds=seeds,

@@ -133,7 +133,9 @@ def _vectors_of(evaluation: Evaluation) -> list[list[Vector]]:
 def _folders(evaluation: Evaluation, tests: list[list[Vector]]) -> Iterator[tuple[str, Files]]:
     experiment, gnn = evaluation.deployed, evaluation.model
     deployment, scenario, task = experiment.deployment, experiment.scenario, experiment.problem.task
-    model, keys, (tables, code) = experiment.in_role(gnn), link_keys(), _with_code(scenario)
+    model = experiment.in_role(gnn)
+    keys = link_keys()
+    tables, code = _with_code(scenario)
     ranks = {node: rank for rank, node in enumerate(gnn.selected)}
     sensing = task.sensing or sensing_of(task.train)
     for part, told in parts(deployment, model, scenario.seed):
@@ -173,11 +175,13 @@ def _in_c(evaluation: Evaluation, tests: list[list[Vector]]) -> Iterator[tuple[s
     """The C files of each node's folder, and last those of the export's own folder."""
     experiment, gnn = evaluation.deployed, evaluation.model
     deployment, scenario, task = experiment.deployment, experiment.scenario, experiment.problem.task
-    sensing, rows = task.sensing or sensing_of(task.train), []
+    sensing = task.sensing or sensing_of(task.train)
+    rows = []
     times_s = _interval_s(deployment), scenario.network.time_limit
     for part, told in parts(deployment, experiment.in_role(gnn.in_torch()), scenario.seed):
         node = CNode(part, told, gnn.sizes, tests[part.number], *times_s)
-        name, (weights, ram) = _folder_name(part.number, part.label), node.footprint
+        name = _folder_name(part.number, part.label)
+        weights, ram = node.footprint
         rows.append({"folder": name, "weight_bytes": weights, "ram_bytes": ram})
         yield name, {**node.files(sensing(part.number), task.classes)}
     addresses = "".join(f"{n} 127.0.0.1 {_FIRST_PORT + n}\n" for n in range(len(rows)))
@@ -199,7 +203,10 @@ def _with_code(scenario: Scenario) -> tuple[dict[str, Any], Files]:
 
 
 def _folder_name(node: int, label: Label) -> str:
-    """Safe on any file system. The number keeps apart labels that differ only in what is not."""
+    """A node's folder name, safe on any file system.
+
+    The number keeps apart labels that differ only in unsafe characters.
+    """
     plain = re.sub(r"[^A-Za-z0-9_-]+", "_", str(label))[:40]
     return f"node-{node}" if plain == str(node) else f"node-{node}-{plain}"
 
@@ -215,7 +222,7 @@ def _peers(evaluation: Evaluation) -> str:
 
 
 def _interval_s(deployment: Deployment) -> float:
-    """From one inference to the next."""
+    """The time from the start of one inference to the start of the next."""
     schedule = deployment.schedule
     if schedule.ticks is not None:
         return schedule.ticks.period_s
@@ -243,7 +250,7 @@ _INFERENCES, _LOSS, _ROUND_S = 6, 0.1, 1e-6
 def vectors(
     deployment: Deployment, model: Runnable, samples: Samples, seed: int
 ) -> list[list[Vector]]:
-    """By node, and then by inference."""
+    """The test vectors, by node and then by inference."""
     labels, journal = deployment.network.topology.labels, Journal()
     some = replace(samples, labels=samples.labels[:_INFERENCES], warm_up=0)
     by_node: list[list[Vector]] = [[] for _ in labels]
@@ -269,11 +276,12 @@ def vectors(
 
 
 def _plain(deployment: Deployment) -> Deployment:
+    """The deployment with plain rounds on links with no delay, for the test vectors."""
     own, schedule = deployment.stack, deployment.schedule
     parameters, options = {"timeout": _ROUND_S, "retries": 0}, Options(merge=own.options.merge)
     stack = Stack(Deadline, parameters, own.codec, own.fill, own.prune, 0.0, options)
     fills = own.instance().tolerates_loss and not deployment.fill_refusal
-    settings = PointToPointSettings(latency=0.0, loss=_LOSS * fills)
+    settings = PointToPointSettings(latency=0.0, loss=_LOSS if fills else 0.0)
     network = Network(deployment.network.topology, settings)
     return replace(
         deployment, network=network, stack=stack, timing=Timing(network, stack, schedule)

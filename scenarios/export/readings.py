@@ -86,7 +86,8 @@ class NodeTable:
             ReadingKeys, part.sensing.keys | given.model_dump(exclude_unset=True), "readings"
         )
         self.markers = listed(self.keys.missing_value)
-        self._count, self._is_stream = part.model.sizes.readings, part.plan.ticks is not None
+        self._count = part.model.sizes.readings
+        self._is_stream = part.plan.ticks is not None
         # A bare matrix's nodes count from 0, and the table of training may have counted from 1.
         self._own = caseless(part.sensing.name or str(part.label))
         self._others: set[str] = set()
@@ -110,7 +111,8 @@ class NodeTable:
         return without(values, self.keys.missing_value, self._names)
 
     def read(self, table: Sheet) -> Logged:
-        keys, header = self._keys_for(table), table.header or []
+        keys = self._keys_for(table)
+        header = table.header or []
         node = self._node_column(table, keys)
         wanted = {folded(self._own), *map(folded, self._names)}
         features = [k for k, name in enumerate(header) if folded(name) in wanted]
@@ -199,7 +201,7 @@ Warn = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Playback:
-    """A file's readings: the only sensor whose end is known without taking a reading."""
+    """A sensor that plays back a file's readings, so its end is known in advance."""
 
     rows: Floats
     check: Callable[[int, Floats], Floats]
@@ -229,14 +231,14 @@ class _Line(NamedTuple):
 class _Due(NamedTuple):
     """A line's reading, with the tick that it is for."""
 
-    # None stands for the next one.
+    # None stands for the next tick.
     tick: int | None
     values: Floats
     place: str
 
 
 class _Reader:
-    """One node's way from what its sensor gives to what its model takes."""
+    """Turns a file, lines or a function into the readings that one node's model takes."""
 
     def __init__(self, part: Exported, keys: ReadingKeys, warn: Warn) -> None:
         self._sensing, self._warn = part.sensing, warn
@@ -244,7 +246,7 @@ class _Reader:
         self._keys = self._table.keys
         self._nothing = np.full(part.model.sizes.readings, np.nan)
         self._means = np.array(part.sensing.means) if part.sensing.means else self._nothing
-        # The last reading of each feature, and whether the last of all was far out of range.
+        # The last value of each feature, and whether the last reading was far out of range.
         self._held, self._is_unusual = self._means, False
 
     def from_file(self, path: Path) -> Playback:
@@ -269,8 +271,9 @@ class _Reader:
         return Playback(readings, self._checked)
 
     def from_lines(self, lines: Iterable[str]) -> Sensor:
-        """A line with a time is for the inference of that time, and any other for the next one."""
-        coming, early = self._on_ticks(self._parsed(lines)), list[_Due]()
+        """A sensor that reads lines. One with a time goes to that inference, others to the next."""
+        coming = self._on_ticks(self._parsed(lines))
+        early = list[_Due]()
 
         def read(number: int) -> Floats | None:
             own = list[_Due]()
@@ -296,7 +299,9 @@ class _Reader:
 
     def _on_ticks(self, lines: Iterable[_Line]) -> Iterator[_Due]:
         """This node's lines, each with the tick that `TimeGrid` would give it."""
-        known_time, known_tick, last = self._first(), 0, -np.inf
+        known_time = self._first()
+        known_tick = 0
+        last = -np.inf
         for times, values, place in lines:
             if times is None or not (step := self._step_of(times, place)):
                 yield from [] if values is None else [_Due(None, values, place)]
@@ -314,7 +319,7 @@ class _Reader:
             yield _Due(tick, values, place)
 
     def _step_of(self, times: Times, place: str) -> float | None:
-        """One line cannot show its step, so it needs the unit of training, or a key."""
+        """The time between ticks: `readings.step`, or else training's step if the units agree."""
         if self._keys.step or times.in_seconds == self._sensing.in_seconds:
             return self._keys.step or self._sensing.step
         if self._sensing.step is None:
@@ -344,7 +349,7 @@ class _Reader:
         return read
 
     def _in_order(self, given: Any) -> Any:
-        """A function may give its features by name."""
+        """A function's reading in the order of training, if it gave its features by name."""
         if not isinstance(given, Mapping):
             return given
         by_name = {folded(str(name)): value for name, value in given.items()}
@@ -352,10 +357,14 @@ class _Reader:
         return [by_name[folded(str(name))] for name in names]
 
     def _parsed(self, lines: Iterable[str]) -> Iterator[_Line]:
-        """One line cannot show what its commas mean, so decimals take a point by default."""
+        """The lines, parsed one at a time.
+
+        Decimals take a point by default, because one line cannot show what its commas mean.
+        """
         keys = self._keys.changed(decimal=self._keys.decimal or ".", skip_lines=0)
         header: list[str] | None = None
-        width, may_be_header = len(self._nothing), keys.header is not False
+        width = len(self._nothing)
+        may_be_header = keys.header is not False
         for number, line in enumerate(lines, 1):
             place, text = f"standard input, line {number}", line.lstrip("\ufeff").strip(" \r\n")
             is_comment = text.startswith(("#", "%")) and keys.comments is not False
@@ -367,7 +376,9 @@ class _Reader:
                     yield _Line(None, self._nothing, place)
                 continue
             rows = Rows(text, place, keys)
-            cells = rows[0] + [""] * (width - len(rows[0])) * text.endswith((",", ";", "|", "\t"))
+            cells = rows[0]
+            if text.endswith((",", ";", "|", "\t")):
+                cells = cells + [""] * (width - len(cells))
             if may_be_header and (keys.header or self._are_names(cells)):
                 header, keys = cells, keys.changed(delimiter=rows.delimiter)
             elif header and len(cells) != width:
@@ -378,7 +389,8 @@ class _Reader:
                     Sheet("standard input", keys, rows.delimiter, header, columns, at)
                 )
                 yield _Line(log.times, log.values[0] if len(log.own) else None, place)
-            width, may_be_header = len(cells), False
+            width = len(cells)
+            may_be_header = False
 
     def _are_names(self, cells: list[str]) -> bool:
         if has_fractions(cells) or any(is_date(cell) or is_clock(cell) for cell in cells):
@@ -448,7 +460,7 @@ class _Reader:
         return values
 
     def _checked(self, number: int, reading: Floats) -> Floats:
-        """Warn whenever the readings leave the range of training by more than its width."""
+        """The reading, with a warning if it is outside training's range by more than its width."""
         if not self._sensing.low:
             return reading
         low, high = np.array(self._sensing.low), np.array(self._sensing.high)

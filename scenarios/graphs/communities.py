@@ -33,7 +33,10 @@ def digest_of(communities: Ints) -> str:
 
 
 def groupings(adjacency: Sparse, count: int) -> Iterator[Ints]:
-    """That of this processor, then others: rounding decides for a node halfway between two."""
+    """Yield the communities found here, then those that other rounding could have given.
+
+    A node halfway between two communities can fall either way on another processor.
+    """
     weights = csr_array(abs(adjacency) + abs(adjacency.T))
     _, component = connected_components(weights, directed=False)
     inside = np.flatnonzero(component == np.bincount(component).argmax())
@@ -82,7 +85,8 @@ def _bumps(weights: Sparse, count: int) -> Floats:
     def hops_from(node: int) -> Floats:
         return dijkstra(weights, indices=[node], unweighted=True)[0]
 
-    nearest, distances = hops_from(0), []
+    nearest = hops_from(0)
+    distances = []
     for _ in range(count):
         distances.append(hops_from(int(nearest.argmax())))
         nearest = np.min(distances, axis=0)

@@ -53,7 +53,7 @@ class Edges:
         return replace(self, notes=self.notes + notes)
 
     def only(self, keep: Mask | Ints) -> "Edges":
-        """The edges that a mask or a list of positions picks, among all the nodes."""
+        """The edges that a mask or a list of indices picks. All nodes are kept."""
         return replace(
             self,
             senders=self.senders[keep],
@@ -74,11 +74,14 @@ class Edges:
         )
 
     def oriented(self, directed: bool | None) -> "Edges":
-        """Overrule the source. An edge is then taken as it was listed, from first to second."""
+        """The edges as directed or undirected, whatever the source said. None changes nothing.
+
+        A directed edge runs as it was listed, from first to second.
+        """
         return self if directed is None else replace(self, directed=directed)
 
     def place(self, edge: int) -> str:
-        """Where an edge is, to begin a message."""
+        """An edge's file, line and ends, to begin an error message."""
         ends = (brief(self.labels[end[edge]]) for end in (self.senders, self.receivers))
         line = "" if self.lines is None else f", line {self.lines[edge]}"
         return f"{self.origin}{line}: the edge from {' to '.join(ends)}"
@@ -104,7 +107,7 @@ class Edges:
     def graph(self, repeats: Repeats | None = None) -> Graph:
         edges, nodes = self.merged(repeats), len(self.labels)
         senders, receivers, weights = edges.senders, edges.receivers, np.asarray(edges.weights)
-        notes = [*edges.notes, *_oddities(senders == receivers, weights)]
+        notes = [*edges.notes, *_notes_on_weights(senders == receivers, weights)]
         kept = np.flatnonzero(weights)
         rows, columns = senders[kept], receivers[kept]
         if not (rows != columns).any():
@@ -216,7 +219,7 @@ class _Copies:
         )
 
 
-def _oddities(loops: Mask, weights: Floats) -> list[str]:
+def _notes_on_weights(loops: Mask, weights: Floats) -> list[str]:
     counts = {
         "Kept {}: a node applies its own without a message.": (loops & (weights != 0), "self-loop"),
         "Left out {} of weight 0.": (weights == 0, "edge"),

@@ -59,7 +59,7 @@ class Abscissa:
 
 
 def draw_curves(arrangement: Arrangement, panels: Sequence[Panel], x: Abscissa) -> Figure:
-    """The score, in panels that share its axis."""
+    """Draw the score against `x`, in panels that share their vertical axis."""
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = -(-len(panels) // columns)
     size = (3.5, 6.0) if columns == 1 else (0.6 + (3.6 - 0.5 * columns) * rows, 7.4)
@@ -74,9 +74,9 @@ def draw_curves(arrangement: Arrangement, panels: Sequence[Panel], x: Abscissa) 
         axes.set_title(fitted(panel.title, 70 // columns, 2), loc="left")
         if rows > 1:
             figure.supylabel(axes.get_ylabel(), fontsize="medium")
-        axes.set_ylabel(axes.get_ylabel() * (rows == 1 and not place))
+        axes.set_ylabel(axes.get_ylabel() if rows == 1 and place == 0 else "")
         is_lowest = place // columns == rows - 1
-        axes.set_xlabel(fitted(axes.get_xlabel(), 84 // columns, 2) * is_lowest)
+        axes.set_xlabel(fitted(axes.get_xlabel(), 84 // columns, 2) if is_lowest else "")
         pens.append(_Pen(axes, x, "score", arrangement.ruler, arrangement.most_seeds))
         pens[-1].draw(panel, has_seeds=_shows_seeds(panel, x))
         fronts.append(_draw_front(axes, panel, x, arrangement.ruler))
@@ -96,7 +96,7 @@ def draw_curves(arrangement: Arrangement, panels: Sequence[Panel], x: Abscissa) 
 def draw_tradeoffs(
     arrangement: Arrangement, panel: Panel, x: Abscissa, costs: dict[Cost, str]
 ) -> Figure:
-    """What decides a deployment: the score and some costs, which are given with their labels."""
+    """Draw the score and each of `costs` against `x`. `costs` gives their axis labels."""
     count = 1 + len(costs)
     figure = chart.new_figure(5.4 if count == 4 else 2.9, 7.4)
     grid = figure.subplots(
@@ -111,7 +111,8 @@ def draw_tradeoffs(
     for pen in pens:
         _scale_across(pen.axes, [panel], x, columns=2)
         pen.draw(panel, has_seeds=False)
-        pen.axes.set_xlabel(pen.axes.get_xlabel() * pen.axes.get_subplotspec().is_last_row())  # type: ignore[union-attr]
+        if not pen.axes.get_subplotspec().is_last_row():  # type: ignore[union-attr]
+            pen.axes.set_xlabel("")
     grid[0].set_title(fitted(panel.title, 70, 2), loc="left")
     figure.align_ylabels()
     chart.add_legend(figure, _legend(pens, [panel]))
@@ -149,7 +150,7 @@ def _scale_across(axes: Axes, panels: Sequence[Panel], x: Abscissa, columns: int
     if x.cost is None and 0 < 16 * settings[0] <= settings[-1] and len(settings) <= 12 // columns:
         scale_ratios(axes, x.label, settings)
         return
-    ends = near(means, [*rivals, *chain(*intervals)], _usual(intervals))
+    ends = near(means, [*rivals, *chain(*intervals)], _median_half_width(intervals))
     ends += room_for(rivals, means + ends, 0.08 * columns)
     from_zero = x.cost is not None and min(means) < max(means) / 2
     scale_x(
@@ -159,8 +160,8 @@ def _scale_across(axes: Axes, panels: Sequence[Panel], x: Abscissa, columns: int
         axes.set_xticks(settings)
 
 
-def _usual(intervals: Sequence[tuple[float, float]]) -> float:
-    """The median of their half widths."""
+def _median_half_width(intervals: Sequence[tuple[float, float]]) -> float:
+    """The median half width of the intervals."""
     return median([high - low for low, high in intervals] or [0]) / 2
 
 
@@ -180,7 +181,7 @@ def _scale_score(axes: Axes, panels: Sequence[Panel], ruler: Ruler) -> None:
     ]
     others += [value for point in own for value in by_seed(point).values()]
     others += [point.figures["score"].mean for point in every]
-    values = means + near(means, others, _usual(intervals))
+    values = means + near(means, others, _median_half_width(intervals))
     values += room_for(rivals + [point.figures["score"].mean for point in every], values, 0.06)
     if ruler.is_share:
         scale_percent(axes, ruler.label, 100 * min(values), 100 * max(values))
@@ -190,7 +191,7 @@ def _scale_score(axes: Axes, panels: Sequence[Panel], ruler: Ruler) -> None:
 
 @dataclass
 class _Pen:
-    """Draws the figure called `name`, on axes whose limits are set."""
+    """Draws one quantity, `point.figures[name]`, against `x` on axes whose limits are set."""
 
     axes: Axes
     x: Abscissa
@@ -268,7 +269,7 @@ class _Pen:
         return any(sides)
 
     def _look(self, line: Curve) -> dict[str, Any]:
-        """Points are joined only along a key."""
+        """A line's matplotlib style. Its points are joined only if they lie along a key."""
         return line.style.look | ({} if self.x.along else {"linestyle": "none"})
 
     def _at(self, point: PointResult) -> tuple[Estimate, Estimate] | None:
@@ -276,7 +277,7 @@ class _Pen:
         return None if x is None or y is None else (x, y)
 
     def _places(self, line: Curve) -> Any:
-        """NaN breaks the line at a point with no result, where joining up would invent one."""
+        """A line's points as [points, 2]. One with no result is NaN, which breaks the line."""
         return np.array(
             [
                 (at[0].mean, self.ruler.factor * at[1].mean) if at else (math.nan, math.nan)
@@ -303,7 +304,9 @@ class _Pen:
     def _intervals(self, line: Curve, aside: float) -> None:
         upright: list[tuple[float, float]] = []
         level: list[tuple[float, float]] = []
-        gap, factor, (bottom, top) = (math.nan, math.nan), self.ruler.factor, self.axes.get_ylim()
+        gap = (math.nan, math.nan)
+        factor = self.ruler.factor
+        bottom, top = self.axes.get_ylim()
         look: dict[str, Any] = {"color": line.style.color, "transform": self._shifted(aside)}
         for x, y in filter(None, map(self._at, line.points)):
             if not bottom <= factor * y.mean <= top:
@@ -324,7 +327,7 @@ class _Pen:
 
 
 def _legend(pens: Sequence[_Pen], panels: Sequence[Panel]) -> list[tuple[Artist, str]]:
-    """The sweep's own lines come first, in their order."""
+    """The legend's entries: the sweep's own lines in their order, then the baselines."""
     handles = {line.label: Line2D([], []) for panel in panels for line in panel.series}
     for pen in pens:
         handles |= {
@@ -336,7 +339,7 @@ def _legend(pens: Sequence[_Pen], panels: Sequence[Panel]) -> list[tuple[Artist,
 
 
 def _beyond(pens: Sequence[_Pen]) -> Iterator[str]:
-    """The values of what is marked at an edge."""
+    """A footnote with the values that lie off the scale, if there are any."""
     texts: dict[tuple[str, str], list[tuple[float, str]]] = {}
     for pen in pens:
         for name, (across, up) in pen.beyond.items():
@@ -382,10 +385,7 @@ def _draw_front(axes: Axes, panel: Panel, x: Abscissa, ruler: Ruler) -> Line2D |
 
 
 def pareto_front(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
-    """The points that no other beats.
-
-    Of (cost, merit) pairs, those that no other equals in one and betters in the other.
-    """
+    """The (cost, merit) pairs that no other dominates, by rising cost."""
     front: list[tuple[float, float]] = []
     for cost, merit in sorted(points, key=lambda point: (point[0], -point[1])):
         if not front or merit > front[-1][1]:

@@ -44,7 +44,7 @@ class Flight:
     central_outputs: Floats
     links: float
     costs: list[float]
-    # Of another flight from the same start, by the model run centrally.
+    # The costs of a second episode from the same start, with the model run centrally.
     central_costs: list[float]
     measures: dict[str, float]
     stills: list[Still]
@@ -52,7 +52,7 @@ class Flight:
 
 @dataclass(frozen=True)
 class Measurement:
-    """What the inferences that count gave. Arrays go by inference, and then by node."""
+    """The results of the inferences after any warm-up. Arrays go by inference, then by node."""
 
     engine: str
     samples: Samples
@@ -71,7 +71,7 @@ class Measurement:
     # In a closed loop. The inferences are then all ticks of all of these.
     flights: Sequence[Flight] = ()
     gain: float | None = None
-    # What the engine has to say.
+    # The engine's notes for the user.
     notes: Sequence[str] = ()
 
     @property
@@ -80,7 +80,7 @@ class Measurement:
 
     @property
     def targets(self) -> Labels | None:
-        """Under an objective, the task's own."""
+        """The task's own targets where it has an objective, without the warm-up."""
         samples = self.samples
         return None if samples.targets is None else samples.targets[samples.warm_up : len(samples)]
 
@@ -92,7 +92,7 @@ class Measurement:
         return np.asarray((~np.isnan(positions[self.samples.warm_up :, :, 0])).mean(axis=0))
 
     def while_present(self, costs: Floats) -> Floats:
-        """[nodes, ...] of means over all inferences, as means over those that the node was in."""
+        """Rescale means by node, [nodes, ...], to the inferences that each node was present in."""
         return costs / np.where(self.presence > 0, self.presence, 1)[:, None]
 
     @cached_property
@@ -106,7 +106,7 @@ class Measurement:
 
     @cached_property
     def predictions(self) -> Ints:
-        """For classes; -1 where the output did not come."""
+        """The class that each output chose, or -1 where the output did not come."""
         return np.where(self.answered, self.outputs.argmax(axis=-1), -1)
 
 
@@ -120,7 +120,9 @@ def measure(
     audits: int = AUDITS,
     workers: int = 1,
 ) -> Measurement:
-    """The nth tick or sample of all is inference `first_number + n`, which keys its draws.
+    """Run samples or episodes through the network, and collect their outputs and costs.
+
+    The nth tick or sample is inference `first_number + n`, which keys its draws.
 
     Several `workers` give the same results as one, unless a user's code keeps state between
     inferences. Where a spot check finds that, they raise `UnrepeatableError`.
@@ -132,7 +134,7 @@ def measure(
             bench.audit(part, _outcomes(done), audits)
     except (InputError, RuntimeError):
         if isinstance(part, Samples):
-            _suspect(gnn, part, bench.reached % len(part))
+            _check_locality(gnn, part, bench.reached % len(part))
         raise
     outcomes, flights = _outcomes(done), [piece.flight for piece in done if piece.flight]
     if isinstance(part, Samples):
@@ -148,7 +150,7 @@ def measure(
         _check_faithful(experiment, gnn, part, outcomes, outputs, central)
         if gnn.sizes.numbers:
             in_stream = experiment.deployment.schedule.ticks is not None
-            estimates = _stood_in(outputs, gnn.mean_target.numpy(), in_stream)
+            estimates = _with_stand_ins(outputs, gnn.mean_target.numpy(), in_stream)
     counted, count = slice(samples.warm_up, None), len(samples) - samples.warm_up
     return Measurement(
         bench.name,
@@ -182,7 +184,8 @@ class _Bench:
 
     def __init__(self, experiment: Experiment, gnn: Gnn, engine: Engine, first_number: int) -> None:
         self._experiment, self._gnn, self._first_number = experiment, gnn, first_number
-        self._is_auto, deployment = engine == "auto", experiment.deployment
+        self._is_auto = engine == "auto"
+        deployment = experiment.deployment
         given = deployment, experiment.in_role(gnn), experiment.scenario.seed
         self.central, self._agents = gnn.central(deployment.weights), AgentEngine(*given)
         self.name, self._engine = "agents", cast(Any, self._agents)
@@ -211,7 +214,8 @@ class _Bench:
             return (partial(self._run, n * size, make) for n, make in enumerate(part.pieces(size)))
 
         is_audited = workers > 1 and _has_users_code(self._experiment, self._gnn)
-        work, done = Work(pieces, ceil(part.inferences / size), _same if is_audited else None), []
+        work = Work(pieces, ceil(part.inferences / size), _same if is_audited else None)
+        done = []
         # Processes are forked before the bar has a thread.
         with (
             self._engine if self.name == "sockets" else nullcontext(),
@@ -225,7 +229,7 @@ class _Bench:
         return done
 
     def _piece_size(self, part: Samples | Episodes, workers: int) -> int:
-        """In inferences. It must not change a result by a bit."""
+        """How many inferences make one piece of work. The choice must not change any result."""
         if isinstance(part, Episodes):
             return part.ticks
         deployment = self._experiment.deployment
@@ -242,7 +246,9 @@ class _Bench:
         return chunk * ceil(len(part) / (chunk * workers * _BATCH_PIECES_EACH))
 
     def _run(self, start: int, make: Callable[[], Any], advance: Advance) -> _Piece:
-        episode, outcomes, self.reached = make(), [], start
+        episode = make()
+        outcomes = []
+        self.reached = start
         self._engine.load.fill(0)
         # Real processes do not tell on which links their messages were lost, and have no radio.
         counting = self._engine if self.name == "batch" else self._agents
@@ -257,7 +263,10 @@ class _Bench:
         return _Piece(outcomes, *costs, flight)
 
     def _flight(self, flown: Rollout, again: Rollout) -> Flight:
-        """With the model run centrally: in the same states, and `again` from the same start."""
+        """An episode's results, beside those of the model run centrally.
+
+        That model is run in the states of `flown`, and also steers `again` from the same start.
+        """
         shadow, pilot = (lagged(self._gnn.program(), self._gnn.sizes.lags) for _ in range(2))
         outputs, links, stills = [], [], []
         topology = self._experiment.deployment.network.topology
@@ -317,7 +326,7 @@ def _outcomes(pieces: list[_Piece]) -> list[Outcome]:
 
 
 def _has_users_code(experiment: Experiment, gnn: Gnn) -> bool:
-    """Ours keeps nothing from one inference or episode to the next. A user's may."""
+    """Whether a user's code takes part. Unlike ours, it may keep state between inferences."""
     stack, loop = experiment.deployment.stack, experiment.problem.task.loop
     channel = experiment.deployment.channel
     things = [
@@ -346,7 +355,7 @@ def _check_faithful(
     outputs: Floats,
     central: Floats,
 ) -> None:
-    """An inference that lost nothing and rounded little should equal the central one."""
+    """Check the model's locality if a lossless inference differs from the central one."""
     stack, topology = experiment.deployment.stack, experiment.deployment.network.topology
     if stack.codec not in (CODECS["float32"], CODECS["float64"]) or topology.moves:
         return
@@ -356,11 +365,14 @@ def _check_faithful(
     errors = np.abs(outputs - central).reshape(len(central), -1).max(axis=1)
     errors = np.where(is_whole, errors, 0)
     if errors.max() > 1e-5 * max(1, np.abs(central).max()):
-        _suspect(gnn, samples, int(errors.argmax()))
+        _check_locality(gnn, samples, int(errors.argmax()))
 
 
-def _suspect(gnn: Gnn, samples: Samples, index: int) -> None:
-    """Something is amiss. A model that is not local at only some nodes would explain it."""
+def _check_locality(gnn: Gnn, samples: Samples, index: int) -> None:
+    """Check that a user's or gathering model is local on the sample where a run went wrong.
+
+    A model that is not local at only some nodes can pass the earlier checks.
+    """
     if gnn.gathers or getattr(gnn, "is_users", False):
         ticks = np.arange(0 if gnn.remembers else index, index + 1)
         gnn.check(samples.lagged(gnn.sizes.lags).signals(ticks))
@@ -387,7 +399,8 @@ def _mean_links(topology: Topology, samples: Samples) -> float:
     return fmean(len(topology.at(p).links) for p in samples.positions[samples.warm_up :])
 
 
-def _stood_in(outputs: Floats, mean: Floats, in_stream: bool) -> Floats:
+def _with_stand_ins(outputs: Floats, mean: Floats, in_stream: bool) -> Floats:
+    """The outputs with each missed one replaced: by the last in a stream, or else by `mean`."""
     estimates, last = outputs.copy(), mean
     for row in estimates:
         np.copyto(row, last, where=np.isnan(row))

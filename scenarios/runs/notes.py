@@ -26,7 +26,7 @@ from aggsim.simulator.wire.codecs import CODECS
 
 
 def notes(experiment: Experiment, model: Gnn, measured: Measurement) -> list[str]:
-    """They hold no figures of the result, so that a sweep can tell which points share one."""
+    """All notes on a result. They quote none of its figures, so a sweep can group equal ones."""
     problem, deployment = experiment.problem, experiment.deployment
     return [
         *problem.graph.notes,
@@ -73,7 +73,8 @@ def _on_links(scenario: Scenario, problem: Problem, deployment: Deployment) -> I
             yield "Links replay the graph's measured trace."
     if scenario.model.shift == "neighbor-mean" and problem.graph.adjacency.diagonal().any():
         yield 'model.shift = "neighbor-mean" leaves the self-loops out.'
-    links, due_s = deployment.network.links, deployment.stack.instance().round_duration or math.inf
+    links = deployment.network.links
+    due_s = deployment.stack.instance().round_duration or math.inf
     late = scenario.network.latency + scenario.network.jitter > due_s
     rehearses = links.mean_loss.any() or (late and problem.task.sizes.controller)
     if scenario.training.through_network == "link-loss" and not rehearses:
@@ -203,9 +204,9 @@ def _is_whole(deployment: Deployment, measured: Measurement) -> bool:
 
 # Whether rounding on the wire harms a result, found by a trial with the codec and nothing else.
 
-# A result departs from the central one by this share of the decisions, of the RMSE or of the cost.
+# A result departs from the central one if this share of the decisions, RMSE or cost differs.
 _DEPARTURE = 0.05
-# The trial takes so many test samples, or episodes.
+# The number of test samples, or episodes, in that trial.
 _SAMPLES, _EPISODES = 100, 3
 
 
@@ -229,12 +230,17 @@ def departs(measured: Measurement, task: Task) -> bool:
 
 
 def is_harmful(experiment: Experiment, model: Gnn, measured: Measurement, is_whole: bool) -> bool:
-    """Whether results depart on a perfect network too. `is_whole` if this one lost nothing."""
+    """Whether the codec alone changes the results, found by a trial on a perfect network.
+
+    `is_whole` says that the measured run lost nothing.
+    """
     codec, test = experiment.deployment.stack.codec, experiment.problem.task.episodes("test")
     if codec is CODECS["float64"]:
         return False
     # Most lossy runs have this codec, and should not pay for a trial.
-    if codec is CODECS["float32"] and not (is_whole or _feels_float32(experiment, model, test)):
+    if codec is CODECS["float32"] and not (
+        is_whole or _is_sensitive_to_float32(experiment, model, test)
+    ):
         return False
     if isinstance(test, Episodes):
         test = test.first(_EPISODES)
@@ -245,7 +251,7 @@ def is_harmful(experiment: Experiment, model: Gnn, measured: Measurement, is_who
     return departs(measure(perfect, model, test, engine, audits=0), experiment.problem.task)
 
 
-def _feels_float32(experiment: Experiment, model: Gnn, test: Samples | Episodes) -> bool:
+def _is_sensitive_to_float32(experiment: Experiment, model: Gnn, test: Samples | Episodes) -> bool:
     """Whether rounding the readings to float32 moves the outputs, as with a large offset."""
     if isinstance(test, Episodes):
         return False

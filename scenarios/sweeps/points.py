@@ -83,9 +83,9 @@ class Planner:
         return points
 
     def baselines(self, names: Sequence[str], axes: Mapping[str, Axis]) -> list[Point]:
-        """They keep the scenario's model, and follow the other varied keys.
+        """The baselines' points. They keep the scenario's model, and follow the other varied keys.
 
-        One that cannot run there is left out, with the reason in `left_out`.
+        One that cannot run is left out, with the reason in `left_out`.
         """
         own = ("model", "training", "role", "task.controller", "task.gain")
         followed = {
@@ -117,7 +117,7 @@ class Planner:
         return {"role": "collect"} if name == COLLECT else {}
 
     def _without_exchange(self, model: Table, task: str) -> dict[str, Any]:
-        """Our own kinds send nothing with q = 1. Any other model is isolated."""
+        """The changes for "no exchange": q = 1 where the model has one, or else isolated nodes."""
         if record_for("model", model) is ModelSettings:
             stages = range(len(model.get("stages", ModelSettings().stages)))
             return {f"model.stages.{n}.q": 1 for n in stages} | {"model.padding": "causal"}
@@ -168,7 +168,8 @@ class Planner:
                 uses_batch(self._execution.engine, experiment.deployment, problem.task)
             if self._execution.cluster is None:
                 task, model = problem.task, experiment.scenario.model
-                count, own_cnn = task.episodes("train").inferences, problem.cnn is not None
+                count = task.episodes("train").inferences
+                own_cnn = problem.cnn is not None
                 check_memory(model, scenario.training, count, task.sizes, own_cnn)
         identity = self._identities.of(scenario)
         record = PointRecord(

@@ -47,7 +47,7 @@ class Execution:
 
 
 class Pool:
-    """What takes jobs and gives their results. This one runs each at once, in this process."""
+    """Takes jobs and gives their results. This base class runs each at once, in this process."""
 
     shares_our_disk = True
 
@@ -97,7 +97,7 @@ class _Processes(Pool):
 
 
 class _Cluster(Pool):
-    """A Dask cluster. Its workers need this very aggsim, and its scheduler none."""
+    """A Dask cluster. Its workers need the same aggsim source, and its scheduler needs none."""
 
     shares_our_disk = False
 
@@ -114,7 +114,8 @@ class _Cluster(Pool):
             raise InputError(
                 f"cluster: there is no Dask scheduler at {address} ({error})"
             ) from None
-        self._address, self._had_workers = address, True
+        self._address = address
+        self._had_workers = True
         self._executor = self._client.get_executor(pure=False)
 
     def close(self) -> None:
@@ -124,7 +125,9 @@ class _Cluster(Pool):
         import cloudpickle
 
         with self._connected():
-            return self._executor.submit(_courier(), build(), cloudpickle.dumps((perform, job)))
+            return self._executor.submit(
+                _remote_runner(), build(), cloudpickle.dumps((perform, job))
+            )
 
     def capacity(self) -> int:
         with self._connected():
@@ -160,8 +163,11 @@ class _Cluster(Pool):
             ) from None
 
 
-def _courier() -> Callable[[str, bytes], tuple[str, bytes]]:
-    """An inner function travels as code. With the job as bytes, the scheduler imports nothing."""
+def _remote_runner() -> Callable[[str, bytes], tuple[str, bytes]]:
+    """The function that runs a pickled job on a Dask worker, if its aggsim is the same.
+
+    An inner function is pickled as code. With the job as bytes, the scheduler imports nothing.
+    """
 
     def trial(ours: str, parcel: bytes) -> tuple[str, bytes]:
         try:
@@ -177,8 +183,12 @@ def _courier() -> Callable[[str, bytes], tuple[str, bytes]]:
 
 
 def perform_here(job: Job) -> Done:
-    """C code in torch and NumPy can swallow an interrupt, and the trial would then be saved."""
-    usual, heard = signal.default_int_handler, []
+    """Run a job in this process, and raise `KeyboardInterrupt` if Ctrl-C came meanwhile.
+
+    C code in torch and NumPy can swallow an interrupt, and the trial would then be saved.
+    """
+    usual = signal.default_int_handler
+    heard = []
     is_main = threading.current_thread() is threading.main_thread()
     if not (is_main and signal.getsignal(signal.SIGINT) is usual):
         return perform(job)
@@ -198,7 +208,7 @@ def perform_here(job: Job) -> Done:
 
 
 def _follow_parent(parent: int) -> None:
-    """A sweep that is killed outright would leave its workers running."""
+    """Make this worker exit when its parent is gone, as after a sweep is killed outright."""
 
     def watch() -> None:
         while os.getppid() == parent:

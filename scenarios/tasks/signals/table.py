@@ -38,7 +38,7 @@ from aggsim.simulator.base.errors import InputError
 
 
 def table_in(rows: Rows, graph: Graph, keys: SampleKeys, named: Sequence[object]) -> Sheet:
-    """`named` are columns that keys have chosen."""
+    """The table of signals among the rows. `named` are the columns that keys have chosen."""
     known = node_names(graph)
     return find_table(
         rows, keys, named, lambda cell: caseless(cell) in known, keys.markers, by_ids=True
@@ -48,7 +48,7 @@ def table_in(rows: Rows, graph: Graph, keys: SampleKeys, named: Sequence[object]
 def clocks_of(
     table: Sheet, graph: Graph, keys: SampleKeys, taken: Collection[object] = ()
 ) -> list[int]:
-    """The columns of the time, of which a node's own is none."""
+    """The columns that hold the time. A column named after a node is never one."""
     known = node_names(graph)
     nodes = [k for k, name in enumerate(table.header or ()) if caseless(name) in known]
     return clock_columns(table, keys, {*taken, *nodes})
@@ -134,7 +134,8 @@ def _read_wide(table: Sheet, graph: Graph, keys: SampleKeys, others: Collection[
 
 def _remarks(table: Sheet, columns: Sequence[int], graph: Graph) -> list[int]:
     """The columns of remarks: those with no number, if each node has a column beside them."""
-    header, known = table.header or [], node_names(graph)
+    header = table.header or []
+    known = node_names(graph)
     unknown = [k for k in columns if header and caseless(header[k]) not in known]
     wordy = [k for k in unknown if not any(map(is_number, table.columns[k]))]
     return wordy if len(columns) - len(wordy) >= graph.nodes else []
@@ -166,7 +167,7 @@ def _roles(
 
 
 def _ask_if_newest_first(table: Sheet) -> None:
-    """Row numbers are small. Unix times and a spreadsheet's day numbers are not."""
+    """Refuse an unnamed first column that falls, and is too large for row numbers."""
     if len(table) > 2 and all(map(is_number, table.columns[0])):
         index = table.finite([0], "an index")[:, 0]
         if index.min() > len(table) and (index[1:] < index[:-1]).all():
@@ -188,7 +189,8 @@ def ask_if_long(table: Sheet, columns: Sequence[int], graph: Graph) -> None:
     if len(columns) > _MOST_FEATURES or not (table.header or len(columns) != graph.nodes):
         return
     for column in columns:
-        name, cells = table.header[column] if table.header else "", {*table.columns[column]}
+        name = table.header[column] if table.header else ""
+        cells = {*table.columns[column]}
         if graph.labeled:
             holds_nodes = are_nodes(cells, graph)
         else:
@@ -209,7 +211,10 @@ def read_long(
     clocks: list[int],
     others: Collection[int],
 ) -> Readings:
-    """Rows with the same time are one sample. The `others` are columns that are no features."""
+    """The readings of a table in long form, in which rows with the same time are one sample.
+
+    `others` are the columns that are not features.
+    """
     names, nodes = numbered(table.names(node))
     order, notes = match_names(names, graph, table.origin, in_order=False)
     features, numbers, remarks = _features(table, {node, *others}, keys)
@@ -306,7 +311,10 @@ def on_wordy(table: Sheet, columns: Sequence[int]) -> str:
 
 
 def _counts_rows(numbers: Floats, name: str) -> bool:
-    """Whole numbers, one for each row, that mostly follow on. Sorting may have spoiled that."""
+    """Whether a column seems to number the rows: nearly all distinct, whole numbers.
+
+    They must mostly be consecutive or, as sorting spoils that, be named like an id.
+    """
     distinct = np.unique(numbers)
     if len(distinct) <= max(9, 0.9 * len(numbers)) or (distinct % 1).any():
         return False
@@ -314,7 +322,7 @@ def _counts_rows(numbers: Floats, name: str) -> bool:
 
 
 def _times(table: Sheet, clocks: list[int], keys: SampleKeys, nodes: Ints) -> tuple[Times, bool]:
-    """What tells the samples apart: times or, if their order is free, any names."""
+    """Each row's time, and whether those are really sample names, which have no order."""
     if not clocks:
         raise InputError(
             f"{table.origin}: which column gives each row's time or sample? Set task.time"
@@ -341,5 +349,6 @@ def by_sample(table: Sheet, rows: Ints, columns: Sequence[int], fix: str) -> She
                     f"{table.place(max(own), column)}: the rows of this time differ "
                     f"({some(given)}); {fix}"
                 )
-            merged[column].append(given[0] if given else cells[max(own)] * (max(own) >= 0))
+            last = cells[max(own)] if max(own) >= 0 else ""
+            merged[column].append(given[0] if given else last)
     return replace(table, columns=merged, lines=table.lines[rows.max(axis=1)])

@@ -179,7 +179,7 @@ class Scenario(Settings):
         return scenario
 
     def _derivable(self) -> set[str]:
-        """The keys that aggsim derives if they are left out. A user's parameters are none."""
+        """The keys that aggsim derives if left out. A user's protocol keeps its parameters."""
         keys = {"protocol.name", "network.time_limit"}
         if isinstance(self.task, SignalsTask):
             keys.add("task.split")

@@ -19,7 +19,7 @@ from aggsim.scenarios.files.grid import GridKeys, TimeGrid, gathered, nearest, o
 from aggsim.scenarios.files.labels import brief, caseless, counted, folded, numbered, some
 from aggsim.scenarios.files.log import Times, clock_columns, find_table, has_index, read_times
 from aggsim.scenarios.files.numbers import has_fractions, is_number, is_word
-from aggsim.scenarios.files.rows import Rows
+from aggsim.scenarios.files.rows import Rows, is_comment
 from aggsim.scenarios.files.sheet import Sheet
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.files.times import is_clock, is_date, moments_s, second_time
@@ -367,8 +367,7 @@ class _Reader:
         may_be_header = keys.header is not False
         for number, line in enumerate(lines, 1):
             place, text = f"standard input, line {number}", line.lstrip("\ufeff").strip(" \r\n")
-            is_comment = text.startswith(("#", "%")) and keys.comments is not False
-            if number <= self._keys.skip_lines or (is_comment and not text.startswith("#N/A")):
+            if number <= self._keys.skip_lines or is_comment(text, keys):
                 continue
             if not text.strip('",;|\t '):
                 # A blank line is an empty cell only where a line has one, and gaps are filled.

@@ -17,6 +17,14 @@ from aggsim.simulator.base.errors import InputError
 
 # How far down a header is looked for.
 MAX_TITLE_ROWS = 30
+# A column named "#", and a spreadsheet's error values in any language, such as #DIV/0! or #WERT!.
+_CELL_WITH_A_MARK = re.compile(r"#(?:[,;]|N/[AD]|NV\b|[¡¿]?[A-ZÀ-Ý/0]+[!?])")
+
+
+def is_comment(stripped: str, keys: TableKeys) -> bool:
+    has_mark = stripped.startswith(("#", "%")) and keys.comments is not False
+    return has_mark and not _CELL_WITH_A_MARK.match(stripped)
+
 
 _SPREADSHEET_HINT = re.compile(r'"?sep=([,;|\t])"?', re.IGNORECASE)
 _SPACED_CELL = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(#\s.*)|(\S+)')
@@ -154,17 +162,11 @@ class Rows:
             [line for line in empty if line > above],
         )
 
-    def _is_comment(self, stripped: str) -> bool:
-        # A spreadsheet's error values and a column named "#" also begin with the mark.
-        return (
-            stripped[0] in "#%"
-            and self.keys.comments is not False
-            and not stripped.startswith(("#,", "#;", "#N/A", "#DIV/0!", "#VALUE!", "#REF!"))
-        )
-
     def _find_delimiter(self, lines: list[str]) -> str:
         def rows(source: Iterator[str]) -> list[str]:
-            kept = (line for line in source if line.strip() and not self._is_comment(line.strip()))
+            kept = (
+                line for line in source if line.strip() and not is_comment(line.strip(), self.keys)
+            )
             return [line[:10_000] for line in islice(kept, 50)]
 
         return find_delimiter(rows(iter(lines)) + rows(reversed(lines)) or [""])
@@ -178,7 +180,7 @@ class Rows:
             if not stripped:
                 (self._empty if delimiter == "\t" and "\t" in line else self._blank).append(number)
                 continue
-            if stripped[0] in "#%" and self._is_comment(stripped):
+            if stripped[0] in "#%" and is_comment(stripped, self.keys):
                 self._comments[number] = stripped
                 continue
             if spaced:

@@ -112,7 +112,7 @@ class Change(Settings):
         degrees = np.diff(matrix.indptr)
         for _ in range(_PASSES):
             if len(found) >= count:
-                return found[:count]
+                break
             tries = rng.permutation(np.flatnonzero(degrees[middles]))
             places = matrix.indptr[middles[tries]] + rng.integers(degrees[middles[tries]])
             pairs = np.array([senders[tries], matrix.indices[places]])
@@ -120,6 +120,8 @@ class Change(Settings):
             codes = (pairs[0] * nodes + pairs[1])[pairs[0] != pairs[1]]
             found = np.append(found, codes[~np.isin(codes, edges)])
             found = found[np.sort(np.unique(found, return_index=True)[1])]
-        raise InputError(
-            f"change.add: only {len(found):,} pairs of nodes were found two hops apart"
-        )
+        if len(found) < count:
+            raise InputError(
+                f"change.add: only {len(found):,} pairs of nodes were found two hops apart"
+            )
+        return found[:count]

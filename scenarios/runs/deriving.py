@@ -133,4 +133,6 @@ def is_kept_awake(scenario: Scenario) -> bool:
 
 def _is_fitted(scenario: Scenario) -> bool:
     """Whether TSCH gives out just the cells that are needed, which then set the deadlines."""
-    return scenario.network.plans_readout and scenario.protocol.stack().readout_retries is None
+    stack = scenario.protocol.stack()
+    is_foreseeable = bool(stack.instance().messages_per_round) and stack.readout_retries is None
+    return scenario.network.plans_readout and is_foreseeable

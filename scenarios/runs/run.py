@@ -67,17 +67,13 @@ class Run:
         """A copy of the graph that it ran on, with `weight` on the edges and any `pos`."""
         import networkx as nx  # most runs need none of it, and it would slow every start
 
-        experiment = evaluation_of(self).deployed
-        own = experiment.problem.graph
+        experiment = evaluation_of(self).original
+        own, scenario = experiment.problem.graph, experiment.scenario
+        if scenario.change:  # as it truly is, whatever the nodes believe
+            own = scenario.change.changed(aware=True).applied(own, scenario.seed).graph
         graph = nx.from_scipy_sparse_array(
             own.adjacency, create_using=nx.DiGraph if own.directed else nx.Graph
         )
-        network = experiment.deployment.network
-        if not experiment.scenario.change.aware:  # links that nodes only believe in
-            dead = network.links.loss == 1
-            graph.remove_edges_from(
-                zip(network.topology.senders[dead], network.topology.receivers[dead], strict=True)
-            )
         if own.positions is not None:
             nx.set_node_attributes(graph, dict(enumerate(own.positions.tolist())), "pos")
         return nx.relabel_nodes(graph, dict(enumerate(own.labels)))

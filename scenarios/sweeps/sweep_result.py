@@ -179,7 +179,11 @@ class Sweep:
         ]
         priced = [point for point in good if COSTS[by] in point.validation]
         if good and not priced:
-            has = {"lifetime": "a radio with task.period", "worst_node_bytes": "a newer trial"}
+            has = {
+                "lifetime": "a radio with task.period",
+                "worst_node_bytes": "a newer trial",
+                "latency": "a point that gives answers",
+            }
             raise InputError(f"cannot choose by {by}, which only {has.get(by, 'a radio')} has")
         return min(
             priced,

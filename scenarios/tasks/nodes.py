@@ -24,17 +24,17 @@ from aggsim.scenarios.files.sheet import Sheet, TableKeys
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.graphs.adoption import array_of
 from aggsim.scenarios.graphs.graph import Graph
+from aggsim.scenarios.tasks.signals.answers import Written, classless
 from aggsim.scenarios.tasks.signals.readings import match_names
+from aggsim.scenarios.tasks.signals.settings import PART_WORDS
 from aggsim.scenarios.tasks.task import MINUS_ONE_NOTE, Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats, Mask
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import stream
 
 _PARTS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
-_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_WORDS |= dict.fromkeys(["val", "valid", "validation"], "valid") | dict.fromkeys(
-    ["", "none", "na", "unused"], ""
-)
+_WORDS = {word: [*_PARTS][part] for word, part in PART_WORDS.items()}
+_WORDS |= dict.fromkeys(["", "none", "na", "unused"], "")
 _MOST_CLASSES = 1000
 _MOST_VALUES = 100 * CHUNK_VALUES
 
@@ -206,11 +206,11 @@ def _dealt(free: Mask, parts: list[str]) -> dict[str, Mask]:
     return {part: dealt == part for part in parts}
 
 
-def _classes(table: Sheet, column: int, missing: object) -> tuple[tuple[int | str, ...], Labels]:
+def _classes(
+    table: Sheet, column: int, missing: float | str | None
+) -> tuple[tuple[int | str, ...], Labels]:
     cells = np.array(table.columns[column], object)
-    given = ~np.isin(
-        cells, ["", "NA", "N/A", "NaN", "nan", "?", "" if missing is None else str(missing)]
-    )
+    given = ~classless(Written.of(table.columns[column]), missing) & (cells != "?")
     names, places = numbered(cells[given].tolist())
     if alike := look_alikes(names):
         raise InputError(f"{table.origin}: are {brief(alike[0])} and {brief(alike[1])} one class?")

@@ -27,6 +27,7 @@ from aggsim.scenarios.tasks.signals.readings import (
     Readings,
     is_node,
     match_names,
+    moved,
     real_array,
     texts,
 )
@@ -51,13 +52,11 @@ class Written(NamedTuple):
 
     def arranged(self, arrange: Callable[[Floats], Floats]) -> "Written":
         """A copy with the samples moved as `arrange` moves numbers. Gaps get an empty name."""
-        places = arrange(given := self.places.astype(float))
-        # The mean of two places is no class.
-        is_lost = np.isnan(places) | (arrange(given * given) != places**2)
-        if not is_lost.any():
-            return Written(self.names, places.astype(np.int64))
+        places = moved(self.places, arrange)
+        if (places >= 0).all():
+            return Written(self.names, places)
         names = self.names if "" in self.names else [*self.names, ""]
-        return Written(names, np.where(is_lost, names.index(""), places).astype(np.int64))
+        return Written(names, np.where(places < 0, names.index(""), places))
 
 
 # Numbers are [samples, outputs] or [samples, nodes, outputs].

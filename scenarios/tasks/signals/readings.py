@@ -91,10 +91,9 @@ class Readings:
         """The `rows` and `rows_given` of a task. `arrange` is what `prepared` has returned."""
         count = len(self.values)
         try:
-            rows = np.nan_to_num(arrange(np.arange(count, dtype=float)), nan=-1)
+            rows = moved(np.arange(count), arrange)
         except InputError:  # two rows in one tick
-            rows = np.full(max(part.max(initial=0) for part in parts) + 1, -1.0)
-        rows = np.where(rows % 1 == 0, rows, -1).astype(np.int64)
+            rows = np.full(max(part.max(initial=0) for part in parts) + 1, -1)
         return {"rows": [rows[part] for part in parts], "rows_given": count}
 
     def prepared(self, keys: SampleKeys) -> tuple["Readings", Callable[[Floats], Floats]]:
@@ -244,6 +243,13 @@ class Readings:
             )
 
         return of
+
+
+def moved(indices: Ints, arrange: Callable[[Floats], Floats]) -> Ints:
+    """Indices, moved as `arrange` moves numbers. A gap, or a mean of different ones, gives -1."""
+    given = indices.astype(float)
+    means = arrange(given)
+    return np.where(arrange(given * given) == means**2, means, -1).astype(np.int64)
 
 
 def tick_places(

@@ -33,7 +33,7 @@ from aggsim.simulator.base.errors import InputError
 
 DEFAULT_SHARE = 0.15
 
-_PARTS = {
+PART_WORDS = {
     **dict.fromkeys(("train", "training"), 0),
     **dict.fromkeys(("valid", "validation", "val", "dev"), 1),
     **dict.fromkeys(("test", "testing"), 2),
@@ -92,7 +92,7 @@ def _as_given(
     rng: np.random.Generator,
 ) -> tuple[list[Ints], list[str]]:
     usable = usable[[words[sample] is not None for sample in usable.tolist()]]
-    given = np.array([_PARTS.get(str(words[sample]).lower(), -1) for sample in usable.tolist()])
+    given = np.array([PART_WORDS.get(str(words[sample]).lower(), -1) for sample in usable.tolist()])
     for sample in usable[given < 0][:1].tolist():
         raise InputError(
             f"{readings.sample_place(sample)}: {keys.split!r} should be train, valid or test, "

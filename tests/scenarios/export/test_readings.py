@@ -248,3 +248,11 @@ def test_a_first_time_is_a_tick_of_a_longer_step(read, named, source, skipped):
     keys = {"step": "5min", "repeats": "mean", "first": "2025-06-01 08:05"}
     text = "\n".join(["time,temperature,humidity", *rows])
     assert read(named, text, source, **keys) == [[25, 44], [30, 44]]
+
+
+@pytest.mark.parametrize("source", ["file", "-"])
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#NUM!", "#NAME?", "#WERT!", "#¡VALOR!", "#NV"])
+def test_a_spreadsheets_error_is_not_skipped_as_a_comment(read, plain, source, cell):
+    assert read(plain, "1.5\n# NB!\n3.5\n", source) == [[1.5], [3.5]]
+    with pytest.raises(aggsim.InputError, match="line 2"):
+        read(plain, f"1.5\n{cell}\n3.5\n", source)

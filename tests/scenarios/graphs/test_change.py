@@ -119,3 +119,9 @@ def test_only_shared_weights_go_to_other_nodes(model, is_shared, tmp_path):
 def test_refusals(changes, message):
     with pytest.raises(aggsim.InputError, match=message):
         aggsim.run("field", FIELD | changes)
+
+
+def test_a_runs_graph_lacks_only_the_links_that_were_removed():
+    changes = FIELD | {"network.loss": 1, "change.remove": 0.3}
+    aware, unaware = (aggsim.run("field", changes | {"change.aware": b}) for b in (True, False))
+    assert unaware.graph.edges == aware.graph.edges and len(aware.graph.edges) > 19

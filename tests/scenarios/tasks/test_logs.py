@@ -370,3 +370,9 @@ def test_a_marker_that_is_real_in_another_feature_is_advised_for_its_own(read):
     assert np.isnan(ticks(task)).sum(axis=(0, 1)).tolist() == [9, 0]
     with pytest.raises(InputError, match="no feature 'snow'"):
         read(table, node="node", missing_value={"snow": 0})
+
+
+def test_the_mean_of_two_rows_is_not_taken_for_the_row_between_them(read):
+    log = WIDE.set_axis(TIMES[[0, 1, 0, *range(2, 47)]])
+    rows = np.concatenate(read(log, repeats="mean", step="1h").rows)
+    assert rows[:4].tolist() == [-1, 1, 3, 4]

@@ -94,3 +94,9 @@ def test_cora_is_read_as_it_was_published(real_data):
         10556,
     )
     assert [phase.width for phase in schedule.phases if phase.rounds] == [16, 7]
+
+
+@pytest.mark.parametrize("marker", ["null", "NULL", "#N/A", "<NA>", "nan", "?"])
+def test_a_missing_label_is_no_class(tmp_path, marker):
+    text = TABLE.replace("d,4,,", f"d,4,{marker},").replace(",val,", ",dev,")
+    assert build(tmp_path, text).classes == ("cat", "dog")

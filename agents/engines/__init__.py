@@ -1,1 +1,1 @@
-"""What turns samples into outcomes: the agents one by one, or arrays of many."""
+"""The engines, which turn episodes into outcomes: on agents, as arrays, or on sockets."""

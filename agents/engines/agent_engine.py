@@ -37,9 +37,10 @@ class DetailedOutcome:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Python's cycle collector would walk every live node again and again, to free nothing.
+    """Pause Python's cycle collector, which would walk every live node often and free nothing.
 
-    It must come back only once nothing holds the bus, or the bus would outlive the next inference.
+    The pause must last until nothing refers to the bus, or the bus would outlive the next
+    inference.
     """
     was_enabled = gc.isenabled()
     gc.disable()
@@ -62,9 +63,9 @@ class AgentEngine:
         # Totals over `run`, by node: as `Ending.load` and `Ending.energy_j`.
         self.load = np.zeros((deployment.network.topology.nodes, 2), np.int64)
         self.energy_j = np.zeros((deployment.network.topology.nodes, len(USES)))
-        # The same by link, with any warm-up.
+        # [links, 2]: the messages that were sent and dropped on each, including the warm-up.
         self.on_links = link_totals(deployment.network.topology)
-        # What the agents have shown of the latest inference, even if it has not ended.
+        # The agents' observations of the latest inference, even if it has not ended.
         self.seen = Observations()
 
     @cached_property
@@ -84,7 +85,10 @@ class AgentEngine:
     def each(
         self, episode: Episode, first_number: int = 0, journal: Journal | None = None
     ) -> Generator[DetailedOutcome, None, None]:
-        """Its nth tick or sample is inference `first_number + n`, which keys the random draws."""
+        """Run an episode, and yield the detailed outcome of each sample or tick.
+
+        The nth is inference `first_number + n`, which keys the random draws.
+        """
         if (ticks := self._deployment.schedule.ticks) is None:
             for index, (signal, _) in enumerate(episode.observe()):
                 by_link = self._link_signals(episode, index)
@@ -101,7 +105,7 @@ class AgentEngine:
             for readings, positions in episode.observe():  # noqa: B007 (`boot` reads them)
                 if journal is not None and journal.first_tick == stream.tick + 1:
                     bus.record(journal)
-                # From a tick earlier, so that a value of that tick can be recognized.
+                # Noted from one tick before the journal's first, to recognize that tick's values.
                 is_watched = journal is not None and journal.first_tick <= stream.tick + 2
                 seen, start_ns = self._observations(is_watched), bus.clock.now_ns
                 by_link = self._link_signals(episode, stream.tick + 1)
@@ -114,7 +118,7 @@ class AgentEngine:
     def sample(
         self, samples: Samples, index: int, first_number: int = 0, journal: Journal | None = None
     ) -> DetailedOutcome:
-        """Run one of them, as an inference on its own."""
+        """Run the sample at `index` as an independent inference."""
         signal, by_link = samples.signals(np.array([index]))[0], self._link_signals(samples, index)
         return self.infer(signal, first_number + index, journal, by_link)
 
@@ -126,7 +130,7 @@ class AgentEngine:
         journal: Journal | None = None,
         by_link: Floats | None = None,
     ) -> DetailedOutcome:
-        """Run [nodes, features] through the network, as an inference on its own."""
+        """Run one signal [nodes, features] through the network, as an independent inference."""
         seen, wanted = (
             self._observations(journal is not None),
             len(signal) if self._sink is None else 1,
@@ -139,7 +143,7 @@ class AgentEngine:
         return DetailedOutcome(outcome_of(self._deployment, seen, ending), seen, ending)
 
     def sink_alone(self, signal: Floats, number: int, recording: Journal) -> Floats | None:
-        """The logits, when no other node runs and the sink's recorded messages come again."""
+        """The sink's logits when no other node runs, and its recorded messages are replayed."""
         seen, bus, sink = Observations(), self._bus(number, None), self._sink
         bus.replay(fate for fate in recording.fates if fate.receiver == sink and not fate.cause)
 
@@ -166,7 +170,7 @@ class AgentEngine:
         seen: Observations,
         tick: int = 0,
     ) -> Routine:
-        """It gets its own share of the readings, and no more."""
+        """One agent's inference, given only its own readings and link signals."""
         node = agent.host.index
         if by_link is not None:
             into = self._deployment.weights.links.into(node)

@@ -20,10 +20,10 @@ from aggsim.simulator.world import Ending, Stuck
 class Outcome:
     """The outputs, latency and ledger of one inference.
 
-    `logits` and `latency_ns` are None if no output came. If one did not, `stall` says why.
-
-    Where every node has an output, `logits` is [nodes, outputs], `answered` says which rows
-    count, and the latency is that of the last. `register` is the sink's in the first stage.
+    `logits` and `latency_ns` are None if no output came. If any output is missing, `stall` says
+    why. Where every node has an output, `logits` is [nodes, outputs], `answered` says which rows
+    count, and the latency is that of the last. `register` is the sink's register in the first
+    stage.
     """
 
     logits: Floats | None
@@ -40,7 +40,10 @@ class Outcome:
     def everywhere(
         cls, outputs: Floats, times_ns: Ints, ledger: Ledger, stall: str | None
     ) -> "Outcome":
-        """From each node's outputs and their time, which is NEVER if they did not come."""
+        """The outcome of a task with an output at every node.
+
+        A node that gave no output has NEVER in `times_ns`.
+        """
         answered = times_ns < NEVER
         if not answered.any():
             return cls(None, None, True, ledger, stall, None, answered=answered)
@@ -86,6 +89,7 @@ def stall(deployment: Deployment, ending: Ending, missed: Sequence[int], tick: i
 
 
 def _awaited(deployment: Deployment, stuck: Stuck, tick: int) -> str:
+    """What a stuck node was waiting for, in words."""
     schedule = deployment.schedule
     origins, returns = (
         {in_tick(tag, tick) if schedule.ticks else tag: node for node, tag in tags.items()}
@@ -106,7 +110,7 @@ def _awaited(deployment: Deployment, stuck: Stuck, tick: int) -> str:
 
 
 def waited_for(deployment: Deployment, node: int, round: int, what: str) -> str:
-    """Say where a node was stuck, by the round within its tick."""
+    """Say where a node was stuck, and for `what`. `round` counts from the start of the tick."""
     schedule = deployment.schedule
     after = "the readout" if schedule.origins else "the last stage"
     where = f"round {round}" if round < len(schedule.rounds) else after
@@ -144,7 +148,10 @@ def everywhere(
     ending: Ending,
     tick: int,
 ) -> Outcome:
-    """Where every node has an output. `are_complete` are the readouts of all sinks that decided."""
+    """The outcome of a task with an output at every node, with the reason for any that is missing.
+
+    `are_complete` is whether every sink that decided had a complete readout.
+    """
     missed = [n for n in np.flatnonzero(times_ns >= NEVER).tolist() if n not in ending.away]
     why = stall(deployment, ending, missed, tick) if missed else None
     outcome = Outcome.everywhere(outputs, times_ns, ending.ledger, why)
@@ -162,7 +169,10 @@ def at_sink(
     ending: Ending,
     tick: int,
 ) -> Outcome:
-    """Where only the sink has an output. Times count from the tick's start."""
+    """The outcome of a task in which only the sink has an output.
+
+    Times count from the tick's start.
+    """
     if decision is None:
         why = stall(deployment, ending, deployment.schedule.routes.sinks[:1], tick)
         return Outcome(None, None, False, ending.ledger, why, register)
@@ -171,7 +181,11 @@ def at_sink(
 
 
 def _was_slow(deployment: Deployment, ending: Ending) -> bool:
-    """Whether a value came after the readout had given up, or can only be still on its way."""
+    """Whether a readout is incomplete because a value was slow, and not because it was lost.
+
+    That is so if one came after the readout gave up, or if nothing was lost and one may still be
+    under way.
+    """
     if ending.slow_readout:
         return True
     can_be_lost = ending.ledger.dropped or deployment.network.settings.faults.breaks_things

@@ -37,7 +37,7 @@ from aggsim.simulator.sockets.bus import Book
 from aggsim.simulator.sockets.post import KEY_BYTES, Post, Seals, bound_socket, link_keys
 from aggsim.simulator.world import Ending
 
-# After so long with every node idle, a datagram that has not come is taken to be lost.
+# Once every node has been idle for this long, a datagram that has not come counts as lost.
 _PATIENCE_S = 2.0
 
 
@@ -52,7 +52,7 @@ class Quiet:
         self._before, self._since_s = self._table.copy(), 0.0
 
     def tell(self, node: int, inference: int, book: Book | None) -> None:
-        """`book` is None while the node has more to do."""
+        """Publish a node's message counts if it is idle. `book` is None while it is busy."""
         self._idle_in[node] = -1
         if book is not None:
             for row, counts in (self._handed[node], book.handed), (self._heard[node], book.heard):
@@ -61,7 +61,10 @@ class Quiet:
             self._idle_in[node] = inference
 
     def holds(self, inference: int, nodes: Collection[int]) -> bool:
-        """It takes two looks that agree, as nodes may write while the launcher reads."""
+        """Whether these nodes are all idle, with no datagram still expected between them.
+
+        It takes two calls that see the same counters, as nodes may write while the launcher reads.
+        """
         among = np.ix_([*nodes], [*nodes])
         is_idle = (self._idle_in[[*nodes]] == inference).all()
         has_all = np.array_equal(self._handed[among], self._heard[among].T)
@@ -71,10 +74,7 @@ class Quiet:
         return bool(is_idle and (has_all or time.monotonic() > self._since_s + _PATIENCE_S))
 
 
-# A node's own process under the sockets engine.
-#
-# Through its pipe come a reading to warm up on, and then for each inference a call and perhaps a
-# None, which ends that one early. It answers each call with a report.
+# A node's own process.
 
 
 def loopback_socket() -> socket.socket:
@@ -82,7 +82,7 @@ def loopback_socket() -> socket.socket:
 
 
 class Loopback:
-    """What the launcher has made for all nodes, of which each process keeps its own."""
+    """The sockets and keys that the launcher makes for all nodes. Each process uses its own."""
 
     def __init__(
         self,
@@ -95,6 +95,12 @@ class Loopback:
         self._addresses = [own.getsockname() for own in sockets]
 
     def serve(self, part: Part, told: Briefing, pipe: Connection) -> None:
+        """The main loop of one node's process.
+
+        The pipe first brings a reading to warm up on. For each inference it then brings the
+        arguments of `Station.infer`, and perhaps a None, which ends that inference early. Each
+        inference is answered with a `Report`.
+        """
         node, number = part.number, 0
 
         def tell() -> None:
@@ -128,7 +134,10 @@ class Loopback:
         return Post(own, seals, {other: self._addresses[other] for other in keys})
 
     def _star(self, part: Part) -> Network:
-        """Its links keep their numbers, and so their draws."""
+        """The network of one node and its neighbors.
+
+        Links keep their numbers, and so their draws.
+        """
         network, numbers = copy.copy(self._network), np.array(part.numbers)
         network.topology = star = part.topology()
         ends = numbers[star.senders], numbers[star.receivers]
@@ -139,9 +148,10 @@ class Loopback:
 def _warm_up(
     part: Part, briefing: Briefing, network: Network, reading: Floats, link_signals: Floats | None
 ) -> None:
-    """A forked process copies each page on first use, which is no part of an inference's latency.
+    """Run one throwaway inference, so that the first real one is not slowed by page copies.
 
-    So it runs one alone, in no time, with a built-in protocol and a socket that leads nowhere.
+    A forked process copies each page on first use. This inference waits for nothing, and uses a
+    built-in protocol and a socket that reaches no other node.
     """
     own, keys = loopback_socket(), dict.fromkeys(part.numbers, bytes(KEY_BYTES))
     post = Post(own, Seals(keys, [], 0), dict.fromkeys(keys, own.getsockname()))
@@ -188,7 +198,11 @@ class Accounts:
         return [shared, *[_LATE] * late, *[_LOST] * lost, *self._crashes]
 
     def add(self, number: int, reports: Mapping[int, Report], counts: bool) -> Outcome:
-        """A node that gives no report has crashed. The ledgers of earlier ticks are completed."""
+        """The outcome of one inference, from the nodes' reports.
+
+        A node that gives no report has crashed. The ledgers of earlier ticks are brought up to
+        date. `counts` is false in the warm-up, whose load is left out.
+        """
         for node in sorted({*range(len(self._labels))} - self._down - reports.keys()):
             self._down.add(node)
             self._crashes.append(
@@ -235,6 +249,7 @@ class Accounts:
 
 
 def _total(books: Mapping[int, Book], down: Collection[int]) -> Ledger:
+    """One inference's ledger, from the nodes' own counts."""
     total, counters = Ledger(), Counter[str]()
     for node, book in books.items():
         for name in "messages", "frames", "payload_bytes", "header_bytes", "filled":
@@ -249,22 +264,22 @@ def _total(books: Mapping[int, Book], down: Collection[int]) -> Ledger:
             heard = books[receiver].heard[node] if receiver in books else 0
             total.drop("crash" if receiver in down else "socket", max(0, handed - heard))
         for sender, heard in book.heard.items():
-            # More than its sender lived to report.
+            # Messages that arrived, but whose sender crashed before it reported them.
             total.messages += max(0, heard - (books[sender].handed[node] if sender in books else 0))
     total.counters = dict(counters)
     total.check_balance()
     return total
 
 
-# From the call to the start, so that all are ready: for the launcher, and for each node.
+# The time from announcing an inference to its start: a fixed part, and a part for each node.
 _LEAD_NS, _LEAD_EACH_NS = 5_000_000, 1_000_000
-# A node that has not reported so long after its time limit is taken to hang.
+# A node that has not reported this long after its time limit counts as hung.
 _GRACE_NS = 30 * 10**9
 _POLL_S = 0.01
 
 
 class SocketEngine:
-    """Runs samples with a process for each node. Those live within a `with` block."""
+    """Runs samples with a process for each node. The processes live within a `with` block."""
 
     def __init__(self, deployment: Deployment, model: Runnable, seed: int) -> None:
         self._deployment, self._model, self._seed = deployment, model, seed
@@ -307,7 +322,7 @@ class SocketEngine:
             yield self._accounts.add(number, reports, counts=number >= samples.warm_up)
 
     def _link_signals(self, samples: Samples, index: int) -> Callable[[int], Floats | None]:
-        """By node."""
+        """A function that gives each node's link signals in one sample."""
         links = self._deployment.weights.links
         every = samples.link_signals_on(links, np.array([index]))
         return lambda node: link_signals_at(every, links.into(node), node, samples.nodes)
@@ -333,7 +348,10 @@ class SocketEngine:
                 pipe.send(what(node))
 
     def _from_all(self, until_ns: int, meanwhile: Callable[[], None]) -> dict[int, Any]:
-        """An answer from each node that lives to give one."""
+        """Each node's answer, calling `meanwhile` while it waits.
+
+        A node that has not answered by `until_ns` is killed and left out.
+        """
         answers, waiting = {}, {pipe: node for node, pipe in self._processes.pipes.items()}
         while waiting and time.time_ns() < until_ns:
             for pipe in wait([*waiting], _POLL_S):

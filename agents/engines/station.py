@@ -1,4 +1,4 @@
-"""One agent in real time. The simulator runs its star, in which the neighbors do nothing."""
+"""One agent in real time. The simulator runs its star: the node, and neighbors that do nothing."""
 
 import sys
 from collections.abc import Callable
@@ -21,18 +21,18 @@ from aggsim.simulator.world import Stream, Stuck, idle, simulate
 class Report:
     """One node's view of one inference. Times count from its start, and nodes are numbers."""
 
-    # None unless it came within the time limit, in real time.
+    # The node's output. None unless it came within the time limit, in real time.
     decision: Decision | None
-    # Whether there was one, but only after that.
+    # Whether there was an output, but only after the time limit.
     overran: bool
-    # That of the first stage.
+    # Its register in the first stage.
     register: Register | None
     # Frames and bytes sent.
     load: tuple[int, int]
     stuck: Stuck | None
     cut_short: bool
     slow_readout: bool
-    # By inference. In a stream, those of the ticks before may have grown.
+    # Its message counts, by inference. In a stream, those of earlier ticks may have grown.
     books: dict[int, Book]
 
 
@@ -41,7 +41,7 @@ class Station:
 
     `network` is that of its star, and delays or loses what it sends as the scenario may ask.
 
-    `emit` gets each output as soon as there is one. `before_waiting` is told of each pause.
+    `emit` gets each output as soon as there is one. `before_waiting` is called before each wait.
     """
 
     def __init__(
@@ -64,7 +64,10 @@ class Station:
     def infer(
         self, number: int, reading: Floats, start_ns: int, link_signals: Floats | None = None
     ) -> Report:
-        """Begin at a real time. In a stream, a node that has left out a tick restarts."""
+        """Run one inference, which starts at the real time `start_ns`.
+
+        In a stream, a node that has skipped a tick restarts.
+        """
         self._reading, self._link_signals, self._seen = reading, link_signals, Observations()
         self._decision: Decision | None = None
         if self._stream is None or self._stream.tick != number - 1:
@@ -94,7 +97,7 @@ class Station:
 
     @property
     def book(self) -> Book:
-        """That of the present inference."""
+        """The message counts of the current inference."""
         return self._bus.books[self._bus.draws.inference]
 
     def heard_in(self, number: int) -> int:
@@ -115,6 +118,7 @@ class Station:
             self._stream.close()
 
     def _begin_life(self, number: int) -> None:
+        """Start or restart the node on a new bus, at inference `number`."""
         self.close()
         part, spread_ns = self._part, to_ns(self._briefing.stack.spread_s)
         draws = OwnDraws(part.seed, number, part.number)

@@ -28,9 +28,7 @@ import torch
 
 from aggsim.simulator.base.errors import USER_ERRORS, InputError, ProtocolError
 
-# Forked processes that share the launcher's memory, and never outlive it.
-
-# Each takes two of the launcher's 1,024 files, as systems usually limit them, and some memory.
+# Each process takes two of the launcher's open files, usually limited to 1,024, and some memory.
 MOST_PROCESSES = 256
 
 
@@ -40,12 +38,15 @@ def check_fork(what: str) -> None:
 
 
 class Processes:
-    """Forked processes. `pipes` leads to each living one, and brings any error of its."""
+    """Forked processes that share the launcher's memory, and never outlive it.
+
+    `pipes` has a connection to each living one, on which it also sends any error that ends it.
+    """
 
     def __init__(self) -> None:
         self.pipes: dict[int, Connection] = {}
         self._pids: dict[int, int] = {}
-        # Only the launcher can write to it, so it ends exactly when the launcher does.
+        # Only the launcher holds this pipe's write end, so children see it close when that exits.
         self._lifeline = os.pipe()
 
     def start(self, number: int, main: Callable[[Connection], None]) -> None:
@@ -78,7 +79,7 @@ class Processes:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             if sys.platform == "linux":
-                # Or each datagram would hand its sender's core to its receiver at once.
+                # Otherwise each datagram would hand its sender's core to its receiver at once.
                 with suppress(OSError):
                     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
             os.close(self._lifeline[1])
@@ -95,6 +96,7 @@ class Processes:
             os._exit(0)
 
     def _watch(self) -> None:
+        """Exit as soon as the launcher has."""
         os.read(self._lifeline[0], 1)
         os._exit(0)
 
@@ -122,7 +124,7 @@ class Work(Generic[T]):
 
 
 class _Word(Enum):
-    """What a worker can say, beside a result."""
+    """What a worker can report other than a result."""
 
     STEP = auto()
     FAILED = auto()
@@ -152,7 +154,7 @@ def divided(work: Work[T], workers: int) -> Iterator[Callable[[Advance], Iterato
 
 def _serve(work: Work[T], worker: int, workers: int, pipe: Connection) -> None:
     def tell(message: object) -> None:
-        # What the user's code has printed, as this process will end without warning.
+        # Flush what the user's code has printed, as this process will be killed without warning.
         sys.stdout.flush()
         sys.stderr.flush()
         pipe.send(message)
@@ -165,7 +167,7 @@ def _serve(work: Work[T], worker: int, workers: int, pipe: Connection) -> None:
                 raise UnrepeatableError
             tell(result)
             first = first or (piece, result)
-        # This is the worker whose turn would be next.
+        # The worker whose turn would be next runs its first piece again, and compares.
         is_auditor = worker == work.count % workers
         if is_auditor and work.same and first and not work.same(first[0](lambda: None), first[1]):
             raise UnrepeatableError
@@ -178,7 +180,10 @@ def _serve(work: Work[T], worker: int, workers: int, pipe: Connection) -> None:
 
 
 def _global_generators() -> bytes:
-    """Each worker has a copy of these, and would draw what the others draw."""
+    """The state of the global random generators.
+
+    Each worker has a copy of them, so a piece that uses one would repeat the other workers' draws.
+    """
     return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
 
 
@@ -196,7 +201,7 @@ def _collect(work: Work[T], pipes: list[Connection], advance: Advance) -> Iterat
             case _Word.KILLED:
                 raise InputError("a worker was killed, perhaps for lack of memory; use fewer")
             case _Word.FAILED:
-                # Run here, it raises just what one process would have, with its traceback.
+                # Run the piece again here, so that it raises its own error with its traceback.
                 for piece in islice(work.pieces(), number, number + 1):
                     piece(lambda: None)
                 raise InputError(

@@ -1,4 +1,4 @@
-"""The bus of one node. What its links do not lose leaves by the socket."""
+"""The bus of one node in real time. A message that its link does not lose leaves by the socket."""
 
 import time
 from collections import Counter
@@ -15,12 +15,13 @@ from aggsim.simulator.topology import Wiring
 from aggsim.simulator.wire.encoding import Packet, Wire
 from aggsim.simulator.world import KEPT_TICKS
 
-# What one node can count by itself. Neighbors are given by their numbers in the whole graph.
-
 
 @dataclass
 class Book:
-    """One node's counts of the messages of one inference, whenever they left or came."""
+    """One node's counts of the messages of one inference, whenever they left or came.
+
+    `handed` and `heard` count them by neighbor, under its number in the whole graph.
+    """
 
     # Its own messages. One counts as delivered once it is handed to the socket.
     sent: Ledger
@@ -33,7 +34,7 @@ class Book:
 class PacedClock(Clock):
     """SimPy's clock, held back to real time.
 
-    `take_in(time_ns)` schedules what has come. `before_waiting` is told of each pause.
+    `take_in(time_ns)` schedules the messages that have come. `before_waiting` precedes each wait.
 
     Events keep their own times, so a grid of deadlines stays exact however late a busy process gets
     to them. What has come by then goes first: a node does not give up on a message that it has.
@@ -47,11 +48,11 @@ class PacedClock(Clock):
         self._origin_ns, self._is_over = 0, False
 
     def begin(self, start_ns: int) -> None:
-        """Its present instant is to be this real one."""
+        """Make the clock's current instant correspond to the real time `start_ns`."""
         self._origin_ns, self._is_over = start_ns - self.now_ns, False
 
     def skip_the_rest(self) -> None:
-        """Nothing more will happen anywhere, so there is no need to wait for the time limit."""
+        """Stop pacing this inference, once nothing more will happen at any node."""
         self._is_over = True
         self._post.wake()
 
@@ -97,7 +98,7 @@ class SocketBus(Bus):
         self.leave_fast_path(None)
         self._post, self._numbers, self.own = post, numbers, numbers.index(draws.node)
         self._places = {number: place for place, number in enumerate(numbers)}
-        # By inference, the latest ones.
+        # The counts of the latest few inferences, by number.
         self.books: dict[int, Book] = {}
         self._open_book()
         # Where links have a delay to emulate, each payload is preceded by the time it is due.
@@ -119,10 +120,11 @@ class SocketBus(Bus):
         return self._held > 0 or super().busy
 
     def _fly(self, packet: Packet, links: dict[int, int], delay_ns: int) -> None:
-        """A link's delay runs from the real moment of sending, so a node's own time counts.
+        """Schedule a packet's datagrams, emulating the links' delay.
 
-        The datagram goes halfway through it, and its receiver holds it for the rest. So the work
-        of carrying it neither adds to the delay nor competes with the nodes' computing.
+        The delay runs from the real moment of sending, so a node's own processing time counts. The
+        datagram leaves halfway through the delay, and its receiver holds it for the rest. So the
+        work of carrying it neither adds to the delay nor competes with the nodes' computing.
         """
         now_ns = self.clock.now_ns
         if self._leaving is not packet:  # a broadcast leaves at one moment

@@ -54,13 +54,14 @@ class Seals:
         self.rejected: Counter[str] = Counter()
 
     def accept(self, inferences: range) -> None:
-        """From now on, only datagrams of these. So it need remember no others."""
+        """Accept only datagrams of these inferences from now on, and forget earlier ones."""
         self._window = inferences
         for memory in self._sent, self._pieces:
             for old in [number for number in memory if number < inferences.start]:
                 del memory[old]
 
     def seal(self, letter: Letter, receiver: int) -> list[bytes]:
+        """The signed datagrams that carry a message to one receiver."""
         check_size(len(payload := letter.payload))
         sent = self._sent[letter.inference]
         counter, starts = sent[receiver], range(0, len(payload), _ROOM)
@@ -73,7 +74,7 @@ class Seals:
         return [body + self._mac(receiver, body) for body in bodies]
 
     def open(self, datagram: bytes) -> Letter | None:
-        """The message that it completes, if it does."""
+        """Check a datagram. Returns the message that it completes, or else None."""
         if cause := self._fault(datagram):
             self.rejected[cause] += 1
             return None
@@ -90,6 +91,7 @@ class Seals:
         return Letter(sender, inference, round, payload)
 
     def _fault(self, datagram: bytes) -> str | None:
+        """Why a datagram is rejected, or None if it is not."""
         if len(datagram) > LARGEST_DATAGRAM:
             return "oversized"
         if len(datagram) <= _HEADER.size + _MAC_BYTES:
@@ -109,7 +111,7 @@ class Seals:
 
 
 def link_keys() -> Callable[[int, int], bytes]:
-    """A new key for each pair of nodes, so that none can speak for another."""
+    """A function that gives each pair of nodes a new key, so that none can speak for another."""
     secret = secrets.token_bytes(KEY_BYTES)
     return lambda *ends: hmac.digest(secret, struct.pack(">II", *sorted(ends)), "sha256")
 
@@ -124,7 +126,7 @@ def check_size(payload_bytes: int) -> None:
 
 # A neighbor whose clock is ahead may be this many inferences further on.
 _AHEAD = 1
-# So that a flood cannot keep a node from its timers.
+# The most datagrams that are read in a row, so that a flood cannot keep a node from its timers.
 _MOST_AT_ONCE = 2000
 _BUFFER_BYTES = 1 << 22
 
@@ -160,7 +162,7 @@ class Post:
         self._socket.close()
 
     def turn_to(self, inferences: range) -> None:
-        """The last of these is the present one. Messages of the others are still of use."""
+        """Set the inferences whose messages are wanted. The last of them is the current one."""
         self._inferences = inferences
         self._seals.accept(range(inferences.start, inferences.stop + _AHEAD))
 
@@ -175,7 +177,10 @@ class Post:
                 self.traffic["bytes"] += len(datagram)
 
     def take(self) -> list[Letter]:
-        """What has come, but for the messages of an inference that is still to begin."""
+        """The messages that have come.
+
+        Those of an inference that has not begun are kept for later.
+        """
         self._read()
         held, now = self._held, self._inferences
         self._held = [letter for letter in held if letter.inference >= now.stop]
@@ -186,13 +191,13 @@ class Post:
         self.loop.stop()
 
     def wait(self, until_ns: int) -> None:
-        """Or until a datagram comes."""
+        """Wait until that time, or until a datagram comes."""
         timer = self.loop.call_later((until_ns - time.time_ns()) / 1e9, self.wake)
         self.loop.run_forever()
         timer.cancel()
 
     def idle_until(self, time_ns: int) -> None:
-        """Keep what comes meanwhile, so that junk cannot fill the socket's buffer."""
+        """Wait until that time, reading what comes so that junk cannot fill the socket's buffer."""
         while time.time_ns() < time_ns:
             self._read()
             self.wait(time_ns)

@@ -33,7 +33,7 @@ _CHUNK_BYTES = 1 << 22
 
 
 class BatchEngine:
-    """Runs samples as arrays, on a deployment that `uses_batch` finds it fit for."""
+    """Runs many samples at once, as arrays. `uses_batch` says which deployments it can run."""
 
     def __init__(self, deployment: Deployment, model: Runnable, seed: int) -> None:
         self._deployment, self._model, self._seed = deployment, model, seed
@@ -79,7 +79,7 @@ class BatchEngine:
             yield from traffic.outcomes(outputs, transport.registers or [None] * len(indices))
 
     def _traffic(self, samples: Samples, first: int, numbers: Keys) -> Traffic:
-        """That of the samples from the `first` on. Their costs are added to the totals."""
+        """The traffic of the chunk that begins at sample `first`. Its costs go into the totals."""
         deployment, ticks = self._deployment, self._deployment.schedule.ticks
         is_counted = first >= samples.warm_up
         if self._radios is None:

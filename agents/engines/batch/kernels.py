@@ -21,7 +21,7 @@ compiled = compiler(mix, uniform, delay_ns, clock)
 # The columns of `counts`.
 SENT, DELIVERED, LOST, IN_FLIGHT, LATE, FILLED = range(6)
 
-# So many nodes' links are worked on at a time, which then stay in the processor's cache.
+# How many nodes are worked on at a time, so that their links stay in the processor's cache.
 _BLOCK = 256
 
 
@@ -35,7 +35,7 @@ def draw_delays(
     loss_key: np.uint64,
     delays_ns: Ints,
 ) -> None:
-    """One inference's delay on each link, or NEVER where the message is lost."""
+    """Fill `delays_ns` with one inference's delay on each link, or NEVER for a lost message."""
     for e in range(len(links)):
         multiple = uniform(delay_key, links[e]) if jitter_ns else 0.0
         delays_ns[e] = delay_ns(latency_ns[e], jitter_ns, multiple)
@@ -72,7 +72,7 @@ def time_round(
     # Not rows of one array: Numba would not know those to be contiguous, and run at half speed.
     sent_ns = np.empty(np.diff(bounds).max(), np.int64)
     delays_ns = np.empty_like(sent_ns)
-    if not loss.any():  # so that no inference looks through it again
+    if not loss.any():  # so that `draw_delays` does not scan it for each inference
         loss = loss[:0]
     for b in range(len(begin_ns)):
         begin = begin_ns[b]

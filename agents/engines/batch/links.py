@@ -39,7 +39,10 @@ class Tally:
         self._payload_bytes = np.zeros(len(numbers), np.int64)
 
     def place_in_stream(self, tick: int, ticks: int, period_s: float) -> None:
-        """Its one inference is that tick of so many. Times count from the tick's start."""
+        """Treat the chunk's one inference as `tick` of a stream of `ticks`.
+
+        Times count from the tick's start.
+        """
         self._tick, period_ns = tick, to_ns(period_s)
         self.limit_ns, self.horizon_ns = min(self.limit_ns, period_ns), (ticks - tick) * period_ns
 
@@ -65,7 +68,10 @@ class Tally:
         return np.where(loss < links.loss[link], NEVER, delays)
 
     def add(self, counts: Ints, payload_bytes: int, senders: int | slice, frames: Ints) -> None:
-        """`counts` is by inference, and `frames` by sender."""
+        """Add to the ledgers and to the nodes' load.
+
+        `counts` is by inference, and `frames` by sender.
+        """
         size = payload_bytes + self.deployment.network.settings.header_bytes
         self._load[senders] += np.multiply.outer(frames, [1, size])
         self._counts += counts
@@ -109,9 +115,8 @@ class Tally:
 def read_out(tally: Tally, wire: Wire, ready_ns: Ints, width: int) -> tuple[Ints, Mask]:
     """`Protocol.readout`, with `Deadline`'s retries, for many inferences at once.
 
-    When the sink decides (NEVER: it does not), and which origins [inferences, origins] it heard.
-
-    `ready_ns` [inferences, nodes] is when each node begins its readout.
+    Returns when the sink decides (NEVER if it does not), and which origins it heard, as
+    [inferences, origins]. `ready_ns` [inferences, nodes] is when each node begins its readout.
     """
     schedule, parameters = tally.deployment.schedule, tally.deployment.stack.parameters
     deadline_ns = NEVER
@@ -244,7 +249,7 @@ class LinkTraffic:
                 yield Outcome(None, None, False, ledger, self._stall(b), register)
 
     def arrivals(self, round: int, width: int) -> Mask:
-        """Time a round and count it."""
+        """Time a round, count its messages, and return which came in time."""
         deployment, tally, ready_ns = self._deployment, self._tally, self._ready_ns
         wiring, links = self._schedule.rounds[round].wiring, deployment.network.links
         in_use = slice(None) if wiring is deployment.network.topology else wiring.links

@@ -37,7 +37,9 @@ class Propagation:
     def registers(
         self, number: int, x: Floats, arrivals: Callable[[int], Mask], spans: Sequence[Span] | None
     ) -> Floats:
-        """A phase's diffusion. `arrivals(round)` is a mask [inferences, links in use].
+        """The registers that phase `number` fills.
+
+        `arrivals(round)` gives the mask [inferences, links in use].
 
         With no `spans`, the codec is left out and the result is linear in `x`.
         """
@@ -73,9 +75,10 @@ class Propagation:
         keys: Keys,
         before_channel: Callable[[Tensor], Tensor] | None = None,
     ) -> Messages:
-        """One round, kept apart. `arrived` is [inferences, links in use]. `keys` are the channel's.
+        """One round's messages, link by link.
 
-        A link that is left out carries nothing that matters, and counts as received.
+        `arrived` is [inferences, links in use], and `keys` are for the channel's draws. A pruned
+        link carries nothing that matters, and counts as received.
         """
         wiring, links, channel = self.rounds[round].wiring, self.weights.links, self.channel
         everywhere = np.ones((len(x), len(links.senders)), bool)
@@ -93,7 +96,7 @@ class Propagation:
         return Messages(links, x, sent, arrivals, self.stack.fill, altering)
 
     def coded(self, x: Tensor, span: Span) -> Tensor:
-        """As it comes off the wire."""
+        """`x` after encoding and decoding. Gradients pass through unchanged."""
         x = torch.as_tensor(x)
         return with_values(x, self.over_the_wire(x.detach().double().numpy(), span))
 
@@ -105,7 +108,10 @@ class Propagation:
         )
 
     def _gains(self, wiring: Wiring, received: Floats, heard: Ints) -> Floats:
-        """The fill rule's factors [inferences, nodes], from what weight and number was heard."""
+        """The fill rule's factors [inferences, nodes].
+
+        `received` is the total weight of the messages that came, and `heard` their number.
+        """
         weights, topology = self.weights, self.weights.topology
         if wiring is not topology:  # a pruned message counts as received
             left_out = np.ones(len(topology.links), bool)
@@ -116,13 +122,16 @@ class Propagation:
         return np.where(short, self.stack.fill.gain(weights.totals, received), 1)
 
     def carried(self, features: Floats, spans: Sequence[Span]) -> Floats:
-        """As the readout delivers them. The first are the sink's own, which cross no link."""
+        """The features as the readout delivers them: through the codec, but for the sink's own.
+
+        The sink's are the first row, and cross no link.
+        """
         carried = self.over_the_wire(features, spans[-1])
         carried[:, 0] = features[:, 0]
         return carried
 
     def over_the_wire(self, values: Floats, span: Span) -> Floats:
-        """What the codec makes of them."""
+        """The values after encoding and decoding."""
         codec = self.stack.codec
 
         def once(flat: Floats) -> Floats:
@@ -136,17 +145,17 @@ class Propagation:
 
 
 def with_values(tensor: Tensor, values: Floats) -> Tensor:
-    """`values` going forward, and the gradient of `tensor` going back: rounding has none."""
+    """A tensor with these `values` and the gradient of `tensor` (a straight-through estimator)."""
     exact = torch.tensor(values).to(tensor.dtype)
     return tensor + (exact - tensor.detach()) if tensor.requires_grad else exact
 
 
 class Vicinity:
-    """One phase's diffusion, on just the nodes that its receivers can hear of.
+    """One phase's diffusion, on just the nodes close enough to affect its receivers.
 
     On a large graph every node sends, but nearly all values are too far away to enter a register.
-    Nodes at the rim lack neighbors here and go wrong, by one hop a round, which is too late to
-    matter.
+    Nodes at the rim lack neighbors here, so their values are wrong. That error spreads by one hop a
+    round, and reaches no receiver before the phase ends.
     """
 
     def __init__(self, whole: Propagation, number: int, nodes: Ints) -> None:
@@ -177,7 +186,7 @@ class Vicinity:
 
     @classmethod
     def of(cls, whole: Propagation, number: int) -> "Vicinity | None":
-        """None if it would be most of the graph."""
+        """The vicinity of phase `number`, or None if it would be most of the graph."""
         phase, topology = whole.phases[number], whole.weights.topology
         # Not from S, which may have no entry for a link of weight zero.
         links = np.ones(len(topology.links), bool), topology.senders, topology.starts

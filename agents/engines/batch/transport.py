@@ -41,13 +41,13 @@ class Traffic(Protocol):
 
     @property
     def is_stuck(self) -> Mask:
-        """[inferences, nodes]: who does not get through its rounds and its computing."""
+        """[inferences, nodes]: which nodes do not finish their rounds and their computing."""
 
     def sink_times_ns(self, rounds: int) -> Ints:
         """[inferences, rounds + 1]: when the sink began, and ended each of its first rounds."""
 
     def outcomes(self, outputs: Floats, registers: Sequence[Register | None]) -> Iterator[Outcome]:
-        """From what the model gave, and the sink's register in the first phase."""
+        """Each inference's outcome, from the model's outputs and the sink's first register."""
 
 
 class BatchTransport:
@@ -109,7 +109,10 @@ class BatchTransport:
         return torch.from_numpy(np.where(heard, carried, np.asarray(stand_in)))
 
     def _added_on_the_way(self, rows: Floats, span: Span) -> Floats:
-        """One row with the sum. Each relay's own sum passes through the codec."""
+        """The sum of the origins' rows at the sink.
+
+        Each relay's partial sum goes through the codec.
+        """
         tree, sink = self._schedule.tree, self._schedule.routes.sinks[0]
         sums: defaultdict[int, Any] = defaultdict(float)
         sums.update(zip(self._schedule.origins, rows.swapaxes(0, 1), strict=True))
@@ -127,7 +130,7 @@ class BatchTransport:
 
 
 class CutOffError(Exception):
-    """A sink's tick is over before its program is, which then keeps what it had."""
+    """The tick ended before a sink's program did, so the program's memory stays as it was."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +140,7 @@ class SinkTransport:
     # [inferences, origins, width] as they came off the wire, and [inferences, origins] if they did.
     readings: Floats
     heard: Mask
-    # Whether it gets to the end of its readout, and of its computing, in any of the inferences.
+    # Whether the sink finishes its readout, and its computing, in any of the inferences.
     has_read: bool
     has_computed: bool
 

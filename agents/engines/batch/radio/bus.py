@@ -33,7 +33,7 @@ FOR_SPREAD, FOR_DELAY, FOR_BACKOFF, FOR_CAPTURE, FOR_LOSS = range(5)
 
 @inlined
 def has_room(world: World) -> bool:
-    """Whether the tables can take all that one more event or arrival may add to them."""
+    """Whether the tables have room for all that one more event or arrival may add."""
     clock, rules = world.clock, world.rules
     spare_events = len(world.events) - clock.events
     return spare_events >= rules.most_events and clock.spare_packets >= rules.most_packets
@@ -100,6 +100,7 @@ def key(world: World, packet: Packet, purpose: int, count: int, detail: int) -> 
 
 @register_jitable(_nrt=True)
 def _known_digest(digests: Any, occasion: Any) -> Any:
+    """The digest of a draw's purpose and tag, cached in `digests`."""
     if occasion not in digests:
         with objmode(found="uint64"):  # a digest is that of strings, which Python makes
             found = _digest(*occasion)
@@ -137,7 +138,10 @@ def draw(key: np.uint64, place: int) -> float:
 
 @inner
 def note_use(world: World, packet: Packet, is_spread: bool) -> None:
-    """Give a packet its `nth`, for its wait before the queue or for all that comes after."""
+    """Set a packet's `nth`: how often its tag was used before on its hop.
+
+    The wait before the queue (`is_spread`) is counted apart from all later draws.
+    """
     if packet.hop != NONE and world.rules.retries != NONE:  # no other tag is used twice
         packet.nth = _counted(world.uses, (packet.hop, packet.named_tick, np.int64(is_spread)))
 
@@ -154,7 +158,7 @@ def _counted(uses: Any, use: Any) -> int:
 
 @inlined
 def is_due(world: World, packet: Packet, link: int) -> bool:
-    """Whether the receiver on one of a packet's links has had every fragment, and not the whole."""
+    """Whether a packet is still to reach a link's receiver, which has missed no fragment so far."""
     if packet.hop != NONE:
         return packet.is_open
     is_used = world.in_use[packet.round, link]
@@ -182,6 +186,7 @@ def drop(world: World, packet: Packet, link: int, cause: int) -> None:
 
 @inner
 def abandon(world: World, packet: Packet, cause: int) -> None:
+    """Drop a packet for every receiver that could still get it."""
     for reception in world.air.receptions[packet.first : packet.stop]:
         if is_due(world, packet, reception.link):
             drop(world, packet, reception.link, cause)
@@ -190,7 +195,7 @@ def abandon(world: World, packet: Packet, cause: int) -> None:
 
 @inner
 def hand_up(world: World, index: int) -> None:
-    """A packet has crossed the channel, and has its links' latency ahead."""
+    """Schedule the arrivals of a packet that has crossed the channel, after each link's delay."""
     packet, rules, clock = world.packets[index], world.rules, world.clock
     jitters = packet.is_open and rules.jitter_ns > 0
     delays = key(world, packet, FOR_DELAY, 0, 0) if jitters else np.uint64(0)
@@ -221,6 +226,7 @@ def new_packet(world: World) -> int:
 
 @inlined
 def let_go(world: World, index: int) -> None:
+    """Release one reference to a packet, and free its row if that was the last."""
     world.packets[index].holds -= 1
     if not world.packets[index].holds:
         world.spare_packets[world.clock.spare_packets] = index

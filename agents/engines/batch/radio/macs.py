@@ -87,7 +87,7 @@ def switch(world: World, node: int, is_off: bool) -> None:
 
 @inner
 def handle(world: World, kind: int, node: int, subject: int) -> None:
-    """One of the MACs' events."""
+    """Carry out one of the MACs' events."""
     if kind == CELL:
         _cell_begins(world, node, subject)
     elif kind == END_OF_SLOT:
@@ -116,7 +116,7 @@ def _is_acknowledged(world: World, packet: Packet) -> bool:
 
 @inner
 def _advance(packet: Packet) -> bool:
-    """On to its next fragment. False if there is none."""
+    """Move a packet on to its next fragment. Returns False if there is none."""
     packet.fragment, packet.failures = packet.fragment + 1, 0
     packet.size = min(packet.size, packet.rest)
     packet.rest -= packet.size
@@ -125,7 +125,10 @@ def _advance(packet: Packet) -> bool:
 
 @inner
 def _dequeue(world: World, index: int, cause: int) -> None:
-    """A sender is done with a packet. With a `cause`, whoever still lacks it has lost it."""
+    """Take a packet off its sender's queue.
+
+    With a `cause`, it is dropped for every receiver that still lacks it.
+    """
     packet, station = world.packets[index], world.stations[world.packets[index].sender]
     if cause and packet.is_open:
         abandon(world, packet, cause)
@@ -163,6 +166,7 @@ def _contend(world: World, node: int, backoffs: int) -> None:
 
 @inner
 def _checked(world: World, node: int) -> None:
+    """End a channel check: transmit if it was clear, or else back off again or give up."""
     rules, now_ns, backoffs = world.rules, world.clock.now_ns, world.stations[node].backoffs
     if channel.was_clear(world.air, node, now_ns - rules.check_ns):
         _turn_to_transmit(world, node, rules.turnaround_ns)
@@ -194,7 +198,7 @@ def _begin(world: World, node: int) -> None:
 
 @inner
 def _end(world: World, node: int) -> None:
-    """Settle who got the fragment, and go on to the next."""
+    """End a node's frame: settle who got the fragment, and go on to the next."""
     station, now_ns = world.stations[node], world.clock.now_ns
     packet, world.clock.active_ns = world.packets[station.first_packet], now_ns
     is_harmed = _end_frame(world, packet, node, 0)
@@ -220,7 +224,10 @@ def _end(world: World, node: int) -> None:
 
 @inner
 def _end_frame(world: World, packet: Packet, sender: int, is_ack: int) -> bool:
-    """Of a packet, or of its acknowledgment. Returns whether the channel may have cost any."""
+    """End a packet's frame or its acknowledgment.
+
+    Returns whether the channel may have lost it at any receiver.
+    """
     is_harmed = channel.end(world.air, sender, world.clock.now_ns, world.powers[sender])
     if is_harmed:
         channel.settle(world.air, sender, key(world, packet, FOR_CAPTURE, packet.failures, is_ack))
@@ -247,7 +254,7 @@ def _next_packet(world: World, node: int, cause: int) -> None:
 
 @inner
 def _rest_if_free(world: World, node: int) -> None:
-    """A radio that is off stays awake for as long as it has something to send."""
+    """Put a radio to sleep if it is switched off and has nothing to send, or else wake it."""
     station, radio, now_ns = world.stations[node], world.air.radios[node], world.clock.now_ns
     sleeps = station.is_off and station.first_packet == NONE and station.answers == NONE
     if sleeps:
@@ -267,7 +274,7 @@ def _await_ack(world: World, node: int) -> None:
     if cause:
         packet.cause = cause
         return
-    # It answers after a turnaround, with no channel check. Its own contention begins afresh.
+    # The receiver answers after a turnaround, with no channel check, and contends afresh.
     answerer = world.stations[at.node]
     answerer.answers = node
     until_ns = now_ns + rules.ack_ns + 2 * rules.turnaround_ns
@@ -319,7 +326,10 @@ _SLOTS, _OFFSETS, _RECEIVERS = range(3)
 
 @inner
 def _plan(world: World, node: int, from_ns: int) -> None:
-    """Wake at its next cell, if it has anything to send."""
+    """Schedule a node's next cell, if it has anything to send.
+
+    If it has no cell left, its packets are dropped.
+    """
     station = world.stations[node]
     station.is_planned = False
     if station.first_packet == NONE:
@@ -385,7 +395,7 @@ def _hearers(world: World, node: int) -> range:
 
 @inner
 def _end_slot(world: World) -> None:
-    """First all its frames meet, and then all their acknowledgments."""
+    """End a TSCH slot: settle all its frames, and then all their acknowledgments."""
     stations, senders = world.stations, world.senders[: world.clock.senders]
     world.clock.active_ns, world.clock.senders = world.clock.now_ns, 0
     for node in senders:
@@ -431,7 +441,7 @@ def _judge(world: World, node: int) -> None:
 def _fate_in_slot(
     world: World, packet: Packet, sender: int, place: int, bits: int, is_ack: int
 ) -> int:
-    """Why a frame is lost at one of its receptions, among all that are sent on its channel."""
+    """Why a frame is lost at one receiver, given the others on its channel; or `NO_CAUSE`."""
     at, shared = world.air.receptions[place], world.stations[sender].heard_on
     signal, others, loudest = 1.0, 0.0, 1.0
     if world.air.levels.has_path_loss:
@@ -452,7 +462,7 @@ def _fate_in_slot(
 
 @inner
 def _go_on(world: World, node: int) -> None:
-    """To a packet's next fragment, or to another attempt, or else to the next packet."""
+    """After a slot, move a sender on to its next fragment, another attempt, or its next packet."""
     station, packet = world.stations[node], world.packets[world.stations[node].sending]
     has_passed = station.has_arrived
     if has_passed and not packet.rest:

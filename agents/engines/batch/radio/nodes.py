@@ -84,7 +84,7 @@ def new_dicts() -> tuple[Any, Any, Any]:
 
 @compiled
 def run(world: World, begins_tick: bool, until_ns: int) -> bool:
-    """Run every event up to a time. False if it has paused, as its tables need more room."""
+    """Run every event up to a time. Returns False if it has paused because its tables are full."""
     if begins_tick:
         world.uses.clear()
         if world.clock.tick:  # the last tick's tags do not come again
@@ -129,7 +129,7 @@ def _run(world: World, begins_tick: bool, until_ns: int) -> bool:
 
 @inner
 def _under_way(world: World) -> int:
-    """The messages that are in flight or have yet to cross, by which the ledgers are checked."""
+    """How many messages are neither delivered nor dropped. The ledgers are checked against it."""
     count = 0
     for event in world.events[: world.clock.events]:
         count += event.kind == ARRIVE
@@ -187,7 +187,7 @@ def _go_on(world: World, node: int) -> None:
 
 @inner
 def _begin_step(world: World, node: int) -> bool:
-    """Returns whether the node has to wait."""
+    """Begin a node's current step. Returns whether the node has to wait."""
     station = world.stations[node]
     kind, turn = world.steps[station.step].kind, world.turns[station.step, node]
     if kind == COMPUTE:
@@ -225,7 +225,7 @@ def _end_step(world: World, node: int) -> None:
 
 @inner
 def _wait(world: World, node: int) -> None:
-    """Until its step's deadline, if that has one."""
+    """Set a node's timer to its step's deadline, if the step has one."""
     due_ns, clock = world.turns[world.stations[node].step, node].due_ns, world.clock
     if due_ns < NEVER:
         _set_timer(world, node, max(clock.now_ns, clock.start_ns + due_ns), TIMEOUT)
@@ -240,7 +240,7 @@ def _set_timer(world: World, node: int, time_ns: int, priority: int) -> None:
 
 @inner
 def _stop(world: World, node: int) -> None:
-    """A node is done, or is cut off."""
+    """Stop a node that is done or is cut off."""
     station = world.stations[node]
     station.is_running = station.has_timer = False
     station.timer += 1
@@ -283,7 +283,7 @@ def _new_hop(world: World, hop: int, named_tick: int, tick_bytes: int) -> int:
 
 @inner
 def _forward(world: World, hop: int) -> None:
-    """Send a hop, and see it through if the protocol acknowledges hops."""
+    """Send a hop. If the protocol acknowledges hops, start an errand that repeats it."""
     index = _new_hop(world, hop, world.clock.named_tick, world.clock.tick_bytes)
     errand = NONE
     if world.rules.retries != NONE:
@@ -299,9 +299,9 @@ def _forward(world: World, hop: int) -> None:
 
 @inner
 def _insist(world: World, index: int, has_waited: bool) -> None:
-    """One turn of an errand: a copy of a hop's packet, to send again until it is acknowledged.
+    """Take one turn of an errand: send its hop again, unless that has been acknowledged.
 
-    Its `failures` count those repeats.
+    An errand is a copy of a hop's packet, whose `failures` count the repeats.
     """
     errand, rules = world.packets[index], world.rules
     name = errand.hop, errand.named_tick
@@ -321,12 +321,12 @@ def _insist(world: World, index: int, has_waited: bool) -> None:
     let_go(world, index)
 
 
-# A dict counts references, so these are no `inner` functions.
+# A dict needs reference counting, so these cannot be `inner` functions.
 
 
 @register_jitable(_nrt=True)
 def _expect(errands: Any, name: Any) -> bool:
-    """Take note of an acknowledgment from now on. Returns whether it has come."""
+    """Watch for an errand's acknowledgment from now on. Returns whether it has come."""
     return errands.setdefault(name, 0) > 0
 
 
@@ -399,7 +399,7 @@ def _land(world: World) -> None:
 
 @inner
 def _hear_hop(world: World, packet: Packet, node: int) -> bool:
-    """A hop arrives. Returns whether the node is waiting in the hop's step.
+    """Handle a hop's arrival. Returns whether the node is waiting in the hop's step.
 
     If so, it reads the hop at once. One that comes too early waits in its mail. One that comes too
     late is only noted, so that a run can tell a slow readout from a lossy one. A copy that comes
@@ -439,6 +439,7 @@ def _put_in_mail(world: World, node: int, hop: int) -> None:
 
 @inner
 def _read(world: World, node: int, hop: int) -> None:
+    """Take in a hop's values at a node, and pass them on if they have further to go."""
     way = world.hops[hop]
     way.is_read, way.unread_ns = True, -NEVER
     world.turns[way.step, node].lacking -= 1

@@ -31,13 +31,13 @@ from aggsim.simulator.wire.encoding import Wire, ack_tag, bare
 
 
 class Script:
-    """What each node does in an inference, as the tables stand at the start of each."""
+    """What each node does in an inference: the tables as they stand when one starts."""
 
     def __init__(self, deployment: Deployment, wire: Wire) -> None:
         self._schedule = schedule = deployment.schedule
         self._topology = topology = deployment.network.topology
         self._wire, self._timeout_s = wire, deployment.stack.parameters.get("timeout")
-        # With each node's number for its label.
+        # In these plans, a node's label is its number.
         self.plans = schedule.plans(range(topology.nodes), deployment.timing.relaying)
         self.stations = Station.table(topology.nodes)
         self.value_bytes = np.zeros(1, np.int64)
@@ -61,7 +61,7 @@ class Script:
 
     @cached_property
     def in_use(self) -> Mask:
-        """[rounds, links]."""
+        """[rounds, links]: which links each round uses."""
         in_use = np.zeros((len(self.rounds), len(self._topology.links)), bool)
         for row, (wiring, _) in zip(in_use, self._schedule.rounds, strict=True):
             row[wiring.links] = True
@@ -82,7 +82,10 @@ class Script:
         return sizes
 
     def heard(self, is_read: Mask) -> Mask:
-        """From which hops were read, [inferences, hops], to whose values reached their sink."""
+        """[inferences, origins]: whose values reached their sink.
+
+        `is_read` is [inferences, hops].
+        """
         heard = np.ones((len(is_read), self._topology.nodes), bool)
         heard[:, [*self._last_hops]] = is_read[:, [*self._last_hops.values()]]
         for nodes in self._by_depth if self._schedule.merges else ():
@@ -104,7 +107,7 @@ class Script:
             self._add_readout(phase)
         elif phase.kind == "return":
             self._add_return(phase)
-        # Also where it takes no time, so that every script has a step.
+        # A step for computing is added even if that takes no time, so that no script is empty.
         times_ns, shares = np.full(self._topology.nodes, NONE), schedule.compute_shares()
         if phase.cnns and schedule.compute_s:
             times_ns[[*phase.receivers]] = [
@@ -133,14 +136,14 @@ class Script:
     def _readout_due_ns(self, node: int) -> int:
         assert self._timeout_s is not None
         plan, patience_s = self.plans[node], None
-        if self.rounds:  # how long it is prepared to wait as it begins the first
+        if self.rounds:  # how long the node may wait in its first round
             before = self._turns[: self.rounds[0][0]]
             begin_ns = sum(max(0, turns["due_ns"].item(node)) for turns in before)
             patience_s = plan.deadline(0, self._timeout_s) - begin_ns / 1e9
         return _in_ns(readout_due(plan, readout_end(plan, self._timeout_s), patience_s, 0.0))
 
     def _add_routes(self, phase: Phase) -> None:
-        """Each origin's values travel on their own."""
+        """Add the hops of an unmerged readout, where each origin's values travel on their own."""
         for origin, tag in self._schedule.origins.items():
             size = self._size(tag, phase.width)
             for sender, receiver in pairwise(self._schedule.routes.path(origin)):
@@ -170,7 +173,7 @@ class Script:
         self.value_bytes = np.array(totals) - self._size(tag, 0)
 
     def _add_return(self, phase: Phase) -> None:
-        """Each child gets its whole branch's outputs in one message."""
+        """Add the hops that carry outputs back. Each child gets its branch's in one message."""
         places, lacking = self._schedule.tree.places, np.zeros(self._topology.nodes, int)
         for node, plan in enumerate(self.plans):
             self.stations["first_return"][node] = len(self._hops)

@@ -1,4 +1,4 @@
-"""Running the compiled world, and reading from its tables what the agents would have shown."""
+"""Running the compiled world, and reading from its tables what the agents would have reported."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -57,13 +57,13 @@ from aggsim.simulator.wire.encoding import Tag, Wire, in_tick
 from aggsim.simulator.world import KEPT_TICKS, Ending, Stuck
 
 _COUNTERS = {"mac_acks": MAC_ACKS, "acks": ACKS, "retries": RETRIES}
-# What a station has used, which begins anew in each tick.
+# A station's counters of radio use, which are reset in each tick.
 _USED = "frames", "payload_bytes", "sleep_ns", "naps"
 _USED_IN_SLOTS = "sent_slots", "heard_slots", "sent_uc", "heard_uc"
 
 
 class Course(NamedTuple):
-    """How one inference or tick went."""
+    """The result of simulating one inference or tick: arrivals, times and costs."""
 
     tick: int
     ending: Ending
@@ -89,7 +89,10 @@ class Radios:
         self._open: dict[int, Ledger] = {}
 
     def run(self, number: int, tick: int, ticks: int, on_links: Ints) -> Course:
-        """Inference `number`, as a `tick` of so many. Adds to `on_links`, if that has rows."""
+        """Simulate inference `number`, which is `tick` of a stream of `ticks`.
+
+        Each link's counts are added to `on_links`, if that has rows.
+        """
         if not tick:
             self._begin(number, ticks)
         self._begin_tick(number, tick)
@@ -118,7 +121,7 @@ class Radios:
         )
 
     def _begin(self, number: int, ticks: int) -> None:
-        """An inference or a stream, in the tables that the last one has used."""
+        """Reset the tables for a new inference or stream."""
         old, self._open = self._world, {}
         world = self._world = old._replace(
             clock=Clock.one(spare_packets=len(old.packets)),
@@ -148,7 +151,7 @@ class Radios:
         self._make_room()
 
     def _make_room(self) -> None:
-        """For what `has_room` asks, and for an event that starts each node."""
+        """Grow the tables until `has_room` holds, with room for an event to start each node."""
         world, clock, rules = self._world, self._world.clock, self._world.rules
         needed = rules.most_events + len(world.stations) + 1
         if len(world.events) - clock.events < needed:
@@ -245,7 +248,7 @@ class Radios:
 
 
 def _built(deployment: Deployment, script: Script, seed: int) -> World:
-    """With no room yet for events and packets."""
+    """The compiled world of a deployment, with no room yet for events and packets."""
     network, timetable = deployment.network, deployment.timing.timetable
     topology, settings = network.topology, cast(RadioSettings, network.settings)
     stations, powers = script.stations, settings.powers(network.meters, seed)
@@ -325,7 +328,7 @@ def _rules(deployment: Deployment, script: Script) -> Rules:
 
 
 def _frame_costs(settings: RadioSettings, script: Script) -> Table[FrameCost]:
-    """For each size up to the largest. A tag grows by some bytes with its tick."""
+    """A frame's cost for each payload size up to the largest, allowing for a tick in its tag."""
     merged = script.value_bytes.max() + script.hops["mask_bytes"].max(initial=0)
     largest = max(script.steps["size"].max(), script.hops["size"].max(initial=0) + merged) + 24
     sizes = range(1 + min(settings.max_payload, largest))
@@ -338,7 +341,7 @@ def _frame_costs(settings: RadioSettings, script: Script) -> Table[FrameCost]:
 
 
 class RadioTraffic:
-    """The `Traffic` of a chunk on radios. Its inferences have run before the model asks."""
+    """The `Traffic` of a chunk on radios, which has been simulated before the model runs."""
 
     def __init__(self, deployment: Deployment, script: Script, courses: Sequence[Course]) -> None:
         self._deployment, self._script, self._courses = deployment, script, courses
@@ -361,14 +364,14 @@ class RadioTraffic:
         return self._heard
 
     def spend(self, phase: int) -> None:
-        """It has passed already."""
+        """Do nothing, as the simulation has already included the compute time."""
 
     @property
     def is_stuck(self) -> Mask:
         return self._ended_ns[:, (self._script.readout or 0) - 1] >= NEVER
 
     def reached(self, sink: int) -> tuple[bool, bool]:
-        """Whether in any inference a sink ends its readout, and its computing after that."""
+        """Whether a sink finishes its readout in any inference, and likewise its computing."""
         step = self._script.readout or 0
         read_ns, computed_ns = self._ended_ns[:, step : step + 2, sink].min(axis=0)
         return read_ns < NEVER, computed_ns < NEVER

@@ -85,7 +85,7 @@ class Clock(Record):
     first_round: int
     start_ns: int
     limit_ns: int
-    # From which all draws of this tick follow.
+    # The key from which all draws of this tick follow.
     root: np.uint64
 
     # Messages that are neither delivered nor dropped, counted apart from the ledgers.
@@ -102,7 +102,7 @@ class Clock(Record):
 
 
 class Event(Record):
-    """Something that is to happen. Its `node` and `subject` mean what its kind makes of them."""
+    """A scheduled event. What its `node` and `subject` mean depends on its kind."""
 
     time_ns: int
     # Its priority and then its rank, in one number.
@@ -237,7 +237,7 @@ class Packet(Record):
     tick: int
     serial: int
 
-    # As a `Transfer` has them.
+    # The progress of its fragments, as in `Transfer` of simulator/media/radio/radio.py.
     size: int
     rest: int
     fragment: int
@@ -303,7 +303,7 @@ class World(NamedTuple):
     air: Air
     # [nodes, nodes], or [nodes, 0] without path loss.
     powers: Floats
-    # As in the topology: those into node i are from `starts[i]` to `starts[i + 1]`.
+    # As in the topology: the links into node i are from `starts[i]` to `starts[i + 1]`.
     links: Table[Link]
     starts: Ints
     # [rounds, links]: which links a round uses, and which of their messages came in time.
@@ -311,7 +311,7 @@ class World(NamedTuple):
     arrived: Mask
     frame_costs: Table[FrameCost]
 
-    # CSMA's, by the backoffs so far.
+    # CSMA's backoff windows, by the number of backoffs so far.
     windows: Ints
     # TSCH's: [3, cells] of slots, offsets and receivers; and the nodes that send in this slot.
     slotframe: Slotframe

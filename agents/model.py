@@ -21,13 +21,13 @@ class Model(nn.Module, ABC):
 
     Annotated class attributes are parameters, which a scenario sets and validates. A subclass
     writes `build` and `run`. The members with an underscore are for `Wrapped` to use and for the
-    PyG adapter to override. A public name here would be one that no user's parameter can have.
+    PyG adapter to override. They are private so that their names stay free for a user's parameters.
     """
 
     # For `build`: how many features the messages' `link_signals` have.
     link_features: int
 
-    # The likely cause, if it gives other outputs round by round than its own code does.
+    # The hint in the error, if the model's outputs round by round differ from its own code's.
     _why_it_differs = "docs/local-models.md says what a model must not depend on"
     # By feature, or for all: whether it is an index into a table, which must stay as it is.
     _index_features: Mask | bool = False
@@ -45,18 +45,20 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     async def run(self, fabric: Fabric, x: Tensor) -> Any:
-        """From [samples, nodes, features] to [samples, nodes, outputs], or to the sink's answer.
+        """The model's formula, on readings [samples, nodes, features].
+
+        It returns [samples, nodes, outputs], or the sink's answer.
 
         Other nodes' rows must be reached through `fabric` alone, in the same rounds every time.
         """
 
     def add_node_weights(self, name: str, *shape: int) -> None:
-        """A parameter [nodes, *shape] of zeros. A node holds only its own row."""
+        """Add a parameter [nodes, *shape] of zeros. A node holds only its own row."""
         self._own_rows[name] = "node"
         self.register_parameter(name, _zeros(len(self._built_on.diagonal), shape))
 
     def add_link_weights(self, name: str, *shape: int) -> None:
-        """A parameter [links, *shape] of zeros, in the order of the rows of `gather`."""
+        """Add a parameter [links, *shape] of zeros, in the order of the rows of `gather`."""
         self._own_rows[name] = "link"
         self.register_parameter(name, _zeros(len(self._built_on.weights), shape))
 
@@ -70,7 +72,7 @@ class Model(nn.Module, ABC):
         self._as_built = {id(v): v for v in (*attributes(self), *tensors_in(self))}
 
     def _view_for(self, node: int) -> Self:
-        """What one node holds of it."""
+        """The model as one node holds it: with only its own rows of node and link weights."""
         if not self._own_rows:
             return self
         rows = {"node": slice(node, node + 1), "link": self._built_on.into(node)}
@@ -78,14 +80,14 @@ class Model(nn.Module, ABC):
         return shallow_copy(self, **{name: nn.Parameter(t, False) for name, t in own.items()})
 
     def _copy_for(self, node: int) -> Self:
-        """What one node runs. Whatever it keeps on `self` is its own."""
+        """A node's view as a copy, so that what `run` keeps on `self` is that node's alone."""
         return self._view_for(node)._fresh_copy()
 
     def _fresh_copy(self) -> Self:
         """A copy with the same parameters, and with attributes and buffers of its own.
 
-        What earlier runs left on it can be as large as the graph. Of that only lists and the like
-        are copied, as the next run replaces the rest.
+        Attributes that earlier runs have left can be as large as the graph. Of those only lists,
+        dicts and sets are copied, as the next run replaces the rest.
         """
         built, buffers = self._as_built, {*map(id, self.buffers())}
         left = (value for value in attributes(self) if id(value) not in built)
@@ -137,7 +139,7 @@ def tensors_in(module: nn.Module) -> list[Tensor]:
 def deep_copy(
     module: M, shared: Iterable[object] = (), is_own: Callable[[Tensor], bool] = lambda _: True
 ) -> M:
-    """A copy of all but the `shared` objects, and the tensors of which `is_own` does not hold.
+    """A deep copy that shares the `shared` objects, and every tensor for which `is_own` is false.
 
     An attribute that cannot be copied, such as an open file, is shared too.
     """
@@ -175,7 +177,7 @@ def _can_copy(value: object, module: nn.Module, memo: dict[int, Any]) -> bool:
 
 
 def _with_closures(module: M, memo: dict[int, Any]) -> M:
-    """A lambda or a hook that refers to the module is made to refer to the copy."""
+    """A deep copy in which lambdas and hooks refer to the copied layers, not the originals."""
     layers, cells = {*map(id, module.modules())}, dict[int, tuple[CellType, object]]()
 
     def own(cell: CellType) -> CellType:

@@ -24,7 +24,7 @@ from aggsim.agents.samples import Samples
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.draws import digest
 
-# Its ranges come from as many samples as this many multiplications allow, and at least so many.
+# Calibrating the ranges takes as many samples as `_BUDGET` multiplications allow, or the fewest.
 _BUDGET, _FEWEST_SAMPLES = 5 * 10**8, 16
 
 
@@ -35,7 +35,7 @@ class Aggregation(Gnn):
     diffuses_readings = True
 
     stages: Any
-    # [CNNs, features, q]: what the first stage takes from its registers and divides them by.
+    # [CNNs, features, q]: what the first stage subtracts from its registers and divides them by.
     center: Tensor
     scale: Tensor
 
@@ -58,7 +58,10 @@ class Aggregation(Gnn):
         return self.stages[r](z)
 
     def decide(self, features: Tensor) -> Tensor:
-        """From the last stage's. Where that has one node or all, it has put out the answer."""
+        """The answer, from the last stage's features.
+
+        With no readout layer, those are the answer.
+        """
         if self.readout is not None:
             flat = features.transpose(1, 2).flatten(1)  # feature-major
             features = nn.functional.linear(flat, self.readout.weight[0], self.readout.bias[0])
@@ -85,7 +88,10 @@ class Aggregation(Gnn):
         )
 
     def standardize_registers(self, registers: Floats, independent: Floats) -> None:
-        """From the first ones [samples, selected, features, q]. A shared CNN pools its nodes'."""
+        """Set `center` and `scale` from the first registers [samples, selected, features, q].
+
+        A shared CNN pools the statistics of its nodes.
+        """
         if self.settings.stages[0].shared:
             registers = registers.reshape(-1, *registers.shape[2:])
             independent = independent.mean(0)
@@ -121,7 +127,7 @@ class Aggregation(Gnn):
 
     @cached_property
     def _for_relays(self) -> list[Self]:
-        """One view for all nodes that are not selected."""
+        """The view that all unselected nodes share. It is in a list, or torch would register it."""
         return [self.without_graph().with_members(stages=None, readout=None)]
 
     def _cnns_of(self, rank: int) -> list[Any]:
@@ -142,7 +148,11 @@ class Aggregation(Gnn):
         return held | self.constants() if rank == 0 or self.sizes.everywhere else held
 
     def renumbered(self, tensors: Mapping[str, Tensor], numbers: Tensor) -> dict[str, Tensor]:
-        """CNNs go by the order of `selected`, which is the nodes' own only if all have outputs."""
+        """The tensors that go by node, renumbered.
+
+        CNNs are stored in the order of `selected`, so they move only where every node has an
+        output.
+        """
         moved = super().renumbered(tensors, numbers)
         for r, (cnn, stage) in enumerate(zip(self.stages, self.settings.stages, strict=True)):
             if stage.shared or not self.sizes.everywhere:

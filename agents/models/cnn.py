@@ -1,7 +1,8 @@
 """The networks that nodes run on their registers: one for each node, or one that they share.
 
 All kinds map registers [samples, nodes, features, q] to [samples, nodes, outputs]. `part(p)`
-is node p's CNN alone, which shares its weights and holds no others. `held(p)` names them.
+is node p's CNN alone, which shares its weights and holds no others. `held(p)` gives those weights
+by name.
 """
 
 import math
@@ -33,7 +34,7 @@ class Affine(nn.Module):
 
     @classmethod
     def fresh(cls, shape: tuple[int, ...], generator: torch.Generator) -> "Affine":
-        """[nodes, outputs, *inputs], as torch's own layers begin, but from our own generator."""
+        """A layer [nodes, outputs, *inputs], initialized as torch's are, but from `generator`."""
         bound = math.prod(shape[2:]) ** -0.5
         sizes = shape, shape[:2]
         return cls(*(torch.empty(s).uniform_(-bound, bound, generator=generator) for s in sizes))
@@ -54,7 +55,7 @@ class GroupedCnn(nn.Module):
     def fresh(
         cls, stage: StageSettings, padding: str, sizes: tuple[int, int, int], rng: torch.Generator
     ) -> "GroupedCnn":
-        """`sizes` are how many there are, and the inputs and outputs of each."""
+        """Newly initialized CNNs. `sizes` are their number, and the inputs and outputs of each."""
         copies, inputs, outputs = sizes
         shapes = zip(stage.features, [inputs, *stage.features], stage.taps, strict=False)
         conv = [Affine.fresh((copies, *shape), rng) for shape in shapes]
@@ -160,7 +161,7 @@ def stage_cnn(
     rng: torch.Generator,
     factory: CnnFactory | None,
 ) -> GroupedCnn | UserCnn | SharedCnn:
-    """`sizes` are the graph's nodes, and the stage's inputs and outputs."""
+    """One stage's CNNs. `sizes` are the graph's nodes, and the stage's inputs and outputs."""
     sizes = stage.copies(sizes[0]), sizes[1], sizes[2]
     cnn = (
         GroupedCnn.fresh(stage, padding, sizes, rng)
@@ -173,7 +174,10 @@ def stage_cnn(
 def shared_network(
     settings: StreamingSettings, features: int, outputs: int, seed: int, cnn: CnnFactory | None
 ) -> "Mlp | SharedCnn":
-    """[samples, nodes, (history + 1) x features, q] to [samples, nodes, outputs]."""
+    """The streaming model's network, which all nodes share.
+
+    It maps [samples, nodes, (history + 1) x features, q] to [samples, nodes, outputs].
+    """
     channels = (settings.history + 1) * features
     if cnn is not None:
         return SharedCnn(UserCnn.fresh(cnn, settings.q, (1, channels, outputs)))
@@ -202,7 +206,7 @@ class Mlp(nn.Module):
         return {name: tensor[0] for name, tensor in self.state_dict().items()}
 
     def on_arrays(self) -> Callable[[Floats], Floats]:
-        """`forward` for one sample, with the weights as they are now."""
+        """`forward` for one sample as a NumPy function, with a copy of the current weights."""
         activation = np.tanh if self._activation == "tanh" else partial(np.maximum, 0.0)
         layers = [
             [part.detach().double().numpy().copy() for part in (layer.weight[0].T, layer.bias)]

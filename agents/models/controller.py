@@ -33,7 +33,7 @@ class Controller(Gnn):
 
     # If it is learned, [history + 1, q, features]: the typical size of each entry.
     scale: Tensor
-    # If it is the environment's `local` controller, its one number.
+    # If it is the environment's `local` controller, its only parameter.
     gain: Tensor
 
     def __init__(self, settings: StreamingSettings, site: Site) -> None:
@@ -97,9 +97,10 @@ def _sums(by_message: Floats, counts: Ints) -> Floats:
 
 
 def _learned(library: ModuleType, layer: Any, scale: Any, unit: Any, past: Any) -> Any:
-    """[samples, nodes, history + 1, q, features] to [samples, nodes, outputs].
+    """The learned controller's actions, in NumPy or in torch as `library` says.
 
-    Features such as 1 / distance^4 have long tails, which asinh draws in.
+    It maps [samples, nodes, history + 1, q, features] to [samples, nodes, outputs]. Features such
+    as 1 / distance^4 have long tails, which asinh compresses.
     """
     inputs = past if scale is None else library.arcsinh(past / scale)
     return unit * layer(inputs.swapaxes(3, 4).reshape(*past.shape[:2], -1, past.shape[3]))

@@ -20,31 +20,31 @@ from aggsim.agents.samples import Samples
 from aggsim.agents.setup.schedule import LinkWeights
 from aggsim.simulator.base.arrays import Floats
 
-# The constants that need a run of the model come from so many samples.
+# How many samples are used to calibrate the constants that need a run of the model.
 _TYPICAL = 200
 
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """What a model is built for, and from."""
+    """Everything that a model is built from: the task's sizes, the graph, and the user's parts."""
 
     sizes: Sizes
     # The nodes that `model.selection` ranks first. The very first is the sink, if there is one.
     selected: list[int]
     links: InLinks
-    # [3, nodes, features] to try it on: a real sample, and two that have no zeros.
+    # [3, nodes, features] to try the model on: a real sample, and two that have no zeros.
     probes: Floats
     seed: int = 0
     # What the user has passed: a CNN's factory, a trained PyG module, a `Data`'s other tensors.
     cnn: CnnFactory | None = None
     module: nn.Module | None = None
     attributes: Any = None
-    # In a closed loop.
+    # In a closed loop, the environment's methods that run on the nodes.
     laws: Laws | None = None
     # To go with the probes: one sample's link signals, as a transport holds them.
     link_probe: Floats | None = None
     is_stream: bool = False
-    # If so, `links` are only some to try it on.
+    # Whether nodes move. If so, `links` are only an example to try the model on.
     moves: bool = False
 
 
@@ -107,7 +107,7 @@ class Gnn(Model):
         self.requires_grad_(False)
 
     def trace(self, tried: "Gnn | None" = None, probe: int = 0) -> Any:
-        """Find its phases by one run of it, or of a copy. Returns that run's outputs."""
+        """Find the phases by running the model, or the copy `tried`, once. Returns the outputs."""
         program = self.program_for((tried or self).run, is_tracing=True)
         with torch.no_grad():
             outputs = self.central().run(program, self.site.probes[[probe]])
@@ -137,16 +137,20 @@ class Gnn(Model):
         return Central(self.phases, weights.links, by_rounds, weights.motion, weights.takes_mean)
 
     def outputs(self, central: Central, samples: Samples) -> Floats:
-        """Run centrally. A model that remembers takes the samples as ticks."""
+        """The model's outputs on the central transport.
+
+        A model that remembers takes the samples as ticks.
+        """
         size = 1 if self.remembers else min(100, max(1, 100_000 // len(self.selected)))
         return central.outputs(self.program(), samples.lagged(self.sizes.lags), size)
 
     @property
     def gathers(self) -> bool:
-        """Whether it takes any round's messages apart."""
+        """Whether any round uses its messages one by one, and not only as S times them."""
         return any(phase.gathers for phase in self.phases)
 
     def in_units(self, outputs: Tensor) -> Tensor:
+        """The last layer's values in the targets' units. Logits stay as they are."""
         return self.target_center + self.target_scale * outputs if self.sizes.numbers else outputs
 
     def add_constants(self, **constants: Tensor) -> None:
@@ -157,7 +161,7 @@ class Gnn(Model):
         """A shallow copy in which these layers, tensors or plain attributes are replaced."""
         return shallow_copy(self, **members)
 
-    # What a kind may do in its own way.
+    # What a kind of model may override.
 
     def view_for(self, node: int) -> Self:
         """What one node holds of the model."""
@@ -165,7 +169,7 @@ class Gnn(Model):
 
     @cached_property
     def _for_any_node(self) -> list[Self]:
-        """One view for all. In a list, torch takes it for no layer."""
+        """The view that all nodes share. It is in a list, or torch would register it as a layer."""
         return [self.without_graph()]
 
     def in_torch(self) -> Self:
@@ -181,7 +185,7 @@ class Gnn(Model):
         return self.with_members(site=None, trainable=[], mean_input=None)
 
     def standardize(self, variances: Floats) -> None:
-        """Set one `center` and `scale` for each feature, from the readings' own in training."""
+        """Set each feature's `center` and `scale`, from the training readings' statistics."""
         means = self.mean_input.numpy()
         center, scale = means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))
         # A feature that is constant but for rounding has nothing to teach, and is muted.
@@ -211,10 +215,13 @@ class Gnn(Model):
         return True
 
     def check(self, ticks: Floats | None = None) -> None:
-        """Refuse it unless nodes give the outputs of its own code. Ours do, by their tests."""
+        """Refuse the model unless single nodes give the outputs of its own code.
+
+        Only `Wrapped` needs to check. Tests hold the other kinds to this.
+        """
 
     def reference(self, central: Central, samples: Samples) -> Floats:
-        """The outputs that those on the network are held to."""
+        """The central outputs with which those on the network are compared."""
         return self.outputs(central, samples)
 
     def constants(self, *names: str) -> dict[str, Tensor]:
@@ -229,10 +236,11 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def moments(entries: Floats, independent: Floats) -> Sequence[Tensor]:
-    """A center and scale over the first axis, given the variances of `independent` readings.
+    """The center and scale that standardize `entries` over their first axis.
 
-    Each entry is judged on its own, so that neither a unit nor an offset matters. One that never
-    varies in training has nothing to teach and no unit to go by: an infinite scale mutes it.
+    `independent` is the variance that each entry would have if the readings were independent, and
+    sets a floor on its scale. Each entry is standardized on its own, so that neither a unit nor an
+    offset matters. One that never varies in training gets an infinite scale, which mutes it.
     """
     # Where the readings cancel in an entry, rounding on the wire would become a large input.
     scale = np.maximum(entries.std(axis=0), 1e-3 * np.sqrt(independent))

@@ -21,9 +21,9 @@ from aggsim.protocols import plugins
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.base.settings import Settings, unknown_key, validate
 
-# Those that standardize and read out in a way of their own, and have their own settings.
+# The kinds that standardize and read out in their own way, and have their own settings.
 _COMPLETE: dict[str, Any] = {"aggregation": Aggregation, "streaming": Streaming, "ridge": Ridge}
-# Those that are written as a user's model is.
+# The built-in kinds that are written like a user's model.
 MODELS: dict[str, type[Model]] = {
     "filter": Filter,
     "edge-varying": EdgeVarying,
@@ -40,7 +40,7 @@ def untrained(settings: Architecture, site: Site) -> Gnn:
 
 
 def class_of(settings: LocalSettings) -> Any:
-    """None for a PyG module that is passed from Python."""
+    """The class that the settings name, or None for a PyG module that is passed from Python."""
     kind, module = settings.kind, settings.module
     if kind == PYG:
         if find_spec("torch_geometric") is None:
@@ -52,7 +52,10 @@ def class_of(settings: LocalSettings) -> Any:
 
 
 def parameters(settings: LocalSettings) -> dict[str, Any]:
-    """Validated, and with their defaults. A PyG module's go to its constructor as they are."""
+    """The model's parameters, validated and with their defaults.
+
+    A PyG module's are not validated, and go to its constructor as they are.
+    """
     given, cls = settings.model_extra or {}, class_of(settings)
     if cls is not None and settings.kind == PYG:
         return given

@@ -1,7 +1,8 @@
-"""Refusing a model whose outputs on the network would not be those of its own plain code.
+"""Checks that a model gives the same outputs on the network as its own code does.
 
-It must repeat itself, keep the samples of a batch apart, and give the same through aggsim as
-without it. And it must be local: alone, with just its messages, a node must get the same.
+The model must be repeatable, keep the samples of a batch apart, and give the same outputs through
+aggsim as without it. And it must be local: a node that has only its own readings and messages must
+get the same output as on the whole graph.
 """
 
 import asyncio
@@ -22,7 +23,7 @@ from aggsim.agents.samples import link_signals_at
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import USER_ERRORS, InputError
 
-# It tries so many nodes: those with the fewest and most neighbors, and others in between.
+# How many nodes the quick check tries, spread from the fewest neighbors to the most.
 _MOST_NODES = 40
 
 # By layer and how often it was called before: its first input and its output.
@@ -33,7 +34,7 @@ _Calls = dict[tuple[str, int], tuple[Any, Any]]
 class Checker:
     """The checks on a model's code. `ticks` are [ticks, nodes, features]."""
 
-    # The model's own code; as aggsim runs it on all nodes at once; and on one node.
+    # Each makes a program: the model's own code, the model on all nodes, and on one node.
     as_written: Callable[[], Program]
     whole: Callable[[], Program]
     on_node: Callable[[int], Program]
@@ -95,7 +96,7 @@ class Checker:
         return expected
 
     def _diagnosis(self, node: int, ticks: Floats) -> InputError:
-        """Run a node that has failed again, with no other node beside it, and watch its layers."""
+        """The error for a node that failed, found by running it alone and watching its layers."""
         whole, program = self.whole(), self.on_node(node)
         for signal in ticks:
             with _watched(whole) as everywhere:
@@ -129,7 +130,10 @@ def _same(found: Tensor, expected: Tensor) -> bool:
 
 
 class _Differs(BaseException):
-    """A node has departed from the whole graph. No `Exception`, which a model might catch."""
+    """A node's values differ from the whole graph's.
+
+    It is not an `Exception`, which a model might catch.
+    """
 
 
 class _Tick:
@@ -141,7 +145,10 @@ class _Tick:
         self._outputs = self.recorded.run(whole, signal)
 
     async def repeat(self, node: int, program: Program) -> None:
-        """Raises `_Differs` unless the node sends, puts out and remembers the same."""
+        """Run the tick on one node.
+
+        Raises `_Differs` unless it sends, returns and remembers what it does on the whole graph.
+        """
         outputs = await program.run(_Replay(self, node), self._signal[:, [node]])
         if outputs is not None:
             _compare(outputs, self._own(self._outputs, node))
@@ -213,7 +220,7 @@ def _compare(own: Tensor, expected: Tensor) -> None:
 
 @contextmanager
 def _watched(program: Any) -> Iterator[_Calls]:
-    """Of a forward that is run again and again, the last run stays."""
+    """Record each layer's input and output. If `forward` is run again, its last run is kept."""
     calls: _Calls = {}
     counts: dict[str, int] = {}
 
@@ -234,7 +241,7 @@ def _watched(program: Any) -> Iterator[_Calls]:
 
 
 def _culprit(everywhere: _Calls, here: _Calls, node: int, nodes: int) -> str | None:
-    """The first layer whose output is wrong at a node, or the code that made its input so."""
+    """Name the first layer whose output is wrong at a node, or the code that spoiled its input."""
 
     def differs(central: Any, own: Any) -> bool:
         if not (

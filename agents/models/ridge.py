@@ -15,7 +15,7 @@ from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.settings import RidgeSettings
 from aggsim.simulator.base.arrays import Floats, Sparse
 
-# How many readings' features a node has weights of its own for: each node, or else the sink.
+# The most inputs for which a node has its own weights: where all have outputs, and at a sink.
 _OWN_INPUTS, _OWN_INPUTS_AT_A_SINK = 128, 2048
 
 
@@ -25,7 +25,7 @@ class Ridge(Gnn):
     settings: RidgeSettings
     is_local = False
 
-    # [features]: what is taken from a reading, and what it is then divided by.
+    # [features]: what is subtracted from a reading, and what it is then divided by.
     center: Tensor
     scale: Tensor
     # [history + 1, q, features, outputs] and [outputs]: the filter.
@@ -39,7 +39,10 @@ class Ridge(Gnn):
     smoothing: Tensor
 
     async def run(self, fabric: Fabric, x: Tensor) -> Tensor | None:
-        """All rows are at the sink. The fabric is only told who computes, and for whom."""
+        """Compute the outputs from all nodes' rows at once.
+
+        The fabric is only told which nodes compute, and where the answer is.
+        """
         readings, history = self.standardized(x.numpy()), self.settings.history
         past = fabric.recall("past", x.new_zeros(1, x.shape[1], history, x.shape[2]))
         earlier = past[0].numpy().swapaxes(0, 1)
@@ -83,7 +86,10 @@ class Ridge(Gnn):
         return (signals - self.center.numpy()) / self.scale.numpy()
 
     def filtered(self, x: Floats, past: Floats) -> Floats:
-        """[ticks, nodes with an output, outputs], from standardized ticks and those before them."""
+        """The shared filter's outputs, [ticks, nodes with an output, outputs].
+
+        `x` has standardized ticks, and `past` those before them.
+        """
         ticks, total = np.concatenate([past, x]), np.zeros((*x.shape[:2], self.sizes.outputs))
         for weights in self.shared.numpy().swapaxes(0, 1)[::-1]:  # Horner's rule
             total = shifted(self.shift, total)

@@ -21,7 +21,7 @@ from aggsim.simulator.topology import Topology
 
 @dataclass
 class Lagged:
-    """A program that is given the last so many readings, which its node keeps for it."""
+    """A program that gets its node's last `lags` readings as its features, oldest first."""
 
     program: Any
     lags: int
@@ -37,7 +37,7 @@ class Lagged:
 
 
 def lagged(program: Any, lags: int) -> Any:
-    """From one that takes its features, one that takes plain readings."""
+    """Wrap a program that takes `lags` readings at once, so that it takes one a tick."""
     return program if lags == 1 else Lagged(program, lags)
 
 
@@ -53,7 +53,10 @@ class WithLags:
 
 
 def sink_for_each_piece(topology: Topology, sink: int) -> list[int]:
-    """`sink`, and the best linked node of each other piece. Only two-way links join a piece."""
+    """A sink for each connected component: `sink` in its own, and else the node of highest degree.
+
+    Only two-way links connect nodes here. A one-way link between components is refused.
+    """
     pieces, sinks = pieces_and_roots(topology.only(topology.reverse >= 0), [sink])
     for link in np.flatnonzero(pieces[topology.senders] != pieces[topology.receivers])[:1]:
         sender, receiver = (
@@ -69,13 +72,13 @@ def sink_for_each_piece(topology: Topology, sink: int) -> list[int]:
 def collect_phases(
     gnn: Gnn, sizes: Sizes, topology: Topology, routes: Routes, prune: bool
 ) -> list[Phase]:
-    """What takes the place of a model's own."""
+    """The phases that replace a model's own under `collect`: a readout, and perhaps a return."""
     phases = gnn.phases
     first, sinks, width = phases[0], routes.sinks, sizes.readings
     cnns = sum(phase.cnns * len(phase.receivers) for phase in phases)
     if sizes.everywhere:
         everyone = range(sizes.nodes)
-        # At the sink of the largest piece.
+        # The computing of the sink with the most nodes.
         cnns = cnns // sizes.nodes * max(map(len, Tree(routes, everyone).order.values()))
         return [
             Phase(range(0), width, everyone, sinks, cnns, "readout"),
@@ -92,7 +95,7 @@ def collect_phases(
 
 @dataclass
 class Collecting:
-    """One node's program under `collect`. All but a sink have no `origins`, and only relay."""
+    """One node's program under `collect`. Only a sink has `origins`; other nodes send and relay."""
 
     gnn: Gnn
     origins: Sequence[int]
@@ -130,7 +133,7 @@ class Collecting:
 class Collect:
     """The central baseline: the readings travel to the sink, which runs the whole model.
 
-    Where every node has an output, those travel back, and each piece of the graph has its own sink.
+    Where every node has an output, those travel back, and each connected component has a sink.
     """
 
     def __init__(self, gnn: Gnn, schedule: Schedule, fill_holds: bool) -> None:

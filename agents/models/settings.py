@@ -16,7 +16,7 @@ Size = Annotated[int, Field(ge=1, le=4096)]
 
 PYG = "pyg"
 
-# Who steers in a closed loop.
+# Which controller acts in a closed loop.
 Pilot = Literal["learned", "expert", "local"]
 
 
@@ -26,14 +26,15 @@ class Sizes:
 
     nodes: int
     features: int
-    # One for each class, or else so many `numbers`; at the sink, or else `everywhere`.
+    # Outputs are one logit for each class or, if `numbers`, the targets of a regression. They are
+    # at the sink or, if `everywhere`, at every node.
     outputs: int
     numbers: bool = False
     everywhere: bool = False
-    # In a closed loop: who steers, and how many features a node makes of what it hears.
+    # In a closed loop: the controller, and how many features a node makes of what it hears.
     controller: Pilot | None = None
     relations: int = 0
-    # The `features` are those of so many readings in a row.
+    # How many consecutive readings make up the `features`.
     lags: int = 1
     # How many numbers a node reads about each of its links.
     link_features: int = 0
@@ -87,7 +88,7 @@ class StageSettings(Settings):
         return self.pool if isinstance(self.pool, list) else [self.pool] * len(self.features)
 
     def pooled_length(self, padding: str) -> int:
-        """What the layers leave of the register's length. Below 1, they do not fit."""
+        """The register's length after all layers. Below 1, the layers do not fit the register."""
         length = self.q
         for taps, pool in zip(self.taps, self.pools, strict=True):
             length = -(-length // pool) if padding == "causal" else (length - taps + 1) // pool
@@ -117,7 +118,7 @@ class _Common(Settings):
         return 1
 
     def for_task(self, sizes: Sizes) -> Self:
-        """With the defaults that depend on the task filled in."""
+        """These settings, with the defaults that depend on the task filled in."""
         if sizes.controller not in (None, "learned"):
             raise InputError("task.controller: this one is made by hand, so leave model.kind out")
         return self
@@ -174,7 +175,7 @@ class ModelSettings(_Common):
         super().for_task(sizes)
         if not sizes.everywhere:
             return self
-        # A saved scenario spells out its defaults, so it is their values that give way.
+        # A saved scenario spells out its defaults, so the default counts are taken as not set.
         usual = [stage.nodes for stage in self.stages] == [s.nodes for s in ModelSettings().stages]
         for number, stage in enumerate(self.stages):
             if stage.nodes not in ("all", 1) and not usual:
@@ -228,7 +229,7 @@ class StreamingSettings(_WithEveryNode):
     isolated: bool = False
 
     def for_task(self, sizes: Sizes) -> Self:
-        """A hand-made controller has no register."""
+        """These settings, with no register or history if the controller is hand-made."""
         return self if sizes.controller in (None, "learned") else self.changed(q=1, history=0)
 
 
@@ -242,7 +243,10 @@ class RidgeSettings(_WithEveryNode):
 
 
 class LocalSettings(_Common):
-    """The keys of any other model, such as a user's. One not listed here is a parameter of it."""
+    """The keys of any other model, such as a user's.
+
+    Any further key is a parameter of the model.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -260,7 +264,7 @@ class LocalSettings(_Common):
     @model_validator(mode="before")
     @classmethod
     def _pyg_as_it_is(cls, table: Any) -> Any:
-        """PyG's defaults: the graph's own weights, and plain readings for a trained module."""
+        """Fill in PyG's defaults: the graph's own weights, and raw readings if it is trained."""
         if not (isinstance(table, dict) and table.get("kind") == PYG):
             return table
         return {"shift": "adjacency", "standardize": table.get("module") is not None} | table

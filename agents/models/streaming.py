@@ -23,7 +23,7 @@ from aggsim.simulator.base.arrays import Floats
 
 
 class _Library(NamedTuple):
-    """NumPy or torch, with the ways from a tensor to its arrays, and back."""
+    """NumPy or torch, with the conversions from a tensor to its arrays, and back."""
 
     module: Any
     array: Callable[[Any], Any]
@@ -44,9 +44,9 @@ class Streaming(Gnn):
     learns_by_node = True
     _library = _NUMPY
 
-    # [features]: what a node takes from its reading, so that a zero is a typical value.
+    # [features]: what a node subtracts from its reading, so that a zero is a typical value.
     reading_center: Tensor
-    # [history + 1, features, q]: what it takes from its `changes`, and divides them by.
+    # [history + 1, features, q]: what it subtracts from its `changes`, and divides them by.
     center: Tensor
     scale: Tensor
     # [features, outputs], for numbers: the share of its own reading in an output. The network
@@ -61,7 +61,10 @@ class Streaming(Gnn):
         return None if at_sink is None else at_sink[:, 0]
 
     async def registers(self, fabric: Fabric, x: Tensor) -> Floats:
-        """[samples, nodes, history + 1, features, q], the newest first."""
+        """Run the tick's round, and return the latest registers, the newest first.
+
+        They are [samples, nodes, history + 1, features, q].
+        """
         xp, array, tensor = self._library
         y = (array(x) - self._arrays["reading_center"])[..., None]
         past = fabric.recall(
@@ -87,7 +90,7 @@ class Streaming(Gnn):
         """`estimate` for one node and sample. It works on a flat row, where NumPy is quickest."""
         arrays, standardizes, numbers = self._arrays, self.settings.standardize, self.sizes.numbers
         center, scale = arrays["center"].ravel(), arrays["scale"].ravel()
-        # The place of the entry that `changes` takes from each, and those of the node's readings.
+        # The index of what `changes` subtracts from each entry, and those of the node's readings.
         places = np.arange(center.size).reshape(1, 1, *arrays["center"].shape)
         taken = (places - changes(places)).ravel()
         readings = slice(0, places[0, 0, 0].size, self.settings.q)
@@ -135,7 +138,7 @@ class Streaming(Gnn):
         return twin
 
     def standardize(self, variances: Floats) -> None:
-        """The other constants need the registers, and so wait for the samples by node."""
+        """Set `reading_center`. The other constants need registers, and `ByNode` sets them."""
         self.reading_center.copy_(self.mean_input.mean(dim=0))
 
     def held_by(self, node: int) -> dict[str, Tensor]:
@@ -146,9 +149,11 @@ class Streaming(Gnn):
 
 
 def changes(past: Any) -> Any:
-    """Earlier registers less the present one, and its entries less the node's own reading.
+    """The registers as differences, which is how the network sees them.
 
-    The entries are much alike, and what there is to learn lies in their small differences.
+    The current register is subtracted from earlier ones, and the node's own reading from the
+    current one's other entries. The entries are much alike, and what there is to learn lies in
+    their small differences.
     """
     relative = past - past[:, :, :1]
     relative[:, :, 0] = past[:, :, 0] - past[:, :, 0, :, :1]

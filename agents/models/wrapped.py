@@ -1,4 +1,4 @@
-"""What makes any model complete for a task: standardized readings, and a way to the sink."""
+"""The wrapper that completes a `Model` for a task: standardized readings, and a way to the sink."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,20 +22,20 @@ from aggsim.simulator.base.errors import InputError, users_code
 
 
 class Wrapped(Gnn):
-    """A user's model, or one written alike, with standardizing before it and a readout after."""
+    """A user's model, or a built-in one like it, with standardizing before and a readout after."""
 
     settings: LocalSettings
 
     local: Model
     head: nn.Linear | None
-    # [features]: what each node takes from its readings, and divides them by.
+    # [features]: what each node subtracts from its readings, and divides them by.
     center: Tensor
     scale: Tensor
     # [links, 2], where it has weights for each: their senders and receivers.
     link_ends: Tensor
 
     def __init__(self, settings: LocalSettings, site: Site, model: Model, is_users: bool) -> None:
-        # torch takes no layer before its own `__init__`.
+        # torch refuses to register a layer before its own `__init__` has run.
         vars(self).update(_unbuilt=[model], is_users=is_users, pools=False)
         with _explained():
             super().__init__(settings, site)
@@ -68,7 +68,7 @@ class Wrapped(Gnn):
             self.register_buffer("link_ends", torch.stack(self.site.links.ends, dim=1))
 
     def _probes(self) -> Floats:
-        """A feature that is looked up in a table can have only the values that it really has."""
+        """The site's probes, with real values in any feature that indexes a table."""
         probes, codes = self.site.probes, self.local._index_features
         real = np.stack([np.roll(probes[0], turn, axis=0) for turn in range(len(probes))])
         return np.where(codes, real, probes) if np.any(codes) else probes
@@ -109,7 +109,7 @@ class Wrapped(Gnn):
         self.add_constants(mean_features=torch.zeros(origins, last.width))
 
     def _check_selection(self) -> None:
-        """`at` can take only as many nodes as `model.selection` has ranked."""
+        """Refuse a model whose `at=` asks for more nodes than `model.selection` has ranked."""
         groups = [p.holders if p.kind == "readout" else p.receivers for p in self.phases]
         most = max((len(g) for g in groups if g and len(g) < self.sizes.nodes), default=0)
         if most and self.sizes.everywhere:
@@ -139,7 +139,10 @@ class Wrapped(Gnn):
         return moved
 
     def relinked(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Each link that there was keeps its weights, and a new one has zeros."""
+        """The stored link weights for this graph.
+
+        An old link keeps its own; a new one gets zeros.
+        """
         if "link_ends" not in tensors:
             return {}
         old = {(*ends,): n for n, ends in enumerate(tensors["link_ends"].tolist())}
@@ -173,7 +176,11 @@ class Wrapped(Gnn):
                 checker.check_local(ticks, on_all=True)
 
     def reference(self, central: Central, samples: Samples) -> Floats:
-        """A user's model is held to its own code, one sample after another."""
+        """The central outputs.
+
+        A user's model gives those of its own code, one sample at a time, and is refused if aggsim's
+        differ.
+        """
         outputs = self.outputs(central, samples)
         if not self.is_users:
             return outputs
@@ -194,7 +201,7 @@ class Wrapped(Gnn):
 
 
 class _Watch(nn.Module):
-    """A model, and whether it has read out in its last run."""
+    """A wrapper that notes whether a model called `read_out` in its last run."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -215,7 +222,7 @@ def _check_rows(y: object, x: Tensor, needs_all: bool) -> None:
 
 @contextmanager
 def _explained() -> Iterator[None]:
-    """An error in the user's code becomes one that shows their lines, and none of ours."""
+    """Turn an error in the user's code into one that shows their lines, and none of ours."""
     try:
         with users_code("model: it fails on this graph"):
             yield

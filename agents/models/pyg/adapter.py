@@ -1,7 +1,8 @@
 """An unmodified PyTorch Geometric module as a model.
 
-On a node, `forward` runs on that node's star. To wait for a round it is stopped, and later run
-again from the top with the messages so far. Threads would break modules that keep state on self.
+On a node, `forward` runs on that node's star: the node and its neighbors. To wait for a round it is
+stopped, and later run again from the top with the messages so far. Threads would break modules that
+keep state on self.
 """
 
 import copy
@@ -34,7 +35,7 @@ _OUTPUTS = "out_channels", "out_features", "num_classes", "outputs"
 
 
 class _Waiting(BaseException):
-    """Stops `forward` until a round is over. It is no `Exception`, which that might catch."""
+    """Stops `forward` until a round is over. It is not an `Exception`, which that might catch."""
 
 
 class Pyg(Model):
@@ -90,7 +91,7 @@ class Pyg(Model):
         return shallow_copy(self._fresh_copy(), _view=plain)
 
     def _copy_for(self, node: int) -> Self:
-        """Nodes can share the module, as `forward` never waits while another node runs."""
+        """A node's view. Nodes share the module, as `forward` never waits while another runs."""
         return self._view_for(node)
 
     def _view_for(self, node: int) -> Self:
@@ -112,7 +113,7 @@ class Pyg(Model):
         return own | under("by_edge", by_edge) | under("by_node", by_node)
 
     def told(self, star: Mapping[str, Tensor]) -> None:
-        """From now on it knows only what `star_of` gave."""
+        """Replace the graph by one node's star, as `star_of` gave it, for an exported node."""
         size, shown = len(self._built_on.weights) + 2, Shown(star["edge_index"], *apart(star))
         self._whole = Told(self._built_on, None, OwnStar(size, shown), bool(star["weighted"]))
 
@@ -126,7 +127,7 @@ class Pyg(Model):
         return self.link_features == 1 and "edge_weight" in names and "edge_attr" not in names
 
     def _check_weights(self) -> None:
-        """A forward that needs weights must not get ones, if the Data has others elsewhere."""
+        """Refuse to pass ones as a required `edge_weight`, if `edge_attr` may hold the weights."""
         attr, form = self._whole.one.by_edge.get("edge_attr"), self._form
         is_missed = attr is not None and "edge_attr" not in form.arguments and (attr != 1).any()
         has_weights = self._whole.is_weighted or self._signals_are_weights
@@ -137,7 +138,7 @@ class Pyg(Model):
             )
 
     def _remarks(self, inputs: Inputs, wanted: Wanted) -> Iterator[str]:
-        """What a user may believe that it is given."""
+        """Warnings about inputs that a user may expect the module to use, but it does not."""
         form = self._form
         for name in self._withheld:
             yield f"The module's forward has no argument {name}, so it does not see the graph's."
@@ -152,7 +153,7 @@ class Pyg(Model):
 
     @property
     def _withheld(self) -> list[str]:
-        """What the edges have, and `forward` has no argument for."""
+        """The names of the edges' tensors for which `forward` has no argument."""
         has = {*self._whole.one.by_edge} | ({"edge_attr"} if self.link_features else set())
         if not self._whole.is_weighted:
             has.remove("edge_weight")
@@ -203,7 +204,7 @@ class Pyg(Model):
         return self._form.logits(view.own(out.reshape(len(out), -1)))
 
     def _call(self, view: Whole | OwnStar, fabric: Fabric, x: Tensor) -> Tensor:
-        """One forward, from the state that the nodes remember."""
+        """Call `forward` once, with the state that the nodes remember, and remember the new one."""
         form, module, state = self._form, self.module, self._form.state
         # A node watches for casts only if the whole graph had any.
         with self._casts.in_dtype(x.dtype, self._node is None or self._casts.happen):
@@ -247,7 +248,7 @@ class Units:
 
     center: Tensor
     scale: Tensor
-    # Those of the targets, unless its outputs are logits or go to a readout.
+    # The targets' center and scale. None if the outputs are logits or go to a readout.
     of_outputs: tuple[Tensor, Tensor] | None
 
     def before(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:

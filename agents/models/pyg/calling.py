@@ -1,4 +1,4 @@
-"""How a PyG module's `forward` is called, and what its results mean. One plain call shows that."""
+"""How a PyG module's `forward` is called and what its results mean, as found by a trial call."""
 
 import inspect
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -37,9 +37,10 @@ class Wanted(NamedTuple):
 
 
 class Casts(TorchFunctionMode):
-    """A mode in which float32 stands for the default dtype, and floats can be looked up in tables.
+    """A torch mode that makes a module's own casts work in the dtype that aggsim runs it in.
 
-    Watching every operation is slow, so it notes whether any has needed that.
+    float32 stands for the default dtype, and floats can index an embedding. The mode is slow, so
+    `happen` notes whether any operation has needed it.
     """
 
     def __init__(self) -> None:
@@ -66,7 +67,10 @@ class Casts(TorchFunctionMode):
 
     @staticmethod
     def _indices(values: Tensor, rows: int) -> Tensor:
-        """A cast of another node's NaN gives any number at all."""
+        """Values as indices into a table.
+
+        Other nodes' rows are NaN, or a cast of it, and become 0.
+        """
         indices = values.nan_to_num(0).long()
         return indices.where(indices.abs() < max(rows, 2**31 - 1), 0)
 
@@ -88,19 +92,19 @@ def _is_single(value: object) -> bool:
 
 @dataclass(frozen=True)
 class Form:
-    """The form of a module's `forward`."""
+    """How to call a module's `forward`, and how to read its results."""
 
     arguments: Mapping[str, inspect.Parameter]
     takes_data: bool = False
     state: State = field(default_factory=State)
     # Where the outputs are, if it returns several things.
     place: int = 0
-    # If it has one output for two classes, what that says of the second.
+    # With one output for two classes: whether that is the second's logit or its probability.
     binary: Literal["logit", "probability"] | None = None
 
     @classmethod
     def of(cls, module: nn.Module, inputs: Inputs, wanted: Wanted) -> "Form":
-        """`inputs` are those of one sample. The module is left untouched."""
+        """Find the form by a trial call of a copy of the module, on one sample's `inputs`."""
         form, casts = cls.by_signature(module), Casts()
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             trial = deep_copy(module).double().eval()
@@ -114,7 +118,7 @@ class Form:
 
     @classmethod
     def by_signature(cls, module: nn.Module) -> "Form":
-        """All that is known without a call."""
+        """The form as far as the signature of `forward` shows it, without a call."""
         form = cls(dict(inspect.signature(module.forward).parameters))
         if not form.arguments:
             raise InputError(
@@ -132,7 +136,7 @@ class Form:
         return [p.name for p in plain if p.default is p.empty]
 
     def call(self, module: nn.Module, inputs: Inputs, state: Mapping[str, Any]) -> list[Any]:
-        """All that it returns."""
+        """Call the module, and return its results as a list."""
         x, edge_index, given = inputs
         if self.takes_data:
             out = module(Data(x=x, edge_index=edge_index, **given), **state)
@@ -144,7 +148,7 @@ class Form:
         return [*out] if isinstance(out, tuple | list) else [out]
 
     def reads(self, module: nn.Module, inputs: Inputs, name: str) -> bool:
-        """Whether NaN in one of the inputs shows in its outputs."""
+        """Whether the outputs depend on the input `name`, which is tested by making it NaN."""
         named = inputs.named | {name: torch.nan * inputs.named[name]}
         with torch.random.fork_rng(devices=[]), torch.no_grad(), Casts().in_dtype(torch.float64):
             trial, state = deep_copy(module).double().eval(), dict.fromkeys(self.state.arguments)
@@ -167,7 +171,7 @@ class Form:
         return out
 
     def logits(self, out: Tensor) -> Tensor:
-        """From [..., width]."""
+        """The outputs [..., width], with a single one for two classes turned into two logits."""
         if self.binary is None:
             return out
         second = out.logit(1e-7) if self.binary == "probability" else out

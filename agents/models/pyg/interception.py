@@ -1,7 +1,7 @@
 """Turning each `propagate` of a PyG module into one round, without changing the module.
 
-What travels are the arguments that `message` names with `_j`. Attention reads its neighbors in
-`edge_updater` first. That is put off until `propagate`, so that one message carries both.
+The arguments that `message` names with `_j` are what a node sends. Attention reads its neighbors in
+`edge_updater` first. That call is put off until `propagate`, so that one message serves both.
 """
 
 import inspect
@@ -36,13 +36,14 @@ class _NeedsLinks(InputError):
 
 
 class _PutOff(NamedTuple):
-    """What `edge_updater` returns for the time being."""
+    """A placeholder for the result of `edge_updater`, which runs later, within `propagate`."""
 
     arguments: dict[str, Any]
 
 
 @contextmanager
 def intercepted(module: nn.Module, view: Whole | OwnStar, ask: Ask, moves: bool) -> Iterator[None]:
+    """Within this context, the module's `propagate` and global pooling go through `ask`."""
     with ExitStack() as stack:
         stack.enter_context(_replaced(glob, scatter=partial(_pool, view, ask)))
         for name, layer in module.named_modules():
@@ -64,7 +65,10 @@ def intercepted(module: nn.Module, view: Whole | OwnStar, ask: Ask, moves: bool)
 
 @contextmanager
 def _replaced(owner: object, **members: object) -> Iterator[None]:
-    """On the instance, as PyG generates these methods for each class."""
+    """Replace members for a while.
+
+    They are set on the instance, as PyG generates these methods for each class.
+    """
     own = vars(owner)
     before = {name: own[name] for name in members if name in own}
     own.update(members)
@@ -81,6 +85,7 @@ def _put_off(edge_index: Tensor, size: object = None, **arguments: Any) -> _PutO
 
 
 def _named(name: str, propagate: Callable[..., Any], *args: Any, **arguments: Any) -> Any:
+    """Call `propagate`, and add the layer's name to any complaint about it."""
     try:
         return propagate(*args, **arguments)
     except InputError as error:
@@ -94,9 +99,10 @@ def _named(name: str, propagate: Callable[..., Any], *args: Any, **arguments: An
 
 
 def _aggregated(forward: Callable[..., Tensor], x: Tensor, **given: Any) -> Tensor:
-    """PyG's median fails if the first row gets no message, or all rows together get only one.
+    """Call an aggregator, working around the inputs on which PyG's median fails.
 
-    Both happen on a node, so a spare row with two messages then goes in front, and is cut off.
+    It fails if the first row gets no message, or all rows together get only one. Both happen on a
+    node, so a spare row with two messages then goes in front, and is cut off.
     """
     index, rows, dim = given.get("index"), given.get("dim_size"), given["dim"]
     if index is None or rows is None or (len(index) > 1 and not index.all()):
@@ -109,7 +115,7 @@ def _aggregated(forward: Callable[..., Tensor], x: Tensor, **given: Any) -> Tens
 def _pool(
     view: Whole | OwnStar, ask: Ask, x: Tensor, index: Tensor, *, reduce: str, **more: object
 ) -> Tensor:
-    """`global_mean_pool` and its kin are the readout."""
+    """Carry out `global_mean_pool` and its kin as the readout."""
     groups = view.own(index)
     if (groups != groups[:, :1]).any():
         raise InputError(
@@ -173,7 +179,7 @@ class _Round:
         return view.blanked(out, layer.node_dim) if isinstance(out, Tensor) else out
 
     def _from_neighbors(self, method: str, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
-        """By the method's name for each."""
+        """The tensors that a method reads from neighbors, by its `_j` name for each."""
         # Of a pair, the code that PyG generates for a class takes the first whatever the flow.
         is_generated = self.callers[method].__module__.endswith(("_propagate", "_edge_updater"))
         side, found = int(self.layer.flow != "source_to_target" and not is_generated), {}
@@ -204,7 +210,7 @@ class _Round:
         arguments: Mapping[str, Any],
         updates: Mapping[str, Any],
     ) -> Any:
-        """PyG's own code, on the edges that are kept and with the values that came."""
+        """Run PyG's own code on the edges that are kept, with the values that came."""
         layer, names = self.layer, _names(self.layer, method)
         cut = {key: arguments[key][kept] for key in self._by_edge(method, arguments, kept)}
         travelers = self._from_neighbors(method, arguments) if on_edges else {}
@@ -227,9 +233,10 @@ def _as_received(
 
 
 def _with_heard(loops: Tensor, own: Tensor, messages: Messages) -> tuple[Tensor, Tensor]:
-    """An edge and a row for each message, and for the nodes to which the layer gave `loops`.
+    """The edges and their rows where nodes move: one for each message, and one for each self-loop.
 
-    Each edge seems to start where it ends, as the rows take the place of the senders'.
+    `loops` are the nodes to which the layer gave one. Each edge starts where it ends, as the rows
+    replace the senders' values.
     """
     numbers = torch.arange(own.shape[:2].numel()).view(*own.shape[:2], 1)
     targets = torch.cat([messages.to_each(numbers).flatten(), loops])

@@ -50,7 +50,7 @@ class State:
 
     @classmethod
     def of(cls, passed: dict[str, Any], kept: dict[Attribute, Any], nodes: int) -> "State":
-        """From the values that one forward on so many nodes has left."""
+        """The layout of the state that one call of `forward` has returned, or `kept` on self."""
         for name, value in passed.items():
             if not _is_by_node(value, nodes):
                 raise InputError(
@@ -65,7 +65,7 @@ class State:
         return cls([*passed], [*kept], _mapped(slot, [*passed.values(), *kept.values()]))
 
     def packed(self, values: list[Any]) -> Tensor:
-        """[rows, width]."""
+        """The state's tensors as one row for each node: [rows, width]."""
         if len(_leaves(values)) != len(_leaves(self.layout)):
             raise InputError(
                 "model: its state must have the same shape after every tick. For a window of "
@@ -76,7 +76,7 @@ class State:
         return torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
 
     def unpacked(self, rows: Tensor) -> list[Any]:
-        """As new tensors, which a module may change in place."""
+        """The inverse of `packed`. The tensors are new, so a module may change them in place."""
         parts = iter(rows.split([slot.shape.numel() for slot in _leaves(self.layout)], dim=1))
         return _mapped(
             lambda slot: next(parts).reshape(-1, *slot.shape).movedim(0, slot.axis).clone(),
@@ -100,7 +100,10 @@ class State:
 
     @contextmanager
     def put_on(self, module: nn.Module, values: list[Any]) -> Iterator[dict[str, Any]]:
-        """Gives the arguments. Afterwards the module is as it was, so that nodes can share it."""
+        """Set the state's attributes on the module for a while, and yield its arguments.
+
+        Afterwards the module is as it was, so that nodes can share it.
+        """
         before = [attribute.of(module) for attribute in self.attributes]
         for attribute, value in zip(self.attributes, values[len(self.arguments) :], strict=True):
             attribute.set(module, value)
@@ -112,7 +115,7 @@ class State:
 
 
 def tensors_on(module: nn.Module, nodes: int) -> dict[Attribute, Any]:
-    """Copies of its attributes and buffers that have a row for each node."""
+    """Copies of a module's attributes and buffers that have a row for each node."""
     found = {}
     for prefix, layer in module.named_modules():
         for name, value in [*vars(layer).items(), *layer.named_buffers(recurse=False)]:

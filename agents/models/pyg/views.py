@@ -26,7 +26,7 @@ class Attributes(Protocol):
     edges: tuple[Ints, Floats] | None
 
     def of(self, senders: Ints, receivers: Ints) -> tuple[Named, Named]:
-        """Its other tensors: for those edges, and for the nodes."""
+        """The Data's other tensors: those for these edges, and those for the nodes."""
 
 
 class Shown(NamedTuple):
@@ -39,7 +39,7 @@ class Shown(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Whole:
-    """A copy of the graph for each sample."""
+    """The whole graph as a module sees it in a batch: one disjoint copy for each sample."""
 
     graph: InLinks
     attributes: Attributes | None
@@ -71,7 +71,10 @@ class Whole:
         return rows.unflatten(0, (-1, len(self.graph.diagonal)))
 
     def links(self, sources: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Which edges are computed here, and each one's link among all samples', or else -1."""
+        """Which edges are computed here, and each one's index among all samples' links.
+
+        A self-loop has the index -1.
+        """
         nodes, graph = len(self.graph.diagonal), self.graph
         codes = torch.tensor(np.append(graph.receivers * nodes + graph.senders, nodes**2))
         wanted = targets % nodes * nodes + sources % nodes
@@ -81,7 +84,7 @@ class Whole:
         return torch.ones_like(loops), links
 
     def on_edges(self, link_signals: Tensor, edge_index: Tensor) -> Tensor:
-        """From a transport's link signals to a row for each of these edges."""
+        """A transport's link signals, rearranged into a row for each of these edges."""
         count, nodes = len(self.graph.weights), len(self.graph.diagonal)
         between, loops = link_signals[:, :count].flatten(0, 1), link_signals[:, -nodes:]
         links = self.links(edge_index[0], edge_index[1])[1]
@@ -92,9 +95,10 @@ class Whole:
         return rows
 
     def star(self, node: int) -> "OwnStar":
-        """Each neighbor keeps its other edges, which lead to the ghost.
+        """One node's star: the node, its in-neighbors, and a ghost that stands for all other nodes.
 
-        Without those, a layer that normalizes by degree would be silently wrong.
+        Each neighbor keeps its other edges, which lead to the ghost. Without those, a layer that
+        normalizes by degree would be silently wrong.
         """
         (senders, receivers), (by_sender, by_receiver) = (
             self.one.edge_index.numpy(),
@@ -170,11 +174,15 @@ class OwnStar:
         return targets == 0, sources - 1
 
     def on_edges(self, link_signals: Tensor, edge_index: Tensor) -> Tensor:
-        """Only those of the edges into it are known. Its self-loop's come last."""
+        """A row of link signals for each edge, which is NaN unless the edge leads into this node.
+
+        In `link_signals`, the self-loop's row comes last.
+        """
         is_own, links = self.links(edge_index[0], edge_index[1])
         return link_signals[0, links.where(is_own, 0)].where(is_own[:, None], torch.nan)
 
     def blanked(self, rows: Tensor, dim: int) -> Tensor:
+        """The rows with NaN for every node but this one."""
         if not rows.is_floating_point():
             return rows
         return rows.index_fill(dim, torch.arange(1, rows.shape[dim]), torch.nan)
@@ -205,7 +213,7 @@ def apart(star: Mapping[str, Tensor]) -> tuple[Named, Named]:
 
 
 def _repeated(one: Shown, edge_index: Tensor, samples: int) -> Shown:
-    """As new tensors, which a module may change in place."""
+    """The graph's tensors, repeated for each sample. They are new, so a module may change them."""
     by_edge, by_node = (
         {name: torch.cat([values] * samples) for name, values in named.items()} for named in one[1:]
     )

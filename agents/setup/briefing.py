@@ -1,4 +1,7 @@
-"""All that one node is told, and nothing else. Its arrays are views, or large graphs would pay."""
+"""A briefing: all that one node is told before a run.
+
+Its arrays are views, to save memory on large graphs.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +25,7 @@ from aggsim.simulator.wire.encoding import BACK, UP, Prefixes, Wire
 
 @dataclass(frozen=True, slots=True)
 class Neighbors:
-    """Those that a node hears in one round, their weights, and their places among all of its."""
+    """The neighbors that a node hears in one round, their weights, and their indices among all."""
 
     labels: tuple[Label, ...]
     weights: Floats
@@ -48,7 +51,7 @@ class Reception(NamedTuple):
 class Briefing:
     """All that one node is told: its program, its protocol, its plan and its row of S."""
 
-    # A `Program`, or its like in another role.
+    # A `Program`, or a wrapper from models/roles.py with the same methods.
     program: Any
     stack: Stack
     plan: Plan
@@ -61,7 +64,7 @@ class Briefing:
     fill_refusal: str | None
     # On the sink, whose values it wants, in the order in which its last layer takes them.
     origins: Sequence[Label]
-    # Whether it has one for the readout, and does not just relay.
+    # Whether it has a value of its own for the readout, and does not just relay.
     has_value: bool
     # If it moves it has no row of S, and takes the mean or else the sum of what it hears.
     moves: bool
@@ -113,7 +116,7 @@ def briefings(deployment: Deployment, model: Runnable) -> list[Briefing]:
 
 
 def _neighbors(round: RoundLinks, topology: Topology) -> list[Neighbors]:
-    """By node."""
+    """Each node's `Neighbors` in a round."""
     wiring = round.wiring
     places = wiring.links - topology.starts[wiring.receivers]
     return [
@@ -142,7 +145,7 @@ class Neighbor(Plain):
 
 
 class Round(Plain):
-    """Whom a node hears and tells in one round."""
+    """The neighbors that a node receives from and sends to in one round."""
 
     hears: list[Label]
     tells: list[Label]
@@ -178,7 +181,7 @@ class Part(Plain):
 
     @property
     def numbers(self) -> list[int]:
-        """Of the nodes of its `topology`."""
+        """The numbers of this node and its neighbors, in the order of `topology`."""
         return sorted([self.number, *(neighbor.number for neighbor in self.neighbors)])
 
     @property
@@ -186,7 +189,7 @@ class Part(Plain):
         return [neighbor for neighbor in self.neighbors if neighbor.weight is not None]
 
     def topology(self) -> Topology:
-        """Its star."""
+        """The node's star: itself, its neighbors, and its links with them."""
         numbers = self.numbers
         labels = {self.number: self.label} | {n.number: n.label for n in self.neighbors}
         ends = [(n.number, self.number) for n in self.heard]
@@ -210,7 +213,7 @@ class Part(Plain):
         return Wire(codec, self.spans, up, back, bool(self.plan.ticks) * len(self.rounds))
 
     def briefing(self, program: Program, stack: Stack) -> Briefing:
-        """With no time set aside for computing, which takes what it really takes."""
+        """The node's `Briefing`. It simulates no compute time, as a real node takes its own."""
         weights = np.array([neighbor.weight for neighbor in self.heard], float)
         place_of = {neighbor.label: place for place, neighbor in enumerate(self.heard)}
         places = [np.array([place_of[label] for label in r.hears], np.int64) for r in self.rounds]
@@ -234,7 +237,7 @@ class Part(Plain):
 
 
 def parts(deployment: Deployment, model: Runnable, seed: int) -> Iterator[tuple[Part, Briefing]]:
-    """Each node's, with the briefing that it has in the simulator."""
+    """Each node's `Part`, with the briefing that it has in the simulator."""
     topology, schedule = deployment.network.topology, deployment.schedule
     labels, spans = topology.labels, model.spans.tolist()
     for node, told in enumerate(briefings(deployment, model)):

@@ -35,7 +35,8 @@ class Deployment:
     weights: LinkWeights
     schedule: Schedule
     timing: Timing
-    # In a stream on a radio. The gateways are the sinks or, with none, the roots of its time.
+    # The cost of keeping a stream's radios in step, and the nodes that they take their time from:
+    # the sinks, if there are any.
     upkeep: Upkeep | None = None
     gateways: Sequence[int] = ()
 
@@ -127,7 +128,10 @@ def answers_back(stack: Stack, network: Network) -> bool:
 def routes_for(
     protocol: Protocol, network: Network, sinks: Sequence[int], and_back: bool = False
 ) -> Routes:
-    """Over the links that the protocol can use."""
+    """The routes to the sinks, over the links that the protocol can use.
+
+    Those must be two-way if it acknowledges anything, or with `and_back`.
+    """
     topology, labels = network.topology, network.topology.labels
     if protocol.acknowledges == "everything":
         for link in np.flatnonzero(topology.reverse < 0):
@@ -143,7 +147,10 @@ def routes_for(
 
 
 def _time_tree(network: Network, schedule: Schedule, gateways: Sequence[int]) -> TimeTree:
-    """From whom each node has its time: along the cheapest two-way routes to a gateway or root."""
+    """The tree along which clocks are synchronized: the cheapest two-way routes to a gateway.
+
+    A connected component with no gateway gets a root of its own.
+    """
     assert schedule.ticks is not None
     topology, period_s = network.topology, schedule.ticks.period_s
     nodes, loss = np.arange(topology.nodes), network.settings.frame_loss(network)

@@ -31,9 +31,10 @@ def hops_to(wiring: Wiring, targets: Sequence[int], costs: Floats | None = None)
 
 
 def pieces_and_roots(wiring: Wiring, first: Sequence[int]) -> tuple[Ints, list[int]]:
-    """Each node's piece of the graph that these links make, and a root in each piece.
+    """Each node's connected component (its piece), and a root for each component.
 
-    That is one of the nodes that come `first`, or else the piece's best linked node.
+    The root is the earliest node of `first` in the component, or else its node of highest
+    out-degree.
     """
     nodes = wiring.nodes
     links = csr_array(
@@ -45,15 +46,15 @@ def pieces_and_roots(wiring: Wiring, first: Sequence[int]) -> tuple[Ints, list[i
 
 
 def _transmissions(loss: Floats) -> Floats:
-    """How many are to be expected until one gets through."""
+    """The expected number of transmissions until one gets through (ETX)."""
     return 1 / np.maximum(1 - loss, _LEAST_DELIVERY)
 
 
 class Routes:
     """The cheapest routes to a sink: each node's `next_hop` (or -1) and `distance` in hops.
 
-    A route takes the fewest expected transmissions, which on like links is the fewest hops. There
-    is one sink, except where each piece of a graph collects its own readings.
+    A route takes the fewest expected transmissions, which on equal links is the fewest hops. There
+    is one sink, except where each connected component collects its own readings.
     """
 
     def __init__(self, wiring: Wiring, sinks: Sequence[int], loss: Floats) -> None:
@@ -78,9 +79,10 @@ class Routes:
         return nodes
 
     def detours(self, node: int) -> list[int]:
-        """The neighbors that are no farther from a sink, and can do without the node's next hop.
+        """The neighbors to send to if a node's next hop fails, the cheapest first.
 
-        The cheapest come first. If the next hop is the sink, only the link to it is avoided.
+        They are no farther from the sink, and their routes avoid both the node and its next hop. If
+        the next hop is the sink, only the link to it is avoided.
         """
         relay = self.next_hop.item(node)
         avoided = {node} if relay in self.sinks else {node, relay}
@@ -100,7 +102,7 @@ class Routes:
 class Tree:
     """The routes that a readout uses, as a tree under each sink.
 
-    `places[node]` are those of the origins in its branch, in the `order` of its sink's.
+    `places[node]` is the range of `order[sink]` that holds the origins in the node's branch.
     """
 
     def __init__(self, routes: Routes, origins: Collection[int]) -> None:
@@ -140,7 +142,10 @@ class RoundLinks(NamedTuple):
 
 
 class LinkWeights:
-    """S, link by link. Where links move there are none, and `takes_mean` says how to weigh."""
+    """The entries of S, link by link.
+
+    Where nodes move there are none, and `takes_mean` says whether to average or to add.
+    """
 
     def __init__(self, shift: Sparse, topology: Topology, takes_mean: bool = False) -> None:
         self.shift, self.topology, self.takes_mean = shift, topology, takes_mean
@@ -171,7 +176,10 @@ class LinkWeights:
         return [RoundLinks(self.topology, self.by_link)] * sum(len(p.rounds) for p in diffusions)
 
     def pruned_rounds(self, diffusions: Sequence[Phase], holds: bool) -> list[RoundLinks]:
-        """Under a fill rule that `holds`, a receiver may use a value that its sender has lost."""
+        """Each round's links, without those whose message cannot change a register.
+
+        Under a fill rule that `holds`, a receiver may use a value that its sender has lost.
+        """
         keeps = (self.own != 0) | holds
         wirings = (w for phase in diffusions for w in _prune(self.topology, phase, keeps))
         return [RoundLinks(wiring, self.by_link[wiring.links]) for wiring in wirings]
@@ -180,9 +188,9 @@ class LinkWeights:
 def _prune(wiring: Wiring, phase: Phase, keeps: Mask) -> Iterator[Wiring]:
     """For each round, the links whose message can change a register.
 
-    The receiver must be able to reach one of the phase's in the rounds left, and the sender must
-    hold more than zero padding. A node in `keeps` may hold a value in the round after it held one,
-    without hearing anything.
+    The receiver must be able to reach one of the phase's receivers in the rounds left, and the
+    sender must hold more than zero padding. A node in `keeps` may hold a value in the round after
+    it held one, without hearing anything.
     """
     distance = hops_to(wiring, phase.receivers)
     holding = np.zeros(wiring.nodes, bool)
@@ -273,7 +281,7 @@ class Schedule:
         return replace(relaying, branch=branch)
 
     def compute_shares(self) -> dict[int, float]:
-        """By sink, its share of a phase's compute time. Each computes for its own piece alone."""
+        """Each sink's compute time, as a share of that of the sink with the most origins."""
         most = max(map(len, self.tree.order.values()), default=0)
         return {sink: len(origins) / most for sink, origins in self.tree.order.items()}
 

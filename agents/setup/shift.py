@@ -22,12 +22,14 @@ ShiftKind = Literal[
 ]
 
 _LARGEST_DENSE = 300
-# The last matrix's, by its digest. A task and the shift often ask for the same, which takes long.
+# The last spectral radius, by its matrix's digest. It is slow, and often needed twice in a row.
 _last_radius: dict[bytes, float] = {}
 
 
 def shift_operator(adjacency: Sparse, kind: ShiftKind, believed: "Sparse | None" = None) -> Sparse:
-    """`adjacency[i, j]` is the weight of the edge from i to j, so S starts as its transpose.
+    """The shift operator of a graph.
+
+    `adjacency[i, j]` is the weight of the edge from i to j, so S starts as its transpose.
 
     Its degrees and spectral radius are taken from the graph that is `believed`, if there is one.
     """
@@ -97,7 +99,11 @@ def _radius(matrix: Sparse) -> float:
 
 
 def _iterated_radius(matrix: Sparse, symmetric: bool, positive: bool) -> float:
-    """On a long line or a large grid the top eigenvalues crowd, and four digits must do."""
+    """The spectral radius by ARPACK.
+
+    On a long line or a large grid the top eigenvalues lie close together, and it settles for four
+    digits.
+    """
     start = np.random.default_rng(0).uniform(0.9, 1.1, matrix.shape[0])
     solve: Any = eigsh if symmetric else eigs
     which = ("LA" if symmetric else "LR") if positive else "LM"
@@ -111,9 +117,9 @@ def _iterated_radius(matrix: Sparse, symmetric: bool, positive: bool) -> float:
 
 
 def few_within(links: Sparse, starts: ArrayLike, hops: int) -> Ints | None:
-    """The nodes that so many hops from a row to a column lead to, in order and with the `starts`.
+    """The sorted nodes within `hops` of the `starts`, where a hop leads from a row to a column.
 
-    None if they are over half of all, when working on them alone would gain nothing.
+    None if they are over half of all nodes, as working on them alone would then gain nothing.
     """
     reached = np.zeros(links.shape[0], bool)
     front, count = np.unique(np.asarray(starts)), 0
@@ -130,5 +136,8 @@ def few_within(links: Sparse, starts: ArrayLike, hops: int) -> Ints | None:
 
 
 def among(matrix: Sparse, nodes: Ints) -> Sparse:
-    """Each row keeps the order of its entries, so its sums round as they do on the whole graph."""
+    """The submatrix of these nodes.
+
+    Each row keeps the order of its entries, so its sums round as they do on the whole graph.
+    """
     return matrix[nodes][:, nodes]

@@ -21,7 +21,7 @@ from aggsim.simulator.network import Network
 
 # Bytes at most, for a tag with its tick and for the framing of a body; and for an acknowledgment.
 FRAMING, ACK_BYTES = 24, 16
-# What a round's message saves on that, with its number for a tag and up to so many values.
+# A round's tag is only a number, so with up to `_SHORT` values it needs `_PLAINER` bytes fewer.
 _PLAINER, _SHORT = 11, 125
 
 
@@ -31,7 +31,7 @@ class Backlog:
     def __init__(self, network: Network, stack: Stack, schedule: Schedule) -> None:
         self._network, self._stack, self._schedule = network, stack, schedule
         self._size = cache(self._size_of)
-        # How long one message of so many bytes may hold up the next.
+        # By a message's size in bytes, how long it may hold up the next.
         self.turn_s = cache(
             lambda size: network.settings.turn_s(network.topology, network.links, size)
         )
@@ -71,7 +71,7 @@ class Backlog:
 
     @cached_property
     def queues_s(self) -> tuple[list[float], list[float]]:
-        """By depth, the longest that a node there takes to send all that goes up, and all back."""
+        """By depth, the longest that a node takes to send its messages: to the sink, and back."""
         turn_s, acknowledged = self.turn_s, self._stack.readout_retries is not None
         up_s, down_s = defaultdict[int, float](float), defaultdict[int, float](float)
 
@@ -97,7 +97,10 @@ class Backlog:
 
 
 class Timing:
-    """The deadlines and retry timers of one inference. It refuses a period that has no room."""
+    """The deadlines and retry timers of one inference.
+
+    It raises `NoRoomError` if they do not fit the period, or the radio's active time.
+    """
 
     def __init__(self, network: Network, stack: Stack, schedule: Schedule) -> None:
         self._network, self._stack, self._schedule = network, stack, schedule
@@ -136,7 +139,10 @@ class Timing:
         return replace(common, detours=detours, slack_s=self._slack_s(depth * options.merge))
 
     def _slack_s(self, depth: int) -> float:
-        """For the queues below a depth, and at the sink for one failure and a longer way round."""
+        """The time added to a readout's deadline for the queues below a depth.
+
+        With rerouting, depth 0 also gets time for one failed hop and a detour.
+        """
         queues_s = sum(self._up_s[depth + 1 :]) if self._schedule.merges else max(self._up_s)
         return queues_s + 2 * self._common.hop_s * (self._stack.options.reroute and not depth)
 
@@ -156,6 +162,7 @@ class Timing:
         return Relaying(retries, retry_s, issubclass(stack.protocol, Reliable))
 
     def _demand(self) -> Demand:
+        """What an inference asks of a medium that plans its slots beforehand."""
         schedule, compute_ns = self._schedule, to_ns(self._schedule.compute_s)
         common = Demand(
             round_ns=to_ns(self._round_s or 0),
@@ -194,11 +201,12 @@ class Timing:
         return hop_s if self._common.acknowledges_all else round_s, hop_s
 
     def _rest_s(self) -> float:
+        """The time by which a node sleeps even if it is not done; infinite if there is none."""
         return math.inf if self._round_s is None or self.is_fitted else self.longest_s
 
     @property
     def longest_s(self) -> float:
-        """By when every deadline has passed, and all outputs should be back."""
+        """The time by which every deadline has passed, and all outputs should be back."""
         schedule, (round_s, hop_s) = self._schedule, self._steps_s
         one_way_s = schedule.readout_hops * hop_s + self._slack_s(0) * bool(schedule.readout_hops)
         # The way back has no deadline, so sleep must not cut short what only waits in queues.
@@ -206,7 +214,11 @@ class Timing:
         return len(schedule.rounds) * round_s + self._computing_s + one_way_s + back_s + 1e-9
 
     def _spare_s(self, period_s: float) -> float:
-        """What a tick has left. It must hold every deadline, and a message on the quickest link."""
+        """The time that a tick has to spare.
+
+        It refuses a period that cannot hold every deadline, with each at least the latency of the
+        quickest link.
+        """
         schedule = self._schedule
         network = self._network
         latencies_ns = network.links.latency_ns
@@ -249,12 +261,12 @@ class Timing:
 # Sends are spread so that this share of the frames collide. A readout's hops are acknowledged and
 # repeated, so where there is no round more of them may.
 _COLLIDING, _COLLIDING_IN_A_READOUT = 0.02, 0.08
-# A period that is too short halves the timers to these shares, and then cuts the timeout so often.
+# If the period is too short, timers shrink to these shares, and then the timeout is cut in steps.
 _SHARES, _CUTS = [*(2.0**-halvings for halvings in range(7)), 0.0], 50
 
 
 class Timers:
-    """Derives a built-in protocol's timers. They make room for those that are `given`."""
+    """Derives a built-in protocol's timers from the medium, allowing for those that are `given`."""
 
     def __init__(
         self, network: Network, stack: Stack, schedule: Schedule, given: Mapping[str, Any]
@@ -277,7 +289,7 @@ class Timers:
             yield timers | {key: timeout_s for key in ("timeout", "retry_after") if key in timers}
 
     def _concessions(self) -> list[tuple[float, int, float]]:
-        """Shares of the spread and of the retry timer, with the number of retries between them."""
+        """The settings to try in turn, as (share of spread, retries, share of retry timer)."""
         most = self._stack.parameters.get("retries", 0)
         # Retries that come too soon only add traffic, so their timer is the last to give way.
         if self._given.get("retries") or self._stack.options.readout_retries:
@@ -308,7 +320,7 @@ class Timers:
 
     @cached_property
     def _round_s(self) -> float:
-        """From when all nodes send until the last message of theirs has come.
+        """The time from when all nodes send until their last message has come.
 
         A hop of the readout gets as long as a round, unless the medium sets its deadlines.
         """

@@ -19,12 +19,15 @@ from aggsim.simulator.base.errors import InputError
 
 
 def learn_statistics(gnn: Gnn, samples: Samples, in_units: bool) -> Floats:
-    """Learn the readings' means and, if asked, the targets' units. Returns each one's variance."""
-    # Squares are taken from the first sample, as a large offset would swamp them.
+    """Set the readings' and targets' means and, if `in_units`, the targets' center and scale.
+
+    Returns the readings' variances [nodes, features].
+    """
+    # Squares are of differences from the first sample, as a large offset would swamp them.
     nodes, narrow = samples.narrowed()
     first = narrow.signals(np.array([0]))[0]
     sums, squares = np.zeros((2, narrow.nodes, narrow.features))
-    # In the chunks of the whole, since they decide how the sums round.
+    # In chunks as large as for all nodes, since their size decides how the sums round.
     for _, signals in narrow.chunks(samples.chunk_size):
         offsets = signals - first
         sums += signals.sum(axis=0)
@@ -44,7 +47,7 @@ def learn_statistics(gnn: Gnn, samples: Samples, in_units: bool) -> Floats:
 
 @torch.no_grad()
 def learn_ranges(gnn: Gnn, central: Central, samples: Samples) -> None:
-    """The quantizers' spans, from a run on typical samples."""
+    """Set the quantizers' spans, from a run on typical samples."""
     was_training, program, samples = gnn.training, gnn.eval().program(), gnn.typical(samples)
     widest = max(phase.width for phase in gnn.phases)
     size = min(CALIBRATION_BATCH, max(1, CHUNK_VALUES // (samples.nodes * widest)))
@@ -63,7 +66,7 @@ def learn_ranges(gnn: Gnn, central: Central, samples: Samples) -> None:
     gnn.input_span[:] = tight_span(np.array(readings))
     if gnn.sizes.everywhere:
         gnn.output_span[:] = tight_span(np.array(outputs))
-    if gnn.diffuses_readings:  # whose spans all take in the zero that it pads with
+    if gnn.diffuses_readings:  # such a model pads with zeros, so its spans include zero
         widen(gnn.input_span, np.zeros(1))
         widen(gnn.spans[-1], np.array(outputs if gnn.sizes.everywhere else []))
     gnn.train(was_training)
@@ -114,12 +117,16 @@ def bounded(registers: Floats) -> Floats:
 
 
 def widen(span: Tensor, values: Floats) -> None:
-    """So that [lowest, highest] takes in these values."""
+    """Widen a span [lowest, highest] in place to include these values."""
     ends = span.numpy()
     ends[:] = values.min(initial=ends[0]), values.max(initial=ends[1])
 
 
 def tight_span(values: Floats) -> Tensor:
-    """Without zero, which would waste a quantizer's levels on values with an offset."""
+    """The span [lowest, highest] of the values.
+
+    It is stretched to zero only if all are equal, as that would waste a quantizer's levels on
+    values with an offset.
+    """
     low, high = values.min(), values.max()
     return torch.tensor([low, high] if low < high else [min(low, 0), max(high, 0)])

@@ -45,13 +45,16 @@ class Lesson(NamedTuple):
     forward: Forward
     labels: Labels
     renew: Callable[[], object] = lambda: None
-    # By default, the one that suits the training labels.
+    # If None, the criterion that suits the training labels.
     criterion: "Criterion | None" = None
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Sums then come out the same whatever the number of cores, and these sizes gain little."""
+    """Compute on one thread, so that sums do not depend on the number of cores.
+
+    Models of these sizes gain little from more.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -63,7 +66,10 @@ def one_thread() -> Iterator[None]:
 
 @contextmanager
 def seeded_torch(seed: int) -> Iterator[None]:
-    """A user's module draws on torch's global generator, for its weights and for dropout."""
+    """Seed torch's global generator for a while.
+
+    A user's module draws on it, for its weights and for dropout.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(digest(seed, "torch"))
         yield
@@ -77,7 +83,10 @@ def fit(
     seed: int,
     after_epoch: AfterEpoch = lambda epoch: None,
 ) -> None:
-    """Adam, which leaves `module` at its best epoch on the validation samples, or else its last."""
+    """Train with Adam.
+
+    `module` is left at its best epoch on the validation samples, or with none at its last.
+    """
     module.eval()
     if not settings.epochs or next(module.parameters(), None) is None:
         return
@@ -131,10 +140,11 @@ class Criterion(ABC):
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor: ...
 
     def figures(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
-        """Those of an `Epoch` that come from the validation samples."""
+        """The fields of an `Epoch` that come from the validation samples."""
         return {"valid_loss": float(self.loss(outputs, labels))}
 
     def merit(self, figures: dict[str, float]) -> float:
+        """The number by which epochs are ranked. Higher is better."""
         return figures.get("valid_accuracy", 0)
 
 

@@ -27,7 +27,10 @@ _GAINS = [float(f"{gain:.2g}") for gain in np.logspace(-1, 3, 25)]
 
 
 def imitate(trainer: Trainer, loop: ClosedLoop) -> None:
-    """A hand-made controller has only a gain to learn, and the expert nothing."""
+    """Train a controller by imitating the expert.
+
+    A hand-made controller has only a gain to learn, and the expert nothing.
+    """
     gnn: Any = trainer.gnn
     if loop.pilot == "expert":
         return
@@ -55,7 +58,7 @@ def imitate(trainer: Trainer, loop: ClosedLoop) -> None:
     labels = flown.labels[chosen]
 
     def renew() -> None:
-        """Each epoch flies its share of the episodes, and then learns from all that were flown."""
+        """Run this epoch's share of the episodes, and draw its examples from all so far."""
         due = next(epochs) * len(loop.train) // settings.epochs + 1
         gnn.eval()
         while flown.episodes < due:
@@ -76,7 +79,10 @@ def _by_the_expert(rollout: Rollout) -> Samples:
 
 
 def _flight(trainer: Trainer, rollout: Rollout, number: int) -> Iterator[tuple[Floats, Program]]:
-    """The outputs of each tick, on a perfect network or a rehearsed one. The caller acts."""
+    """Yield each tick's outputs and the program, on a perfect network or a rehearsed one.
+
+    The caller must act on the rollout before the next tick.
+    """
     program, carried = lagged(trainer.gnn.program(), trainer.gnn.sizes.lags), dict[Any, Any]()
     for tick, (readings, positions) in enumerate(rollout.observe(), number * len(rollout)):
         rehearsal = trainer.rehearsal
@@ -87,7 +93,10 @@ def _flight(trainer: Trainer, rollout: Rollout, number: int) -> Iterator[tuple[F
 
 
 def _best_gain(trainer: Trainer, episodes: Episodes) -> float:
-    """By the median cost: of every third gain, and then of those around the best."""
+    """The gain with the lowest median cost.
+
+    It tries every third, and then those around the best.
+    """
 
     def cost(number: int) -> float:
         rollout = episodes.start(number)
@@ -106,7 +115,7 @@ def _best_gain(trainer: Trainer, episodes: Episodes) -> float:
 
 
 class _ByNode:
-    """All that has been flown, with an example for each node and tick: what it remembered."""
+    """The episodes so far, as one example for each node and tick: what the node remembered."""
 
     def __init__(self, trainer: Trainer, episodes: Episodes) -> None:
         self._gnn = cast(Controller, trainer.gnn)
@@ -123,7 +132,7 @@ class _ByNode:
             calibration.widen(self._gnn.input_span, rollout.readings)
 
     def calibrate(self) -> None:
-        """From the first episode, which the expert flies alone."""
+        """Set the spans and scales from the first episode, in which only the expert acts."""
         gnn, pasts = self._gnn, self._pasts[: len(self.labels)]
         gnn.spans[0] = gnn.input_span
         calibration.widen(gnn.spans[0], calibration.bounded(pasts)[:, 0, :-1])
@@ -140,7 +149,7 @@ class _ByNode:
 
 
 class _ByGraph:
-    """All that has been flown, as recorded motion with the expert's actions for targets."""
+    """The episodes so far, as recorded motion with the expert's actions for targets."""
 
     def __init__(self, trainer: Trainer, episodes: Episodes) -> None:
         self._trainer, self._episode_ticks, self.episodes = trainer, episodes.ticks, 0
@@ -171,6 +180,9 @@ class _ByGraph:
 
 
 def _typical(values: Floats) -> Tensor:
-    """The mean size over the first axis. An action of zero means something, so none is centered."""
+    """The mean absolute value over the first axis, or 1 where that is 0.
+
+    Nothing is centered, as an action of zero means something.
+    """
     sizes = np.abs(values).mean(axis=0)
     return torch.from_numpy(np.where(sizes > 0, sizes, 1.0))

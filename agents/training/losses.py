@@ -1,4 +1,4 @@
-"""Which messages training goes without: by assumed loss rates, or as a pilot has measured them."""
+"""Which messages are lost in training: by assumed loss rates, or as a pilot run has measured."""
 
 import copy
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from aggsim.simulator.faults import FaultModel, FaultSettings
 from aggsim.simulator.links import Links
 from aggsim.simulator.topology import MovingTopology, Topology
 
-# A pilot runs so many inferences, and fewer where that would be more than so many messages.
+# A pilot's usual and fewest inferences, and the number of messages above which it is shortened.
 _PILOT, _SHORTEST_PILOT, _MOST_MESSAGES = 200, 8, 2_000_000
 # Its inferences are numbered from here, so that no test or validation meets the same draws.
 _FIRST_PILOT = 1 << 40
@@ -43,10 +43,13 @@ class Losses(Protocol):
         """The losses of one batch. In a stream, `carried` is what its earlier ticks have left."""
 
     def on_links(self, round: int, links: Ints) -> Fates:
-        """[samples, links], on fixed links. A `late` message is the one of the tick before."""
+        """The fates [samples, links] on fixed links.
+
+        A `late` message is that of the tick before.
+        """
 
     def in_range(self, sample: int, round: int, graph: MovingTopology) -> Fates:
-        """[links], where nodes move. A `late` message is used in the next tick."""
+        """The fates [links] where nodes move. A `late` message is used in the next tick."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ class Assumed:
 
 @dataclass(frozen=True)
 class Recorded:
-    """What a pilot on the agents has lost. It is replayed in order, so that bursts stay bursts.
+    """The losses of a pilot run on the agents, replayed in order so that bursts stay bursts.
 
     Where nodes move, other links are in range by now, and each is lost at the pilot's rate.
     """
@@ -142,13 +145,13 @@ class Recorded:
 
 
 class _Tally:
-    """From the exchanges of a pilot's inferences to the fields of `Recorded`."""
+    """Collects the fields of `Recorded` from the exchanges of a pilot's inferences."""
 
     def __init__(self, topology: Topology, rounds: int) -> None:
         self._topology, self._rounds = topology, rounds
         self.timely: list[Any] = []
         self.late: list[Any] = []
-        # By link, the sums for a line through what came against what was sent.
+        # By link, the sums for a least-squares slope of what came against what was sent.
         self._products, self._squares = np.zeros((2, len(topology.links)))
 
     @property

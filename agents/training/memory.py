@@ -15,7 +15,7 @@ from aggsim.agents.models.settings import (
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.errors import InputError
 
-# Calibration runs so many samples at once, whatever the batch size.
+# How many samples calibration runs at once, whatever the batch size.
 CALIBRATION_BATCH = 100
 # Ridge regression holds several copies of all its samples.
 _MOST_RIDGE_VALUES = 3 * 10**7
@@ -24,7 +24,10 @@ _MOST_RIDGE_VALUES = 3 * 10**7
 def check_memory(
     model: Architecture, training: TrainingSettings, samples: int, sizes: Sizes, own_cnn: bool
 ) -> None:
-    """The estimate is a lower bound, so nothing is refused that could have run."""
+    """Refuse a model that cannot fit into memory.
+
+    The estimate is a lower bound, so nothing is refused that could have run.
+    """
     if isinstance(model, LocalSettings):
         return  # only its own code knows its size
     if isinstance(model, RidgeSettings):

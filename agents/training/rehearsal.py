@@ -71,7 +71,7 @@ class Rehearsal(Central):
 
     @property
     def most_samples(self) -> int:
-        """How many fit into memory at once."""
+        """How many samples fit into memory at once."""
         in_turn = self.by_rounds or self._by_messages
         by_link = self._deployment.stack.fill.holds or in_turn
         places = len(self._deployment.network.topology.links) if by_link else self.nodes
@@ -90,12 +90,15 @@ class Rehearsal(Central):
         gnn.forget_views()
 
     def fresh(self, count: int) -> Ints:
-        """Numbers that no draw has had yet."""
+        """`count` inference numbers that have not been used yet, to key a batch's draws."""
         self._counter[0] += count
         return np.arange(self._counter[0] - count, self._counter[0])
 
     def of_validation(self, samples: Ints) -> Ints:
-        """The same in every epoch, so that epochs are compared fairly."""
+        """The inference numbers of validation samples.
+
+        They are the same in every epoch, so that epochs are compared fairly.
+        """
         return _FIRST_VALID + samples
 
     def drawn(self, numbers: Ints, carried: dict[Any, Any]) -> "Rehearsal":
@@ -153,7 +156,7 @@ class Rehearsal(Central):
         return with_values(x, self._values.carried(x.detach().double().numpy(), self._spans))
 
     def _on_links(self, round: int) -> Fates:
-        """[samples, links in use]."""
+        """A round's fates [samples, links in use], drawn once for each batch."""
         if round not in self._fates:
             links = self._values.rounds[round].wiring.links
             self._fates[round] = self._losses.on_links(round, links)
@@ -172,9 +175,10 @@ class Rehearsal(Central):
         return keys(self._seed, numbers.astype(np.uint64), "channel", round, nth)[:, None]
 
     def _among_moving(self, round: int, x: Tensor, now: Tensor, sent: Tensor | None) -> Messages:
-        """A node that moves cannot tell a lost message from a link that is not there.
+        """One round's messages where nodes move, with each lost message left out as a link.
 
-        The samples make one large graph, whose links are numbered as a `MovingTopology`'s are.
+        A node that moves cannot tell a lost message from a link that is not there. The samples make
+        one large graph, whose links are numbered as a `MovingTopology`'s are.
         """
         size, timely, late = len(self.graphs) * self.nodes, [], []
         for sample, graph in enumerate(self.graphs):

@@ -20,12 +20,12 @@ from aggsim.simulator.base.arrays import Floats, Ints, Mask, Sparse
 
 # As shares of the inputs' mean sum of squares. The first leaves next to nothing of the weights.
 _PENALTIES = np.r_[1e9, np.logspace(2, -6, 17)]
-# The filter learns from so many values at most, and own weights are tuned on so many nodes.
+# The most values that the filter learns from, and about how many nodes tune the own weights.
 _MOST_VALUES, _TUNED_NODES = 10**7, 100
 
 
 class _Examples(NamedTuple):
-    """Standardized readings; and for each tick and output node, its targets and if it has any."""
+    """Standardized readings, the targets by tick and output node, and which of those are given."""
 
     x: Floats
     targets: Floats
@@ -90,7 +90,11 @@ def _rows(model: Ridge, shift: Sparse, part: _Examples) -> tuple[Floats, Floats]
 def _fit_own(
     model: Ridge, shift: Sparse, parts: tuple[_Examples, _Examples], so_far: list[Floats]
 ) -> None:
-    """Each node tries the readings within 1 to 4 hops. A sink tries them all, ever smoother."""
+    """Fit each node's own weights to what the shared filter leaves over.
+
+    Where all nodes have outputs, it tries the readings within 1 to 4 hops. A sink tries all
+    readings, shifted 0 to q - 1 times.
+    """
     (train, valid), (rows, width), q = parts, model.near.shape, model.settings.q
     linked = _sources(shift)
     nearest = [np.array([*islice(_by_hops(linked, node), width)]) for node in model.answering]
@@ -124,7 +128,7 @@ def _fit_own(
 
 
 def _damped(biases: Floats) -> Floats:
-    """A node's own bias is penalized like its weights, so that validation can turn both down."""
+    """The biases shrunk by each penalty, so that validation can turn them down with the weights."""
     return biases / (1 + _PENALTIES[:, None])
 
 
@@ -159,11 +163,12 @@ def _errors(model: Ridge, outputs: Floats, targets: Floats) -> Floats:
 
 
 def _doubling(last: int) -> list[int]:
+    """The powers of two below `last`, and then `last`."""
     return [*(2**n for n in range((last - 1).bit_length())), last]
 
 
 def _sources(shift: Sparse) -> csr_array:
-    """Each node's sources: those that it hears, and those that it tells if a way leads back."""
+    """Whose readings a node may use: those it hears, and those that hear it and can reach it."""
     hears, (_, piece) = abs(shift).tocoo(), connected_components(shift, connection="strong")
     tells = csr_array((piece[hears.row] == piece[hears.col], (hears.col, hears.row)), hears.shape)
     return csr_array(hears + tells)

@@ -29,15 +29,15 @@ class Window(NamedTuple):
     unscored: int = 0
 
 
-# Where a model remembers, or a fill rule holds.
+# The window for a model that remembers, or a fill rule that holds.
 _LONG = Window(16, 4)
 
-# From some samples, and a dict for what a tick leaves to the next, to their transport.
+# Gives the transport of a batch of samples. The dict holds what a tick leaves to the next.
 Transports = Callable[[Samples, Ints, dict[Any, Any]], Central]
 
 
 class ByGraph:
-    """Examples that are whole samples or, if a tick has a say in the next, runs of ticks."""
+    """Examples that are whole samples or, if one tick affects the next, runs of ticks."""
 
     def __init__(
         self,
@@ -114,7 +114,7 @@ class ByNode:
         self._sent_span = torch.zeros(2, dtype=torch.float64)
 
     def fill(self, transports: Transports) -> None:
-        """Run the stream as far as the registers."""
+        """Run the stream's rounds, and store each tick's registers."""
         program, carried = self._gnn.program_for(self._gnn.registers).tracing(), dict[Any, Any]()
         for tick, signal in enumerate(self._samples):
             transports(self._samples, np.array([tick]), carried).run(program, signal[None])
@@ -148,7 +148,7 @@ class ByNode:
         return pasts
 
     def _learn_trend(self, readings: Floats, targets: Floats) -> None:
-        """A line through each output's targets, and how far they are from it."""
+        """Fit the targets linearly to a node's own readings, and scale by the residual."""
         gnn, units = self._gnn, np.abs(readings).max(axis=0, initial=1e-300)
         terms = np.column_stack([readings / units, np.ones(len(readings))])
         for output, column in enumerate(targets.T):
@@ -159,7 +159,7 @@ class ByNode:
                 gnn.target_scale[output] = np.std(column[given] - terms[given] @ line)
 
     def _pasts(self, batch: Ints) -> Floats:
-        """[examples, 1, history + 1, features, q]."""
+        """The latest registers of each example: [examples, 1, history + 1, features, q]."""
         ticks, nodes = np.divmod(batch, len(self._nodes))
         return self._registers[ticks[:, None] + self._lags, nodes[:, None]][:, None]
 
@@ -217,7 +217,7 @@ class Trainer:
             gnn.mean_target[:] = torch.from_numpy(outputs.mean(axis=(0, 1)))
 
     def standardize(self, samples: Samples) -> ByRegisters | None:
-        """Returns the first registers, if that has needed them."""
+        """Set the model's standardizing constants. Returns the first registers, if it used them."""
         gnn: Any = self.gnn
         first = ByRegisters(gnn, samples, self.central) if gnn.diffuses_readings else None
         variances = calibration.learn_statistics(gnn, samples, self._in_units(samples))

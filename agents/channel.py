@@ -1,6 +1,7 @@
-"""A channel that alters the values of messages, as when they are sent by analog modulation.
+"""Channels that alter the values of messages, as analog modulation does.
 
-It is written once, on tensors. Training applies it to all links at once, and a node to its own.
+A channel is written once, on tensors. Training applies it to all links at once, and a node to the
+links into it.
 """
 
 import math
@@ -22,14 +23,15 @@ from aggsim.simulator.draws import mix, uniform
 if TYPE_CHECKING:  # a scenario is read without torch
     from torch import Tensor
 
-# From the nth draw of a round to its keys, which broadcast to [samples, links].
+# Gives the random keys of a round's nth draw. They broadcast to [samples, links].
 Keys = Callable[[int], Any]
 
 
 class Draw:
-    """Random numbers for the messages of one round, [samples, links, count] at a call.
+    """Random numbers for the messages of one round. Each call returns [samples, links, count].
 
-    Each follows from the seed, the inference, the round, the link's two ends, and the call's turn.
+    A number depends only on the seed, the inference, the round, the link's two ends, and how many
+    calls came before.
     """
 
     def __init__(self, like: "Tensor", keys: Keys, senders: Ints, receivers: Ints) -> None:
@@ -37,7 +39,7 @@ class Draw:
         self._links = mix(((receivers << 32) | senders).view(np.uint64))
 
     def uniform(self, count: int = 1) -> "Tensor":
-        """Between 0 and 1, and never either."""
+        """Uniform numbers strictly between 0 and 1."""
         return self._like.new_tensor(self._next(count))
 
     def normal(self, count: int = 1) -> "Tensor":
@@ -58,7 +60,10 @@ class Channel(ABC):
 
     @abstractmethod
     def received(self, sent: "Tensor", draw: Draw) -> "Tensor":
-        """From [samples, links, width] to the same. Treat each message on its own."""
+        """The received values, in the shape of `sent`: [samples, links, width].
+
+        Treat each message on its own.
+        """
 
 
 class Fading(Channel):
@@ -75,7 +80,7 @@ class Fading(Channel):
 
 
 def through(channel: Channel, rows: "Tensor", keys: Keys, senders: Ints, receivers: Ints) -> Any:
-    """The `rows` [samples, links, width] of one round, as they are received."""
+    """Pass one round's `rows` [samples, links, width] through a channel, and check the result."""
     with users_code("network.channel"):
         received = channel.received(rows.clone(), Draw(rows, keys, senders, receivers))
     if type(received) is not type(rows) or received.shape != rows.shape:

@@ -60,7 +60,7 @@ class Environment(ABC):
         """Move on by one tick under [nodes, outputs], and return that tick's cost."""
 
     def measures(self) -> Mapping[str, float]:
-        """At an episode's end, whatever else is worth reporting."""
+        """Further figures to report, by name. It is called at the end of an episode."""
         return {}
 
     def draw_background(self, axes: Any) -> None:  # noqa: B027
@@ -70,9 +70,10 @@ class Environment(ABC):
         """
 
     def pair(self, own: Floats, theirs: Floats) -> Floats:
-        """From a receiver's and a sender's readings, a row for each message, to its features.
+        """The features of each message, from its receiver's and its sender's readings.
 
-        A node adds them up over the messages that it has heard, which may be none.
+        All three have a row for each message. A node adds the features up over the messages that it
+        has heard, which may be none.
         """
         return theirs - own
 
@@ -81,7 +82,7 @@ class Environment(ABC):
         return own[:, :0]
 
     def local(self, features: Floats, gain: float) -> Floats | None:
-        """A hand-made controller to compare with, from a row of features for each node."""
+        """The actions of a hand-made baseline controller, from a row of features for each node."""
         return None
 
     def check_expert(self) -> str | None:
@@ -93,14 +94,14 @@ def has_positions(world: type[Environment]) -> bool:
     return world.positions is not Environment.positions
 
 
-# An episode is filmed in so many stills at most, fewer if they would show more nodes in all.
+# Limits on an episode's film: its stills, and the nodes in all of them. With too few, it has none.
 _MOST_STILLS, _MOST_NODES_SHOWN, _FEWEST_STILLS = 100, 20_000, 10
 
 
 class Episode(Protocol):
     """Inferences in a row: `Samples` that were recorded, or a `Rollout` in a world."""
 
-    # The first so many are run, but not counted.
+    # How many inferences at the start are run, but not counted.
     @property
     def warm_up(self) -> int: ...
 
@@ -113,7 +114,7 @@ class Episode(Protocol):
         """What the nodes read about their links in those ticks, if anything."""
 
     def act(self, outputs: Floats | None, heard: Any = None) -> None:
-        """Take a tick's outputs, and by node the neighbors that it heard."""
+        """Apply a tick's outputs. `heard` has, by node, the neighbors that it heard."""
 
 
 @dataclass(frozen=True)
@@ -148,12 +149,12 @@ class Episodes:
 
 @dataclass(frozen=True)
 class ClosedLoop:
-    """What a task has whose outputs act on a world."""
+    """The episodes and the controller of a task whose outputs act on a world."""
 
     train: Episodes
     valid: Episodes
     test: Episodes
-    # Who steers, and with what gain if that is the world's `local` controller.
+    # Which controller acts, and its gain if it is the world's `local` one.
     pilot: Literal["learned", "expert", "local"]
     gain: float | None
     # How many features a node makes of what it hears, by the world's `pair` and `alone`.
@@ -163,7 +164,7 @@ class ClosedLoop:
 class Rollout:
     """One episode in a world. `positions`, `readings` and `targets` are the present tick's.
 
-    The expert's `targets` are asked for whoever flies, so that its draws are the same for all.
+    The expert's `targets` are computed under every controller, so that all meet the same draws.
     """
 
     warm_up = 0
@@ -193,7 +194,10 @@ class Rollout:
         pass
 
     def act(self, outputs: Floats | None, heard: Any = None) -> None:
-        """A node with no output, or a row of NaN, keeps its last action, which at first is zero."""
+        """Advance the world by one tick under these outputs.
+
+        A node with no output, or with a row of NaN, keeps its last action, which at first is zero.
+        """
         self.states.append((self.readings, self.positions, self.targets))
         if (tick := len(self.costs)) in self._filmed:
             self.heard[tick] = heard
@@ -210,6 +214,7 @@ class Rollout:
         return {str(name): _number(method, value) for name, value in found.items()}
 
     def _look(self) -> None:
+        """Read and check the current tick's positions, readings and targets."""
         self.positions, self.readings = map(self._rows, (self.world.positions, self.world.sense))
         self.targets = self._rows(self.world.targets)
         if self.positions.shape[1] not in (2, 3):
@@ -223,7 +228,10 @@ class Rollout:
 
 
 class Laws:
-    """The methods that run on the nodes, of an environment that is never reset."""
+    """An environment's methods that run on the nodes.
+
+    They come from an instance that is never reset.
+    """
 
     def __init__(self, world: Environment) -> None:
         self.pair, self.alone, self.local = (
@@ -232,7 +240,10 @@ class Laws:
 
 
 def _on_a_node(method: Callable[..., Any], *arguments: Any) -> Floats:
-    """It gets copies, and is blamed for what is not finite unless it was given such."""
+    """Call an environment's method on copies of the arguments.
+
+    A result that is not finite is refused, unless an argument was not finite either.
+    """
     copies = [part.copy() if type(part) is np.ndarray else part for part in arguments]
     rows = np.asarray(method(*copies), np.float64)
     if not math.isfinite(np.add.reduce(rows, None)) and all(
@@ -243,7 +254,7 @@ def _on_a_node(method: Callable[..., Any], *arguments: Any) -> Floats:
 
 
 def rows_of(method: Callable[..., Any], count: int, *arguments: Any) -> Floats:
-    """What a method returns, as a new array of so many rows of finite numbers."""
+    """Call an environment's method, and return its result as a new array of `count` finite rows."""
     returned = called(method, *arguments)
     try:
         rows = np.array(returned, np.float64)

@@ -31,7 +31,7 @@ class Batch(NamedTuple):
 
 
 class Objective(ABC):
-    """How good all nodes' outputs are together. It sees the whole network, which no node does."""
+    """A score for all nodes' outputs together. It sees the whole network, which no node does."""
 
     name = "score"
     higher_is_better: bool
@@ -40,7 +40,7 @@ class Objective(ABC):
 
     @abstractmethod
     def score(self, outputs: "Tensor", samples: Batch) -> "Tensor":
-        """From [samples, nodes, outputs] to a number for each sample."""
+        """The score of each sample, from outputs [samples, nodes, outputs]."""
 
     def loss(self, outputs: "Tensor", samples: Batch) -> "Tensor":
         """The one number that training minimizes."""
@@ -71,7 +71,7 @@ def scores_of(
     some: Ints,
     answered: Mask | None = None,
 ) -> "Tensor":
-    """[samples], for the outputs of `some` of the samples."""
+    """The score [samples] of `outputs`, which belong to the samples with the indices `some`."""
     return _called(objective.score, (len(some),), outputs, samples, some, answered)
 
 
@@ -93,6 +93,7 @@ def _called(
     some: Ints,
     answered: Mask | None = None,
 ) -> Any:
+    """Call an objective's method on a `Batch`, and check that its result is finite and fits."""
     outputs = outputs.double()
 
     def tensor(values: Any) -> Any:

@@ -29,7 +29,7 @@ def known(labels: Labels) -> Mask:
 
 
 def with_label(labels: Labels) -> Ints:
-    """The samples that have any."""
+    """The indices of the samples that have at least one label."""
     return np.flatnonzero(known(labels).reshape(len(labels), -1).any(axis=1))
 
 
@@ -48,7 +48,7 @@ class GivenLinks:
     nodes: int
 
     def places(self, senders: Ints, receivers: Ints) -> Ints:
-        """The position of each given link among these links, or -1 if it is not there."""
+        """The index in `ends` of each link from `senders` to `receivers`, or -1 if it is absent."""
         codes, order = self._sorted
         wanted = senders * self.nodes + receivers
         found = np.searchsorted(codes, wanted)
@@ -56,14 +56,14 @@ class GivenLinks:
 
     @cached_property
     def _sorted(self) -> tuple[Ints, Ints]:
-        """The links' codes in order, and that order. A last code, which no link has, ends them."""
+        """Each link as one number, sorted, and the order that sorts them. A sentinel comes last."""
         codes = np.append(self.ends[0] * self.nodes + self.ends[1], self.nodes**2)
         order = codes.argsort()
         return codes[order], order
 
 
 class Ends(Protocol):
-    """Some links."""
+    """Anything that lists links by their senders and receivers."""
 
     @property
     def senders(self) -> Ints: ...
@@ -104,7 +104,7 @@ class Samples:
 
     @classmethod
     def flown(cls, ticks: Sequence[tuple[Floats, Floats, Floats]]) -> "Samples":
-        """From the readings, positions and targets of a closed loop's ticks."""
+        """Samples from a closed loop's ticks, each given as its readings, positions and targets."""
         readings, positions, targets = map(np.array, zip(*ticks, strict=True))
         return replace(cls.of(readings, targets), positions=positions)
 
@@ -121,7 +121,7 @@ class Samples:
         """Recorded data ignores the outputs."""
 
     def pieces(self, size: int) -> Iterator[Callable[[], "Samples"]]:
-        """Episodes of so many samples each."""
+        """Split the samples into episodes of `size`, and yield a function that makes each."""
         if size == 1 < len(self):  # as making a few signals at once is faster than one by one
             for n, x in enumerate(self):
                 own = {"signals": x[None].__getitem__, "warm_up": int(n < self.warm_up)}
@@ -145,9 +145,10 @@ class Samples:
         return None if self.positions is None else self.positions[indices]
 
     def link_signals_on(self, links: Ends, indices: Ints) -> Floats | None:
-        """[samples, links + nodes, features]: of those links, and then of each node's self-loop.
+        """The link signals of some samples as [samples, links + nodes, features], or None.
 
-        That is how a transport holds them. A node with no self-loop has zeros.
+        The rows of `links` come first, and then one for each node's self-loop, which is zeros
+        if it has none. That is how a transport holds them.
         """
         if self.link_signals is None or self.links is None:
             return None
@@ -185,7 +186,7 @@ class Samples:
         return replace(self, signals=signals, features=self.features * lags, support=None)
 
     def spaced(self, count: int) -> "Samples":
-        """At most `count` of them, evenly spaced, as they may be in order of time or class."""
+        """At most `count` samples, evenly spaced, as they may be in order of time or class."""
         count = min(count, len(self))
         return self.among(np.linspace(0, len(self) - 1, count).round().astype(np.int64))
 
@@ -202,18 +203,21 @@ class Samples:
         )
 
     def first(self, count: int) -> "Samples":
-        """At most `count` of them after the warm-up, with none left out in between."""
+        """The warm-up, and at most `count` samples that follow it."""
         return replace(self, labels=self.labels[: self.warm_up + count])
 
     def narrowed(self) -> tuple[Ints | slice, "Samples"]:
-        """Some nodes, and the samples of those alone. All other readings are zero."""
+        """The nodes whose readings are not always zero, and the samples of those nodes alone."""
         if self.support is None:
             return slice(None), self
         nodes, signals = self.support
         return nodes, Samples(self.labels, signals, len(nodes), self.features, self.warm_up)
 
     def __iter__(self) -> Iterator[Floats]:
-        """Each one's signal, with so few made at once that a long stream takes no more memory."""
+        """Each sample's signal.
+
+        Few are made at a time, so that a long stream takes little memory.
+        """
         return (signal for _, signals in self.chunks(16) for signal in signals)
 
     @property
@@ -228,7 +232,7 @@ class Samples:
             yield indices, self.signals(indices)
 
     def kept(self) -> "Samples":
-        """The same samples, held in memory if they are small enough."""
+        """These samples with their signals held in memory, if they are small enough."""
         if len(self) * self.nodes * self.features > 4 * CHUNK_VALUES:
             return self
         return replace(self, signals=self.signals(np.arange(len(self))).__getitem__)

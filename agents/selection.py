@@ -41,12 +41,10 @@ def select(rule: Rule, shift: Sparse, adjacency: Sparse, count: int, seed: int) 
 
 
 def ranking(scores: Floats, tolerance: float, precedence: Ints) -> Ints:
-    """An order by score that rounding error does not decide.
+    """The indices of the scores in descending order, such that rounding error does not decide.
 
-    Positions by descending score.
-
-    Scores that follow each other within a relative `tolerance` are tied, and among them the
-    lowest `precedence` comes first.
+    Scores that follow each other within a relative `tolerance` are tied, and among them the lowest
+    `precedence` comes first.
     """
     order = np.argsort(-scores)
     ordered = scores[order]
@@ -84,10 +82,11 @@ def by_leverage(shift: Sparse, count: int, precedence: Ints) -> list[int]:
 
 
 def by_spectral_proxies(shift: Sparse, count: int, precedence: Ints) -> list[int]:
-    """Keep taking the peak of the signal that is zero on the chosen nodes and least under S^k.
+    """Spectral proxies: add nodes one by one, each at the peak of the worst-covered signal.
 
-    That signal is the last right singular vector of the remaining columns of S^k. Taking it from
-    the eigenvectors of (S^k)^T S^k would square the condition number.
+    That is the unit signal that is zero on the chosen nodes and smallest under S^k: the last right
+    singular vector of the remaining columns of S^k. Taking it from the eigenvectors of
+    (S^k)^T S^k would square the condition number.
     """
     _, power = resolved_power(_dense(shift, "sp", SP_MAX_NODES))
     remaining = np.arange(len(power))
@@ -135,7 +134,7 @@ def _dense(shift: Sparse, rule: str, limit: int) -> Floats:
     return shift.toarray()
 
 
-# Selection that covers the graph: its center, then always the node farthest from those chosen.
+# The rule "spread", which covers the graph.
 
 # Proving a node central can take a search from every node (on a ring, say), so the hunt stops
 # after visiting this many nodes and links, though not before it has tried a few candidates.
@@ -144,7 +143,10 @@ _FEWEST_CANDIDATES = 8
 
 
 def farthest_first(adjacency: Sparse, count: int) -> list[int]:
-    """Distances are hops toward the chosen node. Ties go to the lowest index."""
+    """Select the graph's center, and then each time the node farthest from those chosen.
+
+    Distances are hops toward the chosen node. Ties go to the lowest index.
+    """
     members = np.flatnonzero(in_largest_component(adjacency))
     if count > len(members):
         raise InputError(
@@ -164,7 +166,10 @@ def farthest_first(adjacency: Sparse, count: int) -> list[int]:
 
 
 def in_largest_component(adjacency: Sparse) -> Mask:
-    """The nodes of the largest strongly connected component; of equals, the earliest node's."""
+    """Which nodes are in the largest strongly connected component.
+
+    Of equally large ones, it takes the one with the earliest node.
+    """
     _, component = csgraph.connected_components(adjacency, connection="strong")
     sizes = np.bincount(component)[component]
     return component == component[sizes.argmax()]

@@ -8,7 +8,7 @@ from aggsim import Environment, Model
 
 
 class Attention(Model):
-    """A message is the robot's place, and three numbers that it learns to make of its patch."""
+    """A GNN with attention. A message is a robot's position and three learned numbers."""
 
     hidden: int = 64
     heads: int = 4
@@ -37,7 +37,10 @@ def mlp(inputs, hidden, outputs):
 
 
 class Coverage(Environment):
-    """The cost is the mean squared distance from an event to the nearest robot."""
+    """Robots that spread out over a density of events.
+
+    The cost is the mean squared distance from an event to the nearest robot.
+    """
 
     cost_name = "squared distance"
 
@@ -60,7 +63,7 @@ class Coverage(Environment):
         return self.places
 
     def sense(self):
-        """Its place, and the density at 5 by 5 points within 1 m of it each way."""
+        """Each robot's position, and the density's square root on a 5 by 5 grid within 1 m."""
         patch = self.density(self.places[:, None] + square(np.linspace(-1, 1, 5)))
         return np.hstack([self.places, np.sqrt(patch)])
 
@@ -79,7 +82,7 @@ class Coverage(Environment):
         axes.imshow(shades, cmap="Oranges", alpha=0.6, origin="lower", extent=[0, self.side] * 2)
 
     def pair(self, own, theirs):
-        """For the built-in controller, which hears whole readings: who is where, and near what."""
+        """Features for the built-in controller: a neighbor's offset, nearness and mean density."""
         apart = theirs[:, :2] - own[:, :2]
         near = np.exp(-(apart**2).sum(axis=1, keepdims=True) / [0.5, 2, 8])
         weights = np.hstack([near, near * theirs[:, 2:].mean(axis=1, keepdims=True)])

@@ -24,6 +24,7 @@ PIECE, MAC, MAX_PIECES = 1187, 16, 64
 
 
 def head(kind, count):
+    """The MessagePack bytes that give a value's kind and count."""
     for first, form in SHORT.items():
         if form == (kind, count):
             return bytes([first])
@@ -150,7 +151,10 @@ class Node:
         self.tick, self.past, self.held = 0, None, defaultdict(dict)
 
     def infer(self, reading, received):
-        """The output, if any. Like `received`, `self.sent` lists (label, payload)."""
+        """Run one inference, and return the output, if this node has one.
+
+        `received` lists (label, payload), and afterwards `self.sent` does too.
+        """
         self.inbox, self.sent, self.registers = defaultdict(dict), [], {}
         for sender, payload in received:
             tag, body = unpack(payload)
@@ -183,7 +187,7 @@ class Node:
                 yield tag, *self.contents(tag, bodies[0])
 
     def exchange(self, k, v, held):
-        """Round k: send v, and return the next value."""
+        """Run round k: send v, and return this node's entry of S times the values."""
         turn, fill = self.brief["rounds"][k], self.brief["protocol"]["fill"]
         tag = self.tick * len(self.brief["rounds"]) + k
         for label in turn["tells"]:

@@ -17,7 +17,7 @@ PAIRS, NOISE, TEST = 20, 1e-4, 300
 
 
 class SumRate(aggsim.Objective):
-    """In bits a second and hertz. Gains are given as their logarithms."""
+    """The sum of all pairs' data rates, in bit/s/Hz. Gains are given as their logarithms."""
 
     name, higher_is_better = "sum rate", True
 
@@ -30,7 +30,7 @@ class SumRate(aggsim.Objective):
 
 
 class Allocator(aggsim.Model):
-    """In each round a node says a few numbers, and weighs each neighbor's by that link's gain."""
+    """A GNN in which a node sends a few numbers a round, and reads each with its link's gain."""
 
     rounds: int = 3
     floats: int = 2
@@ -73,7 +73,7 @@ def sum_rate(gains, power):
 
 
 def wmmse(gains, iterations):
-    """Shi, Razaviyayn, Luo and He, 2011. It needs every gain, both ways."""
+    """The powers that WMMSE chooses (Shi, Razaviyayn, Luo and He, 2011). It needs every gain."""
     direct, v = np.sqrt(gains.diagonal(axis1=1, axis2=2)), np.ones(gains.shape[:2])
     for _ in range(iterations):
         u = direct * v / (NOISE + np.einsum("sji,sj->si", gains, v**2))

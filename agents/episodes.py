@@ -177,8 +177,10 @@ class Rollout:
         self.costs: list[float] = []
         # For the ticks that are filmed: whom each node heard.
         self.heard: dict[int, Any] = {}
-        stills = min(_MOST_STILLS, _MOST_NODES_SHOWN // world.nodes) * has_positions(type(world))
-        self._filmed = {*np.linspace(0, ticks - 1, stills * (stills >= _FEWEST_STILLS)).round()}
+        stills = min(_MOST_STILLS, _MOST_NODES_SHOWN // world.nodes)
+        if stills < _FEWEST_STILLS or not has_positions(type(world)):
+            stills = 0
+        self._filmed = {*np.linspace(0, ticks - 1, stills).round()}
         called(world.reset, rng)
         self._look()
         self._actions = np.zeros_like(self.targets)
@@ -215,7 +217,8 @@ class Rollout:
 
     def _look(self) -> None:
         """Read and check the current tick's positions, readings and targets."""
-        self.positions, self.readings = map(self._rows, (self.world.positions, self.world.sense))
+        self.positions = self._rows(self.world.positions)
+        self.readings = self._rows(self.world.sense)
         self.targets = self._rows(self.world.targets)
         if self.positions.shape[1] not in (2, 3):
             raise _broken(self.world.positions, "should return 2 or 3 coordinates for each node")

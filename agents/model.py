@@ -178,7 +178,8 @@ def _can_copy(value: object, module: nn.Module, memo: dict[int, Any]) -> bool:
 
 def _with_closures(module: M, memo: dict[int, Any]) -> M:
     """A deep copy in which lambdas and hooks refer to the copied layers, not the originals."""
-    layers, cells = {*map(id, module.modules())}, dict[int, tuple[CellType, object]]()
+    layers = {*map(id, module.modules())}
+    cells: dict[int, tuple[CellType, object]] = {}
 
     def own(cell: CellType) -> CellType:
         with suppress(ValueError):  # as for a cell that is empty
@@ -189,7 +190,8 @@ def _with_closures(module: M, memo: dict[int, Any]) -> M:
     for old in _closures(module):
         closure = tuple(map(own, old.__closure__ or ()))
         new = FunctionType(old.__code__, old.__globals__, None, old.__defaults__, closure)
-        new.__kwdefaults__, memo[id(old)] = old.__kwdefaults__, new
+        new.__kwdefaults__ = old.__kwdefaults__
+        memo[id(old)] = new
     copied = copy.deepcopy(module, memo)
     for cell, layer in cells.values():
         cell.cell_contents = memo[id(layer)]

@@ -102,7 +102,8 @@ def by_spectral_proxies(shift: Sparse, count: int, precedence: Ints) -> list[int
 
 def resolved_power(shift: Floats) -> tuple[int, Floats]:
     """The highest order k at which S^k has lost no rank to rounding, and S^k scaled to norm 1."""
-    order, power, rank = 1, *_scaled_with_rank(shift)
+    order = 1
+    power, rank = _scaled_with_rank(shift)
     while order < SP_MAX_ORDER:
         higher, higher_rank = _scaled_with_rank(power @ shift)
         if higher_rank < rank:

@@ -59,7 +59,8 @@ class AgentEngine:
     ) -> None:
         self._notes_exchanges = notes_exchanges
         self._deployment, self._model, self._seed = deployment, model, seed
-        self._sink, self._wire = deployment.schedule.sink, wire_for(deployment, model)
+        self._sink = deployment.schedule.sink
+        self._wire = wire_for(deployment, model)
         # Totals over `run`, by node: as `Ending.load` and `Ending.energy_j`.
         self.load = np.zeros((deployment.network.topology.nodes, 2), np.int64)
         self.energy_j = np.zeros((deployment.network.topology.nodes, len(USES)))
@@ -94,7 +95,8 @@ class AgentEngine:
                 by_link = self._link_signals(episode, index)
                 yield self.infer(signal, first_number + index, journal, by_link)
             return
-        bus, agents = self._bus(first_number, None), dict[int, Agent]()
+        bus = self._bus(first_number, None)
+        agents: dict[int, Agent] = {}
 
         def boot(host: Host) -> Routine:
             if host.index not in agents or agents[host.index].host is not host:
@@ -119,7 +121,8 @@ class AgentEngine:
         self, samples: Samples, index: int, first_number: int = 0, journal: Journal | None = None
     ) -> DetailedOutcome:
         """Run the sample at `index` as an independent inference."""
-        signal, by_link = samples.signals(np.array([index]))[0], self._link_signals(samples, index)
+        signal = samples.signals(np.array([index]))[0]
+        by_link = self._link_signals(samples, index)
         return self.infer(signal, first_number + index, journal, by_link)
 
     @_collector_paused()
@@ -131,10 +134,8 @@ class AgentEngine:
         by_link: Floats | None = None,
     ) -> DetailedOutcome:
         """Run one signal [nodes, features] through the network, as an independent inference."""
-        seen, wanted = (
-            self._observations(journal is not None),
-            len(signal) if self._sink is None else 1,
-        )
+        seen = self._observations(journal is not None)
+        wanted = len(signal) if self._sink is None else 1
         ending = simulate(
             self._bus(number, journal),
             lambda host: self._infer(self._agent(host), signal, by_link, seen),

@@ -47,7 +47,8 @@ class Outcome:
         answered = times_ns < NEVER
         if not answered.any():
             return cls(None, None, True, ledger, stall, None, answered=answered)
-        outputs, last_ns = np.where(answered[:, None], outputs, np.nan), times_ns[answered].max()
+        outputs = np.where(answered[:, None], outputs, np.nan)
+        last_ns = times_ns[answered].max()
         return cls(outputs, int(last_ns), True, ledger, stall, None, answered=answered)
 
     def __post_init__(self) -> None:
@@ -65,9 +66,8 @@ def wire_for(deployment: Deployment, model: Runnable) -> Wire:
     schedule = deployment.schedule
     tags = EveryTick if schedule.ticks else frozenset[Tag]
     up, down = tags(schedule.tags.values()), tags(schedule.returns.values())
-    return Wire(
-        deployment.stack.codec, spans, up, down, bool(schedule.ticks) * len(schedule.rounds)
-    )
+    rounds_per_tick = len(schedule.rounds) if schedule.ticks else 0
+    return Wire(deployment.stack.codec, spans, up, down, rounds_per_tick)
 
 
 def stall(deployment: Deployment, ending: Ending, missed: Sequence[int], tick: int) -> str:

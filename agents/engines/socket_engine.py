@@ -193,9 +193,12 @@ class Accounts:
         shared = (
             f"Latency is measured, with {len(self._labels)} processes sharing this machine's cores."
         )
-        late = any(ledger.late for ledger in self._ledgers) or self._overran
-        lost = any(ledger.dropped["socket"] for ledger in self._ledgers)
-        return [shared, *[_LATE] * late, *[_LOST] * lost, *self._crashes]
+        notes = [shared]
+        if any(ledger.late for ledger in self._ledgers) or self._overran:
+            notes.append(_LATE)
+        if any(ledger.dropped["socket"] for ledger in self._ledgers):
+            notes.append(_LOST)
+        return notes + self._crashes
 
     def add(self, number: int, reports: Mapping[int, Report], counts: bool) -> Outcome:
         """The outcome of one inference, from the nodes' reports.
@@ -217,7 +220,8 @@ class Accounts:
                 seen.decide(node, report.decision)
             if report.register is not None:
                 seen.registers[0, node] = report.register
-        self.load += load * counts
+        if counts:
+            self.load += load
         stuck = min(
             filter(None, (r.stuck for r in reports.values())), key=lambda s: s[:2], default=None
         )
@@ -352,7 +356,8 @@ class SocketEngine:
 
         A node that has not answered by `until_ns` is killed and left out.
         """
-        answers, waiting = {}, {pipe: node for node, pipe in self._processes.pipes.items()}
+        answers = {}
+        waiting = {pipe: node for node, pipe in self._processes.pipes.items()}
         while waiting and time.time_ns() < until_ns:
             for pipe in wait([*waiting], _POLL_S):
                 assert isinstance(pipe, Connection)

@@ -142,7 +142,8 @@ def divided(work: Work[T], workers: int) -> Iterator[Callable[[Advance], Iterato
         return
     with ExitStack() as stack:
         try:
-            stack.callback((processes := Processes()).close)
+            processes = Processes()
+            stack.callback(processes.close)
             for worker in range(workers):
                 processes.start(worker, partial(_serve, work, worker, workers))
         except OSError as error:

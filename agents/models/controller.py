@@ -61,7 +61,8 @@ class Controller(Gnn):
 
     def build(self, features: int, outputs: int) -> None:
         assert self.site.laws is not None
-        settings, site, self._laws = self.settings, self.site, self.site.laws
+        settings, site = self.settings, self.site
+        self._laws = self.site.laws
         self.shape = settings.history + 1, settings.q, self.sizes.relations
         if self.sizes.controller == "learned":
             self.local = shared_network(settings, self.shape[2], outputs, site.seed, site.cnn)

@@ -75,7 +75,8 @@ class Checker:
 
     def _repeatable(self, batches: Floats) -> Tensor:
         """The model's outputs. It is refused if they depend on more than readings and memory."""
-        programs, generator = [self.as_written(), self.as_written()], torch.get_rng_state()
+        programs = [self.as_written(), self.as_written()]
+        generator = torch.get_rng_state()
         expected, again = (self._outputs(program, batches) for program in programs)
         if not expected.isfinite().all():
             raise InputError("model: its outputs are not finite, even when it is run centrally")
@@ -256,10 +257,12 @@ def _culprit(everywhere: _Calls, here: _Calls, node: int, nodes: int) -> str | N
         )
 
     for call, (given, made) in everywhere.items():
-        if call in here and here[call][1] is None is not made:  # it raised
+        if call in here and here[call][1] is None and made is not None:  # it raised
             return f"the layer {call[0]}"
         if call in here and differs(made, here[call][1]):
-            return f"{'the code before ' * differs(given, here[call][0])}the layer {call[0]}"
+            if differs(given, here[call][0]):
+                return f"the code before the layer {call[0]}"
+            return f"the layer {call[0]}"
     return None
 
 

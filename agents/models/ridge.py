@@ -57,7 +57,8 @@ class Ridge(Gnn):
         return None if at_sink is None else at_sink[:, 0]
 
     def build(self, features: int, outputs: int) -> None:
-        settings, sizes, self.shift = self.settings, self.sizes, self.site.links.shift
+        settings, sizes = self.settings, self.sizes
+        self.shift = self.site.links.shift
         self.answering = [*range(sizes.nodes)] if sizes.everywhere else self.selected[:1]
         most = _OWN_INPUTS if sizes.everywhere else _OWN_INPUTS_AT_A_SINK
         rows, width = len(self.answering), min(sizes.nodes, most // sizes.features)

@@ -111,7 +111,8 @@ class Collecting:
             self._central = self.gnn.central()
 
     async def run(self, transport: Any, x: Floats) -> Tensor | None:
-        outputs, readings = None, await transport.to_sink(0, torch.from_numpy(x), self._stand_ins)
+        readings = await transport.to_sink(0, torch.from_numpy(x), self._stand_ins)
+        outputs = None
         if readings is not None:
             if self.holds:
                 self._stand_ins = readings[0]

@@ -86,7 +86,8 @@ class Wrapped(Gnn):
         watch = _Watch(self.local if is_lazy_model else self.local._fresh_copy())
         plain = self.with_members(local=watch, sizes=replace(self.sizes, numbers=False))
         found = super().trace(plain, probe).shape[-1]
-        self.pools, last = watch.has_read_out, self.phases[-1]
+        self.pools = watch.has_read_out
+        last = self.phases[-1]
         origins = len(last.holders or ()) if last.kind == "readout" else 0
         if self.pools and (
             self.sizes.everywhere or (self._count > 1 and origins == self.sizes.nodes)

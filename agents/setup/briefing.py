@@ -210,7 +210,8 @@ class Part(Plain):
         kinds = {phase.kind for phase in self.phases}
         up = Prefixes([UP] if "readout" in kinds else [])
         back = Prefixes([BACK] if "return" in kinds else [])
-        return Wire(codec, self.spans, up, back, bool(self.plan.ticks) * len(self.rounds))
+        rounds_per_tick = len(self.rounds) if self.plan.ticks else 0
+        return Wire(codec, self.spans, up, back, rounds_per_tick)
 
     def briefing(self, program: Program, stack: Stack) -> Briefing:
         """The node's `Briefing`. It simulates no compute time, as a real node takes its own."""

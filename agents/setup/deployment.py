@@ -106,10 +106,12 @@ def schedule_of(
     two_way = protocol.acknowledges != "nothing" or answers_back(stack, network)
     for origin in (n for p in phases if p.kind == "readout" for n in p.holders or ()):
         if np.isinf(routes.distance[origin]):
+            route = "route of two-way links" if two_way else "route"
+            also = " and graph.two_way = true" if two_way else ""
             raise InputError(
-                f"node {labels[origin]!r} has no route{' of two-way links' * two_way} to the "
+                f"node {labels[origin]!r} has no {route} to the "
                 f"sink, node {labels[routes.sinks[0]]!r}; set graph.largest_component = true"
-                f"{' and graph.two_way = true' * two_way}, or select other nodes"
+                f"{also}, or select other nodes"
             )
     if stack.prune:
         rounds = weights.pruned_rounds(diffusions(phases), stack.fill.holds or stack.fill.takes_own)

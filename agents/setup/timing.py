@@ -21,8 +21,8 @@ from aggsim.simulator.network import Network
 
 # Bytes at most, for a tag with its tick and for the framing of a body; and for an acknowledgment.
 FRAMING, ACK_BYTES = 24, 16
-# A round's tag is only a number, so with up to `_SHORT` values it needs `_PLAINER` bytes fewer.
-_PLAINER, _SHORT = 11, 125
+# A round's tag is only a number, so a short message of a round needs fewer bytes of framing.
+_SAVED_BYTES, _MOST_VALUES_IF_SHORT = 11, 125
 
 
 class Backlog:
@@ -38,7 +38,8 @@ class Backlog:
 
     def round_size(self, width: int) -> int:
         """The bytes of a round's message, at most."""
-        return self._size(width) - _PLAINER * (width <= _SHORT)
+        size = self._size(width)
+        return size - _SAVED_BYTES if width <= _MOST_VALUES_IF_SHORT else size
 
     def typical_hop(self) -> list[int]:
         """The sizes of what a node sends toward the sink, at the node with the mean load."""
@@ -57,7 +58,7 @@ class Backlog:
                 return []
             if not schedule.merges:
                 return [self._size(phase.width)] * count
-            mask = (count + 7) // 8 * (kind == "readout")
+            mask = (count + 7) // 8 if kind == "readout" else 0
             return [self._size(phase.width * (1 if phase.adds else count)) + mask]
 
         return {
@@ -80,7 +81,8 @@ class Backlog:
         ) -> None:
             for size in sizes:
                 times_s[sender] += turn_s(size)
-                times_s[receiver] += acknowledged * turn_s(ACK_BYTES)
+                if acknowledged:
+                    times_s[receiver] += turn_s(ACK_BYTES)
 
         for node, hop in self.hops.items():
             add(up_s, node, hop.parent, hop.up)
@@ -109,9 +111,8 @@ class Timing:
         self.timetable = network.settings.timetable(network, self._demand)
         self.is_fitted = self.timetable is not None and self.timetable.is_fitted
         active_s = getattr(network.settings, "active", None)
-        if active_s and to_ns(active_s) < to_ns(
-            needed_s := len(schedule.rounds) * (self._round_s or 0)
-        ):
+        needed_s = len(schedule.rounds) * (self._round_s or 0)
+        if active_s and to_ns(active_s) < to_ns(needed_s):
             raise NoRoomError(
                 f"network.active: it is shorter than the rounds, which can take {needed_s:g} s"
             )
@@ -121,7 +122,7 @@ class Timing:
         # Whether outputs could miss the tick by the random waits on their way back.
         self.is_crowded = False
         if schedule.ticks is not None:
-            way_back_s = bool(schedule.returns) * schedule.readout_hops * stack.spread_s
+            way_back_s = schedule.readout_hops * stack.spread_s if schedule.returns else 0.0
             self.is_crowded = way_back_s > self._spare_s(schedule.ticks.period_s)
         if stack.options.sleep:
             self._common = replace(self._common, rest_s=self._rest_s())
@@ -136,7 +137,8 @@ class Timing:
             return common
         labels, depth = self._network.topology.labels, int(routes.distance[node])
         detours = tuple(labels[n] for n in routes.detours(node)) if options.reroute else None
-        return replace(common, detours=detours, slack_s=self._slack_s(depth * options.merge))
+        slack_s = self._slack_s(depth if options.merge else 0)
+        return replace(common, detours=detours, slack_s=slack_s)
 
     def _slack_s(self, depth: int) -> float:
         """The time added to a readout's deadline for the queues below a depth.
@@ -144,7 +146,8 @@ class Timing:
         With rerouting, depth 0 also gets time for one failed hop and a detour.
         """
         queues_s = sum(self._up_s[depth + 1 :]) if self._schedule.merges else max(self._up_s)
-        return queues_s + 2 * self._common.hop_s * (self._stack.options.reroute and not depth)
+        detour_s = 2 * self._common.hop_s if self._stack.options.reroute and not depth else 0.0
+        return queues_s + detour_s
 
     def _retrying(self) -> Relaying:
         stack, options = self._stack, self._stack.options
@@ -207,8 +210,10 @@ class Timing:
     @property
     def longest_s(self) -> float:
         """The time by which every deadline has passed, and all outputs should be back."""
-        schedule, (round_s, hop_s) = self._schedule, self._steps_s
-        one_way_s = schedule.readout_hops * hop_s + self._slack_s(0) * bool(schedule.readout_hops)
+        schedule = self._schedule
+        round_s, hop_s = self._steps_s
+        slack_s = self._slack_s(0) if schedule.readout_hops else 0.0
+        one_way_s = schedule.readout_hops * hop_s + slack_s
         # The way back has no deadline, so sleep must not cut short what only waits in queues.
         back_s = one_way_s + sum(map(sum, self._backlog.queues_s)) if schedule.returns else 0.0
         return len(schedule.rounds) * round_s + self._computing_s + one_way_s + back_s + 1e-9
@@ -227,21 +232,19 @@ class Timing:
             latency_s = max(0.0, latency_s - period_s)
         round_s, hop_s = (max(step_s, latency_s) for step_s in self._steps_s)
         # Fitted cells set the readout's deadlines, and have been found to fit the period.
-        rounds, hops = len(schedule.rounds), schedule.readout_hops * (not self.is_fitted)
+        hops = 0 if self.is_fitted else schedule.readout_hops
+        rounds = len(schedule.rounds)
         parts = {
             f"for {rounds} round(s) of {round_s:g} s each": rounds * round_s,
             f"for {hops} readout hop(s) of {hop_s:g} s each": hops * hop_s,
-            "for queues and detours": bool(hops) * (self._slack_s(0) + max(self._down_s)),
-            "for the way back": bool(schedule.returns) * hops * latency_s,
+            "for queues and detours": self._slack_s(0) + max(self._down_s) if hops else 0.0,
+            "for the way back": hops * latency_s if schedule.returns else 0.0,
             "of network.compute": self._computing_s,
         }
         key, limit_s = "task.period", period_s
         # A time limit that the user has chosen may well be meant to cut ticks short.
-        if (
-            network.settings.time_limit
-            == MediumSettings.model_fields["time_limit"].default
-            < period_s
-        ):
+        default_limit_s = MediumSettings.model_fields["time_limit"].default
+        if network.settings.time_limit == default_limit_s and default_limit_s < period_s:
             key, limit_s = "network.time_limit", network.settings.time_limit
         if to_ns(needed_s := sum(parts.values())) > to_ns(limit_s):
             cause = "network.latency" if round_s == latency_s else "the timeout and any retries"
@@ -338,7 +341,7 @@ class Timers:
     @cached_property
     def _spread_s(self) -> float:
         if self._schedule.rounds:
-            answers = self._is_reliable * self._network.degree
+            answers = self._network.degree if self._is_reliable else 0
             sizes = [self._size] * self._messages + [ACK_BYTES] * math.ceil(answers)
             share = _COLLIDING_IN_A_READOUT if self._is_reliable else _COLLIDING
             return self._medium.spread_s(self._network, sizes, share)
@@ -351,7 +354,7 @@ class Timers:
         queue_s = max(map(max, self._backlog.queues_s)) + turn_s(ACK_BYTES)
         if self._schedule.rounds:
             # A neighbor can be one round ahead, so a queue holds the messages of two.
-            answers = self._is_reliable * self._medium.sharing(self._network)
+            answers = self._medium.sharing(self._network) if self._is_reliable else 0
             queue_s += 2 * (self._messages * turn_s(self._size) + answers * turn_s(ACK_BYTES))
         return 2 * (queue_s + spread_s + self._delay_s)
 

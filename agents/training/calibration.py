@@ -48,16 +48,21 @@ def learn_statistics(gnn: Gnn, samples: Samples, in_units: bool) -> Floats:
 @torch.no_grad()
 def learn_ranges(gnn: Gnn, central: Central, samples: Samples) -> None:
     """Set the quantizers' spans, from a run on typical samples."""
-    was_training, program, samples = gnn.training, gnn.eval().program(), gnn.typical(samples)
+    was_training = gnn.training
+    program = gnn.eval().program()
+    samples = gnn.typical(samples)
     widest = max(phase.width for phase in gnn.phases)
     size = min(CALIBRATION_BATCH, max(1, CHUNK_VALUES // (samples.nodes * widest)))
+    if gnn.remembers:
+        size = 1
+    elif gnn.gathers:
+        size = min(size, 20)
     reaches = [_reach(central, phase, samples) for phase in gnn.phases]
     readings, outputs = [], []
     gnn.spans.zero_()
-    for some, signals in samples.chunks(
-        1 if gnn.remembers else min(size, 20 if gnn.gathers else size)
-    ):
-        recorded = Recorder(here := central.on(samples, some))
+    for some, signals in samples.chunks(size):
+        here = central.on(samples, some)
+        recorded = Recorder(here)
         y = recorded.run(program, signals)
         readings += [signals.min(), signals.max()]
         outputs += [y.min().item(), y.max().item()]
@@ -105,7 +110,8 @@ def read_out(gnn: Gnn, batches: Iterable[tuple[Central, Floats | None]]) -> Tens
     """[samples, origins, width]: what the sink gets. A batch is its transport and its readings."""
     program, rows = gnn.program(), []
     for central, readings in batches:
-        (recorded := Recorder(central)).run(program, readings)
+        recorded = Recorder(central)
+        recorded.run(program, readings)
         rows.append(recorded.sent[len(gnn.phases) - 1])
     return torch.cat(rows)
 

@@ -90,9 +90,12 @@ def fit(
     module.eval()
     if not settings.epochs or next(module.parameters(), None) is None:
         return
-    criterion, labeled = train.criterion or criterion_for(train.labels), with_label(train.labels)
-    optimizer, rate = Adam(module.parameters(), settings.weight_decay), settings.learning_rate
-    shuffle, starts = stream(seed, "batches"), range(0, len(labeled), settings.batch_size)
+    criterion = train.criterion or criterion_for(train.labels)
+    labeled = with_label(train.labels)
+    optimizer = Adam(module.parameters(), settings.weight_decay)
+    rate = settings.learning_rate
+    shuffle = stream(seed, "batches")
+    starts = range(0, len(labeled), settings.batch_size)
     best_score, best_state = None, module.state_dict()
     for epoch in range(settings.epochs):
         module.train()
@@ -127,7 +130,8 @@ def fit(
 
 @torch.no_grad()
 def _figures(criterion: "Criterion", lesson: Lesson) -> dict[str, float]:
-    labeled, size = with_label(lesson.labels), min(250, max(1, 100_000 // lesson.labels[0].size))
+    labeled = with_label(lesson.labels)
+    size = min(250, max(1, 100_000 // lesson.labels[0].size))
     batches = np.split(labeled, range(size, len(labeled), size))
     outputs = torch.cat([lesson.forward(batch) for batch in batches])
     return criterion.figures(outputs, torch.from_numpy(lesson.labels[labeled]))

@@ -83,7 +83,8 @@ def _flight(trainer: Trainer, rollout: Rollout, number: int) -> Iterator[tuple[F
 
     The caller must act on the rollout before the next tick.
     """
-    program, carried = lagged(trainer.gnn.program(), trainer.gnn.sizes.lags), dict[Any, Any]()
+    program = lagged(trainer.gnn.program(), trainer.gnn.sizes.lags)
+    carried: dict[Any, Any] = {}
     for tick, (readings, positions) in enumerate(rollout.observe(), number * len(rollout)):
         rehearsal = trainer.rehearsal
         transport = rehearsal.drawn(np.array([tick]), carried) if rehearsal else trainer.central

@@ -84,7 +84,7 @@ class Assumed:
         assert schedule.ticks is not None
         tag, period_s = number * len(schedule.rounds) + round, schedule.ticks.period_s
         due_ns = to_ns(stack.instance().round_duration or period_s)
-        last_ns = due_ns + to_ns(period_s) * stack.options.use_late
+        last_ns = due_ns + to_ns(period_s) if stack.options.use_late else due_ns
         delays_ns = Links(self.deployment.network.links, draws).first_delays_ns(graph.links, tag)
         used = (draws.block("loss", graph.links, tag) >= rate) & (delays_ns <= last_ns)
         return Fates(used & (delays_ns <= due_ns), used & (delays_ns > due_ns))
@@ -118,7 +118,8 @@ class Recorded:
         count = min(_PILOT, max(_SHORTEST_PILOT, _MOST_MESSAGES // messages))
         if deployment.schedule.ticks is None:
             samples = samples.among(np.arange(count) % len(samples))
-        samples, tally = replace(samples, warm_up=0).first(count), _Tally(topology, rounds)
+        samples = replace(samples, warm_up=0).first(count)
+        tally = _Tally(topology, rounds)
         for (_, positions), inference in zip(
             samples.observe(), engine.each(samples, _FIRST_PILOT), strict=False
         ):

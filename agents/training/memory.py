@@ -63,11 +63,9 @@ def _streaming(
 ) -> dict[str, int]:
     register, lags = (sizes.relations or sizes.features) * model.q, model.history + 1
     widths = [lags * register, *model.hidden, sizes.outputs]
+    output_nodes = sizes.nodes if sizes.everywhere else 1
     return {
-        "the training ticks' registers": 8
-        * ticks
-        * (sizes.nodes if sizes.everywhere else 1)
-        * register,
+        "the training ticks' registers": 8 * ticks * output_nodes * register,
         "what the nodes remember": 8 * max(sizes.nodes, min(ticks, 1000)) * lags * register,
         "the weights": weight_bytes * sum(a * b for a, b in pairwise(widths)),
     }
@@ -81,8 +79,8 @@ def _aggregation(
     entries = samples * first.count(sizes.nodes) * sizes.features * first.q
     needs = {"the training samples' registers": 16 * entries}
     batch_bytes = max(
-        8 * min(CALIBRATION_BATCH, samples) * (not sizes.everywhere),
-        4 * min(training.batch_size, samples) * bool(training.epochs),
+        0 if sizes.everywhere else 8 * min(CALIBRATION_BATCH, samples),
+        4 * min(training.batch_size, samples) if training.epochs else 0,
     )
     for n, stage in enumerate(model.stages if weight_bytes else ()):
         inputs = [outputs[n - 1] if n else sizes.features, *stage.features]

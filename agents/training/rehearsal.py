@@ -38,9 +38,13 @@ class Rehearsal(Central):
     ) -> None:
         weights, by_rounds = deployment.weights, gnn.settings.takes_all
         super().__init__(gnn.phases, weights.links, by_rounds, weights.motion, weights.takes_mean)
-        self._gnn, self._deployment, stack = gnn, deployment, deployment.stack
+        self._gnn, self._deployment = gnn, deployment
+        stack = deployment.stack
+        self._run_seed = seed
         # Another seed than the run's, so that no test inference meets losses seen in training.
-        self._run_seed, self._seed, self._counter = seed, digest(seed, "rehearsal"), [0]
+        self._seed = digest(seed, "rehearsal")
+        # In a list, so that the copies for each batch share it.
+        self._counter = [0]
         # Without the links that no register depends on, which on a large graph are most. Zero
         # padding stays unless the scenario prunes it, since `renormalize` reacts to its loss.
         phases = diffusions(gnn.phases)
@@ -124,7 +128,8 @@ class Rehearsal(Central):
         if self.motion is not None:
             return self._among_moving(round, x, now, sent)
         arrived, late = self._on_links(round)
-        before, self._carried["sent", round] = self._carried.get(("sent", round)), now
+        before = self._carried.get(("sent", round))
+        self._carried["sent", round] = now
         if before is None:
             late = None
         elif late is not None:

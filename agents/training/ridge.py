@@ -95,7 +95,9 @@ def _fit_own(
     Where all nodes have outputs, it tries the readings within 1 to 4 hops. A sink tries all
     readings, shifted 0 to q - 1 times.
     """
-    (train, valid), (rows, width), q = parts, model.near.shape, model.settings.q
+    train, valid = parts
+    rows, width = model.near.shape
+    q = model.settings.q
     linked = _sources(shift)
     nearest = [np.array([*islice(_by_hops(linked, node), width)]) for node in model.answering]
     reaches, smoothings = ([1, 2, 3, 4], [0]) if model.sizes.everywhere else ([np.inf], range(q))
@@ -111,7 +113,8 @@ def _fit_own(
         for reach in reaches:
             errors = np.zeros((len(_PENALTIES), 2))
             for row in taught[:: 1 + rows // _TUNED_NODES]:
-                (near, weights, biases), ticks = fitted(x, row, reach), valid.given[:, row]
+                near, weights, biases = fitted(x, row, reach)
+                ticks = valid.given[:, row]
                 inputs = valid_x[:, near].reshape(len(valid_x), -1)[ticks]
                 outputs = so_far[1][ticks, row] + inputs @ weights + _damped(biases)[:, None]
                 errors += _errors(model, outputs, valid.targets[ticks, row])
@@ -135,7 +138,8 @@ def _damped(biases: Floats) -> Floats:
 def _ridge(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """For each penalty: the weights [inputs, outputs], and the bias. `y` is NaN where unknown."""
     weights = np.zeros((len(_PENALTIES), x.shape[1], y.shape[1]))
-    biases, alike = np.zeros((len(_PENALTIES), y.shape[1])), dict[bytes, list[int]]()
+    biases = np.zeros((len(_PENALTIES), y.shape[1]))
+    alike: dict[bytes, list[int]] = {}
     for output, is_known in enumerate(known(y).T):
         if is_known.any():
             alike.setdefault(is_known.tobytes(), []).append(output)
@@ -147,7 +151,8 @@ def _ridge(x: Floats, y: Floats) -> tuple[Floats, Floats]:
 
 def _solved(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
-    x, y, is_wide = (x - x_mean) * (np.ptp(x, axis=0) > 0), y - y_mean, x.shape[1] > len(x)
+    x, y = (x - x_mean) * (np.ptp(x, axis=0) > 0), y - y_mean
+    is_wide = x.shape[1] > len(x)
     values, vectors = np.linalg.eigh(x @ x.T if is_wide else x.T @ x)
     shrunk = values.clip(0) + _PENALTIES[:, None] * (values.sum() / x.shape[1] or 1.0)
     solved = vectors @ (vectors.T @ (y if is_wide else x.T @ y) / shrunk[:, :, None])
@@ -159,7 +164,7 @@ def _errors(model: Ridge, outputs: Floats, targets: Floats) -> Floats:
     """For each penalty: how many classes are wrong, and then the squared error."""
     wrong = (outputs.argmax(axis=2) != targets.argmax(axis=1)).sum(axis=1)
     squared = np.square(outputs - targets).sum(axis=(1, 2), where=known(targets))
-    return np.c_[wrong * (not model.sizes.numbers), squared]
+    return np.c_[np.zeros_like(wrong) if model.sizes.numbers else wrong, squared]
 
 
 def _doubling(last: int) -> list[int]:
@@ -169,7 +174,8 @@ def _doubling(last: int) -> list[int]:
 
 def _sources(shift: Sparse) -> csr_array:
     """Whose readings a node may use: those it hears, and those that hear it and can reach it."""
-    hears, (_, piece) = abs(shift).tocoo(), connected_components(shift, connection="strong")
+    hears = abs(shift).tocoo()
+    _, piece = connected_components(shift, connection="strong")
     tells = csr_array((piece[hears.row] == piece[hears.col], (hears.col, hears.row)), hears.shape)
     return csr_array(hears + tells)
 

@@ -50,7 +50,8 @@ class ByGraph:
         most_at_once: int = 10**9,
     ) -> None:
         self._gnn, self._samples, self._transports = gnn, samples, transports
-        self._most_at_once, ticks = most_at_once, episode_ticks or len(samples)
+        self._most_at_once = most_at_once
+        ticks = episode_ticks or len(samples)
         self._window = np.arange(min(window.ticks, ticks))
         unscored = window.unscored if window.ticks <= ticks else min(window.unscored, ticks // 2)
         # Validation needs each tick only once.
@@ -64,7 +65,9 @@ class ByGraph:
         return torch.cat([self._outputs(part) for part in parts])
 
     def _outputs(self, batch: Ints) -> Tensor:
-        program, carried, outputs = self._gnn.program(), dict[Any, Any](), []
+        program = self._gnn.program()
+        carried: dict[Any, Any] = {}
+        outputs = []
         for ticks in self._starts[batch] + self._window[:, None]:
             transport = self._transports(self._samples, ticks, carried)
             outputs.append(transport.run(program, self._samples.signals(ticks)))
@@ -104,7 +107,8 @@ class ByNode:
     """Examples that are what one node remembers in one tick, which depends on no weight."""
 
     def __init__(self, gnn: Streaming, samples: Samples) -> None:
-        self._gnn, self._samples, everywhere = gnn, samples, gnn.sizes.everywhere
+        self._gnn, self._samples = gnn, samples
+        everywhere = gnn.sizes.everywhere
         self._nodes = np.arange(samples.nodes) if everywhere else np.array(gnn.selected[:1])
         self.labels = samples.labels.reshape(-1, *samples.labels.shape[1 + everywhere :])
         # [ticks, nodes, features, q], after the zeros that the first ticks look back on.
@@ -115,7 +119,8 @@ class ByNode:
 
     def fill(self, transports: Transports) -> None:
         """Run the stream's rounds, and store each tick's registers."""
-        program, carried = self._gnn.program_for(self._gnn.registers).tracing(), dict[Any, Any]()
+        program = self._gnn.program_for(self._gnn.registers).tracing()
+        carried: dict[Any, Any] = {}
         for tick, signal in enumerate(self._samples):
             transports(self._samples, np.array([tick]), carried).run(program, signal[None])
             registers = calibration.bounded(program.memory["past"][0, :, 0])
@@ -138,7 +143,8 @@ class ByNode:
         count = min(len(labeled), max(1000, 2 * CHUNK_VALUES // gnn.center.numel()))
         chosen = labeled[np.linspace(0, len(labeled) - 1, count).astype(np.int64)]
         ends = np.array([(signal.min(), signal.max()) for signal in self._samples])
-        gnn.spans[0], gnn.input_span[:] = self._sent_span, calibration.tight_span(ends)
+        gnn.spans[0] = self._sent_span
+        gnn.input_span[:] = calibration.tight_span(ends)
         pasts = self._pasts(chosen)
         if gnn.settings.standardize:
             inputs, readings = changes(pasts)[:, 0], pasts[:, 0, 0, :, 0]
@@ -307,7 +313,7 @@ class Trainer:
         typical = pupil.calibrate(self._in_units(training))
         self.run_pilot(as_read[0])
         judge.fill(self.transports(validating=True))
-        lesson, test = (
+        lesson, valid = (
             Lesson(own.forward, own.labels)
             if self._objective is None
             else self._lesson(own.of_ticks, _numbered(samples).labels, samples)
@@ -315,7 +321,7 @@ class Trainer:
         )
         if self.rehearsal is not None:
             lesson = lesson._replace(renew=lambda: pupil.fill(self.transports()))
-        self.fit(lesson, test)
+        self.fit(lesson, valid)
         if gnn.sizes.everywhere:
             gnn.output_span[:] = calibration.tight_span(gnn.estimate(typical).numpy())
 

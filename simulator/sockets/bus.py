@@ -102,7 +102,8 @@ class SocketBus(Bus):
         self.books: dict[int, Book] = {}
         self._open_book()
         # Where links have a delay to emulate, each payload is preceded by the time it is due.
-        self._stamp_bytes, self._held = 8 * network.links.delays, 0
+        self._stamp_bytes = 8 if network.links.delays else 0
+        self._held = 0
         self._leaving: Packet | None = None
 
     def begin_tick(self, first_round: int) -> None:

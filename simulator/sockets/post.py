@@ -62,7 +62,8 @@ class Seals:
 
     def seal(self, letter: Letter, receiver: int) -> list[bytes]:
         """The signed datagrams that carry a message to one receiver."""
-        check_size(len(payload := letter.payload))
+        payload = letter.payload
+        check_size(len(payload))
         sent = self._sent[letter.inference]
         counter, starts = sent[receiver], range(0, len(payload), _ROOM)
         sent[receiver] += 1

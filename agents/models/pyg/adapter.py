@@ -63,14 +63,16 @@ class Pyg(Model):
             sizes = dict.fromkeys((*_INPUTS, "features"), features) | dict.fromkeys(
                 _OUTPUTS, outputs
             )
-            sizes |= {"edge_dim": self.link_features} if self.link_features else {}
+            if self.link_features:
+                sizes["edge_dim"] = self.link_features
             if getattr(source, "supports_edge_attr", False):  # PyG's own pass it on to their layers
                 names.add("edge_dim")
             source = source(
                 **{n: size for n, size in sizes.items() if n in names} | dict(arguments)
             )
         links = InLinks.none(len(self._built_on.diagonal)) if self._moves else self._built_on
-        self.module, self._whole = _private_copy(source), Whole(links, site.attributes)
+        self.module = _private_copy(source)
+        self._whole = Whole(links, site.attributes)
         if any(isinstance(layer, nn.Embedding) for layer in self.module.modules()):
             self._index_features = (site.probes[0] % 1 == 0).all(axis=0)
         # In a bag of words, standardizing would make the rarest words the loudest.
@@ -226,7 +228,8 @@ class Pyg(Model):
         return state.at_first(self.module, own, nodes)
 
     def _inputs(self, view: Whole | OwnStar, x: Tensor, link_signals: Floats | None) -> Inputs:
-        rows, (ends, by_edge, by_node) = view.rows(x), view.shown(len(x))
+        rows = view.rows(x)
+        ends, by_edge, by_node = view.shown(len(x))
         weights = by_edge.pop("edge_weight")
         if link_signals is not None:
             signals = view.on_edges(torch.tensor(link_signals).expand(len(x), -1, -1), ends)

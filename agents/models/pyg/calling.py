@@ -53,11 +53,14 @@ class Casts(TorchFunctionMode):
         if func is Tensor.float:
             func, args = Tensor.to, (args[0], torch.float32)
         if func in (Tensor.long, Tensor.int) and args[0].is_floating_point():
-            self.happen, args = True, (args[0].nan_to_num(0), *args[1:])  # other nodes' rows
+            self.happen = True
+            args = (args[0].nan_to_num(0), *args[1:])  # other nodes' rows
         if func is nn.functional.embedding:
-            self.happen, args = True, (self._indices(args[0], len(args[1])), *args[1:])
+            self.happen = True
+            args = (self._indices(args[0], len(args[1])), *args[1:])
         if any(map(_is_single, (*args, *kwargs.values()))):
-            self.happen, dtype = True, torch.get_default_dtype()
+            self.happen = True
+            dtype = torch.get_default_dtype()
             args = [dtype if _is_single(value) else value for value in args]
             kwargs = {key: dtype if _is_single(value) else value for key, value in kwargs.items()}
         result = func(*args, **kwargs)
@@ -160,7 +163,9 @@ class Form:
         others = results[: self.place] + results[self.place + 1 :]
         if len(others) == 1 < count and isinstance(others[0], tuple | list):
             others = [*others[0]]
-        return (others if len(others) >= count else results) if count else []
+        if not count:
+            return []
+        return others if len(others) >= count else results
 
     def outputs_in(self, results: list[Any]) -> Tensor:
         out = results[self.place] if results else None

@@ -171,7 +171,8 @@ class _Round:
                 for key, part, column in zip(sent, parts, columns, strict=True):
                     shaped = column.reshape(-1, *part.shape[1:]).to(part.dtype)
                     on_edges[key] = shaped.movedim(0, layer.node_dim)
-        size = size or (view.size,) * 2 if isinstance(view, OwnStar) else size
+        if isinstance(view, OwnStar):
+            size = size or (view.size, view.size)
         run = partial(self._run, edge_index[:, kept], size, kept, on_edges)
         with guarding:
             updates = {key: run("edge_update", own, {}) for key, own in put_off.items()}
@@ -182,9 +183,12 @@ class _Round:
         """The tensors that a method reads from neighbors, by its `_j` name for each."""
         # Of a pair, the code that PyG generates for a class takes the first whatever the flow.
         is_generated = self.callers[method].__module__.endswith(("_propagate", "_edge_updater"))
-        side, found = int(self.layer.flow != "source_to_target" and not is_generated), {}
+        side = int(self.layer.flow != "source_to_target" and not is_generated)
         names = _names(self.layer, method)
-        for name in names + _names(self.layer, "aggregate") * (method == "message"):
+        if method == "message":
+            names += _names(self.layer, "aggregate")
+        found = {}
+        for name in names:
             value = arguments.get(name[:-2]) if name.endswith("_j") else None
             value = value[side] if isinstance(value, tuple | list) else value
             if isinstance(value, Tensor):

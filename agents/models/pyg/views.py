@@ -100,10 +100,8 @@ class Whole:
         Each neighbor keeps its other edges, which lead to the ghost. Without those, a layer that
         normalizes by degree would be silently wrong.
         """
-        (senders, receivers), (by_sender, by_receiver) = (
-            self.one.edge_index.numpy(),
-            self._incident,
-        )
+        senders, receivers = self.one.edge_index.numpy()
+        by_sender, by_receiver = self._incident
         members = [node, *self.graph.senders[self.graph.into(node)].tolist()]
         row_of, ghost = {member: row for row, member in enumerate(members)}, len(members)
         edges = [(row_of[senders[e]], 0, e) for e in by_receiver[node]]

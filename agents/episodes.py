@@ -182,7 +182,7 @@ class Rollout:
             stills = 0
         self._filmed = {*np.linspace(0, ticks - 1, stills).round()}
         called(world.reset, rng)
-        self._look()
+        self._read_state()
         self._actions = np.zeros_like(self.targets)
 
     def __len__(self) -> int:
@@ -207,26 +207,26 @@ class Rollout:
             self._actions = np.where(np.isnan(outputs), self._actions, outputs)
         self.costs.append(_number(self.world.act, called(self.world.act, self._actions.copy())))
         if self.costs[-1] < 0:
-            raise _broken(self.world.act, f"should return no cost below 0: {self.costs[-1]:g}")
-        self._look()
+            raise _refusal(self.world.act, f"should return no cost below 0: {self.costs[-1]:g}")
+        self._read_state()
 
     def measures(self) -> dict[str, float]:
         method = self.world.measures
         found = called(lambda: dict(method()))
         return {str(name): _number(method, value) for name, value in found.items()}
 
-    def _look(self) -> None:
+    def _read_state(self) -> None:
         """Read and check the current tick's positions, readings and targets."""
         self.positions = self._rows(self.world.positions)
         self.readings = self._rows(self.world.sense)
         self.targets = self._rows(self.world.targets)
         if self.positions.shape[1] not in (2, 3):
-            raise _broken(self.world.positions, "should return 2 or 3 coordinates for each node")
+            raise _refusal(self.world.positions, "should return 2 or 3 coordinates for each node")
 
     def _rows(self, method: Callable[[], Any]) -> Floats:
         rows = rows_of(method, self.world.nodes)
         if not 0 < rows.shape[1] == self._widths.setdefault(method.__name__, rows.shape[1]):
-            raise _broken(method, "should always return the same number of columns, one or more")
+            raise _refusal(method, "should always return the same number of columns, one or more")
         return rows
 
 
@@ -252,7 +252,7 @@ def _on_a_node(method: Callable[..., Any], *arguments: Any) -> Floats:
     if not math.isfinite(np.add.reduce(rows, None)) and all(
         np.isfinite(a).all() for a in arguments
     ):
-        raise _broken(method, "returned a value that is not finite; are two nodes in one place?")
+        raise _refusal(method, "returned a value that is not finite; are two nodes in one place?")
     return rows
 
 
@@ -262,11 +262,11 @@ def rows_of(method: Callable[..., Any], count: int, *arguments: Any) -> Floats:
     try:
         rows = np.array(returned, np.float64)
     except (TypeError, ValueError):
-        raise _broken(method, f"should return an array of numbers: {returned!r:.80}") from None
+        raise _refusal(method, f"should return an array of numbers: {returned!r:.80}") from None
     if rows.ndim != 2 or len(rows) != count:
-        raise _broken(method, f"should return an array of shape ({count}, ...), not {rows.shape}")
+        raise _refusal(method, f"should return an array of shape ({count}, ...), not {rows.shape}")
     if not (np.abs(rows) < 1e100).all():
-        raise _broken(method, "returned a value that is not finite, or too large to compute with")
+        raise _refusal(method, "returned a value that is not finite, or too large to compute with")
     return rows
 
 
@@ -277,9 +277,9 @@ def called(method: Callable[..., Any], *arguments: Any) -> Any:
 
 def _number(method: Callable[..., Any], value: Any) -> float:
     if not (isinstance(value, int | float | np.number) and math.isfinite(value)):
-        raise _broken(method, f"should give a finite number, not {value!r:.80}")
+        raise _refusal(method, f"should give a finite number, not {value!r:.80}")
     return float(value)
 
 
-def _broken(method: Callable[..., Any], complaint: str) -> InputError:
+def _refusal(method: Callable[..., Any], complaint: str) -> InputError:
     return InputError(f"task.environment: {method.__qualname__} {complaint}")

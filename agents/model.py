@@ -146,10 +146,10 @@ def deep_copy(
     memo: dict[int, Any] = {id(value): value for value in shared}
     with _CopyingTensors(is_own):
         try:
-            return _with_closures(module, dict(memo))
+            return _copy_with_closures(module, dict(memo))
         except (TypeError, RuntimeError):
             memo |= {id(v): v for v in attributes(module) if not _can_copy(v, module, memo)}
-            return _with_closures(module, memo)
+            return _copy_with_closures(module, memo)
 
 
 class _CopyingTensors(TorchFunctionMode):
@@ -176,7 +176,7 @@ def _can_copy(value: object, module: nn.Module, memo: dict[int, Any]) -> bool:
     return True
 
 
-def _with_closures(module: M, memo: dict[int, Any]) -> M:
+def _copy_with_closures(module: M, memo: dict[int, Any]) -> M:
     """A deep copy in which lambdas and hooks refer to the copied layers, not the originals."""
     layers = {*map(id, module.modules())}
     cells: dict[int, tuple[CellType, object]] = {}

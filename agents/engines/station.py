@@ -71,7 +71,7 @@ class Station:
         self._reading, self._link_signals, self._seen = reading, link_signals, Observations()
         self._decision: Decision | None = None
         if self._stream is None or self._stream.tick != number - 1:
-            self._begin_life(number)
+            self._restart(number)
         bus = self._bus
         bus.clock.begin(start_ns)
         self._began_ns = began_ns = bus.clock.now_ns
@@ -117,7 +117,7 @@ class Station:
         if self._stream is not None:
             self._stream.close()
 
-    def _begin_life(self, number: int) -> None:
+    def _restart(self, number: int) -> None:
         """Start or restart the node on a new bus, at inference `number`."""
         self.close()
         part, spread_ns = self._part, to_ns(self._briefing.stack.spread_s)

@@ -56,7 +56,7 @@ class Processes:
         sys.stderr.flush()
         with theirs:
             if not (pid := os.fork()):
-                self._live(main, theirs)
+                self._run_child(main, theirs)
             self._pids[number] = pid
 
     def kill(self, number: int) -> None:
@@ -72,7 +72,7 @@ class Processes:
         for number in [*self.pipes]:
             self.kill(number)
 
-    def _live(self, main: Callable[[Connection], None], pipe: Connection) -> NoReturn:
+    def _run_child(self, main: Callable[[Connection], None], pipe: Connection) -> NoReturn:
         try:
             # The collector would write to every object, and so copy every page.
             gc.freeze()
@@ -86,7 +86,7 @@ class Processes:
             for other in self.pipes.values():
                 other.close()
             # A thread, as a user's protocol may be stuck in a loop.
-            threading.Thread(target=self._watch, daemon=True).start()
+            threading.Thread(target=self._exit_with_launcher, daemon=True).start()
             main(pipe)
         except (InputError, ProtocolError) as error:
             pipe.send(error)
@@ -95,7 +95,7 @@ class Processes:
         finally:
             os._exit(0)
 
-    def _watch(self) -> None:
+    def _exit_with_launcher(self) -> None:
         """Exit as soon as the launcher has."""
         os.read(self._lifeline[0], 1)
         os._exit(0)
@@ -123,7 +123,7 @@ class Work(Generic[T]):
     same: Callable[[T, T], bool] | None
 
 
-class _Word(Enum):
+class _Status(Enum):
     """What a worker can report other than a result."""
 
     STEP = auto()
@@ -163,7 +163,7 @@ def _serve(work: Work[T], worker: int, workers: int, pipe: Connection) -> None:
     generators, first = _global_generators(), None
     try:
         for piece in islice(work.pieces(), worker, None, workers):
-            result = piece(lambda: pipe.send(_Word.STEP))
+            result = piece(lambda: pipe.send(_Status.STEP))
             if work.same and _global_generators() != generators:
                 raise UnrepeatableError
             tell(result)
@@ -173,11 +173,11 @@ def _serve(work: Work[T], worker: int, workers: int, pipe: Connection) -> None:
         if is_auditor and work.same and first and not work.same(first[0](lambda: None), first[1]):
             raise UnrepeatableError
     except UnrepeatableError:
-        tell(_Word.UNREPEATABLE)
+        tell(_Status.UNREPEATABLE)
     except USER_ERRORS:
-        tell(_Word.FAILED)
+        tell(_Status.FAILED)
     else:
-        tell(_Word.FINISHED)
+        tell(_Status.FINISHED)
 
 
 def _global_generators() -> bytes:
@@ -194,14 +194,14 @@ def _collect(work: Work[T], pipes: list[Connection], advance: Advance) -> Iterat
         due = heard[pipes[number % len(pipes)]]
         while not due:
             for pipe in wait([pipe for pipe, said in heard.items() if _has_more(said)]):
-                if (message := _receive(pipe)) is _Word.STEP:
+                if (message := _receive(pipe)) is _Status.STEP:
                     advance()
                 else:
                     heard[pipe].append(message)
         match due.popleft():
-            case _Word.KILLED:
+            case _Status.KILLED:
                 raise InputError("a worker was killed, perhaps for lack of memory; use fewer")
-            case _Word.FAILED:
+            case _Status.FAILED:
                 # Run the piece again here, so that it raises its own error with its traceback.
                 for piece in islice(work.pieces(), number, number + 1):
                     piece(lambda: None)
@@ -209,19 +209,19 @@ def _collect(work: Work[T], pipes: list[Connection], advance: Advance) -> Iterat
                     "workers: the run failed in a worker, but not when that part was run again "
                     "here. Does your code keep state, or need the main process? Use one worker."
                 )
-            case _Word.UNREPEATABLE:
+            case _Status.UNREPEATABLE:
                 raise UnrepeatableError
-            case result if result is not _Word.FINISHED:
+            case result if result is not _Status.FINISHED:
                 yield result
 
 
 def _has_more(said: deque[Any]) -> bool:
-    return len(said) < _MOST_AHEAD and not (said and isinstance(said[-1], _Word))
+    return len(said) < _MOST_AHEAD and not (said and isinstance(said[-1], _Status))
 
 
 def _receive(pipe: Any) -> Any:
     try:
         message = pipe.recv()
     except (EOFError, OSError):
-        return _Word.KILLED
-    return _Word.FAILED if isinstance(message, BaseException) else message
+        return _Status.KILLED
+    return _Status.FAILED if isinstance(message, BaseException) else message

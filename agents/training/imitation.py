@@ -38,7 +38,7 @@ def imitate(trainer: Trainer, loop: ClosedLoop) -> None:
     rng = stream(trainer.seed, "imitation")
     numbers = count()
 
-    def fly_one() -> None:
+    def run_episode() -> None:
         number = next(numbers)
         rollout = loop.train.start(number)
         for outputs, program in _flight(trainer, rollout, number):
@@ -47,8 +47,8 @@ def imitate(trainer: Trainer, loop: ClosedLoop) -> None:
         flown.episodes += 1
 
     if trainer.rehearsal is not None and trainer.rehearsal.needs_pilot:
-        trainer.run_pilot(_by_the_expert(loop.train.start(0)))
-    fly_one()
+        trainer.run_pilot(_expert_samples(loop.train.start(0)))
+    run_episode()
     flown.calibrate()
     if loop.pilot == "local":
         gnn.gain.fill_(_best_gain(trainer, loop.valid) if loop.gain is None else loop.gain)
@@ -62,7 +62,7 @@ def imitate(trainer: Trainer, loop: ClosedLoop) -> None:
         due = next(epochs) * len(loop.train) // settings.epochs + 1
         gnn.eval()
         while flown.episodes < due:
-            fly_one()
+            run_episode()
         flown.renew()
         gnn.train()
         chosen[:] = rng.integers(len(flown.labels), size=len(chosen))
@@ -72,7 +72,7 @@ def imitate(trainer: Trainer, loop: ClosedLoop) -> None:
     flown.finish()
 
 
-def _by_the_expert(rollout: Rollout) -> Samples:
+def _expert_samples(rollout: Rollout) -> Samples:
     for _ in rollout.observe():
         rollout.act(rollout.targets)
     return Samples.flown(rollout.states)

@@ -284,18 +284,18 @@ class Trainer:
         self.renew_ranges(training)
         self.run_pilot(as_read[0])
         parts = [p if self._objective is None else _numbered(p) for p in (training, validation)]
-        pupil: Any = first
+        train_set: Any = first
         if first and rehearsal is None:
             first.labels = parts[0].labels
-            judge: Any = ByRegisters(gnn, parts[1], self.central)
+            valid_set: Any = ByRegisters(gnn, parts[1], self.central)
         else:
             most = rehearsal.most_samples if rehearsal and not gnn.gathers else len(training)
-            pupil = ByGraph(gnn, parts[0], self.transports(), self.window, most_at_once=most)
+            train_set = ByGraph(gnn, parts[0], self.transports(), self.window, most_at_once=most)
             transports = self.transports(validating=True)
-            judge = ByGraph(gnn, parts[1], transports, self.window, True, most_at_once=most)
-        lesson = self._lesson(pupil.forward, pupil.labels, as_read[0])
+            valid_set = ByGraph(gnn, parts[1], transports, self.window, True, most_at_once=most)
+        lesson = self._lesson(train_set.forward, train_set.labels, as_read[0])
         lesson = lesson._replace(renew=lambda: self.renew_ranges(training))
-        self.fit(lesson, self._lesson(judge.forward, judge.labels, as_read[1]))
+        self.fit(lesson, self._lesson(valid_set.forward, valid_set.labels, as_read[1]))
         if not gnn.sizes.everywhere:
             typical = gnn.typical(training)
             chunks = typical.chunks(1 if gnn.remembers else 20)
@@ -308,19 +308,19 @@ class Trainer:
         self, training: Samples, validation: Samples, as_read: tuple[Samples, Samples]
     ) -> None:
         gnn: Any = self.gnn
-        pupil, judge = ByNode(gnn, training), ByNode(gnn, validation)
-        pupil.fill(lambda samples, tick, carried: self.central.on(samples, tick))
-        typical = pupil.calibrate(self._in_units(training))
+        train_set, valid_set = ByNode(gnn, training), ByNode(gnn, validation)
+        train_set.fill(lambda samples, tick, carried: self.central.on(samples, tick))
+        typical = train_set.calibrate(self._in_units(training))
         self.run_pilot(as_read[0])
-        judge.fill(self.transports(validating=True))
+        valid_set.fill(self.transports(validating=True))
         lesson, valid = (
             Lesson(own.forward, own.labels)
             if self._objective is None
             else self._lesson(own.of_ticks, _numbered(samples).labels, samples)
-            for own, samples in zip((pupil, judge), as_read, strict=True)
+            for own, samples in zip((train_set, valid_set), as_read, strict=True)
         )
         if self.rehearsal is not None:
-            lesson = lesson._replace(renew=lambda: pupil.fill(self.transports()))
+            lesson = lesson._replace(renew=lambda: train_set.fill(self.transports()))
         self.fit(lesson, valid)
         if gnn.sizes.everywhere:
             gnn.output_span[:] = calibration.tight_span(gnn.estimate(typical).numpy())

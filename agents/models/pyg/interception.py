@@ -50,7 +50,7 @@ def intercepted(module: nn.Module, view: Whole | OwnStar, ask: Ask, moves: bool)
             if isinstance(layer, MessagePassing):
                 own = {"message": layer.propagate, "edge_update": layer.edge_updater}
                 propagate = partial(
-                    _named,
+                    _naming_errors,
                     f"{name or 'the model'} ({type(layer).__name__})",
                     _Round(layer, own, view, ask, moves),
                 )
@@ -84,7 +84,7 @@ def _put_off(edge_index: Tensor, size: object = None, **arguments: Any) -> _PutO
     return _PutOff(arguments)
 
 
-def _named(name: str, propagate: Callable[..., Any], *args: Any, **arguments: Any) -> Any:
+def _naming_errors(name: str, propagate: Callable[..., Any], *args: Any, **arguments: Any) -> Any:
     """Call `propagate`, and add the layer's name to any complaint about it."""
     try:
         return propagate(*args, **arguments)

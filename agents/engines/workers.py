@@ -28,9 +28,7 @@ import torch
 
 from aggsim.simulator.base.errors import USER_ERRORS, InputError, ProtocolError
 
-# Forked processes that share the launcher's memory, and never outlive it.
-
-# Each takes two of the launcher's 1,024 files, as systems usually limit them, and some memory.
+# Each process takes two of the launcher's open files, usually limited to 1,024, and some memory.
 MOST_PROCESSES = 256
 
 
@@ -40,12 +38,15 @@ def check_fork(what: str) -> None:
 
 
 class Processes:
-    """Forked processes. `pipes` leads to each living one, and brings any error of its."""
+    """Forked processes that share the launcher's memory, and never outlive it.
+
+    `pipes` has a connection to each living one, on which it also sends any error that ends it.
+    """
 
     def __init__(self) -> None:
         self.pipes: dict[int, Connection] = {}
         self._pids: dict[int, int] = {}
-        # Only the launcher can write to it, so it ends exactly when the launcher does.
+        # Only the launcher holds this pipe's write end, so children see it close when that exits.
         self._lifeline = os.pipe()
 
     def start(self, number: int, main: Callable[[Connection], None]) -> None:
@@ -55,7 +56,7 @@ class Processes:
         sys.stderr.flush()
         with theirs:
             if not (pid := os.fork()):
-                self._live(main, theirs)
+                self._run_child(main, theirs)
             self._pids[number] = pid
 
     def kill(self, number: int) -> None:
@@ -71,21 +72,21 @@ class Processes:
         for number in [*self.pipes]:
             self.kill(number)
 
-    def _live(self, main: Callable[[Connection], None], pipe: Connection) -> NoReturn:
+    def _run_child(self, main: Callable[[Connection], None], pipe: Connection) -> NoReturn:
         try:
             # The collector would write to every object, and so copy every page.
             gc.freeze()
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             if sys.platform == "linux":
-                # Or each datagram would hand its sender's core to its receiver at once.
+                # Otherwise each datagram would hand its sender's core to its receiver at once.
                 with suppress(OSError):
                     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
             os.close(self._lifeline[1])
             for other in self.pipes.values():
                 other.close()
             # A thread, as a user's protocol may be stuck in a loop.
-            threading.Thread(target=self._watch, daemon=True).start()
+            threading.Thread(target=self._exit_with_launcher, daemon=True).start()
             main(pipe)
         except (InputError, ProtocolError) as error:
             pipe.send(error)
@@ -94,7 +95,8 @@ class Processes:
         finally:
             os._exit(0)
 
-    def _watch(self) -> None:
+    def _exit_with_launcher(self) -> None:
+        """Exit as soon as the launcher has."""
         os.read(self._lifeline[0], 1)
         os._exit(0)
 
@@ -121,8 +123,8 @@ class Work(Generic[T]):
     same: Callable[[T, T], bool] | None
 
 
-class _Word(Enum):
-    """What a worker can say, beside a result."""
+class _Status(Enum):
+    """What a worker can report other than a result."""
 
     STEP = auto()
     FAILED = auto()
@@ -140,7 +142,8 @@ def divided(work: Work[T], workers: int) -> Iterator[Callable[[Advance], Iterato
         return
     with ExitStack() as stack:
         try:
-            stack.callback((processes := Processes()).close)
+            processes = Processes()
+            stack.callback(processes.close)
             for worker in range(workers):
                 processes.start(worker, partial(_serve, work, worker, workers))
         except OSError as error:
@@ -152,7 +155,7 @@ def divided(work: Work[T], workers: int) -> Iterator[Callable[[Advance], Iterato
 
 def _serve(work: Work[T], worker: int, workers: int, pipe: Connection) -> None:
     def tell(message: object) -> None:
-        # What the user's code has printed, as this process will end without warning.
+        # Flush what the user's code has printed, as this process will be killed without warning.
         sys.stdout.flush()
         sys.stderr.flush()
         pipe.send(message)
@@ -160,25 +163,28 @@ def _serve(work: Work[T], worker: int, workers: int, pipe: Connection) -> None:
     generators, first = _global_generators(), None
     try:
         for piece in islice(work.pieces(), worker, None, workers):
-            result = piece(lambda: pipe.send(_Word.STEP))
+            result = piece(lambda: pipe.send(_Status.STEP))
             if work.same and _global_generators() != generators:
                 raise UnrepeatableError
             tell(result)
             first = first or (piece, result)
-        # This is the worker whose turn would be next.
+        # The worker whose turn would be next runs its first piece again, and compares.
         is_auditor = worker == work.count % workers
         if is_auditor and work.same and first and not work.same(first[0](lambda: None), first[1]):
             raise UnrepeatableError
     except UnrepeatableError:
-        tell(_Word.UNREPEATABLE)
+        tell(_Status.UNREPEATABLE)
     except USER_ERRORS:
-        tell(_Word.FAILED)
+        tell(_Status.FAILED)
     else:
-        tell(_Word.FINISHED)
+        tell(_Status.FINISHED)
 
 
 def _global_generators() -> bytes:
-    """Each worker has a copy of these, and would draw what the others draw."""
+    """The state of the global random generators.
+
+    Each worker has a copy of them, so a piece that uses one would repeat the other workers' draws.
+    """
     return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
 
 
@@ -188,34 +194,34 @@ def _collect(work: Work[T], pipes: list[Connection], advance: Advance) -> Iterat
         due = heard[pipes[number % len(pipes)]]
         while not due:
             for pipe in wait([pipe for pipe, said in heard.items() if _has_more(said)]):
-                if (message := _receive(pipe)) is _Word.STEP:
+                if (message := _receive(pipe)) is _Status.STEP:
                     advance()
                 else:
                     heard[pipe].append(message)
         match due.popleft():
-            case _Word.KILLED:
+            case _Status.KILLED:
                 raise InputError("a worker was killed, perhaps for lack of memory; use fewer")
-            case _Word.FAILED:
-                # Run here, it raises just what one process would have, with its traceback.
+            case _Status.FAILED:
+                # Run the piece again here, so that it raises its own error with its traceback.
                 for piece in islice(work.pieces(), number, number + 1):
                     piece(lambda: None)
                 raise InputError(
                     "workers: the run failed in a worker, but not when that part was run again "
                     "here. Does your code keep state, or need the main process? Use one worker."
                 )
-            case _Word.UNREPEATABLE:
+            case _Status.UNREPEATABLE:
                 raise UnrepeatableError
-            case result if result is not _Word.FINISHED:
+            case result if result is not _Status.FINISHED:
                 yield result
 
 
 def _has_more(said: deque[Any]) -> bool:
-    return len(said) < _MOST_AHEAD and not (said and isinstance(said[-1], _Word))
+    return len(said) < _MOST_AHEAD and not (said and isinstance(said[-1], _Status))
 
 
 def _receive(pipe: Any) -> Any:
     try:
         message = pipe.recv()
     except (EOFError, OSError):
-        return _Word.KILLED
-    return _Word.FAILED if isinstance(message, BaseException) else message
+        return _Status.KILLED
+    return _Status.FAILED if isinstance(message, BaseException) else message

@@ -45,13 +45,16 @@ class Lesson(NamedTuple):
     forward: Forward
     labels: Labels
     renew: Callable[[], object] = lambda: None
-    # By default, the one that suits the training labels.
+    # If None, the criterion that suits the training labels.
     criterion: "Criterion | None" = None
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Sums then come out the same whatever the number of cores, and these sizes gain little."""
+    """Compute on one thread, so that sums do not depend on the number of cores.
+
+    Models of these sizes gain little from more.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -63,7 +66,10 @@ def one_thread() -> Iterator[None]:
 
 @contextmanager
 def seeded_torch(seed: int) -> Iterator[None]:
-    """A user's module draws on torch's global generator, for its weights and for dropout."""
+    """Seed torch's global generator for a while.
+
+    A user's module draws on it, for its weights and for dropout.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(digest(seed, "torch"))
         yield
@@ -77,13 +83,19 @@ def fit(
     seed: int,
     after_epoch: AfterEpoch = lambda epoch: None,
 ) -> None:
-    """Adam, which leaves `module` at its best epoch on the validation samples, or else its last."""
+    """Train with Adam.
+
+    `module` is left at its best epoch on the validation samples, or with none at its last.
+    """
     module.eval()
     if not settings.epochs or next(module.parameters(), None) is None:
         return
-    criterion, labeled = train.criterion or criterion_for(train.labels), with_label(train.labels)
-    optimizer, rate = Adam(module.parameters(), settings.weight_decay), settings.learning_rate
-    shuffle, starts = stream(seed, "batches"), range(0, len(labeled), settings.batch_size)
+    criterion = train.criterion or criterion_for(train.labels)
+    labeled = with_label(train.labels)
+    optimizer = Adam(module.parameters(), settings.weight_decay)
+    rate = settings.learning_rate
+    shuffle = stream(seed, "batches")
+    starts = range(0, len(labeled), settings.batch_size)
     best_score, best_state = None, module.state_dict()
     for epoch in range(settings.epochs):
         module.train()
@@ -118,7 +130,8 @@ def fit(
 
 @torch.no_grad()
 def _figures(criterion: "Criterion", lesson: Lesson) -> dict[str, float]:
-    labeled, size = with_label(lesson.labels), min(250, max(1, 100_000 // lesson.labels[0].size))
+    labeled = with_label(lesson.labels)
+    size = min(250, max(1, 100_000 // lesson.labels[0].size))
     batches = np.split(labeled, range(size, len(labeled), size))
     outputs = torch.cat([lesson.forward(batch) for batch in batches])
     return criterion.figures(outputs, torch.from_numpy(lesson.labels[labeled]))
@@ -131,10 +144,11 @@ class Criterion(ABC):
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor: ...
 
     def figures(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
-        """Those of an `Epoch` that come from the validation samples."""
+        """The fields of an `Epoch` that come from the validation samples."""
         return {"valid_loss": float(self.loss(outputs, labels))}
 
     def merit(self, figures: dict[str, float]) -> float:
+        """The number by which epochs are ranked. Higher is better."""
         return figures.get("valid_accuracy", 0)
 
 

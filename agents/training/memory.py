@@ -15,7 +15,7 @@ from aggsim.agents.models.settings import (
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.errors import InputError
 
-# Calibration runs so many samples at once, whatever the batch size.
+# How many samples calibration runs at once, whatever the batch size.
 CALIBRATION_BATCH = 100
 # Ridge regression holds several copies of all its samples.
 _MOST_RIDGE_VALUES = 3 * 10**7
@@ -24,7 +24,10 @@ _MOST_RIDGE_VALUES = 3 * 10**7
 def check_memory(
     model: Architecture, training: TrainingSettings, samples: int, sizes: Sizes, own_cnn: bool
 ) -> None:
-    """The estimate is a lower bound, so nothing is refused that could have run."""
+    """Refuse a model that cannot fit into memory.
+
+    The estimate is a lower bound, so nothing is refused that could have run.
+    """
     if isinstance(model, LocalSettings):
         return  # only its own code knows its size
     if isinstance(model, RidgeSettings):
@@ -60,11 +63,9 @@ def _streaming(
 ) -> dict[str, int]:
     register, lags = (sizes.relations or sizes.features) * model.q, model.history + 1
     widths = [lags * register, *model.hidden, sizes.outputs]
+    output_nodes = sizes.nodes if sizes.everywhere else 1
     return {
-        "the training ticks' registers": 8
-        * ticks
-        * (sizes.nodes if sizes.everywhere else 1)
-        * register,
+        "the training ticks' registers": 8 * ticks * output_nodes * register,
         "what the nodes remember": 8 * max(sizes.nodes, min(ticks, 1000)) * lags * register,
         "the weights": weight_bytes * sum(a * b for a, b in pairwise(widths)),
     }
@@ -78,8 +79,8 @@ def _aggregation(
     entries = samples * first.count(sizes.nodes) * sizes.features * first.q
     needs = {"the training samples' registers": 16 * entries}
     batch_bytes = max(
-        8 * min(CALIBRATION_BATCH, samples) * (not sizes.everywhere),
-        4 * min(training.batch_size, samples) * bool(training.epochs),
+        0 if sizes.everywhere else 8 * min(CALIBRATION_BATCH, samples),
+        4 * min(training.batch_size, samples) if training.epochs else 0,
     )
     for n, stage in enumerate(model.stages if weight_bytes else ()):
         inputs = [outputs[n - 1] if n else sizes.features, *stage.features]

@@ -20,12 +20,12 @@ from aggsim.simulator.base.arrays import Floats, Ints, Mask, Sparse
 
 # As shares of the inputs' mean sum of squares. The first leaves next to nothing of the weights.
 _PENALTIES = np.r_[1e9, np.logspace(2, -6, 17)]
-# The filter learns from so many values at most, and own weights are tuned on so many nodes.
+# The most values that the filter learns from, and about how many nodes tune the own weights.
 _MOST_VALUES, _TUNED_NODES = 10**7, 100
 
 
 class _Examples(NamedTuple):
-    """Standardized readings; and for each tick and output node, its targets and if it has any."""
+    """Standardized readings, the targets by tick and output node, and which of those are given."""
 
     x: Floats
     targets: Floats
@@ -90,8 +90,14 @@ def _rows(model: Ridge, shift: Sparse, part: _Examples) -> tuple[Floats, Floats]
 def _fit_own(
     model: Ridge, shift: Sparse, parts: tuple[_Examples, _Examples], so_far: list[Floats]
 ) -> None:
-    """Each node tries the readings within 1 to 4 hops. A sink tries them all, ever smoother."""
-    (train, valid), (rows, width), q = parts, model.near.shape, model.settings.q
+    """Fit each node's own weights to what the shared filter leaves over.
+
+    Where all nodes have outputs, it tries the readings within 1 to 4 hops. A sink tries all
+    readings, shifted 0 to q - 1 times.
+    """
+    train, valid = parts
+    rows, width = model.near.shape
+    q = model.settings.q
     linked = _sources(shift)
     nearest = [np.array([*islice(_by_hops(linked, node), width)]) for node in model.answering]
     reaches, smoothings = ([1, 2, 3, 4], [0]) if model.sizes.everywhere else ([np.inf], range(q))
@@ -107,7 +113,8 @@ def _fit_own(
         for reach in reaches:
             errors = np.zeros((len(_PENALTIES), 2))
             for row in taught[:: 1 + rows // _TUNED_NODES]:
-                (near, weights, biases), ticks = fitted(x, row, reach), valid.given[:, row]
+                near, weights, biases = fitted(x, row, reach)
+                ticks = valid.given[:, row]
                 inputs = valid_x[:, near].reshape(len(valid_x), -1)[ticks]
                 outputs = so_far[1][ticks, row] + inputs @ weights + _damped(biases)[:, None]
                 errors += _errors(model, outputs, valid.targets[ticks, row])
@@ -124,14 +131,15 @@ def _fit_own(
 
 
 def _damped(biases: Floats) -> Floats:
-    """A node's own bias is penalized like its weights, so that validation can turn both down."""
+    """The biases shrunk by each penalty, so that validation can turn them down with the weights."""
     return biases / (1 + _PENALTIES[:, None])
 
 
 def _ridge(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """For each penalty: the weights [inputs, outputs], and the bias. `y` is NaN where unknown."""
     weights = np.zeros((len(_PENALTIES), x.shape[1], y.shape[1]))
-    biases, alike = np.zeros((len(_PENALTIES), y.shape[1])), dict[bytes, list[int]]()
+    biases = np.zeros((len(_PENALTIES), y.shape[1]))
+    alike: dict[bytes, list[int]] = {}
     for output, is_known in enumerate(known(y).T):
         if is_known.any():
             alike.setdefault(is_known.tobytes(), []).append(output)
@@ -143,7 +151,8 @@ def _ridge(x: Floats, y: Floats) -> tuple[Floats, Floats]:
 
 def _solved(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
-    x, y, is_wide = (x - x_mean) * (np.ptp(x, axis=0) > 0), y - y_mean, x.shape[1] > len(x)
+    x, y = (x - x_mean) * (np.ptp(x, axis=0) > 0), y - y_mean
+    is_wide = x.shape[1] > len(x)
     values, vectors = np.linalg.eigh(x @ x.T if is_wide else x.T @ x)
     shrunk = values.clip(0) + _PENALTIES[:, None] * (values.sum() / x.shape[1] or 1.0)
     solved = vectors @ (vectors.T @ (y if is_wide else x.T @ y) / shrunk[:, :, None])
@@ -155,16 +164,18 @@ def _errors(model: Ridge, outputs: Floats, targets: Floats) -> Floats:
     """For each penalty: how many classes are wrong, and then the squared error."""
     wrong = (outputs.argmax(axis=2) != targets.argmax(axis=1)).sum(axis=1)
     squared = np.square(outputs - targets).sum(axis=(1, 2), where=known(targets))
-    return np.c_[wrong * (not model.sizes.numbers), squared]
+    return np.c_[np.zeros_like(wrong) if model.sizes.numbers else wrong, squared]
 
 
 def _doubling(last: int) -> list[int]:
+    """The powers of two below `last`, and then `last`."""
     return [*(2**n for n in range((last - 1).bit_length())), last]
 
 
 def _sources(shift: Sparse) -> csr_array:
-    """Each node's sources: those that it hears, and those that it tells if a way leads back."""
-    hears, (_, piece) = abs(shift).tocoo(), connected_components(shift, connection="strong")
+    """Whose readings a node may use: those it hears, and those that hear it and can reach it."""
+    hears = abs(shift).tocoo()
+    _, piece = connected_components(shift, connection="strong")
     tells = csr_array((piece[hears.row] == piece[hears.col], (hears.col, hears.row)), hears.shape)
     return csr_array(hears + tells)
 

@@ -29,15 +29,15 @@ class Window(NamedTuple):
     unscored: int = 0
 
 
-# Where a model remembers, or a fill rule holds.
+# The window for a model that remembers, or a fill rule that holds.
 _LONG = Window(16, 4)
 
-# From some samples, and a dict for what a tick leaves to the next, to their transport.
+# Gives the transport of a batch of samples. The dict holds what a tick leaves to the next.
 Transports = Callable[[Samples, Ints, dict[Any, Any]], Central]
 
 
 class ByGraph:
-    """Examples that are whole samples or, if a tick has a say in the next, runs of ticks."""
+    """Examples that are whole samples or, if one tick affects the next, runs of ticks."""
 
     def __init__(
         self,
@@ -50,7 +50,8 @@ class ByGraph:
         most_at_once: int = 10**9,
     ) -> None:
         self._gnn, self._samples, self._transports = gnn, samples, transports
-        self._most_at_once, ticks = most_at_once, episode_ticks or len(samples)
+        self._most_at_once = most_at_once
+        ticks = episode_ticks or len(samples)
         self._window = np.arange(min(window.ticks, ticks))
         unscored = window.unscored if window.ticks <= ticks else min(window.unscored, ticks // 2)
         # Validation needs each tick only once.
@@ -64,7 +65,9 @@ class ByGraph:
         return torch.cat([self._outputs(part) for part in parts])
 
     def _outputs(self, batch: Ints) -> Tensor:
-        program, carried, outputs = self._gnn.program(), dict[Any, Any](), []
+        program = self._gnn.program()
+        carried: dict[Any, Any] = {}
+        outputs = []
         for ticks in self._starts[batch] + self._window[:, None]:
             transport = self._transports(self._samples, ticks, carried)
             outputs.append(transport.run(program, self._samples.signals(ticks)))
@@ -104,7 +107,8 @@ class ByNode:
     """Examples that are what one node remembers in one tick, which depends on no weight."""
 
     def __init__(self, gnn: Streaming, samples: Samples) -> None:
-        self._gnn, self._samples, everywhere = gnn, samples, gnn.sizes.everywhere
+        self._gnn, self._samples = gnn, samples
+        everywhere = gnn.sizes.everywhere
         self._nodes = np.arange(samples.nodes) if everywhere else np.array(gnn.selected[:1])
         self.labels = samples.labels.reshape(-1, *samples.labels.shape[1 + everywhere :])
         # [ticks, nodes, features, q], after the zeros that the first ticks look back on.
@@ -114,8 +118,9 @@ class ByNode:
         self._sent_span = torch.zeros(2, dtype=torch.float64)
 
     def fill(self, transports: Transports) -> None:
-        """Run the stream as far as the registers."""
-        program, carried = self._gnn.program_for(self._gnn.registers).tracing(), dict[Any, Any]()
+        """Run the stream's rounds, and store each tick's registers."""
+        program = self._gnn.program_for(self._gnn.registers).tracing()
+        carried: dict[Any, Any] = {}
         for tick, signal in enumerate(self._samples):
             transports(self._samples, np.array([tick]), carried).run(program, signal[None])
             registers = calibration.bounded(program.memory["past"][0, :, 0])
@@ -138,7 +143,8 @@ class ByNode:
         count = min(len(labeled), max(1000, 2 * CHUNK_VALUES // gnn.center.numel()))
         chosen = labeled[np.linspace(0, len(labeled) - 1, count).astype(np.int64)]
         ends = np.array([(signal.min(), signal.max()) for signal in self._samples])
-        gnn.spans[0], gnn.input_span[:] = self._sent_span, calibration.tight_span(ends)
+        gnn.spans[0] = self._sent_span
+        gnn.input_span[:] = calibration.tight_span(ends)
         pasts = self._pasts(chosen)
         if gnn.settings.standardize:
             inputs, readings = changes(pasts)[:, 0], pasts[:, 0, 0, :, 0]
@@ -148,7 +154,7 @@ class ByNode:
         return pasts
 
     def _learn_trend(self, readings: Floats, targets: Floats) -> None:
-        """A line through each output's targets, and how far they are from it."""
+        """Fit the targets linearly to a node's own readings, and scale by the residual."""
         gnn, units = self._gnn, np.abs(readings).max(axis=0, initial=1e-300)
         terms = np.column_stack([readings / units, np.ones(len(readings))])
         for output, column in enumerate(targets.T):
@@ -159,7 +165,7 @@ class ByNode:
                 gnn.target_scale[output] = np.std(column[given] - terms[given] @ line)
 
     def _pasts(self, batch: Ints) -> Floats:
-        """[examples, 1, history + 1, features, q]."""
+        """The latest registers of each example: [examples, 1, history + 1, features, q]."""
         ticks, nodes = np.divmod(batch, len(self._nodes))
         return self._registers[ticks[:, None] + self._lags, nodes[:, None]][:, None]
 
@@ -217,7 +223,7 @@ class Trainer:
             gnn.mean_target[:] = torch.from_numpy(outputs.mean(axis=(0, 1)))
 
     def standardize(self, samples: Samples) -> ByRegisters | None:
-        """Returns the first registers, if that has needed them."""
+        """Set the model's standardizing constants. Returns the first registers, if it used them."""
         gnn: Any = self.gnn
         first = ByRegisters(gnn, samples, self.central) if gnn.diffuses_readings else None
         variances = calibration.learn_statistics(gnn, samples, self._in_units(samples))
@@ -278,18 +284,18 @@ class Trainer:
         self.renew_ranges(training)
         self.run_pilot(as_read[0])
         parts = [p if self._objective is None else _numbered(p) for p in (training, validation)]
-        pupil: Any = first
+        train_set: Any = first
         if first and rehearsal is None:
             first.labels = parts[0].labels
-            judge: Any = ByRegisters(gnn, parts[1], self.central)
+            valid_set: Any = ByRegisters(gnn, parts[1], self.central)
         else:
             most = rehearsal.most_samples if rehearsal and not gnn.gathers else len(training)
-            pupil = ByGraph(gnn, parts[0], self.transports(), self.window, most_at_once=most)
+            train_set = ByGraph(gnn, parts[0], self.transports(), self.window, most_at_once=most)
             transports = self.transports(validating=True)
-            judge = ByGraph(gnn, parts[1], transports, self.window, True, most_at_once=most)
-        lesson = self._lesson(pupil.forward, pupil.labels, as_read[0])
+            valid_set = ByGraph(gnn, parts[1], transports, self.window, True, most_at_once=most)
+        lesson = self._lesson(train_set.forward, train_set.labels, as_read[0])
         lesson = lesson._replace(renew=lambda: self.renew_ranges(training))
-        self.fit(lesson, self._lesson(judge.forward, judge.labels, as_read[1]))
+        self.fit(lesson, self._lesson(valid_set.forward, valid_set.labels, as_read[1]))
         if not gnn.sizes.everywhere:
             typical = gnn.typical(training)
             chunks = typical.chunks(1 if gnn.remembers else 20)
@@ -302,20 +308,20 @@ class Trainer:
         self, training: Samples, validation: Samples, as_read: tuple[Samples, Samples]
     ) -> None:
         gnn: Any = self.gnn
-        pupil, judge = ByNode(gnn, training), ByNode(gnn, validation)
-        pupil.fill(lambda samples, tick, carried: self.central.on(samples, tick))
-        typical = pupil.calibrate(self._in_units(training))
+        train_set, valid_set = ByNode(gnn, training), ByNode(gnn, validation)
+        train_set.fill(lambda samples, tick, carried: self.central.on(samples, tick))
+        typical = train_set.calibrate(self._in_units(training))
         self.run_pilot(as_read[0])
-        judge.fill(self.transports(validating=True))
-        lesson, test = (
+        valid_set.fill(self.transports(validating=True))
+        lesson, valid = (
             Lesson(own.forward, own.labels)
             if self._objective is None
             else self._lesson(own.of_ticks, _numbered(samples).labels, samples)
-            for own, samples in zip((pupil, judge), as_read, strict=True)
+            for own, samples in zip((train_set, valid_set), as_read, strict=True)
         )
         if self.rehearsal is not None:
-            lesson = lesson._replace(renew=lambda: pupil.fill(self.transports()))
-        self.fit(lesson, test)
+            lesson = lesson._replace(renew=lambda: train_set.fill(self.transports()))
+        self.fit(lesson, valid)
         if gnn.sizes.everywhere:
             gnn.output_span[:] = calibration.tight_span(gnn.estimate(typical).numpy())
 

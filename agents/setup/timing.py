@@ -179,10 +179,11 @@ class Timing:
         for phase in diffusions(schedule.phases):
             size = self._backlog.round_size(phase.width)
             rounds += [RoundDemand(messages, size, 0)] * len(phase.rounds)
+            after_ns = phase.cnns * compute_ns
             if rounds:
-                rounds[-1] = rounds[-1]._replace(compute_ns=rounds[-1].compute_ns + compute_ns)
+                rounds[-1] = rounds[-1]._replace(compute_ns=rounds[-1].compute_ns + after_ns)
             else:
-                first_ns += compute_ns
+                first_ns += after_ns
         at_sink_ns = compute_ns * sum(p.cnns for p in schedule.phases if p.kind == "readout")
         return replace(
             common,

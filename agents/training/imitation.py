@@ -59,7 +59,9 @@ def imitate(trainer: Trainer, loop: ClosedLoop) -> None:
 
     def renew() -> None:
         """Run this epoch's share of the episodes, and draw its examples from all so far."""
-        due = next(epochs) * len(loop.train) // settings.epochs + 1
+        epoch, due = next(epochs), len(loop.train)
+        if epoch < settings.epochs - 1:
+            due = epoch * due // settings.epochs + 1
         gnn.eval()
         while flown.episodes < due:
             run_episode()

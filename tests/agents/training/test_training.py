@@ -175,3 +175,17 @@ def test_adam_has_the_bits_of_torchs_own_with_a_frozen_weight_and_one_that_rests
         reference.step()
     assert all(map(torch.equal, ours, theirs))
     assert [*map(torch.equal, ours, first)] == [True, False, False]
+
+
+def test_an_epoch_whose_validation_loss_is_nan_is_not_the_best():
+    module, biases = nn.Linear(1, 1), []
+
+    def forward(batch):
+        return module(torch.ones(len(batch), 1))
+
+    def validate(batch):
+        return forward(batch) * (1 if biases else np.nan)
+
+    parts = (Lesson(function, np.full((4, 1), 9.0)) for function in (forward, validate))
+    fit(module, *parts, TrainingSettings(epochs=3), 0, lambda _: biases.append(module.bias.item()))
+    assert module.bias.item() == biases[-1] != biases[0]

@@ -404,3 +404,16 @@ def test_a_disc_that_is_too_crowded_is_given_up_on_early(monkeypatch):
     with pytest.raises(aggsim.InputError, match=r"no start was found.*task\.disc"):
         aggsim.run("flocking", {"graph.nodes": 400, "task.disc": 1, "task.controller": "local"})
     assert len(draws) == 201
+
+
+@pytest.mark.parametrize(("episodes", "epochs"), [(7, 1), (7, 3), (3, 3), (2, 5)])
+def test_every_training_episode_is_flown(episodes, epochs, monkeypatch):
+    flown = []
+
+    def noting(trainer, rollout, number):
+        flown.append(number)
+        return _flight(trainer, rollout, number)
+
+    monkeypatch.setattr("aggsim.agents.training.imitation._flight", noting)
+    fly({"task.train": episodes, "training.epochs": epochs, "training.batch_size": 2})
+    assert flown == [*range(episodes)]

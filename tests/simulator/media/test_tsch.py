@@ -244,3 +244,13 @@ def test_a_round_gets_no_cell_for_a_fragment_that_it_does_not_have():
         aggsim.run("field", SMALL | {"network.max_payload": n}).summary for n in (26, 116)
     )
     assert narrow.lifetime_days == wide.lifetime_days
+
+
+def test_fitted_cells_leave_time_to_compute_only_where_the_model_computes():
+    def latency_s(compute):
+        changes = {"graph.nodes": 12, "task.train": 4, "task.test": 2, "training.epochs": 0}
+        changes |= {"model": {"kind": "filter", "q": 4}, "task.period": "30s"}
+        network = TSCH | {"compute": compute}
+        return aggsim.run("field", changes | {"network": network}).summary.latency_s.max
+
+    assert latency_s(1.0) == pytest.approx(latency_s(0) + 1.0)

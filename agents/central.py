@@ -14,7 +14,7 @@ from scipy.sparse import csr_array, vstack
 from torch import Tensor
 
 from aggsim.agents.fabric import Phase, Program, StandIn, as_signal, at_once
-from aggsim.agents.messages import InLinks, Messages, Product
+from aggsim.agents.messages import InLinks, Messages, Product, hold
 from aggsim.agents.samples import Samples
 from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.topology import MovingTopology
@@ -206,7 +206,7 @@ def round_by_round(
     entries, held = [x], {} if carried is None else carried
     for round in phase.rounds:
         heard, slot = heard_in(round, entries[-1]), 0 if carried is None else round
-        held[slot] = heard.hold(held.get(slot))
+        held[slot] = hold(heard, held.get(slot))
         entries.append(heard.shifted())
     registers = torch.stack(entries, dim=3)
     return registers if isinstance(phase.receivers, range) else registers[:, phase.receivers]

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aggsim.agents.messages import InLinks, Messages
+from aggsim.agents.messages import InLinks, Messages, add_link_signals, hold
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import InputError
 
@@ -25,7 +25,7 @@ Layer = Callable[[Any], Any]
 Signal = Tensor | Floats
 # What takes the place of values that never come. It broadcasts to one sample of them.
 StandIn = Tensor | float
-# The first so many of the selected nodes, or all in the order of their selection.
+# How many of the selected nodes take part, counted in the order of their selection.
 Among = int | Literal["all"]
 
 
@@ -50,7 +50,7 @@ class Phase(NamedTuple):
     gathers: bool = False
 
     def padded(self, x: Floats, nodes: int) -> Floats:
-        """From the holders' signal to [samples, nodes, width]."""
+        """The holders' signal as [samples, nodes, width], with zeros at the other nodes."""
         if self.holders is None:
             return x
         values = np.zeros((len(x), nodes, x.shape[2]))
@@ -72,10 +72,10 @@ class Transport(Protocol):
 
     @property
     def links(self) -> InLinks:
-        """Those into its nodes."""
+        """The links into its nodes."""
 
     async def exchange(self, phase: int, x: Any) -> Messages:
-        """One round, with its links."""
+        """Carry out one round, and return its messages."""
 
     async def diffuse(self, phase: int, x: Any, blank: StandIn) -> Signal | None:
         """The registers of the phase's receivers."""
@@ -96,6 +96,8 @@ class Fabric:
     __slots__ = (
         "_blanks",
         "_can_compute",
+        "_has_computed",
+        "_has_read_out",
         "_is_ranked",
         "_new",
         "_number",
@@ -104,8 +106,6 @@ class Fabric:
         "_program",
         "_rows",
         "_transport",
-        "has_computed",
-        "has_read_out",
     )
 
     def __init__(self, program: "Program", transport: Transport, rows: int) -> None:
@@ -115,7 +115,7 @@ class Fabric:
         self._old = program.memory
         self._new: dict[str, Any] = {}
         self._blanks: dict[str, Any] = {}
-        self._can_compute = self.has_computed = self.has_read_out = False
+        self._can_compute = self._has_computed = self._has_read_out = False
         # Whether the signal has rows for selected nodes alone, in the order of their selection.
         self._is_ranked = False
 
@@ -130,7 +130,7 @@ class Fabric:
             raise InputError(f"model: a round sends [samples, nodes, width], not {found}")
         transport = self._transport
         if self._program.is_isolated:
-            return self._completed(_from_nobody(x, self.links), None)
+            return self._completed(_from_nobody(x, links_of(self)), None)
         # These verbs hand on the transport's coroutine, as each one around it slows every wake-up.
         exchange = transport.exchange(self._begin(x, 1, None, True), x)
         if transport.holds or transport.link_signals is not None:
@@ -153,12 +153,12 @@ class Fabric:
     async def compute(self, layer: Layer, x: Signal | None) -> Tensor | None:
         """`layer(x)` on the nodes that have `x`, which takes them `network.compute`."""
         if not self._can_compute:
-            if self.has_read_out:
+            if self._has_read_out:
                 raise InputError("model: only one compute can follow read_out; join the layers")
             self._begin(
                 x, 0, len(self._phases[self._number].receivers) if self._is_ranked else None
             )
-        self._can_compute, self.has_computed = False, True
+        self._can_compute, self._has_computed = False, True
         if self._program.is_tracing:
             self._phases[-1] = self._phases[-1]._replace(cnns=1)
         if x is None:
@@ -172,10 +172,10 @@ class Fabric:
 
         A row that does not come counts as its mean in training.
         """
-        if self.has_read_out:
+        if self._has_read_out:
             raise InputError("model: it pools over the nodes twice, and there is only one readout")
-        if not self.has_computed:
-            await self.compute_once(x)
+        if not self._has_computed:
+            await self._compute_once(x)
         self._old = dict(self._old)  # so that `recall` still gives the last tick's
         self._commit()
         self._number += 1
@@ -183,7 +183,7 @@ class Fabric:
             self._trace_readout(x, at)
         elif self._number != len(self._phases) - 1:
             raise _off_script()
-        self.has_read_out = self._can_compute = True
+        self._has_read_out = self._can_compute = True
         if x is not None and x.shape[1] > 1:  # so these are the rows of many nodes
             origins = self._phases[-1].holders or ()
             x = x[:, : len(origins)] if self._is_ranked else x[:, origins]
@@ -196,36 +196,23 @@ class Fabric:
 
     def remember(self, name: str, value: Signal) -> None:
         """Keep [samples, nodes, ...] for the next tick. That needs a stream."""
-        if self._is_ranked or self.has_read_out:
+        if self._is_ranked or self._has_read_out:
             raise InputError("model: remember needs every node's row, so call it before any at=")
         self._new[name] = value
 
-    # The rest is for aggsim to call.
-
-    @property
-    def link_signals(self) -> Floats | None:
-        return self._transport.link_signals
-
-    @property
-    def links(self) -> InLinks:
-        """Those into the nodes here. If it is isolated, only any that a node reads signals on."""
-        if self._program.is_isolated and self.link_signals is None:
-            return InLinks.none(self._rows)
-        return self._transport.links
-
-    async def compute_once(self, x: Tensor | None) -> None:
-        """The compute time of a model that has taken none, in a phase of its own."""
+    async def _compute_once(self, x: Tensor | None) -> None:
+        """Spend the compute time, in a phase of its own, for a model that never calls `compute`."""
         self._can_compute = False
         await self.compute(_unchanged, x)
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         if self._new:
             self._commit()
         if self._number != len(self._phases) - 1:
             raise _off_script()
 
     def _commit(self) -> None:
-        """A node has its new memory only once its rounds and its computing are over."""
+        """Store what was remembered. A node that is cut off before this keeps its old memory."""
         memory = self._program.memory
         for name, new in self._new.items():
             own = new.copy() if type(new) is np.ndarray else new.clone()
@@ -234,16 +221,16 @@ class Fabric:
         self._new.clear()
 
     async def _completed(self, exchange: Awaitable[Messages], holding: int | None) -> Messages:
-        """With the link signals, and with the values that are held for the phase `holding`."""
+        """A round's messages, with any link signals and the values held for phase `holding`."""
         heard, held = await exchange, self._program.held
         if holding is not None:
-            held[holding] = heard.hold(held.get(holding))
-        if self.link_signals is not None:
-            heard.read(self.link_signals)
+            held[holding] = hold(heard, held.get(holding))
+        if (link_signals := self._transport.link_signals) is not None:
+            add_link_signals(heard, link_signals)
         return heard
 
     async def _or_blank(self, diffusion: Awaitable[Any], x: Tensor | None, blank: StandIn) -> Any:
-        """A node that has restarted after all the rounds still has its own value."""
+        """The registers. A node that restarted after the rounds gets its own value and blanks."""
         if (registers := await diffusion) is None:
             phase = self._phases[self._number]
             registers = torch.zeros(1, 1, phase.width, len(phase.rounds) + 1).double() + blank
@@ -253,7 +240,7 @@ class Fabric:
     def _begin(self, x: Signal | None, rounds: int, at: Among | None, gathers: bool = False) -> int:
         """Go on to the next diffusion, and return its number."""
         number = self._number = self._number + 1
-        if self.has_read_out:
+        if self._has_read_out:
             raise _off_script()
         if self._program.is_tracing:
             self._trace_diffusion(x, rounds, at, gathers)
@@ -293,6 +280,24 @@ class Fabric:
         return selected if at == "all" else selected[:at]
 
 
+# For aggsim's own use. They are no methods, as a user's model sees all of those.
+
+
+def has_read_out(fabric: Fabric) -> bool:
+    return fabric._has_read_out
+
+
+def link_signals_of(fabric: Fabric) -> Floats | None:
+    return fabric._transport.link_signals
+
+
+def links_of(fabric: Fabric) -> InLinks:
+    """The links into a fabric's nodes. An isolated model has them only for their signals."""
+    if fabric._program.is_isolated and link_signals_of(fabric) is None:
+        return InLinks.none(fabric._rows)
+    return fabric._transport.links
+
+
 @dataclass(slots=True)
 class Program:
     """A model's formula as it runs on one node or on all, with what it remembers between ticks."""
@@ -321,13 +326,13 @@ class Program:
         fabric = Fabric(self, transport, 0 if readings is None else readings.shape[1])
         x = readings if self.takes_arrays or readings is None else as_signal(readings)
         outputs = await self.formula(fabric, x)
-        if not fabric.has_computed:
-            await fabric.compute_once(outputs)
-        fabric.finish()
+        if not fabric._has_computed:
+            await fabric._compute_once(outputs)
+        fabric._finish()
         return outputs
 
     def anew(self) -> "Program":
-        """The same, remembering nothing."""
+        """A copy that remembers nothing."""
         if self.is_stateless:
             return self
         how = self.stand_in, self.is_tracing, self.takes_arrays, False, self.is_isolated
@@ -362,7 +367,7 @@ def at_once(running: Coroutine[Any, Any, T]) -> T:
 
 
 async def _from_nobody(x: Signal, links: InLinks) -> Messages:
-    """Zeros on any links that it has."""
+    """The messages of an isolated model: zeros on any links that it has."""
     rows = x.shape[1] if links.is_whole else len(links.senders)
     own = torch.as_tensor(x)
     return Messages(links, x, own.new_zeros(len(x), rows, x.shape[2]))

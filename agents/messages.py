@@ -124,7 +124,7 @@ class InLinks:
 
 @lru_cache(maxsize=4096)
 def _into_one(row: bytes, own_weight: float) -> InLinks:
-    """Nodes of one degree mostly have the same row, and can share its tensors."""
+    """`InLinks.into_one`, cached, as nodes of one degree mostly have the same row."""
     weights = np.frombuffer(row)
     count = len(weights)
     return InLinks(
@@ -156,8 +156,7 @@ class Messages:
 
         `alter` is what happens to the rows on each link, before anything stands in for them.
         """
-        # Whether all came, and as they were sent.
-        self.is_exact = sent is None and arrived is None and alter is None
+        self._is_exact = sent is None and arrived is None and alter is None
         self._links, self._arrived, self._fill, self._alter = links, arrived, fill, alter
         self._given = own, own if sent is None else sent
         self._is_stacked = own.shape[1] != len(links.diagonal)
@@ -170,26 +169,6 @@ class Messages:
     @cached_property
     def _sent(self) -> Tensor:
         return self._stacked(torch.as_tensor(self._given[1]))
-
-    def on_arrays(self) -> tuple[Floats, Ints]:
-        """For a model in NumPy: one sample's rows that are present, and each node's count."""
-        links, sent = self._links, cast(Floats, self._given[1])
-        if self._arrived is None and self._alter is None:
-            rows = sent[0] if links.is_one_node else np.asarray(sent)[0, links.senders]
-            return rows, links.counts
-        present = self.present[0].numpy()
-        counts = np.bincount(links.receivers[present], minlength=len(links.diagonal))
-        return self.rows[0].numpy()[present], counts
-
-    def read(self, link_signals: Floats) -> None:
-        """Give it a transport's."""
-        own = torch.tensor(link_signals[:, : len(self._links.senders)]).to(self._own.dtype)
-        self.link_signals = own.expand(len(self._own), -1, -1)
-
-    def hold(self, before: Tensor | None) -> Tensor | None:
-        """Under `hold`, let `before` stand in for what did not come. Returns what is held now."""
-        self._held = before
-        return self.rows if self._fill.holds else None
 
     @cached_property
     def rows(self) -> Tensor:
@@ -209,15 +188,6 @@ class Messages:
         if self._arrived is None or self._fill.holds or self._fill.takes_own:
             return torch.ones(1, len(self._links.senders), dtype=torch.bool)
         return torch.tensor(self._arrived)
-
-    @property
-    def may_be_present(self) -> Tensor:
-        """The links whose edges a PyG layer is shown: those present, but all in a trace for C."""
-        return self.present
-
-    def guarding(self, links: Tensor) -> AbstractContextManager[object]:
-        """Around a PyG layer's work on these links (-1: a self-loop). Only a trace needs it."""
-        return nullcontext()
 
     @cached_property
     def weights(self) -> Tensor:
@@ -242,13 +212,13 @@ class Messages:
         return self._unstacked(self._add_up(by_link))
 
     def max(self) -> Tensor:
-        """Entry by entry, over a node's own value and those that are present."""
+        """For each node and entry, the maximum of its own value and the rows that are present."""
         rows = self.rows.where(self.present[..., None], -torch.inf)
         receivers = self._links.ends[1][:, None].expand_as(rows)
         return self._unstacked(self._own.scatter_reduce(1, receivers, rows, "amax"))
 
     def median(self) -> Tensor:
-        """The same for the median. Of two values in the middle, it is the lower."""
+        """Like `max`, for the median. Of two values in the middle, it is the lower."""
         samples, _, width = self._own.shape
         rows = self.rows.where(self.present[..., None], torch.nan)
         padded = torch.cat([rows, rows.new_full((samples, 1, width), torch.nan)], dim=1)
@@ -262,7 +232,7 @@ class Messages:
         """S times what the nodes sent."""
         links = self._links
         all_alike = self._arrived is None and self._alter is None
-        is_plain = self.is_exact or (all_alike and links.loops is None)
+        is_plain = self._is_exact or (all_alike and links.loops is None)
         if is_plain and links.is_whole:  # without a copy for each link
             sums = Product.apply(links.shift, self._sent.transpose(0, 1)).transpose(0, 1)
             return self._unstacked(sums)
@@ -270,6 +240,15 @@ class Messages:
         if links.loops is not None:
             sums = sums + links.loops.to(sums.dtype) * self._own
         return self._unstacked(sums)
+
+    @property
+    def _may_be_present(self) -> Tensor:
+        """The links whose edges a PyG layer is shown: those present, but all in a trace for C."""
+        return self.present
+
+    def _guarding(self, links: Tensor) -> AbstractContextManager[object]:
+        """A context for a PyG layer's work on these links (-1: a self-loop), for a trace for C."""
+        return nullcontext()
 
     def _add_up(self, by_link: Tensor) -> Tensor:
         if len(self._links.diagonal) == 1:
@@ -282,3 +261,33 @@ class Messages:
 
     def _unstacked(self, by_node: Tensor) -> Tensor:
         return by_node[0].unflatten(0, self._given[0].shape[:2]) if self._is_stacked else by_node
+
+
+# For aggsim's own use. They are no methods, as a user's model sees all of those.
+
+
+def is_exact(heard: Messages) -> bool:
+    """Whether all messages came, and as they were sent."""
+    return heard._is_exact
+
+
+def hold(heard: Messages, before: Tensor | None) -> Tensor | None:
+    """Under `hold`, let `before` stand in for what did not come. Returns what is held now."""
+    heard._held = before
+    return heard.rows if heard._fill.holds else None
+
+
+def add_link_signals(heard: Messages, link_signals: Floats) -> None:
+    own = torch.tensor(link_signals[:, : len(heard._links.senders)]).to(heard._own.dtype)
+    heard.link_signals = own.expand(len(heard._own), -1, -1)
+
+
+def present_rows(heard: Messages) -> tuple[Floats, Ints]:
+    """For a model in NumPy: one sample's rows that are present, and each node's count of them."""
+    links, sent = heard._links, cast(Floats, heard._given[1])
+    if heard._arrived is None and heard._alter is None:
+        rows = sent[0] if links.is_one_node else np.asarray(sent)[0, links.senders]
+        return rows, links.counts
+    present = heard.present[0].numpy()
+    counts = np.bincount(links.receivers[present], minlength=len(links.diagonal))
+    return heard.rows[0].numpy()[present], counts

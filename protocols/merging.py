@@ -93,7 +93,7 @@ async def send_back(
     hops = dict(plan.returns)
     if plan.is_sink:
         rows = np.array([outputs[label] for label in branch.labels])
-        came_from = protocol.readout_carrier.came_from
+        came_from = protocol._readout_carrier.came_from
         hops |= {BACK + tag[1:]: to for tag, to in came_from.items() if tag.startswith(UP)}
     elif message := await node.recv(plan.return_tag):
         rows = message.body.reshape(-1, width)

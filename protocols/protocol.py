@@ -27,7 +27,7 @@ class Protocol(ABC):
 
     node: Node[Plan]
     # It carries the readout's hops, with their retries and detours.
-    readout_carrier: Carrier
+    _readout_carrier: Carrier
 
     @property
     def approximate(self) -> bool:
@@ -93,7 +93,7 @@ class Protocol(ABC):
 
     def forward(self, tag: str, features: Floats) -> None:
         """Carry one origin's features one hop toward the sink."""
-        self.readout_carrier.up(tag, features)
+        self._readout_carrier.up(tag, features)
 
     def readout_deadline(self) -> float:
         """When the readout gives up. By default, a hop may take as long as a round could."""
@@ -117,20 +117,20 @@ class Protocol(ABC):
         if plan.is_sink:
             return None
         if plan.returns:  # on the side, as its own output need not wait for the others'
-            self.readout_carrier.chore(lambda: _pass_outputs_on(self, dict(plan.returns)))
+            self._readout_carrier.chore(lambda: _pass_outputs_on(self, dict(plan.returns)))
         message = await node.recv(plan.return_tag)
         return None if message is None else message.body
 
     def forward_output(self, to: Label, tag: str, output: Floats) -> None:
         """Carry one node's output one hop away from the sink."""
-        self.readout_carrier.back(to, tag, output)
+        self._readout_carrier.back(to, tag, output)
 
 
 def boot(protocol: Protocol, node: Node[Plan]) -> Carrier:
     is_built_in = type(protocol).__module__.startswith("aggsim.")
-    protocol.node, protocol.readout_carrier = node, Carrier(node, is_built_in)
+    protocol.node, protocol._readout_carrier = node, Carrier(node, is_built_in)
     protocol.start()
-    return protocol.readout_carrier
+    return protocol._readout_carrier
 
 
 def has_own_readout(protocol: type[Protocol]) -> bool:

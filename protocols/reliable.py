@@ -25,7 +25,7 @@ class Reliable(Protocol):
     async def exchange(self, round: int, value: Floats) -> Mapping[Label, Floats]:
         node = self.node
         node.broadcast(round, value)
-        self.readout_carrier.insist(node.out_neighbors, round, value, self.retries)
+        self._readout_carrier.insist(node.out_neighbors, round, value, self.retries)
         return await node.gather(round, node.plan.deadline(round, self._period) - node.now)
 
     def readout_deadline(self) -> float:

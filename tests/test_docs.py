@@ -12,10 +12,13 @@ import numpy as np
 import pytest
 
 import aggsim
+from aggsim.agents.fabric import Fabric
+from aggsim.agents.messages import Messages
 from aggsim.cli import main
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.sweeps.axes import read_axes
+from aggsim.simulator.node import Node
 
 ROOT = Path(__file__).parents[1]
 GUIDES = ROOT / "docs" / "guides"
@@ -116,6 +119,15 @@ def test_the_protocol_guides_comparison(tmp_path):
     assert twice["counters.missed"].mean == twice["filled"].mean
     assert twice["filled"].mean / deadline["filled"].mean == pytest.approx(0.1, abs=0.04)
     assert "twice" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "kind", [Fabric, Messages, Node, aggsim.Protocol, aggsim.FillRule, aggsim.Codec, aggsim.Run]
+)
+def test_the_manual_names_every_member_that_a_users_code_can_see(kind):
+    code = " ".join(text for page in PAGES for text in re.findall("`(.+?)`", page.read_text()))
+    members = {*dir(kind), *getattr(kind, "__annotations__", ())}
+    assert {name for name in members if name[0] != "_"} <= {*re.findall(r"\w+", code)}
 
 
 def test_every_public_name_resolves():

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from aggsim.agents.fabric import Fabric, Program
+from aggsim.agents.messages import present_rows
 from aggsim.agents.models.cnn import Mlp, shared_network
 from aggsim.agents.models.gnn import Gnn, Site
 from aggsim.agents.models.settings import StreamingSettings
@@ -46,7 +47,7 @@ class Controller(Gnn):
         nodes, width = own.shape
         old = fabric.recall("past", np.zeros((1, nodes, *self.shape)))[0]
         sent = np.concatenate([own, old[:, 0, :-1].reshape(nodes, -1)], axis=1)
-        rows, counts = (await fabric.gather(sent[None])).on_arrays()
+        rows, counts = present_rows(await fabric.gather(sent[None]))
         pairs = laws.pair(own.repeat(counts, axis=0), rows[:, :width])
         means = _sums(rows[:, width:], counts) / np.maximum(counts, 1)[:, None]
         y = np.concatenate([_sums(pairs, counts), laws.alone(own), means], axis=1)

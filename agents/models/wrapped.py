@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from aggsim.agents.central import Central
-from aggsim.agents.fabric import Fabric, Program
+from aggsim.agents.fabric import Fabric, Program, has_read_out
 from aggsim.agents.model import Model
 from aggsim.agents.models import locality
 from aggsim.agents.models.gnn import Gnn, Site, under
@@ -44,7 +44,7 @@ class Wrapped(Gnn):
         # Always a copy, as a model may change its input in place.
         inputs = (x - self.center) / self.scale if self.settings.standardize else x.clone()
         y = await self.local.run(fabric, inputs.to(self.dtype))
-        if self.pools or fabric.has_read_out:
+        if self.pools or has_read_out(fabric):
             return None if y is None else self.in_units(y.reshape(len(x), -1))
         # Of many nodes only some may have a row for the sink, and one node may have none.
         if y is not None or x.shape[1] > 1:
@@ -210,7 +210,7 @@ class _Watch(nn.Module):
 
     async def run(self, fabric: Fabric, x: Tensor) -> Any:
         outputs = await self.model.run(fabric, x)
-        self.has_read_out = fabric.has_read_out
+        self.has_read_out = has_read_out(fabric)
         return outputs
 
 

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
-from aggsim.agents.fabric import Fabric, at_once
+from aggsim.agents.fabric import Fabric, at_once, link_signals_of, links_of
 from aggsim.agents.messages import InLinks
 from aggsim.agents.model import Model, deep_copy, shallow_copy
 from aggsim.agents.models.gnn import Site, under
@@ -166,7 +166,7 @@ class Pyg(Model):
     async def run(self, fabric: Fabric, x: Tensor) -> Any:
         view = self._view
         if isinstance(view, AsGiven):
-            out = self._call(AsGiven(fabric.links, None) if self._moves else view, fabric, x)
+            out = self._call(AsGiven(links_of(fabric), None) if self._moves else view, fabric, x)
             is_by_node = out.shape[:1] == x.shape[1:2]
             return self._form.logits(out.reshape(1, len(out) if is_by_node else 1, -1))
         if self._node is None:
@@ -210,7 +210,7 @@ class Pyg(Model):
         form, module, state = self._form, self.module, self._form.state
         # A node watches for casts only if the whole graph had any.
         with self._casts.in_dtype(x.dtype, self._node is None or self._casts.happen):
-            inputs = self._inputs(view, x, fabric.link_signals)
+            inputs = self._inputs(view, x, link_signals_of(fabric))
             if not state:
                 return form.outputs_in(form.call(module, inputs, {}))
             with state.put_on(module, self._recalled(view, fabric, len(inputs.x))) as passed:

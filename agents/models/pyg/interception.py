@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.pool import glob
 
-from aggsim.agents.messages import Messages
+from aggsim.agents.messages import Messages, is_exact
 from aggsim.agents.models.pyg.views import OwnStar, Whole
 from aggsim.simulator.base.errors import InputError
 
@@ -163,9 +163,9 @@ class _Round:
             if self.moves:
                 edge_index, rows = _with_heard(edge_index[0, kept], own, messages)
                 kept = torch.ones(len(rows), dtype=torch.bool)
-            elif not messages.is_exact:
+            elif not is_exact(messages):
                 kept, rows = _as_received(edge_index, kept, links, own, messages)
-                guarding = messages.guarding(links[kept])
+                guarding = messages._guarding(links[kept])
             if rows is not None:
                 columns = rows.split([part[0].numel() for part in parts], dim=1)
                 for key, part, column in zip(sent, parts, columns, strict=True):
@@ -228,7 +228,7 @@ def _as_received(
     edge_index: Tensor, kept: Tensor, links: Tensor, own: Tensor, messages: Messages
 ) -> tuple[Tensor, Tensor]:
     """The `kept` edges whose message is present, and the message on each."""
-    present = torch.cat([messages.may_be_present.expand(len(own), -1).flatten(), kept.new_ones(1)])
+    present = torch.cat([messages._may_be_present.expand(len(own), -1).flatten(), kept.new_ones(1)])
     kept = kept & present[links.where(kept, -1)]
     # A self-loop is never sent, lost or rounded.
     table = torch.cat([messages.rows.flatten(0, 1), own.flatten(0, 1)])

@@ -193,10 +193,10 @@ class _TracedMessages(Messages):
         self._mode = mode
 
     @property
-    def may_be_present(self) -> Tensor:
+    def _may_be_present(self) -> Tensor:
         return torch.ones(self.present.shape, dtype=torch.bool)
 
-    def guarding(self, links: Tensor) -> AbstractContextManager[object]:
+    def _guarding(self, links: Tensor) -> AbstractContextManager[object]:
         return self._mode.guarding(torch.cat([self.present[0], self.present.new_ones(1)])[links])
 
 

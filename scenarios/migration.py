@@ -186,8 +186,12 @@ def baselines(table: Table, usual: Sequence[str]) -> list[str]:
     return [name for name in usual if table.get("format") != 1 or name not in added]
 
 
-def silences_by_q(table: Table) -> bool:
-    """Whether "no exchange" is q = 1 for a user's model that has such a parameter."""
+def keeps_old_baselines(table: Table) -> bool:
+    """Whether a sweep makes its baselines as format 1 did, without which it could not resume.
+
+    They follow no key of the model, "no exchange" keeps the role and is q = 1 for a user's model
+    with such a parameter, and the local controller of such a model is tuned with no loss.
+    """
     return table.get("format") == 1
 
 

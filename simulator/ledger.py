@@ -28,6 +28,7 @@ class Ledger:
     # Only a radio has these.
     airtime_s: float | None = None
     energy_j: float | None = None
+    # For the audit, which thus sees how two engines share the energy out among the nodes.
     worst_node_energy_j: float | None = None
 
     def drop(self, cause: str, count: int = 1) -> None:

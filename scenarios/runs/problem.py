@@ -28,8 +28,10 @@ from aggsim.scenarios.tasks.authorship import AuthorshipTask
 from aggsim.scenarios.tasks.control import ControlKeys
 from aggsim.scenarios.tasks.forecast import ForecastTask
 from aggsim.scenarios.tasks.nodes import NodesTask
+from aggsim.scenarios.tasks.signals.keys import SampleKeys
 from aggsim.scenarios.tasks.signals.readings import real_array
 from aggsim.scenarios.tasks.signals.settings import SignalsTask
+from aggsim.scenarios.tasks.source_localization import SourceLocalization
 from aggsim.scenarios.tasks.task import Task, TaskKeys, fingerprints
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
@@ -148,7 +150,22 @@ class Supplied:
         has_answers = self._answers is not None or getattr(settings, "has_answers", True)
         return task.scored_by(objective_named(settings.objective), links, has_answers)
 
-    def task(self, settings: TaskSettings, graph: Graph, seed: int) -> Task:
+    def split_seed(self, seed: int) -> int:
+        """The seed of the split. A stored model must not be tested on what it was trained on."""
+        return seed if self.model is None else self.model.split_seed(seed)
+
+    def task_on(self, graph: Graph, settings: Any, seed: int) -> Task:
+        split_seed = self.split_seed(seed)
+        if self.signals is not None:
+            return self._with_signals(settings, graph, split_seed)
+        if isinstance(settings, NodesTask) and is_data(self.graph):
+            return settings.adopt(graph, self.graph, self.gnn is not None)
+        if isinstance(settings, SourceLocalization):
+            return settings.build(graph, seed, split_seed=split_seed)
+        # Of recorded samples, the seed draws only the split.
+        return settings.build(graph, split_seed if isinstance(settings, SampleKeys) else seed)
+
+    def _with_signals(self, settings: TaskSettings, graph: Graph, seed: int) -> Task:
         if isinstance(settings, ForecastTask):
             if self._answers is not None:
                 raise InputError(_SIGNALS_ALONE)
@@ -197,14 +214,10 @@ class Problem:
                 raise InputError('graph.kind: authorship makes its own graph, "word-adjacency"')
             if supplied.signals is not None:
                 raise InputError(_TOGETHER)
-            graph, built = task.build_with_graph(seed)
+            graph, built = task.build_with_graph(supplied.split_seed(seed))
         else:
             graph = supplied.graph_of(scenario)
-            own = supplied.signals is not None
-            if isinstance(task, NodesTask) and is_data(supplied.graph) and not own:
-                built = task.adopt(graph, supplied.graph, supplied.gnn is not None)
-            else:
-                built = supplied.task(task, graph, seed) if own else task.build(graph, seed)
+            built = supplied.task_on(graph, task, seed)
         built = supplied.completed(built, scenario, graph)
         problem = cls(graph, built, supplied.cnn, supplied.gnn)
         if isinstance(source, PythonGraph) and is_data(supplied.graph):

@@ -1,7 +1,7 @@
 """A model as a safetensors file: its tensors, and a JSON record in the metadata."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +18,7 @@ from aggsim.agents.training.settings import TrainingSettings
 from aggsim.scenarios import migration
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import DamagedError, InputError
-from aggsim.simulator.base.settings import Count, Settings, validate
+from aggsim.simulator.base.settings import Count, Seed, Settings, validate
 
 
 class Provenance(Settings):
@@ -35,6 +35,8 @@ class Provenance(Settings):
     # Detected communities, which on a symmetric graph vary with the processor's rounding.
     communities: list[Annotated[int, Field(ge=-1, le=1000)]] | None = None
     history: list[Epoch] = Field(default_factory=list)
+    # The scenario's seed, which chose the samples or sources that were held out. Not in format 1.
+    seed: Seed | None = None
 
 
 class _Record(Settings):
@@ -109,6 +111,16 @@ class Stored:
             return cls(validate(_Record, table, str(path)), tensors, str(path), True)
         except InputError as error:
             raise DamagedError(str(error)) from None
+
+    def split_seed(self, otherwise: int) -> int:
+        """The seed that holds out what it was not trained on. Any other would test on the rest."""
+        seed = self.record.provenance.seed
+        return otherwise if seed is None else seed
+
+    def assuming_seed(self, seed: int) -> "Stored":
+        """A copy that has this seed, if it was saved without its own."""
+        provenance = self.record.provenance.model_copy(update={"seed": self.split_seed(seed)})
+        return replace(self, record=self.record.model_copy(update={"provenance": provenance}))
 
     def dump(self) -> bytes:
         table = self.record.model_dump(mode="json")

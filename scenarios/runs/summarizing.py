@@ -243,7 +243,7 @@ def _latency(times_ns: list[int]) -> Latency | None:
 
 def _energy(measured: Measurement) -> Energy:
     by_use = dict(zip(USES, measured.energy_j.sum(axis=0), strict=True))
-    worst = fmean(outcome.ledger.worst_node_energy_j or 0 for outcome in measured.outcomes)
+    worst = measured.while_present(measured.energy_j).sum(axis=1).max()
     return Energy(total=sum(by_use.values()), worst_node=worst, **by_use)
 
 

@@ -98,6 +98,7 @@ class Trained:
             order=problem.stored_order,
             communities=None if task.detected is None else task.detected.tolist(),
             history=history,
+            seed=scenario.seed,
         )
         return cls(model, provenance)
 
@@ -235,7 +236,9 @@ def as_learned(scenario: Scenario, problem: Problem, stored: Stored | None) -> P
         else migration.communities(learned.meaning, graph.adjacency, len(task.classes))
     )
     if found is not None and digest_of(found) == learned.meaning and len(found) == graph.nodes:
-        return problem.with_task(settings.build(graph, scenario.seed, found), settings)
+        return problem.with_task(
+            settings.build(graph, scenario.seed, found, stored.split_seed(scenario.seed)), settings
+        )
     raise InputError(
         f"{stored.name}: this model learned other communities than are detected here. On a "
         "symmetric graph they vary with the processor; run it on the machine that trained it"

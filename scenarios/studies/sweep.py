@@ -115,6 +115,9 @@ def sweep(
             draft = draft.changed(changes)
         else:
             draft = _on_one_graph(fitted_to(supplied.model, draft, changes, named=True))
+            supplied = replace(
+                supplied, model=supplied.model.assuming_seed(draft.table.get("seed", 0))
+            )
     steers = issubclass(record_for("task", section(draft.table, "task")), ControlKeys)
     every = CONTROLLERS if steers else USUAL
     usual = migration.baselines(draft.table, every)

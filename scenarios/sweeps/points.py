@@ -1,6 +1,7 @@
 """From a scenario and its axes to validated points."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -39,6 +40,12 @@ MERGED, RIDGE, EXPERT, LOCAL = "merged collect", "central ridge", "expert", "loc
 # What `baselines = true` stands for, in a closed loop and elsewhere.
 CONTROLLERS, USUAL = (EXPERT, LOCAL, NO_EXCHANGE), (NO_EXCHANGE, COLLECT, MERGED, RIDGE)
 
+# Varied keys that choose the design, those that choose the model as a whole, and those that set
+# its rounds.
+_OF_THE_DESIGN = "model", "training", "role", "task.controller", "task.gain"
+_NAMING_THE_MODEL = {"model", "model.kind", "model.module"}
+_OF_THE_ROUNDS = re.compile(r"model\.(q|hops|isolated|stages(\.\d+(\.q)?)?)")
+
 
 @dataclass(frozen=True)
 class Point:
@@ -58,6 +65,7 @@ class Planner:
     ) -> None:
         self._base = draft.table
         self._chosen = draft.chosen
+        self._keeps_old_baselines = migration.keeps_old_baselines(draft.table)
         self._supplied = supplied
         self._execution = execution
         self._identities = identities
@@ -65,7 +73,7 @@ class Planner:
         self._scores: set[Scoring] = set()
         # By protocol, whether it is kept awake in any point that has a battery life.
         self._awake: dict[str | type, bool] = {}
-        self.left_out: list[str] = []
+        self.notes: list[str] = []
         self.idle_keys = IdleKeys()
 
     def crossed(self, axes: Mapping[str, Axis], seeds: int) -> list[Point]:
@@ -83,38 +91,63 @@ class Planner:
         return points
 
     def baselines(self, names: Sequence[str], axes: Mapping[str, Axis]) -> list[Point]:
-        """The baselines' points. They keep the scenario's model, and follow the other varied keys.
+        """The baselines' points: one for each value of the varied keys that a baseline follows.
 
-        One that cannot run is left out, with the reason in `left_out`.
+        One that cannot run is left out, with the reason in `notes`.
         """
-        own = ("model", "training", "role", "task.controller", "task.gain")
-        followed = {
-            key: axis
-            for key, axis in axes.items()
-            if key == "model.sink" or not key.startswith(own)
-        }
         points = []
-        for name, (values, changes) in product(names, _combinations(followed)):
-            try:
-                points.append(self._point(values, changes | self._baseline_changes(name), name))
-            except InputError as error:
-                self.left_out.append(f"The {name} baseline is left out: {error}")
+        for name in names:
+            followed = {key: axis for key, axis in axes.items() if self._follows(name, key, axes)}
+            for values, changes in _combinations(followed):
+                try:
+                    points.append(self._point(values, self._baseline(name, changes), name))
+                except InputError as error:
+                    self.notes.append(f"The {name} baseline is left out: {error}")
+        collecting = [point for point in points if point.record.baseline in (COLLECT, MERGED)]
+        kept = [k for k in axes if k.startswith("model") and not self._follows(COLLECT, k, axes)]
+        if collecting and kept:
+            self.notes.append(
+                f"The baselines keep the scenario's own {' and '.join(kept)}. A sink that collects "
+                "all readings could run any point's model, and would get its central_score."
+            )
         return points
 
-    def _baseline_changes(self, name: str) -> dict[str, Any]:
-        model = section(suited(base := migration.scenario(self._base), task_kind(base)), "model")
+    def _follows(self, baseline: str, key: str, axes: Mapping[str, Axis]) -> bool:
+        """Whether a baseline is run for each value of a key, and so is tuned as the points are."""
+        if key == "model.sink" or not key.startswith(_OF_THE_DESIGN):
+            return True
+        if self._keeps_old_baselines or not _NAMING_THE_MODEL.isdisjoint(axes):
+            return False
+        if key == "training.through_network":
+            return baseline == LOCAL
+        if baseline == RIDGE:
+            return key in ("model.history", "model.selection")
+        is_tuning = key.startswith(("model.", "training")) and not _OF_THE_ROUNDS.fullmatch(key)
+        return is_tuning and baseline in (NO_EXCHANGE, COLLECT, MERGED)
+
+    def _baseline(self, name: str, followed: dict[str, Any]) -> dict[str, Any]:
+        """A baseline's changes to the scenario, given those of the keys that it follows."""
+        base = migration.scenario(override(self._base, followed, self._chosen))
+        table, is_old = suited(base, task_kind(base)), self._keeps_old_baselines
+        model = section(table, "model")
         if name == NO_EXCHANGE:
-            return self._without_exchange(model, task_kind(base))
+            role = {"role": "aggregate"} if "role" in table and not is_old else {}
+            return followed | role | self._without_exchange(model, task_kind(base))
         if name in (EXPERT, LOCAL):
-            own: Table = {} if model.get("kind") == "streaming" else {"model": {}, "training": {}}
+            own: Table = {}
+            if model.get("kind") != "streaming":
+                through = section(table, "training").get("through_network")
+                is_tuned = name == LOCAL and through and not is_old
+                own = {"model": {}, "training": {"through_network": through} if is_tuned else {}}
             controller = "expert" if name == EXPERT else "local"
-            return own | {"task.controller": controller, "task.gain": None}
+            return followed | own | {"task.controller": controller, "task.gain": None}
         merged = {"role": "collect", "protocol.merge": True, "protocol.queues": True}
         if name == RIDGE:
-            return merged | {"model": self._ridge_beside(model), "training": {}}
+            others = {key: value for key, value in followed.items() if not key.startswith("model")}
+            return others | merged | {"model": self._ridge_beside(model), "training": {}}
         if name == MERGED:
-            return merged
-        return {"role": "collect"} if name == COLLECT else {}
+            return followed | merged
+        return followed | {"role": "collect"} if name == COLLECT else followed
 
     def _without_exchange(self, model: Table, task: str) -> dict[str, Any]:
         """The changes for "no exchange": q = 1 where the model has one, or else isolated nodes."""
@@ -124,7 +157,7 @@ class Planner:
         if (kind := model.get("kind", PYG)) == "streaming" and task in CLOSED_LOOPS:
             return {"model.isolated": True, "task.controller": "learned", "task.gain": None}
         has_q = kind in ("streaming", "ridge", *MODELS)
-        if not has_q and kind != PYG and migration.silences_by_q(self._base):
+        if not has_q and kind != PYG and self._keeps_old_baselines:
             has_q = "q" in model_parameters(model)
         if not has_q:
             return {"model.isolated": True}
@@ -139,7 +172,7 @@ class Planner:
         if isinstance(chosen := ridge.get("selection"), list):
             ridge["selection"] = [ridge.pop("sink", chosen[0])]
         if model.get("kind") in ("streaming", "recurrent"):
-            ridge["history"] = RIDGE_HISTORY
+            ridge["history"] = max(RIDGE_HISTORY, model.get("history", 0))
         return ridge
 
     def _point(

@@ -388,7 +388,8 @@ def write_tables(sweep: Sweep) -> None:
     results = _trials(sweep.points, ["seed", *sweep.keys], score_name_of(sweep))
     write_atomically(sweep.folder / "results.csv", results)
     if sweep.baselines:
-        leading = ["seed", "baseline", *sweep.baselines[0].values]
+        followed = dict.fromkeys(key for point in sweep.baselines for key in point.values)
+        leading = ["seed", "baseline", *followed]
         baselines = _trials(sweep.baselines, leading, score_name_of(sweep))
         write_atomically(sweep.folder / "baselines.csv", baselines)
     write_atomically(sweep.folder / "points.csv", _points(sweep))

@@ -187,7 +187,7 @@ def run_sweep(
         seeds=sorted({*range(first, first + seeds), *(stored.seeds if stored else ())}),
         points=[point.record for point in points],
         versions=stored.versions if stored and not is_stale else versions(),
-        notes=[*dict.fromkeys(planner.left_out)],
+        notes=[*dict.fromkeys(planner.notes)],
         aliases=identities.aliases,
     )
     with store.locked():

@@ -29,7 +29,7 @@ _KEPT_VALUES = 1 << 24
 class SourceLocalization(TaskKeys):
     """Name the community in which a diffusion began.
 
-    x = amplitude * (A / spectral radius)^t e_source + noise.
+    x = amplitude * (A^T / spectral radius)^t e_source + noise.
     """
 
     kind: Literal["source-localization"] = "source-localization"
@@ -54,8 +54,15 @@ class SourceLocalization(TaskKeys):
                 raise ValueError(f"{key} is [lowest, highest]")
         return self
 
-    def build(self, graph: Graph, seed: int, detected: Ints | None = None) -> Task:
-        """The task on a graph. `detected` are communities found before, as by a stored model."""
+    def build(
+        self, graph: Graph, seed: int, detected: Ints | None = None, split_seed: int | None = None
+    ) -> Task:
+        """The task on a graph.
+
+        A stored model brings the communities that it `detected`, and the `split_seed` that chose
+        the sources to hold out.
+        """
+        split_seed = seed if split_seed is None else split_seed
         radius = spectral_radius(graph.adjacency)
         if radius == 0:
             raise InputError(
@@ -64,7 +71,7 @@ class SourceLocalization(TaskKeys):
             )
         communities, notes = self._communities(graph, detected)
         members = [np.flatnonzero(communities == c) for c in range(communities.max() + 1)]
-        pools = zip(*(self._pools(graph, nodes, seed) for nodes in members), strict=True)
+        pools = zip(*(self._pools(graph, nodes, split_seed) for nodes in members), strict=True)
         step = graph.adjacency * (1 / radius)
         train, valid, test = (
             self._samples(step, list(pool), seed, split)

@@ -16,6 +16,7 @@ from scipy.stats import binomtest
 import aggsim
 from aggsim import InputError
 from aggsim.scenarios.intervals import wilson_interval
+from aggsim.scenarios.runs.run import details_of
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 LOSSY = {"network.loss": 0.01, "network.jitter": "1ms", "task.test": 30, "protocol.name": "sync"}
@@ -278,3 +279,10 @@ def test_any_class_name_comes_back_from_the_table(tmp_path, name):
     with (tmp_path / "inferences.csv").open(newline="") as file:
         assert [row["label"] for row in csv.DictReader(file)] == [i.label for i in run.inferences]
     assert name in {inference.label for inference in run.inferences}
+
+
+def test_the_worst_nodes_energy_is_one_nodes():
+    """On a lossy radio, another node uses most in each tick."""
+    changes = {"graph.nodes": 12, "task.train": 4, "task.test": 20, "training.epochs": 0}
+    run = aggsim.run("field", changes | {"network": {"medium": "radio", "loss": 0.1}})
+    assert run.summary.energy_j.worst_node == pytest.approx(max(details_of(run).energy_j))

@@ -6,12 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pytest
 import torch
 from rigs import TINY, as_flags
 from scipy import stats
 from small_sweeps import BASE, LOSS, own_files, rows_of, stamps, sweep, wait_for_trials
+from swarms import SMALL
 
 import aggsim
 from aggsim import InputError
@@ -19,6 +21,7 @@ from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.report.sweep_page import sweep_page
 from aggsim.scenarios.sweeps.axes import read_axes, split_values
 from aggsim.scenarios.sweeps.jobs import perform
+from aggsim.scenarios.sweeps.records import Store
 from aggsim.scenarios.sweeps.sweep_result import Estimate
 
 
@@ -304,3 +307,85 @@ def test_the_baselines_share_the_gateway_and_plain_collect_is_not_merged(tmp_pat
     changes |= {"graph": {"kind": "line", "nodes": 15}, "model.selection": "random"}
     result = sweep(tmp_path, {"model.sink": [0, 4]}, changes)
     assert [point.figures["messages"].mean for point in result.baselines] == [105, 10 + 55, 14, 14]
+
+
+def of_arrays(out, scenario, vary=None, nodes=10, **given):
+    return aggsim.sweep(scenario, vary, out=out, graph=nx.cycle_graph(nodes), workers=1, **given)
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_saved_model_is_never_tested_on_its_training_samples(tmp_path, is_old):
+    """Its labels are random, so it can be right only about what it has seen."""
+    rng = np.random.default_rng(0)
+    given = {"signals": rng.normal(size=(80, 20, 10)), "labels": rng.integers(2, size=80)}
+    scenario = {"seed": 3, "model": {"kind": "ridge"}, "sweep": {"baselines": False}}
+    first = aggsim.run(scenario, graph=nx.cycle_graph(20), **given)
+    model = first.model
+    if is_old:
+        model = replace(model, provenance=model.provenance.model_copy(update={"seed": None}))
+    (point,) = of_arrays(tmp_path, scenario, nodes=20, seeds=3, model=model, **given).points
+    scores = [(trial.test.accuracy, trial.test.overlap) for trial in point.trials]
+    assert scores == [(first.summary.accuracy, 0)] * 3
+
+
+def test_a_saved_model_keeps_its_held_out_sources_under_another_seed():
+    impulses = {"task.steps": [0, 0], "task.train": 200, "graph.nodes": 25, "graph.seed": 0}
+    impulses |= {"task.valid": 5, "task.test": 30, "training.epochs": 0}
+    first = aggsim.run("sbm", impulses)
+    again = aggsim.run("sbm", impulses | {"seed": 1}, model=first.model)
+    trained, tested = (
+        {*run.samples(part)[0][..., 0].argmax(axis=1).tolist()}
+        for run, part in ((first, "train"), (again, "test"))
+    )
+    assert trained.isdisjoint(tested)
+    assert not np.array_equal(first.samples()[0], again.samples()[0])
+
+
+def test_the_baselines_get_the_memory_that_the_points_get(tmp_path):
+    """A reading repeats that of 20 ticks before, and the neighbors tell nothing of it."""
+    signals = np.random.default_rng(0).normal(size=(300, 10))
+    for tick in range(20, 300):
+        signals[tick] = 0.95 * signals[tick - 20] + 0.3 * signals[tick]
+    scenario = {
+        "task": {"kind": "forecast", "window": 21, "test": 30, "valid": 30},
+        "training": {"epochs": 2, "batch_size": 16},
+        "sweep": {"baselines": ["no exchange", "central ridge"]},
+    }
+    result = of_arrays(tmp_path, scenario, {"model.history": [3, 20]}, signals=signals)
+    assert len(result.baselines) == 4
+    for point in result.baselines:
+        assert (point.figures["score"].mean < 0.5) == (point.values == {"model.history": 20})
+
+
+def test_a_sweep_says_which_of_its_keys_the_baselines_do_not_follow(tmp_path):
+    vary = {"model.stages.0.q": [2], "training.epochs": [0, 1]}
+    result = aggsim.sweep(
+        "sbm-multinode",
+        vary,
+        out=tmp_path,
+        workers=1,
+        overrides={k: v for k, v in TINY.items() if k not in vary},
+    )
+    followed = [point.values for point in result.baselines]
+    assert followed == [{"training.epochs": 0}, {"training.epochs": 1}] * 3 + [{}]
+    assert "own model.stages.0.q." in result.notes[0]
+    assert [row["training.epochs"] for row in rows_of(tmp_path / "baselines.csv")] == [
+        *"010101",
+        "",
+    ]
+
+
+def test_no_exchange_does_not_collect(tmp_path):
+    signals = np.random.default_rng(0).normal(size=(40, 10))
+    scenario = {"role": "collect", "model": {"kind": "filter"}, "training": {"epochs": 0}}
+    scenario["sweep"] = {"baselines": ["no exchange"]}
+    result = of_arrays(tmp_path, scenario, signals=signals, targets=signals)
+    assert result.baselines[0].figures["messages"].mean == 0
+
+
+def test_the_local_controller_is_tuned_for_the_loss_that_any_model_trains_for(tmp_path):
+    changes = SMALL | {"model": {"kind": "filter", "q": 2}, "training.through_network": [0.3, 0.5]}
+    changes["sweep.baselines"] = ["local controller"]
+    aggsim.sweep("flocking", out=tmp_path, overrides=changes, workers=1)
+    _, local = Store(tmp_path).manifest().points
+    assert local.identity["training.through_network"] == [0.3, 0.5]

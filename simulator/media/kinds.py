@@ -19,7 +19,7 @@ _MACS: dict[str, type[NetworkSettings]] = {
 
 
 def medium_settings(table: Mapping[str, Any]) -> type[NetworkSettings]:
-    """The record that a `[network]` table asks for."""
+    """The settings class for the medium and MAC that a `[network]` table names."""
     medium, mac = table.get("medium", "point-to-point"), table.get("mac", "csma")
     if medium == "point-to-point":
         return PointToPointSettings

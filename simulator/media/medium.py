@@ -1,4 +1,4 @@
-"""The seam between the bus and whatever carries its frames."""
+"""The interface between the bus and the medium that carries its frames."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -27,18 +27,21 @@ class Uses:
 
     def __init__(self) -> None:
         self._counts: defaultdict[tuple[str, Tag], dict[int, int]] = defaultdict(dict)
-        # By tag and sender, the links whose first use was a broadcast. The counts leave that out.
+        # By tag and sender, the links whose first use was a broadcast. `_counts` omits that use.
         self._firsts: dict[Tag, dict[int, dict[int, int]]] = {}
 
     def note(self, scope: str, tag: Tag, place: int) -> int:
-        """A use on a link or at a node. Returns its `nth`."""
+        """Count one use of a tag on a link or at a node. Returns how many came before it."""
         counts = self._counts[scope, tag]
         nth = counts.get(place, 0)
         counts[place] = nth + 1
         return nth
 
     def note_links(self, tag: Tag, sender: int, links: dict[int, int]) -> int | None:
-        """The same on some of a sender's links. None, and nothing noted, if `nth` may differ."""
+        """Count one use of a tag on each of a sender's `links`. Returns their common `nth`.
+
+        If the links might differ in `nth`, it counts nothing and returns None.
+        """
         firsts = self._firsts.get(tag)
         if len(links) == 1:
             ((receiver, link),) = links.items()
@@ -53,7 +56,7 @@ class Uses:
         return 0
 
     def places(self, tags: Container[Tag]) -> int:
-        """At how many nodes and single links these have been used."""
+        """The number of nodes and links at which `note` has counted each of these tags, in all."""
         return sum(len(counts) for (_, tag), counts in self._counts.items() if tag in tags)
 
     def clear(self) -> None:
@@ -62,7 +65,7 @@ class Uses:
 
 
 class RoundDemand(NamedTuple):
-    """Each node sends so many `messages`, of at most `size` bytes. Then some compute."""
+    """A round's traffic: each node's messages, their largest size, and the compute time after."""
 
     messages: int
     size: int
@@ -70,7 +73,7 @@ class RoundDemand(NamedTuple):
 
 
 class Hop(NamedTuple):
-    """The messages between a node and its parent on the way to a sink, by their bytes at most."""
+    """A node's hop toward a sink: its parent, its depth, and the most bytes of each message."""
 
     parent: int
     depth: int
@@ -80,13 +83,13 @@ class Hop(NamedTuple):
 
 @dataclass(frozen=True)
 class Demand:
-    """What an inference will ask of the medium, for one that plans beforehand."""
+    """The traffic of one inference, for a medium that plans its slots beforehand."""
 
     # None if nobody can tell what the protocol will send. The rest is then of no use.
     rounds: Sequence[RoundDemand] | None = None
     # A round may take this long at a node, whenever its messages come.
     round_ns: int = 0
-    # By node.
+    # Each node's hop in the readout.
     hops: Mapping[int, Hop] = field(default_factory=dict)
     # Computing before the first round, and at a sink before outputs go back.
     first_compute_ns: int = 0
@@ -97,7 +100,7 @@ class Demand:
 
 
 class TimeTree(NamedTuple):
-    """From whom each node has its time, for a medium that must keep its nodes in step."""
+    """The time synchronization tree, in which each node sets its clock by its parent's."""
 
     # By node: its parent, or -1 for a root; and its hops to that root.
     parents: Ints
@@ -105,7 +108,7 @@ class TimeTree(NamedTuple):
     # By node, the chance that a frame reaches its parent, and that one comes back.
     there: Floats
     back: Floats
-    # Whether a tick's own messages bring it word from its parent.
+    # By node, whether it hears its parent in each tick through the model's own messages.
     in_touch: Mask
     period_s: float
 
@@ -116,10 +119,13 @@ USES = "transmit", "receive", "idle", "sleep", "upkeep"
 
 
 class Upkeep(Protocol):
-    """What it takes to keep a network formed and in step, beside its messages."""
+    """The cost of keeping a network formed and synchronized, apart from the model's messages."""
 
     def charges_uc(self, up_ns: Ints, asleep_ns: Ints, naps: Ints) -> Floats:
-        """By node, for a tick in which it was up and asleep so long, and fell asleep so often."""
+        """Each node's charge for a tick, from its time up, its time asleep and its `naps`.
+
+        `naps` is how often the node fell asleep.
+        """
 
 
 class Port(Protocol):
@@ -129,7 +135,7 @@ class Port(Protocol):
     draws: Draws
     topology: Topology
     links: Links
-    # Set where the medium has asked for them: [nodes, 2 or 3] in meters, its slots, its upkeep.
+    # Each is None unless the medium needs it. `meters` has the positions, [nodes, 2 or 3].
     meters: Floats | None
     timetable: Timetable | None
     upkeep: Upkeep | None
@@ -142,16 +148,16 @@ class Port(Protocol):
     off: set[int]
 
     def note_activity(self) -> None:
-        """Something has happened, though it may have reached nobody."""
+        """Record that the network was active just now, even if no message was delivered."""
 
     def count(self, name: str, amount: float = 1) -> None: ...
 
     def drop(self, packet: Packet, receiver: int, cause: str) -> None: ...
 
     def land(self, packet: Packet, links: dict[int, int], nth: int) -> None:
-        """A frame has crossed the medium to some receivers, and has their links' latency ahead.
+        """Deliver a packet that has crossed the medium to `links`, after each link's delay.
 
-        If there is none on a shared medium, they have it, and may act, before this returns.
+        On a shared medium with no delay, the receivers get it, and may act, before this returns.
         """
 
 
@@ -186,7 +192,7 @@ class Spent(NamedTuple):
 class Medium(ABC):
     """Takes packets, and sooner or later tells its port to `land` or `drop` each message."""
 
-    # The number of messages whose fate it has yet to tell.
+    # The number of messages that it has taken, and not yet landed or dropped.
     held = 0
 
     @abstractmethod
@@ -201,23 +207,26 @@ class Medium(ABC):
         """Drop what a node has not yet finished sending."""
 
     def restart(self, node: int) -> None:  # noqa: B027
-        """A node is up again, with its radio on."""
+        """Called when a node is up again, with its radio on."""
 
     def switch(self, node: int) -> None:  # noqa: B027
-        """A node has just joined or left the port's `off`. What it sends still goes out."""
+        """Called when a node has joined or left the port's `off`. What it sends still goes out."""
 
     def move(self) -> None:  # noqa: B027
-        """The port's `topology` and `meters` have just changed."""
+        """Called when the port's `topology` and `meters` have changed."""
 
     @property
     def busy(self) -> bool:
         return self.held > 0
 
     def close(self, end_ns: int) -> None:  # noqa: B027
-        """Nothing more will happen."""
+        """Called when the inference or stream ends, before the last call of `spent`."""
 
     def spent(self, until_ns: int, up_ns: Ints) -> Spent | None:
-        """The cost since it was last asked, if the medium counts that. `up_ns` is by node."""
+        """The airtime and energy since the last call, or None if the medium counts neither.
+
+        `up_ns` is how long each node was up in that time.
+        """
         return None
 
 
@@ -240,7 +249,7 @@ class MediumSettings(LinkSettings):
 
     @property
     def drops(self) -> bool:
-        """Whether it can lose a message of its own accord."""
+        """Whether the medium itself can lose a message, apart from link loss and faults."""
         return False
 
     @property
@@ -248,40 +257,46 @@ class MediumSettings(LinkSettings):
         return False
 
     def meters(self, positions: Floats | None, known: Floats | None) -> Floats | None:
-        """Where the nodes are, if it needs that. `known` are the graph's positions in meters."""
+        """The nodes' positions in meters, or None if the medium needs none.
+
+        `known` has the graph's positions in meters, if it gives their unit.
+        """
         return None
 
     def damage(self, topology: Topology, meters: Floats | None, seed: int) -> Floats | None:
-        """For `NetworkView.damage`."""
+        """By link, minus the log of a bit's chance to survive noise. None if there is no noise."""
         return None
 
     def frame_loss(self, site: NetworkView, size: int | None = None) -> Floats:
-        """By link, the mean chance to lose a frame of so many bytes, or else of the most."""
+        """By link, the mean chance to lose a frame with a payload of `size`, or a full one."""
         return site.links.mean_loss
 
     def timetable(self, site: NetworkView, ask: Callable[[], Demand]) -> Timetable | None:
-        """Its slots, if it gives them out by what an inference needs."""
+        """The timetable for the demand that `ask` returns, or None if the medium needs none."""
         return None
 
     def turn_s(self, topology: Topology, links: LinkModel, size: int) -> float:
-        """How long one more message of so many bytes in a node's queue may hold up the next."""
+        """How long a queued message of `size` bytes may hold up the node's next one."""
         return 8 * (size + self.header_bytes) / float(links.bandwidth.min(initial=np.inf))
 
     @property
     def plans_readout(self) -> bool:
-        """Whether its timetable can set the deadlines of a readout that it alone acknowledges."""
+        """Whether the timetable can set the readout's deadlines, if only the MAC acknowledges."""
         return False
 
     def round_s(self, site: NetworkView, size: int, messages: int) -> float:
-        """How long it takes until all nodes have sent so many messages, of so many bytes each."""
+        """How long all nodes take to send `messages` messages each, of `size` bytes."""
         return self.turn_s(site.topology, site.links, size)
 
     def spread_s(self, site: NetworkView, sizes: Sequence[int], colliding: float) -> float:
-        """Over how long each node must spread such messages for only this share to collide."""
+        """The time to spread sends over, so that only the share `colliding` of them collides.
+
+        Each node sends one message of each of the `sizes`.
+        """
         return 0.0
 
     def whole_slots(self, time_s: float) -> float:
-        """A time rounded up to what the medium can make use of."""
+        """A time rounded up to whole slots, if the medium plans in slots."""
         return time_s
 
     def has_queues(self, site: NetworkView) -> bool:
@@ -292,7 +307,7 @@ class MediumSettings(LinkSettings):
         return 1
 
     def check_round(self, topology: Topology, duration_s: float, key: str) -> None:
-        """Raise if some nodes could never be heard in a round so short. `key` sets its length."""
+        """Raise if a round is too short for every node to be heard. `key` names its setting."""
 
     @model_validator(mode="after")
     def _slowness_applies(self) -> Self:

@@ -24,12 +24,12 @@ class PointToPointSettings(MediumSettings):
 
 @dataclass(slots=True, eq=False)
 class _Queue:
-    """The packets on some links of one sender, which have all carried the same so far."""
+    """The queued packets of one link, or of several of a sender's links that have the same ones."""
 
     links: dict[int, int]
     bandwidth: float
     packets: deque[Packet]
-    # Once those links have parted ways, a queue for each.
+    # Once this queue has been split, the queue of each link.
     parts: Sequence["_Queue"] = ()
 
 
@@ -39,13 +39,13 @@ def _duration_ns(size: int, bandwidth: float) -> int:
 
 
 class PointToPoint(Medium):
-    """Independent links. A broadcast's messages share one event for as long as they fare alike."""
+    """Independent links. For speed, a broadcast's links share a queue until they differ."""
 
     def __init__(self, port: Port, header_bytes: int) -> None:
         self._port, self._model = port, port.links
         self._header_bytes = header_bytes
         self._bandwidth, self._one_bandwidth = port.links.bandwidth, port.links.one_bandwidth
-        # By sender: one for several links, or else one for each receiver while it holds anything.
+        # A sender has one joint queue, or else a queue for each receiver with packets waiting.
         self._joint: dict[int, _Queue] = {}
         self._queues: defaultdict[int, dict[int, _Queue]] = defaultdict(dict)
         self._moves, self._jitters = port.topology.moves, port.links.jitters
@@ -92,6 +92,7 @@ class PointToPoint(Medium):
             self._begin(queues[receiver])
 
     def _part(self, sender: int) -> None:
+        """Split a sender's joint queue into one queue for each link."""
         joint = self._joint.pop(sender)
         if not joint.packets:
             return

@@ -47,11 +47,14 @@ class Timetable:
     period_ns: int = NEVER
     # Whether the cells are cut to what one inference needs, and so do not repeat.
     is_fitted: bool = False
-    # If so, by when a node must have what it passes toward the sink.
+    # If fitted: by node, the deadline for the values that it passes toward the sink.
     due_ns: Mapping[int, int] = field(default_factory=dict)
 
     def next_cell(self, node: int, time_ns: int) -> tuple[int, Cell] | None:
-        """The first that begins at or after a time, and when. If fitted, only in this tick."""
+        """The start time and cell of a node's first chance to send at or after a time, or None.
+
+        A fitted timetable looks no further than the present tick.
+        """
         start_ns, place = next_slot(self.slotframe, self._own_slots[node], time_ns)
         return (start_ns, self.cells[node][place]) if start_ns < NEVER else None
 
@@ -70,7 +73,10 @@ class Timetable:
         return ticks * before(self.end) + before(np.minimum(slots, self.end))
 
     def kept_until_ns(self, quiet_ns: int) -> int:
-        """Nodes keep to fitted cells until the last one, as none can know that all is quiet."""
+        """Until when the nodes follow the timetable, if the network is quiet from `quiet_ns` on.
+
+        They follow fitted cells to the last one, as no node can know that all is quiet.
+        """
         return max(quiet_ns, self.end * self.slot_ns * (self.is_fitted and any(self.cells)))
 
     def first_slot(self, draws: Draws) -> int:
@@ -87,7 +93,7 @@ class Timetable:
 
     @cached_property
     def _listening_codes(self) -> Ints:
-        """A rising number for each node and each slot in which it listens."""
+        """A sorted search key for each pair of a node and a slot in which it listens."""
         pairs = enumerate(self.listens)
         return np.array([n * self.length + slot for n, slots in pairs for slot in slots], np.int64)
 
@@ -96,7 +102,7 @@ class Timetable:
 
 
 def next_slot(frame: Slotframe, slots: Any, time_ns: int) -> tuple[int, int]:
-    """When the first of a node's `slots` begins from a time on, or NEVER; and which it is."""
+    """The start time and index of the first of `slots` at or after a time, or NEVER and 0."""
     tick, slot = slot_from(frame, time_ns)
     while len(slots):
         laps, place = divmod(bisect_left(slots, slot % frame.length), len(slots))
@@ -110,7 +116,10 @@ def next_slot(frame: Slotframe, slots: Any, time_ns: int) -> tuple[int, int]:
 
 
 def slot_number(frame: Slotframe, time_ns: int) -> int:
-    """The absolute one. A tick counts as an odd number, so that a cell visits every channel."""
+    """The absolute slot number at a time, which selects the channel.
+
+    Each tick counts as an odd number of slots, so that a cell visits every channel.
+    """
     tick, slot = slot_from(frame, time_ns)
     return tick * (frame.period_ns // frame.slot_ns | 1) + slot
 

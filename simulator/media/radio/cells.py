@@ -1,4 +1,4 @@
-"""Giving out slots and TSCH's cells, so that none conflicts with another."""
+"""Assigning TDMA slots and TSCH cells so that none conflicts with another."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -15,12 +15,13 @@ from aggsim.simulator.topology import Topology
 
 @lru_cache(maxsize=1)  # every inference of a run asks again
 def two_hop_coloring(topology: Topology) -> list[int]:
-    """Slots in which no two transmissions can meet.
+    """A color, or slot, for each node, such that nodes within two hops of each other differ.
 
-    Colors from 0 that differ between nodes one or two hops apart, whichever way links point.
+    Colors count from 0, and the direction of links is ignored. Nodes that move may all meet, so
+    each gets a color of its own.
 
-    Greedy, by falling degree. It tracks the colors around each node rather than squaring the
-    graph, which a hub would make quadratic in memory. Nodes that move may all meet.
+    Greedy, by falling degree. It tracks the colors around each node rather than squaring the graph,
+    which a hub would make quadratic in memory.
     """
     if topology.moves:
         return [*range(topology.nodes)]
@@ -38,12 +39,15 @@ def two_hop_coloring(topology: Topology) -> list[int]:
     return colors
 
 
-# From a sender, a receiver and the sizes of their messages to how many cells those get.
+# Maps a sender, a receiver and the sizes of their messages to the number of cells needed.
 Needs = Callable[[int, int, Sequence[int]], int]
 
 
 class Cells:
-    """A node does one thing in a slot, and cells within earshot of each other differ in channel."""
+    """Builds a TSCH timetable, cell by cell.
+
+    A node does one thing in a slot, and cells within range of each other differ in channel.
+    """
 
     def __init__(self, topology: Topology, channels: int, slot_ns: int) -> None:
         self._topology, self._channels, self.slot_ns = topology, channels, slot_ns
@@ -58,7 +62,7 @@ class Cells:
         return -(-time_ns // self.slot_ns)
 
     def for_everyone(self, start: int) -> int:
-        """A cell for each node, in which all its neighbors listen. Returns the slot after them."""
+        """Give each node a broadcast cell, from slot `start` on. Returns the slot after them."""
         for node, receivers in enumerate(self._topology.outward):
             if receivers:
                 slot = start + self._colors[node]
@@ -68,7 +72,7 @@ class Cells:
         return start + self.frame
 
     def for_link(self, sender: int, receiver: int, start: int, number: int) -> range:
-        """So many cells, as early as can be. Returns the slots from the first to the last."""
+        """Give a link the `number` earliest free cells from `start`. Returns the slots spanned."""
         topology, offsets, taken = self._topology, self._offsets, list[int]()
         near = {
             n
@@ -111,9 +115,9 @@ class Cells:
 def fitted(
     cells: Cells, demand: Demand, fragments: Callable[[int], int], needs: Needs, delay_ns: int
 ) -> Timetable:
-    """Just the cells that an inference needs: each round's, then up the routes, then back down.
+    """A timetable of just the cells that an inference needs: rounds, readout and returned outputs.
 
-    `delay_ns` is the longest that a message takes after its frame.
+    `delay_ns` is the time allowed from the end of a frame to its delivery.
     """
     slots_in, slot_ns = cells.slots_in, cells.slot_ns
     lead, lag = slots_in(demand.spread_ns), slots_in(delay_ns)
@@ -147,12 +151,13 @@ def fitted(
 
 @cache
 def cells_for(frames: int, there: float, back: float, chance: float, attempts: int) -> int:
-    """The fewest cells in which so many frames arrive with this chance, or else all their attempts.
+    """The fewest cells in which all `frames` arrive with this `chance`, at most `attempts` each.
 
-    Each frame is repeated until it is acknowledged, but the last one only has to arrive.
+    `there` and `back` are the loss rates of frames and acknowledgments. Each frame is repeated
+    until it is acknowledged, but the last one only has to arrive.
     """
     passes = (1 - there) * (1 - back)
-    # The chance that so many frames have been acknowledged, and last that all have arrived.
+    # Entry k is the chance that k frames are acknowledged. The last is that all have arrived.
     done = np.zeros(frames + 1)
     done[0], steps = 1, np.r_[np.full(frames - 1, passes), 1 - there]
     for cells in range(1, frames * attempts):
@@ -165,5 +170,5 @@ def cells_for(frames: int, there: float, back: float, chance: float, attempts: i
 
 
 def _urgency(hop: Hop) -> tuple[int, int]:
-    """Parents first, and among siblings the one with the most to pass on."""
+    """The sort key of hops away from the sink: parents first, then the most bytes first."""
     return hop.depth, -sum(hop.down)

@@ -1,9 +1,9 @@
-"""The shared channel, on which frames meet. It is compiled, and serves both engines.
+"""The shared radio channel: locking, interference and bit errors. Compiled, for both engines.
 
 A listening radio locks on a frame that is strong enough as it begins, whoever sent it. Of frames
-that begin in the same instant it tries only the strongest, and those that begin later are lost to
-it. Its frame survives by the bit error rate at its ratio to noise and interference, as that ratio
-changes.
+that begin in the same instant it tries only the strongest, and it misses those that begin later.
+The frame's bits fail at the error rate for its signal to interference and noise ratio (SINR), as
+that ratio changes. A frame's "damage" is minus the log of its chance to survive.
 
 With path loss, every frame reaches every node, as strongly as distance allows. Without, it reaches
 just its sender's neighbors, all with a power of 1, and there is no noise.
@@ -45,10 +45,10 @@ class Transceiver(Record):
 
     is_down: bool
     is_asleep: bool
-    # When it has done transmitting and turning around.
+    # When it can listen again, after transmitting and turning around.
     listening_ns: int
 
-    # All the power that it gets, as a sum and that sum's rounding error. See `_add_power`.
+    # The total received power, and the rounding error of that sum. See `_add_power`.
     power: float
     rounding: float
     # Until when its damage is added up, and until when it last found the channel busy.
@@ -62,7 +62,7 @@ class Transceiver(Record):
     # Whether it is locked on that frame, and whether it is among that frame's receptions.
     is_locked: bool
     is_audience: bool
-    # Minus the log of that frame's chance, and whether interference has outweighed the noise.
+    # That frame's damage so far, and whether interference has outweighed the noise.
     damage: float
     is_disturbed: bool
 
@@ -92,7 +92,7 @@ class Levels(NamedTuple):
     has_path_loss: bool = False
     noise: float = 0.0
     busy: float = 0.5
-    # A ratio to noise and interference.
+    # The SINR above which a radio locks on a frame.
     locks_at: float = 0.0
 
     @classmethod
@@ -119,7 +119,7 @@ class Air(NamedTuple):
         )
 
     def lap(self) -> tuple[Ints, Ints]:
-        """For how long each node has transmitted and received, since the last lap."""
+        """Each node's time spent transmitting and receiving since the last call."""
         transmit_ns, receive_ns = self.radios["transmit_ns"], self.radios["receive_ns"]
         times_ns = transmit_ns.copy(), receive_ns.copy()
         transmit_ns[:] = receive_ns[:] = 0
@@ -128,7 +128,7 @@ class Air(NamedTuple):
 
 @inner
 def begin(air: Air, sender: int, now_ns: int, powers: Floats) -> None:
-    """A frame begins. `powers` are its sender's at each node, or `EQUAL_POWERS`."""
+    """Put a sender's frame on the air. `powers` is its power at each node, or `EQUAL_POWERS`."""
     own = air.radios[sender]
     own.is_sending, own.start_ns = True, now_ns
     for node, power in enumerate(powers):
@@ -143,7 +143,7 @@ def begin(air: Air, sender: int, now_ns: int, powers: Floats) -> None:
 
 @inner
 def end(air: Air, sender: int, now_ns: int, powers: Floats) -> bool:
-    """A frame ends, and its receptions get their chances. Returns whether any is less than 1."""
+    """End a sender's frame, and set each reception's chance. Returns whether any is below 1."""
     own, levels, is_harmed = air.radios[sender], air.levels, False
     own.is_sending = False
     own.transmit_ns += now_ns - own.start_ns
@@ -170,7 +170,7 @@ def end(air: Air, sender: int, now_ns: int, powers: Floats) -> bool:
 
 @inner
 def settle(air: Air, sender: int, key: np.uint64) -> bool:
-    """Draw which receptions of a harmed frame succeed. Returns whether any has failed.
+    """Draw which receptions of a frame that has ended succeed. Returns whether any has failed.
 
     Only those that fail keep their cause.
     """
@@ -185,7 +185,7 @@ def settle(air: Air, sender: int, key: np.uint64) -> bool:
 
 @inner
 def deafen(air: Air, node: int, now_ns: int, until_ns: int, cause: int) -> None:
-    """A node loses the frame that it is locked on, and listens again at `until_ns`."""
+    """Stop a node from listening until `until_ns`. It loses any frame that it is locked on."""
     radio = air.radios[node]
     radio.listening_ns = until_ns
     if air.levels.has_path_loss and radio.assessed_ns == now_ns:
@@ -200,7 +200,7 @@ def deafen(air: Air, node: int, now_ns: int, until_ns: int, cause: int) -> None:
 
 @inner
 def was_clear(air: Air, node: int, since_ns: int) -> bool:
-    """The channel check, from a time until now."""
+    """The channel check: whether a node has found the channel clear from `since_ns` until now."""
     radio = air.radios[node]
     return radio.busy_ns <= since_ns and not _is_busy(air, radio)
 
@@ -209,9 +209,10 @@ def was_clear(air: Air, node: int, since_ns: int) -> bool:
 def overlapped(
     levels: Levels, signal: float, others: float, loudest: float, bits: int
 ) -> tuple[float, int]:
-    """The chance and cause of a frame that `others` overlap from start to end, as in a TSCH slot.
+    """A frame's chance to survive a TSCH slot, and the cause if it does not.
 
-    `others` is the sum of their powers, and `loudest` the greatest.
+    Other frames overlap it from start to end. `others` is the sum of their powers, and `loudest`
+    the greatest.
     """
     cause = COLLISION if others > levels.noise else WEAK
     if signal < loudest or not _locks(levels, signal, others):
@@ -221,7 +222,7 @@ def overlapped(
 
 @inlined
 def _reach(air: Air, radio: Transceiver, sender: int, power: float, now_ns: int) -> None:
-    """A frame begins at one radio."""
+    """Add a beginning frame's power at one radio, which may lock on it."""
     _assess(air, radio, now_ns)
     _add_power(radio, power)
     # One that locked in this very instant is still free to choose.
@@ -236,7 +237,7 @@ def _reach(air: Air, radio: Transceiver, sender: int, power: float, now_ns: int)
 
 @inlined
 def _leave(air: Air, radio: Transceiver, sender: int, power: float, now_ns: int) -> None:
-    """A frame ends at one radio."""
+    """Remove an ending frame's power at one radio, and release any lock on it."""
     _assess(air, radio, now_ns)
     _add_power(radio, -power)
     if radio.chosen == sender:
@@ -247,7 +248,7 @@ def _leave(air: Air, radio: Transceiver, sender: int, power: float, now_ns: int)
 
 @inlined
 def _assess(air: Air, radio: Transceiver, now_ns: int) -> None:
-    """Account for the time since the radio's power last changed."""
+    """Update a radio's damage and busy time for the interval since its power last changed."""
     if now_ns > radio.assessed_ns and _is_busy(air, radio):
         radio.busy_ns = now_ns
         if radio.is_locked and radio.is_audience:
@@ -259,7 +260,7 @@ def _assess(air: Air, radio: Transceiver, now_ns: int) -> None:
 
 @inlined
 def _add_power(radio: Transceiver, power: float) -> None:
-    """Knuth's two-sum. In a plain sum, a strong frame's rounding would outweigh a weak frame."""
+    """Add to a radio's power by Knuth's two-sum, or rounding would drown out weak frames."""
     total = radio.power + power
     added = total - radio.power
     radio.rounding += (radio.power - (total - added)) + (power - added)
@@ -273,7 +274,7 @@ def _interference(radio: Transceiver) -> float:
 
 @inlined
 def _is_busy(air: Air, radio: Transceiver) -> bool:
-    """A radio that is locked on a frame finds the channel busy, however weak that is."""
+    """Whether a radio finds the channel busy: by power, or by a lock on any frame, however weak."""
     return radio.is_locked or radio.power + radio.rounding >= air.levels.busy
 
 
@@ -284,7 +285,7 @@ def _locks(levels: Levels, signal: float, others: float) -> bool:
 
 @inlined
 def _damage(levels: Levels, signal: float, others: float, bits: float) -> float:
-    """Minus the log of the chance that so many bits survive."""
+    """Minus the log of the chance that all `bits` survive."""
     if signal > _FLAWLESS * (levels.noise + others):
         return 0.0
     return bits * damage_per_bit(signal / (levels.noise + others))
@@ -329,7 +330,7 @@ class Channel:
         self._causes, self.lap = self._air.receptions["cause"].data, self._air.lap
 
     def aim(self, sender: int, audience: dict[int, int]) -> None:
-        """Where nodes move: who are the neighbors for a sender's next frame."""
+        """Set the neighbors that a sender's next frame reaches, where nodes move."""
         radios = self._air.radios
         if len(audience) * len(radios) > len(self._air.receptions):
             self._widen(2 * len(audience))
@@ -339,7 +340,7 @@ class Channel:
         own["node"][:], own["link"][:] = [*audience], [*audience.values()]
 
     def _widen(self, width: int) -> None:
-        """Make room for so many receptions of each sender."""
+        """Make room for `width` receptions for each sender."""
         radios, old = self._air.radios, np.asarray(self._air.receptions)
         receptions = Reception.table(len(radios) * width)
         rows = np.asarray(receptions).reshape(len(radios), width)
@@ -356,11 +357,11 @@ class Channel:
         self._begin(self._air, sender, now_ns, powers)
 
     def end(self, sender: int, now_ns: int) -> bool:
-        """Returns whether any neighbor may not have got the frame."""
+        """End a sender's frame. Returns whether any neighbor may have missed it."""
         return self._end(self._air, sender, now_ns, self._on_air.pop(sender))
 
     def losses(self, sender: int, audience: Iterable[int], key: int) -> dict[int, str]:
-        """Those of its neighbors that have not got a sender's last frame, each with the cause."""
+        """Draw which neighbors missed a sender's last frame. Returns the cause by node."""
         if not self._settle(self._air, sender, key):
             return {}
         causes = self._causes[self._first[sender] : self._stop[sender]]
@@ -382,7 +383,7 @@ class Channel:
 def odds_in_slot(
     levels: Levels, signal: float, others: float, loudest: float, bits: int
 ) -> tuple[float, str]:
-    """`overlapped`, as the agents' TSCH calls it."""
+    """`overlapped` for calls from Python: a frame's chance, and the cause of a loss by name."""
     chance, cause = _overlapped()(levels, signal, others, loudest, bits)
     return chance, CAUSES[cause]
 

@@ -40,7 +40,7 @@ class CsmaSettings(RadioSettings):
 
     @property
     def windows(self) -> list[int]:
-        """By the backoffs so far, the number of units to choose among."""
+        """The backoff window in units, by the number of busy channel checks so far."""
         exponents = range(self.min_exponent, self.min_exponent + self.max_backoffs + 1)
         return [2 ** min(exponent, self.max_exponent) for exponent in exponents]
 
@@ -57,20 +57,20 @@ class CsmaSettings(RadioSettings):
         return 1 + self.max_retries
 
     def turn_s(self, topology: Topology, links: LinkModel, size: int) -> float:
-        """CSMA promises nothing. This lets every neighbor go first, each after a full backoff."""
+        """An estimate, as CSMA has no bound: every neighbor goes first, after a full backoff."""
         frame_s = self.airtime_ns(min(size, self.max_payload)) / 1e9 + 2 * self.turnaround
         frame_s += 2**self.min_exponent * self.backoff_unit + self.acks * self.ack_ns / 1e9
         return self.fragments(size) * frame_s * (1 + int(topology.out_degrees.max()))
 
     def round_s(self, site: NetworkView, size: int, messages: int) -> float:
-        """CSMA promises nothing. This lets each frame back off twice, and a unicast be repeated."""
+        """An estimate, as CSMA has no bound: two backoffs a frame, and one repeat with `acks`."""
         windows = sum(2 ** min(self.min_exponent + n, self.max_exponent) for n in range(2))
         frame_s = windows * self.backoff_unit + 2 * (self.channel_check + self.turnaround)
         frame_s += self.airtime_ns(min(size, self.max_payload)) / 1e9
         return messages * self.fragments(size) * frame_s * (2 if self.acks else 1)
 
     def spread_s(self, site: NetworkView, sizes: Sequence[int], colliding: float) -> float:
-        """A frame collides with one from a hidden node that begins within its airtime of it."""
+        """Assumes that a frame collides with any hidden node's that begins within one airtime."""
         on_air = sum(size + self.fragments(size) * self.header_bytes for size in sizes)
         return _HIDDEN * site.degree * 2 * (8 * on_air / self.bandwidth) / colliding
 
@@ -116,5 +116,5 @@ class Csma:
 
 @lru_cache(maxsize=256)
 def backoff_purpose(fragment: int, backoffs: int, turn: int) -> str:
-    """What keys a backoff's draw."""
+    """The purpose that keys a backoff's random draw."""
     return f"backoff {fragment} {backoffs} {turn}" if turn else f"backoff {fragment} {backoffs}"

@@ -32,7 +32,7 @@ class Currents(NamedTuple):
 
 
 class Slots(NamedTuple):
-    """Microcoulombs for each kind of slot. To `answer` is to receive and acknowledge."""
+    """The charge of each kind of TSCH slot, in microcoulombs. `answer`: receive and acknowledge."""
 
     send: float
     send_acknowledged: float
@@ -42,7 +42,7 @@ class Slots(NamedTuple):
 
     @classmethod
     def timed(cls, currents: Currents, frame_bytes: int, rate: float) -> "Slots":
-        """From how long the radio transmits, receives and waits in each."""
+        """The charges computed from how long the radio transmits, receives and waits in a slot."""
         transmit_ua, receive_ua, idle_ua = (1e3 * current_ma for current_ma in currents[:3])
         frame_s, ack_s = 8 * frame_bytes / rate, 8 * ENHANCED_ACK_BYTES / rate
         send = transmit_ua * frame_s
@@ -61,13 +61,17 @@ class Chip(NamedTuple):
     """A radio chip: its currents, and the charge that a TSCH slot takes on it."""
 
     currents: Currents
-    # Where its slots' charges are published: those of an empty frame, and for each byte more.
+    # The slots' published charges, if there are any: for an empty frame, and for each byte.
     measured: tuple[Slots, Slots] | None = None
     # False for charges that stand for a slot whatever happens in it, and so have no timing.
     is_timed: bool = True
 
     def slots(self, currents: Currents, frame_bytes: int, rate: float) -> Slots:
-        """Other currents or another rate change a measured charge as they change the timed one."""
+        """The slots' charges for a frame, at these currents and this bit rate.
+
+        A measured charge is scaled by the ratio of two computed ones: with these values, and with
+        the chip's own.
+        """
         own = Slots.timed(currents, frame_bytes, rate if self.is_timed else _USUAL_RATE)
         if self.measured is None:
             return own
@@ -104,7 +108,7 @@ class EnergySettings(Settings):
 
     chip: ChipName = "cc2420"
     volts: Annotated[float, Field(gt=0)] = 3.0
-    # Those that are left out are the chip's.
+    # A current that is left out is the chip's.
     transmit_ma: Current = 0.0
     receive_ma: Current = 0.0
     idle_ma: Current = 0.0
@@ -142,20 +146,20 @@ class EnergySettings(Settings):
         return upkeep.charges_uc(up_ns, asleep_ns, naps) * self.volts / 1e6
 
     def lifetime_days(self, current_ua: float) -> float | None:
-        """How long the battery lasts at a mean current. None is for ever."""
+        """How long the battery lasts at a mean current. None if the current is zero."""
         return 1e3 * self.battery_mah / current_ua / 24 if current_ua else None
 
 
 def currents_of(table: dict[str, Any]) -> dict[str, float]:
-    """Those of the chip that an energy table names, by their keys. None for an unknown chip."""
+    """The currents of the chip that an energy table names, by key. Empty for an unknown chip."""
     name = table.get("chip", EnergySettings.model_fields["chip"].default)
     return CHIPS[name].currents._asdict() if name in [*CHIPS] else {}
 
 
 # The traffic that keeps a network formed and its clocks in step, counted in closed form.
 #
-# None of it is simulated, so it takes charge, and never delays or destroys a message. Each node has
-# its time from its parent in a tree, and sends it a keep-alive after too long a silence.
+# None of it is simulated: it costs charge, but never delays or destroys a message. Each node sets
+# its clock by its parent in a tree, and sends it a keep-alive after too long a silence.
 
 # Two clocks that drift by 40 ppm each are half a guard time apart after 13.75 s. So a node that
 # sleeps is put back in step this often, as in Contiki-NG.
@@ -165,12 +169,12 @@ _PAYLOAD_BYTES = 35
 # A unicast is repeated until it is acknowledged, but sent no more often than this.
 _MOST_ATTEMPTS = 8
 
-# From a frame's payload in bytes to the charges of its slots.
+# Maps a frame's payload in bytes to the charges of its slots.
 Charges = Callable[[int], Slots]
 
 
 class TschStack(NamedTuple):
-    """What a TSCH stack does at every node, whatever the application sends."""
+    """The upkeep traffic of a TSCH stack at every node, whatever the application sends."""
 
     # The share of slots that are standing cells to listen in, and more for each child.
     cells: float
@@ -193,7 +197,7 @@ STACKS = {
 
 
 class _Uplinks:
-    """The link from each node to its parent. `there` and `back` are its chances to deliver."""
+    """The link from each node to its parent, with the mean `attempts` that a frame takes on it."""
 
     def __init__(self, tree: TimeTree) -> None:
         self._tree, self.has_parent = tree, tree.parents >= 0
@@ -214,20 +218,20 @@ class _Uplinks:
         return sizes * self.has_parent
 
     def unicasts(self, counts: Floats) -> tuple[Floats, Floats]:
-        """If each sends its parent so many: the frames that each sends, and those it answers."""
+        """By node, the frames sent and those acknowledged, if each sends its parent `counts`."""
         frames = counts * self.attempts * self.has_parent
         return frames, self.at_parents(frames * self._tree.there)
 
 
 class StackUpkeep:
-    """Under TSCH: a steady current at each node, from standing cells and the stack's own frames."""
+    """Upkeep under TSCH: a steady current, from standing cells and the stack's own frames."""
 
     def __init__(self, stack: TschStack, tree: TimeTree, charges: Charges, slot_s: float) -> None:
         uplinks, full, bare = _Uplinks(tree), charges(_PAYLOAD_BYTES), charges(0)
         children = uplinks.at_parents(1.0)
         heard = stack.heard * (uplinks.has_parent | (children > 0))
         reports = stack.reports * uplinks.branches()
-        # Word from its parent comes at random, at this rate. A tick's messages count once.
+        # The rate at which a node hears from its parent, at random. A tick's messages count once.
         word = stack.sent * tree.back + reports + tree.in_touch / tree.period_s
         word = np.maximum(word, 1e-9)
         keep_alives = word * np.exp(-word * stack.silence_s) / -np.expm1(-word * stack.silence_s)
@@ -247,13 +251,13 @@ class StackUpkeep:
 
 
 class SleepUpkeep:
-    """Under CSMA and TDMA: a node that sleeps wakes early, and in a long sleep for keep-alives."""
+    """Upkeep under CSMA and TDMA: a sleeping node wakes early, and exchanges keep-alives."""
 
     def __init__(self, tree: TimeTree, charges: Charges) -> None:
         self._tree, self._uplinks, self._bare = tree, _Uplinks(tree), charges(0)
 
     def charges_uc(self, up_ns: Ints, asleep_ns: Ints, naps: Ints) -> Floats:
-        """A node that stays awake pays nothing here, as its listening is counted already."""
+        """Each node's charge. One that stays awake pays none: its listening is counted already."""
         uplinks, bare = self._uplinks, self._bare
         sleeps = np.maximum(naps, 1)  # one may have begun in an earlier tick
         keep_alives = sleeps * np.floor(asleep_ns / 1e9 / sleeps / _LONGEST_SLEEP_S)

@@ -17,7 +17,7 @@ Decibels = Annotated[float, Field(ge=-300, le=300)]
 # A receiver locks on a frame that begins with more than this over noise and interference: -5 dB.
 LOCKS_AT = 10**-0.5
 
-# So many powers are kept for a sender's next frame: 32 MB.
+# The most powers that `Powers.around` caches: 32 MB.
 _MOST_KEPT = 4_000_000
 
 _TERMS = tuple((-1) ** k * math.comb(16, k) / 30 for k in range(17))
@@ -37,7 +37,7 @@ class PathLoss(Settings):
 
 
 class Powers:
-    """The power of each node at each other, in milliwatts."""
+    """The received power between any two nodes, in milliwatts."""
 
     def __init__(self, settings: PathLoss, meters: Floats, seed: int) -> None:
         self._settings, self._meters, self._seed = settings, meters, seed
@@ -46,11 +46,11 @@ class Powers:
 
     @staticmethod
     def at(settings: PathLoss, meters: Floats, seed: int) -> "Powers":
-        """The same object as last time if nothing differs, as between the inferences of a run."""
+        """The powers for these positions. The latest are cached, for a run's next inference."""
         return _powers(settings, np.asarray(meters, float).tobytes(), len(meters), seed)
 
     def around(self, node: int) -> Floats:
-        """At each other node. It must not be changed."""
+        """A sender's power at every node, and zero at itself. Do not change the array."""
         if (powers := self._around.get(node)) is None:
             powers = self.between(node, np.arange(len(self._meters)))
             powers[node] = 0
@@ -59,7 +59,7 @@ class Powers:
         return powers
 
     def between(self, node: int | Ints, others: Ints) -> Floats:
-        """The same either way. A pair's shadowing never changes."""
+        """The power between `node` and each of `others`: symmetric, and with fixed shadowing."""
         settings, meters = self._settings, self._meters
         distances = np.linalg.norm(meters[others] - meters[node], axis=1).clip(min=1)
         loss_db = settings.reference_db + 10 * settings.exponent * np.log10(distances)
@@ -69,7 +69,7 @@ class Powers:
         return 10 ** ((settings.tx_dbm - loss_db) / 10)
 
     def damage_by_noise(self, senders: Ints, receivers: Ints) -> Floats:
-        """On each link, `damage_per_bit` of a frame that meets no other. Infinite if none locks."""
+        """Each link's `damage_per_bit` from noise alone. Infinite if it is too weak to lock on."""
         ratios = self.between(senders, receivers) / self.noise
         return np.where(ratios > LOCKS_AT, damage_per_bit(ratios), np.inf)
 
@@ -80,7 +80,7 @@ def _powers(settings: PathLoss, meters: bytes, nodes: int, seed: int) -> Powers:
 
 
 def bit_error_rate(ratio: Any) -> Any:
-    """Of O-QPSK at a signal-to-interference ratio: IEEE Std 802.15.4-2006, E.4.1.7.
+    """The bit error rate of O-QPSK at a given SINR: IEEE Std 802.15.4-2006, E.4.1.7.
 
     Runs on scalars, on arrays, and compiled by Numba.
     """

@@ -18,7 +18,7 @@ from aggsim.simulator.wire.encoding import Packet
 
 
 class Stopwatch:
-    """Adds up, by node, the time in which something holds, or the increase of a `reading`."""
+    """A stopwatch for each node. It adds up time, or the increase of a `reading`, while it runs."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Stopwatch:
             self._spans.append((node, since_ns, now_ns))
 
     def lap(self, end_ns: int) -> Ints:
-        """The totals since the last lap. A lone inference can end before a node was stopped."""
+        """Each node's total from the last lap until `end_ns`. Any time after that is left out."""
         spans = self._spans + [(node, since, end_ns) for node, since in self._since_ns.items()]
         self._spans = []
         self._since_ns.update(dict.fromkeys(self._since_ns, end_ns))
@@ -71,17 +71,18 @@ class Transfer:
     failures: int = 0
     cause: str = "loss"
     abandoned: bool = False
-    # Counts up whenever what was planned for it no longer holds. And whether it awaits the MAC.
+    # Incremented to cancel the channel check or timeout that is scheduled for it.
     turn: int = 0
+    # Whether it is waiting for the MAC to let it send.
     contending: bool = False
 
     @property
     def part(self) -> int | str:
-        """What keys this frame's draws."""
+        """The name that keys the present frame's random draws."""
         return part_name(self.fragment, self.failures)
 
     def advance(self) -> bool:
-        """On to its next fragment. False if there is none."""
+        """Move on to the next fragment. False if there is none."""
         self.fragment, self.failures = self.fragment + 1, 0
         if not self.rest:
             return False
@@ -106,7 +107,7 @@ def capture_purpose(part: int | str) -> str:
 
 
 class Fragmenting(Medium):
-    """What every radio does with a frame, however it shares the channel."""
+    """The base of the radio media: fragments, link losses and journal entries, under any MAC."""
 
     def __init__(self, port: Port, settings: RadioSettings) -> None:
         self._port, self._clock, self._settings = port, port.clock, settings
@@ -129,14 +130,14 @@ class Fragmenting(Medium):
     def _link_loss(
         self, transfer: Transfer, link: int, part: int | str, channel: int | None = None
     ) -> str | None:
-        """Why a frame that the channel has spared is lost all the same; None if it is not."""
+        """Why the link loses a frame that survived the channel: "loss", "cut", or None."""
         port, tag = self._port, transfer.packet.tag
         if port.links.lossy and port.links.loses(link, tag, transfer.nth, part, channel):
             return "loss"
         return "cut" if transfer.addressee and link in port.cut else None
 
     def _miss(self, transfer: Transfer, causes: dict[int, str]) -> None:
-        """Those of its receivers that have a cause can no longer get the packet."""
+        """Drop the packet for each of its remaining receivers that is in `causes`."""
         port, packet = self._port, transfer.packet
         links = transfer.links = transfer.links.copy()  # it began as the topology's own
         for node, cause in causes.items():
@@ -147,7 +148,7 @@ class Fragmenting(Medium):
                     self._note_loss(packet.sender, node, cause)
 
     def _hand_up(self, transfer: Transfer) -> None:
-        """Once, however often the last fragment comes."""
+        """Deliver the packet to its remaining receivers: once, even if the last frame repeats."""
         links, transfer.links = transfer.links, {}
         self.held -= len(links)
         if links:
@@ -174,7 +175,7 @@ class Fragmenting(Medium):
             journal.note_transmission(frame)
 
     def _note_loss(self, sender: int, node: int, cause: str) -> None:
-        """A node has not got the frame that a sender has just ended."""
+        """Record that a node missed the frame that a sender has just ended."""
         journal = self._port.journal
         if journal is not None and sender in journal.latest and journal.watches(sender, node):
             frame = journal.latest[sender]
@@ -182,7 +183,7 @@ class Fragmenting(Medium):
             frame.losses.append(Loss(node, cause, others))
 
     def _note_crash(self, node: int) -> None:
-        """It breaks off any frame that it is sending."""
+        """Record that a crash has broken off the frame that a node was sending, if any."""
         journal, now_ns = self._port.journal, self._clock.now_ns
         frame = journal and journal.latest.get(node)
         if frame and frame.end_ns >= now_ns:
@@ -190,7 +191,10 @@ class Fragmenting(Medium):
             frame.losses = [Loss(receiver, "crash", []) for receiver in frame.receivers]
 
     def _interferers(self, journal: Journal, frame: Transmission, node: int) -> list[int]:
-        """Whom else a node heard meanwhile. With path loss, the strongest, down to 10 dB less."""
+        """The other senders that a node heard during a frame.
+
+        With path loss, only the strongest one and those within 10 dB of it.
+        """
         heard = self._port.topology.inward[node][0] if self._powers is None else journal.latest
         others = [
             other.sender
@@ -255,7 +259,7 @@ class Radio(Fragmenting):
         self._acks: dict[int, _Ack] = {}
         # By sender, who was in range as its latest frame began.
         self._moves, self._audiences = port.topology.moves, [*port.topology.outward]
-        # For a MAC: when each node has done transmitting and turning around, and its channel check.
+        # For the MAC: the turnaround, when each node can listen again, and the channel check.
         self.turnaround_ns = to_ns(settings.turnaround)
         self.listening_ns, self.was_clear = self._channel.listening_ns, self._channel.was_clear
 
@@ -292,7 +296,7 @@ class Radio(Fragmenting):
         self._rest_if_free(node)
 
     def _rest_if_free(self, node: int) -> None:
-        """A radio that is off stays awake for as long as it has something to send."""
+        """Put a radio to sleep if it is switched off and has nothing to send. Otherwise wake it."""
         sleeps = node in self._port.off and not (self._queues[node] or node in self._acks)
         if sleeps:
             self._channel.deafen(node, self._clock.now_ns, self.listening_ns[node], "asleep")
@@ -317,7 +321,10 @@ class Radio(Fragmenting):
     # What a MAC calls.
 
     def turn_to_transmit(self, transfer: Transfer, delay_ns: int) -> None:
-        """It is deaf from now until it has sent the fragment and turned around again."""
+        """Stop the sender from listening until it has sent its fragment and turned around again.
+
+        The fragment is to begin after `delay_ns`.
+        """
         transfer.contending, now_ns = False, self._clock.now_ns
         until_ns = now_ns + delay_ns + self._airtime_ns(transfer.size) + self.turnaround_ns
         self._channel.deafen(transfer.packet.sender, now_ns, until_ns, "half-duplex")
@@ -349,7 +356,7 @@ class Radio(Fragmenting):
         self._mac.contend(self, transfer)
 
     def _end(self, transfer: Transfer) -> None:
-        """Settle who got the fragment, and go on to the next."""
+        """End a fragment's frame: decide who received it, and go on or await its acknowledgment."""
         if transfer.abandoned:
             return
         self._port.note_activity()
@@ -377,7 +384,7 @@ class Radio(Fragmenting):
     def _losses(
         self, transfer: Transfer, sender: int, audience: dict[int, int], part: int | str
     ) -> dict[int, str]:
-        """Whom the channel has cost a frame that has just ended, and how."""
+        """The neighbors that lost the frame just ended on the channel, each with the cause."""
         key = self._port.draws.key(capture_purpose(part), transfer.packet.tag, transfer.nth)
         return self._channel.losses(sender, audience, key)
 
@@ -390,7 +397,7 @@ class Radio(Fragmenting):
         }
 
     def _go_on(self, transfer: Transfer) -> None:
-        """To its next fragment, if it has one, or else to the sender's next packet."""
+        """Contend for the next fragment or, if there is none, for the sender's next packet."""
         if transfer.advance():
             self._contend(transfer)
         else:
@@ -419,7 +426,10 @@ class Radio(Fragmenting):
             self._hand_up(transfer)
 
     def _answer(self, transfer: Transfer, node: int) -> None:
-        """After a turnaround, and with no channel check. Its own contention begins afresh."""
+        """Have `node` acknowledge a frame, after a turnaround and with no channel check.
+
+        If the node was contending for a frame of its own, it starts that again.
+        """
         ack = self._acks[node] = _Ack(node, transfer, self._port.topology.outward[node])
         now_ns = self._clock.now_ns
         until_ns = now_ns + self._settings.ack_ns + 2 * self.turnaround_ns

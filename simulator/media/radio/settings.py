@@ -13,9 +13,9 @@ from aggsim.simulator.media.radio.energy import EnergySettings, SleepUpkeep, Slo
 from aggsim.simulator.media.radio.path_loss import PathLoss, Powers
 from aggsim.simulator.topology import Topology
 
-# On the air, with the preamble.
+# An acknowledgment's size on the air, with the preamble.
 ACK_BYTES = 11
-# With path loss, each frame takes work for each node.
+# The most nodes under path loss, where each frame takes work for each node.
 MOST_RANGED_NODES = 20_000
 
 Retries = Annotated[int, Field(ge=0, le=100)]
@@ -43,7 +43,7 @@ class RadioSettings(MediumSettings):
 
     @property
     def attempts(self) -> int:
-        """How often it sends a frame that is not acknowledged."""
+        """The most times that a frame is sent while its acknowledgment does not come."""
         return 1
 
     def meters(self, positions: Floats | None, known: Floats | None) -> Floats | None:
@@ -68,7 +68,7 @@ class RadioSettings(MediumSettings):
         return powers.damage_by_noise(topology.senders, topology.receivers)
 
     def powers(self, meters: Floats | None, seed: int) -> Powers | None:
-        """None without path loss."""
+        """The received powers between nodes at these positions. None without path loss."""
         if self.path_loss is None or meters is None:
             return None
         return Powers.at(self.path_loss, meters, seed)
@@ -87,7 +87,7 @@ class RadioSettings(MediumSettings):
         return int(site.topology.out_degrees.max(initial=0))
 
     def upkeep_on(self, tree: TimeTree) -> Upkeep:
-        """Unless `upkeep` is "none"."""
+        """The upkeep of a network with this tree. Not for use if `upkeep` is "none"."""
         return SleepUpkeep(tree, self.charges)
 
     def charges(self, payload_bytes: int) -> Slots:

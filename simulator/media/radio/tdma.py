@@ -36,7 +36,7 @@ class TdmaSettings(RadioSettings):
         return self.fragments(size) * self.cycle_ns(topology) / 1e9
 
     def round_s(self, site: NetworkView, size: int, messages: int) -> float:
-        """A node that is ready just after its slot has begun waits a whole cycle."""
+        """A cycle for each frame, as a node may just have missed its slot, and then one slot."""
         return messages * self.turn_s(site.topology, site.links, size) + self.slot_ns / 1e9
 
     def cycle_ns(self, topology: Topology) -> int:

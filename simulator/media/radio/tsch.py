@@ -89,7 +89,7 @@ class Tsch(Fragmenting):
     def __init__(
         self, port: Port, settings: "TschSettings", timetable: Timetable, hopping: list[int]
     ) -> None:
-        """`hopping` has the channels in their order, each by its place among them all."""
+        """`hopping` is the hopping sequence, with each channel as its index in sorted order."""
         super().__init__(port, settings)
         self._timetable, nodes = timetable, port.topology.nodes
         # Imported here because loading Numba takes a second that other media need not wait.
@@ -143,13 +143,13 @@ class Tsch(Fragmenting):
         return counts.spent(self._settings, self._port.upkeep)
 
     def _plan(self, node: int, from_ns: int) -> None:
-        """Wake at its next cell, if it has anything to send."""
+        """Schedule a node's next cell if it has packets queued. Drop them if no cell is left."""
         self._planned.discard(node)
         if not self._queues[node]:
             return
         if (found := self._timetable.next_cell(node, from_ns)) is None:
             self._port.note_activity()
-            # One that has used up its cells in vain was lost for the reason that it failed.
+            # A packet that used up its cells on failed attempts keeps the cause of the last one.
             self._flush(node, lambda transfer: transfer.cause if transfer.failures else "no-cell")
             return
         self._planned.add(node)
@@ -181,12 +181,15 @@ class Tsch(Fragmenting):
         self._charge(0, node, slots.send if transfer.addressee is None else slots.send_acknowledged)
 
     def _end(self) -> None:
-        """All is settled before anything is handed up, as that lets protocols send and switch."""
+        """End the slot: decide every frame and acknowledgment, and then deliver the packets.
+
+        Delivery comes last, as it lets protocols send and switch their radios.
+        """
         self._port.note_activity()
         slot, self._slot = self._slot, []
         senders = _by_channel([(s.channel, s.transfer.packet.sender) for s in slot])
         live = [sending for sending in slot if not sending.transfer.abandoned]
-        # For the frames that their addressee got, by whom they are acknowledged.
+        # By transfer, the addressee that received its frame and acknowledges it.
         answers = {s.transfer: by for s in live if (by := self._judge(s, senders[s.channel])) >= 0}
         answerers = _by_channel(
             [(s.channel, answers[s.transfer]) for s in live if s.transfer in answers]
@@ -209,7 +212,7 @@ class Tsch(Fragmenting):
             self._hand_up(transfer)
 
     def _judge(self, sending: _Sending, senders: set[int]) -> int:
-        """Settle who got the frame. Returns the node that acknowledges it, or else -1."""
+        """Decide who received a frame, and charge them. Returns who acknowledges it, or -1."""
         transfer, channel, audience = sending
         sender, addressee = transfer.packet.sender, transfer.addressee
         port, bits = self._port, 8 * (transfer.size + self._settings.header_bytes)
@@ -306,7 +309,7 @@ class TschSettings(RadioSettings):
     timeslot: PositiveDuration = 0.01
     # How many to hop over, or their numbers in order. By default 16, or all that a trace has.
     channels: int | list[int] | None = None
-    # The chance that the longest route has cells enough for its repeats. Or `false`.
+    # The chance that the longest route has enough cells for its repeats. `false`: a fixed rule.
     delivery_target: Annotated[float, Field(gt=0, lt=1)] | Literal[False] = 0.99
     upkeep: Literal["msf", "orchestra", "none"] = "msf"
 
@@ -384,7 +387,7 @@ class TschSettings(RadioSettings):
         hops = max((hop.depth * (1 + bool(hop.down)) for hop in demand.hops.values()), default=1)
 
         def needs(sender: int, receiver: int, sizes: Sequence[int]) -> int:
-            """Where frames can be lost, with spare cells for the repeats."""
+            """The number of cells for a hop's messages, with spares if frames can be lost."""
             frames, out = sum(map(self.fragments, sizes)), topology.outward
             if not (self.acks and self._loses(links)):
                 return frames
@@ -408,7 +411,10 @@ class TschSettings(RadioSettings):
         return timetable
 
     def _cells_for(self, frames: int, there: float, back: float, hops: int) -> int:
-        """On one of so many hops, which loses these shares of frames and of acknowledgments."""
+        """The cells for `frames` on one hop of a route of `hops`, spares included.
+
+        `there` and `back` are the hop's loss rates for frames and for acknowledgments.
+        """
         if self.delivery_target is False:
             passes = max((1 - there) * (1 - back), 0.01)
             return frames + self.max_retries + math.floor(2 * frames * (1 / passes - 1))

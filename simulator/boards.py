@@ -1,4 +1,4 @@
-"""A round's vectors, under its number, broadcast and gathered once by each node.
+"""Boards: the fast path for a round in which each node broadcasts and gathers one vector.
 
 A broadcast is decoded once and pinned to the board with the time at which it left the medium. Each
 link's delay is known, so a gather wakes once, when its last message has arrived, and sees only what
@@ -39,10 +39,11 @@ from aggsim.simulator.wire.encoding import FLOAT64, Packet, Tag, Wire
 
 
 class Gathered(MutableMapping[Label, Any]):
-    """A dict from sender to vector that is only built if somebody looks into it.
+    """A gather's result: a dict from sender to vector, built only when it is first accessed.
 
     Most protocols pass it straight on, and the agent then reads `rows`: the receiver's own copy,
-    with a row for each of `senders`, zero where its byte in `arrived` is. That is None if all came.
+    with a row for each of `senders`. `arrived` has a byte for each row, and both are zero where the
+    message is missing. `arrived` is None if all came.
     """
 
     __slots__ = ("arrived", "built", "rows", "senders")
@@ -123,7 +124,7 @@ class Pinned(NamedTuple):
 class Board(ABC):
     """One round's vectors, each stored once for all of its receivers.
 
-    A node that `moves` knows of no sender that it has not heard, so waits for its deadline.
+    If the nodes move (`moves`), none knows whom to expect, so every gather waits for its deadline.
     """
 
     def __init__(
@@ -135,31 +136,31 @@ class Board(ABC):
         self._clock, self._wire, self._moves = clock, wire, moves
         self._inward = wiring.inward
         self._labels = wiring.in_labels
-        # Per link, also as plain integers. A lost message never arrives.
+        # Each link's delay, as plain integers and as a NumPy view. NEVER if its message is lost.
         self._delays = array("q", links.first_delays_ns(wiring.links, tag).tobytes())
         self._delays_ns: Ints = np.frombuffer(self._delays, np.int64)
-        # Per sender.
+        # Per sender: whether its broadcast has left the medium, and when.
         self._has_left, self._left_ns = [False] * wiring.nodes, [NEVER] * wiring.nodes
         self._width: int | None = None
-        # With a last row of zeros, for what has not come.
+        # Each sender's vector, and a last row of zeros for missing messages.
         self._values: Floats = np.zeros((wiring.nodes + 1, 0))
-        # If the codec only narrows, a payload follows from its values, and most are not kept.
+        # By sender. If the codec only casts, most are left out, as they follow from the values.
         self._payloads: dict[int, bytes] = {}
         self._plain_type = wire.plain_type
         # Per receiver: its gather if under way, when its last message arrives, when it took them.
         self._wakeups: dict[int, Wakeup] = {}
         self._complete_ns = [NEVER] * wiring.nodes
         self._taken_ns = [-1] * wiring.nodes
-        # Since the last broadcast left: when gathers last ran out, how many, and what they saw.
+        # Since the last broadcast: when gathers last timed out, how many did, and what they saw.
         self._short_ns, self._shorts = -1, 0
         self._snapshot: tuple[bytes, Ints] | None = None
 
     def foresee(self, sender: Endpoint, body: Any) -> bool:
-        """Take a broadcast that no medium need carry, if it is one."""
+        """Take a broadcast directly, bypassing the medium. False if this board cannot."""
         return False
 
     def land(self, packet: Packet, links: dict[int, int]) -> bool:
-        """Take a frame that a medium has carried to `links`, if it fits this path."""
+        """Take a frame that the medium has carried to `links`. False if this board cannot."""
         return False
 
     @abstractmethod
@@ -168,11 +169,11 @@ class Board(ABC):
 
     @abstractmethod
     def close(self, ledger: Ledger, load: Load) -> Iterator[Pinned]:
-        """Count what has happened so far, and give up every message in order."""
+        """Count what has happened so far, and yield every message in order of arrival."""
 
     @abstractmethod
     def hand_over_gathers(self, nodes: Sequence[Endpoint]) -> None:
-        """Once the mailboxes have its messages, let those that wait here wait there."""
+        """Move the waiting gathers to their nodes' mailboxes, which have the messages by now."""
 
     def _fits(self, vector: Floats) -> bool:
         if self._width is None:
@@ -184,7 +185,7 @@ class Board(ABC):
         return [left_ns[sender] + delays[link] for link, sender in enumerate(senders, span.start)]
 
     def take(self, receiver: int) -> MutableMapping[Label, Any]:
-        """End a gather."""
+        """End a gather, and return the vectors that have arrived, by sender."""
         now_ns = self._taken_ns[receiver] = self._clock.now_ns
         del self._wakeups[receiver]
         _, senders, span = self._inward[receiver]
@@ -200,9 +201,9 @@ class Board(ABC):
         return Gathered(labels, self._values.take(rows, 0), None if self._moves else arrived)
 
     def _arrived_now(self, receiver: int) -> tuple[bytes, Ints]:
-        """For each of its links, whether the message has come, and its row of the values.
+        """For each link into a receiver: whether its message has come, and its row in `_values`.
 
-        At a deadline many nodes ask at once, and then it pays to answer for all links.
+        At a deadline many nodes ask at once, and then it pays to compute this for all links.
         """
         now_ns, wiring = self._clock.now_ns, self.wiring
         if self._short_ns != now_ns:
@@ -234,7 +235,7 @@ class Board(ABC):
 
     @property
     def is_spent(self) -> bool:
-        """Whether nobody waits at it, and each message was either read or lost."""
+        """Whether no gather is waiting, and each message was either read or lost."""
         arrivals_ns = self._all_arrivals_ns()
         return not (self._wakeups or (self._unread(arrivals_ns) & (arrivals_ns < NEVER)).any())
 
@@ -242,11 +243,11 @@ class Board(ABC):
         return arrivals_ns > _column(self._taken_ns)[self.wiring.receivers]
 
     def _all_arrivals_ns(self) -> Ints:
-        """By link."""
+        """By link, when its message arrives: NEVER or later if it is lost or not yet sent."""
         return _column(self._left_ns)[self.wiring.senders] + self._delays_ns
 
     def _packets(self, ledger: Ledger) -> dict[int, Packet]:
-        """By sender."""
+        """By sender, the packet of each broadcast on the board."""
         wire, tag, packets = self._wire, self.tag, {}
         for node in compress(range(self.wiring.nodes), self._has_left):
             vector = self._values[node]
@@ -257,7 +258,7 @@ class Board(ABC):
         return packets
 
     def _messages(self, positions: Ints) -> list[list[int]]:
-        """For some of its links: the sender, the receiver, the link and the time of arrival."""
+        """The sender, receiver, link number and arrival time of the links at these positions."""
         wiring = self.wiring
         columns = wiring.senders, wiring.receivers, wiring.links, self._all_arrivals_ns()
         return np.column_stack(columns)[positions].tolist()
@@ -268,7 +269,7 @@ def _column(numbers: list[int]) -> Ints:
 
 
 class CarriedBoard(Board):
-    """A board on any medium, which carries each frame and tells who got it.
+    """A board for any medium. The medium carries each frame, and reports who received it.
 
     On a shared channel or in a queue, the order of simultaneous events decides who goes first. So
     each gather wakes at just the place in that order that its last message would have had as an
@@ -284,7 +285,7 @@ class CarriedBoard(Board):
         self._ranks = [0] * wiring.nodes
         # Per receiver, how many of its messages have yet to land. One that moves never has all.
         self._lacking: list[int] = (np.diff(wiring.starts) + moves).tolist()
-        # Of a message that takes no time at all, the clock cannot tell whether it has come yet.
+        # Messages must take some time, or the clock cannot tell whether one has arrived yet.
         self._is_fit = self._delays_ns.all() or np.isfinite(links.bandwidth[wiring.links]).all()
 
     def land(self, packet: Packet, links: dict[int, int]) -> bool:
@@ -322,7 +323,10 @@ class CarriedBoard(Board):
         return wakeup
 
     def _complete(self, receiver: int) -> bool:
-        """All its messages have left the medium. Returns whether they have also arrived."""
+        """Whether a receiver's messages have all arrived. If not, schedule its wake-up.
+
+        Called once all of them have left the medium.
+        """
         clock = self._clock
         if self._instant:
             self._complete_ns[receiver] = clock.now_ns
@@ -336,7 +340,7 @@ class CarriedBoard(Board):
                 last_ns, rank = at_ns, ranks[sender]
             link += 1
         self._complete_ns[receiver] = last_ns
-        # Just after that message, should the board close and give it an event after all.
+        # Ranked just after that message, in case the board closes and gives it its own event.
         place = rank + (receiver + 0.5) / len(ranks)
         if last_ns <= clock.now_ns and clock.is_past(last_ns, DELIVERY, place):
             return True
@@ -378,13 +382,13 @@ class ForeseenBoard(Board):
     ) -> None:
         super().__init__(clock, links, wire, tag, wiring, moves)
         self._deadlines_ns = [NEVER] * wiring.nodes
-        # By the sender that holds it up: a waiting receiver, and its senders after that one.
+        # By sender: each receiver that is waiting for it, with that receiver's remaining senders.
         self._watchers: defaultdict[int, list[tuple[int, Iterator[int]]]] = defaultdict(list)
         # Once one payload tells the size of all of this shape, the others need not be made, and
         # their values only pass through an array of the codec's type.
         self._plain_shape: tuple[int, ...] | None = None
         self._narrow = self._values[0]
-        # Per receiver, whether it cannot have all before its deadline.
+        # Per receiver, whether it must wait for its deadline: it has lost a message, or it moves.
         self._is_lacking = [moves] * wiring.nodes
         if links.lossy:
             lost = links.first_losses(wiring.links, tag)
@@ -434,7 +438,7 @@ class ForeseenBoard(Board):
         return wakeup
 
     def _complete(self, receiver: int) -> None:
-        """All its messages have been sent. It wakes at the last, if that is in time."""
+        """Once a receiver's messages are all sent, wake it at the last arrival, if in time."""
         # The latest of `_arrivals_ns`, inlined for speed.
         (senders, _, span), left_ns, delays = self._inward[receiver], self._left_ns, self._delays
         last_ns, link = 0, span.start
@@ -461,7 +465,7 @@ class ForeseenBoard(Board):
         load.on_links.count_round(self.wiring.links, sent, lost)
 
     def close(self, ledger: Ledger, load: Load) -> Iterator[Pinned]:
-        """Lost messages come too, as each has used its link."""
+        """As `Board.close`. It also yields lost messages, as each counts as a use of its link."""
         self.open = False
         self._count_sent(ledger, load)
         packets, now_ns = self._packets(ledger), self._clock.now_ns
@@ -474,7 +478,7 @@ class ForeseenBoard(Board):
             yield Pinned(packets[sender], receiver, link, at_ns, is_read, at_ns <= now_ns, rank)
 
     def hand_over_gathers(self, nodes: Sequence[Endpoint]) -> None:
-        """They have been woken, and will look there by themselves."""
+        """Nothing to do: `close` has woken the gathers, which then look in their mailboxes."""
 
 
 class Boards:
@@ -489,7 +493,7 @@ class Boards:
         self._first_round = 0
 
     def find(self, tag: Tag, wiring: Wiring) -> Board | None:
-        """The board of a tag on these links, if it has or can have one."""
+        """The board for a tag on these links, opened if need be. None if the tag cannot use one."""
         if tag not in self.by_tag:
             if self._make is None or type(tag) is not int or tag < self._first_round:
                 return None

@@ -23,23 +23,22 @@ from aggsim.simulator.network import Network
 from aggsim.simulator.topology import MovingTopology, Wiring
 from aggsim.simulator.wire.encoding import Packet, Tag, Wire, bare
 
-# Acknowledgments on links whose fates can be foreseen.
-#
-# All that comes of one is that its receiver knows of it from some time on. So it needs no packet
-# and no event, only that time.
-
-# When it arrives and its rank then, its sender, its receiver and its tag.
+# An acknowledgment's arrival time, its rank in that instant, its sender, its receiver and its tag.
 Receipt = tuple[int, int, int, int, Tag]
 
 
 class Receipts:
-    """Acknowledgments with no packet: only the time from which their receiver knows of them."""
+    """Acknowledgments on links with only delay and independent loss, kept as arrival times.
+
+    An acknowledgment's only effect is that its receiver knows of it from some time on. So it needs
+    no packet and no event.
+    """
 
     def __init__(self, port: Port) -> None:
         self._port = port
         # By receiver and tag, while they are awaited: when the first from each sender arrives.
         self.expected: dict[tuple[int, Tag], dict[int, int]] = {}
-        # By tag, the four numbers of each. One that is lost never arrives.
+        # By tag, the first four fields of each `Receipt`, flattened. A lost one arrives at NEVER.
         self._uncounted: defaultdict[Tag, array[int]] = defaultdict(lambda: array("q"))
 
     def send(self, sender: int, receiver: int, link: int, tag: Tag) -> None:
@@ -55,7 +54,10 @@ class Receipts:
         self._uncounted[tag].fromlist([arrival_ns, port.clock.new_rank(), sender, receiver])
 
     def settle(self, ledger: Ledger, until_ns: int) -> Iterator[Receipt]:
-        """Count what has happened by then or by now, and give up those that are still under way."""
+        """Count the acknowledgments in a ledger, and yield those that are still under way.
+
+        One is delivered if it arrives by `until_ns`, or before the present event.
+        """
         while self._uncounted:
             tag, numbers = self._uncounted.popitem()
             sent = np.reshape(numbers, (-1, 4))
@@ -77,9 +79,10 @@ class Receipts:
 
 
 class Bus:
-    """The state of one inference or stream. A tick's round k uses the links of `wirings[k]`.
+    """Carries the messages of one inference or stream, and counts them.
 
-    Each send waits a random time within `spread_ns` first.
+    A tick's round k uses the links of `wirings[k]`. Each send first waits a random time up to
+    `spread_ns`.
     """
 
     def __init__(
@@ -105,7 +108,7 @@ class Bus:
         self.rounds_are_alike = not (is_pruned or self.quantizes or journal)
         self.clock = clock or Clock()
         self.ledger = Ledger()
-        # Those of this tick and of earlier ones whose messages may still be under way.
+        # The ledgers of this tick, and of earlier ticks whose messages may still be under way.
         self._open_ledgers = [self.ledger]
         self.load = Load(self.topology.nodes)
         self.links = Links(network.links, draws)
@@ -114,9 +117,9 @@ class Bus:
         self.down: set[int] = set()
         self.cut: set[int] = set()
         self.off: set[int] = set()
-        # A radio knows who heard a frame. Any other medium leaves that to the moment of arrival.
+        # The nodes at which the bus drops messages as "asleep". A radio does that itself.
         self._deaf: Collection[int] = () if network.settings.shared_as else self.off
-        # When something last happened. The clock runs on past that, over timeouts that idle.
+        # When something last happened. The clock runs on past that, through unused timeouts.
         self.active_ns = 0
         self._spread_ns, self._spreads = spread_ns, draws.lots(self.topology.nodes)
         self.uses = Uses()
@@ -145,19 +148,19 @@ class Bus:
         self.boards.close(tags)
 
     def _fly_receipts(self, after_ns: int) -> None:
-        """Those that arrive after a time go on as messages."""
+        """Count the receipts, and turn those that arrive after `after_ns` into messages."""
         for arrival_ns, rank, sender, receiver, tag in self.receipts.settle(self.ledger, after_ns):
             packet = Packet(self.wire, sender, tag, bare(tag), NEVER, after_ns, self.ledger)
             link = self.topology.outward[sender][receiver]
             self._resume(packet, receiver, link, arrival_ns, rank)
 
     def _resume(self, packet: Packet, receiver: int, link: int, at_ns: int, rank: float) -> None:
-        """Give a message that is under way the event that it has done without."""
+        """Schedule the delivery of a message that has so far been on the fast path."""
         self._on_the_way += 1
         self.clock.call_at(at_ns, DELIVERY, rank, self._arrive, packet, {receiver: link}, 1)
 
     def _take_over(self, board: Board) -> None:
-        """Put each of its messages where the ordinary path would have it by now."""
+        """Close a board, and put each message where the ordinary path would have it by now."""
         ledger, tag = self.ledger, board.tag
         for pinned in board.close(ledger, self.load):
             packet, receiver, link, arrival_ns, is_read, has_arrived, rank = pinned
@@ -184,14 +187,18 @@ class Bus:
         addressed: bool,
         board: Board | None = None,
     ) -> None:
-        """`links` maps each receiver to its link. A broadcast may be bound for a `board`."""
+        """Encode and count a message to each receiver, and hand the packet to the medium.
+
+        `links` maps each receiver to its link. `board` is the one that a broadcast is bound for, if
+        any.
+        """
         if self.clock.standstill:
             raise ProtocolError(self.clock.standstill)
         round = sender.round
         payload, vector = self.wire.vector(
             tag, body, None if sender.reading_out else round, sender.offered
         )
-        # A radio that moves cannot know that nobody is there.
+        # A radio that moves sends even with nobody in range, as it cannot know that.
         if not (links or (self.topology.moves and self.network.settings.shared_as)):
             return
         is_astray = (board is None or self.foresees) and type(tag) is int
@@ -231,7 +238,7 @@ class Bus:
             self.off ^= {node}
             if on:  # falling asleep must not lengthen an inference, for which the others would pay
                 self.note_activity()
-            if self.journal is not None and self._deaf is self.off:  # a radio tells it itself
+            if self.journal is not None and self._deaf is self.off:  # a radio notes it itself
                 self.journal.note_state(node, ASLEEP, not on, self.clock.now_ns)
             self.medium.switch(node)
 
@@ -294,7 +301,11 @@ class Bus:
         self.clock.call(delay_ns, DELIVERY, self._arrive, packet, links, flying)
 
     def _arrive(self, packet: Packet, links: dict[int, int], flying: int) -> None:
-        """Messages that were `flying` together arrive as if each had an event of its own."""
+        """Deliver or drop a packet at each receiver, as if each message had its own event.
+
+        `flying` is how many of the messages were counted as under way: all, or none on instant
+        links.
+        """
         self._on_the_way -= flying
         now_ns = self.active_ns = self.clock.now_ns
         # Ranked as a board that closes later will rank its own messages of this instant.
@@ -314,6 +325,7 @@ class Bus:
                 self.clock.start_processes()
 
     def _hindrance(self, receiver: int, link: int) -> str | None:
+        """Why a message that arrives now is dropped, or None if it is delivered."""
         if link in self.cut:
             return "cut"
         return "crash" if receiver in self.down else "asleep" if receiver in self._deaf else None
@@ -341,7 +353,7 @@ class Bus:
 
     @property
     def progress(self) -> int:
-        """Rounds ended and readout hops taken, of which an inference has only so many."""
+        """The number of rounds ended and readout hops taken, which stops rising in a livelock."""
         hops = self.uses.places(self.wire.readout_tags)
         return hops + sum(len(endpoint.ended_ns) for endpoint in self.endpoints)
 
@@ -362,12 +374,12 @@ class Bus:
         return self.load.settle(ledger, self.network.settings.header_bytes)
 
     def end_tick(self) -> Ints:
-        """`settle`, where what is unread or under way must last into the next tick."""
+        """Complete a tick's ledger, as `settle` does. Unread and in-flight messages carry over."""
         self.boards.close([board.tag for board in self.boards.open if not board.is_spent])
         return self.settle(self.clock.now_ns)
 
     def move(self, positions: Floats) -> None:
-        """Between ticks. A message that has left its sender still arrives."""
+        """Move the nodes, between ticks. A message that has left its sender still arrives."""
         assert isinstance(self.topology, MovingTopology)
         self.topology = self.topology.at(positions)
         self.wirings = [self.topology] * len(self.wirings)
@@ -379,7 +391,7 @@ class Bus:
         self.medium.move()
 
     def begin_tick(self, first_round: int) -> None:
-        """A tick has counts and draws of its own. All else carries over."""
+        """Start a tick with new counts and draws. Everything else carries over."""
         self.ledger, self.load = Ledger(), Load(self.topology.nodes)
         self._open_ledgers = [*(old for old in self._open_ledgers if old.in_flight), self.ledger]
         self.boards.begin_tick(first_round)

@@ -42,7 +42,7 @@ class Clock(simpy.Environment):
         # Of simultaneous events with one priority, the one with the lower rank comes first.
         self.new_rank = self._eid.__next__
         self._present: Any = _AFTER_ALL
-        # Once time stands still, the complaint for the next task or listener that does anything.
+        # Set once time stops advancing: the error message for the next task or listener that acts.
         self.standstill = ""
         self._timeouts: dict[int, deque[_Action]] = {}
 
@@ -62,11 +62,11 @@ class Clock(simpy.Environment):
     def call_at(
         self, time_ns: int, priority: int, rank: float, action: _Action, *args: object
     ) -> None:
-        """`call`, where the place among simultaneous events follows from an earlier `new_rank`."""
+        """Call `action(*args)` at a time. `rank`, from an earlier `new_rank`, breaks ties."""
         heappush(self._queue, (time_ns, priority, rank, action, args))
 
     def time_out(self, time_ns: int, action: _Action) -> None:
-        """Call `action()` as a timeout. Nodes share their deadlines, and so share an event."""
+        """Call `action()` as a timeout at a time. All timeouts of one instant share an event."""
         if time_ns == self.now_ns:
             self.call(0, TIMEOUT, action)
         elif time_ns in self._timeouts:
@@ -80,20 +80,20 @@ class Clock(simpy.Environment):
         actions = self._timeouts[now_ns]
         while actions:
             actions.popleft()()
-            if queue and queue[0][0] == now_ns and queue[0][1] < TIMEOUT:  # that goes first
+            if queue and queue[0][0] == now_ns and queue[0][1] < TIMEOUT:  # it must run first
                 heappush(queue, self._present)
                 return
         del self._timeouts[now_ns]
 
     def schedule(self, event: simpy.Event, priority: int = DELIVERY, delay: Any = 0) -> None:
-        """For SimPy's own events, which are the start and the failure of a process."""
+        """Queue one of SimPy's own events: the start or the failure of a process."""
         self.call(delay, priority, self._occur, event, self._present)
 
     def _occur(self, event: simpy.Event, cause: Any) -> None:
-        self._present = cause  # it jumps the queue, so it tells nothing of what is past
+        self._present = cause  # this event jumps the queue, so `is_past` must go by its cause
         if not event.ok:
             raise cast(Exception, event.value)
-        while event.callbacks:  # emptied, or a process and its start would hold each other
+        while event.callbacks:  # emptied, to break a reference cycle with the process
             event.callbacks.pop(0)(event)
 
     @property
@@ -101,15 +101,15 @@ class Clock(simpy.Environment):
         return self._present[2]
 
     def is_past(self, time_ns: int, priority: int, rank: float) -> bool:
-        """Whether such an event would have come before the present one."""
+        """Whether an event with this time, priority and rank comes before the present one."""
         return (time_ns, priority, rank) < (self.now_ns, *self._present[1:3])
 
     def advance_to(self, time_ns: int) -> None:
-        """Over a time in which nothing happens."""
+        """Jump to a time, without running any event."""
         self.now_ns, self._present = time_ns, _AFTER_ALL
 
     def start_processes(self) -> None:
-        """Let those that were just made begin, as they would between two events."""
+        """Start the processes that were just created, as would happen between two events."""
         while self._queue and self._queue[0][1] == URGENT:
             self._occur(*heappop(self._queue)[4])
 
@@ -152,7 +152,10 @@ class Wakeup:
         heappush(clock._queue, (time_ns, WAKE, clock.new_rank(), self.ring, ()))
 
     def move(self, clock: Clock, time_ns: int) -> None:
-        """In place of the times that were set. An event cannot be unscheduled, so those idle."""
+        """Wake the waiter at this time, and at none of those set before.
+
+        Events cannot be unscheduled, so the waiter gets a new `Wakeup` and the old ones do nothing.
+        """
         if (waiter := self.waiter) is not None:
             waiter.wakeup = stand_in = Wakeup()
             stand_in.waiter, self.waiter = waiter, None

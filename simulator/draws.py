@@ -32,7 +32,7 @@ def uniform(key: Any, place: Any) -> Any:
 
 @lru_cache(maxsize=256)  # small, as a stream's tags never come again
 def digest(*parts: int | str) -> int:
-    """64 bits that stand for `parts`, the same in every process."""
+    """A 64-bit hash of `parts` that is the same in every process."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
 
 
@@ -47,18 +47,18 @@ def keys(seed: int, inference: Any, purpose: str, tag: int | str = 0, nth: int =
 
 
 def lasting(seed: int, purpose: str, places: Ints) -> Floats:
-    """A draw for each place that is the same in every inference."""
+    """One uniform draw for each place, the same in every inference."""
     return uniform(keys(seed, 0, purpose), places.view(np.uint64))
 
 
 def root(seed: int, inference: Any) -> Any:
-    """What all keys of an inference follow from."""
+    """The key from which all other keys of an inference are derived."""
     return mix(digest(seed) ^ mix(inference))
 
 
-# A purpose, a tag, and the nth use of that.
+# A purpose, a tag, and how often the tag was used before.
 _Occasion = tuple[str, int | str, int]
-# What comes of a draw at a place. It takes one of each, or arrays of them.
+# Maps a draw and its place to a result, such as a delay. It takes scalars or arrays.
 _Outcome = Callable[[Any, Any], Any]
 
 
@@ -73,7 +73,7 @@ class Draws:
         self._lots: list[Lots] = []
 
     def advance(self) -> None:
-        """On to the next inference, as a stream's next tick is."""
+        """Move on to the next inference, such as a stream's next tick."""
         self.inference += 1
         self._root = root(self.seed, self.inference)
         for known in self._keys, *self._lots:
@@ -89,7 +89,10 @@ class Draws:
         return key
 
     def lots(self, places: int | None, outcome: _Outcome = lambda draw, place: draw) -> "Lots":
-        """For what is drawn at many of so many `places`. None if they are too many to list."""
+        """A cache of draws for places 0 to `places` - 1, each mapped through `outcome`.
+
+        `places` is None if there are too many to draw for all at once.
+        """
         self._lots.append(Lots(self, places, outcome))
         return self._lots[-1]
 
@@ -102,10 +105,10 @@ class Draws:
 
 
 class Lots(dict[_Occasion, Any]):
-    """Draws by purpose, tag and use: `lots[purpose, tag, nth][place]`.
+    """A cache of draws by purpose, tag and use: `lots[purpose, tag, nth][place]`.
 
-    An occasion's first draws are made one by one. Once that has cost as much as drawing for every
-    place at once, it does that, and the rest are looked up.
+    The first draws under a key are made one by one. Once that has cost as much as drawing for every
+    place at once, all are drawn, and the rest are looked up.
     """
 
     def __init__(self, draws: Draws, places: int | None, outcome: _Outcome) -> None:
@@ -125,7 +128,7 @@ class Lots(dict[_Occasion, Any]):
 
 
 class _OneByOne:
-    """Lots that are drawn only as they are asked for."""
+    """An entry of `Lots` that makes each draw only when it is asked for."""
 
     __slots__ = ("_lots", "_occasion", "_so_far")
 
@@ -138,7 +141,10 @@ class _OneByOne:
 
 
 class OwnDraws(Draws):
-    """The draws of a `node` that runs alone, whose place in its star is not its number."""
+    """The draws of a node that runs alone, equal to those it would get in the whole network.
+
+    Its own topology is only a star of its neighbors, so `node` gives its number in the network.
+    """
 
     def __init__(self, seed: int, inference: int, node: int) -> None:
         super().__init__(seed, inference)

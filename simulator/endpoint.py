@@ -15,15 +15,15 @@ from aggsim.simulator.wire.encoding import Packet, Tag, TagFamily
 # When a packet arrived, its rank among those of that instant, and the packet.
 Mail = tuple[int, float, Packet]
 
-# Longer than any queue.
+# The `alarm` while nothing waits: longer than any queue.
 _UNWATCHED = 1 << 29
-# Up to so many queues, looking at each is the quickest way to find the earliest message.
+# With at most this many queues, looking at each is the quickest way to find the earliest message.
 _FEW = 16
 
 
 @dataclass(slots=True, eq=False)
 class Wait:
-    """A task waits for any message under `tags`, or for one from each of some `senders`."""
+    """A task's wait for any message under `tags`, or for one from each of some `senders`."""
 
     wakeup: Wakeup
     tags: Collection[Tag] | None
@@ -34,9 +34,8 @@ class Wait:
 class Mailbox:
     """The messages that have reached a node, and that it has not yet read.
 
-    Whoever adds to one of its `queues` must call `notice` if that is then as long as `alarm`.
-
-    So a node that waits for ten neighbors is not troubled by the first nine.
+    Whoever adds to one of the `queues` must call `notice` if that queue is then at least `alarm`
+    long. So a node that waits for ten neighbors does no work for the first nine.
     """
 
     __slots__ = ("_backlog", "_read", "alarm", "queues", "waits")
@@ -47,11 +46,11 @@ class Mailbox:
         self._read: set[Tag] = set()
         self.waits: list[Wait] = []
         self.alarm = _UNWATCHED
-        # Of many tags that were asked for at once, the messages in order. Some may have been taken.
+        # A large set of tags that was asked for, and its messages in order. Some may be taken.
         self._backlog: tuple[Collection[Tag], deque[Mail]] | None = None
 
     def put_back(self, mail: Mail) -> None:
-        """One that arrived earlier, and that nobody is waiting for."""
+        """Add a message that arrived earlier, without waking any task."""
         self.queues[mail[2].tag].append(mail)
         self._backlog = None
 
@@ -61,7 +60,7 @@ class Mailbox:
             self.alarm = len(wait.senders)
 
     def end(self, wakeup: object) -> bool:
-        """The wait for this, if there is one. Returns whether what it waited for had come."""
+        """Remove the wait that has this wakeup, if any. Returns whether its messages had come."""
         waits, has_come = self.waits, False
         for wait in waits:
             if wait.wakeup is wakeup:
@@ -108,14 +107,18 @@ class Mailbox:
         return packet
 
     def _credit(self, tag: Tag) -> None:
-        """Mail is about to be taken. To the tasks that are waiting, it has still come."""
+        """Before mail under a tag is taken, strike its senders off the other tasks' waits."""
         for wait in self.waits:
             if wait.senders and wait.tags and tag in wait.tags:
                 wait.senders = self.lacking(tag, wait.senders)
                 self.alarm = min(self.alarm, len(wait.senders))
 
     def _next_in_backlog(self, tags: Collection[Tag]) -> list[Tag]:
-        """A sink asks for the same thousands of tags again and again. It must not look at all."""
+        """The tag of the earliest message under many `tags`, as a list of one or none.
+
+        A sink asks for the same thousands of tags again and again, so their messages are kept in
+        order of arrival.
+        """
         queues = self.queues
         if self._backlog is None or self._backlog[0] is not tags:
             found = sorted(mail for tag in queues if tag in tags for mail in queues[tag])
@@ -139,15 +142,15 @@ class Mailbox:
 
     @property
     def tags(self) -> frozenset[Tag]:
-        """Those that `take_next` has handed out or still could."""
+        """The tags of the messages that `take_next` has returned or still could."""
         return frozenset([*self._read, *self.queues])
 
     def has_ignored(self, tags: Collection[Tag]) -> bool:
-        """Whether anything has come under one of these, and none of it was handed out."""
+        """Whether one of these tags has unread messages, and `take_next` never returned any."""
         return any(tag in tags and tag not in self._read for tag in self.queues)
 
     def senders(self, tag: Tag) -> set[int]:
-        """Of the unread messages under a tag."""
+        """The senders of the unread messages under a tag."""
         return {mail[2].sender for mail in self.queues.get(tag, ())}
 
     def lacking(self, tag: Tag, senders: Collection[int]) -> list[int]:
@@ -158,7 +161,7 @@ class Mailbox:
         return enough and self.senders(tag).issuperset(senders)
 
     def take_first_of_each(self, tag: Tag, senders: Collection[int]) -> list[Packet | None]:
-        """For each sender; None where nothing has come."""
+        """Take each sender's first packet under a tag, or None where nothing has come."""
         if self.waits:
             self._credit(tag)
         queue = self.queues.pop(tag, ())
@@ -198,7 +201,7 @@ class Endpoint(ABC):
         self.alive = True
         self.round = round
         self.wiring = wiring
-        # In a stream, where the round after a tick's last would otherwise name the next tick's.
+        # Whether it is in a stream's readout, where `round` already names the next tick's first.
         self.reading_out = False
         self.mailbox = Mailbox()
         self.listeners: list[tuple[Collection[Tag] | None, Callable[[Packet], object]]] = []
@@ -208,10 +211,10 @@ class Endpoint(ABC):
         self.offered: dict[int, tuple[int, object]] = {}
         # The rounds before this one ended in an earlier tick.
         self._past = 0
-        # The latest round in which it gathered each tag, and the tags that it did in several.
+        # The latest round in which it gathered each tag, and the tags gathered in several rounds.
         self.gathered: dict[Tag, int] = {}
         self._regathered: set[Tag] = set()
-        # The tag, the sender's round and the time of each delivery that may prove to be late.
+        # The tag, sender's round, time and ledger of each delivery that may prove to be late.
         self.arrivals: list[tuple[Tag, int, int, Ledger]] = []
 
     def receive(self, mail: Mail) -> None:
@@ -241,9 +244,10 @@ class Endpoint(ABC):
         self.gathered[tag] = self.round
 
     def due_ns(self, tag: Tag, sent_in: int) -> int:
-        """When a message becomes late: the end of the round whose value it carries, if it is one.
+        """The time after which a message is late: the end of the round whose value it carries.
 
         That is the round in which this node gathers the tag, or else the one in which it was sent.
+        A message that belongs to no round is never late.
         """
         if tag not in self.gathered and tag != sent_in:
             return NEVER
@@ -259,7 +263,7 @@ class Endpoint(ABC):
         self.arrivals.clear()
 
     def forget(self, before_round: int, before_ns: int) -> None:
-        """Between ticks: keep what is recent, so that memory does not grow with the stream."""
+        """Discard old mail and rounds between ticks, so that memory does not grow with a stream."""
         self._past, self.reading_out = self.round, False
         self.ended_ns.clear()
         self.offered.clear()

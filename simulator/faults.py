@@ -1,4 +1,4 @@
-"""Crashes, cut links and slow nodes: the settings, and what they come to in one inference."""
+"""Crashes, cut links and slow nodes: their settings, and the faults drawn for one inference."""
 
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Self
@@ -94,7 +94,7 @@ class Outage(NamedTuple):
 
 @dataclass(frozen=True)
 class Faults:
-    """The outages of one inference."""
+    """The outages and slow nodes of one inference."""
 
     crashes: list[Outage]
     cuts: list[Outage]
@@ -102,7 +102,10 @@ class Faults:
 
 
 class FaultModel:
-    """The settings, checked against a topology. `roles` lets a setting say "sink" for a label."""
+    """Draws faults from settings that it has checked against a topology.
+
+    `roles` lets a setting name a node by its role, such as "sink".
+    """
 
     def __init__(self, settings: FaultSettings, topology: Topology, roles: dict[str, int]) -> None:
         def find(label: Label, key: str) -> int:
@@ -125,7 +128,7 @@ class FaultModel:
             self._cuts += [_outage(link, cut.at, cut.repair) for link in links]
 
     def draw(self, draws: Draws, topology: Topology, planned: bool = True) -> Faults:
-        """The random faults of one inference, and unless told otherwise the `planned` ones."""
+        """The faults of one inference: the random ones and, if `planned`, the planned ones."""
         settings, nodes = self._settings, np.arange(topology.nodes)
         crashes, cuts, slowdown = self._crashes * planned, self._cuts * planned, {}
         if settings.crash_probability:

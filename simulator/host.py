@@ -21,7 +21,7 @@ Routine = Coroutine[Any, Any, Any]
 
 
 class Owner(Protocol):
-    """The host that it runs on."""
+    """What a `Process` needs of the host that it runs on."""
 
     clock: Clock
     nap: Any
@@ -38,13 +38,13 @@ class Process(simpy.Process):
 
     def __init__(self, owner: Owner, routine: Routine) -> None:
         self._owner, self._clock, self._routine = owner, owner.clock, routine
-        # What it waits for; None until it has begun.
+        # What it is waiting for; None until it has started.
         self.wakeup: Wakeup | None = None
         self._is_closed = False
         super().__init__(owner.clock, cast(Any, routine))
 
     def _resume(self, event: simpy.Event) -> None:
-        """SimPy starts it by this."""
+        """SimPy calls this to start the process."""
         if not self._is_closed:
             self.go_on()
 
@@ -69,7 +69,7 @@ class Process(simpy.Process):
             self.fail(blamed)
 
     def close(self) -> None:
-        """An exception thrown into it could be swallowed; closing cannot."""
+        """Stop the coroutine by closing it, as it could swallow an exception thrown into it."""
         self._is_closed = True
         if self.wakeup is not None:
             self.wakeup.waiter = None
@@ -77,7 +77,7 @@ class Process(simpy.Process):
             self._routine.close()
 
 
-# Where the frames of a traceback are of no use to the author of a protocol.
+# The folders whose traceback frames are of no use to the author of a protocol.
 _OURS = {Path(__file__).resolve().parents[1] / layer for layer in ("simulator", "agents")}
 
 
@@ -123,7 +123,7 @@ class Host(Endpoint):
         return self.bus.rounds_are_alike and self.wiring is self.bus.topology
 
     def begin_round(self, value: object) -> None:
-        """Use this round's links. A quantizer must know which round's `value` it is given."""
+        """Switch to this round's links, and note `value` so that a quantizer can tell its round."""
         bus = self.bus
         self.wiring = bus.wirings[self.round % len(bus.wirings)]
         if bus.journal is not None:
@@ -132,7 +132,7 @@ class Host(Endpoint):
             self.offered[id(value)] = self.round, value
 
     def end_round(self, filled: int = 0) -> None:
-        """`filled` values did not come, and something else stood in for them."""
+        """Go on to the next round. `filled` is how many values were missing and filled in."""
         self.ended_ns.append(self.clock.now_ns)
         if filled:
             self.count_filled(filled)
@@ -141,7 +141,7 @@ class Host(Endpoint):
         self.round += 1
 
     def key(self, purpose: str, tag: int, nth: int) -> int:
-        """That of some draws in this inference."""
+        """The key of this inference's draws for a purpose, a tag and its `nth` use."""
         return self.bus.draws.key(purpose, tag, nth)
 
     def count_filled(self, values: int) -> None:
@@ -190,7 +190,7 @@ class Host(Endpoint):
                 raise ProtocolError(f'sleep was called without await\n  File "{file}", line {line}')
 
     def cut_off(self, next_round: int) -> None:
-        """A tick's time is up: its main task ends, and with it every round. Other tasks go on."""
+        """End the main task and all remaining rounds, as the tick's time is up. Others go on."""
         if self.main is not None:
             process = self.tasks.pop(self.main)
             self.mailbox.end(process.wakeup)
@@ -210,7 +210,7 @@ class Host(Endpoint):
         self.alive = False
         for process in self.tasks.values():
             process.close()
-        # These lead back to it, and would keep it until the cycle collector comes by.
+        # These refer back to the host, and would keep it alive until the cycle collector runs.
         self.main, self.tasks, self.listeners = None, {}, []
 
     def blame(self, error: BaseException) -> Exception:

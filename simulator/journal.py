@@ -59,10 +59,10 @@ class Journal:
         self._watched, self.first_tick = watched, first_tick
         # How far the bus has run.
         self.end_ns = 0
-        # Of the nodes' programs, and of their radios.
+        # What the nodes' programs did, and what their radios did.
         self.activities: list[Activity] = []
         self._radio_activities: list[Activity] = []
-        # By node and name, since when a radio has been in a state that it is still in.
+        # By node and state, when the radio entered each state that it is still in.
         self._since_ns: dict[tuple[int, str], int] = {}
         # Each packet with its receivers. A duplicate is a further entry.
         self.sent: list[tuple[Packet, list[int]]] = []
@@ -70,11 +70,11 @@ class Journal:
         # Of each delivery that came late: the receiver, the tag, the sender's round and the time.
         self.late: set[tuple[int, Tag, int, int]] = set()
         self.transmissions: list[Transmission] = []
-        # By sender, whether it is watched or not.
+        # Each sender's latest frame, whether the sender is watched or not.
         self.latest: dict[int, Transmission] = {}
 
     def watches(self, *nodes: int) -> bool:
-        """Whether it watches any of these."""
+        """Whether any of these nodes is watched."""
         return self._watched is None or any(node in self._watched for node in nodes)
 
     def note(self, activity: Activity) -> None:
@@ -96,17 +96,18 @@ class Journal:
             self.transmissions.append(frame)
 
     def note_state(self, node: int, name: str, holds: bool, now_ns: int) -> None:
-        """From now on a radio is in a state, such as asleep, or is not."""
+        """Record that a radio enters (`holds`) or leaves a state, such as asleep."""
         if holds and self.watches(node):
             self._since_ns.setdefault((node, name), now_ns)
         elif (since_ns := self._since_ns.pop((node, name), now_ns)) < now_ns:
             self._radio_activities.append(Activity(node, name, since_ns, now_ns))
 
     def radio_activities(self) -> Iterator[Activity]:
-        """With those that were still going on at the end."""
+        """The radios' activities, including those still going on at the end."""
         yield from self._radio_activities
         for (node, name), since_ns in self._since_ns.items():
             yield Activity(node, name, since_ns, max(since_ns, self.end_ns))
 
     def _among(self, sender: int, receivers: Iterable[int]) -> list[int]:
+        """The receivers to record: all if the sender is watched, or else the watched ones."""
         return [*receivers] if self.watches(sender) else [*filter(self.watches, receivers)]

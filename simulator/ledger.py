@@ -35,13 +35,13 @@ class Ledger:
             self.dropped[cause] += count
 
     def check_balance(self) -> None:
-        """Each term is counted on its own, so a message that went astray shows up here."""
+        """Raise unless every message is delivered, dropped or in flight. Each is counted apart."""
         if self.messages != self.delivered + self.dropped.total() + self.in_flight:
             raise RuntimeError(f"the ledger does not balance, which is a bug in aggsim: {self}")
 
 
 class LinkLoad:
-    """The messages that were sent and dropped on each link. They are added up only if wanted."""
+    """The messages sent and dropped on each link. They are added up only on request."""
 
     def __init__(self) -> None:
         # For each packet, its links by receiver. For each drop, a sender and then a receiver.
@@ -51,15 +51,15 @@ class LinkLoad:
         self._between: list[tuple[Ints, Ints, Mask]] = []
 
     def count_round(self, links: Ints, sent: Mask, dropped: Mask) -> None:
-        """At most one message on each of these links."""
+        """Count one round, which has at most one message on each of `links`."""
         self._rounds.append((links, sent, dropped))
 
     def count_between(self, senders: Ints, receivers: Ints, dropped: Mask) -> None:
-        """One message from each sender to its receiver."""
+        """Count one message from each sender to its receiver."""
         self._between.append((senders, receivers, dropped))
 
     def totals(self, topology: Topology) -> Ints:
-        """[links, 2]: sent and dropped, on a topology that does not move."""
+        """[links, 2]: the messages sent and dropped on each link. The topology must be fixed."""
         sent = [np.fromiter(chain.from_iterable(map(dict.values, self.sent)), np.int64)]
         dropped = [topology.link_numbers(*np.array(self.dropped, np.int64).reshape(-1, 2).T)]
         for links, is_sent, is_dropped in self._rounds:
@@ -74,22 +74,22 @@ class LinkLoad:
         )
 
 
-# A map of more links than this would show none of them.
+# A map with more links than this would be unreadable.
 MOST_COUNTED_LINKS = 100_000
 
 
 def link_totals(topology: Topology) -> Ints:
-    """Zeros to add `LinkLoad.totals` to. There are none if the links move, or are too many."""
+    """A table of zeros to add `LinkLoad.totals` to. Empty if the links move or are too many."""
     is_counted = not topology.moves and len(topology.links) <= MOST_COUNTED_LINKS
     return np.zeros((len(topology.links) * is_counted, 2), np.int64)
 
 
 class Load:
-    """What each node has sent."""
+    """The frames and bytes that each node has sent."""
 
     def __init__(self, nodes: int) -> None:
         self.on_links = LinkLoad()
-        # Lists for one frame at a time, which is slow on an array.
+        # Lists, as counting one frame at a time is slow on an array.
         self._frames, self._payload_bytes = [0] * nodes, [0] * nodes
         self._in_bulk = np.zeros((nodes, 2), np.int64)
 
@@ -98,11 +98,11 @@ class Load:
         self._payload_bytes[sender] += copies * payload_bytes
 
     def count_frames(self, frames: Ints, payload_bytes: Ints) -> None:
-        """For every node at once: so many frames, of so many bytes each."""
+        """Count frames for all nodes at once: by node, how many, and the payload of each."""
         self._in_bulk += np.column_stack([frames, frames * payload_bytes])
 
     def settle(self, ledger: Ledger, header_bytes: int) -> Ints:
-        """Write the totals. Returns [nodes, 2]: frames, and bytes with their headers."""
+        """Write the totals to a ledger. Returns [nodes, 2]: frames, and bytes with headers."""
         load = self._in_bulk + np.column_stack([self._frames, self._payload_bytes])
         ledger.frames, ledger.payload_bytes = load.sum(axis=0).tolist()
         ledger.header_bytes = ledger.frames * header_bytes

@@ -34,7 +34,7 @@ class ReplaySettings(Settings):
 class LinkSettings(Settings):
     """The keys of `[network]` that say what a link does."""
 
-    # Whether one frame serves all of a sender's links, which so have to share the one `bandwidth`.
+    # Whether one frame serves all of a sender's links, which must then have the same `bandwidth`.
     is_broadcast: ClassVar[bool] = False
 
     latency: Duration = 0.001
@@ -79,10 +79,10 @@ class DeliveryTrace:
 
 
 class Replay:
-    """A measured trace. An inference is short beside it, and sees it frozen at one moment.
+    """The links' delivery ratios from a measured trace. An inference sees them at one moment.
 
-    On each channel a link keeps its latest measurement (before its first, that first one), and
-    a link that was never heard there delivers nothing. Frames hop evenly over the channels.
+    On each channel a link keeps its latest measurement (before its first, that first one), and a
+    link that was never heard there delivers nothing. Frames hop evenly over the channels.
     """
 
     def __init__(
@@ -122,13 +122,13 @@ class Replay:
         return self._by_link(self._latest(moment_s))
 
     def ratios_by_channel(self, moment_s: float) -> Floats:
-        """[links, channels], the channels in rising order."""
+        """[links, channels]: the delivery ratios at a moment, with channels in rising order."""
         ratios = np.zeros(self._links * self.channels)
         ratios[self._series] = self._latest(moment_s)
         return ratios.reshape(-1, self.channels)
 
     def _latest(self, moment_s: float) -> Floats:
-        """Past its end, the trace begins again."""
+        """The latest ratio of each link and channel. Past its end, the trace begins again."""
         if moment_s > self._length_s > 0:
             moment_s %= self._length_s
         so_far = np.add.reduceat((self._times_s <= moment_s).astype(np.int64), self._firsts)
@@ -139,7 +139,7 @@ class Replay:
 
 
 def _length_s(trace: DeliveryTrace) -> float:
-    """Where it names no later end, its last measurements hold for the usual interval."""
+    """A trace's duration: until its stop time, or else one usual interval past its last row."""
     last_s = float(trace.times_s.max())
     if trace.stop_s > last_s:
         return trace.stop_s
@@ -159,7 +159,7 @@ _QUANTILES = {
 
 
 def delay_ns(latency_ns: Any, jitter_ns: int, multiple: Any) -> Any:
-    """Runs on scalars, on arrays, and compiled by Numba."""
+    """The latency plus a multiple of the jitter. Runs on scalars, on arrays, and under Numba."""
     return latency_ns + np.int64(jitter_ns * multiple)
 
 
@@ -169,7 +169,7 @@ def with_part(purpose: str, part: int | str) -> str:
 
 
 def _shared(values: Floats | Ints) -> Any:
-    """The value that they all have, if there is one."""
+    """The value that all entries have, or None if they differ."""
     return values.item(0) if len(values) and (values == values[0]).all() else None
 
 
@@ -209,7 +209,7 @@ class LinkModel:
         self.one_delay_ns = None if self.jitter_ns else _shared(self.latency_ns)
         self.one_bandwidth = _shared(self.bandwidth)
         self.delays = bool(self.latency_ns.any() or self.jitter_ns or settings.duplicate)
-        # Whether a frame's receivers have it within the event in which it ends.
+        # Whether a frame is delivered within the event in which its transmission ends.
         self.instant = settings.is_broadcast and not self.delays
         if (
             settings.burst is not None
@@ -225,7 +225,7 @@ class LinkModel:
             )
 
     def kill(self, links: Ints) -> None:
-        """These lose everything from now on."""
+        """Make these links lose every frame from now on."""
         self.loss[links], self.lossy = 1.0, self.lossy or len(links) > 0
 
     @property
@@ -235,7 +235,7 @@ class LinkModel:
 
     @property
     def longest_delay_s(self) -> float:
-        """Of a message on any link. Where jitter has no bound, one in a thousand takes longer."""
+        """The longest delay on any link. For unbounded jitter, its 99.9th percentile."""
         jitter_s = self.settings.jitter
         if jitter_s and self.settings.jitter_distribution != "uniform":
             jitter_s *= float(self.jitter_multiple(0.999))
@@ -290,7 +290,7 @@ class Links:
         self._is_memoryless = model.settings.burst is None and model.replay is None
 
     def begin_tick(self, now_ns: int) -> None:
-        """Bursts go on, and a replayed trace keeps up with the clock."""
+        """Advance a replayed trace to the present time. Bursts carry over between ticks."""
         if (replay := self._model.replay) is not None:
             self._moment_s, self._by_channel = self._start_s + now_ns / 1e9, None
             self._ratios = replay.ratios(self._moment_s)
@@ -298,7 +298,11 @@ class Links:
     def loses(
         self, link: int, tag: Tag, nth: int, part: int | str = 0, channel: int | None = None
     ) -> bool:
-        """`part` tells a message's frames apart. With no `channel`, they hop evenly over all."""
+        """Whether a link loses a frame. With `burst`, each call steps the link's chain.
+
+        `part` tells a message's frames apart. With no `channel`, a replayed trace's ratio is the
+        mean over all channels.
+        """
         if self._is_memoryless and not part:
             return self._losses["loss", tag, nth][link]
         model = self._model
@@ -316,7 +320,7 @@ class Links:
         return self._draws.one(with_part("replay", part), link, tag, nth) >= ratio
 
     def delays_ns(self, tag: Tag, nth: int, purpose: str = "delay") -> Sequence[int]:
-        """By link."""
+        """By link, the delay of the `nth` message under a tag."""
         if self._model.jitter_ns:
             return self._delays_ns[purpose, tag, nth]
         return self._latency_ns.data
@@ -342,7 +346,7 @@ class Links:
         return delay_ns(self._latency_ns[link], model.jitter_ns, model.jitter_multiple(draw))
 
     def _step_burst(self, link: int, burst: float) -> bool:
-        """A Gilbert-Elliott chain that steps once a frame and loses every frame while bad."""
+        """Step a link's Gilbert-Elliott chain by one frame. Returns whether that frame is lost."""
         loss = self._loss.item(link)
         frames, bad = self._bursts.get(link, (0, False))
         if frames == 0 or loss == 1:

@@ -11,7 +11,7 @@ from aggsim.simulator.links import DeliveryTrace, LinkModel
 from aggsim.simulator.media.medium import MediumSettings
 from aggsim.simulator.topology import Topology
 
-# Where nodes move, no one knows their neighbors beforehand. Timers are made for so many.
+# The degree that timers assume where nodes move, as their neighbors are not known beforehand.
 _MOVING_DEGREE = 10
 
 
@@ -46,7 +46,7 @@ class Network:
 
     @property
     def irregularity(self) -> str | None:
-        """What can befall a message beside its medium, its delay and independent loss."""
+        """The first effect in use beyond the medium, delay and independent loss, or None."""
         settings = self.settings
         reasons = {
             "duplicates": settings.duplicate > 0,

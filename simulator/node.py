@@ -58,13 +58,13 @@ class Node(Generic[P]):
         self._reserved, self._moves = reserved, host.bus.topology.moves
         self.id = self._labels[host.index]
         self.plan = plan
-        # The timeout that it first gave to `gather`; infinite once it has given none.
+        # The first timeout given to `gather` in this tick; infinite once a gather has had none.
         self.patience: float | None = None
         # The time and round of its latest gathers that had nobody to wait for, and their tags.
         self._idle: tuple[tuple[int, int], list[Tag]] | None = None
         # When it last waited for less than a nanosecond, and how often in a row.
         self._remainders = 0, 0
-        # The tags of its latest `recv`. A plan's are many, and come again and again.
+        # The tags of the latest `recv`, so that a plan's many tags leave the fast path only once.
         self._asked: Collection[Tag] | None = ()
         self._links: dict[Label, dict[int, int]] = {}
 
@@ -77,17 +77,17 @@ class Node(Generic[P]):
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        """Seeded by the scenario's seed, the inference and this node."""
+        """A random generator, seeded by the scenario's seed, the inference and this node."""
         return self._bus.draws.generator(self._host.index, self._host.life)
 
     @property
     def in_neighbors(self) -> tuple[Label, ...]:
-        """Whom it hears in this round."""
+        """The nodes that this node can hear in this round."""
         return self._host.wiring.in_labels[self._host.index]
 
     @property
     def out_neighbors(self) -> tuple[Label, ...]:
-        """Who hears it in this round."""
+        """The nodes that can hear this node in this round."""
         return tuple([self._labels[node] for node in self._host.wiring.outward[self._host.index]])
 
     def send(self, to: Label, tag: Tag, body: Any) -> None:
@@ -153,7 +153,7 @@ class Node(Generic[P]):
                 # A task on the side may have outlasted its round, and its messages come late.
                 if board.open and host.round == round:
                     return board.take(host.index)
-                # Unless time is up. A foreseen board wakes all as it closes, to look again.
+                # Wait on, unless time is up. A foreseen board wakes every gather as it closes.
                 must_wait = host.mailbox.end(wakeup) or self._bus.foresees
             self._bus.boards.close((tag,))
         return await self._gather_mail(tag, wiring, deadline_ns, must_wait)
@@ -168,13 +168,13 @@ class Node(Generic[P]):
             senders = sorted(mailbox.senders(tag))
             return self._take(tag, senders, tuple([self._labels[node] for node in senders]))
         senders = wiring.inward[index][0]
-        # Again, if another task has taken some of what came.
+        # A loop, as another task may have taken some of the messages.
         while must_wait and not mailbox.has_all(tag, senders):
             must_wait = await self._wait((tag,), deadline_ns, senders)
         return self._take(tag, senders, wiring.in_labels[index])
 
     async def _gather_nothing(self, tag: Tag, deadline_ns: int) -> dict[Label, Any]:
-        """With no in-neighbor all have come at once. A loop of that would spin, so it waits."""
+        """Gather with no in-neighbors: return at once, but wait if called in a loop that spins."""
         host = self._host
         instant = self._clock.now_ns, host.round
         tags = self._idle[1] if self._idle and self._idle[0] == instant else []
@@ -221,7 +221,7 @@ class Node(Generic[P]):
         self._bus.leave_fast_path(wanted)
         families = [wanted]
         if isinstance(wanted, dict) and (lasting := [*filter(names_a_readout, wanted)]):
-            # Copied from the plan once, they must hold for the ticks to come.
+            # These tags were copied from one tick's plan, but must match in later ticks too.
             families = [EveryTick(lasting), wanted.keys() - lasting]
         for family in families:
             self._host.listeners.append((family, lambda packet: listener(self._open(packet))))
@@ -239,7 +239,7 @@ class Node(Generic[P]):
         await wakeup
 
     def radio_off(self) -> None:
-        """Stop listening, and so miss what comes. What it has sent, or sends, still goes out."""
+        """Stop listening, so that arriving messages are dropped. The node can still send."""
         if self._host.alive:
             self._bus.switch(self._host.index, on=False)
 
@@ -266,7 +266,7 @@ class Node(Generic[P]):
     async def _wait(
         self, tags: Collection[Tag] | None, deadline_ns: int, senders: Collection[int] = ()
     ) -> bool:
-        """False if the time ran out first."""
+        """Wait for a message under `tags`, or one from each of `senders`. False on a timeout."""
         wait = Wait(Wakeup(), tags, senders)
         if deadline_ns < NEVER:
             wait.wakeup.set_timeout(self._clock, deadline_ns)
@@ -291,9 +291,10 @@ class Node(Generic[P]):
         return deadline_ns
 
     def _after_remainder(self) -> int:
-        """What rounding leaves of a wait takes no time, but a loop that waits it out must end.
+        """The deadline of a wait that rounds to 0 ns, as the remainder of a longer wait may.
 
-        So once a node has had more such waits than neighbors, one of them takes a nanosecond.
+        That is normally now. But a loop of such waits must end, so after 8 more of them than the
+        node has neighbors, one takes a nanosecond.
         """
         now_ns, (instant_ns, waits) = self._clock.now_ns, self._remainders
         waits = waits + 1 if now_ns - instant_ns <= 1 else 1
@@ -304,11 +305,12 @@ class Node(Generic[P]):
         return Message(self._meet(packet), packet.tag, packet.body())
 
     def _meet(self, packet: Packet) -> Label:
+        """The label of a packet's sender. A node that moves also notes it as a neighbor."""
         return self._labels[packet.sender]
 
 
 def _are_alike(arrays: list[Any]) -> bool:
-    """Whether they are all vectors of one length."""
+    """Whether the arrays are all vectors of one length."""
     shapes = {() if array is None else array.shape for array in arrays}
     return len(shapes) == 1 and len(*shapes) == 1
 
@@ -332,7 +334,7 @@ def _tags(tags: Tags) -> Collection[Tag] | None:
     return dict.fromkeys([tag if type(tag) is int else _tag(tag) for tag in tags])
 
 
-# For aggsim's own use. They are no methods, as a protocol sees all of those.
+# For aggsim's own use. These are functions, so that a protocol does not see them on its node.
 
 
 def begin_tick(node: Node[Any]) -> None:
@@ -340,12 +342,12 @@ def begin_tick(node: Node[Any]) -> None:
 
 
 def timely_senders(node: Node[Any], round: int) -> Collection[Label] | None:
-    """Who was heard in a round's own time. None if the node takes nothing else."""
+    """The senders that were heard in time in a round. None unless the node uses late messages."""
     return node._timely.get(round) if isinstance(node, UsingLate) else None
 
 
 async def pause(node: Node[Any], seconds: float) -> None:
-    """A sleep that is not checked for being awaited."""
+    """Sleep like `Node.sleep`, without its check that the call is awaited."""
     await node._sleep(seconds)
 
 
@@ -394,7 +396,7 @@ class Roaming(Node[P]):
         return sender
 
     def _link_to(self, to: Label) -> dict[int, int]:
-        """Whether the other is in range shows only when the message leaves."""
+        """The link to any other node. Whether that is in range is checked as the message leaves."""
         topology: Any = self._bus.network.topology
         if to not in topology.index or to == self.id:
             raise ProtocolError(f"there is no other node {to!r} to send to")
@@ -402,7 +404,7 @@ class Roaming(Node[P]):
 
 
 class UsingLate(Node[P]):
-    """A node that, for a sender that it has not heard, takes what came too late a tick ago."""
+    """A node that replaces a missing message by the one that came too late in the tick before."""
 
     def __init__(self, host: Host, plan: P, reserved: Collection[Tag] = ()) -> None:
         super().__init__(host, plan, reserved)
@@ -443,7 +445,7 @@ def node_kind(moves: bool, uses_late: bool) -> type[Node[Any]]:
 
 
 def _senders(heard: MutableMapping[Label, Any]) -> Iterable[Label]:
-    """Without making a dict of what came, if that can be avoided."""
+    """The senders in a gather's result, without building its dict if that can be avoided."""
     return heard.senders if type(heard) is Gathered and heard.arrived is None else heard
 
 
@@ -453,7 +455,8 @@ class Acknowledger:
     It answers from a listener, so it goes on answering while the node computes and after the node
     has finished. Otherwise a neighbor whose acknowledgment was lost would repeat itself in vain.
 
-    If nobody else can be looking for them, those of a round are `private`, and need no packets.
+    `private` means that no other code reads the acknowledgments. Those of a round can then be
+    `Receipts`, which need no packets.
     """
 
     def __init__(self, node: Node[Any], tags: TagFamily | None, private: bool) -> None:
@@ -465,7 +468,7 @@ class Acknowledger:
         node._host.listeners.append((tags, self._hear))
 
     def expect(self, tag: Tag) -> None:
-        """Take note of who acknowledges a tag, until as many calls of `forget`."""
+        """Start recording who acknowledges a tag. Each call needs a matching `forget`."""
         tag = ack_tag(tag)
         self._tasks[tag] = self._tasks.get(tag, 0) + 1
         self._expected.setdefault((self._index, tag), {})
@@ -477,7 +480,7 @@ class Acknowledger:
             del self._tasks[tag], self._expected[self._index, tag]
 
     def silent(self, tag: Tag, among: Iterable[Label]) -> list[Label]:
-        """Those whose acknowledgment has not come."""
+        """The nodes in `among` whose acknowledgment of a tag has not arrived."""
         known, now_ns = self._expected[self._index, ack_tag(tag)], self._bus.clock.now_ns
         index = self._bus.network.topology.index
         return [label for label in among if known.get(index[label], NEVER) > now_ns]

@@ -34,7 +34,7 @@ class Wiring:
         return Wiring(self.labels, self.senders[keep], self.receivers[keep], self.links[keep])
 
     def _listed(self, nodes: Ints) -> list[int]:
-        """With one object for each node's number, which saves memory and makes lookups quick."""
+        """`nodes` as a list. Equal numbers share an object, for less memory and quick lookups."""
         return [*map(_numbers(self.nodes).__getitem__, nodes.tolist())]
 
     @cached_property
@@ -43,7 +43,7 @@ class Wiring:
 
     @cached_property
     def by_sender(self) -> Ints:
-        """The positions of its links, sorted by sender and then by receiver."""
+        """The positions of the links, sorted by sender and then by receiver."""
         return np.argsort(self.senders, kind="stable")
 
     @cached_property
@@ -55,7 +55,7 @@ class Wiring:
 
     @cached_property
     def in_labels(self) -> list[tuple[Label, ...]]:
-        """For each node, its senders as protocols know them."""
+        """For each node, the labels of its senders."""
         return [tuple([self.labels[node] for node in senders]) for senders, _, _ in self.inward]
 
     @cached_property
@@ -112,7 +112,7 @@ class Topology(Wiring):
 
     @cached_property
     def _codes(self) -> Ints:
-        """A rising number for each link, and one more that no link has."""
+        """A sorted search key for each link, followed by a sentinel that no link has."""
         return np.append(self.receivers * self.nodes + self.senders, self.nodes**2)
 
     @cached_property
@@ -136,7 +136,7 @@ class MovingTopology(Topology):
     def __init__(
         self, labels: Sequence[Label], radius: float, positions: Floats | None = None
     ) -> None:
-        """With no `positions` it has no links, which is all that is known beforehand.
+        """Without `positions` there are no links, as none are known before a run.
 
         A node whose position is NaN is not on the network.
         """

@@ -23,7 +23,7 @@ from aggsim.simulator.wire.encoding import Tag
 # What a node runs from the start of each of its lives or, in a stream, of each tick.
 Boot = Callable[[Host], Routine]
 
-# So many events may pass at one instant with no round ending, and more for each link and node.
+# How many events may pass at one instant with no round ending, and how many more per link and node.
 _IDLE_EVENTS, _MORE_FOR_EACH = 200_000, 50
 
 
@@ -47,7 +47,7 @@ class Ending:
     ledger: Ledger
     # [nodes, 2]: frames and bytes sent.
     load: Ints
-    # As `Spent.energy_j`. Only on a radio.
+    # Each node's energy by use, as in `Spent.energy_j`. None unless the medium is a radio.
     energy_j: Floats | None
     # Of the nodes that are stuck, the first in the earliest round.
     stuck: Stuck | None
@@ -56,7 +56,7 @@ class Ending:
     cut_short: bool
     # Whether a message of the readout reached a node that had given up on it.
     slow_readout: bool
-    # Those of the nodes `down` that are not in the recording of their motion at this time.
+    # The nodes that are `down` because their recorded motion has no position for this tick.
     away: frozenset[int] = frozenset()
     on_links: LinkLoad = field(default_factory=LinkLoad, compare=False)
 
@@ -66,9 +66,9 @@ async def idle() -> None:
 
 
 def simulate(bus: Bus, boot: Boot, decided: Callable[[], bool] = lambda: False) -> Ending:
-    """From time 0 until the network is quiet or the time limit.
+    """Run one inference, from time 0 until the network is quiet or the time limit.
 
-    Once `decided()` holds and the network is quiet, a restart still to come is no part of it.
+    Once `decided()` holds and the network is quiet, a restart that is still to come is skipped.
     """
     return _Inference(bus, boot, decided).run()
 
@@ -151,7 +151,11 @@ class World(ABC):
         return self._hosts[node]
 
     def _run_events(self, limit_ns: int) -> None:
-        """With no latency a whole inference may be one instant. That is fine while it gets on."""
+        """Run the events up to a time, and raise a `ProtocolError` on a livelock.
+
+        With no latency a whole inference may take one instant. That is fine while rounds keep
+        ending.
+        """
         bus, topology = self._bus, self._bus.topology
         most, progress = _IDLE_EVENTS + _MORE_FOR_EACH * (len(topology.links) + topology.nodes), 0
         while not bus.clock.run_until_quiet(limit_ns, most):
@@ -170,7 +174,7 @@ class World(ABC):
         return [host for host in self._hosts if host.alive and host.main]
 
     def _note_stuck(self, journal: Journal, start_ns: int, end_ns: int) -> None:
-        """Each node whose main task is unfinished has been stuck since its last activity."""
+        """Record each unfinished node in the journal as stuck since its last activity."""
         since_ns = {a.node: a.end_ns for a in sorted(journal.activities, key=lambda a: a.end_ns)}
         for host in self._unfinished:
             stuck_ns = max(start_ns, since_ns.get(host.index, 0))
@@ -258,18 +262,17 @@ class _Inference(World):
         self._note_stuck(journal, 0, last_ns)
 
 
-# A stream: the same hosts on one bus, through tick after tick.
-#
-# Each tick starts a main task on every node that is up, and cuts it off if it is not done in time.
-# Tasks on the side, mail, queues, bursts and outages go on. A node that restarts waits for the next
-# tick, as it has no reading for this one.
-
-# Mail that nobody reads is discarded once it has lain through so many whole ticks.
+# Unread mail is discarded after this many whole ticks.
 KEPT_TICKS = 8
 
 
 class Stream(World):
-    """A world that runs some `ticks` in a row, with the same hosts."""
+    """A world that runs some `ticks` in a row, with the same hosts on one bus.
+
+    Each tick starts a main task on every node that is up, and cuts it off if it is not done in
+    time. Spawned tasks, mail, queues, bursts and outages carry over. A node that restarts waits for
+    the next tick, as it has no reading for this one.
+    """
 
     def __init__(self, bus: Bus, boot: Boot, period_ns: int, ticks: range) -> None:
         super().__init__(bus, boot, ticks.start * len(bus.wirings))
@@ -317,7 +320,11 @@ class Stream(World):
         )
 
     def _come_and_go(self, away: frozenset[int]) -> None:
-        """Before the tick's number changes, so that a node that comes takes part in it."""
+        """Crash the nodes that have gone `away`, and restart those that are back.
+
+        Call it before the tick's number changes, so that a node that is back takes part in the new
+        tick.
+        """
         for node in sorted(away - self._away):
             self._begin_outage(node, self._crash)
         for node in sorted(self._away - away):

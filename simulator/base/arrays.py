@@ -14,6 +14,6 @@ Mask: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = "csr_array[np.float64]"
 
 
-# Nodes exactly a radius apart are linked, however their decimals round.
-# The factor on a radius, for fixed graphs and for nodes that move.
+# The factor on a radius, for fixed graphs and for nodes that move. With it, nodes exactly a radius
+# apart are linked however their coordinates round.
 LEEWAY = 1 + 1e-9

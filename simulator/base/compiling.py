@@ -23,15 +23,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @cache
 def inner(function: F) -> F:
-    """Lets kernels call a plain function, which must make no new array.
+    """A decorator that lets kernels call a plain function, which must make no new array.
 
-    It then counts no references, which would take most of the time of a small function.
+    The function is compiled without reference counting, which would take most of its time.
     """
     return register_jitable(_nrt=False, error_model="numpy")(function)
 
 
 def inlined(function: F) -> F:
-    """A small `inner` function that is called for each message, and so is copied into its callers.
+    """Like `inner`, but inlined into its callers. For small functions that run for each message.
 
     What it calls is copied too, and compiled anew for that.
     """
@@ -60,7 +60,7 @@ def compiler(*used: Callable[..., Any] | ModuleType) -> Callable[[F], F]:
 
 
 def typed_like(kernel: F, *arguments: object) -> F:
-    """A kernel for arguments of just these types. Its calls then skip the slow search for them."""
+    """Compile a kernel for the types of these arguments, so that calls skip Numba's dispatch."""
     return cast(F, cast(Any, kernel).compile(tuple(map(typeof, arguments))))
 
 

@@ -1,4 +1,4 @@
-"""The ways in which a user can be wrong."""
+"""The errors that a user's settings, files and code can cause."""
 
 import traceback
 from collections.abc import Iterator
@@ -25,13 +25,13 @@ class NoRoomError(InputError):
 class ProtocolError(RuntimeError):
     """A protocol raised or broke its contract. The message names the line, node and time."""
 
-    # The number of the inference in which it did so.
+    # The number of the inference in which it happened.
     inference = 0
 
 
 @contextmanager
 def users_code(key: str) -> Iterator[None]:
-    """An error within becomes one that names the setting, and shows the lines that led to it."""
+    """Turn an error in a user's code into an `InputError` that names `key` and shows its lines."""
     try:
         yield
     except InputError:

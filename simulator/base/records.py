@@ -32,7 +32,7 @@ class Record:
 
     @classmethod
     def table(cls, rows: int, **columns: Any) -> Table[Self]:
-        """The fields that are not among the `columns` have their defaults, or else zero."""
+        """A new table of these records. Fields not in `columns` have their defaults, or zero."""
         table: Any = _blank(cast(type, cls)).repeat(rows)
         for name, values in columns.items():
             table[name] = values
@@ -49,14 +49,14 @@ def copied(table: Table[R_co]) -> Table[R_co]:
 
 
 def grown(table: Table[R_co], rows: int) -> Table[R_co]:
-    """A copy with so many rows, of which the new ones are all zeros."""
+    """A copy of a table, padded with zeros to `rows` rows."""
     larger: Any = np.zeros(rows, np.asarray(table).dtype)
     restore(larger[: len(table)], table)
     return larger
 
 
 def restore(table: Table[R_co], saved: Table[R_co]) -> None:
-    """Overwrite a table with another. As bytes, which is ten times as fast as field by field."""
+    """Overwrite `table` with `saved`. Copying bytes is ten times as fast as copying fields."""
     np.asarray(table).view(np.uint8)[...] = np.asarray(saved).view(np.uint8)
 
 

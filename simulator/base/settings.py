@@ -96,7 +96,7 @@ def validate(kind: type[S], table: Mapping[str, Any], prefix: str = "") -> S:
 
 
 def unknown_key(table: Mapping[str, Any], known: list[str]) -> str | None:
-    """What to say of the first key that is not known, if there is one."""
+    """The error message for the table's first unknown key, or None if all are known."""
     for key in table:
         if key not in known:
             close = difflib.get_close_matches(str(key).lower(), known, n=1)

@@ -19,9 +19,9 @@ from aggsim.simulator.wire.codecs import Codec, FloatCodec, Span
 
 Tag: TypeAlias = int | str
 
-# What the tags of values on their way to a sink, and of outputs on their way back, begin with.
+# The tag prefixes of values on their way to a sink, and of outputs on their way back.
 UP, BACK = "@", "<"
-# And what is put before a tag to acknowledge it.
+# The prefix that turns a tag into that of its acknowledgment.
 ACK = "!"
 
 _MARK = "/"
@@ -34,28 +34,28 @@ def ack_tag(tag: Tag) -> str:
 
 
 def in_tick(tag: str, tick: int) -> str:
-    """Without the tick, a message that comes late would be taken for the next tick's."""
+    """A tag with its tick appended, so that a late message cannot pass for the next tick's."""
     return f"{tag}{_MARK}{tick}"
 
 
 def stem(tag: Tag) -> str:
-    """Without its tick."""
+    """A tag without its tick."""
     return str(tag).partition(_MARK)[0]
 
 
 def tick_of(tag: Tag) -> int:
-    """0 if it names none."""
+    """The tick that a tag names, or 0 if it names none."""
     number = str(tag).partition(_MARK)[2]
     return int(number) if number.isdecimal() else 0
 
 
 def names_a_readout(tag: Tag) -> bool:
-    """Whether it ends in a tag of one tick's readout, as an acknowledgment's may."""
+    """Whether this is a readout's tag with a tick, such as "@3/7", or its acknowledgment's."""
     return isinstance(tag, str) and bool(_OF_ONE_READOUT.search(tag))
 
 
 class TagFamily(frozenset[Tag]):
-    """Stands for more tags than it lists, none of them a number."""
+    """A set that matches more tags than it lists, by a pattern. It matches no integer tag."""
 
 
 class Prefixes(TagFamily):
@@ -70,7 +70,7 @@ class Prefixes(TagFamily):
 
 
 class EveryTick(TagFamily):
-    """Some tags, each of which matches whichever tick it names, or none."""
+    """The given tags, each with any tick or with none."""
 
     def __new__(cls, tags: Iterable[str]) -> "EveryTick":
         return super().__new__(cls, map(stem, tags))
@@ -79,7 +79,7 @@ class EveryTick(TagFamily):
         return isinstance(tag, str) and super().__contains__(stem(tag))
 
 
-# By the `id` of an array: the round whose value it was, and the array, which keeps that id taken.
+# By an array's `id`: the round whose value it was, and the array, so that the id is not reused.
 Offered: TypeAlias = Mapping[int, tuple[int, object]]
 
 _NOTHING: Offered = {}
@@ -117,17 +117,18 @@ class Wire:
         self._return_tags, self._cycle = return_tags, cycle
         self.needs_span = not isinstance(codec, FloatCodec)
         self._frames: dict[tuple[Tag, int, int], bytes] = {}
-        # The type that it casts floats to, if that is all that it does.
+        # The type that the codec casts floats to, if it does nothing else.
         self.plain_type = codec.plain_type if type(codec) is FloatCodec else None
         self._latest: tuple[object, bytes, Floats] = None, b"", np.zeros(0)
 
     def vector(
         self, tag: Tag, body: Any, round: int | None, offered: Offered = _NOTHING
     ) -> tuple[bytes, Floats | None]:
-        """`encode`, and for the common case, a round's own vector, what `decode` would return.
+        """The encoded message and, if the body is a round's own vector, that vector as decoded.
 
-        All such messages of one size begin with the same bytes, so msgpack frames only the first.
-        The vector is shared and may be narrow: a protocol must get a float64 copy.
+        In this common case, all messages of one tag and size begin with the same bytes, so msgpack
+        runs only for the first. The vector is shared and may be narrower than float64: a protocol
+        must get a copy.
         """
         if body is None:  # as an acknowledgment's is
             return bare(tag), None
@@ -156,7 +157,7 @@ class Wire:
         return frame + data, vector
 
     def _coded(self, body: Floats, tag: Tag) -> tuple[bytes, Floats]:
-        """A protocol that sends one value to each neighbor in turn need not pay for each."""
+        """A vector's bytes and decoded values, cached for a value sent to several neighbors."""
         if (key := (body.tobytes(), tag)) != self._latest[0]:
             number = self._span_number(tag)
             data = self.codec.encode(body.copy(), self.spans[number])
@@ -164,13 +165,13 @@ class Wire:
         return self._latest[1:]
 
     def as_received(self, array: Floats, round: int | None) -> Floats:
-        """What the codec makes of an array that is sent in a round."""
+        """An array as its receiver would decode it, if it were sent in this round."""
         number = self._span_number(round)
         data = self.codec.encode(array.flatten(), self.spans[number])
         return np.array(self._floats(data, array.size, number), np.float64).reshape(array.shape)
 
     def forget(self) -> None:
-        """A tick's tags do not come again."""
+        """Clear the cached message prefixes between ticks, as a tick's tags do not come again."""
         self._frames.clear()
 
     def encode(self, tag: Tag, body: Any, round: int | None, offered: Offered = _NOTHING) -> bytes:
@@ -184,7 +185,7 @@ class Wire:
         return self.read(payload)[1]
 
     def read(self, payload: bytes) -> tuple[Tag, Any]:
-        """The tag and the body. What is no message raises something."""
+        """Decode the tag and the body. A malformed payload may raise any exception."""
         message = msgpack.unpackb(payload, strict_map_key=False, object_pairs_hook=_mapping)
         tag, body = message
         if type(message) is not list or type(tag) not in (int, str):
@@ -261,9 +262,9 @@ class Packet:
     # The round that the sender was in, and the time. Neither is on the wire.
     round: int
     sent_ns: int
-    # That of the tick in which it was sent, where its fate is counted whenever it comes.
+    # The ledger of the tick in which it was sent. Its fate is counted there, however late.
     ledger: Ledger
-    # The body, if it is known to be an array of floats. It is shared, and may be narrow.
+    # The body, if known to be an array of floats. It is shared, and may be narrower than float64.
     array: Any = None
     # Whether it was sent to one neighbor, which a MAC may acknowledge, and not broadcast.
     addressed: bool = False
@@ -272,7 +273,7 @@ class Packet:
     def foreign(
         cls, wire: Wire, sender: int, payload: bytes, round: int, now_ns: int, ledger: Ledger
     ) -> "Packet | None":
-        """From what another program has sent; None if that is no message."""
+        """A packet from bytes that another program sent, or None if they are malformed."""
         try:
             tag, body = wire.read(payload)
         except Exception:  # a codec of the user's may raise anything
@@ -292,7 +293,7 @@ class Packet:
 
 @lru_cache(maxsize=256)
 def bare(tag: Tag) -> bytes:
-    """A message whose body is None."""
+    """The encoding of a message whose body is None."""
     return msgpack.packb([tag, None])
 
 

@@ -31,7 +31,7 @@ from aggsim.simulator.node import begin_tick, node_kind, timely_senders
 from aggsim.simulator.topology import Label
 from aggsim.simulator.wire.encoding import EveryTick, Tag
 
-# From what a protocol returned to the node's next value: one row of S times x.
+# The weighted sum: from what a protocol returned to the node's next value, one row of S times x.
 
 _BUILT_IN = frozenset(map(type, FILLS.values()))
 
@@ -42,7 +42,10 @@ def _gain(fill: FillRule, total: float, received: float) -> Floats:
 
 
 def _filled(fill: FillRule, row: bytes, total: float, arrived: bytes) -> Floats:
-    """`fill.weights`, for a built-in rule and a row of S whose `total` is known."""
+    """The weights to use when values are missing: `fill.weights` for a built-in rule.
+
+    `row` and `arrived` are bytes so that calls can be cached. `total` is the sum of the row.
+    """
     weights = np.frombuffer(row)
     return weights * _gain(fill, total, weights.dot(np.frombuffer(arrived, bool)))
 
@@ -52,13 +55,13 @@ _filled_again, _FEW_LINKS = lru_cache(maxsize=2048)(_filled), 24
 
 
 class Weigher:
-    """One node's row of S and its fill rule, for one stage."""
+    """Computes a node's weighted sums in one stage, from its row of S and its fill rule."""
 
     __slots__ = ("_always", "_briefing", "_rounds", "_total", "_width")
 
     def __init__(self, briefing: Briefing, width: int) -> None:
         self._briefing, self._rounds, self._width = briefing, briefing.rounds, width
-        # Its neighbors, if no round is pruned.
+        # The neighbors of every round, or None if pruning makes rounds differ.
         self._always = None if briefing.stack.prune or not self._rounds else self._rounds[0]
         # The sum of its weights, once a value has been missing and if its rule is built in.
         self._total: float | None = None
@@ -66,7 +69,11 @@ class Weigher:
     def sum(
         self, round: int, received: Any, held: Floats | None, own: Floats | None
     ) -> tuple[Floats, int]:
-        """The weighted sum, and how many of its values were missing. It updates what is `held`."""
+        """A round's weighted sum, and how many values were missing. Updates `held` in place.
+
+        `held` has the neighbors' last values under the rule `hold`, and `own` the node's value
+        under the rule `own`.
+        """
         neighbors = self._always or self._rounds[round % len(self._rounds)]
         if (  # `rows`, inlined for speed
             type(received) is Gathered
@@ -96,7 +103,7 @@ class Weigher:
         if self._total is None:
             if briefing.fill_refusal:
                 raise InputError(briefing.fill_refusal)
-            if type(fill) not in _BUILT_IN:  # it is asked each time, as it may keep state
+            if type(fill) not in _BUILT_IN:  # a user's rule may keep state, so is not cached
                 came = np.frombuffer(arrived, bool).copy()
                 return np.dot(fill.weights(weights.copy(), came), rows), missing
             self._total = float(weights.sum())
@@ -104,7 +111,7 @@ class Weigher:
         return filled(fill, weights.tobytes(), self._total, arrived).dot(rows), missing
 
     def rows(self, round: int, received: Any) -> tuple[Floats, bytes | None]:
-        """A row for each of the round's neighbors, and a byte that is 0 if it did not come.
+        """The received values, a row for each neighbor, and a byte for each: 0 if it is missing.
 
         None in place of the bytes means that all came.
         """
@@ -140,7 +147,7 @@ class Weigher:
 
 
 class HeardWeigher:
-    """A moving node's weighted sum. It has no row of S, and weighs alike all that it hears."""
+    """The sum or mean of all that a moving node hears. Such a node has no row of S."""
 
     def __init__(
         self, briefing: Briefing, width: int, note: Callable[[Collection[Label]], None]
@@ -156,7 +163,7 @@ class HeardWeigher:
 def heard_rows(
     protocol: type[Protocol], received: Any, width: int
 ) -> tuple[Collection[Label], Floats]:
-    """The senders that an exchange returned, whoever they are, and their values."""
+    """The senders and stacked values that an exchange returned, neighbors or not."""
     if _is_untouched(received, width) and received.arrived is None:
         return received.senders, received.rows
     _check_mapping(protocol, received)
@@ -187,7 +194,10 @@ def as_rows(
 
 
 def broken(protocol: type[Protocol], complaint: str, method: str = "exchange") -> ProtocolError:
-    """No line of the protocol is on the stack by now, so name where the method is defined."""
+    """The error for a protocol's method that returned something wrong.
+
+    It names the line that defines the method, as no line of the protocol is on the stack by now.
+    """
     function = getattr(protocol, method)
     code = getattr(function, "__code__", None)
     where = f'\n  File "{code.co_filename}", line {code.co_firstlineno}' if code else ""
@@ -220,7 +230,7 @@ class Exchange(NamedTuple):
 
 @dataclass
 class Observations:
-    """What the agents let the experimenter see of one inference. They never read it."""
+    """What the agents record of one inference, for the results. They never read it back."""
 
     # By node.
     decisions: dict[int, Decision] = field(default_factory=dict)
@@ -230,16 +240,16 @@ class Observations:
     heard: dict[int, Collection[Label]] = field(default_factory=dict)
     # By a tick's round and by node, if they are asked for.
     exchanges: dict[tuple[int, int], Exchange] | None = None
-    # With those, by phase and node, the registers that were begun. An entry may never have come.
+    # By phase and node, the registers that were begun, finished or not. Only with `exchanges`.
     begun: dict[tuple[int, int], Register] = field(default_factory=dict)
 
     def decide(self, node: int, decision: Decision) -> None:
-        """A node that restarts cannot take its first decision back."""
+        """Record a node's decision. Only its first counts, should it restart and decide again."""
         self.decisions.setdefault(node, decision)
 
 
 class Agent:
-    """One life of a node: one inference, or all the ticks until it crashes."""
+    """A node's program for one life: one inference, or all the ticks until the node crashes."""
 
     __slots__ = ("_program", "_transport", "host")
 
@@ -299,7 +309,7 @@ class NodeTransport:
             self._first = next(unfinished, len(plan.stages) - 1)
 
     def begin(self, tick: int, seen: Observations) -> None:
-        """At the start of each inference. The first one starts the protocol."""
+        """Start an inference or tick. The first call also boots the protocol."""
         self._seen, plan = seen, self._briefing.plan
         # On a sink, whether the readout has brought the values of every origin.
         self.heard_all = True
@@ -319,11 +329,14 @@ class NodeTransport:
         self._carrier.wake()
 
     def end(self) -> None:
-        """At the end of each inference, also one that is cut off."""
+        """End an inference or tick, even one that is cut off, so that the radio may sleep."""
         self._carrier.rest()
 
     async def diffuse(self, phase: int, x: Any, blank: StandIn) -> Signal | None:
-        """The registers are an array if `x` is one."""
+        """Run a stage's rounds, and return this node's registers, or None if it has none.
+
+        The registers are a NumPy array if `x` is one, and otherwise a tensor.
+        """
         if phase < self._first:
             return None
         host, briefing, exchange = self._host, self._briefing, self._exchanging
@@ -384,7 +397,7 @@ class NodeTransport:
         received: object = {}
         # A copy, which the protocol may change.
         value = (x if type(x) is np.ndarray else x.numpy())[0, 0].copy()
-        if type(x) is not np.ndarray:  # a controller's are never asked for
+        if type(x) is not np.ndarray:  # a controller's registers are never asked for
             self._seen.registers[phase, host.index] = Register(value[:, None].copy(), [host.now_ns])
         if is_due := round >= host.round:  # after a restart, it may be over
             host.begin_round(value)
@@ -413,7 +426,7 @@ class NodeTransport:
         return self._protocol.exchange if is_plain else self._exchange_and_receive
 
     async def _exchange_and_receive(self, round: int, value: Floats) -> Mapping[Label, Floats]:
-        """The protocol's exchange, noted if asked for, and with the rows through the channel."""
+        """Run the protocol's exchange, record it if asked to, and apply any `network.channel`."""
         protocol, sent, within = self._protocol, value.copy(), round % len(self._briefing.rounds)
         senders, rows = heard_rows(type(protocol), await protocol.exchange(round, value), len(sent))
         if self._seen.exchanges is not None:
@@ -451,7 +464,7 @@ class NodeTransport:
         return torch.from_numpy(self._by_origin(heard, own, stand_ins)[None])
 
     async def from_sink(self, phase: int, x: Tensor | None) -> Tensor | None:
-        """Each node's row of the sink's signal, carried to that node."""
+        """Carry each row of the sink's signal to its node. Returns this node's, if it came."""
         protocol, start_ns = self._protocol, self._host.now_ns
         node, width = protocol.node, self._briefing.duties[phase].width
         rows = {} if x is None else dict(zip(self._briefing.origins, x.numpy()[0], strict=True))

@@ -25,7 +25,8 @@ class Central:
 
     With `by_rounds`, a diffusion goes round by round, as the powers of S would be dense.
 
-    Where nodes move, `motion` links those in range, and it must be put `at` their positions first.
+    Where nodes move, `motion` links those in range. Call `at` or `on` first, to give their
+    positions.
     """
 
     holds = False
@@ -43,7 +44,7 @@ class Central:
         self.nodes, self._fixed = len(links.diagonal), links
         # By phase, from its holders' values to its registers.
         self._operators: dict[int, Any] = {}
-        # Of the samples that it is put on: [samples, nodes, 2 or 3], and their first registers.
+        # Set by `at`: the batch's positions [samples, nodes, 2 or 3], and its first registers.
         self.positions: Floats | None = None
         self._first: Floats | None = None
         self.link_signals: Floats | None = None
@@ -51,7 +52,10 @@ class Central:
         self._held: dict[Any, Any] | None = None
 
     def at(self, positions: Floats | None, first_registers: Floats | None = None) -> Self:
-        """A copy for one batch. Training passes the first registers, which depend on no weight."""
+        """A copy for one batch, with its positions and any precomputed first registers.
+
+        Training passes the first registers, as they depend on no weight.
+        """
         twin = copy.copy(self)
         twin.positions = positions
         twin._first = first_registers
@@ -95,7 +99,7 @@ class Central:
         pass
 
     def keep(self, old: Any, new: Any, blank: Any) -> Any:
-        """A node that is not on the network remembers nothing."""
+        """The nodes' next memory: `new`, but `blank` at nodes that are not on the network."""
         if self.positions is None or not (away := np.isnan(self.positions[..., 0])).any():
             return new
         present = (~away).reshape(*away.shape, *[1] * (new.ndim - 2))
@@ -104,7 +108,7 @@ class Central:
         return np.where(present, new, blank)
 
     def registers(self, number: int, x: Tensor) -> Tensor:
-        """[samples, receivers, width, q], from the signal of a phase's holders."""
+        """A phase's registers [samples, receivers, width, q], from the signal of its holders."""
         phase = self.phases[number]
         if self.by_rounds:
             return self.in_turn(number, x)
@@ -116,7 +120,11 @@ class Central:
         return round_by_round(self.phases[number], x, self.nodes, self.heard, self._held)
 
     def _operator(self, number: int) -> Any:
-        """Row `k * count + p` is the pth receiver's row of S^k. From few holders, it is dense."""
+        """The matrix that maps a phase's signal to its registers, computed once.
+
+        Row `k * count + p` is the pth receiver's row of S^k. If only some nodes hold a value, it is
+        a dense tensor [q, receivers, holders].
+        """
         if number not in self._operators:
             phase, count = self.phases[number], len(self.phases[number].receivers)
             picks = np.ones(count), (np.arange(count), phase.receivers)
@@ -135,12 +143,15 @@ class Central:
 
     @torch.inference_mode()
     def outputs(self, program: Program, samples: Samples, size: int) -> Floats:
-        """[samples, outputs] or [samples, nodes, outputs], from running `size` at a time."""
+        """The outputs [samples, outputs] or [samples, nodes, outputs], run `size` at a time."""
         chunks = samples.chunks(size)
         return torch.cat([self.on(samples, some).run(program, x) for some, x in chunks]).numpy()
 
     def first_registers(self, samples: Samples) -> Floats:
-        """[samples, receivers, features, q], of a model that begins by diffusing its readings."""
+        """The first phase's registers [samples, receivers, features, q].
+
+        The model must begin by diffusing its readings.
+        """
         if samples.support is not None and not self.by_rounds:
             rows, count = self._operator(0)[:, samples.support.nodes], len(self.phases[0].receivers)
             parts = (_by_rows(rows, as_signal(x), count) for _, x in samples.narrowed()[1].chunks())
@@ -149,9 +160,10 @@ class Central:
         return np.concatenate([part.numpy() for part in parts])
 
     def independent_variances(self, variances: Floats) -> Floats:
-        """The first registers' variances, if the readings were independent and had these.
+        """The first registers' variances, if the readings were independent with these variances.
 
-        Round by round it takes each walk on its own, which is near enough for a floor.
+        With `by_rounds` it treats the walks between two nodes as independent too, which is close
+        enough for a floor on the variances.
         """
         phase, x, links = self.phases[0], as_signal(variances[None]), self._fixed
         if not self.by_rounds:
@@ -196,9 +208,10 @@ def round_by_round(
     heard_in: Callable[[int, Tensor], Messages],
     carried: dict[int, Any] | None,
 ) -> Tensor:
-    """A phase's registers, message by message.
+    """A phase's registers, computed one round at a time from the messages that `heard_in` gives.
 
-    Under `hold`, a stream's rounds hold values in `carried`, and others within their phase.
+    Under `hold`, a stream keeps each round's held values in `carried`. Outside a stream, `carried`
+    is None and values are held only within the phase.
     """
     if phase.holders is not None:
         padding = x.new_zeros(len(x), nodes, x.shape[2])

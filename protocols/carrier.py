@@ -1,4 +1,4 @@
-"""What aggsim does for a node under any protocol: sees the readout's hops through, and sleeps."""
+"""What aggsim does for a node under any protocol: the readout's retries and detours, and sleep."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -13,7 +13,7 @@ READOUT = Prefixes([UP, BACK, ack_tag(UP), ack_tag(BACK)])
 
 
 class Courier:
-    """Retransmission: it acknowledges what comes, and repeats a send until that is acknowledged."""
+    """Acknowledges incoming messages, and repeats outgoing ones until they are acknowledged."""
 
     def __init__(self, node: Node[Plan], everything: bool, private: bool) -> None:
         self._node, self._acks = node, Acknowledger(node, None if everything else READOUT, private)
@@ -26,9 +26,10 @@ class Courier:
         retries: int,
         to_the_end: bool = False,
     ) -> bool:
-        """Repeat what was just sent to whoever has not acknowledged it. Returns whether all have.
+        """Repeat a message just sent, up to `retries` times, to whoever has not acknowledged it.
 
-        Only `to_the_end` does it wait to learn that of the last attempt.
+        Returns whether all are known to have. Only with `to_the_end` does it wait for the
+        acknowledgments of the last attempt.
         """
         node = self._node
         self._acks.expect(tag)
@@ -46,7 +47,7 @@ class Courier:
 
 
 class Carrier:
-    """What a node does under any protocol: the readout's retries and detours, and sleep."""
+    """Sends a node's readout messages, with retries and detours, and puts its radio to sleep."""
 
     def __init__(self, node: Node[Plan], is_built_in: bool) -> None:
         self._node, self._rules = node, node.plan.relaying
@@ -56,13 +57,13 @@ class Carrier:
             self._courier = Courier(node, self._rules.acknowledges_all, private=is_built_in)
         # In this tick, from whom each tag first came, where messages can take detours.
         self.came_from: dict[str, Label] = {}
-        # Its tasks that need the radio, and whether it is to sleep once they are done.
+        # How many tasks need the radio, and whether to switch it off once they are done.
         self._chores, self._drowsy = 0, False
         if self._rules.detours is not None:
             node.listen(self._hear, Prefixes([UP, BACK]))
 
     def up(self, tag: str, body: Any) -> None:
-        """One hop toward the sink."""
+        """Send a message one hop toward the sink."""
         if (to := self._node.plan.next_hop) is None:
             return
         self._node.send(to, tag, body)
@@ -72,7 +73,7 @@ class Carrier:
             self.insist([to], tag, body, self._rules.retries)
 
     def back(self, to: Label, tag: str, body: Any) -> None:
-        """One hop away from the sink: the way that the reading came, if it took a detour."""
+        """Send a message one hop away from the sink, along any detour that the reading took."""
         to = self.came_from.get(UP + tag[1:], to)
         self._node.send(to, tag, body)
         self.insist([to], tag, body, self._rules.retries)
@@ -82,12 +83,12 @@ class Carrier:
             self.chore(lambda: courier.insist(receivers, tag, body, retries))
 
     def chore(self, task: Callable[[], Routine]) -> None:
-        """Spawn a task, for which the radio stays on."""
+        """Spawn a task, and keep the radio on until it is done."""
         self._chores += 1
         self._node.spawn(self._do(task))
 
     def wake(self) -> None:
-        """A tick begins."""
+        """Start an inference or tick. If the node sleeps between them, switch its radio on."""
         self.came_from.clear()
         self._drowsy = False
         if self._rules.rest_s is not None:
@@ -95,12 +96,16 @@ class Carrier:
             self._node.spawn(self._rest_at_last(self._rules.rest_s))
 
     def rest(self) -> None:
-        """Its own part is done. A node that others may turn to cannot know that they will not."""
+        """End the node's own part. If it is to sleep, switch the radio off once no chore is left.
+
+        With detours it stays awake, as a neighbor may yet need it as a relay.
+        """
         self._drowsy = self._rules.rest_s is not None and self._rules.detours is None
         if self._drowsy and not self._chores:
             self._node.radio_off()
 
     async def _rest_at_last(self, after_s: float) -> None:
+        """In a stream, switch the radio off after a time, whatever is still to do."""
         node, ticks = self._node, self._node.plan.ticks
         # A lone inference ends with its last message, and this timer must not keep it going.
         if ticks and after_s < ticks.period_s:
@@ -114,6 +119,7 @@ class Carrier:
             self.rest()
 
     async def _by_any_way(self, courier: Courier, first: Label, tag: str, body: Any) -> None:
+        """Retry the next hop, and then each detour in turn, until one acknowledges."""
         retries = self._rules.retries or 0
         if await courier.insist([first], tag, body, retries, to_the_end=True):
             return
@@ -124,7 +130,7 @@ class Carrier:
                 return
 
     def _hear(self, message: Message) -> None:
-        """What is on a detour is no part of this node's own readout, and is passed on as it is."""
+        """Note who sent a readout message, and relay it unchanged if it is here on a detour."""
         plan, tag = self._node.plan, str(message.tag)
         if tag in self.came_from or tick_of(tag) != plan.tick:
             return

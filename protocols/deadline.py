@@ -37,5 +37,5 @@ class Deadline(Protocol):
 
 
 def readout_end(plan: Plan, timeout: float) -> float:
-    """A hop gets as long as a round, or as all its attempts."""
+    """The readout's deadline. A hop gets `timeout`, or the time of all its attempts if longer."""
     return plan.readout_deadline(timeout, max(timeout, plan.relaying.hop_s))

@@ -8,16 +8,15 @@ from aggsim.simulator.base.arrays import Floats, Mask
 
 
 class FillRule:
-    """What stands in for a missing value, for a node's sum.
+    """How a node's weighted sum treats the values that did not arrive.
 
-    Turns an arrival mask into weights. The agents, the batch engine and training share it.
-
-    Override `gain` where one factor on the whole sum is enough, or else `weights`.
+    The agents, the batch engine and training share it. Override `gain` where one factor on the
+    whole sum is enough, or else `weights`.
     """
 
     # Whether a missing value is replaced by that neighbor's last one, not by zero.
     holds: ClassVar[bool] = False
-    # Or by the receiver's own value.
+    # Whether it is replaced by the receiver's own value.
     takes_own: ClassVar[bool] = False
 
     def gain(self, total: Floats, received: Floats) -> Floats:
@@ -46,7 +45,7 @@ class Own(FillRule):
 
 
 class Renormalize(FillRule):
-    """Scale what came up to the total weight. If nothing came, the sum is zero."""
+    """Scale the sum by the total weight over the weight that arrived. Zero if nothing arrived."""
 
     def gain(self, total: Floats, received: Floats) -> Floats:
         return total / np.where(received == 0, np.inf, received)

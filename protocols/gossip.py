@@ -1,4 +1,4 @@
-"""The protocol `gossip`, which tells only some neighbors."""
+"""The protocol `gossip`, which sends to only some neighbors."""
 
 from collections.abc import Mapping
 from functools import cached_property

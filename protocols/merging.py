@@ -1,7 +1,8 @@
 """The merged readout: a relay waits for its children, and sends one message.
 
-It holds the values of the relay's whole branch, side by side or added up. Everyone knows whose
-those are, so only a message that lacks some says which it has. The protocol carries each hop.
+That message holds the values of the relay's whole branch, side by side or added up. The receiver
+knows the branch's nodes, so only an incomplete message carries a mask of those it has. The protocol
+carries each hop.
 """
 
 from collections.abc import Mapping
@@ -25,7 +26,10 @@ class _Part(NamedTuple):
 
 
 async def read_out(protocol: Protocol, own: Floats | None, width: int) -> dict[Label, Floats]:
-    """As `Protocol.readout`. A sum stands at one of its origins, and zeros at the others."""
+    """The merged form of `Protocol.readout`. On the sink, returns the values by origin.
+
+    Where values were added up, one of their origins gets the sum and the others get zeros.
+    """
     plan = protocol.node.plan
     if (branch := plan.relaying.branch) is None:
         return {}
@@ -73,7 +77,11 @@ def _unpacked(body: Any, branch: range, width: int) -> _Part:
 
 
 def _by_origin(parts: list[_Part], branch: Branch, width: int) -> dict[Label, Floats]:
-    """If only an acknowledgment was lost, a part comes twice: alone, and within a larger one."""
+    """The parts' rows by origin, with each origin counted once.
+
+    If only an acknowledgment was lost, a part can come twice: by a detour, and within a larger
+    part.
+    """
     heard: dict[Label, Floats] = {}
     for places, rows in sorted(parts, key=lambda part: -len(part.places)):
         labels = [branch.labels[place] for place in places.tolist()]
@@ -86,7 +94,7 @@ def _by_origin(parts: list[_Part], branch: Branch, width: int) -> dict[Label, Fl
 async def send_back(
     protocol: Protocol, outputs: Mapping[Label, Floats], width: int
 ) -> Floats | None:
-    """As `Protocol.return_outputs`, but each child gets its whole branch's in one message."""
+    """The merged form of `Protocol.return_outputs`: a child gets one message for its branch."""
     node, plan = protocol.node, protocol.node.plan
     if (branch := plan.relaying.branch) is None:
         return None

@@ -39,7 +39,7 @@ class Ticks:
     """What a stream adds to a plan."""
 
     period_s: float
-    # For ports, which read it in an export: each round of a tick has a held value of its own.
+    # Each round of a tick has its own held value. Only ports read this, from an export.
     holds_by_round: bool = True
 
 
@@ -67,13 +67,14 @@ class Relaying:
     retries: int | None = None
     retry_s: float = 0.0
     acknowledges_all: bool = False
-    # Where to turn if the next hop fails, if it is to turn anywhere.
+    # The neighbors to try if the next hop fails; None without `reroute`.
     detours: tuple[Label, ...] | None = None
     branch: Branch | None = None
-    # What is added to its deadline, or else the deadline that the medium's timetable sets.
+    # Time added to the node's deadline.
     slack_s: float = 0.0
+    # The deadline that the medium's timetable sets instead, if it does.
     due_s: float | None = None
-    # By when all should be over, if it is to sleep.
+    # When the node switches its radio off at the latest; None without `sleep`.
     rest_s: float | None = None
 
     @property
@@ -113,7 +114,7 @@ class Plan:
 
     @property
     def rounds(self) -> int:
-        """How many one inference, or tick, has."""
+        """The number of rounds in one inference, or tick."""
         return self.stages[-1].rounds.stop - self.stages[0].rounds.start
 
     @property
@@ -122,7 +123,7 @@ class Plan:
         return self.tick * self.ticks.period_s if self.ticks else 0.0
 
     def begins_stage(self, round: int) -> bool:
-        """With one round a tick, a stream is one long stage."""
+        """Whether a round is the first of a stage. A stream of one round a tick is one stage."""
         if self.ticks and self.rounds == 1:
             return round == 0
         return any(stage.rounds.start == round for stage in self.stages)
@@ -170,12 +171,12 @@ def readout_start(plan: Plan, period: float) -> float:
 
 @lru_cache(maxsize=1024)  # rounding to decimals is slow, and all nodes ask for the same
 def _on_the_clock(time_s: float) -> float:
-    """In whole nanoseconds, so that it is the same instant whenever a node begins to wait."""
+    """A time rounded to nanoseconds, so that it is one instant whenever a node begins to wait."""
     return round(time_s, 9)
 
 
 class Calendar:
-    """Turns a node's `plan` from tick to tick. It does so in place, as a protocol may keep it."""
+    """Updates a node's `plan` for each tick. It does so in place, as a protocol may keep it."""
 
     __slots__ = ("_first", "_origins", "_returns", "_stages", "plan")
 
@@ -203,6 +204,6 @@ class Calendar:
 
 @lru_cache(maxsize=1)  # all nodes ask for the same
 def _later(stages: tuple[tuple[range, float], ...], tick: int) -> tuple[StagePlan, ...]:
-    """From each stage's rounds and compute time in the first tick."""
+    """The stages of a tick, from each stage's rounds and compute time in tick 0."""
     by = tick * (stages[-1][0].stop - stages[0][0].start)
     return tuple(StagePlan(range(r.start + by, r.stop + by), time_s) for r, time_s in stages)

@@ -46,7 +46,7 @@ def find(reference: str | type, base: type, key: str, group: str, built_in: Iter
 
 
 def function(reference: str, key: str) -> Callable[..., Any]:
-    """What "file.py:name" or "module:name" names."""
+    """Load the function that "file.py:name" or "module:name" names."""
     if ":" not in reference or not callable(found := _load(reference, key, "", ())):
         raise InputError(f'{key}: {reference} is no function, as in "file.py:name"')
     return found
@@ -54,7 +54,7 @@ def function(reference: str, key: str) -> Callable[..., Any]:
 
 @lru_cache(maxsize=64)
 def declared(cls: type, base: type) -> dict[str, Any]:
-    """The type and default of each annotated attribute that is not one of `base`."""
+    """The type and default of each parameter: a public annotated attribute that `base` lacks."""
     taken = {name for parent in base.__mro__ for name in inspect.get_annotations(parent)}
     return {
         name: (hint, getattr(cls, name, ...))
@@ -67,7 +67,10 @@ def declared(cls: type, base: type) -> dict[str, Any]:
 def parameters(
     cls: type, base: type, common: type[Settings], table: type[Settings], key: str
 ) -> type[Settings]:
-    """`common` with a field for each parameter. Its keys and its `table`'s are taken already."""
+    """A subclass of `common` with a field for each parameter that `cls` declares.
+
+    A parameter cannot have the name of a key of `common` or `table`.
+    """
     checked: Any = type(
         common.__name__, (common,), {"model_config": ConfigDict(validate_default=True)}
     )
@@ -114,7 +117,11 @@ def _load(reference: str, key: str, group: str, built_in: Iterable[str]) -> obje
 
 
 def _run_file(path: Path) -> ModuleType:
-    """Named by its content, so that it shadows no module and an edited file is loaded anew."""
+    """Import a Python file as a module.
+
+    The module's name is a hash of the path and content, so that it shadows no other module and an
+    edited file is loaded anew.
+    """
     path, source = path.resolve(), path.read_bytes()
     name = f"_aggsim_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
     if name not in sys.modules:

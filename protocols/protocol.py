@@ -26,12 +26,12 @@ class Protocol(ABC):
     """
 
     node: Node[Plan]
-    # It carries the readout's hops, with their retries and detours.
+    # Sends the readout's messages, with their retries and detours.
     _readout_carrier: Carrier
 
     @property
     def approximate(self) -> bool:
-        """Whether it departs from the matrix form even on a perfect network."""
+        """Whether its results differ from the central model's even on a perfect network."""
         return False
 
     @property
@@ -46,18 +46,18 @@ class Protocol(ABC):
 
     @property
     def acknowledges(self) -> Literal["nothing", "readout", "everything"]:
-        """Which messages it answers over the reverse link, which must then exist."""
+        """Which messages it acknowledges. The links that carry them must be two-way."""
         return "nothing"
 
     @cached_property
     def round_duration(self) -> float | None:
-        """The seconds that it allows a neighbor to be heard in: by default its `timeout`."""
+        """The seconds that a round waits for a neighbor: by default `timeout`, if there is one."""
         timeout = getattr(self, "timeout", None)
         return timeout if isinstance(timeout, int | float) else None
 
     @cached_property
     def messages_per_round(self) -> int | None:
-        """The most that a node sends in a round, each the size of the value, if that is known."""
+        """The most messages that a node sends in a round, each the value's size. None: unknown."""
         return None
 
     def start(self) -> None:  # noqa: B027
@@ -107,9 +107,10 @@ class Protocol(ABC):
         return plan.readout_deadline(max(period, pace))
 
     async def return_outputs(self, outputs: Mapping[str, Floats]) -> Floats | None:
-        """Carry `outputs`, which only the sink has, back by tag. Elsewhere, return the node's own.
+        """Carry the sink's `outputs` back to their nodes, and return this node's own.
 
-        It runs after the readout, where a sink has computed the outputs of all nodes.
+        It runs on every node after the readout, if a sink has computed the outputs of all nodes.
+        `outputs` is by tag, and empty except on the sink. The result is None on the sink.
         """
         node, plan = self.node, self.node.plan
         for tag, output in outputs.items():
@@ -142,15 +143,16 @@ def has_own_readout(protocol: type[Protocol]) -> bool:
 
 
 def gives_up_at(protocol: Protocol) -> float:
-    """This node's deadline in the readout."""
+    """The time at which this node stops waiting in the readout."""
     node = protocol.node
     return readout_due(node.plan, protocol.readout_deadline(), node.patience, node.now)
 
 
 def readout_due(plan: Plan, end: float, patience: float | None, now: float) -> float:
-    """The protocol's deadline `end`, with room for retries and queues, at a node that begins `now`.
+    """A node's readout deadline: the protocol's `end`, with room for retries and queues.
 
-    In a merged readout, each step away from the sink has one hop's time less.
+    `now` is when the node begins its readout, and `patience` is `Node.patience`. In a merged
+    readout, the deadline is one hop's time earlier for each hop from the sink.
     """
     rules, hops = plan.relaying, plan.readout_hops
     if end == math.inf or not hops:

@@ -9,7 +9,7 @@ from aggsim.simulator.topology import Label
 
 
 class Reliable(Protocol):
-    """Acknowledge every message, and repeat it every `timeout` until it is, `retries` times.
+    """Acknowledge every message, and repeat it every `timeout`, up to `retries` times, until it is.
 
     A round ends once all are heard, or on a fixed grid that leaves time for every retry.
     """

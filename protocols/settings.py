@@ -44,7 +44,7 @@ class Stack:
 
     @property
     def readout_retries(self) -> int | None:
-        """None if the readout's hops are not acknowledged."""
+        """The most repeats of a hop in the readout. None if hops are not acknowledged."""
         if self.options.readout_retries is not None:
             return self.options.readout_retries
         if issubclass(self.protocol, Reliable):
@@ -53,7 +53,7 @@ class Stack:
         return retries if retries or self.options.reroute else None
 
     def instance(self) -> Protocol:
-        """A new instance with its parameters set. It has no node yet."""
+        """A new instance of the protocol with its parameters set. It has no node yet."""
         protocol = self.protocol()
         for name, value in self.parameters.items():
             shared = isinstance(value, int | float | str)

@@ -26,7 +26,7 @@ class Triggered(Deadline):
         return self.threshold > 0
 
     def start(self) -> None:
-        # What the neighbors hold, by slot. After a restart, it cannot know.
+        # The value that the neighbors hold, by slot. A slot is missing if a restart has lost it.
         self._held: dict[int, Floats] = {}
 
     async def exchange(self, round: int, value: Floats) -> Mapping[Label, Floats]:

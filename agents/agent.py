@@ -51,7 +51,8 @@ def _filled(fill: FillRule, row: bytes, total: float, arrived: bytes) -> Floats:
 
 
 # Nodes of one degree mostly have the same row, and with few links the same values go missing.
-_filled_again, _FEW_LINKS = lru_cache(maxsize=2048)(_filled), 24
+_filled_again = lru_cache(maxsize=2048)(_filled)
+_FEW_LINKS = 24
 
 
 class Weigher:
@@ -320,10 +321,8 @@ class NodeTransport:
             begin_tick(self._protocol.node)
         else:
             stack = self._briefing.stack
-            self._protocol, kind = (
-                stack.instance(),
-                node_kind(self._briefing.moves, stack.options.use_late),
-            )
+            self._protocol = stack.instance()
+            kind = node_kind(self._briefing.moves, stack.options.use_late)
             self._carrier = boot(self._protocol, kind(self._host, plan, _reserved(plan)))
             self._started = True
         self._carrier.wake()
@@ -340,7 +339,8 @@ class NodeTransport:
         if phase < self._first:
             return None
         host, briefing, exchange = self._host, self._briefing, self._exchanging
-        plan, (width, receives, _) = self._protocol.node.plan, briefing.duties[phase]
+        plan = self._protocol.node.plan
+        width, receives, _ = briefing.duties[phase]
         rounds, held = plan.stages[phase].rounds, None
         # A node that the stage before did not select sends zeros, whatever its model made up.
         is_holder = not phase or briefing.duties[phase - 1].receives
@@ -412,7 +412,10 @@ class NodeTransport:
         missing = arrived.count(0) if arrived else 0
         if missing and briefing.fill_refusal:
             raise InputError(briefing.fill_refusal)
-        host.end_round(missing) if is_due else host.count_filled(missing)
+        if is_due:
+            host.end_round(missing)
+        else:
+            host.count_filled(missing)
         came = np.array([[*arrived]], bool) if arrived and missing else None
         return Messages(self.links, x, rows[None], came, briefing.stack.fill)
 

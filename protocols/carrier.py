@@ -16,7 +16,8 @@ class Courier:
     """Acknowledges incoming messages, and repeats outgoing ones until they are acknowledged."""
 
     def __init__(self, node: Node[Plan], everything: bool, private: bool) -> None:
-        self._node, self._acks = node, Acknowledger(node, None if everything else READOUT, private)
+        self._node = node
+        self._acks = Acknowledger(node, None if everything else READOUT, private)
 
     async def insist(
         self,
@@ -34,13 +35,14 @@ class Courier:
         node = self._node
         self._acks.expect(tag)
         try:
-            for waited in range(retries + to_the_end):
+            for waited in range(retries + 1 if to_the_end else retries):
                 await pause(node, node.plan.relaying.retry_s)
                 if not (receivers := self._acks.silent(tag, receivers)):
                     return True
-                for to in receivers if waited < retries else ():
-                    node.send(to, tag, body)
-                    node.count("retries")
+                if waited < retries:
+                    for to in receivers:
+                        node.send(to, tag, body)
+                        node.count("retries")
             return False
         finally:
             self._acks.forget(tag)

@@ -129,7 +129,8 @@ class Protocol(ABC):
 
 def boot(protocol: Protocol, node: Node[Plan]) -> Carrier:
     is_built_in = type(protocol).__module__.startswith("aggsim.")
-    protocol.node, protocol._readout_carrier = node, Carrier(node, is_built_in)
+    protocol._readout_carrier = Carrier(node, is_built_in)
+    protocol.node = node
     protocol.start()
     return protocol._readout_carrier
 
@@ -182,10 +183,8 @@ def last_deadline(plan: Plan, protocol: Protocol) -> float:
 
 async def _pass_outputs_on(protocol: Protocol, hops: dict[str, Label]) -> None:
     node, plan = protocol.node, protocol.node.plan
-    end, waiting = (
-        plan.start + plan.ticks.period_s if plan.ticks else math.inf,
-        MappingProxyType(hops),
-    )
+    end = plan.start + plan.ticks.period_s if plan.ticks else math.inf
+    waiting = MappingProxyType(hops)
     while hops and (message := await node.recv(waiting, end - node.now)):
         protocol.forward_output(hops.pop(str(message.tag)), str(message.tag), message.body)
 

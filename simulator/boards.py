@@ -299,7 +299,9 @@ class CarriedBoard(Board):
             self._payloads[sender] = packet.payload
         if not self._instant:
             self._ranks[sender] = self._clock.new_rank()
-        self._has_left[sender], self._left_ns[sender], self._short_ns = True, self._clock.now_ns, -1
+        self._has_left[sender] = True
+        self._left_ns[sender] = self._clock.now_ns
+        self._short_ns = -1
         if len(links) < len(self._outward[sender]):
             for receiver in self._outward[sender]:
                 if receiver not in links:
@@ -410,7 +412,9 @@ class ForeseenBoard(Board):
             self._values[node], self._payloads[node] = vector, payload
             if self._plain_type is not None:
                 self._plain_shape, self._narrow = vector.shape, vector.astype(self._plain_type)
-        has_left[node], self._left_ns[node], self._short_ns = True, self._clock.now_ns, -1
+        has_left[node] = True
+        self._left_ns[node] = self._clock.now_ns
+        self._short_ns = -1
         for watcher in self._watchers.pop(node, ()):
             for other in watcher[1]:
                 if not has_left[other]:
@@ -447,7 +451,8 @@ class ForeseenBoard(Board):
                 last_ns = left_ns[sender] + delays[link]
             link += 1
         if last_ns <= self._deadlines_ns[receiver] and receiver in self._wakeups:
-            self._complete_ns[receiver], clock = last_ns, self._clock
+            self._complete_ns[receiver] = last_ns
+            clock = self._clock
             self._wakeups[receiver].set(clock, last_ns if last_ns > clock.now_ns else clock.now_ns)
 
     def settle(self, ledger: Ledger, load: Load, limit_ns: int, nodes: Sequence[Endpoint]) -> int:

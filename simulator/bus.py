@@ -121,7 +121,8 @@ class Bus:
         self._deaf: Collection[int] = () if network.settings.shared_as else self.off
         # When something last happened. The clock runs on past that, through unused timeouts.
         self.active_ns = 0
-        self._spread_ns, self._spreads = spread_ns, draws.lots(self.topology.nodes)
+        self._spread_ns = spread_ns
+        self._spreads = draws.lots(self.topology.nodes)
         self.uses = Uses()
         self._on_the_way = 0
         self._most_under_way = _most_under_way(self.topology)
@@ -297,7 +298,8 @@ class Bus:
             self._fly(packet, {receiver: link}, delay_ns)
 
     def _fly(self, packet: Packet, links: dict[int, int], delay_ns: int) -> None:
-        self._on_the_way += (flying := len(links))
+        flying = len(links)
+        self._on_the_way += flying
         self.clock.call(delay_ns, DELIVERY, self._arrive, packet, links, flying)
 
     def _arrive(self, packet: Packet, links: dict[int, int], flying: int) -> None:
@@ -328,7 +330,9 @@ class Bus:
         """Why a message that arrives now is dropped, or None if it is delivered."""
         if link in self.cut:
             return "cut"
-        return "crash" if receiver in self.down else "asleep" if receiver in self._deaf else None
+        if receiver in self.down:
+            return "crash"
+        return "asleep" if receiver in self._deaf else None
 
     # What the world and the engine call.
 

@@ -130,7 +130,9 @@ class FaultModel:
     def draw(self, draws: Draws, topology: Topology, planned: bool = True) -> Faults:
         """The faults of one inference: the random ones and, if `planned`, the planned ones."""
         settings, nodes = self._settings, np.arange(topology.nodes)
-        crashes, cuts, slowdown = self._crashes * planned, self._cuts * planned, {}
+        crashes = list(self._crashes) if planned else []
+        cuts = list(self._cuts) if planned else []
+        slowdown: dict[int, float] = {}
         if settings.crash_probability:
             crashes += self._random(draws, "crash", nodes, nodes, settings.crash_probability)
         if settings.cut_probability:

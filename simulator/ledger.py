@@ -81,7 +81,7 @@ MOST_COUNTED_LINKS = 100_000
 def link_totals(topology: Topology) -> Ints:
     """A table of zeros to add `LinkLoad.totals` to. Empty if the links move or are too many."""
     is_counted = not topology.moves and len(topology.links) <= MOST_COUNTED_LINKS
-    return np.zeros((len(topology.links) * is_counted, 2), np.int64)
+    return np.zeros((len(topology.links) if is_counted else 0, 2), np.int64)
 
 
 class Load:

@@ -226,7 +226,8 @@ class LinkModel:
 
     def kill(self, links: Ints) -> None:
         """Make these links lose every frame from now on."""
-        self.loss[links], self.lossy = 1.0, self.lossy or len(links) > 0
+        self.loss[links] = 1.0
+        self.lossy = self.lossy or len(links) > 0
 
     @property
     def mean_loss(self) -> Floats:
@@ -266,9 +267,8 @@ class Links:
     def __init__(self, model: LinkModel, draws: Draws) -> None:
         self._model = model
         self._draws = draws
-        self._start_s = self._moment_s = (
-            0.0 if model.replay is None else model.replay.moment_s(draws)
-        )
+        self._start_s = 0.0 if model.replay is None else model.replay.moment_s(draws)
+        self._moment_s = self._start_s
         self._ratios = None if model.replay is None else model.replay.ratios(self._moment_s)
         self._by_channel: Floats | None = None
         self._bursts: dict[int, tuple[int, bool]] = {}
@@ -292,7 +292,8 @@ class Links:
     def begin_tick(self, now_ns: int) -> None:
         """Advance a replayed trace to the present time. Bursts carry over between ticks."""
         if (replay := self._model.replay) is not None:
-            self._moment_s, self._by_channel = self._start_s + now_ns / 1e9, None
+            self._moment_s = self._start_s + now_ns / 1e9
+            self._by_channel = None
             self._ratios = replay.ratios(self._moment_s)
 
     def loses(

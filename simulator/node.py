@@ -55,7 +55,8 @@ class Node(Generic[P]):
         self._bus = host.bus
         self._clock, self._boards = host.clock, host.bus.boards.by_tag
         self._labels = host.wiring.labels
-        self._reserved, self._moves = reserved, host.bus.topology.moves
+        self._reserved = reserved
+        self._moves = host.bus.topology.moves
         self.id = self._labels[host.index]
         self.plan = plan
         # The first timeout given to `gather` in this tick; infinite once a gather has had none.
@@ -421,7 +422,8 @@ class UsingLate(Node[P]):
         heard = await super().gather(tag, timeout)
         if tag != round:
             return heard
-        earlier, timely = round - len(self._bus.wirings), self._timely.setdefault(round, set())
+        earlier = round - len(self._bus.wirings)
+        timely = self._timely.setdefault(round, set())
         timely.update(_senders(heard))
         # A second copy of a message that came in time is nothing new.
         known = timely.union(self._timely_before.get(earlier, ()))
@@ -434,8 +436,6 @@ class UsingLate(Node[P]):
 
 class _Both(UsingLate[P], Roaming[P]):
     """A node that moves and uses late messages."""
-
-    pass
 
 
 def node_kind(moves: bool, uses_late: bool) -> type[Node[Any]]:

@@ -157,7 +157,8 @@ class World(ABC):
         ending.
         """
         bus, topology = self._bus, self._bus.topology
-        most, progress = _IDLE_EVENTS + _MORE_FOR_EACH * (len(topology.links) + topology.nodes), 0
+        most = _IDLE_EVENTS + _MORE_FOR_EACH * (len(topology.links) + topology.nodes)
+        progress = 0
         while not bus.clock.run_until_quiet(limit_ns, most):
             before, progress = progress, bus.progress
             if progress == before:
@@ -248,7 +249,8 @@ class _Inference(World):
         for node, start_ns, stop_ns in self._faults.crashes:
             up_ns[node] -= min(stop_ns, end_ns) - min(start_ns, end_ns)
         bus.medium.close(end_ns)
-        energy_j, down = self._energy(end_ns, up_ns), frozenset(bus.down)
+        energy_j = self._energy(end_ns, up_ns)
+        down = frozenset(bus.down)
         is_slow, on_links = self._slow_readout, bus.load.on_links
         return Ending(
             bus.ledger, load, energy_j, stuck, down, cut_short, is_slow, on_links=on_links

@@ -77,7 +77,9 @@ class Timetable:
 
         They follow fitted cells to the last one, as no node can know that all is quiet.
         """
-        return max(quiet_ns, self.end * self.slot_ns * (self.is_fitted and any(self.cells)))
+        if self.is_fitted and any(self.cells):
+            return max(quiet_ns, self.end * self.slot_ns)
+        return quiet_ns
 
     def first_slot(self, draws: Draws) -> int:
         """The absolute number of the slot in which an inference, or a stream, begins."""

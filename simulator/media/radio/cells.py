@@ -129,7 +129,8 @@ def fitted(
             end = cells.for_everyone(end)
         # A node that misses a value goes on only at the round's deadline.
         grid_ns += demand.round_ns
-        ready_ns, grid_ns = max((end + lag) * slot_ns, grid_ns) + compute_ns, grid_ns + compute_ns
+        ready_ns = max((end + lag) * slot_ns, grid_ns) + compute_ns
+        grid_ns += compute_ns
     hops = demand.hops
     # By node, the slot from which it has what it is to pass on.
     has: defaultdict[int, int] = defaultdict(lambda: slots_in(ready_ns))
@@ -137,7 +138,8 @@ def fitted(
     for node in sorted(hops, key=lambda node: -hops[node].depth):
         parent, _, sizes, _ = hops[node]
         slots = cells.for_link(node, parent, has[node] + lead, needs(node, parent, sizes))
-        due_ns[node], end = (slots.start - lead) * slot_ns, max(end, slots.stop)
+        due_ns[node] = (slots.start - lead) * slot_ns
+        end = max(end, slots.stop)
         has[parent] = max(has[parent], slots.stop + lag)
     for sink in {hop.parent for hop in hops.values()} - hops.keys():
         due_ns[sink] = has[sink] * slot_ns
@@ -145,7 +147,8 @@ def fitted(
     for node in sorted((n for n in hops if hops[n].down), key=lambda node: _urgency(hops[node])):
         parent, _, _, sizes = hops[node]
         slots = cells.for_link(parent, node, has[parent] + lead, needs(parent, node, sizes))
-        has[node], end = slots.stop + lag, max(end, slots.stop)
+        has[node] = slots.stop + lag
+        end = max(end, slots.stop)
     return cells.timetable(max(end, 1), max(end, 1), demand, due_ns)
 
 
@@ -159,7 +162,8 @@ def cells_for(frames: int, there: float, back: float, chance: float, attempts: i
     passes = (1 - there) * (1 - back)
     # Entry k is the chance that k frames are acknowledged. The last is that all have arrived.
     done = np.zeros(frames + 1)
-    done[0], steps = 1, np.r_[np.full(frames - 1, passes), 1 - there]
+    done[0] = 1
+    steps = np.r_[np.full(frames - 1, passes), 1 - there]
     for cells in range(1, frames * attempts):
         moving = done[:-1] * steps
         done[:-1] -= moving

@@ -59,7 +59,8 @@ class CsmaSettings(RadioSettings):
     def turn_s(self, topology: Topology, links: LinkModel, size: int) -> float:
         """An estimate, as CSMA has no bound: every neighbor goes first, after a full backoff."""
         frame_s = self.airtime_ns(min(size, self.max_payload)) / 1e9 + 2 * self.turnaround
-        frame_s += 2**self.min_exponent * self.backoff_unit + self.acks * self.ack_ns / 1e9
+        ack_s = self.ack_ns / 1e9 if self.acks else 0.0
+        frame_s += 2**self.min_exponent * self.backoff_unit + ack_s
         return self.fragments(size) * frame_s * (1 + int(topology.out_degrees.max()))
 
     def round_s(self, site: NetworkView, size: int, messages: int) -> float:

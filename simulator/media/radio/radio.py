@@ -123,7 +123,8 @@ class Fragmenting(Medium):
         if packet.addressed:
             (to,) = links
             addressee = (to, links[to]) if self._settings.acknowledges else None
-        nth, size = self._port.uses.note("node", packet.tag, packet.sender), len(packet.payload)
+        nth = self._port.uses.note("node", packet.tag, packet.sender)
+        size = len(packet.payload)
         rest = size - self._max_payload if size > self._max_payload else 0
         return Transfer(packet, links, nth, to, addressee, size - rest, rest)
 
@@ -258,7 +259,8 @@ class Radio(Fragmenting):
         # The acknowledgment that each node is about to send, or is sending.
         self._acks: dict[int, _Ack] = {}
         # By sender, who was in range as its latest frame began.
-        self._moves, self._audiences = port.topology.moves, [*port.topology.outward]
+        self._audiences = [*port.topology.outward]
+        self._moves = port.topology.moves
         # For the MAC: the turnaround, when each node can listen again, and the channel check.
         self.turnaround_ns = to_ns(settings.turnaround)
         self.listening_ns, self.was_clear = self._channel.listening_ns, self._channel.was_clear
@@ -292,7 +294,8 @@ class Radio(Fragmenting):
         self._channel.powers = self._powers
 
     def switch(self, node: int) -> None:
-        self._naps[node] += node in self._port.off
+        if node in self._port.off:
+            self._naps[node] += 1
         self._rest_if_free(node)
 
     def _rest_if_free(self, node: int) -> None:
@@ -325,7 +328,8 @@ class Radio(Fragmenting):
 
         The fragment is to begin after `delay_ns`.
         """
-        transfer.contending, now_ns = False, self._clock.now_ns
+        transfer.contending = False
+        now_ns = self._clock.now_ns
         until_ns = now_ns + delay_ns + self._airtime_ns(transfer.size) + self.turnaround_ns
         self._channel.deafen(transfer.packet.sender, now_ns, until_ns, "half-duplex")
 
@@ -457,7 +461,8 @@ class Radio(Fragmenting):
             return
         del self._acks[ack.sender]
         self._port.note_activity()
-        transfer, node, part = ack.transfer, ack.transfer.packet.sender, ack_part(ack.transfer.part)
+        transfer = ack.transfer
+        node, part = transfer.packet.sender, ack_part(transfer.part)
         is_harmed = self._channel.end(ack.sender, self._clock.now_ns)
         causes = self._losses(transfer, ack.sender, ack.audience, part) if is_harmed else {}
         self._rest_if_free(ack.sender)

@@ -216,7 +216,8 @@ class Tsch(Fragmenting):
         transfer, channel, audience = sending
         sender, addressee = transfer.packet.sender, transfer.addressee
         port, bits = self._port, 8 * (transfer.size + self._settings.header_bytes)
-        links, by = port.topology.outward[sender], -1 if addressee is None else addressee[0]
+        links = port.topology.outward[sender]
+        by = -1 if addressee is None else addressee[0]
         causes = dict.fromkeys(transfer.links if addressee is None else [by], "asleep")
         slots, part = self._charges_for(transfer.size), transfer.part
         can_fail = port.links.lossy or addressee
@@ -252,8 +253,12 @@ class Tsch(Fragmenting):
         return not (spoiled or self._link_loss(transfer, link, part, channel))
 
     def _go_on(self, transfer: Transfer, passed: bool) -> None:
-        transfer.failures += not passed
-        if not (transfer.advance() if passed else transfer.failures < self._settings.attempts):
+        if passed:
+            has_more = transfer.advance()
+        else:
+            transfer.failures += 1
+            has_more = transfer.failures < self._settings.attempts
+        if not has_more:
             self._queues[transfer.packet.sender].remove(transfer)
             self._abandon(transfer, transfer.cause)
 
@@ -377,13 +382,9 @@ class TschSettings(RadioSettings):
             )
         demand = ask()
         cells = Cells(topology, len(self.hopping(links.measured_channels)), self.slot_ns)
-        period_ns, delay_ns = (
-            demand.period_ns or NEVER,
-            int(links.latency_ns.max(initial=0)) + links.jitter_ns,
-        )
-
+        period_ns = demand.period_ns or NEVER
+        delay_ns = int(links.latency_ns.max(initial=0)) + links.jitter_ns
         loss = cache(partial(self.frame_loss, site))
-
         hops = max((hop.depth * (1 + bool(hop.down)) for hop in demand.hops.values()), default=1)
 
         def needs(sender: int, receiver: int, sizes: Sequence[int]) -> int:
@@ -405,9 +406,8 @@ class TschSettings(RadioSettings):
             slots = messages * self.fragments(size) * cells.frame
             self._check_round(demand.round_ns, slots * self.slot_ns + demand.spread_ns + delay_ns)
         timetable = fitted(cells, demand, self.fragments, needs, delay_ns)
-        self._check_fit(
-            "task.period", period_ns // self.slot_ns, timetable.end * any(timetable.cells)
-        )
+        needed = timetable.end if any(timetable.cells) else 0
+        self._check_fit("task.period", period_ns // self.slot_ns, needed)
         return timetable
 
     def _cells_for(self, frames: int, there: float, back: float, hops: int) -> int:
@@ -419,7 +419,7 @@ class TschSettings(RadioSettings):
             passes = max((1 - there) * (1 - back), 0.01)
             return frames + self.max_retries + math.floor(2 * frames * (1 / passes - 1))
         # A repeat falls into the same burst, and interference from afar cannot be foreseen.
-        least = max(1 - 1 / (self.burst or 1), _INTERFERED * (self.path_loss is not None))
+        least = max(1 - 1 / (self.burst or 1), 0.0 if self.path_loss is None else _INTERFERED)
         chance = self.delivery_target ** (1 / hops)
         return cells_for(frames, max(there, least), max(back, least), chance, self.attempts)
 
@@ -446,7 +446,7 @@ class TschSettings(RadioSettings):
     def _count_or_numbers(cls, channels: object) -> object:
         if isinstance(channels, list):
             is_fine = all(type(c) is int for c in channels) and len({*channels}) == len(channels)
-            count = len(channels) * is_fine
+            count = len(channels) if is_fine else 0
         else:
             count = channels if type(channels) is int else 0
         if channels is not None and not 0 < count <= _MOST_CHANNELS:

@@ -51,19 +51,21 @@ def _filled(fill: FillRule, row: bytes, total: float, arrived: bytes) -> Floats:
 
 
 # Nodes of one degree mostly have the same row, and with few links the same values go missing.
-_filled_again = lru_cache(maxsize=2048)(_filled)
+_filled_cached = lru_cache(maxsize=2048)(_filled)
 _FEW_LINKS = 24
 
 
 class Weigher:
     """Computes a node's weighted sums in one stage, from its row of S and its fill rule."""
 
-    __slots__ = ("_always", "_briefing", "_rounds", "_total", "_width")
+    __slots__ = ("_briefing", "_fixed_neighbors", "_rounds", "_total", "_width")
 
     def __init__(self, briefing: Briefing, width: int) -> None:
         self._briefing, self._rounds, self._width = briefing, briefing.rounds, width
         # The neighbors of every round, or None if pruning makes rounds differ.
-        self._always = None if briefing.stack.prune or not self._rounds else self._rounds[0]
+        self._fixed_neighbors = (
+            None if briefing.stack.prune or not self._rounds else self._rounds[0]
+        )
         # The sum of its weights, once a value has been missing and if its rule is built in.
         self._total: float | None = None
 
@@ -75,7 +77,7 @@ class Weigher:
         `held` has the neighbors' last values under the rule `hold`, and `own` the node's value
         under the rule `own`.
         """
-        neighbors = self._always or self._rounds[round % len(self._rounds)]
+        neighbors = self._fixed_neighbors or self._rounds[round % len(self._rounds)]
         if (  # `rows`, inlined for speed
             type(received) is Gathered
             and received.senders is neighbors.labels
@@ -108,7 +110,7 @@ class Weigher:
                 came = np.frombuffer(arrived, bool).copy()
                 return np.dot(fill.weights(weights.copy(), came), rows), missing
             self._total = float(weights.sum())
-        filled = _filled_again if len(arrived) <= _FEW_LINKS else _filled
+        filled = _filled_cached if len(arrived) <= _FEW_LINKS else _filled
         return filled(fill, weights.tobytes(), self._total, arrived).dot(rows), missing
 
     def rows(self, round: int, received: Any) -> tuple[Floats, bytes | None]:

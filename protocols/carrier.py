@@ -60,7 +60,7 @@ class Carrier:
         # In this tick, from whom each tag first came, where messages can take detours.
         self.came_from: dict[str, Label] = {}
         # How many tasks need the radio, and whether to switch it off once they are done.
-        self._chores, self._drowsy = 0, False
+        self._chores, self._wants_sleep = 0, False
         if self._rules.detours is not None:
             node.listen(self._hear, Prefixes([UP, BACK]))
 
@@ -70,7 +70,7 @@ class Carrier:
             return
         self._node.send(to, tag, body)
         if (courier := self._courier) is not None and self._rules.detours:
-            self.chore(lambda: self._by_any_way(courier, to, tag, body))
+            self.chore(lambda: self._retry_with_detours(courier, to, tag, body))
         else:
             self.insist([to], tag, body, self._rules.retries)
 
@@ -87,26 +87,26 @@ class Carrier:
     def chore(self, task: Callable[[], Routine]) -> None:
         """Spawn a task, and keep the radio on until it is done."""
         self._chores += 1
-        self._node.spawn(self._do(task))
+        self._node.spawn(self._run_chore(task))
 
     def wake(self) -> None:
         """Start an inference or tick. If the node sleeps between them, switch its radio on."""
         self.came_from.clear()
-        self._drowsy = False
+        self._wants_sleep = False
         if self._rules.rest_s is not None:
             self._node.radio_on()
-            self._node.spawn(self._rest_at_last(self._rules.rest_s))
+            self._node.spawn(self._radio_off_after(self._rules.rest_s))
 
     def rest(self) -> None:
         """End the node's own part. If it is to sleep, switch the radio off once no chore is left.
 
         With detours it stays awake, as a neighbor may yet need it as a relay.
         """
-        self._drowsy = self._rules.rest_s is not None and self._rules.detours is None
-        if self._drowsy and not self._chores:
+        self._wants_sleep = self._rules.rest_s is not None and self._rules.detours is None
+        if self._wants_sleep and not self._chores:
             self._node.radio_off()
 
-    async def _rest_at_last(self, after_s: float) -> None:
+    async def _radio_off_after(self, after_s: float) -> None:
         """In a stream, switch the radio off after a time, whatever is still to do."""
         node, ticks = self._node, self._node.plan.ticks
         # A lone inference ends with its last message, and this timer must not keep it going.
@@ -114,13 +114,15 @@ class Carrier:
             await node.sleep(after_s)
             node.radio_off()
 
-    async def _do(self, task: Callable[[], Routine]) -> None:
+    async def _run_chore(self, task: Callable[[], Routine]) -> None:
         await task()
         self._chores -= 1
-        if self._drowsy:
+        if self._wants_sleep:
             self.rest()
 
-    async def _by_any_way(self, courier: Courier, first: Label, tag: str, body: Any) -> None:
+    async def _retry_with_detours(
+        self, courier: Courier, first: Label, tag: str, body: Any
+    ) -> None:
         """Retry the next hop, and then each detour in turn, until one acknowledges."""
         retries = self._rules.retries or 0
         if await courier.insist([first], tag, body, retries, to_the_end=True):

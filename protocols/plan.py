@@ -154,23 +154,23 @@ class Plan:
         for stage in self.stages:
             if stage.compute_s and stage.rounds.stop - self.stages[0].rounds.start <= round:
                 computed += stage.compute_s
-        return start + _on_the_clock((round + 1) * period + computed)
+        return start + _rounded_to_ns((round + 1) * period + computed)
 
     def readout_deadline(self, period: float, hop_period: float | None = None) -> float:
         """When the readout ends on that grid, allowing `hop_period` (or `period`) for each hop."""
         computed = sum(stage.compute_s for stage in self.stages)
         hops = self.readout_hops * (hop_period or period)
-        return self.start + _on_the_clock(self.rounds * period + computed + hops)
+        return self.start + _rounded_to_ns(self.rounds * period + computed + hops)
 
 
 def readout_start(plan: Plan, period: float) -> float:
     """When the last stage ends on the grid of `Plan.deadline`."""
     computed = sum(stage.compute_s for stage in plan.stages)
-    return plan.start + _on_the_clock(plan.rounds * period + computed)
+    return plan.start + _rounded_to_ns(plan.rounds * period + computed)
 
 
 @lru_cache(maxsize=1024)  # rounding to decimals is slow, and all nodes ask for the same
-def _on_the_clock(time_s: float) -> float:
+def _rounded_to_ns(time_s: float) -> float:
     """A time rounded to nanoseconds, so that it is one instant whenever a node begins to wait."""
     return round(time_s, 9)
 
@@ -191,7 +191,7 @@ class Calendar:
     def turn_to(self, tick: int) -> None:
         first, plan, change = self._first, self.plan, object.__setattr__
         change(plan, "tick", tick)
-        change(plan, "stages", _later(self._stages, tick))
+        change(plan, "stages", _stages_of_tick(self._stages, tick))
         if first.readout_tag:
             change(plan, "readout_tag", in_tick(first.readout_tag, tick))
         if first.return_tag:
@@ -203,7 +203,7 @@ class Calendar:
 
 
 @lru_cache(maxsize=1)  # all nodes ask for the same
-def _later(stages: tuple[tuple[range, float], ...], tick: int) -> tuple[StagePlan, ...]:
+def _stages_of_tick(stages: tuple[tuple[range, float], ...], tick: int) -> tuple[StagePlan, ...]:
     """The stages of a tick, from each stage's rounds and compute time in tick 0."""
     by = tick * (stages[-1][0].stop - stages[0][0].start)
     return tuple(StagePlan(range(r.start + by, r.stop + by), time_s) for r, time_s in stages)

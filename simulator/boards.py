@@ -152,7 +152,7 @@ class Board(ABC):
         self._complete_ns = [NEVER] * wiring.nodes
         self._taken_ns = [-1] * wiring.nodes
         # Since the last broadcast: when gathers last timed out, how many did, and what they saw.
-        self._short_ns, self._shorts = -1, 0
+        self._timeout_ns, self._timeouts = -1, 0
         self._snapshot: tuple[bytes, Ints] | None = None
 
     def foresee(self, sender: Endpoint, body: Any) -> bool:
@@ -192,7 +192,7 @@ class Board(ABC):
         labels = self._labels[receiver]
         if self._complete_ns[receiver] <= now_ns:
             return Gathered(labels, self._values.take(senders, 0), None)
-        if self._short_ns == now_ns and self._snapshot:
+        if self._timeout_ns == now_ns and self._snapshot:
             arrived, rows = self._snapshot[0][span], self._snapshot[1][span]
         else:
             arrived, rows = self._arrived_now(receiver)
@@ -206,10 +206,10 @@ class Board(ABC):
         At a deadline many nodes ask at once, and then it pays to compute this for all links.
         """
         now_ns, wiring = self._clock.now_ns, self.wiring
-        if self._short_ns != now_ns:
-            self._short_ns, self._shorts, self._snapshot = now_ns, 0, None
-        self._shorts += 1
-        if self._shorts > 4 + len(wiring.links) // 500:
+        if self._timeout_ns != now_ns:
+            self._timeout_ns, self._timeouts, self._snapshot = now_ns, 0, None
+        self._timeouts += 1
+        if self._timeouts > 4 + len(wiring.links) // 500:
             came = self._all_arrivals_ns() <= now_ns
             self._snapshot = came.tobytes(), np.where(came, wiring.senders, -1)
         arrived = bytes([at_ns <= now_ns for at_ns in self._arrivals_ns(receiver)])
@@ -301,7 +301,7 @@ class CarriedBoard(Board):
             self._ranks[sender] = self._clock.new_rank()
         self._has_left[sender] = True
         self._left_ns[sender] = self._clock.now_ns
-        self._short_ns = -1
+        self._timeout_ns = -1
         if len(links) < len(self._outward[sender]):
             for receiver in self._outward[sender]:
                 if receiver not in links:
@@ -414,7 +414,7 @@ class ForeseenBoard(Board):
                 self._plain_shape, self._narrow = vector.shape, vector.astype(self._plain_type)
         has_left[node] = True
         self._left_ns[node] = self._clock.now_ns
-        self._short_ns = -1
+        self._timeout_ns = -1
         for watcher in self._watchers.pop(node, ()):
             for other in watcher[1]:
                 if not has_left[other]:

@@ -315,7 +315,7 @@ class Bus:
         mail = now_ns, self.clock.present_rank if has_rank else self.clock.new_rank(), packet
         for receiver in links:
             if (self.cut or self.down or self._deaf) and (
-                cause := self._hindrance(receiver, links[receiver])
+                cause := self._drop_cause(receiver, links[receiver])
             ):
                 self.drop(packet, receiver, cause)
                 continue
@@ -326,7 +326,7 @@ class Bus:
             if flying > 1:
                 self.clock.start_processes()
 
-    def _hindrance(self, receiver: int, link: int) -> str | None:
+    def _drop_cause(self, receiver: int, link: int) -> str | None:
         """Why a message that arrives now is dropped, or None if it is delivered."""
         if link in self.cut:
             return "cut"

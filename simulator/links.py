@@ -168,7 +168,7 @@ def with_part(purpose: str, part: int | str) -> str:
     return f"{purpose} {part}" if part else purpose
 
 
-def _shared(values: Floats | Ints) -> Any:
+def _common_value(values: Floats | Ints) -> Any:
     """The value that all entries have, or None if they differ."""
     return values.item(0) if len(values) and (values == values[0]).all() else None
 
@@ -206,8 +206,8 @@ class LinkModel:
         self.replay = None if trace is None else Replay(trace, settings, topology)
         self.measured_channels = self.replay.measured if self.replay else None
         self.lossy = bool(self.loss.any())
-        self.one_delay_ns = None if self.jitter_ns else _shared(self.latency_ns)
-        self.one_bandwidth = _shared(self.bandwidth)
+        self.one_delay_ns = None if self.jitter_ns else _common_value(self.latency_ns)
+        self.one_bandwidth = _common_value(self.bandwidth)
         self.delays = bool(self.latency_ns.any() or self.jitter_ns or settings.duplicate)
         # Whether a frame is delivered within the event in which its transmission ends.
         self.instant = settings.is_broadcast and not self.delays

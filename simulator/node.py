@@ -303,9 +303,9 @@ class Node(Generic[P]):
         return now_ns + (waits == len(self._bus.topology.inward[self._host.index][0]) + 8)
 
     def _open(self, packet: Packet) -> Message:
-        return Message(self._meet(packet), packet.tag, packet.body())
+        return Message(self._note_sender(packet), packet.tag, packet.body())
 
-    def _meet(self, packet: Packet) -> Label:
+    def _note_sender(self, packet: Packet) -> Label:
         """The label of a packet's sender. A node that moves also notes it as a neighbor."""
         return self._labels[packet.sender]
 
@@ -392,8 +392,8 @@ class Roaming(Node[P]):
         self._met.update(labels)
         return super()._take(tag, senders, labels)
 
-    def _meet(self, packet: Packet) -> Label:
-        self._met.add(sender := super()._meet(packet))
+    def _note_sender(self, packet: Packet) -> Label:
+        self._met.add(sender := super()._note_sender(packet))
         return sender
 
     def _link_to(self, to: Label) -> dict[int, int]:
@@ -434,13 +434,13 @@ class UsingLate(Node[P]):
         return {**heard, **self._take(earlier, late, tuple([self._labels[n] for n in late]))}
 
 
-class _Both(UsingLate[P], Roaming[P]):
+class _RoamingUsingLate(UsingLate[P], Roaming[P]):
     """A node that moves and uses late messages."""
 
 
 def node_kind(moves: bool, uses_late: bool) -> type[Node[Any]]:
     if uses_late:
-        return _Both if moves else UsingLate
+        return _RoamingUsingLate if moves else UsingLate
     return Roaming if moves else Node
 
 
@@ -492,7 +492,7 @@ class Acknowledger:
             bus.receipts.send(self._index, sender, link, ack_tag(tag))
             bus.count("acks")
             return
-        label = self._node._meet(packet)
+        label = self._node._note_sender(packet)
         if type(tag) is not str or not tag.startswith(ACK):
             self._node.send(label, ack_tag(tag), None)
             bus.count("acks")

@@ -294,10 +294,10 @@ class Stream(World):
         """
         bus, start_ns = self._bus, self._bus.clock.now_ns
         if positions is not None:
-            self._come_and_go(frozenset(np.flatnonzero(np.isnan(positions[:, 0])).tolist()))
+            self._update_away(frozenset(np.flatnonzero(np.isnan(positions[:, 0])).tolist()))
         self.tick += 1
         if self.tick > self._ticks.start:
-            self._turn_over(start_ns)
+            self._reset_for_tick(start_ns)
         if positions is not None:
             bus.move(positions)
         with self._running():
@@ -321,7 +321,7 @@ class Stream(World):
             bus.ledger, load, energy_j, stuck, down, bool(stuck), is_slow, self._away, on_links
         )
 
-    def _come_and_go(self, away: frozenset[int]) -> None:
+    def _update_away(self, away: frozenset[int]) -> None:
         """Crash the nodes that have gone `away`, and restart those that are back.
 
         Call it before the tick's number changes, so that a node that is back takes part in the new
@@ -333,7 +333,7 @@ class Stream(World):
             self._end_outage(node, self._crash, self._restart)
         self._away = away
 
-    def _turn_over(self, start_ns: int) -> None:
+    def _reset_for_tick(self, start_ns: int) -> None:
         self._bus.begin_tick(self.tick * self._rounds)
         self._down_ns[:] = 0
         oldest = (self.tick - KEPT_TICKS) * self._rounds, start_ns - KEPT_TICKS * self._period_ns

@@ -63,7 +63,7 @@ class PointToPoint(Medium):
                 if len(joint.packets) == 1:
                     self._begin(joint)
                 return
-            self._part(sender)
+            self._split(sender)
         if bandwidth and len(links) > 1 and not self._queues[sender]:
             joint = self._joint[sender] = _Queue(links, bandwidth, deque([packet]))
             self._begin(joint)
@@ -73,7 +73,7 @@ class PointToPoint(Medium):
 
     def crash(self, node: int) -> None:
         if node in self._joint:
-            self._part(node)
+            self._split(node)
         for receiver, queue in self._queues.pop(node, {}).items():
             while queue.packets:
                 self.held -= 1
@@ -91,7 +91,7 @@ class PointToPoint(Medium):
             queues[receiver] = _Queue({receiver: link}, bandwidth, deque([packet]))
             self._begin(queues[receiver])
 
-    def _part(self, sender: int) -> None:
+    def _split(self, sender: int) -> None:
         """Split a sender's joint queue into one queue for each link."""
         joint = self._joint.pop(sender)
         if not joint.packets:
@@ -116,7 +116,7 @@ class PointToPoint(Medium):
         sender = packets[0].sender
         # Without jitter, one packet may arrive just as the next one ends. That goes link by link.
         if len(packets) > 1 and not self._jitters and self._joint.get(sender) is queue:
-            self._part(sender)
+            self._split(sender)
         if queue.parts:
             for part in queue.parts:
                 self._end(part)

@@ -222,7 +222,7 @@ class Tsch(Fragmenting):
         slots, part = self._charges_for(transfer.size), transfer.part
         can_fail = port.links.lossy or addressee
         for node in audience:
-            why = self._spoiled(transfer, part, sender, node, senders, bits)
+            why = self._channel_loss(transfer, part, sender, node, senders, bits)
             if not why and can_fail:
                 why = self._link_loss(transfer, links[node], part, channel)
             if why:
@@ -249,7 +249,7 @@ class Tsch(Fragmenting):
         if (link := self._port.topology.outward[by].get(sender)) is None:
             return False
         part = ack_part(transfer.part)
-        spoiled = self._spoiled(transfer, part, by, sender, answerers[channel], 8 * ACK_BYTES)
+        spoiled = self._channel_loss(transfer, part, by, sender, answerers[channel], 8 * ACK_BYTES)
         return not (spoiled or self._link_loss(transfer, link, part, channel))
 
     def _go_on(self, transfer: Transfer, passed: bool) -> None:
@@ -262,7 +262,7 @@ class Tsch(Fragmenting):
             self._queues[transfer.packet.sender].remove(transfer)
             self._abandon(transfer, transfer.cause)
 
-    def _spoiled(
+    def _channel_loss(
         self,
         transfer: Transfer,
         part: int | str,

@@ -24,12 +24,12 @@ class PointToPointSettings(MediumSettings):
 
 @dataclass(slots=True, eq=False)
 class _Queue:
-    """The packets on some links of one sender, which have all carried the same so far."""
+    """The queued packets of one link, or of several of a sender's links that have the same ones."""
 
     links: dict[int, int]
     bandwidth: float
     packets: deque[Packet]
-    # Once those links have parted ways, a queue for each.
+    # Once this queue has been split, the queue of each link.
     parts: Sequence["_Queue"] = ()
 
 
@@ -39,13 +39,13 @@ def _duration_ns(size: int, bandwidth: float) -> int:
 
 
 class PointToPoint(Medium):
-    """Independent links. A broadcast's messages share one event for as long as they fare alike."""
+    """Independent links. For speed, a broadcast's links share a queue until they differ."""
 
     def __init__(self, port: Port, header_bytes: int) -> None:
         self._port, self._model = port, port.links
         self._header_bytes = header_bytes
         self._bandwidth, self._one_bandwidth = port.links.bandwidth, port.links.one_bandwidth
-        # By sender: one for several links, or else one for each receiver while it holds anything.
+        # A sender has one joint queue, or else a queue for each receiver with packets waiting.
         self._joint: dict[int, _Queue] = {}
         self._queues: defaultdict[int, dict[int, _Queue]] = defaultdict(dict)
         self._moves, self._jitters = port.topology.moves, port.links.jitters
@@ -63,7 +63,7 @@ class PointToPoint(Medium):
                 if len(joint.packets) == 1:
                     self._begin(joint)
                 return
-            self._part(sender)
+            self._split(sender)
         if bandwidth and len(links) > 1 and not self._queues[sender]:
             joint = self._joint[sender] = _Queue(links, bandwidth, deque([packet]))
             self._begin(joint)
@@ -73,7 +73,7 @@ class PointToPoint(Medium):
 
     def crash(self, node: int) -> None:
         if node in self._joint:
-            self._part(node)
+            self._split(node)
         for receiver, queue in self._queues.pop(node, {}).items():
             while queue.packets:
                 self.held -= 1
@@ -91,7 +91,8 @@ class PointToPoint(Medium):
             queues[receiver] = _Queue({receiver: link}, bandwidth, deque([packet]))
             self._begin(queues[receiver])
 
-    def _part(self, sender: int) -> None:
+    def _split(self, sender: int) -> None:
+        """Split a sender's joint queue into one queue for each link."""
         joint = self._joint.pop(sender)
         if not joint.packets:
             return
@@ -115,7 +116,7 @@ class PointToPoint(Medium):
         sender = packets[0].sender
         # Without jitter, one packet may arrive just as the next one ends. That goes link by link.
         if len(packets) > 1 and not self._jitters and self._joint.get(sender) is queue:
-            self._part(sender)
+            self._split(sender)
         if queue.parts:
             for part in queue.parts:
                 self._end(part)

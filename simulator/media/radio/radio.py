@@ -57,6 +57,8 @@ class Transfer:
     packet: Packet
     # The receivers that have had every fragment so far, and not yet the whole, with their links.
     links: dict[int, int]
+    # All that it was sent to, with their links.
+    receivers: dict[int, int]
     # How often the sender used this tag before.
     nth: int
     # The one receiver that it was sent to, if it was not broadcast.
@@ -126,7 +128,7 @@ class Fragmenting(Medium):
         nth = self._port.uses.note("node", packet.tag, packet.sender)
         size = len(packet.payload)
         rest = size - self._max_payload if size > self._max_payload else 0
-        return Transfer(packet, links, nth, to, addressee, size - rest, rest)
+        return Transfer(packet, links, links, nth, to, addressee, size - rest, rest)
 
     def _link_loss(
         self, transfer: Transfer, link: int, part: int | str, channel: int | None = None
@@ -393,10 +395,11 @@ class Radio(Fragmenting):
         return self._channel.losses(sender, audience, key)
 
     def _with_link_losses(self, transfer: Transfer, causes: dict[int, str]) -> dict[int, str]:
+        """A fragment also crosses the links that lost an earlier one, and steps their bursts."""
         part = transfer.part
         return {
             node: cause
-            for node, link in transfer.links.items()
+            for node, link in transfer.receivers.items()
             if (cause := causes.get(node) or self._link_loss(transfer, link, part))
         }
 

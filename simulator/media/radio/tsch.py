@@ -383,7 +383,7 @@ class TschSettings(RadioSettings):
         demand = ask()
         cells = Cells(topology, len(self.hopping(links.measured_channels)), self.slot_ns)
         period_ns = demand.period_ns or NEVER
-        delay_ns = int(links.latency_ns.max(initial=0)) + links.jitter_ns
+        delay_ns = to_ns(links.longest_delay_s)
         loss = cache(partial(self.frame_loss, site))
         hops = max((hop.depth * (1 + bool(hop.down)) for hop in demand.hops.values()), default=1)
 

@@ -171,3 +171,16 @@ def test_a_fragment_that_nobody_waits_for_is_paid_until_the_time_limit():
     ending = play(PAIR, script, **NO_BACKOFF, loss=1.0, time_limit=0.006)[1]
     assert ending.ledger.airtime_s == pytest.approx(0.006 - 2 * BEGIN_S - 192e-6)
     assert ending.energy_j[1].sum() == pytest.approx(WATTS[1] * 0.006)
+
+
+@pytest.mark.parametrize("mac", ["csma", "tdma", "tsch"])
+def test_a_burst_lasts_for_frames_and_not_for_messages(mac):
+    async def script(node):
+        for _ in range(3000 * (node.id == 0)):
+            node.broadcast("x", bytes(300))
+
+    settings = {"medium": "radio", "mac": mac, "loss": 0.1, "burst": 5.0, "time_limit": 5e3}
+    ledger = play(nx.DiGraph([(0, 1)]), script, **settings)[1].ledger
+    # The first of three fragments meets a good link, and no burst begins in the other two.
+    arrives = 0.9 * (1 - 0.1 / 0.9 / 5) ** 2
+    assert ledger.delivered / ledger.messages == pytest.approx(arrives, abs=0.03)

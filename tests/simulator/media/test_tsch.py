@@ -254,3 +254,11 @@ def test_fitted_cells_leave_time_to_compute_only_where_the_model_computes():
         return aggsim.run("field", changes | {"network": network}).summary.latency_s.max
 
     assert latency_s(1.0) == pytest.approx(latency_s(0) + 1.0)
+
+
+@pytest.mark.parametrize("distribution", ["exponential", "normal"])
+def test_fitted_cells_wait_for_jitter_that_has_no_bound(distribution):
+    changes = {"graph": {"kind": "line", "nodes": 5}, "role": "collect", "training.epochs": 0}
+    changes |= {"task.period": "10s", "task.train": 4, "task.test": 30, "model.sink": 0}
+    network = TSCH | {"jitter": "20ms", "jitter_distribution": distribution}
+    assert aggsim.run("field", changes | {"network": network}).summary.readout_complete > 0.9

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from aggsim.agents.central import Central
+from aggsim.agents.copying import shallow_copy
 from aggsim.agents.episodes import Laws
 from aggsim.agents.fabric import Phase, Program
 from aggsim.agents.messages import InLinks
-from aggsim.agents.model import Model, shallow_copy
+from aggsim.agents.model import Model
 from aggsim.agents.models.cnn import CnnFactory
 from aggsim.agents.models.settings import Architecture, Sizes
 from aggsim.agents.samples import Samples

@@ -20,7 +20,7 @@ from aggsim.simulator.media.medium import Demand, Hop, MediumSettings, RoundDema
 from aggsim.simulator.network import Network
 
 # Bytes at most, for a tag with its tick and for the framing of a body; and for an acknowledgment.
-FRAMING, ACK_BYTES = 24, 16
+FRAMING, _ACK_PAYLOAD = 24, 16
 # A round's tag is only a number, so a short message of a round needs fewer bytes of framing.
 _SAVED_BYTES, _MOST_VALUES_IF_SHORT = 11, 125
 
@@ -82,7 +82,7 @@ class Backlog:
             for size in sizes:
                 times_s[sender] += turn_s(size)
                 if acknowledged:
-                    times_s[receiver] += turn_s(ACK_BYTES)
+                    times_s[receiver] += turn_s(_ACK_PAYLOAD)
 
         for node, hop in self.hops.items():
             add(up_s, node, hop.parent, hop.up)
@@ -280,7 +280,7 @@ class Timers:
         self._messages = stack.instance().messages_per_round or 1
         self._is_reliable = stack.protocol is Reliable
         widths = [phase.width for phase in schedule.phases if phase.rounds]
-        self._size = self._backlog.round_size(max(widths)) if widths else ACK_BYTES
+        self._size = self._backlog.round_size(max(widths)) if widths else _ACK_PAYLOAD
 
     def choices(self, least_timeout_s: float) -> Iterator[dict[str, Any]]:
         """Timers to try, by their keys in `[protocol]`: the best first, then ever shorter ones."""
@@ -343,7 +343,7 @@ class Timers:
     def _spread_s(self) -> float:
         if self._schedule.rounds:
             answers = self._network.degree if self._is_reliable else 0
-            sizes = [self._size] * self._messages + [ACK_BYTES] * math.ceil(answers)
+            sizes = [self._size] * self._messages + [_ACK_PAYLOAD] * math.ceil(answers)
             share = _COLLIDING_IN_A_READOUT if self._is_reliable else _COLLIDING
             return self._medium.spread_s(self._network, sizes, share)
         sizes = self._backlog.typical_hop()
@@ -352,11 +352,11 @@ class Timers:
     def _round_trip_s(self, spread_s: float) -> float:
         """The longest that a message and its acknowledgment take, each behind a full queue."""
         turn_s = self._backlog.turn_s
-        queue_s = max(map(max, self._backlog.queues_s)) + turn_s(ACK_BYTES)
+        queue_s = max(map(max, self._backlog.queues_s)) + turn_s(_ACK_PAYLOAD)
         if self._schedule.rounds:
             # A neighbor can be one round ahead, so a queue holds the messages of two.
             answers = self._medium.sharing(self._network) if self._is_reliable else 0
-            queue_s += 2 * (self._messages * turn_s(self._size) + answers * turn_s(ACK_BYTES))
+            queue_s += 2 * (self._messages * turn_s(self._size) + answers * turn_s(_ACK_PAYLOAD))
         return 2 * (queue_s + spread_s + self._delay_s)
 
 

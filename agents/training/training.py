@@ -21,6 +21,9 @@ from aggsim.agents.training.memory import CALIBRATION_BATCH
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.simulator.base.arrays import Floats, Ints
 
+if TYPE_CHECKING:
+    from aggsim.agents.training.rehearsal import Rehearsal
+
 
 class Window(NamedTuple):
     """The `ticks` in a row that make one example. The first are `unscored`, and only warm up."""
@@ -168,10 +171,6 @@ class ByNode:
         """The latest registers of each example: [examples, 1, history + 1, features, q]."""
         ticks, nodes = np.divmod(batch, len(self._nodes))
         return self._registers[ticks[:, None] + self._lags, nodes[:, None]][:, None]
-
-
-if TYPE_CHECKING:
-    from aggsim.agents.training.rehearsal import Rehearsal
 
 
 class Trainer:

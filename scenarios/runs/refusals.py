@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from aggsim.agents.channel import Channel, through
-from aggsim.agents.engines.workers import MOST_PROCESSES, check_fork
+from aggsim.agents.engines.processes import MOST_PROCESSES, check_fork
 from aggsim.agents.fabric import diffusions
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.models.settings import LocalSettings
@@ -86,7 +86,9 @@ def check_needs(gnn: Gnn, scenario: Scenario, problem: Problem) -> None:
     if not gnn.is_local and scenario.training.through_network:
         raise InputError(f"training.through_network: it has no effect on {kind}")
     if gnn.remembers and problem.task.period_s is None:
-        raise InputError(f"{kind} needs a stream; set task.period")
+        # A q outside of the stages is enough to choose the streaming model.
+        hint = ", or give the Aggregation GNN its q in model.stages" if "streaming" in kind else ""
+        raise InputError(f"{kind} needs a stream; set task.period{hint}")
     if gnn.remembers and getattr(scenario.task, "split", None) == "random":
         raise InputError(
             'task.split: a streaming model needs its samples in order; use "chronological"'

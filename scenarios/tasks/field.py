@@ -8,8 +8,7 @@ from scipy.sparse import coo_array
 
 from aggsim.agents.samples import Samples
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.tasks.source_localization import Size
-from aggsim.scenarios.tasks.task import Task, TaskKeys
+from aggsim.scenarios.tasks.task import Size, Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import stream

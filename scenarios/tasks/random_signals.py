@@ -7,8 +7,7 @@ from pydantic import Field
 
 from aggsim.agents.samples import Samples
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.tasks.source_localization import Size
-from aggsim.scenarios.tasks.task import Task, TaskKeys
+from aggsim.scenarios.tasks.task import Size, Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats, Ints
 from aggsim.simulator.draws import stream
 

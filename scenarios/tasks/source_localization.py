@@ -11,12 +11,11 @@ from aggsim.agents.samples import Samples, Support
 from aggsim.agents.setup.shift import among, few_within, spectral_radius
 from aggsim.scenarios.graphs.communities import detect_communities, digest_of
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.tasks.task import Task, TaskKeys
+from aggsim.scenarios.tasks.task import Size, Task, TaskKeys
 from aggsim.simulator.base.arrays import Floats, Ints, Sparse
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.draws import stream
 
-Size = Annotated[int, Field(ge=1, le=10**7)]
 Pair = Field(min_length=2, max_length=2)
 
 _USUAL_COMMUNITIES = 5

@@ -21,6 +21,9 @@ from aggsim.simulator.draws import mix
 
 MINUS_ONE_NOTE = "-1 counts as a class. If it stands for none, set task.missing_label = -1."
 
+# The number of samples in a part of a task that makes its own.
+Size = Annotated[int, Field(ge=1, le=10**7)]
+
 
 class Sensing(BaseModel, frozen=True, allow_inf_nan=False):
     """How training read its table, for a real node to read its sensor alike."""

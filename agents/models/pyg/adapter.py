@@ -18,9 +18,10 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
+from aggsim.agents.copying import deep_copy, shallow_copy
 from aggsim.agents.fabric import Fabric, at_once, link_signals_of, links_of
 from aggsim.agents.messages import InLinks
-from aggsim.agents.model import Model, deep_copy, shallow_copy
+from aggsim.agents.model import Model
 from aggsim.agents.models.gnn import Site, under
 from aggsim.agents.models.pyg.calling import Casts, Form, Inputs, Wanted
 from aggsim.agents.models.pyg.interception import NEEDS_DEGREES, Ask, intercepted

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data
 
-from aggsim.agents.model import deep_copy
+from aggsim.agents.copying import deep_copy
 from aggsim.agents.models.pyg.state import STATE_NAME, State, kept_on_self, tensors_on
 from aggsim.agents.models.pyg.views import Named
 from aggsim.simulator.base.errors import InputError

@@ -42,7 +42,7 @@ def test_each_part_sees_all_features_and_its_own_labels(tmp_path):
         ("d,4", "e,4", "'e'"),
         ("d,4", "d,", "a feature must be a finite number"),
         ("dog", "Cat", "one class"),
-        ("val", "dev", "should be train, valid, test or empty"),
+        ("val", "holdout", "should be train, valid, test or empty"),
         ("val", "test", "left for valid"),
         ("0 2", "0 x", "list whole numbers"),
         ("0 2", "0 99999999999", "at most"),

@@ -135,12 +135,9 @@ def boot(protocol: Protocol, node: Node[Plan]) -> Carrier:
     return protocol._readout_carrier
 
 
-def has_own_readout(protocol: type[Protocol]) -> bool:
-    """Whether it overrides a method that a merged readout would bypass."""
-    return any(
-        getattr(protocol, method) is not getattr(Protocol, method)
-        for method in ("readout", "return_outputs")
-    )
+def overrides(protocol: Protocol, *methods: str) -> bool:
+    """Whether a protocol has its own version of any of these methods."""
+    return any(getattr(type(protocol), name) is not getattr(Protocol, name) for name in methods)
 
 
 def gives_up_at(protocol: Protocol) -> float:

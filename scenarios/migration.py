@@ -63,7 +63,7 @@ FORMAT_1_DEFAULTS = [
     Implied({"model.kind": "edge-varying"}, {"model.activation": "relu"}),
     Implied({}, {f"training.{key}": value for key, value in _TRAINING.items()}),
     Implied({}, {f"protocol.{key}": value for key, value in _OPTIONS.items()}),
-    Implied({}, {"network.time_limit": 300.0}),
+    Implied({}, {"protocol.readout_retries": None, "network.time_limit": 300.0}),
     Implied({"protocol.name": ("sync", "deadline", "reliable")}, {"protocol.fill": "renormalize"}),
     Implied({"protocol.name": _WITH_DEADLINES}, {"protocol.timeout": 0.05, "protocol.retries": 0}),
     Implied({"protocol.name": "reliable"}, {"protocol.timeout": 0.05, "protocol.retries": 10}),

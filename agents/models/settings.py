@@ -233,13 +233,16 @@ class StreamingSettings(_WithEveryNode):
         return self if sizes.controller in (None, "learned") else self.changed(q=1, history=0)
 
 
+MOST_RIDGE_HISTORY = 256
+
+
 class RidgeSettings(_WithEveryNode):
     """The keys of the central estimator."""
 
     kind: Literal["ridge"] = "ridge"
     # The most terms of its filter, and the most earlier ticks. Validation may choose fewer.
     q: Annotated[int, Field(ge=1, le=64)] = 8
-    history: Annotated[int, Field(ge=0, le=256)] = 0
+    history: Annotated[int, Field(ge=0, le=MOST_RIDGE_HISTORY)] = 0
 
 
 class LocalSettings(_Common):

@@ -120,9 +120,9 @@ def fit(
         module.eval()
         figures = {} if valid is None else _figures(valid.criterion or criterion, valid)
         # The best score; among equals, the lowest loss.
-        score = criterion.merit(figures), -figures.get("valid_loss", -epoch)
-        # Nothing is greater than NaN, so such an epoch would stay the best.
-        if best_score is None or score > best_score or any(map(math.isnan, best_score)):
+        ranks = criterion.merit(figures), -figures.get("valid_loss", -epoch)
+        score = tuple(-math.inf if math.isnan(part) else part for part in ranks)
+        if best_score is None or score > best_score:
             best_score, best_state = score, copy.deepcopy(module.state_dict())
         finite = {name: value for name, value in figures.items() if math.isfinite(value)}
         after_epoch(Epoch(epoch=epoch + 1, loss=total / len(order), **finite))

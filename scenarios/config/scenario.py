@@ -19,7 +19,7 @@ from aggsim.agents.models.settings import (
 )
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.protocols.plugins import split_file
-from aggsim.protocols.protocol import has_own_readout
+from aggsim.protocols.protocol import overrides
 from aggsim.protocols.settings import PROTOCOLS, ProtocolSettings
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.defaults import SUITED, suited
@@ -191,8 +191,11 @@ class Scenario(Settings):
             own, options = self.protocol.stack().instance(), ["sleep"]
             if own.round_duration is not None:
                 options.append("spread")
-            if not has_own_readout(type(own)):
+            if not overrides(own, "readout", "return_outputs"):
                 options += ["merge", "queues"]
+                sees_to_hops = overrides(own, "forward", "forward_output")
+                if own.round_duration and own.acknowledges == "nothing" and not sees_to_hops:
+                    options.append("readout_retries")
         return keys | {f"protocol.{key}" for key in options}
 
     def table(self) -> Table:

@@ -17,8 +17,10 @@ from aggsim.simulator.base.errors import InputError
 
 # How far down a header is looked for.
 MAX_TITLE_ROWS = 30
-# A column named "#", and a spreadsheet's error values in any language, such as #DIV/0! or #WERT!.
-_CELL_WITH_A_MARK = re.compile(r"#(?:[,;]|N/[AD]|NV\b|[¡¿]?[A-ZÀ-Ý/0]+[!?])")
+# A column named "#", and a spreadsheet's error values, such as #DIV/0!, #N/A, #WERT! or #N/B.
+_CELL_WITH_A_MARK = re.compile(
+    r"#(?:[,;]|(?:NV|YOK|GETTING_DATA)\b|[^\Wa-z]{1,3}/[^\Wa-z]|[¡¿]?[^\Wa-z]+[!?])"
+)
 
 
 def is_comment(stripped: str, keys: TableKeys) -> bool:

@@ -131,7 +131,7 @@ def _legend(arrangement: Arrangement) -> Iterator[str]:
     if names:
         yield " ".join(
             [
-                "Baselines keep the scenario's model and follow the other varied keys. A figure "
+                "Baselines keep the scenario's kind of model and its rounds. A figure "
                 "shows them on the network of its lines, and leaves out only a variant that "
                 f"another matches in both {ruler.noun} and cost. Equal ones are joined by “=”.",
                 *(_BASELINES.get(name, "") for name in names),

@@ -41,9 +41,10 @@ def with_choices(scenario: Scenario, problem: Problem) -> Scenario:
     stack = scenario.protocol.stack()
     # A MAC that has acknowledgments sees to the hops, or else the user has switched them off.
     needs_retries = reads_out and can_answer and not hasattr(scenario.network, "acks")
-    needs_retries &= issubclass(stack.protocol, Deadline) and stack.options.readout_retries is None
-    if needs_retries and _loses_frames(scenario, graph):
-        scenario = scenario.deriving({"protocol.retries": _RETRIES})
+    if needs_retries and stack.options.readout_retries is None and _loses_frames(scenario, graph):
+        is_deadline = issubclass(stack.protocol, Deadline)
+        key = "protocol.retries" if is_deadline else "protocol.readout_retries"
+        scenario = scenario.deriving({key: _RETRIES})
     has_queues = is_radio or scenario.network.bandwidth or "bandwidth" in graph.link_values
     if reads_out and has_queues and not _is_fitted(scenario) and "timeout" in stack.parameters:
         scenario = scenario.deriving({"protocol.queues": True})

@@ -19,7 +19,7 @@ from aggsim.agents.training.memory import check_memory
 from aggsim.agents.training.training import Trainer
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.defaults import suited
-from aggsim.scenarios.config.loading import Draft
+from aggsim.scenarios.config.loading import Draft, load
 from aggsim.scenarios.config.scenario import Scenario, section, task_kind
 from aggsim.scenarios.files.saving import check_new_file, write_atomically
 from aggsim.scenarios.graphs.communities import digest_of
@@ -143,9 +143,10 @@ def with_model(supplied: Supplied, source: ModelSource | None) -> Supplied:
             f"model: should be a path or a run's model, not a {type(source).__name__}; see gnn="
         )
     path = Path(source)
-    return replace(
-        supplied, model=Stored.read(path / "model.safetensors" if path.is_dir() else path)
-    )
+    stored = Stored.read(path / "model.safetensors" if path.is_dir() else path)
+    if stored.record.provenance.seed is None and (beside := path / "scenario.toml").is_file():
+        stored = stored.assuming_seed(load(beside).table.get("seed", 0))
+    return replace(supplied, model=stored)
 
 
 def fitted_to(stored: Stored, draft: Draft, changes: Mapping[str, Any], named: bool) -> Draft:

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from aggsim.agents.models.kinds import MODELS
-from aggsim.agents.models.settings import PYG, ModelSettings
+from aggsim.agents.models.settings import MOST_RIDGE_HISTORY, PYG, ModelSettings
 from aggsim.agents.training.memory import check_memory
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.defaults import CLOSED_LOOPS, RIDGE_HISTORY, suited
@@ -33,7 +33,6 @@ from aggsim.scenarios.sweeps.identity import Identities, Identity
 from aggsim.scenarios.sweeps.pools import Execution
 from aggsim.scenarios.sweeps.records import PointRecord, named_by_point
 from aggsim.simulator.base.errors import InputError
-from aggsim.simulator.media.radio.settings import RadioSettings
 
 NO_EXCHANGE, COLLECT, COARSENING = "no exchange", "collect", "coarsening"
 MERGED, RIDGE, EXPERT, LOCAL = "merged collect", "central ridge", "expert", "local controller"
@@ -71,8 +70,9 @@ class Planner:
         self._identities = identities
         self._problem: tuple[object, Problem] | None = None
         self._scores: set[Scoring] = set()
-        # By protocol, whether it is kept awake in any point that has a battery life.
-        self._awake: dict[str | type, bool] = {}
+        # The protocols that aggsim keeps awake in some point, and those that sleep in some.
+        self._awake: set[str | type] = set()
+        self._asleep: set[str | type] = set()
         self.notes: list[str] = []
         self.idle_keys = IdleKeys()
 
@@ -80,8 +80,8 @@ class Planner:
         if math.prod(map(len, axes.values())) * seeds > MOST_TRIALS:
             raise InputError(f"a sweep can have at most {MOST_TRIALS:,} trials")
         points = [self._point(values, changes, None) for values, changes in _combinations(axes)]
-        if any(self._awake.values()) and not all(self._awake.values()):
-            name = next(name for name, is_awake in self._awake.items() if is_awake)
+        if self._awake and self._asleep - self._awake:
+            name = min(self._awake, key=str)
             raise InputError(
                 "protocol.sleep: the other protocols let their radios sleep between ticks, and "
                 f"{getattr(name, '__name__', name)} would listen all the time, which decides "
@@ -120,6 +120,8 @@ class Planner:
             return False
         if key == "training.through_network":
             return baseline == LOCAL
+        if key == "model.padding":  # a register of one entry needs its padding
+            return baseline in (COLLECT, MERGED)
         if baseline == RIDGE:
             return key in ("model.history", "model.selection")
         is_tuning = key.startswith(("model.", "training")) and not _OF_THE_ROUNDS.fullmatch(key)
@@ -172,7 +174,7 @@ class Planner:
         if isinstance(chosen := ridge.get("selection"), list):
             ridge["selection"] = [ridge.pop("sink", chosen[0])]
         if model.get("kind") in ("streaming", "recurrent"):
-            ridge["history"] = max(RIDGE_HISTORY, model.get("history", 0))
+            ridge["history"] = min(max(RIDGE_HISTORY, model.get("history", 0)), MOST_RIDGE_HISTORY)
         return ridge
 
     def _point(
@@ -194,11 +196,13 @@ class Planner:
             learned = as_learned(scenario, problem, stored)
             experiment = experiment_for(scenario, learned, stored).after_change()
             self.idle_keys.add(experiment, is_asked_for=baseline is None)
-            if isinstance(scenario.network, RadioSettings) and problem.task.period_s:
-                name = scenario.protocol.name
-                self._awake[name] = self._awake.get(name) or is_kept_awake(experiment.scenario)
+            deployment = experiment.deployment
+            if is_kept_awake(experiment.scenario):
+                self._awake.add(scenario.protocol.name)
+            elif deployment.stack.options.sleep or deployment.timing.is_fitted:
+                self._asleep.add(scenario.protocol.name)
             if baseline is None:
-                uses_batch(self._execution.engine, experiment.deployment, problem.task)
+                uses_batch(self._execution.engine, deployment, problem.task)
             if self._execution.cluster is None:
                 task, model = problem.task, experiment.scenario.model
                 count = task.episodes("train").inferences

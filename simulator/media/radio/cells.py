@@ -113,14 +113,19 @@ class Cells:
 
 
 def fitted(
-    cells: Cells, demand: Demand, fragments: Callable[[int], int], needs: Needs, delay_ns: int
+    cells: Cells,
+    demand: Demand,
+    fragments: Callable[[int], int],
+    needs: Needs,
+    round_delay_ns: int,
+    hop_delay_ns: int,
 ) -> Timetable:
     """A timetable of just the cells that an inference needs: rounds, readout and returned outputs.
 
-    `delay_ns` is the time allowed from the end of a frame to its delivery.
+    The delays are the times allowed from the end of a frame to its delivery.
     """
     slots_in, slot_ns = cells.slots_in, cells.slot_ns
-    lead, lag = slots_in(demand.spread_ns), slots_in(delay_ns)
+    lead, lag = slots_in(demand.spread_ns), slots_in(hop_delay_ns)
     ready_ns = grid_ns = demand.first_compute_ns
     end = 0
     for messages, size, compute_ns in demand.rounds or ():
@@ -129,7 +134,7 @@ def fitted(
             end = cells.for_everyone(end)
         # A node that misses a value goes on only at the round's deadline.
         grid_ns += demand.round_ns
-        ready_ns = max((end + lag) * slot_ns, grid_ns) + compute_ns
+        ready_ns = max((end + slots_in(round_delay_ns)) * slot_ns, grid_ns) + compute_ns
         grid_ns += compute_ns
     hops = demand.hops
     # By node, the slot from which it has what it is to pass on.

@@ -381,9 +381,10 @@ class TschSettings(RadioSettings):
                 'use "csma" or "tdma"'
             )
         demand = ask()
-        cells = Cells(topology, len(self.hopping(links.measured_channels)), self.slot_ns)
+        channels = len(self.hopping(links.measured_channels))
+        cells = Cells(topology, channels, self.slot_ns)
         period_ns = demand.period_ns or NEVER
-        delay_ns = to_ns(links.longest_delay_s)
+        delay_ns = int(links.latency_ns.max(initial=0)) + links.jitter_ns
         loss = cache(partial(self.frame_loss, site))
         hops = max((hop.depth * (1 + bool(hop.down)) for hop in demand.hops.values()), default=1)
 
@@ -405,8 +406,15 @@ class TschSettings(RadioSettings):
         for messages, size, _ in demand.rounds:
             slots = messages * self.fragments(size) * cells.frame
             self._check_round(demand.round_ns, slots * self.slot_ns + demand.spread_ns + delay_ns)
-        timetable = fitted(cells, demand, self.fragments, needs, delay_ns)
-        needed = timetable.end if any(timetable.cells) else 0
+        # Jitter with no bound is waited for as long as it takes, if the period has room for that.
+        for wait_ns in dict.fromkeys([max(to_ns(links.longest_delay_s), delay_ns), delay_ns]):
+            # A round with a deadline ends then, whatever is still to come.
+            waits_ns = delay_ns if demand.round_ns else wait_ns, wait_ns
+            timetable = fitted(cells, demand, self.fragments, needs, *waits_ns)
+            needed = timetable.end if any(timetable.cells) else 0
+            if needed <= period_ns // self.slot_ns:
+                break
+            cells = Cells(topology, channels, self.slot_ns)
         self._check_fit("task.period", period_ns // self.slot_ns, needed)
         return timetable
 

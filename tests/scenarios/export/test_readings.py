@@ -251,7 +251,9 @@ def test_a_first_time_is_a_tick_of_a_longer_step(read, named, source, skipped):
 
 
 @pytest.mark.parametrize("source", ["file", "-"])
-@pytest.mark.parametrize("cell", ["#DIV/0!", "#NUM!", "#NAME?", "#WERT!", "#¡VALOR!", "#NV"])
+@pytest.mark.parametrize(
+    "cell", ["#DIV/0!", "#NUM!", "#NAME?", "#WERT!", "#¡VALOR!", "#NV", "#N/B", "#DEĞER!"]
+)
 def test_a_spreadsheets_error_is_not_skipped_as_a_comment(read, plain, source, cell):
     assert read(plain, "1.5\n# NB!\n3.5\n", source) == [[1.5], [3.5]]
     with pytest.raises(aggsim.InputError, match="line 2"):

@@ -204,6 +204,15 @@ def test_a_copy_of_deadline_costs_what_deadline_costs(mac, role):
     assert own.summary == built_in.summary
 
 
+def test_it_has_the_same_retries_on_lossy_links():
+    changes = SMALL | {"graph.nodes": 12, "network.loss": 0.2, "role": "collect"}
+    changes["task.period"] = "30s"
+    built_in = aggsim.run("field", changes | {"protocol": DEADLINE}).summary
+    assert aggsim.run("field", changes, protocol=Own).summary == built_in
+    old = aggsim.run("field", changes | {"format": 1, "model.kind": "streaming"}, protocol=Own)
+    assert built_in.counters["retries"] and not old.summary.counters
+
+
 def test_a_protocol_that_declares_nothing_stays_awake_and_is_told_so():
     awake = aggsim.run("field", ON_RADIO, protocol=Own)
     asleep = aggsim.run("field", ON_RADIO | {"protocol.sleep": True}, protocol=Own)
@@ -296,3 +305,10 @@ def test_sleep_in_fitted_cells_spares_those_for_retries():
     awake, asleep = (aggsim.run("field", changes | {"protocol.sleep": on}) for on in (False, True))
     assert asleep.summary.energy_j.idle < awake.summary.energy_j.idle
     np.testing.assert_array_equal(asleep.outputs, awake.outputs)
+
+
+def test_a_waking_protocol_may_be_compared_with_one_that_is_told_to_stay_awake(tmp_path):
+    vary = {"protocol": {"deadline": DEADLINE | {"sleep": False}, "own": {"name": Own}}}
+    changes = ON_RADIO | {"sweep.baselines": False}
+    swept = aggsim.sweep("field", vary, overrides=changes, workers=1, out=tmp_path, engine="agents")
+    assert len({point.figures["lifetime_days"].mean for point in swept.points}) == 1

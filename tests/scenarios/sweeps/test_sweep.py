@@ -19,6 +19,8 @@ import aggsim
 from aggsim import InputError
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.report.sweep_page import sweep_page
+from aggsim.scenarios.runs.problem import Supplied
+from aggsim.scenarios.runs.trained import with_model
 from aggsim.scenarios.sweeps.axes import read_axes, split_values
 from aggsim.scenarios.sweeps.jobs import perform
 from aggsim.scenarios.sweeps.records import Store
@@ -389,3 +391,9 @@ def test_the_local_controller_is_tuned_for_the_loss_that_any_model_trains_for(tm
     aggsim.sweep("flocking", out=tmp_path, overrides=changes, workers=1)
     _, local = Store(tmp_path).manifest().points
     assert local.identity["training.through_network"] == [0.3, 0.5]
+
+
+def test_a_run_folder_of_format_1_tells_its_models_seed():
+    folder = Path(__file__).parents[2] / "data" / "stored" / "run"
+    seed = load(folder / "scenario.toml").table["seed"]
+    assert with_model(Supplied(), folder).split_seed(seed + 1) == seed

@@ -262,3 +262,11 @@ def test_fitted_cells_wait_for_jitter_that_has_no_bound(distribution):
     changes |= {"task.period": "10s", "task.train": 4, "task.test": 30, "model.sink": 0}
     network = TSCH | {"jitter": "20ms", "jitter_distribution": distribution}
     assert aggsim.run("field", changes | {"network": network}).summary.readout_complete > 0.9
+
+
+@pytest.mark.parametrize("role", ["aggregate", "collect"])
+def test_timers_with_no_room_for_the_rare_long_jitter_are_not_refused(role):
+    changes = {"graph": {"kind": "line", "nodes": 5}, "role": role, "training.epochs": 0}
+    changes |= {"task.period": "0.5s", "task.train": 4, "task.test": 5, "protocol.timeout": "80ms"}
+    network = TSCH | {"jitter": "20ms", "jitter_distribution": "exponential"}
+    assert aggsim.run("field", changes | {"network": network}).summary.answered > 0

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.errors import ProtocolError
-from aggsim.simulator.boards import Gathered
 from aggsim.simulator.clock import NEVER, Wakeup
 from aggsim.simulator.endpoint import Wait
+from aggsim.simulator.gathered import Gathered
 from aggsim.simulator.host import Host, Routine
 from aggsim.simulator.topology import Label, Wiring
 from aggsim.simulator.wire.encoding import (

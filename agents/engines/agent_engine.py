@@ -8,10 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from aggsim.agents.agent import Agent, Observations
+from aggsim.agents.agent import Agent
 from aggsim.agents.engines.outcome import Outcome, outcome_of, wire_for
 from aggsim.agents.episodes import Episode
 from aggsim.agents.fabric import Runnable
+from aggsim.agents.observations import Observations
 from aggsim.agents.samples import Samples, link_signals_at
 from aggsim.agents.setup.briefing import Briefing, briefings
 from aggsim.agents.setup.deployment import Deployment

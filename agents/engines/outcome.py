@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aggsim.agents.agent import Decision, Observations, Register
 from aggsim.agents.fabric import Runnable
+from aggsim.agents.observations import Decision, Observations, Register
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.errors import InputError

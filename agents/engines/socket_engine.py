@@ -19,11 +19,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from aggsim.agents.agent import Observations
 from aggsim.agents.engines.outcome import Outcome, outcome_of
 from aggsim.agents.engines.processes import Processes
 from aggsim.agents.engines.station import Report, Station
 from aggsim.agents.fabric import Runnable
+from aggsim.agents.observations import Observations
 from aggsim.agents.samples import Samples, link_signals_at
 from aggsim.agents.setup.briefing import Briefing, Part, parts
 from aggsim.agents.setup.deployment import Deployment

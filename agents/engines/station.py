@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
-from aggsim.agents.agent import Agent, Decision, Observations, Register
+from aggsim.agents.agent import Agent
+from aggsim.agents.observations import Decision, Observations, Register
 from aggsim.agents.setup.briefing import Briefing, Part
 from aggsim.simulator.base.arrays import Floats
 from aggsim.simulator.base.settings import to_ns

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from aggsim.agents.agent import Exchange
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.batch import kernels
 from aggsim.agents.fabric import Runnable
+from aggsim.agents.observations import Exchange
 from aggsim.agents.samples import Samples
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats, Ints, Mask

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import numpy as np
 from pydantic import AwareDatetime, BeforeValidator
 
-from aggsim.agents.agent import Decision
 from aggsim.agents.engines.station import Report, Station
+from aggsim.agents.observations import Decision
 from aggsim.agents.training.fitting import one_thread
 from aggsim.protocols.protocol import last_deadline
 from aggsim.scenarios.config.loading import read_toml

@@ -15,11 +15,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order
 
-from aggsim.agents.agent import Exchange, Observations
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.outcome import Outcome
 from aggsim.agents.episodes import Rollout
 from aggsim.agents.models.gnn import Gnn
+from aggsim.agents.observations import Exchange, Observations
 from aggsim.agents.samples import Samples
 from aggsim.scenarios.runs import replay
 from aggsim.scenarios.runs.backdrop import backdrop_of

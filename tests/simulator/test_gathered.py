@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 
-from aggsim.simulator.boards import Gathered
+from aggsim.simulator.gathered import Gathered
 
 USES = {
     "reversed": lambda heard: [*reversed(heard)],

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from aggsim.agents.agent import Register
 from aggsim.agents.engines.batch import kernels
 from aggsim.agents.engines.batch.kernels import DELIVERED, IN_FLIGHT, LOST, SENT, Keys
 from aggsim.agents.engines.outcome import Outcome, node_list, waited_for
+from aggsim.agents.observations import Register
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.settings import to_ns

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aggsim.agents.agent import Register
 from aggsim.agents.central import round_by_round
 from aggsim.agents.engines.batch.kernels import Keys
 from aggsim.agents.engines.batch.propagation import Propagation, Vicinity
 from aggsim.agents.engines.outcome import Outcome
 from aggsim.agents.fabric import StandIn
 from aggsim.agents.messages import Messages
+from aggsim.agents.observations import Register
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.clock import NEVER

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from aggsim.agents.agent import Decision, Register
 from aggsim.agents.engines.batch.radio import nodes
 from aggsim.agents.engines.batch.radio.script import Script
 from aggsim.agents.engines.batch.radio.world import (
@@ -35,6 +34,7 @@ from aggsim.agents.engines.batch.radio.world import (
     World,
 )
 from aggsim.agents.engines.outcome import Outcome, at_sink, everywhere
+from aggsim.agents.observations import Decision, Register
 from aggsim.agents.setup.deployment import Deployment
 from aggsim.simulator.base.arrays import Floats, Ints, Mask
 from aggsim.simulator.base.compiling import typed_like

@@ -89,12 +89,10 @@ class Case:
         return self.network in _TIMELY
 
 
-def cases(protocol: Protocol, settings: Table, can_merge: bool) -> Iterator[Case]:
+def cases(protocol: Protocol, settings: Table) -> Iterator[Case]:
     networks = _TIMELY | (_HARSH if protocol.tolerates_loss else {})
     for network, links in networks.items():
         merge = {"merge": True} if network.startswith(MERGING) else {}
-        if merge and not can_merge:
-            continue
         for graph, shape in _GRAPHS.items():
             one_way = shape.get("directed", False)
             if one_way and protocol.acknowledges == "everything":
@@ -198,7 +196,6 @@ def check_protocol(protocol: type[Protocol] | str, /, **parameters: Any) -> Conf
     if stack.protocol in PROTOCOLS.values():  # timers that were derived would suit every case
         settings = {**stack.parameters, **settings}
     declared = stack.instance()
-    can_merge = "merge" not in stack.parameters
     checks: dict[str, bool | None] = dict.fromkeys(
         [FINISHES, DETERMINISTIC, EXACT, UNDISTURBED, ISOLATED, MERGES, STREAMS]
     )
@@ -206,7 +203,7 @@ def check_protocol(protocol: type[Protocol] | str, /, **parameters: Any) -> Conf
     on_perfect: dict[str, list[Outcome]] = {}
     with one_thread():
         for case in sorted(
-            cases(declared, settings, can_merge), key=lambda case: (case.in_stream, case.merges)
+            cases(declared, settings), key=lambda case: (case.in_stream, case.merges)
         ):
             # These would only show the same faults again.
             if (case.in_stream or case.merges) and failures:

@@ -24,7 +24,7 @@ from aggsim.scenarios.files.sheet import Sheet, TableKeys
 from aggsim.scenarios.files.text import read_bytes
 from aggsim.scenarios.graphs.adoption import array_of
 from aggsim.scenarios.graphs.graph import Graph
-from aggsim.scenarios.tasks.signals.answers import Written, classless
+from aggsim.scenarios.tasks.signals.answers import MAX_CLASSES, Written, classless
 from aggsim.scenarios.tasks.signals.readings import match_names
 from aggsim.scenarios.tasks.signals.settings import PART_WORDS
 from aggsim.scenarios.tasks.task import MINUS_ONE_NOTE, Task, TaskKeys
@@ -35,7 +35,6 @@ from aggsim.simulator.draws import stream
 _PARTS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
 _WORDS = {word: [*_PARTS][part] for word, part in PART_WORDS.items()}
 _WORDS |= dict.fromkeys(["", "none", "na", "unused"], "")
-_MOST_CLASSES = 1000
 _MOST_VALUES = 100 * CHUNK_VALUES
 
 
@@ -126,9 +125,9 @@ class NodesTask(TaskKeys, TableKeys):
             )
         if y.dtype.kind == "f":
             return self._task(x.astype(float), (), y, masks, notes)
-        if y.shape[1] > 1 or y.max() >= _MOST_CLASSES:
+        if y.shape[1] > 1 or y.max() >= MAX_CLASSES:
             raise InputError(
-                f"graph: the Data's y should be floats, or one class below {_MOST_CLASSES}"
+                f"graph: the Data's y should be floats, or one class below {MAX_CLASSES}"
             )
         labels = np.maximum(y[:, 0].astype(np.int64), -1)
         return self._task(x.astype(float), tuple(range(labels.max() + 1)), labels, masks, notes)
@@ -214,9 +213,9 @@ def _classes(
     names, places = numbered(cells[given].tolist())
     if alike := look_alikes(names):
         raise InputError(f"{table.origin}: are {brief(alike[0])} and {brief(alike[1])} one class?")
-    if not 2 <= len(names) <= _MOST_CLASSES:
+    if not 2 <= len(names) <= MAX_CLASSES:
         raise InputError(
-            f"{table.origin}: there should be 2 to {_MOST_CLASSES:,} classes, not {len(names):,}"
+            f"{table.origin}: there should be 2 to {MAX_CLASSES:,} classes, not {len(names):,}"
         )
     labels = np.full(len(cells), -1)
     labels[given] = places

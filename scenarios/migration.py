@@ -182,15 +182,17 @@ def spells_out_defaults(table: Mapping[str, Any]) -> bool:
 
 def baselines(table: Table, usual: Sequence[str]) -> list[str]:
     """The baselines that a sweep of this scenario has by default."""
-    added = {"central ridge", "no exchange" if "expert" in usual else ""}
+    added = {"central ridge", "tuned collect", "tuned no exchange"}
+    if "expert" in usual:
+        added.add("no exchange")
     return [name for name in usual if table.get("format") != 1 or name not in added]
 
 
 def keeps_old_baselines(table: Table) -> bool:
     """Whether a sweep makes its baselines as format 1 did, without which it could not resume.
 
-    They follow no key of the model, "no exchange" keeps the role and is q = 1 for a user's model
-    with such a parameter, and the local controller of such a model is tuned with no loss.
+    "No exchange" keeps the role, and is q = 1 for a user's model with such a parameter. The local
+    controller follows no key of `[training]`, and for a user's model is tuned with no loss.
     """
     return table.get("format") == 1
 

@@ -204,6 +204,14 @@ def test_a_scenario_of_format_2_keeps_its_defaults(tmp_path):
     assert_holds(new, old, "scenario")
 
 
+def test_a_model_of_format_2_keeps_its_seed_and_knows_its_samples(tmp_path):
+    lone = shutil.copy(RUNS["held-out"] / "model.safetensors", tmp_path / "lone.safetensors")
+    scenario = {"graph": {"kind": "ring", "nodes": 4}, "task": {"path": FORMAT_2 / "rooms.csv"}}
+    assert aggsim.run(scenario, {"task.test": 8}, model=lone).summary.overlap == 0
+    with pytest.raises(aggsim.InputError, match="on 12 of the test's 20 samples"):
+        aggsim.run(scenario, {"task.test": 20}, model=lone)
+
+
 def test_a_run_with_an_objective_and_link_signals_gives_its_stored_score():
     folder = FORMAT_2 / "objective"
     with np.load(FORMAT_2 / "levels.npz") as arrays:

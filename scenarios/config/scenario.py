@@ -76,6 +76,8 @@ class Scenario(Settings):
     change: Change = Change()
     # Whether a saved model may run on a graph that it was not made for.
     transfer: bool = False
+    # Whether it may be tested on samples that it was trained on.
+    allow_overlap: bool | None = None
 
     # The keys that aggsim may still derive, the values derived so far, and a floor for the timeout.
     _unset: frozenset[str] = PrivateAttr(frozenset())

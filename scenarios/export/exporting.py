@@ -45,8 +45,8 @@ from aggsim.scenarios.migration import FORMAT
 from aggsim.scenarios.runs.evaluation import Evaluation
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.runs.refusals import check_separable
+from aggsim.scenarios.runs.reuse import with_model
 from aggsim.scenarios.runs.run import Run, evaluation_of
-from aggsim.scenarios.runs.trained import with_model
 from aggsim.scenarios.tasks.task import sensing_of
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.journal import Journal

@@ -74,8 +74,9 @@ def _sentences(arrangement: Arrangement, contest: Contest) -> Iterator[str]:
     rivals = arrangement.rivals(contest, *_QUOTED)
     # By the test samples, which favors the baselines. Persistence has no validation.
     rivals.sort(key=lambda rival: merit(rival[1].figures, ruler.sign), reverse=True)
+    alone = next((r for _, r in rivals if str(r.baseline).endswith("no exchange")), None)
     for place, (label, rival) in enumerate(rivals):
-        if not place or rival.baseline in ("no exchange", "persistence"):
+        if not place or rival is alone or rival.baseline == "persistence":
             is_best = not place and len(rivals) > 1
             who = f"The best baseline, “{label}”," if is_best else f"The baseline “{label}”"
             yield f"{who} {_gap(ruler, rival, best)}{'' if place else _costs(rival, best)}."

@@ -193,8 +193,7 @@ class Arrangement:
             details.append(described)
         # A baseline does not follow a varied model, and must not seem to.
         sizes = {_selected(other) for other in [point, *self.sweep.points] if other.n}
-        follows = any(key.startswith("model") and key.endswith("nodes") for key in point.values)
-        if point.baseline == "no exchange" and len(sizes) > 1 and not (self._everywhere or follows):
+        if point.baseline == "no exchange" and len(sizes) > 1 and not self._everywhere:
             details.append(counted(_selected(point), "selected node"))
         name = kind or point.baseline
         return f"{name} ({', '.join(details)})" if details else name

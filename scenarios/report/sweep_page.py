@@ -44,6 +44,8 @@ _BASELINES = {
     "every node has an output, those travel back.",
     "merged collect": "In “merged collect” each relay sends one message for its whole branch, and "
     "the deadlines allow for queues.",
+    "tuned no exchange": "“Tuned no exchange” takes the exchanges out of each point's model.",
+    "tuned collect": "“Tuned collect” is merged collect with each point's model at the sink.",
     "central ridge": "In “central ridge” the readings travel as in merged collect, and the sink "
     "runs a ridge regression on all of them, tuned on the validation samples.",
     "expert": "The “expert” is central: it sees every node at once, and has no network to pay for.",

@@ -49,7 +49,9 @@ def with_choices(scenario: Scenario, problem: Problem) -> Scenario:
     if reads_out and has_queues and not _is_fitted(scenario) and "timeout" in stack.parameters:
         scenario = scenario.deriving({"protocol.queues": True})
     if is_radio and _gains_by_sleep(scenario, task.period_s):
-        scenario = scenario.deriving({"protocol.sleep": _is_done_with_its_rounds(scenario)})
+        # A user's protocol sleeps only once `with_sleep` has tried it.
+        sleeps = scenario.derived.get("protocol.sleep", scenario.protocol.name in [*PROTOCOLS])
+        scenario = scenario.deriving({"protocol.sleep": sleeps})
     return scenario
 
 
@@ -118,13 +120,6 @@ def _gains_by_sleep(scenario: Scenario, period_s: float | None) -> bool:
     """
     has_time = period_s is not None and period_s >= _SHORTEST_SLEEPING_PERIOD_S
     return has_time and not (_is_fitted(scenario) or scenario.protocol.stack().options.use_late)
-
-
-def _is_done_with_its_rounds(scenario: Scenario) -> bool:
-    """Whether the protocol is known to need no radio between ticks. A user's must declare that."""
-    own = scenario.protocol.stack().instance()
-    is_regular = own.messages_per_round is not None and own.round_duration is not None
-    return is_regular or scenario.protocol.name in [*PROTOCOLS]
 
 
 def is_kept_awake(scenario: Scenario) -> bool:

@@ -19,9 +19,10 @@ from aggsim.scenarios.runs.notes import notes
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.refusals import Engine, check_divisible, uses_batch
 from aggsim.scenarios.runs.results import Summary
+from aggsim.scenarios.runs.reuse import as_learned, experiment_for, in_order_of
 from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.summarizing import summarize
-from aggsim.scenarios.runs.trained import Trained, as_learned, experiment_for, in_order_of
+from aggsim.scenarios.runs.trained import Trained
 from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.media.radio.settings import RadioSettings
 
@@ -222,7 +223,11 @@ class Evaluation:
         found = notes(self.deployed, self.model, measured)
         if provenance.graph != problem.graph_digest and not measured.flights:
             found.append("The model was trained on another graph.")
-        if provenance.data != problem.data_digest:
+        overlap, seen = None, self.trained.seen
+        if provenance.data == problem.data_digest:
+            overlap = problem.overlap if problem.gnn is None else None
+        elif seen and problem.seen and provenance.labels == problem.labels_digest:
+            overlap = None if problem.task.by_node else seen.share_in_training(problem.seen.test)
+        else:
             found.append("The model was trained on other samples, so the overlap is unknown.")
-        is_known = provenance.data == problem.data_digest and problem.gnn is None
-        return summarize(measured, self.deployed, problem.overlap if is_known else None, found)
+        return summarize(measured, self.deployed, overlap, found)

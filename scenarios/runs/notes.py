@@ -95,8 +95,9 @@ def _on_streams(experiment: Experiment, model: Gnn, measured: Measurement) -> It
         yield "Each piece of the graph collects its readings at a sink of its own."
     if is_kept_awake(experiment.scenario):
         yield (
-            "Under this protocol the radios do not sleep between ticks, as they do under a "
-            "built-in one. If it need hear nothing once its rounds are over, set protocol.sleep."
+            "The radios are not put to sleep between ticks, as they are under a built-in protocol, "
+            "since a trial did not show that this one works as well then. To try it anyway, set "
+            "protocol.sleep."
         )
     timetable = experiment.deployment.timing.timetable
     if timetable is not None and not timetable.is_fitted:

@@ -24,6 +24,7 @@ from aggsim.scenarios.graphs.graph import Graph
 from aggsim.scenarios.graphs.moving import Swarm
 from aggsim.scenarios.graphs.settings import PythonGraph
 from aggsim.scenarios.runs.results import Scoring
+from aggsim.scenarios.runs.seen import Seen
 from aggsim.scenarios.tasks.authorship import AuthorshipTask
 from aggsim.scenarios.tasks.control import ControlKeys
 from aggsim.scenarios.tasks.forecast import ForecastTask
@@ -301,6 +302,10 @@ class Problem:
             return ""
         labels = self.task.train.labels.astype("<i8" if self.task.classes else "<f4").tobytes()
         return hashlib.sha256(self._training_prints.tobytes() + labels).hexdigest()
+
+    @cached_property
+    def seen(self) -> Seen | None:
+        return Seen.of(self.task, self.order)
 
     @cached_property
     def overlap(self) -> float | None:

@@ -1,9 +1,9 @@
 """A model as a safetensors file: its tensors, and a JSON record in the metadata."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import safetensors
 import safetensors.torch
@@ -16,9 +16,13 @@ from aggsim.agents.models.settings import Architecture, Pilot, Sizes
 from aggsim.agents.training.fitting import Epoch
 from aggsim.agents.training.settings import TrainingSettings
 from aggsim.scenarios import migration
+from aggsim.scenarios.runs.seen import Seen
 from aggsim.simulator.base.arrays import Ints
 from aggsim.simulator.base.errors import DamagedError, InputError
 from aggsim.simulator.base.settings import Count, Seed, Settings, validate
+
+# The tensors that are no weights, but a `Seen`.
+_SEEN = [f"seen/{part}" for part in Seen._fields]
 
 
 class Provenance(Settings):
@@ -64,13 +68,16 @@ class Stored:
 
     record: _Record
     tensors: dict[str, Tensor]
+    seen: Seen | None = None
     name: str = "model"
     is_from_file: bool = False
     # If the record has been renumbered for a graph: each node's number in the tensors.
     numbers: Ints | None = None
+    # The scenario that was saved beside it, if its record does not say how its samples were split.
+    beside: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: Gnn, provenance: Provenance) -> "Stored":
+    def of(cls, model: Gnn, provenance: Provenance, seen: Seen | None) -> "Stored":
         sizes = model.sizes
         record = _Record(
             format=migration.FORMAT,
@@ -89,7 +96,7 @@ class Stored:
         )
         # Copies, since safetensors takes neither shared nor non-contiguous storage.
         tensors = {name: tensor.contiguous().clone() for name, tensor in model.state_dict().items()}
-        return cls(record, tensors)
+        return cls(record, tensors, seen)
 
     @classmethod
     def read(cls, path: Path) -> "Stored":
@@ -97,6 +104,7 @@ class Stored:
             with safetensors.safe_open(path, "pt") as file:
                 table = json.loads((file.metadata() or {})["aggsim"])
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            seen = _taken_from(tensors)
             migration.format_of(table, path)
             table = migration.model(table)
         except InputError:
@@ -108,7 +116,7 @@ class Stored:
                 f"{path}: not a model saved by aggsim, or damaged ({error})"
             ) from None
         try:
-            return cls(validate(_Record, table, str(path)), tensors, str(path), True)
+            return cls(validate(_Record, table, str(path)), tensors, seen, str(path), True)
         except InputError as error:
             raise DamagedError(str(error)) from None
 
@@ -117,14 +125,16 @@ class Stored:
         seed = self.record.provenance.seed
         return otherwise if seed is None else seed
 
-    def assuming_seed(self, seed: int) -> "Stored":
-        """A copy that has this seed, if it was saved without its own."""
-        provenance = self.record.provenance.model_copy(update={"seed": self.split_seed(seed)})
-        return replace(self, record=self.record.model_copy(update={"provenance": provenance}))
+    def split_by(self, seed: int, seen: Seen | None) -> "Stored":
+        """A copy that knows how its samples were split."""
+        provenance = self.record.provenance.model_copy(update={"seed": seed})
+        record = self.record.model_copy(update={"provenance": provenance})
+        return replace(self, record=record, seen=seen)
 
     def dump(self) -> bytes:
         table = self.record.model_dump(mode="json")
-        return safetensors.torch.save(self.tensors, {"aggsim": json.dumps(table)})
+        seen = dict(zip(_SEEN, map(torch.tensor, self.seen or ()), strict=False))
+        return safetensors.torch.save(self.tensors | seen, {"aggsim": json.dumps(table)})
 
     @property
     def sizes(self) -> Sizes:
@@ -161,3 +171,12 @@ class Stored:
         except RuntimeError as error:
             raise DamagedError(f"{self.name}: its weights do not fit the model: {error}") from None
         return model
+
+
+def _taken_from(tensors: dict[str, Tensor]) -> Seen | None:
+    if tensors.keys().isdisjoint(_SEEN):
+        return None
+    parts = [tensors.pop(name) for name in _SEEN]
+    if any(part.dtype != torch.int64 or part.ndim != 1 for part in parts):
+        raise ValueError("its samples' fingerprints are not lists of integers")
+    return Seen(*(part.numpy() for part in parts))

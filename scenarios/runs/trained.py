@@ -1,34 +1,24 @@
-"""Getting a model for an experiment: by training, or from one that is stored and fits."""
+"""A trained model: trained for an experiment, or loaded into one."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from aggsim.agents.models.gnn import Gnn
-from aggsim.agents.models.kinds import MODELS
-from aggsim.agents.models.settings import PYG, LocalSettings
+from aggsim.agents.models.settings import PYG
 from aggsim.agents.models.wrapped import Wrapped
 from aggsim.agents.training.fitting import Epoch, seeded_torch
 from aggsim.agents.training.imitation import imitate
 from aggsim.agents.training.memory import check_memory
 from aggsim.agents.training.training import Trainer
-from aggsim.scenarios import migration
-from aggsim.scenarios.config.defaults import suited
-from aggsim.scenarios.config.loading import Draft, load
-from aggsim.scenarios.config.scenario import Scenario, section, task_kind
 from aggsim.scenarios.files.saving import check_new_file, write_atomically
-from aggsim.scenarios.graphs.communities import digest_of
 from aggsim.scenarios.runs.experiment import Experiment
-from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.progress import bar
+from aggsim.scenarios.runs.seen import Seen
 from aggsim.scenarios.runs.storage import Provenance, Stored
-from aggsim.scenarios.tasks.source_localization import SourceLocalization
-from aggsim.simulator.base.errors import InputError
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +27,7 @@ class Trained:
 
     model: Gnn
     provenance: Provenance
+    seen: Seen | None
 
     @property
     def module(self) -> nn.Module:
@@ -100,7 +91,8 @@ class Trained:
             history=history,
             seed=scenario.seed,
         )
-        return cls(model, provenance)
+        # Nobody knows what a module that came trained has seen.
+        return cls(model, provenance, problem.seen if problem.gnn is None else None)
 
     @classmethod
     def loaded(cls, stored: Stored, experiment: Experiment) -> "Trained":
@@ -108,200 +100,13 @@ class Trained:
         with seeded_torch(0):
             model = stored.into(experiment.untrained(), problem.has_nodes_of(stored))
         model.check()
-        return cls(model, provenance)
+        return cls(model, provenance, stored.seen)
 
     def stored(self) -> Stored:
-        return Stored.of(self.model, self.provenance)
+        return Stored.of(self.model, self.provenance, self.seen)
 
     def dump(self) -> bytes:
         return self.stored().dump()
 
     def __repr__(self) -> str:
         return f"Trained({self.model.settings.kind!r})"
-
-
-# Using a model again: what it settles of a scenario, and what it must fit.
-
-# A saved model's file, or a run's folder; or a run's `model`.
-ModelSource = str | os.PathLike[str] | Trained
-
-_LEAVE_OUT = "leave it out, or run the scenario.toml that was saved beside the model"
-
-
-def with_model(supplied: Supplied, source: ModelSource | None) -> Supplied:
-    if source is None:
-        return supplied
-    if isinstance(source, Trained):
-        if supplied.gnn is not None:
-            raise InputError("pass a module as gnn=, or a run's model as model=, but not both")
-        gnn = source.module if getattr(source.model.settings, "is_given", False) else None
-        return replace(
-            supplied, model=source.stored(), cnn=supplied.cnn or source.model.site.cnn, gnn=gnn
-        )
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(
-            f"model: should be a path or a run's model, not a {type(source).__name__}; see gnn="
-        )
-    path = Path(source)
-    stored = Stored.read(path / "model.safetensors" if path.is_dir() else path)
-    if stored.record.provenance.seed is None and (beside := path / "scenario.toml").is_file():
-        stored = stored.assuming_seed(load(beside).table.get("seed", 0))
-    return replace(supplied, model=stored)
-
-
-def fitted_to(stored: Stored, draft: Draft, changes: Mapping[str, Any], named: bool) -> Draft:
-    """The draft with `changes`, and with a stored model's `[model]` and `[training]`.
-
-    A setting that contradicts the model is an error. The scenario's own `[training]` is ignored,
-    but an override of it must agree. Its `[model]` counts only if the user `named` the scenario.
-    """
-    model, code = stored.record.model, _code_key(stored)
-    own = {"model": model, "training": stored.record.provenance.training}
-    tables = {name: settings.model_dump(exclude_none=True) for name, settings in own.items()}
-    kinds = {key: changes[key] for key in ("model", "model.kind", "model.module") if key in changes}
-    given = section(draft.changed(kinds).table, "model") if named else {}
-    table = migration.scenario(draft.table | {"model": given})
-    implied = section(suited(table, task_kind(table)), "model")
-    kind = implied.get("kind", PYG if "module" in given else "aggregation")
-    if given and code != "kind" and kind != model.kind:
-        raise InputError("model.kind differs from the stored model's; " + _LEAVE_OUT)
-    tables["model"] |= given
-    if code is not None:
-        if f"model.{code}" in changes:
-            tables["model"][code] = changes[f"model.{code}"]
-        elif code not in given and stored.is_from_file:
-            raise InputError(
-                f"{stored.name}: it needs the class {tables['model'][code]}, and a model file "
-                f"never runs code; name that in model.{code}, or run the scenario.toml beside it"
-            )
-    draft = replace(draft, table=draft.table | tables).changed(changes)
-    check_settings(stored, Scenario.of(draft.table))
-    return draft
-
-
-def _code_key(stored: Stored) -> str | None:
-    """The key of `[model]` that names a user's class, if one does."""
-    model = stored.record.model
-    if not isinstance(model, LocalSettings) or model.is_given or model.kind in MODELS:
-        return None
-    return "module" if model.kind == PYG else "kind"
-
-
-def check_settings(stored: Stored, scenario: Scenario) -> None:
-    own = {"model": stored.record.model, "training": stored.record.provenance.training}
-    asked = {"model": scenario.model.for_task(stored.sizes), "training": scenario.training}
-    for name, settings in own.items():
-        for key, value in asked[name]:
-            if value != getattr(settings, key, None) and key != _code_key(stored):
-                raise InputError(f"{name}.{key} differs from the stored model's; {_LEAVE_OUT}")
-
-
-def in_order_of(problem: Problem, stored: Stored | None) -> Stored | None:
-    """A model that was made for the same labeled nodes in another order, renumbered for these."""
-    if stored is None or problem.has_nodes_of(stored) or problem.task.loop:
-        return stored
-    record, learned = stored.record, stored.record.provenance
-    order = np.arange(record.nodes) if learned.order is None else np.array(learned.order)
-    if not np.array_equal(np.sort(order), np.sort(problem.order)):
-        return stored
-    # By the model's numbers, the nodes here; and the other way round.
-    nodes = problem.order.argsort()[order]
-    numbers, as_then = nodes.argsort(), problem.reordered(nodes)
-    if as_then.labels_digest != learned.labels:
-        return stored
-    changes: dict[str, Any] = {"labels": problem.labels_digest, "order": problem.stored_order}
-    if as_then.graph_digest == learned.graph:
-        changes["graph"] = problem.graph_digest
-    if as_then.data_digest == learned.data:
-        changes["data"] = problem.data_digest
-    if learned.communities:
-        communities = np.array(learned.communities)[numbers]
-        changes |= {"communities": communities.tolist(), "meaning": digest_of(communities)}
-    provenance, selected = learned.model_copy(update=changes), nodes[record.selected].tolist()
-    record = record.model_copy(update={"provenance": provenance, "selected": selected})
-    return replace(stored, record=record, numbers=numbers)
-
-
-def as_learned(scenario: Scenario, problem: Problem, stored: Stored | None) -> Problem:
-    """The problem with a stored model's communities, if this processor detects others."""
-    settings, task, graph = scenario.task, problem.task, problem.graph
-    if stored is None or not isinstance(settings, SourceLocalization):
-        return problem
-    learned = stored.record.provenance
-    same = learned.graph == problem.graph_digest and learned.classes == [*task.classes]
-    if task.detected is None or task.objective or not same or learned.meaning == task.meaning:
-        return problem
-    found = (
-        np.array(learned.communities)
-        if learned.communities
-        else migration.communities(learned.meaning, graph.adjacency, len(task.classes))
-    )
-    if found is not None and digest_of(found) == learned.meaning and len(found) == graph.nodes:
-        return problem.with_task(
-            settings.build(graph, scenario.seed, found, stored.split_seed(scenario.seed)), settings
-        )
-    raise InputError(
-        f"{stored.name}: this model learned other communities than are detected here. On a "
-        "symmetric graph they vary with the processor; run it on the machine that trained it"
-    )
-
-
-def experiment_for(scenario: Scenario, problem: Problem, stored: Stored | None) -> Experiment:
-    if stored is None:
-        if scenario.transfer:
-            raise InputError("transfer: it has no effect without a saved model")
-        return Experiment.of(scenario, problem)
-    _check_fit(stored, problem, scenario.transfer)
-    selected = stored.record.selected if problem.has_nodes_of(stored) else None
-    return Experiment.of(scenario, problem, selected, is_trained=True)
-
-
-def _check_fit(stored: Stored, problem: Problem, transfer: bool) -> None:
-    sizes = stored.sizes
-    task = problem.task
-    provenance = stored.record.provenance
-    name = stored.name
-    if stored.record.user_cnn != (problem.cnn is not None):
-        raise InputError(
-            f"{name}: it was trained with a CNN of your own; pass the same factory as cnn="
-            if stored.record.user_cnn
-            else f"{name}: it was trained with the built-in CNN, so cnn= cannot apply"
-        )
-    trained_for = provenance.classes, provenance.meaning, replace(sizes, nodes=task.sizes.nodes)
-    fits = trained_for == ([*task.classes], task.meaning, task.sizes)
-    if task.loop or sizes.controller:  # the built-in one fits any graph, and others any swarm
-        if not fits:
-            what = f"the {sizes.controller} controller of {provenance.meaning}"
-            what = what if sizes.controller else "no controller"
-            raise InputError(f"{name}: this model is {what}, which does not fit the task")
-        gain = task.loop.gain if task.loop else None
-        if gain is not None and gain != stored.tensors["gain"].item():
-            raise InputError("task.gain differs from the stored model's; leave it out")
-        if problem.graph.motion is not None or sizes.nodes == 1:
-            return
-    if provenance.graph != problem.graph_digest and not transfer:
-        raise InputError(
-            f"{name}: this model was made for another graph ({sizes.nodes} nodes; the "
-            f"scenario's has {problem.graph.nodes}, and a random graph changes with the seed); "
-            "run it with the scenario.toml that was saved beside it, or set transfer = true"
-        )
-    if sizes.lags != task.lags:
-        raise InputError(f"{name}: this model was trained with task.lags = {sizes.lags}; set that")
-    if sizes.link_features != task.sizes.link_features:
-        raise InputError(
-            f"{name}: this model takes {sizes.link_features} link signals, and the task has "
-            f"{task.sizes.link_features}"
-        )
-    if sizes.features != task.sizes.features:
-        raise InputError(
-            f"{name}: this model takes {sizes.features} features a node, and the task has "
-            f"{task.sizes.features}"
-        )
-    if sizes.everywhere != task.sizes.everywhere:
-        where = "every node" if sizes.everywhere else "the sink alone"
-        raise InputError(f"{name}: this model has outputs at {where}, unlike the task")
-    if not fits:
-        what = "classes" if task.classes else "targets"
-        by_column = task.by_node or provenance.meaning.startswith("[")
-        what = "columns of features" if by_column and provenance.meaning != task.meaning else what
-        raise InputError(f"{name}: this model was trained for other {what} than the task's")

@@ -10,7 +10,7 @@ from typing import Any
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.runs.problem import Supplied
 from aggsim.scenarios.sweeps.axes import Axis
-from aggsim.scenarios.sweeps.points import COARSENING
+from aggsim.scenarios.sweeps.baselines import COARSENING
 from aggsim.scenarios.sweeps.pools import Execution
 from aggsim.scenarios.sweeps.sweep_result import (
     Estimate,

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from aggsim.agents.models.cnn import CnnFactory
     from aggsim.scenarios.runs.refusals import Engine
     from aggsim.scenarios.runs.replay import Replay
+    from aggsim.scenarios.runs.reuse import ModelSource
     from aggsim.scenarios.runs.run import Run
-    from aggsim.scenarios.runs.trained import ModelSource
 
 PathLike = str | os.PathLike[str]
 
@@ -109,8 +109,8 @@ def run(
     with draft.named_in_errors():
         precheck(draft, changes, has_stored_model=model is not None)
 
+    from aggsim.scenarios.runs.reuse import fitted_to, with_model, with_split
     from aggsim.scenarios.runs.running import Files, run_scenario
-    from aggsim.scenarios.runs.trained import fitted_to, with_model
 
     supplied = with_model(supplied, model)
     # Again, as a run's model may have brought a module.
@@ -119,7 +119,9 @@ def run(
         if supplied.model is None:
             draft = draft.changed(changes)
         else:
+            unchanged = draft.table
             draft = fitted_to(supplied.model, draft, changes, named=scenario is not None)
+            supplied = with_split(supplied, draft.table, unchanged)
         settings = Scenario.of(draft.table)
     files = Files(
         None if out is None else Path(out),

@@ -25,10 +25,17 @@ from aggsim.simulator.base.settings import Count, Settings, validate
 if TYPE_CHECKING:
     from aggsim.agents.models.cnn import CnnFactory
     from aggsim.scenarios.runs.refusals import Engine
-    from aggsim.scenarios.runs.trained import ModelSource
+    from aggsim.scenarios.runs.reuse import ModelSource
 
 Baseline = Literal[
-    "no exchange", "collect", "merged collect", "central ridge", "expert", "local controller"
+    "no exchange",
+    "collect",
+    "merged collect",
+    "central ridge",
+    "tuned no exchange",
+    "tuned collect",
+    "expert",
+    "local controller",
 ]
 
 
@@ -99,28 +106,26 @@ def sweep(
     _precheck(draft, supplied.overrides(draft.table, asked) | asked, axes, model is not None)
 
     from aggsim.scenarios.report.reporting import report
-    from aggsim.scenarios.runs.trained import fitted_to, with_model
-    from aggsim.scenarios.sweeps.points import CONTROLLERS, USUAL
+    from aggsim.scenarios.runs.reuse import fitted_to, with_model, with_split
+    from aggsim.scenarios.sweeps.baselines import CONTROLLERS, USUAL, worth_running
     from aggsim.scenarios.sweeps.pools import Execution
     from aggsim.scenarios.sweeps.sweeping import run_sweep
 
     execution = Execution(engine, workers, cluster, progress)
     supplied = with_model(supplied, model)
-    changes = (
-        supplied.overrides(draft.table, asked) | asked
-    )  # a run's model may have brought a module
+    # Again, as a run's model may have brought a module.
+    changes = supplied.overrides(draft.table, asked) | asked
     _check_not_varied(changes, axes)
     with draft.named_in_errors():
         if supplied.model is None:
             draft = draft.changed(changes)
         else:
+            unchanged = draft.table
             draft = _on_one_graph(fitted_to(supplied.model, draft, changes, named=True))
-            supplied = replace(
-                supplied, model=supplied.model.assuming_seed(draft.table.get("seed", 0))
-            )
+            supplied = with_split(supplied, draft.table, unchanged)
     steers = issubclass(record_for("task", section(draft.table, "task")), ControlKeys)
     every = CONTROLLERS if steers else USUAL
-    usual = migration.baselines(draft.table, every)
+    usual = worth_running(migration.baselines(draft.table, every), axes)
     baselines = usual if settings.baselines is True else [*dict.fromkeys(settings.baselines or ())]
     for name in set(baselines) - set(every):
         raise InputError(

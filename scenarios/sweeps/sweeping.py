@@ -21,6 +21,7 @@ from aggsim.scenarios.runs.progress import bar
 from aggsim.scenarios.runs.refusals import Engine
 from aggsim.scenarios.runs.results import versions
 from aggsim.scenarios.sweeps.axes import Axis, merged
+from aggsim.scenarios.sweeps.baselines import COARSENING
 from aggsim.scenarios.sweeps.identity import (
     Identities,
     files_at,
@@ -29,9 +30,9 @@ from aggsim.scenarios.sweeps.identity import (
     source_file,
 )
 from aggsim.scenarios.sweeps.jobs import Done, Job
-from aggsim.scenarios.sweeps.points import COARSENING, Planner, Point
+from aggsim.scenarios.sweeps.points import Planner, Point
 from aggsim.scenarios.sweeps.pools import Execution, Pool, perform_here
-from aggsim.scenarios.sweeps.records import Manifest, Store, Trial
+from aggsim.scenarios.sweeps.records import Manifest, Store, Trial, short_digest
 from aggsim.scenarios.sweeps.sweep_result import Sweep, write_tables
 from aggsim.simulator.base.errors import InputError
 
@@ -240,13 +241,33 @@ def _run_missing(
     missing = [
         (point, seed) for point, seed in trials if not store.has_result(point.record.id, seed)
     ]
-    if not missing:
-        return
-    with (
-        closing(execution.pool(len(missing))) as pool,
-        bar("Trials", len(trials), execution.progress, len(trials) - len(missing)) as advance,
-    ):
-        dispatcher.run(missing, pool, advance)
+    twins = _twins(points)
+    due = [(point, seed) for point, seed in missing if point.record.id not in twins]
+    try:
+        if due:
+            done = len(trials) - len(missing)
+            with (
+                closing(execution.pool(len(due))) as pool,
+                bar("Trials", done + len(due), execution.progress, done) as advance,
+            ):
+                dispatcher.run(due, pool, advance)
+    finally:
+        for point, seed in missing:
+            own = point.record.id
+            if own in twins and (trial := store.trial(twins[own], seed)):
+                store.save_trial(trial.model_copy(update={"point": own}))
+
+
+def _twins(points: list[Point]) -> dict[str, str]:
+    """For each baseline that repeats an earlier point or baseline, that one. Both are by id."""
+    firsts, twins = dict[str, str](), {}
+    for point in points:
+        record = point.record
+        # The coarsening baseline has a point's settings, but runs another model.
+        what = short_digest([record.identity, record.reads, record.baseline == COARSENING])
+        if firsts.setdefault(what, record.id) != record.id and record.baseline:
+            twins[record.id] = firsts[what]
+    return twins
 
 
 def _joined(tables: list[dict[str, str]]) -> dict[str, str]:

@@ -99,7 +99,8 @@ class ForecastTask(SampleKeys):
         ticks = [part[: -self.horizon] for part in parts]
         when = readings.in_time(ticks) | as_given.given_rows(arrange, ticks)
         task = Task((), train, valid, test, all_notes, meaning, period_s or 1.0, True, **when)
-        return replace(task, sensing=readings.sensing(self, parts[0], self._output_names(readings)))
+        sensing = readings.sensing(self, parts[0], self._output_names(readings))
+        return replace(task, sensing=sensing, unfilled=readings.unfilled(parts))
 
     def _output_names(self, readings: Readings) -> list[str]:
         count = readings.values.shape[2]

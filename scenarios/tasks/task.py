@@ -106,6 +106,9 @@ class Task:
     # Of each part's samples, their rows among those that the user gave; -1 for one filled in.
     rows: Sequence[Ints] = ()
     rows_given: int = 0
+    # Each part's signals with NaN where a reading is missing, if they are the user's. What is
+    # filled in there depends on the split, so only these identify a sample.
+    unfilled: Sequence[Callable[[Ints], Floats]] = ()
 
     def episodes(self, part: Literal["train", "valid", "test"]) -> Samples | Episodes:
         """A part as an engine runs it: its samples, or in a closed loop its episodes."""
@@ -192,14 +195,14 @@ class Task:
         return replace(sizes, controller=self.loop.pilot, relations=self.loop.relations)
 
 
-def fingerprints(samples: Samples) -> NDArray[np.uint64]:
+def fingerprints(samples: Samples, order: Ints | slice = slice(None)) -> NDArray[np.uint64]:
     """A 64-bit hash of each sample, by which test samples are found in the training set.
 
-    It is the same for samples whose readings are equal as float32.
+    It is the same for samples whose readings are equal as float32. `order` renumbers the nodes.
     """
     factors = _factors(samples.nodes * samples.features)
     nodes, narrow = samples.narrowed()
-    factors = factors.reshape(samples.nodes, -1)[nodes].ravel()
+    factors = factors.reshape(samples.nodes, -1)[order][nodes].ravel()
     prints = np.concatenate([_bits(signals) @ factors for _, signals in narrow.chunks()])
     if (by_link := samples.link_signals) is not None:
         prints += mix(_bits(by_link[: len(samples)]) @ _factors(by_link[0].size))

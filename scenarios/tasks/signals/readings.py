@@ -75,6 +75,15 @@ class Readings:
     def noting(self, notes: Sequence[str]) -> "Readings":
         return replace(self, notes=(*self.notes, *notes))
 
+    def unfilled(self, parts: Sequence[Ints]) -> list[Callable[[Ints], Floats]]:
+        """For each part, a function that gives some of its samples with their missing readings."""
+        values = self.values
+
+        def of_part(part: Ints) -> Callable[[Ints], Floats]:
+            return lambda some: values[part[some]]
+
+        return [*map(of_part, parts)]
+
     def in_time(self, parts: Sequence[Ints]) -> dict[str, Any]:
         """The `ticks` and `dates_s` of a task with these parts."""
         if self.times is None:

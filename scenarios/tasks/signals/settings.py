@@ -285,6 +285,7 @@ class SignalsTask(SignalKeys):
         names = self.answer_columns[1] if self.target else []
         return replace(
             task,
+            unfilled=readings.unfilled(parts),
             in_time_order=is_timed or self.split == "chronological",
             sensing=readings.sensing(
                 self, parts[0], names if len(names) == task.sizes.outputs else []

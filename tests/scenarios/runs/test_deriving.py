@@ -1,5 +1,7 @@
 """A scenario that names only its graph, task and medium gets what an expert would set."""
 
+from pathlib import Path
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -190,6 +192,7 @@ class WithReadout(Declared):
         return await super().readout(features)
 
 
+EXAMPLES = Path(__file__).parents[3] / "examples"
 ON_RADIO = SMALL | {"graph.nodes": 12, "network.medium": "radio", "task.period": "30s"}
 DEADLINE = {"name": "deadline", "timeout": 0.3}
 
@@ -213,13 +216,65 @@ def test_it_has_the_same_retries_on_lossy_links():
     assert built_in.counters["retries"] and not old.summary.counters
 
 
-def test_a_protocol_that_declares_nothing_stays_awake_and_is_told_so():
-    awake = aggsim.run("field", ON_RADIO, protocol=Own)
-    asleep = aggsim.run("field", ON_RADIO | {"protocol.sleep": True}, protocol=Own)
-    assert awake.derived["protocol.sleep"] is False
-    assert awake.summary.energy_j.sleep == 0 < asleep.summary.energy_j.sleep
-    assert ["protocol.sleep" in note for note in awake.summary.notes] == [True]
-    assert not asleep.summary.notes
+class OneByOne(aggsim.Protocol):
+    tolerates_loss = False
+
+    async def exchange(self, round, value):
+        self.node.broadcast(round, value)
+        messages = [await self.node.recv(round) for _ in self.node.in_neighbors]
+        return {sender: body for sender, _, body in messages}
+
+
+class Stale(aggsim.Protocol):
+    """It never waits, and takes what came after the last tick."""
+
+    async def exchange(self, round, value):
+        self.node.broadcast(round, value)
+        return await self.node.gather(max(0, round - self.node.plan.rounds), 0)
+
+
+class Salvaging(Declared):
+    """Only if a message misses its round does it need the radio afterwards."""
+
+    async def exchange(self, round, value):
+        heard = await super().exchange(round, value)
+        earlier = round - self.node.plan.rounds
+        return {**(await self.node.gather(earlier, 0) if earlier >= 0 else {}), **heard}
+
+
+class DutyCycled(Own):
+    async def exchange(self, round, value):
+        self.node.radio_on()
+        heard = await super().exchange(round, value)
+        self.node.radio_off()
+        return heard
+
+
+class ForOneGraph(Own):
+    def start(self):
+        if len(self.node.in_neighbors) < 3:
+            raise ValueError("too few neighbors")
+
+
+@pytest.mark.parametrize("protocol", [Own, OneByOne, f"{EXAMPLES}/twice.py:Twice"])
+def test_a_protocol_that_declares_nothing_sleeps_if_that_changes_nothing(protocol):
+    changes = ON_RADIO | {"network.mac": "tdma"}
+    if isinstance(protocol, str):
+        changes["protocol.timeout"] = 0.3
+    asleep = aggsim.run("field", changes, protocol=protocol)
+    awake = aggsim.run("field", changes | {"protocol.sleep": False}, protocol=protocol)
+    assert asleep.derived["protocol.sleep"] and not asleep.summary.notes
+    assert asleep.summary.errors == awake.summary.errors
+    assert asleep.summary.lifetime_days > 10 * awake.summary.lifetime_days
+
+
+@pytest.mark.parametrize(
+    "protocol", [Stale, Salvaging, DutyCycled, ForOneGraph, f"{EXAMPLES}/timer.py:Timer"]
+)
+def test_one_that_needs_its_radio_or_cannot_be_tried_is_left_alone_and_told_so(protocol):
+    run = aggsim.run("field", ON_RADIO, protocol=protocol)
+    assert run.derived["protocol.sleep"] is False
+    assert sum("protocol.sleep" in note for note in run.summary.notes) == 1
 
 
 def test_a_readout_of_ones_own_is_not_merged_away():
@@ -232,16 +287,12 @@ def test_format_1_derives_nothing_for_a_protocol_of_ones_own():
     assert aggsim.run("field", old, protocol=Declared).derived == {}
 
 
-@pytest.mark.parametrize("mac", ["csma", "tsch"])
-def test_a_sweep_does_not_set_a_waking_protocol_against_a_sleeping_one(mac, tmp_path):
-    def compare(own):
-        vary = {"protocol": {"deadline": DEADLINE, "own": own}}
-        changes = ON_RADIO | {"network.mac": mac, "sweep.baselines": False}
-        return aggsim.sweep("field", vary, overrides=changes, seeds=1, workers=1, out=tmp_path)
-
-    with pytest.raises(aggsim.InputError, match="Own would listen all the time"):
-        compare({"name": Own})
-    assert len(compare({"name": Own, "sleep": False}).points) == 2
+def test_a_sweep_gives_a_copy_of_deadline_the_same_battery_life(tmp_path):
+    vary = {"protocol": {"deadline": DEADLINE, "own": {"name": Own}}}
+    changes = ON_RADIO | {"sweep.baselines": False}
+    sweep = aggsim.sweep("field", vary, overrides=changes, seeds=1, workers=1, out=tmp_path)
+    built_in, own = (point.figures["lifetime_days"].mean for point in sweep.points)
+    assert own == pytest.approx(built_in)
 
 
 @pytest.mark.parametrize("form", ["frame", "file", "undated"])
@@ -305,10 +356,3 @@ def test_sleep_in_fitted_cells_spares_those_for_retries():
     awake, asleep = (aggsim.run("field", changes | {"protocol.sleep": on}) for on in (False, True))
     assert asleep.summary.energy_j.idle < awake.summary.energy_j.idle
     np.testing.assert_array_equal(asleep.outputs, awake.outputs)
-
-
-def test_a_waking_protocol_may_be_compared_with_one_that_is_told_to_stay_awake(tmp_path):
-    vary = {"protocol": {"deadline": DEADLINE | {"sleep": False}, "own": {"name": Own}}}
-    changes = ON_RADIO | {"sweep.baselines": False}
-    swept = aggsim.sweep("field", vary, overrides=changes, workers=1, out=tmp_path, engine="agents")
-    assert len({point.figures["lifetime_days"].mean for point in swept.points}) == 1

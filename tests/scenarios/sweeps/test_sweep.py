@@ -19,12 +19,11 @@ import aggsim
 from aggsim import InputError
 from aggsim.scenarios.config.loading import load
 from aggsim.scenarios.report.sweep_page import sweep_page
-from aggsim.scenarios.runs.problem import Supplied
-from aggsim.scenarios.runs.trained import with_model
 from aggsim.scenarios.sweeps.axes import read_axes, split_values
 from aggsim.scenarios.sweeps.jobs import perform
 from aggsim.scenarios.sweeps.records import Store
 from aggsim.scenarios.sweeps.sweep_result import Estimate
+from aggsim.scenarios.sweeps.sweeping import Dispatcher
 
 
 @pytest.mark.parametrize(
@@ -324,7 +323,9 @@ def test_a_saved_model_is_never_tested_on_its_training_samples(tmp_path, is_old)
     first = aggsim.run(scenario, graph=nx.cycle_graph(20), **given)
     model = first.model
     if is_old:
-        model = replace(model, provenance=model.provenance.model_copy(update={"seed": None}))
+        model = replace(
+            model, provenance=model.provenance.model_copy(update={"seed": None}), seen=None
+        )
     (point,) = of_arrays(tmp_path, scenario, nodes=20, seeds=3, model=model, **given).points
     scores = [(trial.test.accuracy, trial.test.overlap) for trial in point.trials]
     assert scores == [(first.summary.accuracy, 0)] * 3
@@ -351,7 +352,7 @@ def test_the_baselines_get_the_memory_that_the_points_get(tmp_path):
     scenario = {
         "task": {"kind": "forecast", "window": 21, "test": 30, "valid": 30},
         "training": {"epochs": 2, "batch_size": 16},
-        "sweep": {"baselines": ["no exchange", "central ridge"]},
+        "sweep": {"baselines": ["tuned no exchange", "central ridge"]},
     }
     result = of_arrays(tmp_path, scenario, {"model.history": [3, 20]}, signals=signals)
     assert len(result.baselines) == 4
@@ -359,22 +360,51 @@ def test_the_baselines_get_the_memory_that_the_points_get(tmp_path):
         assert (point.figures["score"].mean < 0.5) == (point.values == {"model.history": 20})
 
 
-def test_a_sweep_says_which_of_its_keys_the_baselines_do_not_follow(tmp_path):
-    vary = {"model.stages.0.q": [2], "training.epochs": [0, 1]}
-    result = aggsim.sweep(
-        "sbm-multinode",
-        vary,
-        out=tmp_path,
-        workers=1,
-        overrides={k: v for k, v in TINY.items() if k not in vary},
-    )
-    followed = [point.values for point in result.baselines]
-    assert followed == [{"training.epochs": 0}, {"training.epochs": 1}] * 3 + [{}]
-    assert "own model.stages.0.q." in result.notes[0]
-    assert [row["training.epochs"] for row in rows_of(tmp_path / "baselines.csv")] == [
-        *"010101",
-        "",
-    ]
+FIELD = {"graph.nodes": 12, "task.train": 30, "task.valid": 5, "task.test": 5, "training.epochs": 1}
+
+
+def named(sweep):
+    return [(point.baseline, *point.values.values()) for point in sweep.baselines]
+
+
+def test_a_sink_that_collects_gets_each_points_model(tmp_path):
+    """On perfect links it then has that point's very score, so no point can win by its q."""
+    result = aggsim.sweep("field", {"model.q": [2, 5]}, out=tmp_path, overrides=FIELD, workers=1)
+    plain = [("no exchange",), ("collect",), ("merged collect",), ("central ridge",)]
+    assert named(result) == [*plain, ("tuned collect", 2), ("tuned collect", 5)]
+    for point, tuned in zip(result.points, result.baselines[4:], strict=True):
+        assert result.difference(point, tuned).mean == pytest.approx(0, abs=1e-6)
+        assert tuned.figures["messages"].mean == 2 * 11  # up the tree, and down again
+    assert not result.notes
+
+
+def test_the_baselines_get_each_kind_of_model(tmp_path):
+    models = {"filter": {"kind": "filter", "q": 2}, "stream": {"q": 2, "sink": 3}}
+    result = aggsim.sweep("field", {"model": models}, out=tmp_path, overrides=FIELD, workers=1)
+    records = {record.title: record.identity for record in Store(tmp_path).manifest().points}
+    assert len(result.baselines) == 3 + 3 * 2
+    alone = records["tuned no exchange, model=filter"]
+    assert (alone["model.kind"], alone["model.q"]) == ("filter", 1)
+    ridge = records["central ridge, model=stream"]
+    assert (ridge["model.sink"], ridge["model.history"]) == (3, 11)
+
+
+def test_a_sweep_says_if_its_list_leaves_the_sink_untuned(tmp_path):
+    changes = FIELD | {"sweep.baselines": ["collect"]}
+    result = aggsim.sweep("field", {"model.q": [2]}, out=tmp_path, overrides=changes, workers=1)
+    assert named(result) == [("collect",)]
+    assert "own model.q." in result.notes[0] and "tuned collect" in result.notes[0]
+
+
+def test_a_baseline_that_repeats_another_runs_once(tmp_path, monkeypatch):
+    ran, job = [], Dispatcher._job
+    monkeypatch.setattr(Dispatcher, "_job", lambda *args: ran.append(args) or job(*args))
+    changes = FIELD | {"sweep.baselines": ["no exchange", "merged collect", "tuned collect"]}
+    result = aggsim.sweep("field", {"model.q": [1, 3]}, out=tmp_path, overrides=changes, workers=1)
+    alone, merged, _, tuned = result.baselines
+    assert len(ran) == 4
+    assert (alone.figures, tuned.figures) == (result.points[0].figures, merged.figures)
+    assert alone.n == tuned.n == 1
 
 
 def test_no_exchange_does_not_collect(tmp_path):
@@ -391,9 +421,3 @@ def test_the_local_controller_is_tuned_for_the_loss_that_any_model_trains_for(tm
     aggsim.sweep("flocking", out=tmp_path, overrides=changes, workers=1)
     _, local = Store(tmp_path).manifest().points
     assert local.identity["training.through_network"] == [0.3, 0.5]
-
-
-def test_a_run_folder_of_format_1_tells_its_models_seed():
-    folder = Path(__file__).parents[2] / "data" / "stored" / "run"
-    seed = load(folder / "scenario.toml").table["seed"]
-    assert with_model(Supplied(), folder).split_seed(seed + 1) == seed

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from aggsim.scenarios.files.labels import counted
@@ -301,7 +302,11 @@ class Arrangement:
                 if point.baseline == name
                 and all(point.values.get(k, example.values[k]) == example.values[k] for k in apart)
             ]
-            keys = [key for key in lines if key in here[0].values] if here else []
+            followed = [key for key in self.varied if here and key in here[0].values]
+            # Only against such a key itself is there a place for each of its values.
+            tuned = [k for k in followed if _is_tuning(k) and (costs or k != along)]
+            here = max(grouped(here, tuned), key=self._validated, default=[])
+            keys = [key for key in lines if key in followed and key not in tuned]
             variants = [self._ordered(v, along) for v in grouped(here, keys) if any(p.n for p in v)]
             # One that fails is cheap, and no rival where another works.
             variants = [v for v in variants if not any(map(has_failed, v))] or variants
@@ -311,9 +316,14 @@ class Arrangement:
             for variant in (variants[k] for k in _unbeaten(signed_figures)):
                 point = next(point for point in variant if point.n)
                 style = self.style(point, lines if keys else [])
-                label = self.name(point, keys, kind)
+                label = self.name(point, [*keys, *(k for k in tuned if k not in apart)], kind)
                 shared = label if style.color == INK else self.name(point, [], kind)
                 yield Curve(label, shared, variant, style)
+
+    def _validated(self, points: list[PointResult]) -> float:
+        """The points' mean score on the validation samples, signed so that more is better."""
+        scores = [point.validation["score"].mean for point in points if point.validation]
+        return self.ruler.sign * fmean(scores) if scores else -math.inf
 
     def _signed_figures(self, point: PointResult, costs: Sequence[Cost]) -> tuple[float, ...]:
         """A point's score and costs, signed so that less is better, and without rounding errors."""
@@ -331,6 +341,10 @@ class Arrangement:
         # A protocol's own duration shows only by how its values were written.
         timed = key in self.numbers and any(str(name).endswith("s") for name in self.names[key])
         return "s" if timed or last in _DURATIONS else ""
+
+
+def _is_tuning(key: str) -> bool:
+    return key.startswith(("model", "training")) and key != "model.sink"
 
 
 def _unbeaten(variants: list[list[tuple[float, ...]]]) -> list[int]:

@@ -133,8 +133,9 @@ def _legend(arrangement: Arrangement) -> Iterator[str]:
     if names:
         yield " ".join(
             [
-                "Baselines keep the scenario's kind of model and its rounds. A figure "
-                "shows them on the network of its lines, and leaves out only a variant that "
+                "A baseline runs the scenario's model, unless it is tuned. A figure shows it on "
+                "the network of its lines, with the model that does best on the validation "
+                "samples. It also leaves out a variant that "
                 f"another matches in both {ruler.noun} and cost. Equal ones are joined by “=”.",
                 *(_BASELINES.get(name, "") for name in names),
             ]

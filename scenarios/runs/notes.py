@@ -19,6 +19,7 @@ from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.measuring import Measurement, measure
 from aggsim.scenarios.runs.problem import Problem
 from aggsim.scenarios.runs.refusals import Engine
+from aggsim.scenarios.runs.sleeping import verdict_on
 from aggsim.scenarios.runs.summarizing import Tally, objective_scores
 from aggsim.scenarios.tasks.task import Task
 from aggsim.simulator.media.point_to_point import PointToPointSettings
@@ -96,8 +97,8 @@ def _on_streams(experiment: Experiment, model: Gnn, measured: Measurement) -> It
     if is_kept_awake(experiment.scenario):
         yield (
             "The radios are not put to sleep between ticks, as they are under a built-in protocol, "
-            "since a trial did not show that this one works as well then. To try it anyway, set "
-            "protocol.sleep."
+            f"since this one {verdict_on(experiment.scenario).value}. To let them sleep anyway, "
+            "set protocol.sleep."
         )
     timetable = experiment.deployment.timing.timetable
     if timetable is not None and not timetable.is_fitted:

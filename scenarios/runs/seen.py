@@ -13,7 +13,10 @@ from aggsim.simulator.base.arrays import Ints
 
 
 class Seen(NamedTuple):
-    """A fingerprint for each labeled sample of each part, or for each node if nodes are split."""
+    """A fingerprint for each labeled sample of each part, or for each node if nodes are split.
+
+    A sample with one reading throughout, as in an outage, has none: any recording may have it.
+    """
 
     train: Ints
     valid: Ints
@@ -29,19 +32,27 @@ class Seen(NamedTuple):
             return None
         return cls(*(prints.view(np.int64) for prints in _fingerprints(task, order)))
 
-    def share_in_training(self, test: Ints) -> float:
-        return float(np.isin(test, self.train).mean())
+    def overlap_with(self, other: "Seen") -> float | None:
+        """The share of another test's samples that this model was trained on.
 
-    def leaked_into(self, test: Ints) -> int:
-        """How many of another `test`'s samples served to train this model, or to choose it.
-
-        Data such as that of switches repeats by itself, as the model's own test then shows. Repeats
-        are a leak only if there are surely more of them than in that test.
+        None if the two have no sample in common, as one may be an altered copy of the other.
         """
-        used = np.concatenate([self.train, self.valid])
-        before, now = (int(np.isin(part, used).sum()) for part in (self.test, test))
-        most_share = wilson_interval(before, len(self.test))[1] if before else 0
-        return now if wilson_interval(now, len(test))[0] > most_share else 0
+        if not np.isin(other.test, np.concatenate(self)).any():
+            return None
+        return float(np.isin(other.test, self.train).mean())
+
+    def leaked_into(self, other: "Seen") -> int:
+        """How many of another test's samples served to train this model, or to choose it.
+
+        Data such as that of switches repeats by itself. Repeats are then a leak only if they are
+        surely more common than in the model's own test.
+        """
+        used, every = np.concatenate([self.train, self.valid]), np.concatenate(self)
+        before, now = (int(np.isin(test, used).sum()) for test in (self.test, other.test))
+        if not now or not len(self.test) or len(np.unique(every)) == len(every):
+            return now
+        by_chance = wilson_interval(before, len(self.test))[1]
+        return now if wilson_interval(now, len(other.test))[0] > by_chance else 0
 
 
 def _fingerprints(task: Task, order: Ints) -> Iterator[np.ndarray]:
@@ -55,4 +66,15 @@ def _fingerprints(task: Task, order: Ints) -> Iterator[np.ndarray]:
             yield prints[known(labels[0]).reshape(part.nodes, -1).any(axis=1)]
         return
     for part, signals in zip(parts, task.unfilled, strict=True):
-        yield fingerprints(replace(part, signals=signals), order)[with_label(part.labels)]
+        unfilled = replace(part, signals=signals)
+        counted = np.intersect1d(with_label(part.labels), _telling(unfilled))
+        yield fingerprints(unfilled, order)[counted]
+
+
+def _telling(samples: Samples) -> Ints:
+    """The indices of the samples that have two different readings, or any on their links."""
+    if samples.link_signals is not None:
+        return np.arange(len(samples))
+    rows = (signals.reshape(len(signals), -1) for _, signals in samples.chunks())
+    differ = [np.fmin.reduce(some, axis=1) < np.fmax.reduce(some, axis=1) for some in rows]
+    return np.flatnonzero(np.concatenate(differ))

@@ -97,6 +97,8 @@ def _without_exchange(model: Table, task: str, is_old: bool) -> dict[str, Any]:
 def _ridge_beside(model: Table) -> Table:
     """The central estimator's table: at the model's sink, and with a memory if that has one."""
     ridge = {"kind": "ridge"} | {k: model[k] for k in ("selection", "sink") if k in model}
+    if ridge.get("selection") in ("eds", "sp") and "shift" in model:  # they go by its spectrum
+        ridge["shift"] = model["shift"]
     if isinstance(chosen := ridge.get("selection"), list):
         ridge["selection"] = [ridge.pop("sink", chosen[0])]
     if model.get("kind") in ("streaming", "recurrent"):

@@ -13,11 +13,13 @@ from aggsim.scenarios.config.scenario import (
     Scenario,
     Table,
 )
+from aggsim.scenarios.runs.deriving import is_kept_awake
 from aggsim.scenarios.runs.evaluation import IdleKeys
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.refusals import uses_batch
 from aggsim.scenarios.runs.results import Scoring
 from aggsim.scenarios.runs.reuse import as_learned, check_settings, experiment_for, in_order_of
+from aggsim.scenarios.runs.sleeping import Verdict, verdict_on
 from aggsim.scenarios.sweeps.axes import MOST_TRIALS, Axis, Name
 from aggsim.scenarios.sweeps.baselines import (
     COLLECT,
@@ -56,13 +58,25 @@ class Planner:
         self._identities = identities
         self._problem: tuple[object, Problem] | None = None
         self._scores: set[Scoring] = set()
+        # The protocols that stay awake as their trial could not run; and whether any sleeps.
+        self._untried: list[str | type] = []
+        self._any_sleeps = False
         self.notes: list[str] = []
         self.idle_keys = IdleKeys()
 
     def crossed(self, axes: Mapping[str, Axis], seeds: int) -> list[Point]:
         if math.prod(map(len, axes.values())) * seeds > MOST_TRIALS:
             raise InputError(f"a sweep can have at most {MOST_TRIALS:,} trials")
-        return [self._point(values, changes, None) for values, changes in _combinations(axes)]
+        points = [self._point(values, changes, None) for values, changes in _combinations(axes)]
+        if self._untried and self._any_sleeps:
+            name = self._untried[0]
+            raise InputError(
+                "protocol.sleep: the other protocols let their radios sleep between ticks, which "
+                f"decides battery life, and {getattr(name, '__name__', name)} "
+                f"{Verdict.UNKNOWN.value}. Set protocol.sleep for it: true if it need hear "
+                "nothing once its rounds are over, and else false"
+            )
+        return points
 
     def baselines(self, names: Sequence[str], axes: Mapping[str, Axis]) -> list[Point]:
         """The baselines' points: one for each value of the varied keys that a baseline follows.
@@ -114,6 +128,9 @@ class Planner:
             experiment = experiment_for(scenario, learned, stored).after_change()
             self.idle_keys.add(experiment, is_asked_for=baseline is None)
             deployment = experiment.deployment
+            if is_kept_awake(experiment.scenario) and verdict_on(scenario) is Verdict.UNKNOWN:
+                self._untried.append(scenario.protocol.name)
+            self._any_sleeps |= deployment.stack.options.sleep or deployment.timing.is_fitted
             if baseline is None:
                 uses_batch(self._execution.engine, deployment, problem.task)
             if self._execution.cluster is None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean, median, stdev
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -142,7 +142,7 @@ class Sweep:
     def read(cls, store: Store, manifest: Manifest) -> "Sweep":
         results = [_result(store, point, manifest.seeds) for point in manifest.points]
         points = [result for result in results if result.baseline is None]
-        baselines = [result for result in results if result.baseline is not None]
+        baselines = [*_distinct_baselines(manifest.points, results)]
         notes = [*manifest.notes, *_repeated_baselines(manifest.points, results)]
         if "," in (releases := manifest.versions.get("aggsim", "")):
             notes.append(f"Its trials were run by several versions of aggsim: {releases}.")
@@ -286,6 +286,25 @@ def check_target(target: float, by: Cost, scoring: Scoring) -> None:
         raise InputError(f"a target is a number from 0 up, not {target}")
     if by not in COSTS:
         raise InputError(f"cannot choose by {by!r}; use one of {', '.join(COSTS)}")
+
+
+def _distinct_baselines(
+    records: Sequence[PointRecord], results: Sequence[PointResult]
+) -> Iterator[PointResult]:
+    """The baselines. One whose settings are the same for every varied model is given once."""
+    for name in dict.fromkeys(record.baseline for record in records if record.baseline):
+        own = [pair for pair in zip(records, results, strict=True) if pair[0].baseline == name]
+        firsts: dict[str, tuple[PointRecord, PointResult]] = {}
+        for record, result in own:
+            values = {k: v for k, v in record.values.items() if not k.startswith("model")}
+            bare = record.model_copy(update={"values": values})
+            once = replace(result, title=bare.title, values=values)
+            if firsts.setdefault(bare.id, (bare, once))[0].identity != record.identity:
+                firsts.clear()
+                break
+        yield from (
+            result for _, result in (firsts.values() if 0 < len(firsts) < len(own) else own)
+        )
 
 
 def _repeated_baselines(

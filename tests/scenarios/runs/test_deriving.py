@@ -1,5 +1,6 @@
 """A scenario that names only its graph, task and medium gets what an expert would set."""
 
+import random
 from pathlib import Path
 
 import networkx as nx
@@ -10,6 +11,7 @@ from plain_scenarios import plain_scenario
 from rigs import TINY
 
 import aggsim
+from aggsim.protocols.reliable import Reliable
 from aggsim.scenarios.config.loading import load
 
 SMALL = {"task.train": 4, "task.valid": 1, "task.test": 2, "training.epochs": 0}
@@ -256,25 +258,75 @@ class ForOneGraph(Own):
             raise ValueError("too few neighbors")
 
 
-@pytest.mark.parametrize("protocol", [Own, OneByOne, f"{EXAMPLES}/twice.py:Twice"])
+class Acknowledging(Reliable):
+    timeout: aggsim.Duration = 0.3
+    retries: int = 2
+
+
+class Beaconing(Own):
+    """Its beacons are too rare for a short trial to see one."""
+
+    def start(self):
+        self.node.spawn(self._beacon())
+
+    async def _beacon(self):
+        await self.node.sleep(3000)
+        self.node.broadcast("hello", 0)
+
+
+class Unseeded(Own):
+    async def exchange(self, round, value):
+        await self.node.sleep(random.uniform(0, 0.1))
+        return await super().exchange(round, value)
+
+
+class DeclaredForOneGraph(ForOneGraph):
+    messages_per_round = 1
+
+
+@pytest.mark.parametrize("protocol", [Unseeded, DeclaredForOneGraph])
+def test_a_protocol_sleeps_though_its_trial_is_not_repeatable_or_cannot_run(protocol):
+    assert aggsim.run("field", ON_RADIO, protocol=protocol).derived["protocol.sleep"]
+
+
+@pytest.mark.parametrize("protocol", [Own, OneByOne, Acknowledging, f"{EXAMPLES}/twice.py:Twice"])
 def test_a_protocol_that_declares_nothing_sleeps_if_that_changes_nothing(protocol):
     changes = ON_RADIO | {"network.mac": "tdma"}
     if isinstance(protocol, str):
         changes["protocol.timeout"] = 0.3
     asleep = aggsim.run("field", changes, protocol=protocol)
     awake = aggsim.run("field", changes | {"protocol.sleep": False}, protocol=protocol)
-    assert asleep.derived["protocol.sleep"] and not asleep.summary.notes
+    assert asleep.derived["protocol.sleep"] and "sleep" not in " ".join(asleep.summary.notes)
     assert asleep.summary.errors == awake.summary.errors
     assert asleep.summary.lifetime_days > 10 * awake.summary.lifetime_days
 
 
 @pytest.mark.parametrize(
-    "protocol", [Stale, Salvaging, DutyCycled, ForOneGraph, f"{EXAMPLES}/timer.py:Timer"]
+    ("protocol", "reason"),
+    [
+        (Stale, "other outputs"),
+        (Salvaging, "other outputs"),
+        (DutyCycled, "switches its radio"),
+        (ForOneGraph, "could not be tried"),
+        (Beaconing, "has a timer"),
+        (f"{EXAMPLES}/timer.py:Timer", "has a timer"),
+    ],
 )
-def test_one_that_needs_its_radio_or_cannot_be_tried_is_left_alone_and_told_so(protocol):
+def test_one_that_needs_its_radio_or_cannot_be_tried_is_left_alone_and_told_why(protocol, reason):
     run = aggsim.run("field", ON_RADIO, protocol=protocol)
     assert run.derived["protocol.sleep"] is False
-    assert sum("protocol.sleep" in note for note in run.summary.notes) == 1
+    assert sum(reason in note for note in run.summary.notes) == 1
+
+
+def test_a_sweep_does_not_set_an_untried_protocol_against_a_sleeping_one(tmp_path):
+    def compare(own):
+        vary = {"protocol": {"deadline": DEADLINE, "own": own}}
+        changes = ON_RADIO | {"sweep.baselines": False}
+        return aggsim.sweep("field", vary, overrides=changes, seeds=1, workers=1, out=tmp_path)
+
+    with pytest.raises(aggsim.InputError, match="ForOneGraph could not be tried"):
+        compare({"name": ForOneGraph})
+    assert len(compare({"name": ForOneGraph, "sleep": False}).points) == 2
 
 
 def test_a_readout_of_ones_own_is_not_merged_away():

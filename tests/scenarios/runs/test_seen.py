@@ -37,6 +37,7 @@ def test_a_larger_test_is_refused_with_the_count(saved):
         rerun(saved.folder, {"task.test": 0.5})
     allowed = rerun(saved.folder, {"task.test": 0.5, "allow_overlap": True})
     assert allowed.summary.overlap == (21 - 9) / 30  # 9 of the 21 were for validation
+    assert "too good" in allowed.summary.notes[-1]
 
 
 def test_another_kind_of_split_is_refused_also_for_a_model_that_was_passed_on(saved, tmp_path):
@@ -60,9 +61,24 @@ def test_the_order_of_the_nodes_hides_nothing(saved):
         rerun(saved.folder, {"task.test": 0.5}, graph, **given)
 
 
-def test_new_data_and_a_smaller_test_have_no_overlap(saved):
-    assert rerun(saved.folder, {"task.test": 0.7}, **data(1)).summary.overlap == 0
+def test_a_smaller_test_has_no_overlap(saved):
     assert rerun(saved.folder, {"task.test": 4}).summary.overlap == 0
+
+
+def test_data_that_may_be_an_altered_copy_runs_with_its_overlap_unknown(saved):
+    rounded = data() | {"signals": data()["signals"].round(3)}
+    for given_data in data(1), rounded:
+        summary = rerun(saved.folder, {"task.test": 0.7}, **given_data).summary
+        assert summary.overlap is None and "overlap is unknown" in summary.notes[-1]
+
+
+@pytest.mark.parametrize("marker", [np.nan, 0])
+def test_an_outage_in_each_of_two_recordings_is_no_leak(marker):
+    old, new = data(0), data(1)
+    old["signals"][5] = new["signals"][-2] = marker
+    changes = {"task.split": "chronological", "task.missing": "mean"}
+    first = aggsim.run(RIDGE, changes, graph=RING, **old)
+    assert rerun(first.model, changes, **new).summary.inferences == 9
 
 
 def test_filled_in_readings_hide_nothing():
@@ -97,15 +113,18 @@ def test_another_split_of_the_nodes_is_refused(tmp_path):
     lines = [f"{n},{n % 2},1,{parts[n]},{parts[n - 1]}" for n in range(12)]
     (tmp_path / "nodes.csv").write_text("\n".join(["node,label,x,a,b", *lines]))
 
-    def run(split, other, **given):
+    def run(split, other, graph=None, **given):
         task = {"kind": "nodes", "path": str(tmp_path / "nodes.csv"), "split": split}
         scenario = {"task": task | {"ignore": [other]}, "training": {"epochs": 1}}
-        return aggsim.run(scenario, {"model.kind": "filter"}, graph=nx.cycle_graph(12), **given)
+        changes = {"model.kind": "filter", "transfer": graph is not None}
+        return aggsim.run(scenario, changes, graph=graph or nx.cycle_graph(12), **given)
 
     model = run("a", "b").model
     run("a", "b", model=model)
     with pytest.raises(aggsim.InputError, match="on 3 of the test's 3 nodes"):
         run("b", "a", model=model)
+    with pytest.raises(aggsim.InputError, match="on 3 of the test's 3 nodes"):
+        run("b", "a", nx.path_graph(12), model=model)
 
 
 def rewritten(source, target, change):
@@ -157,4 +176,5 @@ PRINTS = st.lists(st.integers(0, 20), min_size=1, max_size=30).map(np.array)
 
 @given(PRINTS, PRINTS, PRINTS)
 def test_a_models_own_test_is_never_refused(train, valid, test):
-    assert Seen(train, valid, test).leaked_into(test) == 0
+    seen = Seen(train, valid, test)
+    assert seen.leaked_into(seen) == 0

@@ -18,6 +18,7 @@ from swarms import SMALL
 import aggsim
 from aggsim import InputError
 from aggsim.scenarios.config.loading import load
+from aggsim.scenarios.report.arrangement import Arrangement
 from aggsim.scenarios.report.sweep_page import sweep_page
 from aggsim.scenarios.sweeps.axes import read_axes, split_values
 from aggsim.scenarios.sweeps.jobs import perform
@@ -387,6 +388,26 @@ def test_the_baselines_get_each_kind_of_model(tmp_path):
     assert (alone["model.kind"], alone["model.q"]) == ("filter", 1)
     ridge = records["central ridge, model=stream"]
     assert (ridge["model.sink"], ridge["model.history"]) == (3, 11)
+
+
+def test_a_ridge_that_is_the_same_for_every_model_is_listed_once(tmp_path):
+    changes = FIELD | {"sweep.baselines": ["central ridge"]}
+    vary = {"model": {"near": {"q": 2}, "far": {"q": 3}}, "network.loss": [0, 0.1]}
+    result = aggsim.sweep("field", vary, out=tmp_path, overrides=changes, workers=1)
+    assert named(result) == [("central ridge", 0), ("central ridge", 0.1)]
+
+
+def test_a_figure_of_cost_has_the_tuned_model_that_validation_chose(tmp_path):
+    changes = FIELD | {"sweep.baselines": ["tuned collect"]}
+    result = aggsim.sweep(
+        "field", {"model.q": [1, 2, 3]}, out=tmp_path, overrides=changes, workers=1
+    )
+    best = min(result.baselines, key=lambda point: point.validation["score"].mean)
+    arrangement = Arrangement(result, Store(tmp_path).manifest())
+    (by_cost,), (by_q,) = arrangement.panels("model.q", "bytes"), arrangement.panels("model.q")
+    (curve,) = by_cost.baselines
+    assert (curve.points, curve.label) == ([best], f"tuned collect (q = {best.values['model.q']})")
+    assert by_q.baselines[0].points == result.baselines
 
 
 def test_a_sweep_says_if_its_list_leaves_the_sink_untuned(tmp_path):

@@ -117,6 +117,7 @@ class Bus:
         self.down: set[int] = set()
         self.cut: set[int] = set()
         self.off: set[int] = set()
+        self.has_switched = False
         # The nodes at which the bus drops messages as "asleep". A radio does that itself.
         self._deaf: Collection[int] = () if network.settings.shared_as else self.off
         # When something last happened. The clock runs on past that, through unused timeouts.
@@ -237,6 +238,7 @@ class Bus:
             if self._deaf is self.off:
                 self.leave_fast_path(None)
             self.off ^= {node}
+            self.has_switched = True
             if on:  # falling asleep must not lengthen an inference, for which the others would pay
                 self.note_activity()
             if self.journal is not None and self._deaf is self.off:  # a radio notes it itself

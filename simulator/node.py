@@ -347,13 +347,6 @@ def timely_senders(node: Node[Any], round: int) -> Collection[Label] | None:
     return node._timely.get(round) if isinstance(node, UsingLate) else None
 
 
-def has_timer(node: Node[Any]) -> bool:
-    """Whether a task on the side is waiting for a time to come."""
-    host = node._host
-    wakeups = (process.wakeup for task, process in host.tasks.items() if task is not host.main)
-    return any(wakeup is not None and wakeup.is_set for wakeup in wakeups)
-
-
 async def pause(node: Node[Any], seconds: float) -> None:
     """Sleep like `Node.sleep`, without its check that the call is awaited."""
     await node._sleep(seconds)

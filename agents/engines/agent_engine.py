@@ -69,6 +69,8 @@ class AgentEngine:
         self.on_links = link_totals(deployment.network.topology)
         # The agents' observations of the latest inference, even if it has not ended.
         self.seen = Observations()
+        # The bus of the latest stream, to look at between its ticks.
+        self.stream_bus: Bus | None = None
 
     @cached_property
     def _briefings(self) -> list[Briefing]:
@@ -96,7 +98,7 @@ class AgentEngine:
                 by_link = self._link_signals(episode, index)
                 yield self.infer(signal, first_number + index, journal, by_link)
             return
-        bus = self._bus(first_number, None)
+        bus = self.stream_bus = self._bus(first_number, None)
         agents: dict[int, Agent] = {}
 
         def boot(host: Host) -> Routine:

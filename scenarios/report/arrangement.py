@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from aggsim.scenarios.files.labels import counted
@@ -230,17 +229,18 @@ class Arrangement:
         for name, kind in self.kinds(*costs).items():
             variants = [point for point in contest.baselines if point.baseline == name and point.n]
             if variants:
-                best = max(
-                    variants, key=lambda p: merit(p.validation or p.figures, self.ruler.sign)
-                )
+                best = self._chosen(variants)
                 is_any = len({self._signed_figures(point, ()) for point in variants}) == 1
                 keys = [] if is_any else differing(self.varied, variants)
                 found.append((self.name(best, keys, kind), best))
         level = self.persistence(contest.points[0])
         return [*found, ("persistence", level)] if level else found
 
-    def panels(self, along: str | None, *costs: Cost) -> list[Panel]:
-        """The panels of a figure of the score and these costs, whose lines run `along` a key."""
+    def panels(self, along: str | None, *costs: Cost, by_cost: bool = False) -> list[Panel]:
+        """The panels of a figure of the score and these costs, whose lines run `along` a key.
+
+        The horizontal axis is that key, unless it is `by_cost`.
+        """
         lines = self._line_keys(along)
         apart = [key for key in self.varied if key != along and key not in lines]
         is_one_contest = not any(map(is_condition, [along or "", *lines]))
@@ -251,7 +251,7 @@ class Arrangement:
                 for group in grouped(points, lines)
                 for label in [self.name(group[0], lines)]
             ]
-            baselines = [*self._baselines(points[0], apart, lines, along, costs)]
+            baselines = [*self._baselines(points[0], apart, lines, along, costs, by_cost)]
             if levels := [*filter(None, map(self.persistence, series[0].points))]:
                 baselines.append(
                     Curve("persistence", "persistence", levels, self.style(levels[0], []))
@@ -290,6 +290,7 @@ class Arrangement:
         lines: list[str],
         along: str | None,
         costs: Sequence[Cost],
+        by_cost: bool,
     ) -> Iterator[Curve]:
         """A panel's baseline curves, leaving out each variant that another dominates.
 
@@ -304,8 +305,9 @@ class Arrangement:
             ]
             followed = [key for key in self.varied if here and key in here[0].values]
             # Only against such a key itself is there a place for each of its values.
-            tuned = [k for k in followed if _is_tuning(k) and (costs or k != along)]
-            here = max(grouped(here, tuned), key=self._validated, default=[])
+            tuned = [k for k in followed if _is_tuning(k) and (by_cost or k != along)]
+            others = [key for key in followed if key not in tuned]
+            here = [self._chosen(models) for models in grouped(here, others)]
             keys = [key for key in lines if key in followed and key not in tuned]
             variants = [self._ordered(v, along) for v in grouped(here, keys) if any(p.n for p in v)]
             # One that fails is cheap, and no rival where another works.
@@ -316,14 +318,20 @@ class Arrangement:
             for variant in (variants[k] for k in _unbeaten(signed_figures)):
                 point = next(point for point in variant if point.n)
                 style = self.style(point, lines if keys else [])
-                label = self.name(point, [*keys, *(k for k in tuned if k not in apart)], kind)
+                # All panels share a legend, so it names a model only if that holds throughout.
+                chosen = [] if apart or differing(tuned, variant) else tuned
+                label = self.name(point, [*keys, *chosen], kind)
                 shared = label if style.color == INK else self.name(point, [], kind)
                 yield Curve(label, shared, variant, style)
 
-    def _validated(self, points: list[PointResult]) -> float:
-        """The points' mean score on the validation samples, signed so that more is better."""
-        scores = [point.validation["score"].mean for point in points if point.validation]
-        return self.ruler.sign * fmean(scores) if scores else -math.inf
+    def _chosen(self, variants: list[PointResult]) -> PointResult:
+        """The variant that does best on the validation samples, of those with the most seeds."""
+        done = [point for point in variants if point.n]
+        return max(
+            done,
+            key=lambda p: (p.n, merit(p.validation or p.figures, self.ruler.sign)),
+            default=variants[0],
+        )
 
     def _signed_figures(self, point: PointResult, costs: Sequence[Cost]) -> tuple[float, ...]:
         """A point's score and costs, signed so that less is better, and without rounding errors."""

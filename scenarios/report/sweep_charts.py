@@ -115,7 +115,7 @@ def _by_cost(arrangement: Arrangement, cost: Cost) -> Iterator[Chart]:
     label, unit, caption = _COSTS[cost]
     name = COSTS[cost]
     size = 1.0
-    panels = arrangement.panels(arrangement.along, cost)
+    panels = arrangement.panels(arrangement.along, cost, by_cost=True)
     if not _varies(panels, cost):
         return
     if unit:

@@ -38,14 +38,17 @@ _COLUMNS = (
     ("worst_node_bytes", "Busiest node's bytes", ""),
     ("lifetime_days", "Lifetime (days)", ""),
 )
+_TUNED = "In each condition, a figure has the one that does best on the validation samples."
 _BASELINES = {
     "no exchange": "In “no exchange” every q is 1, so nothing travels but any readout.",
     "collect": "In “collect” the readings travel to the sink, which runs the whole model. Where "
     "every node has an output, those travel back.",
     "merged collect": "In “merged collect” each relay sends one message for its whole branch, and "
     "the deadlines allow for queues.",
-    "tuned no exchange": "“Tuned no exchange” takes the exchanges out of each point's model.",
-    "tuned collect": "“Tuned collect” is merged collect with each point's model at the sink.",
+    "tuned no exchange": "“Tuned no exchange” takes the exchanges out of each point's model. "
+    + _TUNED,
+    "tuned collect": "“Tuned collect” is merged collect with each point's model at the sink. "
+    + _TUNED,
     "central ridge": "In “central ridge” the readings travel as in merged collect, and the sink "
     "runs a ridge regression on all of them, tuned on the validation samples.",
     "expert": "The “expert” is central: it sees every node at once, and has no network to pay for.",
@@ -133,9 +136,8 @@ def _legend(arrangement: Arrangement) -> Iterator[str]:
     if names:
         yield " ".join(
             [
-                "A baseline runs the scenario's model, unless it is tuned. A figure shows it on "
-                "the network of its lines, with the model that does best on the validation "
-                "samples. It also leaves out a variant that "
+                "A baseline runs the scenario's model, unless it is said otherwise here. A figure "
+                "shows it on the network of its lines, and leaves out a variant that "
                 f"another matches in both {ruler.noun} and cost. Equal ones are joined by “=”.",
                 *(_BASELINES.get(name, "") for name in names),
             ]

@@ -19,7 +19,7 @@ from aggsim.scenarios.runs.notes import notes
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.refusals import Engine, check_divisible, uses_batch
 from aggsim.scenarios.runs.results import Summary
-from aggsim.scenarios.runs.reuse import as_learned, experiment_for, in_order_of, leaked
+from aggsim.scenarios.runs.reuse import as_learned, experiment_for, in_order_of
 from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.summarizing import summarize
 from aggsim.scenarios.runs.trained import Trained
@@ -228,7 +228,7 @@ class Evaluation:
             overlap = problem.overlap if problem.gnn is None else None
         elif seen and problem.seen and not problem.task.by_node:
             overlap = seen.overlap_with(problem.seen)
-        if leaked(seen, provenance, problem):
+        if seen and problem.seen and seen.leaked_into(problem.seen):
             found.append("The model learned from some test samples, so its score is too good.")
         elif provenance.data != problem.data_digest and overlap is None:
             found.append("The model was trained on other samples, so the overlap is unknown.")

@@ -305,7 +305,7 @@ class Problem:
 
     @cached_property
     def seen(self) -> Seen | None:
-        return Seen.of(self.task, self.order)
+        return Seen.of(self.task, self.order, self.graph_digest)
 
     @cached_property
     def overlap(self) -> float | None:

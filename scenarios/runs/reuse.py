@@ -19,9 +19,8 @@ from aggsim.scenarios.files.labels import counted
 from aggsim.scenarios.graphs.communities import digest_of
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.problem import Problem, Supplied
-from aggsim.scenarios.runs.seen import Seen
 from aggsim.scenarios.runs.sleeping import with_sleep
-from aggsim.scenarios.runs.storage import Provenance, Stored
+from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.trained import Trained
 from aggsim.scenarios.tasks.nodes import NodesTask
 from aggsim.scenarios.tasks.signals.keys import SampleKeys
@@ -215,17 +214,8 @@ def experiment_for(scenario: Scenario, problem: Problem, stored: Stored | None) 
     return Experiment.of(with_sleep(scenario, problem), problem, selected, is_trained=True)
 
 
-def leaked(seen: Seen | None, provenance: Provenance, problem: Problem) -> int:
-    """How many of the test's samples a model is known to have learned from."""
-    if seen is None or problem.seen is None:
-        return 0
-    if problem.task.by_node and provenance.labels not in (None, problem.labels_digest):
-        return 0  # other nodes are other samples, whatever their features
-    return seen.leaked_into(problem.seen)
-
-
 def _check_held_out(stored: Stored, problem: Problem) -> None:
-    if problem.seen and (count := leaked(stored.seen, stored.record.provenance, problem)):
+    if stored.seen and problem.seen and (count := stored.seen.leaked_into(problem.seen)):
         test = counted(len(problem.seen.test), "node" if problem.task.by_node else "sample")
         raise InputError(
             f"{stored.name}: this model was trained or validated on {count:,} of the test's "

@@ -1,25 +1,24 @@
 """Whether radios may sleep between ticks under a user's protocol, found by trying it both ways."""
 
+import os
 import random
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import closing, redirect_stdout
 from enum import Enum
-from typing import Any
-
-import numpy as np
+from multiprocessing.connection import Connection
+from typing import NamedTuple, cast
 
 from aggsim.agents.engines.agent_engine import AgentEngine
-from aggsim.agents.engines.outcome import Outcome
+from aggsim.agents.engines.processes import Processes
+from aggsim.agents.training.fitting import one_thread
 from aggsim.protocols.settings import Stack
 from aggsim.scenarios.config.scenario import Scenario, Table
 from aggsim.scenarios.runs.deriving import is_kept_awake, with_choices
 from aggsim.scenarios.runs.experiment import Experiment
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.trained import Trained
-from aggsim.simulator.base.arrays import Floats
-from aggsim.simulator.base.errors import InputError, ProtocolError
-from aggsim.simulator.node import has_timer
-from aggsim.simulator.topology import Label
+from aggsim.simulator.bus import Bus
+from aggsim.simulator.host import Host
 
 # The trial's graph and seed are fixed, so that the verdict is the same for every graph and seed.
 _TRIAL: Table = {"graph": {"kind": "grid", "rows": 2, "columns": 3}, "training": {"epochs": 0}}
@@ -29,9 +28,9 @@ _DESIGNS: list[tuple[Table, Table]] = [
     ({"kind": "field", "warm_up": 0}, {"kind": "streaming", "q": 2, "activation": "tanh"}),
     ({"kind": "random"}, {"selection": [0, 2, 5], "stages": [{"nodes": 3, "q": 3}]}),
 ]
-# The periods to try, in rounds. Short ones come first, as a protocol may poll until a tick ends.
-_PERIODS = 20, 200, 2000
-# The length of a round, for a protocol that declares none.
+# A protocol may poll until its tick ends, so it first gets a period of only this many rounds.
+_FEW_ROUNDS = 20
+# The length of a round, for a protocol that gives no hint of it.
 _ROUND_S = 0.01
 
 
@@ -45,93 +44,109 @@ class Verdict(Enum):
     UNKNOWN = "could not be tried with sleep, on a grid of six nodes"
 
 
-# By protocol and parameters, as a sweep asks for every point and seed.
-_verdicts: dict[tuple[type, str], Verdict] = {}
+class _Tick(NamedTuple):
+    """What a protocol did in one tick of the trial."""
+
+    outputs: bytes
+    filled: int
+    has_stalled: bool
+    has_timer: bool
+    has_switched: bool
+
+    @property
+    def result(self) -> tuple[bytes, int]:
+        """What sleep must not change. It may cause more retries, as it does under `reliable`."""
+        return self.outputs, self.filled
+
+
+# By protocol, parameters and period, as a sweep asks for every point and seed.
+_verdicts: dict[tuple[type, str, float], Verdict] = {}
 
 
 def with_sleep(scenario: Scenario, problem: Problem) -> Scenario:
     """The scenario with `protocol.sleep` derived as on, if a user's protocol is as good with it."""
     if not is_kept_awake(with_choices(scenario, problem)):
         return scenario
-    return scenario.deriving({"protocol.sleep": verdict_on(scenario) is Verdict.SLEEPS})
+    return scenario.deriving({"protocol.sleep": verdict_on(scenario, problem) is Verdict.SLEEPS})
 
 
-def verdict_on(scenario: Scenario) -> Verdict:
-    stack = scenario.protocol.stack()
-    if (key := (stack.protocol, repr(stack.parameters))) not in _verdicts:
-        _verdicts[key] = _verdict(stack)
+def verdict_on(scenario: Scenario, problem: Problem) -> Verdict:
+    stack, period_s = scenario.protocol.stack(), problem.task.period_s or 0.0
+    if (key := (stack.protocol, repr(stack.parameters), period_s)) not in _verdicts:
+        _verdicts[key] = _verdict(stack, period_s)
     return _verdicts[key]
 
 
-def _verdict(stack: Stack) -> Verdict:
+def _verdict(stack: Stack, period_s: float) -> Verdict:
     declared = stack.instance()
-    round_s = declared.round_duration or _ROUND_S
-    for rounds in _PERIODS:
-        try:
-            verdict = _tried(stack, round_s, rounds * round_s)
-        except (InputError, ProtocolError):  # the period is too short, or it needs its own graph
-            continue
-        if verdict is not Verdict.UNKNOWN:
-            return verdict
+    times_s = [v for v in stack.parameters.values() if type(v) is float and 0 < v < period_s / 4]
+    round_s = declared.round_duration or max(times_s, default=_ROUND_S)
+    short_s = _FEW_ROUNDS * round_s
+    verdict = _tried(stack, round_s, short_s)
+    if verdict in (Verdict.UNKNOWN, Verdict.HAS_TIMER) and period_s > short_s:
+        verdict = _tried(stack, round_s, period_s)
     is_regular = declared.messages_per_round and declared.round_duration
-    return Verdict.SLEEPS if is_regular else Verdict.UNKNOWN
+    return Verdict.SLEEPS if verdict is Verdict.UNKNOWN and is_regular else verdict
 
 
 def _tried(stack: Stack, round_s: float, period_s: float) -> Verdict:
     """The verdict from a perfect network, a slow one and a lossy one."""
-    timers: list[bool] = []
-
-    async def exchange(self: Any, round: int, value: Floats) -> Mapping[Label, Floats]:
-        if round and not round % self.node.plan.rounds:
-            timers.append(has_timer(self.node))
-        return await stack.protocol.exchange(self, round, value)
-
-    members = {"exchange": exchange, "__module__": stack.protocol.__module__}
-    watched = type(stack.protocol.__name__, (stack.protocol,), members)
+    protocol = {"name": stack.protocol, **stack.parameters}
+    # Any chance of duplicates keeps both runs off the fast path, so their events have one order.
+    links = {"latency": round_s / 100, "duplicate": 1e-9}
     lossy = [{"loss": 0.3}] if stack.instance().tolerates_loss else []
     for network in [{}, {"jitter": 3 * round_s}, *lossy]:
         for task, model in _DESIGNS:
             table = _TRIAL | {"task": task | _TICKS | {"period": period_s}, "model": model}
-            table["network"] = {"latency": round_s / 100} | network
-            awake = _outcomes(table, {"name": watched, **stack.parameters})
-            if not network and any(outcome.stall for outcome in awake):
+            table |= {"network": links | network, "protocol": protocol}
+            awake = _apart(table)
+            if not awake or (not network and any(tick.has_stalled for tick in awake)):
                 return Verdict.UNKNOWN
-            # What a timer does may be too rare for so few ticks to show.
-            if not network and any(timers):
-                return Verdict.HAS_TIMER
-            if any(outcome.ledger.dropped["asleep"] for outcome in awake):
+            if any(tick.has_switched for tick in awake):
                 return Verdict.SWITCHES_ITSELF
-            asleep = _outcomes(table, {"name": watched, **stack.parameters, "sleep": True})
-            if not all(map(_are_alike, awake, asleep)):
-                return Verdict.NEEDS_RADIO
+            # What a timer does may be too rare for so few ticks to show.
+            if not network and any(tick.has_timer for tick in awake):
+                return Verdict.HAS_TIMER
+            asleep = _apart(table | {"protocol": protocol | {"sleep": True}})
+            if [tick.result for tick in awake] != [tick.result for tick in asleep]:
+                return Verdict.NEEDS_RADIO if _apart(table) == awake else Verdict.UNKNOWN
     return Verdict.SLEEPS
 
 
-def _outcomes(table: Table, protocol: Table) -> list[Outcome]:
-    # Settled, or it would get aggsim's own retries.
-    scenario = Scenario.of(table | {"protocol": protocol}).settled()
+def _apart(table: Table) -> list[_Tick]:
+    """A scenario's ticks, or none if it cannot run.
+
+    It runs in a process of its own. So each run begins with the same state of the user's code, and
+    leaves nothing there for the next one or for the real one.
+    """
+
+    def main(pipe: Connection) -> None:
+        random.seed(0)  # or it would be seeded anew by the fork
+        with one_thread(), redirect_stdout(None):
+            pipe.send([*_ticks(table)])
+
+    if not hasattr(os, "fork"):
+        return []
+    with closing(Processes()) as processes:
+        processes.start(0, main)
+        try:
+            found = processes.pipes[0].recv()
+        except EOFError:
+            return []
+    return [] if isinstance(found, Exception) else found
+
+
+def _ticks(table: Table) -> Iterator[_Tick]:
+    scenario = Scenario.of(table).settled()  # or it would get aggsim's own retries
     experiment = Experiment.of(scenario, Problem.of(scenario, Supplied()))
     model = experiment.in_role(Trained.fresh(experiment).model)
-    with _seeded_globals():
-        return [*AgentEngine(experiment.deployment, model, 0).run(experiment.problem.task.test)]
-
-
-@contextmanager
-def _seeded_globals() -> Iterator[None]:
-    """Seed the global generators for a while, as a protocol may draw from them."""
-    states = random.getstate(), np.random.get_state()
-    random.seed(0)
-    np.random.seed(0)
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-
-
-def _are_alike(awake: Outcome, asleep: Outcome) -> bool:
-    """Whether the outputs are the same. Retries may differ, as they do under `reliable`."""
-    if awake.logits is None or asleep.logits is None:
-        return awake.logits is asleep.logits
-    is_same = np.array_equal(awake.logits, asleep.logits, equal_nan=True)
-    return is_same and awake.ledger.filled == asleep.ledger.filled
+    engine = AgentEngine(experiment.deployment, model, 0)
+    for outcome in engine.run(experiment.problem.task.test):
+        bus = cast(Bus, engine.stream_bus)
+        yield _Tick(
+            b"" if outcome.logits is None else outcome.logits.tobytes(),
+            outcome.ledger.filled,
+            outcome.stall is not None,
+            any(cast(Host, host).will_wake for host in bus.endpoints),
+            bus.has_switched,
+        )

@@ -58,9 +58,9 @@ class Planner:
         self._identities = identities
         self._problem: tuple[object, Problem] | None = None
         self._scores: set[Scoring] = set()
-        # The protocols that stay awake as their trial could not run; and whether any sleeps.
-        self._untried: list[str | type] = []
-        self._any_sleeps = False
+        # The protocols that stay awake as their trial could not run, and those that sleep.
+        self._untried: set[str | type] = set()
+        self._asleep: set[str | type] = set()
         self.notes: list[str] = []
         self.idle_keys = IdleKeys()
 
@@ -68,8 +68,8 @@ class Planner:
         if math.prod(map(len, axes.values())) * seeds > MOST_TRIALS:
             raise InputError(f"a sweep can have at most {MOST_TRIALS:,} trials")
         points = [self._point(values, changes, None) for values, changes in _combinations(axes)]
-        if self._untried and self._any_sleeps:
-            name = self._untried[0]
+        if self._untried and self._asleep - self._untried:
+            name = min(self._untried, key=str)
             raise InputError(
                 "protocol.sleep: the other protocols let their radios sleep between ticks, which "
                 f"decides battery life, and {getattr(name, '__name__', name)} "
@@ -86,11 +86,15 @@ class Planner:
         points = []
         for name in names:
             followed = {key: axis for key, axis in axes.items() if follows(name, key, self._base)}
-            for values, changes in _combinations(followed):
+            errors = []
+            for values, changes in (variants := [*_combinations(followed)]):
                 try:
                     points.append(self._baseline(name, values, changes))
                 except InputError as error:
-                    self.notes.append(f"The {name} baseline is left out: {error}")
+                    errors.append(error)
+            if errors:
+                how = "left out" if len(errors) == len(variants) else "partly left out"
+                self.notes.append(f"The {name} baseline is {how}: {errors[0]}")
         kinds = {point.record.baseline for point in points}
         kept = [k for k in axes if k.startswith("model") and not follows(COLLECT, k, self._base)]
         if kept and kinds & {COLLECT, MERGED} and TUNED_COLLECT not in kinds:
@@ -122,15 +126,16 @@ class Planner:
                 raise InputError(f"one sweep cannot compare by {' and by '.join(names)}")
             if (stored := in_order_of(problem, self._supplied.model)) is not None:
                 check_settings(stored, scenario)
-            # Before the user's code is tried, which may change what it reads.
-            identity = self._identities.of(scenario)
             learned = as_learned(scenario, problem, stored)
             experiment = experiment_for(scenario, learned, stored).after_change()
             self.idle_keys.add(experiment, is_asked_for=baseline is None)
             deployment = experiment.deployment
-            if is_kept_awake(experiment.scenario) and verdict_on(scenario) is Verdict.UNKNOWN:
-                self._untried.append(scenario.protocol.name)
-            self._any_sleeps |= deployment.stack.options.sleep or deployment.timing.is_fitted
+            if deployment.stack.options.sleep or deployment.timing.is_fitted:
+                self._asleep.add(scenario.protocol.name)
+            elif is_kept_awake(experiment.scenario) and (
+                verdict_on(scenario, problem) is Verdict.UNKNOWN
+            ):
+                self._untried.add(scenario.protocol.name)
             if baseline is None:
                 uses_batch(self._execution.engine, deployment, problem.task)
             if self._execution.cluster is None:
@@ -138,6 +143,7 @@ class Planner:
                 count = task.episodes("train").inferences
                 own_cnn = problem.cnn is not None
                 check_memory(model, scenario.training, count, task.sizes, own_cnn)
+        identity = self._identities.of(scenario)
         record = PointRecord(
             values=values,
             baseline=baseline,

@@ -284,9 +284,63 @@ class DeclaredForOneGraph(ForOneGraph):
     messages_per_round = 1
 
 
-@pytest.mark.parametrize("protocol", [Unseeded, DeclaredForOneGraph])
-def test_a_protocol_sleeps_though_its_trial_is_not_repeatable_or_cannot_run(protocol):
+NOISE = np.random.default_rng(0)
+
+
+class Dithering(Own):
+    async def exchange(self, round, value):
+        return await super().exchange(round, value + NOISE.normal(0, 0.01, value.shape))
+
+
+class Repeating(Own):
+    """Its timer outlasts a short tick, but not the real one."""
+
+    async def exchange(self, round, value):
+        self.node.spawn(self.node.sleep(10))
+        return await super().exchange(round, value)
+
+
+class Lingering(Own):
+    """It switches its radio off so late that no message is missed."""
+
+    async def exchange(self, round, value):
+        self.node.radio_on()
+        self.node.spawn(self._rest())
+        return await super().exchange(round, value)
+
+    async def _rest(self):
+        await self.node.sleep(20)
+        self.node.radio_off()
+
+
+class Changing(Own):
+    """It needs its radio only after more ticks than the trial has."""
+
+    async def exchange(self, round, value):
+        return await (Own if self.node.plan.tick < 15 else Stale).exchange(self, round, value)
+
+
+@pytest.mark.parametrize("protocol", [Unseeded, Dithering, Repeating, DeclaredForOneGraph])
+def test_a_protocol_sleeps_whatever_its_randomness_its_short_timers_or_its_graph(protocol):
     assert aggsim.run("field", ON_RADIO, protocol=protocol).derived["protocol.sleep"]
+
+
+def test_the_trial_leaves_nothing_in_the_users_code(capfd):
+    seen = set()
+
+    class Logging(Own):
+        def start(self):
+            seen.add(self.node.in_neighbors)
+            print("started")
+
+    changes = ON_RADIO | {"graph": {"kind": "ring", "nodes": 5}, "graph.nodes": 5}
+    assert aggsim.run("field", changes, protocol=Logging).derived["protocol.sleep"]
+    assert len(seen) == capfd.readouterr().out.count("started") == 5
+
+
+def test_a_run_says_if_messages_came_during_a_derived_sleep():
+    run = aggsim.run("field", ON_RADIO | {"task.test": 20}, protocol=Changing)
+    assert any("while their receivers slept" in note for note in run.summary.notes)
 
 
 @pytest.mark.parametrize("protocol", [Own, OneByOne, Acknowledging, f"{EXAMPLES}/twice.py:Twice"])
@@ -307,6 +361,7 @@ def test_a_protocol_that_declares_nothing_sleeps_if_that_changes_nothing(protoco
         (Stale, "other outputs"),
         (Salvaging, "other outputs"),
         (DutyCycled, "switches its radio"),
+        (Lingering, "switches its radio"),
         (ForOneGraph, "could not be tried"),
         (Beaconing, "has a timer"),
         (f"{EXAMPLES}/timer.py:Timer", "has a timer"),

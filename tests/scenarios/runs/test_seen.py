@@ -89,13 +89,37 @@ def test_filled_in_readings_hide_nothing():
         rerun(first.model, {"task.missing": "mean", "task.test": 0.5}, **given)
 
 
+def test_a_repeated_row_hides_nothing():
+    given = data()
+    given["signals"][[11, 30]] = given["signals"][10]
+    first = aggsim.run(RIDGE, {"task.split": "chronological"}, graph=RING, **given)
+    with pytest.raises(aggsim.InputError, match="on 9 of the test's 18"):
+        rerun(first.model, {"task.split": "chronological", "task.test": 18}, **given)
+
+
+def split(prints, test):
+    return Seen(prints[: -2 * test], prints[-2 * test : -test], prints[-test:])
+
+
+@pytest.mark.parametrize("patterns", [10**2, 10**3, 10**4, 10**5, 10**6])
+def test_independent_data_is_hardly_ever_refused_and_a_new_shuffle_nearly_always(patterns):
+    """Some patterns are much more common than others, and more so in the second recording."""
+    rng, refused, caught = np.random.default_rng(0), 0, 0
+    for _ in range(100):
+        old, new = ((patterns * rng.random(400) ** power).astype(np.int64) for power in (2, 3))
+        refused += bool(split(old, 60).leaked_into(split(new, 60)))
+        caught += bool(split(old, 60).leaked_into(split(rng.permutation(old), 60)))
+    assert refused <= 2
+    assert caught >= 98 or patterns < 10**4  # where most patterns recur, all tests have them
+
+
 def test_readings_that_repeat_by_themselves_are_no_leak():
     def switches(seed):
         given = data(seed, 300)
         return given | {"signals": (given["signals"] > 0).astype(float)}
 
     first = aggsim.run(RIDGE, graph=RING, **switches(0))
-    assert rerun(first.model, **switches(1)).summary.overlap > 0.8  # of 64 patterns
+    assert rerun(first.model, **switches(1)).summary.inferences == 45
 
 
 def test_a_forecast_is_refused_in_a_sweep_before_any_trial(tmp_path):
@@ -108,23 +132,28 @@ def test_a_forecast_is_refused_in_a_sweep_before_any_trial(tmp_path):
     assert not any(tmp_path.glob("trials/*"))
 
 
-def test_another_split_of_the_nodes_is_refused(tmp_path):
-    parts = ["train", "train", "valid", "test"] * 3
-    lines = [f"{n},{n % 2},1,{parts[n]},{parts[n - 1]}" for n in range(12)]
-    (tmp_path / "nodes.csv").write_text("\n".join(["node,label,x,a,b", *lines]))
+def nodes_run(folder, graph, features, shift, **given):
+    """Classify the nodes, of which every fourth is for the test, counted from `shift`."""
+    parts = ["test", "train", "train", "valid"]
+    lines = [f"{n},{n % 2},{features(n)},{parts[(n - shift) % 4]}" for n in graph]
+    (folder / "nodes.csv").write_text("\n".join(["node,label,x,split", *lines]))
+    task = {"kind": "nodes", "path": str(folder / "nodes.csv")}
+    scenario = {"task": task, "training": {"epochs": 1}, "transfer": "model" in given}
+    return aggsim.run(scenario, {"model.kind": "filter"}, graph=graph, **given)
 
-    def run(split, other, graph=None, **given):
-        task = {"kind": "nodes", "path": str(tmp_path / "nodes.csv"), "split": split}
-        scenario = {"task": task | {"ignore": [other]}, "training": {"epochs": 1}}
-        changes = {"model.kind": "filter", "transfer": graph is not None}
-        return aggsim.run(scenario, changes, graph=graph or nx.cycle_graph(12), **given)
 
-    model = run("a", "b").model
-    run("a", "b", model=model)
+def test_nodes_are_known_by_their_features_on_any_graph(tmp_path):
+    model = nodes_run(tmp_path, nx.cycle_graph(12), np.sqrt, 0).model
+    nodes_run(tmp_path, nx.path_graph(13), np.sqrt, 0, model=model)
     with pytest.raises(aggsim.InputError, match="on 3 of the test's 3 nodes"):
-        run("b", "a", model=model)
+        nodes_run(tmp_path, nx.path_graph(13), np.sqrt, 1, model=model)
+
+
+def test_nodes_without_features_are_known_only_on_their_own_graph(tmp_path):
+    model = nodes_run(tmp_path, nx.cycle_graph(12), lambda n: 1, 0).model
+    nodes_run(tmp_path, nx.path_graph(12), lambda n: 1, 1, model=model)
     with pytest.raises(aggsim.InputError, match="on 3 of the test's 3 nodes"):
-        run("b", "a", nx.path_graph(12), model=model)
+        nodes_run(tmp_path, nx.cycle_graph(12), lambda n: 1, 1, model=model)
 
 
 def rewritten(source, target, change):

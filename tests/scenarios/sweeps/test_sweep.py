@@ -404,10 +404,23 @@ def test_a_figure_of_cost_has_the_tuned_model_that_validation_chose(tmp_path):
     )
     best = min(result.baselines, key=lambda point: point.validation["score"].mean)
     arrangement = Arrangement(result, Store(tmp_path).manifest())
-    (by_cost,), (by_q,) = arrangement.panels("model.q", "bytes"), arrangement.panels("model.q")
+    (by_cost,) = arrangement.panels("model.q", "bytes", by_cost=True)
+    (by_q,) = arrangement.panels("model.q", "bytes")
     (curve,) = by_cost.baselines
     assert (curve.points, curve.label) == ([best], f"tuned collect (q = {best.values['model.q']})")
     assert by_q.baselines[0].points == result.baselines
+
+
+def test_a_figure_chooses_the_tuned_model_in_each_condition(tmp_path):
+    changes = FIELD | {"sweep.baselines": ["tuned collect"]}
+    models = {"filter": {"kind": "filter", "q": 3}, "stream": {"q": 2}}
+    vary = {"model": models, "task.noise": [0.0, 3.0]}
+    result = aggsim.sweep("field", vary, out=tmp_path, overrides=changes, workers=1)
+    for place, score in enumerate([0.1, 9.0, 0.2, 1.0]):  # by model, and then by noise
+        result.baselines[place].validation["score"] = Estimate.of([score])
+    (panel,) = Arrangement(result, Store(tmp_path).manifest()).panels("task.noise")
+    (curve,) = panel.baselines
+    assert (curve.points, curve.label) == (result.baselines[::3], "tuned collect")
 
 
 def test_a_sweep_says_if_its_list_leaves_the_sink_untuned(tmp_path):

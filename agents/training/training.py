@@ -169,8 +169,8 @@ class ByNode:
 
     def _pasts(self, batch: Ints) -> Floats:
         """The latest registers of each example: [examples, 1, history + 1, features, q]."""
-        ticks, nodes = np.divmod(batch, len(self._nodes))
-        return self._registers[ticks[:, None] + self._lags, nodes[:, None]][:, None]
+        rows = self._registers.reshape(-1, *self._registers.shape[2:])
+        return rows.take(batch[:, None] + self._lags * len(self._nodes), axis=0)[:, None]
 
 
 class Trainer:

@@ -219,6 +219,8 @@ def _is_whole(deployment: Deployment, measured: Measurement) -> bool:
 _DEPARTURE = 0.05
 # The number of test samples, or episodes, in that trial.
 _SAMPLES, _EPISODES = 100, 3
+# Where every node has an output, a large graph gives this many in fewer samples.
+_OUTPUTS = 10_000
 
 
 def departs(measured: Measurement, task: Task) -> bool:
@@ -256,7 +258,8 @@ def is_harmful(experiment: Experiment, model: Gnn, measured: Measurement, is_who
     if isinstance(test, Episodes):
         test = test.first(_EPISODES)
     else:
-        test = test.first(_SAMPLES) if experiment.problem.task.period_s else test.spaced(_SAMPLES)
+        count = min(_SAMPLES, math.ceil(_OUTPUTS / measured.answered[0].size))
+        test = test.first(count) if experiment.problem.task.period_s else test.spaced(count)
     perfect = _on_a_perfect_network(experiment)
     engine: Engine = "auto" if measured.engine == "batch" else "agents"
     return departs(measure(perfect, model, test, engine, audits=0), experiment.problem.task)

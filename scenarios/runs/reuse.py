@@ -69,22 +69,31 @@ def with_split(supplied: Supplied, table: Table, unchanged: Table) -> Supplied:
     stored = supplied.model
     if stored is None or stored.record.provenance.seed is not None:
         return supplied
-    seeds = [(stored.beside or table).get("seed", 0)]
-    if not stored.beside:
-        seeds = [*dict.fromkeys([*seeds, unchanged.get("seed", 0), *_LIKELY_SEEDS])]
-    for candidate in _other_splits(table, [stored.beside, unchanged]):
-        with suppress(InputError):  # it does not suit this task
-            for seed in seeds:
-                scenario = Scenario.of(candidate | {"seed": seed})
-                if not _holds_out(scenario.task) or supplied.gnn is not None:
-                    break
-                problem = Problem.of(scenario, replace(supplied, model=None))
-                renumbered = in_order_of(problem, stored) or stored
-                if renumbered.record.provenance.data == problem.data_digest:
-                    return replace(supplied, model=stored.split_by(seed, problem.seen))
-                if problem.task.in_time_order or problem.task.forecasts or problem.task.by_node:
-                    break  # the seed has no say
-    return replace(supplied, model=stored.split_by(seeds[0], None))
+    seed = (stored.beside or table).get("seed", 0)
+    others = [] if stored.beside else [unchanged.get("seed", 0), *_LIKELY_SEEDS]
+    if supplied.gnn is None:  # nobody knows what a module that came trained has seen
+        for candidate in _other_splits(table, [stored.beside, unchanged]):
+            with suppress(InputError):  # it does not suit this task
+                if found := _as_split_by(stored, candidate, [seed, *others], supplied):
+                    return replace(supplied, model=found)
+    return replace(supplied, model=stored.split_by(seed, None))
+
+
+def _as_split_by(
+    stored: Stored, table: Table, seeds: list[int], supplied: Supplied
+) -> Stored | None:
+    """The model with its split, if this scenario gives its training samples under some seed."""
+    for seed in dict.fromkeys(seeds):
+        scenario = Scenario.of(table | {"seed": seed})
+        if not _holds_out(scenario.task):
+            break
+        problem = Problem.of(scenario, replace(supplied, model=None))
+        renumbered = in_order_of(problem, stored) or stored
+        if renumbered.record.provenance.data == problem.data_digest:
+            return stored.split_by(seed, problem.seen)
+        if problem.task.in_time_order or problem.task.forecasts or problem.task.by_node:
+            break  # the seed has no say
+    return None
 
 
 def _holds_out(task: TaskSettings) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 from aggsim.agents.engines.agent_engine import AgentEngine
 from aggsim.agents.engines.processes import Processes
 from aggsim.agents.training.fitting import one_thread
-from aggsim.protocols.settings import Stack
+from aggsim.protocols.settings import PROTOCOLS, Stack
 from aggsim.scenarios.config.scenario import Scenario, Table
 from aggsim.scenarios.runs.deriving import is_kept_awake, with_choices
 from aggsim.scenarios.runs.experiment import Experiment
@@ -65,7 +65,7 @@ _verdicts: dict[tuple[type, str, float], Verdict] = {}
 
 def with_sleep(scenario: Scenario, problem: Problem) -> Scenario:
     """The scenario with `protocol.sleep` derived as on, if a user's protocol is as good with it."""
-    if not is_kept_awake(with_choices(scenario, problem)):
+    if scenario.protocol.name in [*PROTOCOLS] or not is_kept_awake(with_choices(scenario, problem)):
         return scenario
     return scenario.deriving({"protocol.sleep": verdict_on(scenario, problem) is Verdict.SLEEPS})
 

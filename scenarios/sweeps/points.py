@@ -9,10 +9,7 @@ from typing import Any
 from aggsim.agents.training.memory import check_memory
 from aggsim.scenarios.config.loading import Draft
 from aggsim.scenarios.config.overrides import override
-from aggsim.scenarios.config.scenario import (
-    Scenario,
-    Table,
-)
+from aggsim.scenarios.config.scenario import Scenario, Table
 from aggsim.scenarios.runs.deriving import is_kept_awake
 from aggsim.scenarios.runs.evaluation import IdleKeys
 from aggsim.scenarios.runs.problem import Problem, Supplied

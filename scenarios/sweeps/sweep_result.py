@@ -294,17 +294,16 @@ def _distinct_baselines(
     """The baselines. One whose settings are the same for every varied model is given once."""
     for name in dict.fromkeys(record.baseline for record in records if record.baseline):
         own = [pair for pair in zip(records, results, strict=True) if pair[0].baseline == name]
-        firsts: dict[str, tuple[PointRecord, PointResult]] = {}
+        by_condition: dict[str, list[tuple[PointRecord, PointResult]]] = {}
         for record, result in own:
             values = {k: v for k, v in record.values.items() if not k.startswith("model")}
             bare = record.model_copy(update={"values": values})
             once = replace(result, title=bare.title, values=values)
-            if firsts.setdefault(bare.id, (bare, once))[0].identity != record.identity:
-                firsts.clear()
-                break
-        yield from (
-            result for _, result in (firsts.values() if 0 < len(firsts) < len(own) else own)
-        )
+            by_condition.setdefault(bare.id, []).append((record, once))
+        groups = by_condition.values()
+        are_alike = all(r.identity == group[0][0].identity for group in groups for r, _ in group)
+        listed = [group[0] for group in groups] if are_alike and len(groups) < len(own) else own
+        yield from (result for _, result in listed)
 
 
 def _repeated_baselines(

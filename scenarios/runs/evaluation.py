@@ -14,12 +14,13 @@ from aggsim.scenarios.config.scenario import Scenario, Table
 from aggsim.scenarios.graphs.change import Change
 from aggsim.scenarios.migration import flat
 from aggsim.scenarios.runs.experiment import Experiment
-from aggsim.scenarios.runs.measuring import Measurement
+from aggsim.scenarios.runs.measuring import Measurement, measure
 from aggsim.scenarios.runs.notes import notes
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.refusals import Engine, check_divisible, uses_batch
 from aggsim.scenarios.runs.results import Summary
 from aggsim.scenarios.runs.reuse import as_learned, experiment_for, in_order_of
+from aggsim.scenarios.runs.sleeping import check_against_awake, may_have_overslept
 from aggsim.scenarios.runs.storage import Stored
 from aggsim.scenarios.runs.summarizing import summarize
 from aggsim.scenarios.runs.trained import Trained
@@ -218,7 +219,17 @@ class Evaluation:
             return self.trained.model
         return Trained.loaded(self.trained.stored(), self.deployed).model
 
+    def _awake(self) -> Measurement:
+        """The test once more, with radios that aggsim does not put to sleep."""
+        original = self.original
+        asked = original.asked.deriving({"protocol.sleep": False})
+        awake = Experiment.of(asked, original.problem, original.selected, is_trained=True)
+        test = original.problem.task.episodes("test")
+        return measure(awake.after_change(), self.model, test, "agents")
+
     def summary(self, measured: Measurement) -> Summary:
+        if may_have_overslept(self.deployed.scenario, measured):
+            check_against_awake(measured, self._awake())
         problem, provenance = self.original.problem, self.trained.provenance
         found = notes(self.deployed, self.model, measured)
         if provenance.graph != problem.graph_digest and not measured.flights:

@@ -11,7 +11,7 @@ from aggsim.agents.models.aggregation import Aggregation
 from aggsim.agents.models.gnn import Gnn
 from aggsim.agents.samples import Samples, are_numbers
 from aggsim.agents.setup.deployment import Deployment
-from aggsim.protocols.settings import PROTOCOLS, ProtocolSettings
+from aggsim.protocols.settings import ProtocolSettings
 from aggsim.scenarios import migration
 from aggsim.scenarios.config.scenario import Scenario
 from aggsim.scenarios.runs.deriving import is_kept_awake
@@ -95,19 +95,11 @@ def _on_streams(experiment: Experiment, model: Gnn, measured: Measurement) -> It
     if len(schedule.routes.sinks) > 1:
         yield "Each piece of the graph collects its readings at a sink of its own."
     scenario = experiment.scenario
-    is_tried = scenario.derived.get("protocol.sleep") and scenario.protocol.name not in [*PROTOCOLS]
-    ledgers = (outcome.ledger for outcome in measured.outcomes)
-    if is_tried and any(ledger.filled and ledger.dropped["asleep"] for ledger in ledgers):
-        yield (
-            "Values were missing, and some messages came while their receivers slept. If this "
-            "protocol would have used those, set protocol.sleep = false."
-        )
     if is_kept_awake(scenario):
         reason = verdict_on(scenario, experiment.problem).value
         yield (
             "The radios are not put to sleep between ticks, as they are under a built-in protocol, "
-            f"since this one {reason}. To let them sleep anyway, "
-            "set protocol.sleep."
+            f"since this one {reason}. To let them sleep anyway, set protocol.sleep."
         )
     timetable = experiment.deployment.timing.timetable
     if timetable is not None and not timetable.is_fitted:

@@ -1,5 +1,6 @@
 """Whether radios may sleep between ticks under a user's protocol, found by trying it both ways."""
 
+import math
 import os
 import random
 from collections.abc import Iterator
@@ -15,8 +16,10 @@ from aggsim.protocols.settings import PROTOCOLS, Stack
 from aggsim.scenarios.config.scenario import Scenario, Table
 from aggsim.scenarios.runs.deriving import is_kept_awake, with_choices
 from aggsim.scenarios.runs.experiment import Experiment
+from aggsim.scenarios.runs.measuring import Measurement
 from aggsim.scenarios.runs.problem import Problem, Supplied
 from aggsim.scenarios.runs.trained import Trained
+from aggsim.simulator.base.errors import InputError
 from aggsim.simulator.bus import Bus
 from aggsim.simulator.host import Host
 
@@ -68,6 +71,26 @@ def with_sleep(scenario: Scenario, problem: Problem) -> Scenario:
     if scenario.protocol.name in [*PROTOCOLS] or not is_kept_awake(with_choices(scenario, problem)):
         return scenario
     return scenario.deriving({"protocol.sleep": verdict_on(scenario, problem) is Verdict.SLEEPS})
+
+
+def may_have_overslept(scenario: Scenario, measured: Measurement) -> bool:
+    """Whether a user's protocol lacked values, and missed messages in a sleep that was derived."""
+    if scenario.protocol.name in [*PROTOCOLS] or not scenario.derived.get("protocol.sleep"):
+        return False
+    ledgers = [outcome.ledger for outcome in measured.outcomes]
+    return any(own.filled for own in ledgers) and any(own.dropped["asleep"] for own in ledgers)
+
+
+def check_against_awake(asleep: Measurement, awake: Measurement) -> None:
+    """Raise if sleep cost values, as it can in ways that the short trial does not meet."""
+    more, fewer = (sum(o.ledger.filled for o in run.outcomes) for run in (asleep, awake))
+    # Retries meet other collisions in the two runs, so small differences are chance.
+    if more - fewer > 3 * math.sqrt(more + fewer):
+        raise InputError(
+            f"protocol.sleep: {more:,} values were missing with radios that sleep between ticks, "
+            f"and {fewer:,} without, so this protocol needs its radio then. Set protocol.sleep to "
+            "false, or to true for a longer battery life at that price"
+        )
 
 
 def verdict_on(scenario: Scenario, problem: Problem) -> Verdict:

@@ -338,9 +338,22 @@ def test_the_trial_leaves_nothing_in_the_users_code(capfd):
     assert len(seen) == capfd.readouterr().out.count("started") == 5
 
 
-def test_a_run_says_if_messages_came_during_a_derived_sleep():
-    run = aggsim.run("field", ON_RADIO | {"task.test": 20}, protocol=Changing)
-    assert any("while their receivers slept" in note for note in run.summary.notes)
+def test_a_run_is_refused_if_a_derived_sleep_cost_values():
+    changes = ON_RADIO | {"task.test": 20}
+    with pytest.raises(aggsim.InputError, match="this protocol needs its radio"):
+        aggsim.run("field", changes, protocol=Changing)
+    asleep, awake = (
+        aggsim.run("field", changes | {"protocol.sleep": on}, protocol=Changing).summary
+        for on in (True, False)
+    )
+    assert asleep.filled > 2 * awake.filled
+
+
+@pytest.mark.parametrize("protocol", [f"{EXAMPLES}/twice.py:Twice", Acknowledging])
+def test_copies_that_a_protocol_sleeps_through_are_no_reason_to_refuse(protocol):
+    changes = ON_RADIO | {"task.test": 20, "protocol.timeout": 0.3, "network.loss": 0.3}
+    summary = aggsim.run("field", changes, protocol=protocol).summary
+    assert summary.filled and summary.dropped["asleep"]
 
 
 @pytest.mark.parametrize("protocol", [Own, OneByOne, Acknowledging, f"{EXAMPLES}/twice.py:Twice"])
